@@ -13,7 +13,7 @@ from tradex.columnar.arrays import is_true, to_arrow
 from tradex.readers import cells, numbers
 from tradex.readers.cells import Mask, present, try_cast
 from tradex.readers.conventions import Conventions
-from tradex.readers.moments import Moments, read_clocks, typed_moments
+from tradex.readers.moments import ISO_TYPES, Moments, read_clocks, typed_moments
 from tradex.readers.source import quoted
 from tradex.readers.types import is_moment, is_number, stored_type, widen
 
@@ -50,6 +50,7 @@ class Column:
     established: bool = False
     # Whether `1.5K` is a number.
     suffixes: bool = False
+    trusts_parser: bool = True
 
     def read(self, values: pa.Array) -> tuple[pa.Array, Mask | None]:
         """The typed values, and which of them are bad."""
@@ -68,6 +69,30 @@ class Column:
         if typed.null_count == values.null_count:
             return typed, None
         return typed, present(values) & ~present(typed) & ~cells.is_one_of(cells.as_text(values), cells.MISSING_MARKS)
+
+    def parser_type(self, first_cells: pa.Array) -> pa.DataType | None:
+        """What a parser may read the cells as, where success would leave `read` nothing to decide."""
+        if pa.types.is_timestamp(self.type):
+            kinds = () if self.conventions.swaps_iso else ISO_TYPES
+        else:
+            # Other columns of whole numbers may yet turn out to be codes, which only their text shows.
+            is_settled = self.role is Role.DECLARED or (self.established and not pa.types.is_integer(self.type))
+            kinds = (pa.float64(),) if is_number(self.type) and is_settled and self._has_point(first_cells) else ()
+        return next((kind for kind in kinds if self.trusts_parser and try_cast(first_cells, kind) is not None), None)
+
+    def _has_point(self, texts: pa.Array) -> bool:
+        mark = self.conventions.mark.of(self.name)
+        return _shows_point(texts.drop_null()[:16].to_pylist()) if mark is None else mark == "."
+
+    def read_parsed(self, values: pa.Array) -> pa.Array | None:
+        """What `read` would give for the texts of these values, or None if it takes those texts to tell."""
+        if pa.types.is_timestamp(values.type):
+            is_whole = self.role is not Role.MOMENT or not values.null_count
+            typed = typed_moments(values).timestamps(self.timezone) if is_whole else None
+        elif (typed := numbers.from_floats(values, self.type)) is not None:
+            self.conventions.mark.prove(self.name, {".": 1})
+        self.trusts_parser = typed is not None
+        return typed
 
     def complaint(self, value: object) -> str:
         if value is None:

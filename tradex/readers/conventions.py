@@ -49,6 +49,7 @@ class Conventions:
     def __init__(self, source: Source, hints: ReadHints) -> None:
         self._source = source
         self._date_format = hints.date_format
+        self.swaps_iso = (hints.date_format or "").startswith("%Y-%d")
         self.mark: Habit[str] = Habit(hints.decimal)
         self.dayfirst: Habit[bool] = Habit(hints.dayfirst)
         self._currencies: dict[str, set[str]] = {}
@@ -68,8 +69,7 @@ class Conventions:
 
     def moments(self, column: str, texts: pa.Array, sure: bool) -> Moments:
         """Texts as dates or times. Where the column is `sure` to hold them, more spellings count."""
-        swaps_iso = (self._date_format or "").startswith("%Y-%d")
-        if not swaps_iso and (quick := iso_moments(texts)) is not None:
+        if not self.swaps_iso and (quick := iso_moments(texts)) is not None:
             return quick
         encoded = texts.dictionary_encode()
         words = encoded.dictionary

@@ -2,7 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
 import pyarrow as pa
@@ -15,14 +17,25 @@ from tradex.errors import DataError
 from tradex.readers import lines
 from tradex.readers.cells import texts_of
 from tradex.readers.headers import is_value
-from tradex.readers.source import HEAD_ROWS, Batch, HeaderFinder, Place, Source
+from tradex.readers.source import HEAD_ROWS, Batch, Foresight, HeaderFinder, Place, Source
 from tradex.readers.streams import Text
 
 BLOCK_BYTES = 8 * limits.MIB
+# Below this size, looking at a block's first cells costs more than typing it in the parser saves.
+FORESEEN_FROM_BYTES = 256 * 1024
 _HEAD_BYTES = 16 * 1024
 _FEW_ROWS = 6
 _SEP_LINE = re.compile(rb'"?sep=(.)"?[,;\t]*[\r\n]', re.IGNORECASE)
 _NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", lines.NO_DELIMITER: "one column"}
+
+
+@dataclass(frozen=True)
+class _Block:
+    """Whole records. Those before `start` are the header, or above it."""
+
+    data: bytes
+    start: int
+    last: bool
 
 
 class Delimited(Source):
@@ -66,71 +79,93 @@ class Delimited(Source):
         return ", ".join(parts)
 
     def batches(self) -> Iterator[Batch]:
-        for block, _, last in self._blocks():
-            yield self._split_fast(block, last) or self._split_slowly(block, last)
+        yield from map(self._split, self._blocks())
+        self.warnings = self._text.warnings()
+
+    def parsed_batches(self, foresee: Foresight) -> Iterator[Batch]:
+        is_regular = True
+        for block in self._blocks():
+            types = self._foreseen(block, foresee) if is_regular else {}
+            if types and (batch := self._split_fast(block, types)):
+                yield replace(batch, parsed=types.keys(), as_text=partial(self._split, block))
+            else:
+                # A file that has surprised the parser once is not parsed twice again.
+                is_regular &= not types
+                yield self._split(block)
         self.warnings = self._text.warnings()
 
     def places(self, rows: Collection[int]) -> dict[int, Place]:
         wanted, found = set(rows), {}
         row, line = 0, 1
-        for block, skipped, last in self._blocks():
-            line += lines.count_lines(skipped)
-            batch = self._split_fast(block, last)
+        for block in self._blocks():
+            first_line = line + lines.count_lines(block.data[: block.start])
+            batch = self._split_fast(block, {})
             if batch and not any(row <= index < row + batch.rows for index in wanted):
                 row += batch.rows
             else:
                 for record in self._records(block):
                     if row in wanted:
                         bare = record.text.rstrip("\r\n")
-                        found[row] = Place(f"line {line + record.line}", bare, bare == record.text)
+                        found[row] = Place(f"line {first_line + record.line}", bare, bare == record.text)
                     row += 1
             if len(found) == len(wanted):
                 break
-            line += lines.count_lines(block)
+            line += lines.count_lines(block.data)
         return found
 
-    def _blocks(self) -> Iterator[tuple[bytes, bytes, bool]]:
-        """The blocks below the header, each with what was skipped before it."""
+    def _blocks(self) -> Iterator[_Block]:
         skip = self._skip
-        for block, last in lines.blocks(self._text, BLOCK_BYTES, self.delimiter):
-            yield block[skip:].removesuffix(b"\x1a"), block[:skip], last
-            skip = max(skip - len(block), 0)
+        for data, last in lines.blocks(self._text, BLOCK_BYTES, self.delimiter):
+            yield _Block(data.removesuffix(b"\x1a"), skip, last)
+            skip = max(skip - len(data), 0)
 
-    def _records(self, block: bytes) -> Iterator[lines.Record]:
-        return (record for record in lines.records(block, self.delimiter) if record.cells)
+    def _records(self, block: _Block) -> Iterator[lines.Record]:
+        return (record for record in lines.records(block.data[block.start :], self.delimiter) if record.cells)
 
-    def _split_fast(self, block: bytes, last: bool) -> Batch | None:
-        has_quotes = b'"' in block
-        if self._spaced or not self.delimiter.isascii():
+    def _foreseen(self, block: _Block, foresee: Foresight) -> dict[int, pa.DataType]:
+        if len(block.data) < FORESEEN_FROM_BYTES:
+            return {}
+        head = block.data[block.start : block.data.rfind(b"\n", 0, block.start + _HEAD_BYTES) + 1]
+        if (batch := self._split_fast(_Block(head, 0, last=False), {})) is None:
+            return {}
+        # Under a header that is a word, a header that is repeated among the rows stops the parser.
+        named = (index for index, name in enumerate(self.names[: self._width]) if name and not is_value(name))
+        return foresee({index: batch.columns[index] for index in named})
+
+    def _split(self, block: _Block) -> Batch:
+        return self._split_fast(block, {}) or self._split_slowly(block)
+
+    def _split_fast(self, block: _Block, types: Mapping[int, pa.DataType]) -> Batch | None:
+        data, start = block.data, block.start
+        if self._spaced or not self.delimiter.isascii() or start >= len(data):
             return None
-        if has_quotes and lines.open_quote(block, len(block), self.delimiter) >= 0:
-            return None
-        names = [str(index) for index in range(self._width)]
+        if has_quotes := data.find(b'"', start) >= 0:
+            data, start = data[start:], 0
+            if lines.open_quote(data, len(data), self.delimiter) >= 0:
+                return None
+        columns = {str(index): types.get(index, pa.string()) for index in range(self._width)}
         try:
             table = pyarrow.csv.read_csv(
-                pa.BufferReader(block),
-                pyarrow.csv.ReadOptions(use_threads=False, column_names=names, block_size=len(block) + 1),
+                pa.BufferReader(pa.py_buffer(data).slice(start)),
+                pyarrow.csv.ReadOptions(use_threads=False, column_names=list(columns), block_size=len(data) + 1),
                 pyarrow.csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=has_quotes),
                 pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, pa.string()),
-                    null_values=[""],
-                    strings_can_be_null=True,
-                    check_utf8=False,
+                    column_types=columns, null_values=[""], strings_can_be_null=True, check_utf8=False
                 ),
             )
         except pa.ArrowInvalid:
             return None
         # A record of several lines may be a stray quote that swallowed its neighbours.
-        if has_quotes and table.num_rows < (block.count(b"\n") or block.count(b"\r")):
+        if has_quotes and table.num_rows < (data.count(b"\n") or data.count(b"\r")):
             return None
-        columns = [whole(column) for column in table]
+        cells = [whole(column) for column in table]
         width = len(self.names)
-        if any(column.null_count < len(column) for column in columns[width:]):
+        if any(column.null_count < len(column) for column in cells[width:]):
             return None
-        columns += [pa.nulls(table.num_rows, pa.string())] * (width - len(columns))
-        return Batch(columns[:width], table.num_rows, last=last)
+        cells += [pa.nulls(table.num_rows, pa.string())] * (width - len(cells))
+        return Batch(cells[:width], table.num_rows, last=block.last)
 
-    def _split_slowly(self, block: bytes, last: bool) -> Batch:
+    def _split_slowly(self, block: _Block) -> Batch:
         width = len(self.names)
         rows: list[list[str]] = []
         broken = {}
@@ -143,7 +178,7 @@ class Delimited(Source):
                 broken[len(rows)] = f"too {amount} fields: it has {fields}, and the header has {width}"
             rows.append(cells if len(cells) == width else (cells + [""] * width)[:width])
         columns = [texts_of([row[index] for row in rows]) for index in range(width)]
-        return Batch(columns, len(rows), broken, last)
+        return Batch(columns, len(rows), broken, block.last)
 
 
 def _head(text: Text, rows: int) -> bytes:

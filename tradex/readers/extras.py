@@ -1,7 +1,7 @@
 """Rows among the data that are not data: empty rows, repeated headers, totals and closing notes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -34,6 +34,14 @@ def empty_rows(columns: Sequence[pa.Array], rows: int) -> Mask:
     for column in columns:
         empty &= ~cells.present(column)
     return empty
+
+
+def may_be_at_an_end(columns: Sequence[pa.Array], parsed: Collection[int]) -> bool:
+    """Whether the first row could be one of units, or the last a total or a note, which only text can tell."""
+    if not all(any(columns[index][row].is_valid for index in parsed) for row in (0, -1)):
+        return True
+    last_texts = (column[-1].as_py() or "" for index, column in enumerate(columns) if index not in parsed)
+    return any(map(_TOTAL.fullmatch, last_texts))
 
 
 def repeated_headers(columns: Sequence[pa.Array], header: Sequence[str]) -> list[int]:

@@ -17,7 +17,7 @@ HOUR = 3600 * SECOND
 DAY = 24 * HOUR
 _EPOCH = date(1970, 1, 1).toordinal()
 _NAIVE = pa.timestamp("us")
-_UTC = pa.timestamp("us", tz="UTC")
+ISO_TYPES: tuple[pa.DataType, ...] = (_NAIVE, pa.timestamp("us", tz="UTC"))
 _HALF_DAY = r"[ \x{a0}\x{202f}]?(?P<half>[AaPp])\.? ?[Mm]\.?"
 _CLOCK = rf"(?P<h>\d\d?):(?P<m>\d\d)(?::(?P<s>\d\d)(?:[.,](?P<f>\d+))?)?(?:{_HALF_DAY})?"
 _ZONE = r"(?P<zone>Z|[A-Z]{3,4}|Uhr|(?:UTC|GMT)? ?[-+]\d\d?(?::?\d\d)?(?: [A-Z]{3,4})?)"
@@ -66,7 +66,7 @@ def typed_moments(values: pa.Array) -> Moments:
 def iso_moments(texts: pa.Array) -> Moments | None:
     """The quick way, for a column wholly in ISO 8601."""
     only_dates = len(raw(texts)[1]) == 10 * (len(texts) - texts.null_count)
-    for kind in [pa.date32()] if only_dates else [_NAIVE, _UTC]:
+    for kind in [pa.date32()] if only_dates else ISO_TYPES:
         if (values := try_cast(texts, kind)) is not None:
             return typed_moments(values)
     return None

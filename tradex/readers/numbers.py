@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tradex.columnar.arrays import is_true, stored, to_arrow
-from tradex.readers.cells import Mask, blank_out, join, matches, present, raw, text_scalar, texts_of, try_cast
+from tradex.columnar.arrays import is_true, stored, to_arrow, validity
+from tradex.readers.cells import Integers, Mask, blank_out, join, matches, present, raw, text_scalar, texts_of, try_cast
 
 _GAP = r"[ \x{a0}\x{202f}\x{2009}]"
 _CODES = (
@@ -75,9 +75,8 @@ def has_padding(texts: pa.Array) -> bool:
     starts, content = raw(texts)
     if len(content) <= len(texts) - texts.null_count:
         return False
-    rows = np.flatnonzero(starts[1:] - starts[:-1] > 1)
-    first = starts[rows].astype(np.intp)
-    second = content[first[content[first] == ord("0")] + 1]
+    rows = np.flatnonzero(content.take(starts[:-1], mode="clip") == ord("0"))
+    second = content[starts[rows[starts[rows + 1] - starts[rows] > 1]] + 1]
     return bool(((second >= ord("0")) & (second <= ord("9"))).any())
 
 
@@ -95,10 +94,7 @@ def to_floats(plain: pa.Array) -> pa.Array:
 def to_integers(plain: pa.Array) -> pa.Array:
     """Null where a value has a fraction or is too large."""
     floats = plain.cast(pa.float64())
-    values, valid = stored(floats), present(floats)
-    with np.errstate(invalid="ignore"):
-        units = values.astype(np.int64)
-    sure = (np.abs(values) < 2.0**40) & (units == values)
+    (units, sure), valid = _as_integers(floats), present(floats)
     if (rest := np.flatnonzero(valid & ~sure)).size:
         texts = plain.take(to_arrow(rest))
         if (whole := try_cast(pc.replace_substring_regex(texts, r"\.0*$", ""), pa.int64())) is None:
@@ -110,15 +106,7 @@ def to_integers(plain: pa.Array) -> pa.Array:
 def to_decimals(plain: pa.Array, kind: pa.DataType) -> pa.Array:
     """Null where a value would have to be rounded, or is too large."""
     floats = plain.cast(pa.float64())
-    # Parsing a float and scaling it takes half the time of Arrow's decimal parser, and is exact while small.
-    with np.errstate(invalid="ignore", over="ignore"):
-        scaled = stored(floats) * 10.0**kind.scale
-        nearest = np.rint(scaled)
-        sure = (np.abs(scaled - nearest) <= _NOISE) & (np.abs(nearest) < 1e9)
-        words = np.empty((len(plain), 2), np.int64)
-        words[:, 0] = nearest
-    np.right_shift(words[:, 0], 63, out=words[:, 1])
-    valid = present(floats)
+    (words, sure), valid = _as_decimals(floats, kind.scale), present(floats)
     if (rest := np.flatnonzero(valid & ~sure)).size:
         texts = plain.take(to_arrow(rest))
         starts, content = raw(texts)
@@ -129,6 +117,36 @@ def to_decimals(plain: pa.Array, kind: pa.DataType) -> pa.Array:
             exact = texts_of(units).cast(pa.decimal128(kind.precision, 0))
         words[rest], valid[rest] = stored(exact), present(exact)
     return to_arrow(words, valid, kind)
+
+
+def from_floats(floats: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    """Parsed numbers in another numeric type, or None if it takes their texts to tell what some are."""
+    if pa.types.is_floating(kind):
+        values, sure = stored(floats), np.isfinite(stored(floats))
+    else:
+        values, sure = _as_decimals(floats, kind.scale) if pa.types.is_decimal(kind) else _as_integers(floats)
+    valid = validity(floats)
+    return to_arrow(values, valid, kind) if (sure if valid is None else sure | ~valid).all() else None
+
+
+def _as_integers(floats: pa.Array) -> tuple[Integers, Mask]:
+    """With which of them are surely right."""
+    values = stored(floats)
+    with np.errstate(invalid="ignore"):
+        units = values.astype(np.int64)
+    return units, (np.abs(values) < 2.0**40) & (units == values)
+
+
+def _as_decimals(floats: pa.Array, scale: int) -> tuple[Integers, Mask]:
+    """Parsing a float and scaling it takes half the time of Arrow's decimal parser, and is exact while small."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        scaled = stored(floats) * 10.0**scale
+        nearest = np.rint(scaled)
+        sure = (np.abs(scaled - nearest) <= _NOISE) & (np.abs(nearest) < 1e9)
+        words = np.empty((len(floats), 2), np.int64)
+        words[:, 0] = nearest
+    np.right_shift(words[:, 0], 63, out=words[:, 1])
+    return words, sure
 
 
 def _exact_units(text: str, scale: int, bound: int) -> str | None:

@@ -1,7 +1,7 @@
 """What every format gives: named columns of untyped cells, in batches, and the place of each row."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -12,6 +12,8 @@ from tradex.errors import DataError
 Rows = Sequence[Sequence[str]]
 # Given the first rows of a file, the index of the one that the data follows.
 HeaderFinder = Callable[[Rows], int]
+# Given the first cells of some columns, by index: the type that a parser may read each as, straight from the bytes.
+Foresight = Callable[[Mapping[int, pa.Array]], dict[int, pa.DataType]]
 HEAD_ROWS = 120
 
 
@@ -45,6 +47,9 @@ class Batch:
     # Rows that do not split into the columns, by index in the batch, with the reason.
     broken: dict[int, str] = field(default_factory=dict)
     last: bool = False
+    # The columns that the parser has typed, and how to have the same rows as text after all.
+    parsed: Collection[int] = ()
+    as_text: Callable[[], "Batch"] | None = None
 
 
 class Source(ABC):
@@ -68,6 +73,10 @@ class Source(ABC):
 
     @abstractmethod
     def batches(self) -> Iterator[Batch]: ...
+
+    def parsed_batches(self, foresee: Foresight) -> Iterator[Batch]:
+        """The same rows, sooner in a format whose parser can type them."""
+        return self.batches()
 
     @abstractmethod
     def places(self, rows: Collection[int]) -> dict[int, Place]:

@@ -100,7 +100,7 @@ class _Attempt:
         if self._source.above:
             self._check_columns()
         sent: pa.Schema | None = None
-        for batch in self._source.batches():
+        for batch in self._source.parsed_batches(self._parser_types):
             table = self._convert(batch) if batch.rows else None
             self._rows_seen += batch.rows
             if table is None or not table.num_rows:
@@ -130,19 +130,35 @@ class _Attempt:
         warnings = [*source.warnings, *self._warnings, *self._doubts()]
         return TableReading(self._schema(), self._rows_seen - len(left_out), self._bad, description, warnings, locate)
 
+    def _parser_types(self, first_cells: Mapping[int, pa.Array]) -> dict[int, pa.DataType]:
+        types = {index: self._columns[index].parser_type(texts) for index, texts in first_cells.items()}
+        return {index: kind for index, kind in types.items() if kind is not None}
+
+    def _read_parsed(self, batch: Batch, values: list[pa.Array]) -> bool:
+        """Give the parsed columns among `values` their final types. False if the rows must be read as text."""
+        if extras.may_be_at_an_end(values, batch.parsed):
+            return False
+        for index in batch.parsed:
+            if (typed := self._columns[index].read_parsed(values[index])) is None:
+                return False
+            values[index] = typed
+        return True
+
     def _convert(self, batch: Batch) -> pa.Table:
         values = [self._tidy(column) for column in batch.columns]
+        if batch.as_text and not self._read_parsed(batch, values):
+            return self._convert(batch.as_text())
         left_out = self._not_data(batch, values)
         faults: dict[int, tuple[Column | None, str]] = {
             row: (None, reason) for row, reason in batch.broken.items() if not left_out[row]
         }
         left_out[list(faults)] = True
-        rows = np.flatnonzero(~left_out)
+        rows = np.flatnonzero(~left_out) if left_out.any() else np.arange(batch.rows)
         if len(rows) < batch.rows:
             values = [column.take(to_arrow(rows)) for column in values]
         typed = []
-        for column, given in zip(self._columns, values, strict=True):
-            result, bad = column.read(given)
+        for place, (column, given) in enumerate(zip(self._columns, values, strict=True)):
+            result, bad = (given, None) if place in batch.parsed else column.read(given)
             typed.append(result)
             if bad is not None:
                 complaints: dict[object, str] = {}
@@ -167,6 +183,8 @@ class _Attempt:
         if not self._source.above:
             return np.zeros(batch.rows, np.bool_)
         skipped = extras.empty_rows(values, batch.rows)
+        if batch.parsed:
+            return skipped
         skipped[extras.repeated_headers(values, self._source.names)] = True
         if not self._rows_seen and 0 not in batch.broken and extras.has_units_row(values):
             skipped[0] = True
