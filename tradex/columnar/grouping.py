@@ -19,6 +19,7 @@ from tradex.errors import FormulaError, suggest
 FUNCTIONS = ("count", "count_distinct", "sum", "mean", "min", "max")
 
 _COUNTING_ROWS = 1 << 19
+_FINISHING_ROWS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,11 @@ class Grouping:
 
     keys: tuple[str, ...]
     measures: tuple[tuple[str, str], ...]
+
+    @property
+    def has_one_row_each(self) -> bool:
+        """Whether a state has one row for each group, and no more."""
+        return all(function != "count_distinct" for _, function in self.measures)
 
 
 def partial(
@@ -63,6 +69,13 @@ def merge(grouping: Grouping, states: Iterable[pa.Table]) -> Iterator[pa.Table]:
     yield first
     del first
     yield from pieces
+
+
+def slices(state: pa.Table) -> list[pa.Table]:
+    """A state in parts that are quicker to finish one by one, since each reuses the memory of the last."""
+    if named(state, "value:"):
+        return [state]
+    return [state.slice(start, _FINISHING_ROWS) for start in range(0, max(1, len(state)), _FINISHING_ROWS)]
 
 
 def finish(grouping: Grouping, state: pa.Table) -> pa.Table:

@@ -33,6 +33,12 @@ def top(table: pa.Table, n: int, by: str, per: Sequence[str], ties: Sequence[str
     return take(table, np.flatnonzero(places_in_runs(_encode(table, grouped).values) < n))
 
 
+def last_places(ranked: pa.Table, n: int, per: Sequence[str]) -> pa.Table:
+    """Of what `top` gave, the `n`-th row of each group that has one."""
+    groups = _encode(ranked, [(name, False) for name in per]).values
+    return take(ranked, np.flatnonzero(places_in_runs(groups) == n - 1))
+
+
 def _encode(table: pa.Table, order: Sequence[tuple[str, bool]]) -> Codes:
     return encode([table[name] for name, _ in order], table.num_rows, [down for _, down in order])
 

@@ -80,6 +80,27 @@ def regroup(rows: pa.Table) -> pa.Table:
     return build(columns)
 
 
+def rows_like(state: pa.Table, wanted: pa.Table) -> pa.Table:
+    """The rows of a state that have the keys of another's. All are found at once, by bisection."""
+    keys = sort_keys(state)
+    if not (len(state) and len(wanted)):
+        return state.slice(0, 0)
+
+    def codes_of(rows: Integers) -> list[Integers]:
+        """Those of some of the state's rows, and those of the wanted ones."""
+        both = stack([take(state.select(keys), rows), wanted.select(keys)])
+        return np.split(encode(both.columns, len(both)).values, [len(rows)])
+
+    # One look at evenly spaced rows stands for the first dozen halvings.
+    halvings = (len(state) // (4 * len(wanted))).bit_length()
+    spaced, sought = codes_of(np.arange(0, len(state), 1 << halvings))
+    places = np.maximum(spaced.searchsorted(sought, "right") - 1, 0) << halvings
+    for bit in reversed(range(halvings)):
+        further = np.minimum(places + (1 << bit), len(state) - 1)
+        places = np.where(np.less_equal(*codes_of(further)), further, places)
+    return take(state, places[np.equal(*codes_of(places))])
+
+
 def limb_columns(state: pa.Table, prefix: str = "limb:") -> dict[str, dict[int, str]]:
     """For each `limb:<n>:<unit>`, the name of its column at each place."""
     totals: dict[str, dict[int, str]] = defaultdict(dict)

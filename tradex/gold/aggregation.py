@@ -1,6 +1,5 @@
 """An aggregator: one partial result for each chunk, merged onto a kept total."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -9,6 +8,7 @@ from itertools import chain
 import pyarrow as pa
 
 from tradex.columnar import grouping
+from tradex.columnar.states import rows_like
 from tradex.errors import StoreError, TransientError
 from tradex.expressions.row_values import evaluate
 from tradex.expressions.rows import parse_measure, parse_row
@@ -32,6 +32,7 @@ class Total(Manifest):
     partitions: tuple[Partition, ...]
     cutoff: int
     pieces: tuple[str, ...]
+    groups: int
 
 
 class Aggregation:
@@ -117,32 +118,49 @@ class Aggregation:
                 return None
         return chunks
 
-    def tables(self) -> Iterator[pa.Table]:
-        """The groups in ascending order, in pieces."""
+    @cached_property
+    def standing(self) -> tuple[Total | None, list[Part]]:
+        """As `outstanding`, after a new total is kept if one is due."""
         total, chunks = self.outstanding()
         whole = [chunk for chunk in chunks if chunk.last <= self.chain.cutoff]
         is_large = len(whole) > _FOLD_CHUNKS or sum(chunk.rows for chunk in whole) > _FOLD_ROWS
-        states: Iterable[pa.Table] = map(self._piece, total.pieces) if total else ()
-        if self.cache.writes and (total is None or is_large):
-            states = self._keep(self._merge(states, whole))
-            chunks = [chunk for chunk in chunks if chunk.last > self.chain.cutoff]
-        for state in self._merge(states, chunks) if chunks or not self.cache.writes else states:
-            yield grouping.finish(self.grouping, state)
+        if not self.cache.writes or (total and not is_large):
+            return total, chunks
+        kept = self._keep(self._merge(self._pieces(total), whole))
+        return kept, [chunk for chunk in chunks if chunk.last > self.chain.cutoff]
+
+    def tables(self) -> Iterator[pa.Table]:
+        """The groups in ascending order, in pieces."""
+        total, chunks = self.standing
+        yield from self._finish(self._merge(self._pieces(total), chunks)) if chunks or not total else self.of(total)
+
+    def of(self, total: Total) -> Iterator[pa.Table]:
+        """The groups as a total has them."""
+        return self._finish(self._pieces(total))
+
+    def touched(self, total: Total, chunks: list[Part]) -> pa.Table:
+        """Only the groups that these chunks add to a total or change in it. Not for a count_distinct."""
+        added = list(self._merge((), chunks))
+        earlier = [rows_like(piece, wanted) for piece in self._pieces(total) for wanted in added]
+        return pa.concat_tables(self._finish(self._merge([*earlier, *added], [])))
+
+    def _finish(self, states: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        for state in states:
+            yield from (grouping.finish(self.grouping, piece) for piece in grouping.slices(state))
 
     def _merge(self, states: Iterable[pa.Table], chunks: list[Part]) -> Iterator[pa.Table]:
         return grouping.merge(self.grouping, chain([self._empty_state], states, cpu_stream(self.partial, chunks)))
 
-    def _keep(self, states: Iterable[pa.Table]) -> Iterator[pa.Table]:
-        pieces = []
-        for state in states:
-            pieces.append(f"{self._folder}total-{os.urandom(8).hex()}")
-            self.cache.put_table(pieces[-1], state)
-            yield state
-        total = Total(partitions=self.chain.view.snapshot.partitions, cutoff=self.chain.cutoff, pieces=tuple(pieces))
+    def _keep(self, states: Iterable[pa.Table]) -> Total:
+        pieces = {self.cache.put_piece(f"{self._folder}total-", state): len(state) for state in states}
+        partitions, cutoff = self.chain.view.snapshot.partitions, self.chain.cutoff
+        total = Total(partitions=partitions, cutoff=cutoff, pieces=tuple(pieces), groups=sum(pieces.values()))
         self.cache.put(self._folder + "total", total.to_bytes())
+        return total
 
-    def _piece(self, key: str) -> pa.Table:
-        if (state := self.cache.get_table(key)) is None:
-            self.cache.drop(self._folder + "total")
-            raise TransientError(f"The kept total of {self.name} was removed while it was read.")
-        return state
+    def _pieces(self, total: Total | None) -> Iterator[pa.Table]:
+        for key in total.pieces if total else ():
+            if (state := self.cache.get_piece(key)) is None:
+                self.cache.drop(self._folder + "total")
+                raise TransientError(f"The kept total of {self.name} was removed while it was read.")
+            yield state

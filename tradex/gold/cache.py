@@ -1,13 +1,16 @@
 """The kept results of stages. Any of them may be lost or damaged, which costs only the time to make it again."""
 
+import os
 from dataclasses import dataclass
 
 import pyarrow as pa
 import xxhash
 
+from tradex.errors import MissingObjectError
 from tradex.publish.layout import CACHE
 from tradex.store.base import Store
 
+SCRATCH = f"{CACHE}scratch/"
 _CHECKSUM_BYTES = 8
 
 
@@ -22,11 +25,7 @@ class Cache:
 
     def get(self, key: str) -> memoryview | None:
         data = self.store.find(CACHE + key) if self.reads else None
-        if data is None:
-            return None
-        # Nothing here is flushed to disk, so a power cut can leave a file with other bytes.
-        body = memoryview(data)[:-_CHECKSUM_BYTES]
-        return body if xxhash.xxh3_64_digest(body) == data[-_CHECKSUM_BYTES:] else None
+        return None if data is None else _checked(memoryview(data))
 
     def put(self, key: str, data: bytes | memoryview) -> None:
         if self.writes:
@@ -38,11 +37,43 @@ class Cache:
 
     def get_table(self, key: str) -> pa.Table | None:
         data = self.get(key)
-        return None if data is None else pa.ipc.open_stream(pa.py_buffer(data)).read_all()
+        return None if data is None else _to_table(data)
 
     def put_table(self, key: str, table: pa.Table) -> None:
         if self.writes:
-            sink = pa.BufferOutputStream()
-            with pa.ipc.new_stream(sink, table.schema) as writer:
-                writer.write_table(table)
+            _write(table, sink := pa.BufferOutputStream())
             self.put(key, memoryview(sink.getvalue()))
+
+    def put_piece(self, prefix: str, table: pa.Table) -> str:
+        """Keep a large table under a new key. It never changes, so a machine downloads it once, and maps it."""
+        key = prefix + os.urandom(8).hex()
+        with self.store.scratch(SCRATCH) as folder:
+            with pa.OSFile(str(path := folder / "piece"), "wb") as file:
+                _write(table, file)
+            with pa.memory_map(str(path)) as written, path.open("ab") as file:
+                file.write(xxhash.xxh3_64_digest(written.read_buffer()))
+            self.store.put_file(CACHE + key, path)
+        return key
+
+    def get_piece(self, key: str) -> pa.Table | None:
+        try:
+            with pa.memory_map(str(self.store.path(CACHE + key))) as file:
+                data = _checked(memoryview(file.read_buffer() if file.size() else b""))
+        except (MissingObjectError, FileNotFoundError):
+            return None
+        return None if data is None else _to_table(data)
+
+
+def _checked(data: memoryview) -> memoryview | None:
+    """Nothing here is flushed to disk, so a power cut can leave a file with other bytes."""
+    body = data[:-_CHECKSUM_BYTES]
+    return body if xxhash.xxh3_64_digest(body) == bytes(data[-_CHECKSUM_BYTES:]) else None
+
+
+def _write(table: pa.Table, sink: pa.NativeFile) -> None:
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+
+
+def _to_table(data: memoryview) -> pa.Table:
+    return pa.ipc.open_stream(pa.py_buffer(data)).read_all()

@@ -7,10 +7,11 @@ from functools import cached_property
 import pyarrow as pa
 
 from tradex.columnar.arrays import plain, to_arrow
-from tradex.columnar.ranking import sort_rows, top
+from tradex.columnar.matching import row_ids, surplus
+from tradex.columnar.ranking import last_places, sort_rows, top
 from tradex.expressions.row_values import evaluate, mask
 from tradex.expressions.rows import parse_row
-from tradex.gold.aggregation import Aggregation
+from tradex.gold.aggregation import Aggregation, Total
 from tradex.gold.due import result_fingerprint
 from tradex.gold.filters import Chain, located, passes
 from tradex.gold.inputs import Computed, Inputs
@@ -20,6 +21,9 @@ from tradex.parallel import cpu_stream
 from tradex.publish.datasets import Part
 from tradex.silver.quarantine import require_checks
 from tradex.store.records import fingerprint
+
+# With fewer, ranking them all again is as quick as finding those that changed.
+_MANY_GROUPS = 100_000
 
 
 class ReportRows:
@@ -82,6 +86,8 @@ class ReportRows:
             return
         if self.chain:
             pieces = cpu_stream(self._narrowed_chunk, self.chain.view.chunks(last=self.chain.cutoff))
+        elif (leaders := self._leaders()) is not None:
+            pieces = iter([leaders])
         else:
             source = groups or (self.aggregation or self._upstream).tables()
             pieces = map(self._narrow, source)
@@ -89,6 +95,30 @@ class ReportRows:
             gathered = list(pieces)
             pieces = iter([self._top(pa.concat_tables(gathered))] if len(gathered) > 1 else gathered)
         yield from (self._checked(self._finish(piece, self._after_top)) for piece in pieces)
+
+    def leaders_key(self, total: Total) -> str:
+        return f"reports/{self.identity}/{fingerprint(total.pieces)}"
+
+    def _leaders(self) -> pa.Table | None:
+        """The top of many groups, from the kept top of their total and the few that have changed since."""
+        spec, aggregation, cache = self.spec.top, self.aggregation, self.inputs.cache
+        if not (spec and aggregation) or not aggregation.grouping.has_one_row_each:
+            return None
+        total, chunks = aggregation.standing
+        keys = list(aggregation.keys)
+        if total is None or total.groups < _MANY_GROUPS or self.spec.derive.keys() & keys:
+            return None
+        if (kept := cache.get_table(self.leaders_key(total))) is None:
+            kept = self._top(pa.concat_tables(map(self._narrow, aggregation.of(total))))
+            cache.put_table(self.leaders_key(total), kept)
+        if not chunks:
+            return kept
+        touched = aggregation.touched(total, chunks)
+        is_unchanged = surplus(*row_ids([kept, touched], keys))
+        leaders = self._top(pa.concat_tables([kept.filter(to_arrow(is_unchanged)), self._narrow(touched)]))
+        # Every group that was not looked at ranks below a kept last place. If a leader now does too, look at all.
+        bars = last_places(kept, spec.n, spec.per)
+        return leaders if self._top(pa.concat_tables([leaders, bars])).equals(leaders) else None
 
     def of_chunk(self, chunk: Part) -> pa.Table:
         return self._checked(self._finish(self._narrowed_chunk(chunk), self._after_top))

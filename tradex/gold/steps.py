@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tradex.columnar import parquet
 from tradex.gold.aggregation import Aggregation
-from tradex.gold.cache import Cache
+from tradex.gold.cache import SCRATCH, Cache
 from tradex.gold.filters import Chain
 from tradex.gold.inputs import Inputs
 from tradex.gold.metrics import MetricValues, freeze
@@ -16,11 +16,9 @@ from tradex.gold.report_files import write_report
 from tradex.gold.reports import ReportRows
 from tradex.publish.attempt import Attempt
 from tradex.publish.datasets import Part
-from tradex.publish.layout import CACHE
 from tradex.publish.results import OutputFile, Pin, Result, Task
 from tradex.store.records import Record, hash_bytes
 
-_SCRATCH = f"{CACHE}scratch/"
 _SHARED_GROUPS_BYTES = 256 << 20
 
 
@@ -67,7 +65,7 @@ def publish_reports(attempt: Attempt, tasks: Sequence[Task]) -> None:
         groups = (shared or remember(rows.aggregation.tables())) if rows.aggregation else None
         return write_report(rows, current, folder, groups, lambda: attempt.report(task.name))
 
-    with attempt.backend.store.scratch(_SCRATCH) as folder:
+    with attempt.backend.store.scratch(SCRATCH) as folder:
         Publisher(attempt, "report", folder).publish(tasks, compute)
 
 
@@ -96,5 +94,5 @@ def publish_metrics(attempt: Attempt, tasks: Sequence[Task]) -> None:
         shown = table.schema.set(1, pa.field("series", pa.string()))
         return Output([file], shown, series.watermark, series_codes=(name,), last=last, warnings=warnings)
 
-    with attempt.backend.store.scratch(_SCRATCH) as folder:
+    with attempt.backend.store.scratch(SCRATCH) as folder:
         Publisher(attempt, "metric", folder).publish(tasks, compute)

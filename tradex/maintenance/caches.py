@@ -42,8 +42,8 @@ def keys_in_use(store: Store, definition: Definition) -> set[str]:
 
 def _ask(rows: ReportRows) -> None:
     reader = rows.aggregation or rows
-    if rows.aggregation:
-        rows.aggregation.outstanding()
+    if rows.aggregation and (total := rows.aggregation.outstanding()[0]):
+        rows.inputs.cache.has(rows.leaders_key(total))
     for chunk in reader.chain.view.chunks() if reader.chain else ():
         reader.is_kept(chunk)
         chain = reader.chain
