@@ -1,4 +1,4 @@
-"""Two thread pools for the whole process, so that steps running side by side share one memory budget."""
+"""Thread pools for the whole process, so that steps running side by side share one memory budget."""
 
 import os
 import threading
@@ -37,6 +37,11 @@ def cpu_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Resul
 
 def io_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     return list(_stream("tradex-io", IO_THREADS, work, list(items)))
+
+
+def behind(work: Callable[[], object]) -> None:
+    """Work that only makes later work quicker. Nobody waits for it, or hears how it ended."""
+    _pool("tradex-behind", 1).submit(work)
 
 
 def read_ahead(items: Iterator[Item]) -> Iterator[Item]:

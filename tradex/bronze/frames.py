@@ -1,5 +1,7 @@
-"""A program's table as the bytes of an Arrow file, so that it goes through Bronze like any source."""
+"""A program's table as an Arrow file, so that it goes through Bronze like any source."""
 
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -10,21 +12,18 @@ _SMALL_BATCH_ROWS = 10_000
 _TIMES = frozenset({"datetime64", "datetime", "date", "period"})
 
 
-def frame_bytes(frame: Any) -> memoryview:
+def frame_writer(frame: Any) -> Callable[[Path], None]:
+    """Refuses at once a frame that cannot be stored."""
     table = _to_table(frame).replace_schema_metadata().unify_dictionaries()
     # Each batch has its price when it is read, and a filter can leave hundreds of them nearly empty.
     if table.num_columns and table.column(0).num_chunks > 1 + table.num_rows // _SMALL_BATCH_ROWS:
         table = table.combine_chunks()
-    measured = pa.MockOutputStream()
-    _write(table, measured)
-    buffer = pa.allocate_buffer(measured.size())
-    _write(table, pa.FixedSizeBufferWriter(buffer))
-    return memoryview(buffer)
 
+    def write(path: Path) -> None:
+        with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, table.schema) as writer:
+            writer.write_table(table)
 
-def _write(table: pa.Table, sink: pa.NativeFile) -> None:
-    with pa.ipc.new_file(sink, table.schema) as writer:
-        writer.write_table(table)
+    return write
 
 
 def _to_table(frame: Any) -> pa.Table:

@@ -1,10 +1,9 @@
 """Copying files into Bronze. Whoever submits a job does it, since workers cannot see the user's folder."""
 
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-
-import xxhash
 
 from tradex.bronze.runs import BronzeFile, file_key
 from tradex.clock import utc_now
@@ -14,10 +13,9 @@ from tradex.sources import files
 from tradex.sources.files import SourceFile
 from tradex.store import disk
 from tradex.store.base import Store
-from tradex.store.records import hash_bytes, hash_stream
+from tradex.store.records import hash_stream, seal
 
 _BLOCK_BYTES = 1 << 20
-_FLUSH_EVERY_BLOCKS = 32
 _COPY_TRIES = 3
 
 
@@ -83,7 +81,7 @@ def only_touched(file: SourceFile, known: KnownFile | None) -> bool:
 
 
 def copy_in(store: Store, prefix: str, sources: Sequence[SourceFile], tick: Callable[[], None]) -> list[BronzeFile]:
-    """Copy and hash in one pass over the bytes."""
+    """Each hash is that of the copy."""
     with store.scratch(prefix) as folder:
 
         def copy(numbered: tuple[int, SourceFile]) -> BronzeFile:
@@ -99,15 +97,12 @@ def copy_in(store: Store, prefix: str, sources: Sequence[SourceFile], tick: Call
         return (cpu_map if is_local else io_map)(copy, enumerate(sources))
 
 
-def keep_bytes(store: Store, prefix: str, path: str, data: bytes | memoryview) -> BronzeFile:
-    digest = hash_bytes(data)
-    key = file_key(prefix, digest[:8], path)
+def keep_written(store: Store, prefix: str, path: str, write: Callable[[Path], None]) -> BronzeFile:
     with store.scratch(prefix) as folder:
-        with (folder / "data").open("wb") as file:
-            file.write(data)
-            disk.start_flush(file.fileno())
-        store.put_file(key, folder / "data")
-    return BronzeFile(key=key, path=path, origin=path, size=len(data), hash=digest, seen_at=utc_now())
+        write(folder / "data")
+        size, digest = seal(folder / "data")
+        store.put_file(key := file_key(prefix, digest[:8], path), folder / "data")
+    return BronzeFile(key=key, path=path, origin=path, size=size, hash=digest, seen_at=utc_now())
 
 
 def _copy_steady(source: SourceFile, target: Path) -> BronzeFile:
@@ -133,13 +128,8 @@ def _copy_steady(source: SourceFile, target: Path) -> BronzeFile:
 
 
 def _copy(source: SourceFile, target: Path) -> tuple[int, str]:
-    digest, size, blocks = xxhash.xxh3_128(), 0, 0
     with source.open() as stream, target.open("wb") as file:
-        while block := stream.read(_BLOCK_BYTES):
-            digest.update(block)
-            file.write(block)
-            size, blocks = size + len(block), blocks + 1
-            if blocks % _FLUSH_EVERY_BLOCKS == 0:
-                disk.start_flush(file.fileno())
-        disk.start_flush(file.fileno())
-    return size, digest.hexdigest()
+        if not source.store:
+            disk.copy_in_kernel(stream.fileno(), file.fileno())
+        shutil.copyfileobj(stream, file, _BLOCK_BYTES)
+    return seal(target)

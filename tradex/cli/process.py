@@ -6,18 +6,20 @@ import os
 import sys
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+# Arrow loads these if they are there: pandas when it first meets a Python value, the others with Parquet.
+_UNUSED = frozenset({"pandas", "pyarrow._azurefs", "pyarrow._gcsfs", "pyarrow._hdfs", "pyarrow._s3fs"})
 
 
-class _WithoutPandas:
-    """Arrow imports pandas when it first meets a Python value, which takes longer than most commands do."""
+class _WithoutUnused:
+    """Loading them takes longer than most commands do."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError("The tradex command does not use pandas.", name=name)
+        if name in _UNUSED:
+            raise ModuleNotFoundError(f"The tradex command does not use {name}.", name=name)
 
 
 def tune_process() -> None:
-    sys.meta_path.insert(0, _WithoutPandas())
+    sys.meta_path.insert(0, _WithoutUnused())
     # Nothing here multiplies matrices, and starting their threads delays the import of NumPy.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make many objects and no garbage.

@@ -4,7 +4,7 @@ It goes through buffers: `pa.array` and `pa.scalar` import pandas, which costs m
 """
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ Column: TypeAlias = pa.Array | pa.ChunkedArray
 Integers: TypeAlias = NDArray[np.integer[Any]]
 Floats: TypeAlias = NDArray[np.float64]
 Mask: TypeAlias = NDArray[np.bool_]
+Whole = TypeVar("Whole", bound=np.integer[Any])
 
 _DIGITS_IN_INT64 = 18
 
@@ -174,6 +175,12 @@ def run_starts(values: Integers) -> Mask:
     starts = np.ones(len(values), bool)
     np.not_equal(values[1:], values[:-1], out=starts[1:])
     return starts
+
+
+def distinct(values: NDArray[Whole]) -> NDArray[Whole]:
+    """Ascending. `np.unique` hashes, which is many times slower, and imports masked arrays."""
+    ordered = np.sort(values)
+    return ordered[run_starts(ordered)]
 
 
 def places_in_runs(values: Integers) -> Integers:

@@ -20,7 +20,7 @@ _STEP = np.uint64(0x9E3779B97F4A7C15)
 _NULL_DIGEST = np.uint64(0x6A09E667F3BCC908)
 # Work goes in blocks that stay in the processor's cache.
 _BLOCK_ROWS = 1 << 15
-_BLOCK_BYTES = 1 << 18
+_BLOCK_BYTES = 1 << 19
 _LAST_WORD_MASKS = np.array([(1 << 8 * (used or 8)) - 1 for used in range(8)], np.uint64)
 
 

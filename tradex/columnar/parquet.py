@@ -44,13 +44,16 @@ def writer_options(table: pa.Table) -> dict[str, Any]:
     }
 
 
-def encode(table: pa.Table) -> pa.Buffer:
+def write(table: pa.Table, sink: Path | pa.NativeFile) -> None:
     """A dictionary column is written as it is, and read back as its values."""
-    sink = pa.BufferOutputStream()
     schema = pa.schema([(field.name, value_type(field.type)) for field in table.schema])
     with pq.ParquetWriter(sink, table.schema, store_schema=False, **writer_options(table)) as writer:
         writer.write_table(table)
         writer.add_key_value_metadata({"ARROW:schema": schema_to_text(schema)})
+
+
+def encode(table: pa.Table) -> pa.Buffer:
+    write(table, sink := pa.BufferOutputStream())
     return sink.getvalue()
 
 

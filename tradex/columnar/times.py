@@ -1,6 +1,7 @@
 """Event times as integers, and the calendar partitions that they fall in."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -34,7 +35,7 @@ def event_times(table: pa.Table, columns: Sequence[str], timezone: str) -> Integ
         local = local + integers(table[columns[1]].cast(pa.time64("us")))
     if timezone == "UTC":
         return local
-    naive = pa.array(local).cast(pa.timestamp("us"))
+    naive = to_arrow(local, kind=pa.timestamp("us"))
     return integers(pc.assume_timezone(naive, timezone, ambiguous="earliest", nonexistent="latest"))
 
 
@@ -42,7 +43,7 @@ def local_times(times: Integers, timezone: str) -> Integers:
     """What a wall clock in the zone shows at these instants."""
     if timezone == "UTC":
         return times
-    return integers(pc.local_timestamp(pa.array(times).cast(pa.timestamp("us", timezone))))
+    return integers(pc.local_timestamp(to_arrow(times, kind=pa.timestamp("us", timezone))))
 
 
 def _partition_of(period: np.datetime64, strategy: str) -> str:
@@ -70,11 +71,16 @@ def split_by_period(
     period_of_day = np.arange(base, base + days.max() + 1).view("M8[D]").astype(unit)
     numbers = (period_of_day - period_of_day[0]).view(np.int64)
     periods = numbers.astype(np.min_scalar_type(numbers[-1])).take(days)
-    if not (periods[1:] >= periods[:-1]).all():
-        order = np.argsort(periods, kind="stable")
-        table, times = table.take(to_arrow(order)), times.take(order)
-    counts, start = np.bincount(periods), 0
-    for number in np.flatnonzero(counts):
-        rows = slice(start, start + int(counts[number]))
-        yield _partition_of(period_of_day[0] + number, strategy), table[rows], times[rows]
-        start = rows.stop
+    is_ordered = bool((periods[1:] >= periods[:-1]).all())
+    order = None if is_ordered else np.argsort(periods, kind="stable")
+    # Arrow would join a column's chunks anew for each partition.
+    table = table if is_ordered else table.combine_chunks()
+    starts = periods.searchsorted(np.arange(numbers[-1] + 1, dtype=periods.dtype), sorter=order).tolist()
+    for number, (start, stop) in enumerate(pairwise([*starts, len(times)])):
+        if start == stop:
+            continue
+        name = _partition_of(period_of_day[0] + number, strategy)
+        if order is None:
+            yield name, table[start:stop], times[start:stop]
+        else:
+            yield name, table.take(to_arrow(order[start:stop])), times.take(order[start:stop])

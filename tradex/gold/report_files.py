@@ -16,8 +16,7 @@ from tradex.parallel import cpu_map, cpu_stream
 from tradex.publish.datasets import Part
 from tradex.publish.results import OutputFile, Result
 from tradex.silver import observations
-from tradex.store import disk
-from tradex.store.records import fingerprint, hash_stream
+from tradex.store.records import fingerprint, seal
 
 
 @dataclass(frozen=True)
@@ -51,9 +50,7 @@ def partition_work(rows: ReportRows, current: Result | None) -> Iterator[Partiti
 def write_file(folder: Path, tables: Iterable[pa.Table], schema: pa.Schema) -> OutputFile:
     name = os.urandom(8).hex()
     count = parquet.write_stream(folder / name, tables, schema)
-    with (folder / name).open("rb") as stream:
-        disk.start_flush(stream.fileno())
-        return OutputFile(key=name, rows=count, hash=hash_stream(stream))
+    return OutputFile(key=name, rows=count, hash=seal(folder / name)[1])
 
 
 def write_report(

@@ -29,7 +29,8 @@ def own(backend: Backend, job_id: str, pid: int | None = None) -> None:
 
 def drive(backend: Backend, job_id: str) -> None:
     """Run a job to its end."""
-    pool = ThreadPoolExecutor(max(2, CPU_THREADS), thread_name_prefix="tradex-step")
+    # One more than the cores, since a step also waits for the disk and the ledger.
+    pool = ThreadPoolExecutor(CPU_THREADS + 1, thread_name_prefix="tradex-step")
     try:
         _loop(backend, job_id, pool)
     except BaseException as error:

@@ -49,13 +49,13 @@ class Orders:
         return self.submission.record(JobRequest())
 
     def write(self, name: str, frame: Any) -> str:
-        from tradex.bronze.frames import frame_bytes
+        from tradex.bronze.frames import frame_writer
 
         self._dataset(name)
-        data = frame_bytes(frame)
+        write = frame_writer(frame)
         run_id, prefix = self.submission.new_run(name)
         self.submission.mark.place()
-        file = intake.keep_bytes(self.backend.store, prefix, f"write-{run_id[:8]}.arrow", data)
+        file = intake.keep_written(self.backend.store, prefix, f"write-{run_id[:8]}.arrow", write)
         self.submission.add(run_id, name, IngestRequest(prefix=prefix, files=(file,)))
         return self.submission.record(JobRequest(targets=(name,)))
 

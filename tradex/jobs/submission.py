@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from tradex.models.job_tables import jobs
 from tradex.models.job_tables import runs as runs_table
 from tradex.models.state_tables import nodes, source_files
 from tradex.models.states import JobState, RunState
+from tradex.parallel import behind
 from tradex.publish.datasets import Head, Projection
 from tradex.publish.layout import DatasetLayout
 from tradex.publish.pointers import read_pointer
@@ -32,6 +34,7 @@ from tradex.silver.watermarks import may_advance
 from tradex.sources.files import SourceFile
 
 _LONGEST_CLIENT_ID = 120
+_LONG_COPY_BYTES = 64 << 20
 
 
 @dataclass
@@ -111,6 +114,9 @@ class Submission:
             if files:
                 files = [*files, *_skipped_copies(files, pending)]
                 self.mark.place()
+                if not self.backend.on_celery and sum(file.size for file in files) > _LONG_COPY_BYTES:
+                    # Importing takes one core, and copying leaves room for it.
+                    behind(lambda: import_module("tradex.silver.ingest"))
             copied = (
                 intake.copy_in(self.backend.store, prefix, files, lambda: self.report(f"copying {name}"))
                 if files

@@ -14,9 +14,8 @@ from tradex.parallel import io_map
 from tradex.publish.datasets import Listing, Part, Partition, Role, Snapshot
 from tradex.publish.layout import DatasetLayout, within
 from tradex.silver.parts import Parts, parts_of
-from tradex.store import disk
 from tradex.store.base import Store
-from tradex.store.records import Manifest, fingerprint, hash_bytes
+from tradex.store.records import Manifest, fingerprint, hash_bytes, seal
 
 # Until it is stored, a part's key says where it will go: with the version, or among the merged files.
 _ARRIVED, _MERGED = "arrived-", "merged-"
@@ -68,19 +67,17 @@ class Draft(Parts):
         rank: int = 0,
     ) -> Part:
         """Stage a file. It joins the dataset only through `add`."""
-        data = parquet.encode(table)
         name = f"{_MERGED if merged else _ARRIVED}{next(_numbers)}"
-        with (self.folder / name).open("wb") as file:
-            file.write(data)
-            disk.start_flush(file.fileno())
+        parquet.write(table, path := self.folder / name)
+        size, digest = seal(path)
         times = self.times_of(table) if times is None else times
         return Part(
             key=name,
             partition=partition,
             role=role,
             rows=table.num_rows,
-            size=data.size,
-            hash=hash_bytes(memoryview(data)),
+            size=size,
+            hash=digest,
             first=int(times.min()),
             last=int(times.max()),
             origins=tuple(origins),

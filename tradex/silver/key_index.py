@@ -13,8 +13,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tradex.columnar.arrays import distinct
 from tradex.columnar.hashing import hash_rows
 from tradex.columnar.times import Flags
+from tradex.parallel import cpu_map
 from tradex.publish.datasets import KeySegment, Part
 from tradex.silver.draft import Draft
 from tradex.store import disk
@@ -23,7 +25,7 @@ from tradex.store.records import hash_bytes
 Hashes = NDArray[np.uint64]
 
 _SLOT = np.uint64(0xFFFF)
-_SEGMENT_ENTRIES = 6_000_000
+_SEGMENT_ENTRIES = 2_000_000
 _KEPT_IN_MEMORY = 20_000
 
 
@@ -59,6 +61,7 @@ class KeyIndex:
         if not self.columns:
             return
         entries = self.hashes(table) | np.uint64(slot_of(part.partition))
+        entries.sort()
         if len(entries) <= _KEPT_IN_MEMORY:
             self._incoming[part.key] = entries
         else:
@@ -81,23 +84,23 @@ class KeyIndex:
         """Index all the staged parts at once, one range of hashes at a time, and find the suspects."""
         total = sum(part.rows for part in parts) if self.columns else 0
         ranges = -(-total // _SEGMENT_ENTRIES)
-        suspects, added = [self.suspects], []
-        for number in range(ranges):
-            low = np.uint64((number << 48) // ranges << 16)
-            high = np.uint64((((number + 1) << 48) // ranges << 16) - 1)
-            entries = np.concatenate([own[(own >= low) & (own <= high)] for own in map(self._entries_of, parts)])
-            entries.sort()
-            hashes = entries & ~_SLOT
-            repeated = hashes[1:] == hashes[:-1]
-            stored = np.sort(np.concatenate([entries[:0], *self._lookup(hashes)]))
-            suspects.append(np.unique(np.concatenate([hashes[1:][repeated], stored & ~_SLOT])))
-            if repeated.any() or len(stored):
-                entries = np.unique(entries[~among(entries, stored)])
-            if len(entries):
-                added.append(self._stage(entries))
-        self.suspects = np.concatenate(suspects)
-        self._segments += added
+        results = cpu_map(lambda number: self._index_range(parts, number, ranges), range(ranges))
+        self.suspects = np.concatenate([self.suspects, *(suspects for suspects, _ in results)])
+        self._segments += [segment for _, segment in results if segment]
         self._merge_small()
+
+    def _index_range(self, parts: Sequence[Part], number: int, ranges: int) -> tuple[Hashes, _Segment | None]:
+        low = np.uint64((number << 48) // ranges << 16)
+        high = np.uint64((((number + 1) << 48) // ranges << 16) - 1)
+        # Copies, so that one part is mapped at a time.
+        entries = np.concatenate([_within(self._entries_of(part), low, high).copy() for part in parts])
+        entries.sort()
+        hashes = entries & ~_SLOT
+        repeated = hashes[1:][hashes[1:] == hashes[:-1]]
+        stored = np.sort(np.concatenate([entries[:0], *self._lookup(hashes)]))
+        if len(repeated) or len(stored):
+            entries = distinct(entries[~among(entries, stored)])
+        return distinct(np.concatenate([repeated, stored & ~_SLOT])), self._stage(entries) if len(entries) else None
 
     def _lookup(self, hashes: Hashes) -> Iterator[Hashes]:
         """The entries for sorted hashes."""
@@ -113,16 +116,15 @@ class KeyIndex:
                 places, needles = places[hit] + 1, needles[hit]
 
     def partitions_for(self, hashes: Hashes) -> list[str]:
-        found = np.concatenate([hashes[:0], *self._lookup(np.unique(hashes))])
-        slots = set(np.unique(found & _SLOT).tolist())
+        found = np.concatenate([hashes[:0], *self._lookup(distinct(hashes))])
+        slots = set(distinct(found & _SLOT).tolist())
         return [name for name in self.draft.names() if slot_of(name) in slots]
 
     def _stage(self, entries: Hashes) -> _Segment:
         digest = hash_bytes(entries.data)
         path = self.draft.folder / f"keys-{digest}"
-        with path.open("wb") as file:
-            file.write(entries.data)
-            disk.start_flush(file.fileno())
+        path.write_bytes(entries.data)
+        disk.start_flush(path)
         key = f"{self.prefix}keys-{digest}.bin"
         record = KeySegment(
             key=key, hash=digest, entries=len(entries), lowest=int(entries[0]), highest=int(entries[-1])

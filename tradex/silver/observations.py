@@ -14,7 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tradex.clock import LATEST
-from tradex.columnar.arrays import stored, to_arrow, whole
+from tradex.columnar.arrays import distinct, run_starts, stored, to_arrow, whole
 from tradex.columnar.times import Flags, Integers, integers
 from tradex.publish.datasets import Part
 from tradex.silver.parts import Parts
@@ -57,10 +57,15 @@ def code_ranks(table: pa.Table) -> tuple[NDArray[np.int32], list[str]]:
     return np.array([place[code] for code in codes], np.int32).take(indices), ordered
 
 
+def used_ranks(ranks: NDArray[np.int32]) -> NDArray[np.int32]:
+    return distinct(ranks[run_starts(ranks)])
+
+
 def for_writing(table: pa.Table) -> pa.Table:
     """In one piece and with a dictionary of just its codes, so that equal rows make an equal file."""
     ranks, codes = code_ranks(table)
-    used = np.bincount(ranks, minlength=len(codes)) > 0
+    used = np.zeros(len(codes), np.bool_)
+    used[used_ranks(ranks)] = True
     indices = ranks if used.all() else (np.cumsum(used, dtype=np.int32) - 1).take(ranks)
     column = pa.DictionaryArray.from_arrays(to_arrow(indices), list(compress(codes, used)), safe=False)
     return table.set_column(1, CODE, column).combine_chunks()
@@ -118,7 +123,7 @@ def merge(claims: pa.Table) -> Merged:
         order = np.argsort(codes.astype(np.uint16) if codes.max() < 1 << 16 else codes, kind="stable")
         if not in_vintage_order or not ((np.diff(codes[order]) > 0) | (np.diff(times[order]) > 0)).all():
             order = np.lexsort((times, codes) if in_vintage_order else (vintages, times, codes))
-        claims, codes, times = claims.take(order), codes[order], times[order]
+        claims, codes, times = claims.take(to_arrow(order)), codes[order], times[order]
     follows, values = _follows(codes, times), floats(claims[VALUE])
     # What a retracted value said must be said again, or it would go with it.
     confirms = follows & np.append(False, (values[1:] == values[:-1]) & (integers(claims[RETRACTED])[:-1] == LATEST))

@@ -91,10 +91,9 @@ def _gather(replay: Replay, draft: Draft, outcome: Outcome) -> dict[str, list[pa
             continue
         described |= {spec.code: spec for spec in claims.described}
         stated |= claims.states_vintages
-        newest = int(integers(claims.table[VINTAGE]).max())
-        last_vintage = newest if last_vintage is None else max(last_vintage, newest)
+        last_vintage = claims.last_vintage if last_vintage is None else max(last_vintage, claims.last_vintage)
         for name, table in _split(claims.table, replay.timezone, replay.dataset.partition_strategy):
-            incoming[name].append(table)
+            incoming[name].append(claims.as_history(replay, table))
             if not stated and not replay.is_fresh(claims.run):
                 _fold(incoming[name])
     revisions = replay.dataset.revisions or ("latest" if stated else "first")
@@ -237,4 +236,4 @@ def _codes(table: pa.Table) -> list[str]:
     if not table.num_rows:
         return []
     ranks, codes = observations.code_ranks(table)
-    return [codes[rank] for rank in np.flatnonzero(np.bincount(ranks))]
+    return [codes[rank] for rank in observations.used_ranks(ranks).tolist()]

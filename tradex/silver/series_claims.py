@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from tradex.bronze.runs import BronzeFile, BronzeRun
 from tradex.clock import LATEST, to_micros
+from tradex.columnar.arrays import to_arrow
 from tradex.columnar.matching import row_ids
 from tradex.columnar.times import integers
 from tradex.config.datasets import SeriesSpec
@@ -37,6 +38,7 @@ _LONGEST_CODE = 255
 class Claims:
     run: BronzeRun
     file: BronzeFile
+    # The observations, with such other columns of a history as differ among them.
     table: pa.Table
     states_vintages: bool
     read: int
@@ -45,11 +47,25 @@ class Claims:
     described: list[SeriesSpec]
     quarantined: list[pa.Table] = field(default_factory=list)
 
+    @property
+    def last_vintage(self) -> int:
+        return int(integers(self.table[VINTAGE]).max()) if self.states_vintages else to_micros(self.run.created_at)
+
+    def as_history(self, replay: Replay, piece: pa.Table) -> pa.Table:
+        """Some of the table's rows, with every column."""
+        alike = {VINTAGE: to_micros(self.run.created_at), RETRACTED: replay.retracted_at.get(self.file.key, LATEST)}
+        history = piece.select(OBSERVATION)
+        for name, value in alike.items():
+            column = piece[name] if name in piece.column_names else constant(value, piece.num_rows)
+            history = history.append_column(name, column)
+        late = replay.too_late(self.run, integers(piece[TIME]))
+        return tagged(history, FRESH if replay.is_fresh(self.run) else REPLAYED, late)
+
 
 def tagged(history: pa.Table, source: int, late: np.ndarray | None = None) -> pa.Table:
-    table = history.append_column(SOURCE, pa.array(np.full(history.num_rows, source, np.int8)))
+    table = history.append_column(SOURCE, to_arrow(np.full(history.num_rows, source, np.int8)))
     return table.append_column(
-        LATE, pa.array(np.zeros(history.num_rows, np.int8) if late is None else late.view(np.int8))
+        LATE, to_arrow(np.zeros(history.num_rows, np.int8) if late is None else late.view(np.int8))
     )
 
 
@@ -62,16 +78,13 @@ def read_claims(replay: Replay, store: Store, run: BronzeRun, file: BronzeFile) 
         if file.key not in replay.retracted_at:
             raise DataError(replay.blame(run, file, str(error))) from None
         return Claims(run, file, pa.table({}), False, 0, "", [], [])
-    rows, stated = table.num_rows, VINTAGE in table.column_names
-    vintages = table[VINTAGE].cast(pa.int64()) if stated else constant(to_micros(run.created_at), rows)
-    history = table.select(OBSERVATION).append_column(VINTAGE, vintages)
-    history = history.append_column(RETRACTED, pa.array(_retracted_at(replay, store, file, table)))
-    late = replay.too_late(run, integers(table[TIME]))
+    if file.key in replay.finished_by:
+        table = table.append_column(RETRACTED, to_arrow(_retracted_at(replay, store, file, table)))
     return Claims(
         run=run,
         file=file,
-        table=tagged(history, FRESH if replay.is_fresh(run) else REPLAYED, late),
-        states_vintages=stated,
+        table=table,
+        states_vintages=VINTAGE in table.column_names,
         read=reading.table.num_rows + len(reading.bad),
         description=reading.description,
         warnings=reading.warnings,
@@ -89,7 +102,7 @@ def _read(replay: Replay, store: Store, run: BronzeRun, file: BronzeFile) -> Ser
 def _observations(reading: SeriesReading) -> pa.Table:
     table = reading.table
     columns = {TIME: table[TIME], CODE: table["code"].cast(CODED), VALUE: table[VALUE]}
-    return pa.table(columns | ({VINTAGE: table[VINTAGE]} if VINTAGE in table.column_names else {}))
+    return pa.table(columns | ({VINTAGE: table[VINTAGE].cast(pa.int64())} if VINTAGE in table.column_names else {}))
 
 
 def _screen(
@@ -119,10 +132,9 @@ def _screen(
 def _retracted_at(replay: Replay, store: Store, file: BronzeFile, table: pa.Table) -> np.ndarray:
     """A value goes when its file is retracted, or when the line that it was cut from is finished."""
     moments = np.full(table.num_rows, replay.retracted_at.get(file.key, LATEST), np.int64)
-    if finished := replay.finished_by.get(file.key):
-        run, grown = finished
-        whole = _observations(_read(replay, store, run, grown))
-        ours, theirs = row_ids([table.select(OBSERVATION), whole.select(OBSERVATION)], OBSERVATION)
-        cut = ~np.isin(ours, theirs)
-        moments[cut] = np.minimum(moments[cut], to_micros(run.created_at))
+    run, grown = replay.finished_by[file.key]
+    whole = _observations(_read(replay, store, run, grown))
+    ours, theirs = row_ids([table.select(OBSERVATION), whole.select(OBSERVATION)], OBSERVATION)
+    cut = ~np.isin(ours, theirs)
+    moments[cut] = np.minimum(moments[cut], to_micros(run.created_at))
     return moments

@@ -3,22 +3,57 @@
 import ctypes
 import os
 import sys
+import threading
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from tradex.parallel import io_map
+from tradex.parallel import behind, io_map
 
 # Past this many files, one flush of the file system is cheaper than a flush of each.
 _MANY_FILES = 400
+_LARGE_BYTES = 4 << 20
+_COPY_BYTES = 1 << 30
 _SYNC_FILE_RANGE_WRITE = 2
 _libc = ctypes.CDLL(None, use_errno=True) if sys.platform == "linux" else None
+# Each file that waits for its turn is held open.
+_room_behind = threading.Semaphore(100)
 
 
-def start_flush(descriptor: int) -> None:
-    """Begin writing a file out, so that the disk works while the processor does."""
+def start_flush(path: Path) -> None:
+    """Begin writing a file out, so that the disk works while the processor does. Only `flush` is a promise."""
+    if not _libc:
+        return
+    descriptor = os.open(path, os.O_RDONLY)
+    if os.fstat(descriptor).st_size < _LARGE_BYTES or not _room_behind.acquire(blocking=False):
+        _write_out(descriptor)
+        return
+
+    def write_through() -> None:
+        try:
+            _write_out(descriptor)
+            # Any flush empties the disk's own cache. That of the file itself would use up the news of a failure,
+            # and that of a busy folder would hold up its writers.
+            with suppress(OSError):
+                flush(next(folder for folder in path.absolute().parents if os.path.ismount(folder)))
+        finally:
+            _room_behind.release()
+
+    behind(write_through)
+
+
+def _write_out(descriptor: int) -> None:
+    assert _libc
+    _libc.sync_file_range(descriptor, ctypes.c_int64(0), ctypes.c_int64(0), _SYNC_FILE_RANGE_WRITE)
+    os.close(descriptor)
+
+
+def copy_in_kernel(source: int, target: int) -> None:
+    """Copy as far as the system will. Both files are left at that place, for the caller to copy any rest."""
     if _libc:
-        _libc.sync_file_range(descriptor, ctypes.c_int64(0), ctypes.c_int64(0), _SYNC_FILE_RANGE_WRITE)
+        with suppress(OSError):
+            while os.sendfile(target, source, None, _COPY_BYTES):
+                pass
 
 
 def flush(path: Path) -> None:

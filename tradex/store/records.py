@@ -1,15 +1,19 @@
 """Manifests and other JSON records, and the content hashes that they carry."""
 
 import json
+import mmap
+from pathlib import Path
 from typing import BinaryIO, Self
 
 import xxhash
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from tradex.errors import MissingObjectError, StoreError
+from tradex.store import disk
 from tradex.store.base import Store
 
 FORMAT_VERSION = 1
+_WINDOW_BYTES = 16 << 20
 
 
 class Record(BaseModel):
@@ -62,6 +66,19 @@ def hash_stream(stream: BinaryIO, limit: int | None = None) -> str:
         digest.update(block)
         left -= len(block)
     return digest.hexdigest()
+
+
+def seal(path: Path) -> tuple[int, str]:
+    """The size and hash of a file that was just written, which starts on its way to the disk."""
+    digest, size = xxhash.xxh3_128(), path.stat().st_size
+    with path.open("rb") as file:
+        # Mapping spares a copy. A window at a time, since mapped pages count as memory.
+        for start in range(0, size, _WINDOW_BYTES):
+            length = min(_WINDOW_BYTES, size - start)
+            with mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ, offset=start) as window:
+                digest.update(window)
+    disk.start_flush(path)
+    return size, digest.hexdigest()
 
 
 def fingerprint(*values: object) -> str:
