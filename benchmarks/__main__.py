@@ -17,7 +17,9 @@ def _by_name(*cases: Case) -> dict[str, Case]:
 
 
 PEERS = _by_name(sales.first_load, sales.one_more_day, sales.nothing_new, series.series, series.metrics, cluster.celery)
-GROWTH = _by_name(growth.rows, growth.big_file, growth.files, growth.versions, series.appends, cluster.s3)
+GROWTH = _by_name(
+    growth.rows, growth.big_file, growth.files, growth.versions, series.appends, cluster.s3, cluster.steps
+)
 CASES = PEERS | GROWTH
 GROUPS = {"peers": PEERS, "growth": GROWTH, "all": CASES}
 

@@ -1,5 +1,6 @@
 """The sales reports on real servers: on Celery workers, and on S3."""
 
+import json
 import os
 import shlex
 import subprocess
@@ -10,19 +11,28 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from statistics import median
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import httpx
 import psutil
 
-from benchmarks.harness import TRADEX, Bench, BenchmarkError, Contender, Measurement, Result, run
+from benchmarks.harness import PROGRAMS, TRADEX, Bench, BenchmarkError, Contender, Measurement, Result, measure, run
 from benchmarks.proxy import counting_proxy
 from benchmarks.shop import TRANSACTIONS, Shop
+from tests.support.sales import project_text
 from tests.support.servers import Servers
 
 _SERVICES = Path(__file__).parents[1] / "scripts" / "services"
 _WORKER_START_SECONDS = 90
+_WORK = {
+    "submit": "Copying into Bronze",
+    "ingest": "Ingest steps",
+    "chunks": "Filter and aggregator steps",
+    "reports": "Report steps",
+    "turn": "Turns at the ledger",
+}
 
 
 def celery(bench: Bench) -> Iterator[Result]:
@@ -53,6 +63,27 @@ def celery(bench: Bench) -> Iterator[Result]:
             Contender("The local runner", shop.tradex_from_nothing, 1.5),
         ]
         yield bench.race("First load on two workers", contenders, lambda: shop.check_against("duckdb"))
+
+
+def steps(bench: Bench) -> Iterator[Result]:
+    """What each kind of step and each turn at PostgreSQL costs, in a first load on 10 and on 100 shards."""
+    shop = Shop.of_size(bench, bench.scaled(TRANSACTIONS))
+    shop.peer_from_nothing("duckdb")
+    with _servers(bench) as servers:
+        for shards in (10, 100):
+            (shop.folder / "tradex.yaml").write_text(project_text(shards))
+            with servers.new_database() as url:
+                settings = {"TRADEX_DATABASE_URL": url, "TRADEX_STORE_URL": str(bench.empty_folder("shared-store"))}
+                run(TRADEX, "migrate", settings=settings)
+                whole = measure(sys.executable, PROGRAMS / "step_costs.py", shop.folder, settings=settings)
+                replace(shop, settings=settings).check_against("duckdb")
+            for kind, pieces in json.loads(whole.output).items():
+                walls, cpus = zip(*pieces, strict=True)
+                note = f"{len(walls)} of them: median {median(walls):.4f} s, longest {max(walls):.3f} s"
+                total = replace(whole, wall=sum(walls), cpu=sum(cpus), note=note)
+                yield replace(bench, repeats=1).race(
+                    f"{shards} shards", [Contender(_WORK[kind], lambda _, t=total: t)], None
+                )
 
 
 def s3(bench: Bench) -> Iterator[Result]:
