@@ -6,6 +6,13 @@ from collections.abc import Iterator
 from benchmarks.harness import TRADEX, Bench, Contender, Result, measure
 from benchmarks.shop import TRANSACTIONS, Shop
 
+# What a run that reads rows cannot do without, with the collector off as TradeX nearly has it.
+_IMPORTS = (
+    "import gc, os; gc.disable(); os.environ['OPENBLAS_NUM_THREADS'] = '1'; "
+    "import pyarrow.compute, pyarrow.csv, pyarrow.parquet, sqlalchemy.dialects.sqlite, typer, yaml; "
+    "from pydantic import BaseModel; os._exit(0)"
+)
+
 
 def first_load(bench: Bench) -> Iterator[Result]:
     """CSV files to stored data to five reports."""
@@ -28,6 +35,7 @@ def one_more_day(bench: Bench) -> Iterator[Result]:
     contenders = [
         Contender("TradeX", shop.tradex_with_a_new_day),
         Contender("DuckDB", shop.duckdb_with_a_new_day, 0.6),
+        Contender("Importing the libraries alone", lambda _: measure(sys.executable, "-c", _IMPORTS)),
     ]
     yield bench.race("One more day", contenders, lambda: shop.check_against("duckdb"))
 

@@ -30,6 +30,7 @@ _STORES = {
     "delta-rs": "delta",
     "delta-rs, appending with no key check": "delta-append",
     "ArcticDB": "arctic",
+    "Writing and flushing the files alone": "files",
 }
 # Each step's name, and its target against delta-rs.
 _STEPS = {"load": ("first load", 2), "day": ("one more day", 0.5), "read": ("read three", 1)}

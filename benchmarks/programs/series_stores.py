@@ -9,6 +9,8 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +26,7 @@ LAST_DAY = np.datetime64("2025-06-30")
 
 class Store:
     def prepare(self, rows: pa.Table) -> Any:
-        return rows
+        return rows.combine_chunks()
 
     def load(self, rows: Any) -> None:
         raise NotImplementedError
@@ -101,11 +103,51 @@ class Arctic(Store):
         return [item.data for item in self.library.read_batch(READ)]
 
 
+class Files(Store):
+    """The floor of a store that keeps its input, has a file for each year, and flushes. It checks nothing."""
+
+    def __init__(self, folder: Path) -> None:
+        import pyarrow.parquet
+
+        self.parquet, self.folder, self.writes = pyarrow.parquet, folder, 0
+        self.years: dict[int, Path] = {}
+
+    def load(self, rows: pa.Table) -> None:
+        self.writes += 1
+        with pa.ipc.new_file(raw := self.folder / f"{self.writes}.arrow", rows.schema) as writer:
+            writer.write_table(rows)
+        years = pc.year(rows["day"])
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            written = list(pool.map(partial(self._write_year, rows, years), years.unique().to_pylist()))
+        (pointer := self.folder / "next").write_text(str(self.years))
+        for path in (raw, *written, pointer, self.folder):
+            _flush(path)
+        pointer.replace(self.folder / "current")
+        _flush(self.folder)
+
+    def _write_year(self, rows: pa.Table, years: pa.ChunkedArray, year: int) -> Path:
+        earlier = [self.parquet.read_table(self.years[year])] if year in self.years else []
+        self.years[year] = path = self.folder / f"{self.writes}-{year}.parquet"
+        table = pa.concat_tables([*earlier, rows.filter(pc.equal(years, year))])
+        self.parquet.write_table(table, path, compression="none", use_dictionary=["code"], write_statistics=False)
+        return path
+
+    def read(self) -> list[Any]:
+        return [self.parquet.read_table(list(self.years.values()), filters=[("code", "in", READ)])]
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    os.fsync(descriptor)
+    os.close(descriptor)
+
+
 STORES: dict[str, Callable[[Path], Store]] = {
     "tradex": Tradex,
     "delta": Delta,
     "delta-append": DeltaAppend,
     "arctic": Arctic,
+    "files": Files,
 }
 
 

@@ -1,7 +1,8 @@
 """Event times as integers, and the calendar partitions that they fall in."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,10 +10,15 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tradex.clock import DAY
-from tradex.columnar.arrays import stored, to_arrow, whole
+from tradex.columnar.arrays import distinct, run_starts, stored, to_arrow, whole
+from tradex.parallel import cpu_map
 
 Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
+
+_BLOCK_ROWS = 1 << 16
+# Up to this many, a pass over the rows for each period is quicker than sorting them.
+_FEW_PERIODS = 32
 
 
 def integers(column: pa.Array | pa.ChunkedArray) -> Integers:
@@ -53,34 +59,37 @@ def _partition_of(period: np.datetime64, strategy: str) -> str:
     return f"year={year}/month={month}" if month else f"year={year}"
 
 
-def split_by_period(
-    table: pa.Table, times: Integers, timezone: str, strategy: str
-) -> Iterator[tuple[str, pa.Table, Integers]]:
-    """Each partition's name, its rows in their order, and their times."""
+def split_by_period(table: pa.Table, times: Integers, timezone: str, strategy: str) -> list[tuple[str, pa.Table]]:
+    """Each partition's name, and its rows in their order."""
     if not len(times):
-        return
+        return []
     unit = "M8[D]" if strategy == "event_date" else "M8[M]" if strategy.endswith("month") else "M8[Y]"
-    first, last = local_times(np.array([times.min(), times.max()]), timezone).view("M8[us]").astype(unit)
+    lowest, highest = int(times.min()), int(times.max())
+    first, last = local_times(np.array([lowest, highest]), timezone).view("M8[us]").astype(unit)
     if first == last:
-        yield _partition_of(first, strategy), table, times
-        return
-    days = local_times(times, timezone) // DAY
-    base = int(days.min())
-    days -= base
-    # The calendar is slow, so it is asked once for each day and not for each row.
-    period_of_day = np.arange(base, base + days.max() + 1).view("M8[D]").astype(unit)
+        return [(_partition_of(first, strategy), table)]
+    # The calendar is slow, so it is asked once for each day that a zone could make of these times.
+    base = lowest // DAY - 1
+    period_of_day = np.arange(base, highest // DAY + 2).view("M8[D]").astype(unit)
     numbers = (period_of_day - period_of_day[0]).view(np.int64)
-    periods = numbers.astype(np.min_scalar_type(numbers[-1])).take(days)
-    is_ordered = bool((periods[1:] >= periods[:-1]).all())
-    order = None if is_ordered else np.argsort(periods, kind="stable")
+    numbers = numbers.astype(np.min_scalar_type(numbers[-1]))
+    blocks = (times[start : start + _BLOCK_ROWS] for start in range(0, len(times), _BLOCK_ROWS))
+    periods = np.concatenate([numbers.take(local_times(block, timezone) // DAY - base) for block in blocks])
+    starts = np.flatnonzero(run_starts(periods))
+    names = {
+        number: _partition_of(period_of_day[0] + number, strategy) for number in distinct(periods[starts]).tolist()
+    }
+    if len(starts) == len(names):
+        runs = {int(periods[start]): table[start:stop] for start, stop in pairwise([*starts.tolist(), len(times)])}
+        return [(name, runs[number]) for number, name in names.items()]
     # Arrow would join a column's chunks anew for each partition.
-    table = table if is_ordered else table.combine_chunks()
-    starts = periods.searchsorted(np.arange(numbers[-1] + 1, dtype=periods.dtype), sorter=order).tolist()
-    for number, (start, stop) in enumerate(pairwise([*starts, len(times)])):
-        if start == stop:
-            continue
-        name = _partition_of(period_of_day[0] + number, strategy)
-        if order is None:
-            yield name, table[start:stop], times[start:stop]
-        else:
-            yield name, table.take(to_arrow(order[start:stop])), times.take(order[start:stop])
+    table = table.combine_chunks()
+    pieces = cpu_map(lambda rows: table.take(to_arrow(rows)), _rows_of(periods, list(names)))
+    return list(zip(names.values(), pieces, strict=True))
+
+
+def _rows_of(periods: NDArray[np.integer[Any]], numbers: list[int]) -> list[NDArray[np.intp]]:
+    if len(numbers) <= _FEW_PERIODS:
+        return [np.flatnonzero(periods == number) for number in numbers]
+    order = np.argsort(periods, kind="stable")
+    return np.split(order, np.flatnonzero(run_starts(periods.take(order)))[1:])

@@ -56,7 +56,8 @@ def typed_moments(values: pa.Array) -> Moments:
     """From Arrow's own dates or timestamps."""
     is_date = pa.types.is_date(values.type)
     if is_date:
-        micros = integers_of(values.cast(pa.date32(), safe=False)) * DAY
+        days = values.cast(pa.date32(), safe=False)
+        micros = np.multiply(integers_of(days) if days.null_count else stored(days), DAY, dtype=np.int64)
     else:
         micros = integers_of(values.cast(pa.timestamp("us", tz=values.type.tz), safe=False))
     absolute = np.full(len(values), not is_date and values.type.tz is not None)

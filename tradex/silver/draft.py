@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tradex.columnar import parquet
-from tradex.columnar.times import Flags, Integers
+from tradex.columnar.times import Flags
 from tradex.parallel import io_map
 from tradex.publish.datasets import Listing, Part, Partition, Role, Snapshot
 from tradex.publish.layout import DatasetLayout, within
@@ -62,7 +62,6 @@ class Draft(Parts):
         role: Role = "rows",
         *,
         merged: bool = False,
-        times: Integers | None = None,
         origins: Iterable[tuple[str, int]] = (),
         rank: int = 0,
     ) -> Part:
@@ -70,7 +69,7 @@ class Draft(Parts):
         name = f"{_MERGED if merged else _ARRIVED}{next(_numbers)}"
         parquet.write(table, path := self.folder / name)
         size, digest = seal(path)
-        times = self.times_of(table) if times is None else times
+        times = self.times_of(table)
         return Part(
             key=name,
             partition=partition,

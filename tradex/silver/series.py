@@ -119,7 +119,7 @@ def _fold(tables: list[pa.Table]) -> None:
 
 
 def _split(table: pa.Table, timezone: str, strategy: str) -> Iterator[tuple[str, pa.Table]]:
-    for period, piece, _ in split_by_period(table, integers(table[TIME]), timezone, strategy):
+    for period, piece in split_by_period(table, integers(table[TIME]), timezone, strategy):
         if not strategy.startswith("series"):
             yield period, piece
             continue

@@ -273,10 +273,12 @@ class Stager:
         table = pa.concat_tables(pending)
         pending.clear()
         dataset, unit = self.replay.dataset, staged.unit
-        times = self.draft.times_of(table)
-        periods = split_by_period(table, times, self.replay.timezone, dataset.partition_strategy)
-        for name, piece, own_times in [("", table, times)] if dataset.is_lookup else periods:
-            origins = [(unit.file.origin, piece.num_rows)]
-            part = self.draft.write(piece, name, times=own_times, origins=origins, rank=unit.rank)
+        pieces = [("", table)]
+        if not dataset.is_lookup:
+            pieces = split_by_period(
+                table, self.draft.times_of(table), self.replay.timezone, dataset.partition_strategy
+            )
+        for name, piece in pieces:
+            part = self.draft.write(piece, name, origins=[(unit.file.origin, piece.num_rows)], rank=unit.rank)
             self.index.remember(part, piece)
             staged.parts.append(part)
