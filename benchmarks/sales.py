@@ -22,6 +22,7 @@ def first_load(bench: Bench) -> Iterator[Result]:
         Contender("DuckDB", lambda _: shop.peer_from_nothing("duckdb"), 0.8),
         Contender("Polars", lambda _: shop.peer_from_nothing("polars"), 0.8),
         Contender("Parsing alone", lambda _: bench.peer("parse_only", shop.folder / "data")),
+        Contender("Copying, parsing and writing alone", lambda _: shop.peer_from_nothing("storing")),
     ]
     work = f"First load, {transactions:,} transactions"
     yield bench.race(work, contenders, lambda: shop.check_against("duckdb", "polars"))

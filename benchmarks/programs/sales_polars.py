@@ -7,16 +7,18 @@ from typing import Any
 
 import polars as pl
 
-MONEY, TIME = pl.Decimal(18, 2), pl.Datetime("us")
-SOURCES: dict[str, tuple[str, dict[str, Any]]] = {
+MONEY = pl.Decimal(18, 2)
+# For each table: its files, the types that are not inferred, and its column of times.
+SOURCES: dict[str, tuple[str, dict[str, Any], str | None]] = {
     "transactions": (
         "transactions/*.csv",
-        {"final_amount": MONEY, "user_id": pl.Float64, "voucher_id": pl.Float64, "created_at": TIME},
+        {"final_amount": MONEY, "user_id": pl.Float64, "voucher_id": pl.Float64},
+        "created_at",
     ),
-    "items": ("transaction_items/*.csv", {"subtotal": MONEY, "created_at": TIME}),
-    "stores": ("stores.csv", {}),
-    "menu_items": ("menu_items.csv", {}),
-    "users": ("users*.csv", {"birthdate": pl.Date, "registered_at": TIME}),
+    "items": ("transaction_items/*.csv", {"subtotal": MONEY}, "created_at"),
+    "stores": ("stores.csv", {}, None),
+    "menu_items": ("menu_items.csv", {}, None),
+    "users": ("users*.csv", {"birthdate": pl.Date}, "registered_at"),
 }
 
 
@@ -65,8 +67,12 @@ def reports(
 
 def main(data: str, output: str) -> None:
     Path(output).mkdir(parents=True, exist_ok=True)
-    for name, (pattern, types) in SOURCES.items():
-        pl.scan_csv(f"{data}/{pattern}", schema_overrides=types).sink_parquet(f"{output}/{name}.parquet")
+    for name, (pattern, types, times) in SOURCES.items():
+        rows = pl.scan_csv(f"{data}/{pattern}", schema_overrides=types)
+        # A stated format is several times quicker than the CSV reader's own guess, and LZ4 than the default.
+        if times:
+            rows = rows.with_columns(pl.col(times).str.to_datetime("%Y-%m-%d %H:%M:%S", time_unit="us", cache=False))
+        rows.sink_parquet(f"{output}/{name}.parquet", compression="lz4")
     tables = {name: pl.scan_parquet(f"{output}/{name}.parquet") for name in SOURCES}
     for name, report in reports(**tables).items():
         report.sink_parquet(f"{output}/{name}.parquet")

@@ -13,7 +13,7 @@ from tradex.sources import files
 from tradex.sources.files import SourceFile
 from tradex.store import disk
 from tradex.store.base import Store
-from tradex.store.records import hash_stream, seal
+from tradex.store.records import hash_stream, measure, seal
 
 _BLOCK_BYTES = 1 << 20
 _COPY_TRIES = 3
@@ -132,4 +132,4 @@ def _copy(source: SourceFile, target: Path) -> tuple[int, str]:
         if not source.store:
             disk.copy_in_kernel(stream.fileno(), file.fileno())
         shutil.copyfileobj(stream, file, _BLOCK_BYTES)
-    return seal(target)
+    return measure(target)

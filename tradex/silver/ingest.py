@@ -78,6 +78,8 @@ class Ingest:
             )
         collected.has_rows = bool(head and head.version_id)
         self.collected = collected
+        # Not while they were copied: a busy disk holds up the submitter, and no step has work yet.
+        self.store.start_sync(file.key for file in request.files)
         with self.store.scratch(self.layout.staging) as folder:
             if request.operation in ("ingest", "backfill"):
                 collect(self.attempt, self.name, request, collected, folder, now)

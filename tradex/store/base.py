@@ -76,6 +76,9 @@ class Store(ABC):
     def scratch(self, prefix: str) -> AbstractContextManager[Path]:
         """A private local folder for `put_file`, under `prefix` if the store is itself a folder."""
 
+    def start_sync(self, keys: Iterable[str]) -> None:  # noqa: B027 (most stores have nothing to do)
+        """Begin what `sync` will have to wait for."""
+
     def clear(self, prefix: str) -> None:
         self.delete([entry.key for entry in self.entries(prefix)])
 

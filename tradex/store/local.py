@@ -81,6 +81,11 @@ class LocalStore(Store):
     def sync(self, keys: Iterable[str]) -> None:
         disk.flush_all(self.root, [self._at(key) for key in keys])
 
+    def start_sync(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            with suppress(FileNotFoundError):
+                disk.start_flush(self._at(key))
+
     def exists(self, key: str) -> bool:
         return self._at(key).is_file()
 

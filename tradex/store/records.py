@@ -70,6 +70,12 @@ def hash_stream(stream: BinaryIO, limit: int | None = None) -> str:
 
 def seal(path: Path) -> tuple[int, str]:
     """The size and hash of a file that was just written, which starts on its way to the disk."""
+    disk.start_flush(path)
+    return measure(path)
+
+
+def measure(path: Path) -> tuple[int, str]:
+    """The size and hash of a file that nobody else writes."""
     digest, size = xxhash.xxh3_128(), path.stat().st_size
     with path.open("rb") as file:
         # Mapping spares a copy. A window at a time, since mapped pages count as memory.
@@ -77,7 +83,6 @@ def seal(path: Path) -> tuple[int, str]:
             length = min(_WINDOW_BYTES, size - start)
             with mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ, offset=start) as window:
                 digest.update(window)
-    disk.start_flush(path)
     return size, digest.hexdigest()
 
 
