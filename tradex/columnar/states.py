@@ -19,7 +19,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from tradex.columnar.arrays import Column, Integers, chain, stored, take, to_arrow, whole
+from tradex.columnar.arrays import Column, Integers, chain, stored, take, to_arrow, validity, whole
 from tradex.columnar.codes import encode
 from tradex.columnar.groups import Groups
 
@@ -134,7 +134,8 @@ def _column_or_blank(state: pa.Table, name: str) -> Column:
 def _narrowed(column: Column) -> Column:
     if not pa.types.is_signed_integer(column.type):
         return column
-    values = stored(whole(column))
+    array = whole(column)
+    values = stored(array)
     low, high = values.min(initial=0), values.max(initial=0)
     fitting = (kind for kind in _NARROW_TYPES if np.iinfo(kind).min <= low and high <= np.iinfo(kind).max)
-    return column.cast(pa.from_numpy_dtype(next(fitting, np.int64)), safe=False)
+    return to_arrow(values.astype(next(fitting, np.int64), copy=False), validity(array))

@@ -32,7 +32,7 @@ _KINDS = (
 def kind_of(value: Value) -> str:
     """The value's type, in the words of `columns:`."""
     stored = value.type.value_type if pa.types.is_dictionary(value.type) else value.type
-    return next((kind for test, kind in _KINDS if test(stored)), str(stored))
+    return next((kind for test, kind in _KINDS if test(stored)), None) or str(stored)
 
 
 def describe(node: Node, value: Value) -> str:

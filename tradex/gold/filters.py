@@ -3,10 +3,12 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from tradex.clock import from_micros
 from tradex.columnar import parquet
 from tradex.columnar.arrays import is_true, to_arrow
 from tradex.columnar.times import Flags
@@ -77,8 +79,15 @@ class Chain:
     def _own(self, chunk: Part) -> Mask:
         definition, name = self.inputs.definition, self.names[-1]
         formula = parse_row(definition.filters[name])
-        verdict = decide(formula, parquet.bounds(self.view.parts.path(chunk), formula.columns), definition.timezone)
+        verdict = decide(formula, self._bounds(chunk, formula.columns), definition.timezone)
         return passes(definition, name, self._read(chunk, formula.columns)) if verdict is None else verdict
+
+    def _bounds(self, chunk: Part, columns: Collection[str]) -> dict[str, tuple[Any, Any]]:
+        name, *others = self.view.snapshot.event_time or [""]
+        if not others and set(columns) == {name} and pa.types.is_timestamp(self.view.empty[name].type):
+            # The manifest knows these, so a chunk that they decide is not even fetched.
+            return {name: (from_micros(chunk.first), from_micros(chunk.last))}
+        return parquet.bounds(self.view.parts.path(chunk), columns)
 
     def _columns(self, wanted: Collection[str] | None) -> list[str]:
         names = self.view.empty.column_names

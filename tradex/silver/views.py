@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -51,7 +52,7 @@ class View:
     def is_series(self) -> bool:
         return self.snapshot.kind == "series"
 
-    @property
+    @cached_property
     def empty(self) -> pa.Table:
         table = self.parts.schema.empty_table()
         return observations.as_shown(table) if self.is_series else table
