@@ -1,14 +1,20 @@
 """How time and memory grow with the rows, the size of one file, the files and the versions."""
 
+import json
 import shutil
 import sys
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import Bench, Contender, Result
+import duckdb
+import yaml
+
+from benchmarks.harness import TRADEX, Bench, Contender, Result, require_agreement, run
 from benchmarks.shop import TRANSACTIONS, Shop
+from tests.support.sales import project_text
 from tradex.demo.sales import FIRST_DAY, NEXT_DAY, user_count, write_day, write_period, write_sales
 
 BIG_FILE_BYTES = 5e9
@@ -28,7 +34,7 @@ def rows(bench: Bench) -> Iterator[Result]:
 
 
 def big_file(bench: Bench) -> Iterator[Result]:
-    """One 5 GB file, with tens of millions of keys and of groups."""
+    """One 5 GB file, with tens of millions of keys, of groups, and of distinct values in one group."""
     count = bench.scaled(BIG_FILE_BYTES / _ROW_BYTES)
     shop = Shop.linked_to(bench, bench.cached(f"big-file-{count}", partial(_write_big_file, count)))
     size = (shop.folder / "data/transactions/all.csv").stat().st_size
@@ -37,6 +43,22 @@ def big_file(bench: Bench) -> Iterator[Result]:
         Contender("DuckDB", lambda _: shop.peer_from_nothing("duckdb")),
     ]
     yield bench.race(f"One file of {size / 1e9:.2f} GB", contenders, lambda: shop.check_against("duckdb"))
+
+    def check() -> None:
+        shown = json.loads(run(TRADEX, "-C", shop.folder, "show", "receipts", "--format", "json"))
+        query = f"SELECT count(DISTINCT transaction_id) FROM '{shop.folder}/data/transactions/*.csv'"
+        require_agreement(
+            {"TradeX": {"receipts": [shown[0]["n"]]}, "DuckDB": {"receipts": duckdb.sql(query).fetchall()[0]}}
+        )
+
+    project = yaml.safe_load(project_text())
+    project["aggregators"]["ids"] = {"from": "transactions", "measures": {"n": "count_distinct(transaction_id)"}}
+    project["reports"]["receipts"] = {"from": "ids"}
+    (shop.folder / "tradex.yaml").write_text(yaml.safe_dump(project))
+    yield replace(bench, repeats=1).race(
+        "Counting its distinct ids", [Contender("TradeX", lambda _: shop.tradex())], None
+    )
+    yield bench.race("One more day on top of both", [Contender("TradeX", shop.tradex_with_a_new_day)], check)
 
 
 def files(bench: Bench) -> Iterator[Result]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from tradex.columnar import spilling
-from tradex.columnar.grouping import Grouping, finish, merge, partial
+from tradex.columnar.grouping import Grouping, counted, counted_beyond, finish, merge, partial
 from tradex.errors import DataError, FormulaError
 
 
@@ -25,14 +25,20 @@ def merged(grouping, states):
 
 
 def finished_pieces(chunks, keys, measures):
-    """Merges all chunks but the last, and then that result with the last, as one more day does."""
+    """Merges all chunks but the last, and then that result with the last, both ways that one more day may."""
     names = [f"m{index}" for index in range(len(measures))]
     grouping = Grouping(tuple(keys), tuple(zip(names, (function for function, _ in measures), strict=True)))
     states = []
     for chunk in chunks:
         arguments = {name: column and chunk[column] for name, (_, column) in zip(names, measures, strict=True)}
         states.append(through_ipc(partial(grouping, len(chunk), {key: chunk[key] for key in keys}, arguments)))
-    return [finish(grouping, piece) for piece in merged(grouping, merged(grouping, states[:-1]) + states[-1:])]
+    known = merged(grouping, states[:-1])
+    folded = [finish(grouping, piece) for piece in counted(merged(grouping, known + states[-1:]))]
+    if len(states) > 1:
+        changes = counted_beyond(merged(grouping, states[-1:]), known)
+        patched = [finish(grouping, piece) for piece in merged(grouping, [*counted(known), *changes])]
+        assert repr(pa.concat_tables(patched).to_pylist()) == repr(pa.concat_tables(folded).to_pylist())
+    return folded
 
 
 def aggregate(chunks, keys, measures):
@@ -161,7 +167,7 @@ def test_no_states_merge_into_a_total_row_or_no_groups():
     for keys, expected in (((), [{"n": 0, "d": 0, "s": None}]), (("k",), [])):
         grouping = Grouping(keys, measures)
         (piece,) = merged(grouping, [])
-        assert finish(grouping, piece).to_pylist() == expected
+        assert finish(grouping, *counted([piece])).to_pylist() == expected
 
 
 @pytest.mark.parametrize("function", ["sum", "mean"])
@@ -190,7 +196,7 @@ table = pa.table({"k": numbers.cast(pa.string()), "x": numbers})
 plan = grouping.Grouping(("k",), (("x", "mean"), ("d", "count_distinct")))
 state = grouping.partial(plan, 9000, {"k": table["k"]}, {"x": numbers, "d": numbers})
 (state,) = grouping.merge(plan, [state, state])
-best = ranking.top(grouping.finish(plan, state), 3, "x", [], ["k"])
+best = ranking.top(grouping.finish(plan, next(grouping.counted([state]))), 3, "x", [], ["k"])
 hashing.hash_rows(joining.left_join(best, table, {"k": "k"}, "t"), ["k", "x"])
 matching.rows_equal(table, table)
 print(sorted({"pandas", "pyarrow.acero", "pyarrow.dataset"} & set(sys.modules)))

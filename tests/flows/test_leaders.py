@@ -13,7 +13,9 @@ datasets:
   sales: {source: {files: "*.csv"}, event_time: day, columns: {amount: integer, user: integer}}
 aggregators:
   spent: {from: sales, by: [shop, user], measures: {total: sum(amount), visits: count(), least: min(amount)}}
+  variety: {from: sales, by: [user], measures: {amounts: count_distinct(amount), shops: count_distinct(shop)}}
 reports:
+  varied: {from: variety, top: {n: 4, by: amounts}}
   best: {from: spent, top: {n: 3, by: total, per: [shop]}, select: [shop, user, total, visits]}
   rare:
     from: spent
@@ -22,10 +24,12 @@ reports:
     top: {n: 2, by: least, per: [is_large]}
     select: [shop, user, least]
 """
-SPENT = """(SELECT shop, "user", sum(amount) AS total, count(*) AS visits, min(amount) AS least
-    FROM read_csv('{folder}/*.csv', columns = {{day: DATE, shop: VARCHAR, "user": BIGINT, amount: BIGINT}})
-    GROUP BY ALL)"""
+SALES = """read_csv('{folder}/*.csv', columns = {{day: DATE, shop: VARCHAR, "user": BIGINT, amount: BIGINT}})"""
+SPENT = f"""(SELECT shop, "user", sum(amount) AS total, count(*) AS visits, min(amount) AS least
+    FROM {SALES} GROUP BY ALL)"""
 ANSWERS = {
+    "varied": f"""SELECT "user", count(DISTINCT amount) AS amounts, count(DISTINCT shop) FROM {SALES}
+        GROUP BY 1 ORDER BY amounts DESC, "user" LIMIT 4""",
     "best": f"""SELECT shop, "user", total, visits FROM {SPENT}
         QUALIFY row_number() OVER (PARTITION BY shop ORDER BY total DESC, "user") <= 3
         ORDER BY shop, total DESC, "user" """,

@@ -1,10 +1,10 @@
-"""Group rows chunk by chunk: `partial` on each chunk, `merge` on their states, `finish` on the merged ones.
+"""Group rows chunk by chunk: `partial` on each chunk, `merge` on their states, then `counted` and `finish`.
 
 Nulls behave as in SQL, and the result is the same to the bit however the rows were chunked or ordered.
 States are opaque, and their schemas differ: bring them together only with `merge`.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -13,13 +13,13 @@ from tradex.columnar.arrays import Column, is_true, to_arrow
 from tradex.columnar.groups import Groups
 from tradex.columnar.measures import accumulate, result
 from tradex.columnar.spilling import merge_in_pieces
-from tradex.columnar.states import build, combine, named, regroup, stack, widened
+from tradex.columnar.states import build, combine, named, regroup, rows_like, stack, widened
 from tradex.errors import FormulaError, suggest
 
 FUNCTIONS = ("count", "count_distinct", "sum", "mean", "min", "max")
 
-_COUNTING_ROWS = 1 << 19
-_FINISHING_ROWS = 1 << 18
+# Slices of this size reuse each other's memory, which makes them quicker than a whole state.
+_SLICE_ROWS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,9 @@ class Grouping:
     measures: tuple[tuple[str, str], ...]
 
     @property
-    def has_one_row_each(self) -> bool:
-        """Whether a state has one row for each group, and no more."""
-        return all(function != "count_distinct" for _, function in self.measures)
+    def keeps_values(self) -> bool:
+        """Whether its states have a row for each distinct value, until they are `counted`."""
+        return any(function == "count_distinct" for _, function in self.measures)
 
 
 def partial(
@@ -59,7 +59,7 @@ def partial(
 
 
 def merge(grouping: Grouping, states: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """The merged state in one or more pieces, each a state itself, with disjoint groups in ascending order."""
+    """The merged state in one or more ascending pieces, each a state itself. A group's values may fill several."""
     pieces = merge_in_pieces(states)
     first = next(pieces, None)
     if first is None:
@@ -71,18 +71,37 @@ def merge(grouping: Grouping, states: Iterable[pa.Table]) -> Iterator[pa.Table]:
     yield from pieces
 
 
+def counted(pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """The pieces of a merged state, with one row for each group: its distinct values give way to their count."""
+    unfinished: list[pa.Table] = []
+    for piece in pieces:
+        if not named(piece, "value:"):
+            yield piece
+            continue
+        for part in slices(piece):
+            state = combine([*unfinished, _with_values_counted(part, 1)])
+            # The last group may go on in the next slice.
+            unfinished = [state.slice(max(len(state) - 1, 0))]
+            if len(state) > 1:
+                yield state.slice(0, len(state) - 1)
+    yield from unfinished
+
+
+def counted_beyond(added: Sequence[pa.Table], known: Iterable[pa.Table]) -> list[pa.Table]:
+    """States that take the `counted` state of `known` to that of both. Each is given as the pieces of a merge."""
+    changes = list(counted(added))
+    for piece in known if named(added[0], "value:") else ():
+        repeated = stack([rows_like(piece, wanted) for wanted in added])
+        changes.append(_with_values_counted(repeated.select(named(repeated, "key:", "value:")), -1))
+    return changes
+
+
 def slices(state: pa.Table) -> list[pa.Table]:
-    """A state in parts that are quicker to finish one by one, since each reuses the memory of the last."""
-    if named(state, "value:"):
-        return [state]
-    return [state.slice(start, _FINISHING_ROWS) for start in range(0, max(1, len(state)), _FINISHING_ROWS)]
+    return [state.slice(start, _SLICE_ROWS) for start in range(0, max(1, len(state)), _SLICE_ROWS)]
 
 
 def finish(grouping: Grouping, state: pa.Table) -> pa.Table:
-    """The keys, then the measures, in ascending order of the keys with nulls last."""
-    if named(state, "value:"):
-        starts = range(0, max(1, len(state)), _COUNTING_ROWS)
-        state = combine([_with_values_counted(state.slice(start, _COUNTING_ROWS)) for start in starts])
+    """Of a counted state: the keys, then the measures, in ascending order of the keys with nulls last."""
     keys = [widened(state[f"key:{index}"]) for index in range(len(grouping.keys))]
     measures = [result(index, *measure, state) for index, measure in enumerate(grouping.measures)]
     return pa.Table.from_arrays(keys + measures, names=[*grouping.keys, *(name for name, _ in grouping.measures)])
@@ -93,8 +112,8 @@ def _distinct_values(keys: Mapping[str, Column], label: str, values: Column, row
     return build(dict(zip([*keys, label], pairs, strict=True)))
 
 
-def _with_values_counted(state: pa.Table) -> pa.Table:
+def _with_values_counted(state: pa.Table, sign: int) -> pa.Table:
     for name in named(state, "value:"):
-        seen = to_arrow(is_true(state[name].is_valid()).view("i1"))
+        seen = to_arrow(is_true(state[name].is_valid()).view("i1") * sign)
         state = state.append_column(f"count:{name.removeprefix('value:')}:values", seen).drop_columns(name)
     return regroup(state)

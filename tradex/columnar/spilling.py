@@ -1,6 +1,5 @@
 """Merge more states than fit in memory: write sorted runs to a temporary file, and merge by key range."""
 
-import mmap
 import tempfile
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,7 +11,7 @@ import pyarrow as pa
 
 from tradex.columnar.arrays import take
 from tradex.columnar.codes import encode, sorting_order
-from tradex.columnar.states import combine, named, sort_keys, stack
+from tradex.columnar.states import combine, sort_keys, stack
 
 WORKING_BYTES = 300 << 20
 # A merge holds up to one block of every run on top of its own share.
@@ -31,7 +30,7 @@ class _Block:
 
 
 def merge_in_pieces(states: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """The merged state, in ascending pieces that never split a group. Nothing, if there are no states."""
+    """The merged state, in ascending pieces. Nothing, if there are no states."""
     pending: list[pa.Table] = []
     blocks: list[_Block] = []
     weight = 0
@@ -54,7 +53,7 @@ def merge_in_pieces(states: Iterable[pa.Table]) -> Iterator[pa.Table]:
             pending = [combine(pending + [_read(file, block) for block in blocks])]
         elif blocks:
             blocks += _write_run(file, pending.pop(), run=len(blocks))
-            yield from _with_whole_groups(_merge_runs(file, blocks))
+            yield from _merge_runs(file, blocks)
         yield from pending
 
 
@@ -114,27 +113,3 @@ def _rows_before(state: pa.Table, key: pa.Table) -> int:
         return bool(ours >= theirs)
 
     return bisect_left(range(len(state)), True, key=has_reached)
-
-
-def _with_whole_groups(pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """Moves the cuts that fall among the distinct values of a group. A huge group waits on disk."""
-    held: list[pa.Table] = []
-    for piece in pieces:
-        if not named(piece, "value:") or not len(piece):
-            yield piece
-            continue
-        keys = named(piece, "key:")
-        last_group = _rows_before(piece, piece.select(keys).slice(len(piece) - 1)) if keys else 0
-        if last_group:
-            yield stack([*held, piece.slice(0, last_group)])
-            held = []
-        held.append(_mapped(piece.slice(last_group)))
-    if held:
-        yield stack(held)
-
-
-def _mapped(table: pa.Table) -> pa.Table:
-    with tempfile.TemporaryFile(prefix="tradex-") as file:
-        _write(file, table)
-        file.flush()
-        return pa.ipc.open_stream(pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))).read_all()

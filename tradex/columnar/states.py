@@ -82,23 +82,26 @@ def regroup(rows: pa.Table) -> pa.Table:
 
 def rows_like(state: pa.Table, wanted: pa.Table) -> pa.Table:
     """The rows of a state that have the keys of another's. All are found at once, by bisection."""
-    keys = sort_keys(state)
-    if not (len(state) and len(wanted)):
+    ours, theirs = state.select(sort_keys(state)), wanted.select(sort_keys(state))
+    if len(state) and len(wanted):
+        (first, last), sought = _codes_of(take(ours, np.array([0, len(state) - 1])), theirs)
+        theirs = theirs[sought.searchsorted(first) : sought.searchsorted(last, "right")]
+    if not (len(state) and len(theirs)):
         return state.slice(0, 0)
-
-    def codes_of(rows: Integers) -> list[Integers]:
-        """Those of some of the state's rows, and those of the wanted ones."""
-        both = stack([take(state.select(keys), rows), wanted.select(keys)])
-        return np.split(encode(both.columns, len(both)).values, [len(rows)])
-
     # One look at evenly spaced rows stands for the first dozen halvings.
-    halvings = (len(state) // (4 * len(wanted))).bit_length()
-    spaced, sought = codes_of(np.arange(0, len(state), 1 << halvings))
-    places = np.maximum(spaced.searchsorted(sought, "right") - 1, 0) << halvings
+    halvings = (len(state) // (4 * len(theirs))).bit_length()
+    spaced, sought = _codes_of(take(ours, np.arange(0, len(state), 1 << halvings)), theirs)
+    places = (spaced.searchsorted(sought, "right") - 1) << halvings
     for bit in reversed(range(halvings)):
         further = np.minimum(places + (1 << bit), len(state) - 1)
-        places = np.where(np.less_equal(*codes_of(further)), further, places)
-    return take(state, places[np.equal(*codes_of(places))])
+        places = np.where(np.less_equal(*_codes_of(take(ours, further), theirs)), further, places)
+    return take(state, places[np.equal(*_codes_of(take(ours, places), theirs))])
+
+
+def _codes_of(ours: pa.Table, theirs: pa.Table) -> list[Integers]:
+    """Two tables of keys, as integers that compare as their rows do."""
+    both = stack([ours, theirs])
+    return np.split(encode(both.columns, len(both)).values, [len(ours)])
 
 
 def limb_columns(state: pa.Table, prefix: str = "limb:") -> dict[str, dict[int, str]]:
@@ -111,8 +114,7 @@ def limb_columns(state: pa.Table, prefix: str = "limb:") -> dict[str, dict[int, 
 
 
 def _patched(state: pa.Table, patch: pa.Table) -> pa.Table:
-    keys = [chain([state[name], patch[name]]) for name in sort_keys(state)]
-    old, new = np.split(encode(keys, len(state) + len(patch)).values, [len(state)])
+    old, new = _codes_of(state.select(sort_keys(state)), patch.select(sort_keys(state)))
     places = old.searchsorted(new)
     known = old.take(places, mode="clip") == new
     patch = regroup(stack([take(state, places[known]), patch]))

@@ -32,6 +32,8 @@ class Total(Manifest):
     partitions: tuple[Partition, ...]
     cutoff: int
     pieces: tuple[str, ...]
+    # The same with one row for each group, which takes pieces of its own only for a count_distinct.
+    counted: tuple[str, ...]
     groups: int
 
 
@@ -73,7 +75,7 @@ class Aggregation:
         return self._state_of(self.chain.no_rows(), None)
 
     def no_rows(self) -> pa.Table:
-        return grouping.finish(self.grouping, self._empty_state).slice(0, 0)
+        return next(self._finish(grouping.counted([self._empty_state]))).slice(0, 0)
 
     def is_kept(self, chunk: Part) -> bool:
         return self.cache.has(self._folder + self.chain.tag(chunk))
@@ -89,7 +91,9 @@ class Aggregation:
         """The kept total, if the dataset has only grown since, and the chunks that it lacks."""
         if (kept := self.cache.get(self._folder + "total")) is not None:
             total = Total.from_bytes(bytes(kept), "total")
-            if (chunks := self._beyond(total)) is not None and all(map(self.cache.has, total.pieces)):
+            if (chunks := self._beyond(total)) is not None and all(
+                map(self.cache.has, {*total.pieces, *total.counted})
+            ):
                 return total, chunks
         return None, self.chain.view.chunks(last=self.chain.cutoff)
 
@@ -126,23 +130,34 @@ class Aggregation:
         is_large = len(whole) > _FOLD_CHUNKS or sum(chunk.rows for chunk in whole) > _FOLD_ROWS
         if not self.cache.writes or (total and not is_large):
             return total, chunks
-        kept = self._keep(self._merge(self._pieces(total), whole))
+        kept = self._keep(self._merge(self._read(total.pieces if total else ()), whole))
         return kept, [chunk for chunk in chunks if chunk.last > self.chain.cutoff]
 
     def tables(self) -> Iterator[pa.Table]:
         """The groups in ascending order, in pieces."""
         total, chunks = self.standing
-        yield from self._finish(self._merge(self._pieces(total), chunks)) if chunks or not total else self.of(total)
+        if total is None:
+            yield from self._finish(grouping.counted(self._merge((), chunks)))
+        elif chunks:
+            yield from self._finish(self._sum(chain(self._read(total.counted), self._changes(total, chunks))))
+        else:
+            yield from self.of(total)
 
     def of(self, total: Total) -> Iterator[pa.Table]:
         """The groups as a total has them."""
-        return self._finish(self._pieces(total))
+        return self._finish(self._read(total.counted))
 
     def touched(self, total: Total, chunks: list[Part]) -> pa.Table:
-        """Only the groups that these chunks add to a total or change in it. Not for a count_distinct."""
-        added = list(self._merge((), chunks))
-        earlier = [rows_like(piece, wanted) for piece in self._pieces(total) for wanted in added]
-        return pa.concat_tables(self._finish(self._merge([*earlier, *added], [])))
+        """Only the groups that these chunks add to a total, or change in it."""
+        changes = list(self._sum(self._changes(total, chunks)))
+        earlier = [rows_like(piece, wanted) for piece in self._read(total.counted) for wanted in changes]
+        return pa.concat_tables(self._finish(self._sum([*earlier, *changes])))
+
+    def _changes(self, total: Total, chunks: list[Part]) -> list[pa.Table]:
+        return grouping.counted_beyond(list(self._merge((), chunks)), self._read(total.pieces))
+
+    def _sum(self, counted: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        return grouping.merge(self.grouping, chain(grouping.counted([self._empty_state]), counted))
 
     def _finish(self, states: Iterable[pa.Table]) -> Iterator[pa.Table]:
         for state in states:
@@ -152,14 +167,25 @@ class Aggregation:
         return grouping.merge(self.grouping, chain([self._empty_state], states, cpu_stream(self.partial, chunks)))
 
     def _keep(self, states: Iterable[pa.Table]) -> Total:
-        pieces = {self.cache.put_piece(f"{self._folder}total-", state): len(state) for state in states}
-        partitions, cutoff = self.chain.view.snapshot.partitions, self.chain.cutoff
-        total = Total(partitions=partitions, cutoff=cutoff, pieces=tuple(pieces), groups=sum(pieces.values()))
+        pieces = counted = self._write(states)
+        if self.grouping.keeps_values:
+            counted = self._write(self._sum(grouping.counted(self._read(pieces))))
+        total = Total(
+            partitions=self.chain.view.snapshot.partitions,
+            cutoff=self.chain.cutoff,
+            pieces=tuple(pieces),
+            counted=tuple(counted),
+            groups=sum(counted.values()),
+        )
         self.cache.put(self._folder + "total", total.to_bytes())
         return total
 
-    def _pieces(self, total: Total | None) -> Iterator[pa.Table]:
-        for key in total.pieces if total else ():
+    def _write(self, states: Iterable[pa.Table]) -> dict[str, int]:
+        """The key of each piece, and its rows."""
+        return {self.cache.put_piece(f"{self._folder}total-", state): len(state) for state in states}
+
+    def _read(self, pieces: Iterable[str]) -> Iterator[pa.Table]:
+        for key in pieces:
             if (state := self.cache.get_piece(key)) is None:
                 self.cache.drop(self._folder + "total")
                 raise TransientError(f"The kept total of {self.name} was removed while it was read.")

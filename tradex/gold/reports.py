@@ -102,7 +102,7 @@ class ReportRows:
     def _leaders(self) -> pa.Table | None:
         """The top of many groups, from the kept top of their total and the few that have changed since."""
         spec, aggregation, cache = self.spec.top, self.aggregation, self.inputs.cache
-        if not (spec and aggregation) or not aggregation.grouping.has_one_row_each:
+        if not (spec and aggregation):
             return None
         total, chunks = aggregation.standing
         keys = list(aggregation.keys)
