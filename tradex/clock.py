@@ -12,6 +12,9 @@ MICROSECOND = timedelta(microseconds=1)
 DAY = 86_400_000_000
 EARLIEST = -(1 << 62)
 LATEST = 1 << 62
+FIRST_DATETIME, LAST_DATETIME = (
+    (end.replace(tzinfo=UTC) - EPOCH) // MICROSECOND for end in (datetime.min, datetime.max)
+)
 
 
 def utc_now() -> datetime:
@@ -23,7 +26,8 @@ def to_micros(value: datetime | timedelta) -> int:
 
 
 def from_micros(instant: int) -> datetime:
-    return EPOCH + instant * MICROSECOND
+    """The nearest time that Python has: the last hours of 9999 in New York are past its end."""
+    return EPOCH + min(max(instant, FIRST_DATETIME), LAST_DATETIME) * MICROSECOND
 
 
 def iso(value: datetime | int | None) -> str | None:

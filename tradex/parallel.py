@@ -40,7 +40,7 @@ def io_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result
 
 
 def behind(work: Callable[[], object]) -> None:
-    """Work that only makes later work quicker. Nobody waits for it, or hears how it ended."""
+    """Work that only makes later work quicker. No step waits for it, or hears how it ended."""
     _pool("tradex-behind", 1).submit(work)
 
 

@@ -84,3 +84,21 @@ def test_the_leaders_are_duckdbs_through_refunds_ties_and_blanks(site, full_pass
         shops, users = ["north", "south", "Ávila", ""], ["", *range(-5, 25)]
         sales = [(chance.choice(shops), chance.choice(users), chance.randint(-8, 15)) for _ in range(count)]
         add_day(site, number, sales)
+
+
+def test_a_reversal_mends_a_report_that_a_wrong_amount_had_broken(site, full_passes):
+    site.configure("""
+        datasets:
+          sales: {source: {files: "*.csv"}, event_time: day}
+        aggregators:
+          spent: {from: sales, by: [user], measures: {total: sum(amount)}}
+        reports:
+          best: {from: spent, derive: {square: total * total}, top: {n: 1, by: square}, select: [user, square]}
+    """)
+    site.put(
+        "1.csv", "day,user,amount\n2024-01-01,0,5000000000\n" + "".join(f"2024-01-01,{n},{n}\n" for n in range(20))
+    )
+    assert "too large" in site.cli("run", status=1).err
+    site.put("2.csv", "day,user,amount\n2024-01-02,0,-5000000000\n")
+    site.cli("run")
+    assert site.rows("best") == [("19", "361")]

@@ -122,3 +122,19 @@ def test_a_dataset_with_no_new_row_for_longer_than_expected_is_stale(site):
     load(site, "b", f"2,{datetime.now(UTC):%Y-%m-%d},10")
     assert state(site)["state"] == "ok"
     assert len(state(site)["gaps"]) == 1
+
+
+def test_a_row_dated_at_the_end_of_9999_west_of_greenwich_waits_like_any_future_row(site):
+    site.configure("""
+        timezone: America/New_York
+        datasets:
+          sales: {source: {files: sales.csv}, event_time: at}
+        filters: {late: hour(at) >= 20}
+        reports:
+          evenings: {from: sales, filters: [late], select: [id]}
+    """)
+    site.put("sales.csv", "id,at\n1,2024-01-05 21:00:00\n2,2024-01-05 09:00:00\n3,9999-12-31 23:59:59\n")
+    site.cli("run")
+    assert site.rows("evenings") == [("1",)]
+    assert [row[0] for row in site.rows("sales")] == ["1", "2", "3"]
+    assert site.status()["datasets"]["sales"]["rows"] == 3

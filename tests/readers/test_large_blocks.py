@@ -15,9 +15,38 @@ KNOWN = pa.schema([("note", pa.string()), ("rate", pa.float64()), ("at", pa.time
 DECLARED = {"amount": "decimal(2)", "user": "integer"}
 HEADER = "note,rate,amount,user,code,at"
 ODD_CELLS = [
-    *["", " ", "NULL", "nan", "inf", "-inf", "1e3", "1e999", "+5", "-0", "007", "0x1F", "1.", ".5", " 2.5 ", '"2.5"'],
+    *[
+        "",
+        " ",
+        "NULL",
+        "nan",
+        "inf",
+        "-inf",
+        "1e3",
+        "1e999",
+        "1e0005",
+        "1e-1000",
+        "+5",
+        "-0",
+        "007",
+        "0x1F",
+        "1.",
+        ".5",
+        " 2.5 ",
+        '"2.5"',
+    ],
     *["1.234", '"1,5"', '"1,234.50"', "0.125", "0.1000000000000000055", "9007199254740993", "12345678901234.25"],
-    *["$3.50", "(3.5)", "Total", "kg", "2024-03-01", "2024-03-01T10:00:00Z", "2024-03-01 10:00:00.1234567"],
+    *[
+        "0e9999",
+        "1e99999999999999999999",
+        "$3.50",
+        "(3.5)",
+        "Total",
+        "kg",
+        "2024-03-01",
+        "2024-03-01T10:00:00Z",
+        "2024-03-01 10:00:00.1234567",
+    ],
     *["2024-02-30 10:00:00", "2024-03-31 02:30:00", "01/02/2024 10:00", "2024-03-01 24:00:00", " 2024-03-01 10:00"],
 ]
 ODD_LINES = [",,,,,", "", HEADER, "Total,,12.50,,,", "Total,1.5,12.50,1.0,1,2024-03-01", "Source: the till,,,,,", "a,b"]
@@ -31,14 +60,14 @@ def plain_cells(row):
 @pytest.fixture
 def parsed(monkeypatch):
     """The names of the columns that were taken from the parser."""
-    names, read_parsed = set(), Column.read_parsed
+    names, from_parser = set(), Column.from_parser
 
     def listening(column, values):
-        if (typed := read_parsed(column, values)) is not None:
+        if (typed := from_parser(column, values)) is not None:
             names.add(column.name)
         return typed
 
-    monkeypatch.setattr(Column, "read_parsed", listening)
+    monkeypatch.setattr(Column, "from_parser", listening)
     return names
 
 
@@ -88,3 +117,8 @@ def test_odd_cells_and_lines_are_read_as_their_text_is(table, parsed, monkeypatc
         monkeypatch.setattr(delimited, "BLOCK_BYTES", chance.choice([400, 1 << 20]))
         assert outcome(text, options, 0) == outcome(text, options, 1 << 30), (text, options)
     assert parsed >= {"rate", "amount", "user", "at"}
+
+
+def test_a_later_column_proves_the_decimal_mark_no_sooner_than_its_text_would(table):
+    with pytest.raises(DataError, match='line 2, column "count"'):
+        table("count;price\n" + "1,234;2.50\n" * 30_000, declared={"count": "integer", "price": "float"})

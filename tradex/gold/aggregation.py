@@ -49,6 +49,7 @@ class Aggregation:
         used = [column for formula in self.keys.values() for column in formula.columns]
         used += [column for measure in self.measures.values() for column in measure.columns]
         self.columns = with_join_columns(spec.join, used)
+        self._caught_up: tuple[Total | None, list[Part]] | None = None
 
     @cached_property
     def _folder(self) -> str:
@@ -89,13 +90,18 @@ class Aggregation:
 
     def outstanding(self) -> tuple[Total | None, list[Part]]:
         """The kept total, if the dataset has only grown since, and the chunks that it lacks."""
-        if (kept := self.cache.get(self._folder + "total")) is not None:
-            total = Total.from_bytes(bytes(kept), "total")
-            if (chunks := self._beyond(total)) is not None and all(
-                map(self.cache.has, {*total.pieces, *total.counted})
-            ):
-                return total, chunks
+        total = self._kept_total()
+        chunks = self._beyond(total) if total else None
+        if total and chunks is not None and all(map(self.cache.has, {*total.pieces, *total.counted})):
+            return total, chunks
         return None, self.chain.view.chunks(last=self.chain.cutoff)
+
+    def _kept_total(self) -> Total | None:
+        kept = self.cache.get(self._folder + "total")
+        try:
+            return None if kept is None else Total.from_bytes(bytes(kept), "total")
+        except StoreError:
+            return None  # Another release wrote it, and a cache needs no migration.
 
     def _beyond(self, total: Total) -> list[Part] | None:
         parts, cutoff = self.chain.view.parts, self.chain.cutoff
@@ -122,9 +128,13 @@ class Aggregation:
                 return None
         return chunks
 
-    @cached_property
-    def standing(self) -> tuple[Total | None, list[Part]]:
-        """As `outstanding`, after a new total is kept if one is due."""
+    def catch_up(self) -> tuple[Total | None, list[Part]]:
+        """Keep a new total if one is due, and give what is `outstanding` then."""
+        if self._caught_up is None:
+            self._caught_up = self._fold()
+        return self._caught_up
+
+    def _fold(self) -> tuple[Total | None, list[Part]]:
         total, chunks = self.outstanding()
         whole = [chunk for chunk in chunks if chunk.last <= self.chain.cutoff]
         is_large = len(whole) > _FOLD_CHUNKS or sum(chunk.rows for chunk in whole) > _FOLD_ROWS
@@ -135,7 +145,7 @@ class Aggregation:
 
     def tables(self) -> Iterator[pa.Table]:
         """The groups in ascending order, in pieces."""
-        total, chunks = self.standing
+        total, chunks = self.catch_up()
         if total is None:
             yield from self._finish(grouping.counted(self._merge((), chunks)))
         elif chunks:

@@ -56,6 +56,7 @@ class Cache:
         return key
 
     def get_piece(self, key: str) -> pa.Table | None:
+        """Even without `reads`: a backfill trusts nothing that it finds, but reads back what it has just kept."""
         try:
             with pa.memory_map(str(self.store.path(CACHE + key))) as file:
                 data = _checked(memoryview(file.read_buffer() if file.size() else b""))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tradex.clock import from_micros
+from tradex.clock import FIRST_DATETIME, LAST_DATETIME, from_micros
 from tradex.columnar import parquet
 from tradex.columnar.arrays import is_true, to_arrow
 from tradex.columnar.times import Flags
@@ -83,6 +83,8 @@ class Chain:
         return passes(definition, name, self._read(chunk, formula.columns)) if verdict is None else verdict
 
     def _bounds(self, chunk: Part, columns: Collection[str]) -> dict[str, tuple[Any, Any]]:
+        if chunk.first < FIRST_DATETIME or chunk.last > LAST_DATETIME:
+            return {}
         name, *others = self.view.snapshot.event_time or [""]
         if not others and set(columns) == {name} and pa.types.is_timestamp(self.view.empty[name].type):
             # The manifest knows these, so a chunk that they decide is not even fetched.

@@ -84,7 +84,7 @@ def write_report(
         if not any(file.key for file in files):
             files.append(write_file(folder, [], schema).replace(partition="(no rows)"))
     else:
-        files = [write_file(folder, ticking(rows.tables(groups and ticking(groups))), schema)]
+        files = [write_file(folder, ticking(rows.tables(groups, ticking)), schema)]
     output = Output(files, schema, rows.inputs.lowest_watermark(rows.inputs.sources))
     if rows.spec.series:
         series = rows.series_of(chain.from_iterable(map(read, files)))

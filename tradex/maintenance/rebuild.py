@@ -10,6 +10,7 @@ from sqlalchemy import select
 from tradex.backend import Backend
 from tradex.config.definition import Definition
 from tradex.errors import StoreError, TradexError
+from tradex.gold.cache import SCRATCH
 from tradex.gold.graph import Graph
 from tradex.gold.published import Published
 from tradex.gold.publishing import record_results
@@ -26,7 +27,7 @@ from tradex.maintenance.verify import verify
 from tradex.maintenance.workshop import Workshop
 from tradex.models.job_tables import runs
 from tradex.models.states import WRITING
-from tradex.publish.layout import CACHE, ResultLayout
+from tradex.publish.layout import ResultLayout
 from tradex.publish.results import Result
 
 
@@ -48,7 +49,7 @@ def rebuild(backend: Backend, definition: Definition, folder: Path | None, *, wi
     mark = Mark(backend.store)
     mark.place()
     try:
-        with backend.store.scratch(f"{CACHE}scratch/") as scratch:
+        with backend.store.scratch(SCRATCH) as scratch:
             suspects = {problem.key for problem in found.problems if problem.key}
             shop = Workshop(backend, definition, folder, Donors(backend.store, scratch), intact, suspects)
             error = _repair(shop, found.findings, without_lost)

@@ -50,6 +50,7 @@ class Column:
     established: bool = False
     # Whether `1.5K` is a number.
     suffixes: bool = False
+    # Off once the parser has typed a value that only its text can settle.
     trusts_parser: bool = True
 
     def read(self, values: pa.Array) -> tuple[pa.Array, Mask | None]:
@@ -77,22 +78,28 @@ class Column:
         else:
             # Other columns of whole numbers may yet turn out to be codes, which only their text shows.
             is_settled = self.role is Role.DECLARED or (self.established and not pa.types.is_integer(self.type))
-            kinds = (pa.float64(),) if is_number(self.type) and is_settled and self._has_point(first_cells) else ()
+            kinds = (pa.float64(),) if is_number(self.type) and is_settled and self._mark_is_point(first_cells) else ()
         return next((kind for kind in kinds if self.trusts_parser and try_cast(first_cells, kind) is not None), None)
 
-    def _has_point(self, texts: pa.Array) -> bool:
+    def _mark_is_point(self, texts: pa.Array) -> bool:
         mark = self.conventions.mark.of(self.name)
         return _shows_point(texts.drop_null()[:16].to_pylist()) if mark is None else mark == "."
 
-    def read_parsed(self, values: pa.Array) -> pa.Array | None:
-        """What `read` would give for the texts of these values, or None if it takes those texts to tell."""
+    def from_parser(self, values: pa.Array) -> pa.Array | None:
+        """What `read` would give for the texts of these values. If it takes those to tell: None, from now on."""
         if pa.types.is_timestamp(values.type):
             is_whole = self.role is not Role.MOMENT or not values.null_count
             typed = typed_moments(values).timestamps(self.timezone) if is_whole else None
-        elif (typed := numbers.from_floats(values, self.type)) is not None:
-            self.conventions.mark.prove(self.name, {".": 1})
+        else:
+            typed = numbers.from_floats(values, self.type)
         self.trusts_parser = typed is not None
         return typed
+
+    def accept(self, typed: pa.Array) -> tuple[pa.Array, None]:
+        """Stands for `read` on what `from_parser` gave, and learns of the file what that would."""
+        if is_number(self.type):
+            self.conventions.mark.prove(self.name, {".": 1})
+        return typed, None
 
     def complaint(self, value: object) -> str:
         if value is None:

@@ -20,7 +20,7 @@ _SIGN = r"[-+\x{2212}\x{2013}]"
 _SEPARATORS = r"'’ \x{a0}\x{202f}\x{2009}"
 _NUMBER = (
     rf"^(?P<before>\(?{_SIGN}?(?:(?:{_CURRENCY}){_GAP}*)?\(?{_SIGN}?)"
-    rf"(?P<digits>[.,]?[0-9](?:[0-9.,{_SEPARATORS}]*[0-9])?[.,]?)(?P<exponent>[eE][-+]?[0-9]{{1,3}})?"
+    rf"(?P<digits>[.,]?[0-9](?:[0-9.,{_SEPARATORS}]*[0-9])?[.,]?)(?P<exponent>[eE][-+]?[0-9]+)?"
     rf"{_GAP}*(?P<scale>[kKMBT]?)(?P<after>{_GAP}*(?:{_CURRENCY}|%)?[-)]?)$"
 )
 

@@ -139,7 +139,7 @@ class _Attempt:
         if extras.may_be_at_an_end(values, batch.parsed):
             return False
         for index in batch.parsed:
-            if (typed := self._columns[index].read_parsed(values[index])) is None:
+            if (typed := self._columns[index].from_parser(values[index])) is None:
                 return False
             values[index] = typed
         return True
@@ -158,7 +158,7 @@ class _Attempt:
             values = [column.take(to_arrow(rows)) for column in values]
         typed = []
         for place, (column, given) in enumerate(zip(self._columns, values, strict=True)):
-            result, bad = (given, None) if place in batch.parsed else column.read(given)
+            result, bad = column.accept(given) if place in batch.parsed else column.read(given)
             typed.append(result)
             if bad is not None:
                 complaints: dict[object, str] = {}
@@ -183,6 +183,7 @@ class _Attempt:
         if not self._source.above:
             return np.zeros(batch.rows, np.bool_)
         skipped = extras.empty_rows(values, batch.rows)
+        # A repeated header would have stopped the parser, and `_read_parsed` has looked at both ends.
         if batch.parsed:
             return skipped
         skipped[extras.repeated_headers(values, self._source.names)] = True

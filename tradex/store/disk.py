@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Collection
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from tradex.parallel import behind, io_map
@@ -16,30 +17,32 @@ _LARGE_BYTES = 4 << 20
 _COPY_BYTES = 1 << 30
 _SYNC_FILE_RANGE_WRITE = 2
 _libc = ctypes.CDLL(None, use_errno=True) if sys.platform == "linux" else None
-# Each file that waits for its turn is held open.
-_room_behind = threading.Semaphore(100)
 
 
 def start_flush(path: Path) -> None:
     """Begin writing a file out, so that the disk works while the processor does. Only `flush` is a promise."""
     if not _libc:
         return
-    descriptor = os.open(path, os.O_RDONLY)
-    if os.fstat(descriptor).st_size < _LARGE_BYTES or not _room_behind.acquire(blocking=False):
+    descriptor, room = os.open(path, os.O_RDONLY), _room_behind(os.getpid())
+    if os.fstat(descriptor).st_size < _LARGE_BYTES or not room.acquire(blocking=False):
         _write_out(descriptor)
         return
 
     def write_through() -> None:
-        try:
-            _write_out(descriptor)
-            # Any flush empties the disk's own cache. That of the file itself would use up the news of a failure,
-            # and that of a busy folder would hold up its writers.
-            with suppress(OSError):
-                flush(next(folder for folder in path.absolute().parents if os.path.ismount(folder)))
-        finally:
-            _room_behind.release()
+        _write_out(descriptor)
+        room.release()
+        # Flushing anything also empties the disk's own cache, so flush the mount point, which nobody writes to.
+        # The file itself is left to `flush`, since the system reports a failed write only once.
+        with suppress(OSError):
+            flush(next(folder for folder in path.absolute().parents if os.path.ismount(folder)))
 
     behind(write_through)
+
+
+@cache
+def _room_behind(process: int) -> threading.Semaphore:
+    """A limit, since each file that waits for its turn is held open."""
+    return threading.Semaphore(100)
 
 
 def _write_out(descriptor: int) -> None:
