@@ -46,6 +46,10 @@ def behind(work: Callable[[], object]) -> None:
 
 def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
     """Make the next few items on another thread while the caller works on this one. None ends them."""
+    if threading.current_thread().name.startswith("tradex-cpu"):
+        # The other cores have work of their own.
+        yield from items
+        return
     with ThreadPoolExecutor(1, thread_name_prefix="tradex-ahead") as pool:
         pending = deque(pool.submit(next, items, None) for _ in range(_ITEMS_AHEAD))
         while (item := pending.popleft().result()) is not None:

@@ -5,7 +5,7 @@ import gc
 import os
 import sys
 
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -2, -3, -8
 # Arrow loads these if they are there: pandas when it first meets a Python value, the others with Parquet.
 _UNUSED = frozenset({"pandas", "pyarrow._azurefs", "pyarrow._gcsfs", "pyarrow._hdfs", "pyarrow._s3fs"})
 
@@ -30,3 +30,5 @@ def tune_process() -> None:
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 64 << 20)
         mallopt(_M_TOP_PAD, 16 << 20)
+        # With a heap for each thread, every one would keep its own largest chunk.
+        mallopt(_M_ARENA_MAX, 1)
