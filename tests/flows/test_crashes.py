@@ -14,9 +14,9 @@ from pathlib import Path
 import duckdb
 import pytest
 
-from tests.support.sales import REPORTS, expected_reports, project_text, sorted_rows
+from tests.support.sales import REPORTS, expected_reports, project_text, sorted_rows, write_some_months
 from tests.support.shop import TOTALS, amounts, export, load, open_shop
-from tradex.demo.sales import NEXT_DAY, write_day, write_sales
+from tradex.demo.sales import NEXT_DAY, write_day
 
 OLD = [(1, 10), (2, 20)]
 
@@ -83,7 +83,7 @@ def test_a_backfill_or_retraction_that_dies_halfway_leaves_no_hole(site, tmp_pat
 
 def test_runs_killed_at_seeded_moments_still_end_in_the_right_reports(any_store):
     site, chance = any_store, random.Random(5)
-    write_sales(site.folder, 300)
+    write_some_months(site.folder, 900)
     site.configure(project_text())
     project = site.project()
     project.run("stores")

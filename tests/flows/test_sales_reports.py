@@ -4,10 +4,8 @@ from datetime import date
 
 import pytest
 
-from tests.support.sales import REPORTS, expected_reports, project_text, sorted_rows
-from tradex.demo.sales import NEXT_DAY, write_day, write_sales
-
-MONTHS = ("202312", "202401", "202403", "202405", "202407", "202412", "202501", "202506")
+from tests.support.sales import REPORTS, expected_reports, project_text, sorted_rows, write_some_months
+from tradex.demo.sales import NEXT_DAY, write_day
 
 
 def assert_reports_are_right(site):
@@ -18,11 +16,7 @@ def assert_reports_are_right(site):
 @pytest.mark.parametrize("shards", [1, 2, 5])
 def test_the_five_reports_equal_duckdbs_after_a_further_day_a_late_file_and_a_correction(any_runner, shards):
     site = any_runner
-    write_sales(site.folder, 6000, seed=shards)
-    # Every file costs the same time, and these months cross each year and half that the reports tell apart.
-    for file in (site.folder / "data").glob("transaction*/*.csv"):
-        if not file.stem.endswith(MONTHS):
-            file.unlink()
+    write_some_months(site.folder, 6000, seed=shards)
     site.configure(project_text(shards))
     site.cli("run")
     assert_reports_are_right(site)

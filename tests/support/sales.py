@@ -8,6 +8,8 @@ import duckdb
 import pyarrow as pa
 import yaml
 
+from tradex.demo.sales import write_sales
+
 REPORTS = ("large_sales", "best_sellers", "top_earners", "store_tpv", "top_customers")
 
 _BEST_ITEM = """
@@ -58,6 +60,19 @@ def project_text(shards: int = 2) -> str:
     project["reports"] = {name: project["reports"][name] for name in REPORTS}
     project["shards"] = shards
     return yaml.safe_dump(project, sort_keys=False, width=200)
+
+
+def write_some_months(folder: Path, transactions: int, seed: int = 0) -> None:
+    """A third of the history. Each file costs time, and these cross every year and half that a report tells apart."""
+    write_sales(folder, transactions, seed=seed)
+    for file in folder.glob("data/transaction*/*.csv"):
+        if not file.stem.endswith(("202312", "202401", "202403", "202405", "202407", "202412", "202501", "202506")):
+            file.unlink()
+    first, *others = sorted(folder.glob("data/users_*.csv"))
+    with first.open("a") as users:
+        for file in others[:-1]:
+            users.write(file.read_text().partition("\n")[2])
+            file.unlink()
 
 
 def expected_reports(folder: Path) -> dict[str, list[tuple]]:

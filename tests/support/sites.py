@@ -9,9 +9,10 @@ import sys
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from textwrap import dedent
 
-from sqlalchemy import create_engine, make_url, text
+from sqlalchemy import NullPool, create_engine, make_url, text
 
 from tradex import Project
 from tradex.cli.main import run
@@ -95,11 +96,14 @@ class Site:
         return open_store(Settings.from_environment(self.folder).store_url)
 
     def ledger(self, query, **parameters):
-        url = make_url(Settings.from_environment(self.folder).database_url)
-        engine = create_engine(url if url.drivername == "sqlite" else url.set(drivername="postgresql+psycopg2"))
-        try:
-            with engine.begin() as db:
-                result = db.execute(text(query), parameters)
-                return [tuple(row) for row in result] if result.returns_rows else []
-        finally:
-            engine.dispose()
+        with _engine(Settings.from_environment(self.folder).database_url).begin() as db:
+            result = db.execute(text(query), parameters)
+            return [tuple(row) for row in result] if result.returns_rows else []
+
+
+@lru_cache(maxsize=1)
+def _engine(address):
+    """Tests poll the ledger, and an engine is slow to make. It keeps no connection, as they also remove the ledger."""
+    url = make_url(address)
+    url = url if url.drivername == "sqlite" else url.set(drivername="postgresql+psycopg2")
+    return create_engine(url, poolclass=NullPool)
