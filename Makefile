@@ -60,5 +60,6 @@ $(VENV)/.has-test $(VENV)/.has-dev: $(VENV)/.has-%: $(VENV)/.has-sql
 	@touch $@
 
 $(PEERS)/.has-peers: pyproject.toml | $(PEERS)/bin/pip
+	@echo 'Installing the peers into $(PEERS): about 1 GB, and a few minutes.'
 	$(PEERS)/bin/python $(INSTALL) '.[bench]'
 	@touch $@

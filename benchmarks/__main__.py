@@ -29,14 +29,17 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=__doc__,
-        epilog=f"cases:\n{listing}\n\n`peers`, the default, is the first {len(PEERS)}. "
-        "`growth` is the others, which need about 50 GB of disk. `all` is both.",
+        epilog=f"cases:\n{listing}\n\n`peers`, the default, runs from first-load to celery. "
+        "`growth` is the others, which need about 50 GB\nof disk. `all` is both. "
+        "celery, s3 and steps install and start servers of their own, with scripts/services.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("cases", metavar="CASE", nargs="*", default=["peers"])
     parser.add_argument("--scale", type=float, default=1, help="multiplies every size (default: 1)")
     parser.add_argument("--repeats", type=int, default=3, help="rounds of each case (default: 3)")
-    parser.add_argument("--data", type=Path, default=Path(".bench"), help="keeps the generated files")
+    parser.add_argument(
+        "--data", type=Path, default=Path(".bench"), metavar="DIR", help="keeps generated files (.bench)"
+    )
     parser.add_argument("--peer-python", default=sys.executable, help="the Python that has the peers")
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - CASES.keys() - GROUPS.keys():
@@ -66,6 +69,7 @@ def main() -> int:
                 status = 1
             else:
                 print(*(line for result in results for line in table.lines(result)), sep="\n", flush=True)
+    print("\nSome cases failed." if status else "\nIn every case the answers agreed.")
     return status
 
 

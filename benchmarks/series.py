@@ -28,9 +28,9 @@ _DAYS = 7_500
 _STORES = {
     "TradeX": "tradex",
     "delta-rs": "delta",
-    "delta-rs, appending with no key check": "delta-append",
+    "delta-rs with no key check": "delta-append",
     "ArcticDB": "arctic",
-    "Writing and flushing the files alone": "files",
+    "Flushed files alone": "files",
 }
 # Each step's name, and its target against delta-rs.
 _STEPS = {"load": ("first load", 2), "day": ("one more day", 0.5), "read": ("read three", 1)}

@@ -8,7 +8,7 @@ HEADER = (
     "| Work | Who | Wall (s) | CPU (s) | Peak (MB) | Ratio | Target | Notes |\n"
     "| --- | --- | ---: | ---: | ---: | ---: | --- | --- |"
 )
-LEGEND = "Times are medians. A ratio is the wall time on the work's first line over the one on its own line."
+LEGEND = "Times are medians. A ratio is the first line's wall time ÷ this line's. Its target holds at scale 1."
 
 
 def lines(result: Result) -> Iterator[str]:
