@@ -79,8 +79,12 @@ def expected_reports(folder: Path) -> dict[str, list[tuple]]:
     """Each report's sorted rows, from the CSV files now under `folder/data`. A re-sent sale counts once."""
     with duckdb.connect() as database:
         for name, (pattern, columns) in _TABLES.items():
-            source = "read_csv(?, header = true, all_varchar = true, union_by_name = true)"
-            database.execute(f"CREATE TABLE {name} AS SELECT {columns} FROM {source}", [str(folder / "data" / pattern)])
+            paths = sorted((folder / "data").glob(pattern))
+            # Stating the columns spares DuckDB from sniffing each file, which takes longer than the run under test.
+            (header,) = {path.read_text().partition("\n")[0] for path in paths}
+            texts = dict.fromkeys(header.split(","), "VARCHAR")
+            source = f"read_csv({list(map(str, paths))}, header = true, auto_detect = false, columns = {texts})"
+            database.execute(f"CREATE TABLE {name} AS SELECT {columns} FROM {source}")
         return {name: _sorted(database.execute(query).fetchall()) for name, query in _QUERIES.items()}
 
 
