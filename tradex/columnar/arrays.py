@@ -179,7 +179,8 @@ def run_starts(values: Integers) -> Mask:
 
 def distinct(values: NDArray[Whole]) -> NDArray[Whole]:
     """Ascending. `np.unique` hashes, which is many times slower, and imports masked arrays."""
-    ordered = np.sort(values)
+    # Values often come in long runs, which leave little to sort.
+    ordered = np.sort(values[run_starts(values)])
     return ordered[run_starts(ordered)]
 
 

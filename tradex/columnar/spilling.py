@@ -9,6 +9,7 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
+from tradex.columnar import ipc
 from tradex.columnar.arrays import take
 from tradex.columnar.codes import encode, sorting_order
 from tradex.columnar.states import combine, sort_keys, stack
@@ -63,17 +64,12 @@ def _weight(state: pa.Table) -> int:
     return 3 * state.nbytes + len(state) * (28 + 4 * state.num_columns + 96 * texts)
 
 
-def _write(file: IO[bytes], table: pa.Table) -> None:
-    with pa.ipc.new_stream(file, table.schema) as writer:
-        writer.write_table(table)
-
-
 def _write_run(file: IO[bytes], state: pa.Table, run: int) -> list[_Block]:
     step = max(1, len(state) * WORKING_BYTES // (_BLOCKS_IN_MEMORY * max(1, _weight(state))))
     blocks = []
     for start in range(0, max(1, len(state)), step):
         rows, offset = state.slice(start, step), file.tell()
-        _write(file, rows)
+        ipc.write(rows, file)
         # A copy: a slice would keep the whole state in memory.
         first_key = take(rows.select(sort_keys(state)), np.arange(min(1, len(rows))))
         blocks.append(_Block(run, offset, file.tell() - offset, _weight(rows), first_key))
@@ -82,7 +78,7 @@ def _write_run(file: IO[bytes], state: pa.Table, run: int) -> list[_Block]:
 
 def _read(file: IO[bytes], block: _Block) -> pa.Table:
     file.seek(block.offset)
-    return pa.ipc.open_stream(file.read(block.length)).read_all()
+    return ipc.read(file.read(block.length))
 
 
 def _merge_runs(file: IO[bytes], blocks: Sequence[_Block]) -> Iterator[pa.Table]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import xxhash
 
+from tradex.columnar import ipc
 from tradex.errors import MissingObjectError
 from tradex.publish.layout import CACHE
 from tradex.store.base import Store
@@ -37,11 +38,11 @@ class Cache:
 
     def get_table(self, key: str) -> pa.Table | None:
         data = self.get(key)
-        return None if data is None else _to_table(data)
+        return None if data is None else ipc.read(data)
 
     def put_table(self, key: str, table: pa.Table) -> None:
         if self.writes:
-            _write(table, sink := pa.BufferOutputStream())
+            ipc.write(table, sink := pa.BufferOutputStream())
             self.put(key, memoryview(sink.getvalue()))
 
     def put_piece(self, prefix: str, table: pa.Table) -> str:
@@ -49,7 +50,7 @@ class Cache:
         key = prefix + os.urandom(8).hex()
         with self.store.scratch(SCRATCH) as folder:
             with pa.OSFile(str(path := folder / "piece"), "wb") as file:
-                _write(table, file)
+                ipc.write(table, file)
             with pa.memory_map(str(path)) as written, path.open("ab") as file:
                 file.write(xxhash.xxh3_64_digest(written.read_buffer()))
             self.store.put_file(CACHE + key, path)
@@ -62,19 +63,10 @@ class Cache:
                 data = _checked(memoryview(file.read_buffer() if file.size() else b""))
         except (MissingObjectError, FileNotFoundError):
             return None
-        return None if data is None else _to_table(data)
+        return None if data is None else ipc.read(data)
 
 
 def _checked(data: memoryview) -> memoryview | None:
     """Nothing here is flushed to disk, so a power cut can leave a file with other bytes."""
     body = data[:-_CHECKSUM_BYTES]
     return body if xxhash.xxh3_64_digest(body) == bytes(data[-_CHECKSUM_BYTES:]) else None
-
-
-def _write(table: pa.Table, sink: pa.NativeFile) -> None:
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-
-
-def _to_table(data: memoryview) -> pa.Table:
-    return pa.ipc.open_stream(pa.py_buffer(data)).read_all()

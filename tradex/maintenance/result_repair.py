@@ -95,7 +95,7 @@ class ResultRepair:
         if not (needs.error or needs.missing) and set(needs.inputs) <= set(inputs.sources):
             values = MetricValues(inputs, [needs.providers])
             table = values.table(name, values.compute(name, needs.providers))
-            (folder / "values").write_bytes(memoryview(parquet.encode(table)))
+            parquet.write(table, folder / "values")
 
     def _link(self, files: ResultFiles) -> None:
         """Leave out of the history what is past repair, and point at the newest version that is whole."""

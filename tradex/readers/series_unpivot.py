@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tradex.columnar.arrays import Floats, distinct, plain, run_starts, stored, to_arrow
+from tradex.columnar.arrays import Floats, distinct, plain, stored, to_arrow
 from tradex.config.datasets import Dataset, SeriesSpec
 from tradex.errors import DataError, MissingColumnError, suggest
 from tradex.readers import cells, series_times
@@ -89,7 +89,7 @@ class Unpivot:
                 found = Observations(keys[0], keys[1], numbers, None, specs)
                 self._note_clashes(repeats, found, np.nonzero(kept)[1], naming.advice(self.template, headers))
             keys, numbers = [key[repeats.keep] for key in keys], numbers[repeats.keep]
-        used = distinct(keys[1][run_starts(keys[1])])
+        used = distinct(keys[1])
         positions = keys[1] if len(used) == len(specs) else np.searchsorted(used, keys[1])
         return Observations(keys[0], positions, numbers, (*keys, None)[2], [specs[index] for index in used])
 

@@ -153,7 +153,7 @@ class _Attempt:
             row: (None, reason) for row, reason in batch.broken.items() if not left_out[row]
         }
         left_out[list(faults)] = True
-        rows = np.flatnonzero(~left_out) if left_out.any() else np.arange(batch.rows)
+        rows = np.flatnonzero(~left_out)
         if len(rows) < batch.rows:
             values = [column.take(to_arrow(rows)) for column in values]
         typed = []

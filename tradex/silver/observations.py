@@ -14,7 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tradex.clock import LATEST
-from tradex.columnar.arrays import distinct, run_starts, stored, to_arrow, whole
+from tradex.columnar.arrays import distinct, stored, to_arrow, whole
 from tradex.columnar.times import Flags, Integers, integers
 from tradex.publish.datasets import Part
 from tradex.silver.parts import Parts
@@ -57,15 +57,11 @@ def code_ranks(table: pa.Table) -> tuple[NDArray[np.int32], list[str]]:
     return np.array([place[code] for code in codes], np.int32).take(indices), ordered
 
 
-def used_ranks(ranks: NDArray[np.int32]) -> NDArray[np.int32]:
-    return distinct(ranks[run_starts(ranks)])
-
-
 def for_writing(table: pa.Table) -> pa.Table:
     """In one piece and with a dictionary of just its codes, so that equal rows make an equal file."""
     ranks, codes = code_ranks(table)
     used = np.zeros(len(codes), np.bool_)
-    used[used_ranks(ranks)] = True
+    used[distinct(ranks)] = True
     indices = ranks if used.all() else (np.cumsum(used, dtype=np.int32) - 1).take(ranks)
     column = pa.DictionaryArray.from_arrays(to_arrow(indices), list(compress(codes, used)), safe=False)
     return table.set_column(1, CODE, column).combine_chunks()

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tradex.clock import LATEST
+from tradex.columnar.arrays import distinct
 from tradex.columnar.matching import row_ids
 from tradex.columnar.times import Flags, integers, split_by_period
 from tradex.parallel import cpu_map, cpu_stream
@@ -236,4 +237,4 @@ def _codes(table: pa.Table) -> list[str]:
     if not table.num_rows:
         return []
     ranks, codes = observations.code_ranks(table)
-    return [codes[rank] for rank in observations.used_ranks(ranks).tolist()]
+    return [codes[rank] for rank in distinct(ranks).tolist()]

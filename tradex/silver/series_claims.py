@@ -40,12 +40,15 @@ class Claims:
     file: BronzeFile
     # The observations, with such other columns of a history as differ among them.
     table: pa.Table
-    states_vintages: bool
     read: int
     description: str
     warnings: list[str]
     described: list[SeriesSpec]
     quarantined: list[pa.Table] = field(default_factory=list)
+
+    @property
+    def states_vintages(self) -> bool:
+        return VINTAGE in self.table.column_names
 
     @property
     def last_vintage(self) -> int:
@@ -77,14 +80,13 @@ def read_claims(replay: Replay, store: Store, run: BronzeRun, file: BronzeFile) 
     except DataError as error:
         if file.key not in replay.retracted_at:
             raise DataError(replay.blame(run, file, str(error))) from None
-        return Claims(run, file, pa.table({}), False, 0, "", [], [])
+        return Claims(run, file, pa.table({}), 0, "", [], [])
     if file.key in replay.finished_by:
         table = table.append_column(RETRACTED, to_arrow(_retracted_at(replay, store, file, table)))
     return Claims(
         run=run,
         file=file,
         table=table,
-        states_vintages=VINTAGE in table.column_names,
         read=reading.table.num_rows + len(reading.bad),
         description=reading.description,
         warnings=reading.warnings,
