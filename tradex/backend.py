@@ -1,7 +1,8 @@
 """The two places that hold everything, and the clock."""
 
-from dataclasses import dataclass
 from datetime import datetime, timedelta
+
+from msgspec import Struct
 
 from tradex.clock import Clock, utc_now
 from tradex.config.settings import Settings
@@ -10,8 +11,7 @@ from tradex.store.base import Store
 from tradex.store.urls import open_store
 
 
-@dataclass(frozen=True)
-class Backend:
+class Backend(Struct, frozen=True):
     settings: Settings
     store: Store
     ledger: Ledger

@@ -1,11 +1,11 @@
 """Gathering what a run brings: files, pages from a server, another system's projection, or a retraction."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from msgspec import Struct, field
 from sqlalchemy import select
 
 from tradex.bronze import index, intake
@@ -22,8 +22,7 @@ from tradex.sources import external
 from tradex.sources.files import SourceFile
 
 
-@dataclass
-class Collected:
+class Collected(Struct):
     cursor_type: str
     cursor: str | None
     validators: dict[str, str]

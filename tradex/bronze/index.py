@@ -1,9 +1,9 @@
 """The ledger's index of what Bronze holds, and what it says of a file that arrives."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import Struct, field
 from sqlalchemy import Connection, select
 
 from tradex.bronze.intake import KnownFile
@@ -18,14 +18,13 @@ from tradex.store.records import Manifest, fingerprint, hash_stream
 _NAMES_PER_QUERY = 5000
 
 
-class RecordIndex(Manifest):
+class RecordIndex(Manifest, frozen=True, kw_only=True):
     """The records that a run was the first to bring, as (hash, key)."""
 
     records: tuple[tuple[str, str], ...]
 
 
-@dataclass
-class Arrivals:
+class Arrivals(Struct):
     to_load: list[BronzeFile] = field(default_factory=list)
     # Files whose bytes are loaded already: the index learns their names, and that is all.
     repeats: list[BronzeFile] = field(default_factory=list)

@@ -2,8 +2,9 @@
 
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct, field
 
 from tradex.bronze.runs import BronzeFile, file_key
 from tradex.clock import utc_now
@@ -19,16 +20,14 @@ _BLOCK_BYTES = 1 << 20
 _COPY_TRIES = 3
 
 
-@dataclass(frozen=True)
-class KnownFile:
+class KnownFile(Struct, frozen=True):
     signature: str
     size: int
     hash: str
     origin: str
 
 
-@dataclass
-class Inventory:
+class Inventory(Struct):
     present: dict[str, SourceFile] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 

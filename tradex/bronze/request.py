@@ -6,7 +6,7 @@ from tradex.bronze.runs import BronzeFile
 from tradex.store.records import Record
 
 
-class IngestRequest(Record):
+class IngestRequest(Record, frozen=True, kw_only=True):
     operation: Literal["ingest", "backfill", "retract", "project", "rebuild", "compact", "advance"] = "ingest"
     # Where the run's bytes go, and those that the submitter has put there.
     prefix: str

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import Field
+from msgspec import field
 
 from tradex.publish.datasets import Head
 from tradex.publish.layout import segment
@@ -17,7 +17,7 @@ SUCCESS = "_SUCCESS"
 REMOTE = "(remote)"
 
 
-class BronzeFile(Record):
+class BronzeFile(Record, frozen=True, kw_only=True):
     key: str
     # The file as its user knows it, or the request that fetched it.
     path: str
@@ -36,7 +36,7 @@ class BronzeFile(Record):
     is_empty: bool = False
 
 
-class BronzeRun(Manifest):
+class BronzeRun(Manifest, frozen=True, kw_only=True):
     run_id: str
     dataset_key: str
     source_system: str
@@ -48,7 +48,7 @@ class BronzeRun(Manifest):
     cursor_type: str = "none"
     cursor_start: str | None = None
     cursor_end: str | None = None
-    validators: dict[str, str] = Field(default_factory=dict)
+    validators: dict[str, str] = field(default_factory=dict)
     files: tuple[BronzeFile, ...] = ()
     # What a replay needs in order to decide as this run did.
     numeric: tuple[str, ...] = ()

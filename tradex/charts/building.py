@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import replace
 
 from tradex.charts.chart import MOST_BARS, MOST_LINES, MOST_PANELS, Bars, Chart, Line
 from tradex.clock import DAY, EARLIEST, LATEST

@@ -1,9 +1,9 @@
 """What a chart shows, whatever draws it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec import Struct, field
 
 from tradex.columnar.arrays import Floats
 from tradex.columnar.times import Integers
@@ -15,8 +15,7 @@ MOST_PANELS = 4
 _SCALE_GAP = 12
 
 
-@dataclass(frozen=True)
-class Line:
+class Line(Struct, frozen=True):
     label: str
     # On the project's wall clock, in microseconds, ascending.
     times: Integers
@@ -30,15 +29,13 @@ class Line:
         return len(self.times) > 1 and bool(np.diff(self.times).all())
 
 
-@dataclass(frozen=True)
-class Bars:
+class Bars(Struct, frozen=True):
     measure: str
     labels: list[str]
     values: Floats
 
 
-@dataclass
-class Chart:
+class Chart(Struct):
     title: str
     subtitle: str = ""
     lines: list[Line] = field(default_factory=list)

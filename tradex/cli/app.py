@@ -1,12 +1,12 @@
 """The command group, and what its commands share. Command modules import the engine only when they run."""
 
 import sys
-from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from msgspec import Struct, field
 
 if TYPE_CHECKING:
     from tradex.project import Project
@@ -30,8 +30,7 @@ class Format(StrEnum):
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print the result.")]
 
 
-@dataclass
-class Options:
+class Options(Struct):
     folder: Path = field(default_factory=Path)
     debug: bool = False
 

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from msgspec.structs import asdict
+
 from tradex.cli.app import printable, say, warn
 from tradex.jobs.orders import Orders
 from tradex.jobs.outcome import JobOutcome, Run, job_progress
@@ -106,7 +108,8 @@ def _summarise(outcome: JobOutcome, seconds: float) -> None:
 
 
 def _counted(run: Run) -> str:
-    counts = vars(run.summary.counts)
+    assert run.summary.counts
+    counts = asdict(run.summary.counts)
     always = ("new", "duplicate", "replaced", "quarantined")
     order = ("new", "duplicate", "revised", "ignored", "replaced", "held", "quarantined")
     details = ", ".join(f"{counts[name]:,} {name}" for name in order if name in always or counts[name])

@@ -46,7 +46,7 @@ def runs(
         if style == Format.JSON:
             print(as_json(detail_document(found.run, job)))
         elif style == Format.CSV:
-            print_csv(list(Stage.__dataclass_fields__), map(vars, job.stages if job else ()))
+            print_csv(list(Stage.__struct_fields__), map(vars, job.stages if job else ()))
         else:
             print_detail(found.run, job, zone)
     elif style == Format.JSON:

@@ -8,11 +8,11 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from msgspec.structs import asdict
 
 from tradex.cli.app import Format, FormatOption, app, open_project, options, printable, say, warn
 from tradex.errors import ConfigError

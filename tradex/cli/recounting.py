@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import asdict
+
 from tradex.cli.app import Format
 from tradex.cli.printing import print_aligned, print_rows
 from tradex.cli.telling import Line, print_csv, print_section, tell
@@ -21,7 +23,7 @@ def print_versions(entries: Sequence[VersionEntry], style: Format, timezone: str
         print(as_json(entries))
         return
     if style == Format.CSV:
-        print_csv(list(VersionEntry.__dataclass_fields__), ({**vars(e), "files": "; ".join(e.files)} for e in entries))
+        print_csv(list(VersionEntry.__struct_fields__), ({**asdict(e), "files": "; ".join(e.files)} for e in entries))
         return
 
     def line(entry: VersionEntry) -> Line:
@@ -47,11 +49,11 @@ def print_diff(found: Diff, style: Format) -> None:
 
 def print_why(found: Why, style: Format, timezone: str) -> None:
     if style == Format.JSON:
-        print(as_json({**vars(found), "last_run": found.last_run and run_document(found.last_run)}))
+        print(as_json({**asdict(found), "last_run": found.last_run and run_document(found.last_run)}))
     elif style == Format.CSV:
         standing = {"state": found.state, "reason": found.reason, "trigger": found.trigger}
         records = [
-            {**vars(origin), **(vars(file) if file else {}), **({} if origin.depth else standing)}
+            {**asdict(origin), **(asdict(file) if file else {}), **({} if origin.depth else standing)}
             for origin in found.lineage
             for file in origin.files or [None]
         ]
@@ -85,7 +87,7 @@ def print_preview(foreseen: Sequence[Foreseen], style: Format) -> None:
     if style == Format.JSON:
         print(as_json(foreseen))
     elif style == Format.CSV:
-        print_csv(list(Foreseen.__dataclass_fields__), map(vars, foreseen))
+        print_csv(list(Foreseen.__struct_fields__), map(vars, foreseen))
     elif work := [(one.action, one.kind, one.name, one.reason) for one in foreseen if one.action != "skip"]:
         print_aligned(("would", "kind", "name", "why"), work)
         print(f"{len(foreseen) - len(work):,} up to date. Nothing was changed.")

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
+from msgspec.structs import asdict
+
 from tradex.cli.app import printable
 from tradex.cli.printing import print_aligned
 from tradex.jobs.outcome import Run
@@ -61,9 +63,11 @@ def _lag(seconds: float | None) -> str:
 
 
 def print_status_csv(status: ProjectStatus) -> None:
-    fields = dict.fromkeys([*DatasetStatus.__dataclass_fields__, *ResultStatus.__dataclass_fields__])
-    records = [{**vars(dataset), "kind": "dataset", "gaps": len(dataset.gaps)} for dataset in status.datasets.values()]
-    records += [{**vars(result), "inputs": " ".join(result.inputs)} for result in status.results.values()]
+    fields = dict.fromkeys([*DatasetStatus.__struct_fields__, *ResultStatus.__struct_fields__])
+    records = [
+        {**asdict(dataset), "kind": "dataset", "gaps": len(dataset.gaps)} for dataset in status.datasets.values()
+    ]
+    records += [{**asdict(result), "inputs": " ".join(result.inputs)} for result in status.results.values()]
     print_csv(list(fields), records)
 
 

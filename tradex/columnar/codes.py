@@ -5,11 +5,11 @@ float, as in SQL, and nulls come last.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from tradex.columnar.arrays import (
     Column,
@@ -32,8 +32,7 @@ _SLOTS_PER_ROW = 12
 _MAX_SLOTS = 1 << 25
 
 
-@dataclass(frozen=True)
-class Ordinals:
+class Ordinals(Struct, frozen=True):
     """A column as integers in the order of its values. Under a null there may be anything."""
 
     values: Integers
@@ -41,8 +40,7 @@ class Ordinals:
     decode: Callable[[Integers, Mask | None], pa.Array]
 
 
-@dataclass(frozen=True)
-class Codes:
+class Codes(Struct, frozen=True):
     """Rows as integers from 0 to below `size`. `decode` turns any of them back into columns."""
 
     values: Integers

@@ -5,9 +5,9 @@ States are opaque, and their schemas differ: bring them together only with `merg
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 import pyarrow as pa
+from msgspec import Struct
 
 from tradex.columnar.arrays import Column, is_true, to_arrow
 from tradex.columnar.groups import Groups
@@ -22,8 +22,7 @@ FUNCTIONS = ("count", "count_distinct", "sum", "mean", "min", "max")
 _SLICE_ROWS = 1 << 18
 
 
-@dataclass(frozen=True)
-class Grouping:
+class Grouping(Struct, frozen=True):
     """The names of the keys, and an (output name, function) for each measure. No keys give one total row."""
 
     keys: tuple[str, ...]

@@ -3,11 +3,11 @@
 import tempfile
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import IO
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from tradex.columnar import ipc
 from tradex.columnar.arrays import take
@@ -19,8 +19,7 @@ WORKING_BYTES = 300 << 20
 _BLOCKS_IN_MEMORY = 256
 
 
-@dataclass(frozen=True)
-class _Block:
+class _Block(Struct, frozen=True):
     """Consecutive rows of one sorted run, in the temporary file."""
 
     run: int

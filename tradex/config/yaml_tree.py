@@ -4,10 +4,10 @@ Every scalar stays text, so `no`, `06:00`, `007` and dates mean what they spell;
 where they want a number. The tree is built from events, without recursion, so limits apply before harm.
 """
 
-from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
+from msgspec import Struct, field
 
 from tradex import limits
 from tradex.config.definition import PROJECT_FILE
@@ -21,8 +21,7 @@ _PLAIN_TAGS = {f"tag:yaml.org,2002:{tag}" for tag in ("str", "int", "float", "bo
 _QUOTE = "Put quotes round text that starts with * ` { [ ! & % or @, holds ': ', or holds a brace inside {…}."
 
 
-@dataclass(frozen=True, slots=True)
-class Node:
+class Node(Struct, frozen=True):
     """A value, with the line of its key."""
 
     value: "str | list[Node] | dict[str, Node] | None"
@@ -31,8 +30,7 @@ class Node:
     height: int = 0
 
 
-@dataclass(slots=True)
-class _Open:
+class _Open(Struct):
     """A list or a mapping whose end has not come yet. A mapping's items alternate: key, value."""
 
     start: Any

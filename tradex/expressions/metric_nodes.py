@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tradex.expressions.syntax import PRECEDENCE, interleave, spell_name, spell_text
 
 
-@dataclass(frozen=True)
-class SeriesRef:
+class SeriesRef(Struct, frozen=True):
     code: str
     dataset: str | None = None
 
@@ -17,22 +17,19 @@ class SeriesRef:
         return self.code if self.dataset is None else f"{self.dataset}:{self.code}"
 
 
-@dataclass(frozen=True)
-class Arithmetic:
+class Arithmetic(Struct, frozen=True):
     """Operators of one precedence, applied from the left."""
 
     operands: tuple[Node, ...]
     operators: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Composite:
+class Composite(Struct, frozen=True):
     function: str
     operands: tuple[Node, ...]
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(Struct, frozen=True):
     """A function of one operand, with settings such as a window or a span."""
 
     function: str
@@ -43,8 +40,7 @@ class Call:
 Node = SeriesRef | float | Arithmetic | Composite | Call
 
 
-@dataclass(frozen=True)
-class Signature:
+class Signature(Struct, frozen=True):
     op: str  # the function's name in a JSON tree
     usage: str
     settings: tuple[str, ...] = ()  # their keys in a JSON tree

@@ -1,7 +1,8 @@
 """Check the settings of a metric function: windows, spans, periods, dates and digits."""
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tradex.errors import FormulaError, suggest
 from tradex.expressions import moments
@@ -16,8 +17,7 @@ _LONGEST_SPAN = 99_999
 _LONGEST_WINDOW = 10_000_000
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(Struct, frozen=True):
     """A stretch of the calendar: either days or months."""
 
     days: int

@@ -1,11 +1,12 @@
 """Work out a metric formula from its input series."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
 from functools import reduce
 from typing import TypeGuard
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import asdict
 
 from tradex.errors import DataError, FormulaError, suggest
 from tradex.expressions import calendars, moments
@@ -53,8 +54,7 @@ def _cut(series: Series) -> Series:
     return series
 
 
-@dataclass(frozen=True)
-class _Evaluation:
+class _Evaluation(Struct, frozen=True):
     inputs: Mapping[SeriesRef, Series]
     timezone: str
 

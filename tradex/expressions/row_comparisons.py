@@ -1,12 +1,12 @@
 """Compare values of different types exactly, with nulls as in SQL."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import time
 from functools import reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
 from tradex.errors import FormulaError
 from tradex.expressions import moments
@@ -27,8 +27,7 @@ _KERNELS = {
 _COMPARABLE = (*NUMBERS, "text", "boolean", "date", "time", "timestamp")
 
 
-@dataclass(frozen=True)
-class Operand:
+class Operand(Struct, frozen=True):
     """A value, with the part of the formula that gave it."""
 
     node: Node

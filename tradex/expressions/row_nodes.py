@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import date, time
 from decimal import Decimal
+
+from msgspec import Struct
 
 from tradex.expressions.syntax import Number, interleave, spell_name, spell_text
 
@@ -14,47 +15,40 @@ CONSTANT_WORDS: dict[str, Constant] = {"true": True, "false": False, "null": Non
 KEYWORDS = ("and", "or", "not", "in")
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(Struct, frozen=True):
     name: str
 
 
-@dataclass(frozen=True)
-class Literal:
+class Literal(Struct, frozen=True):
     value: Constant
 
 
-@dataclass(frozen=True)
-class Arithmetic:
+class Arithmetic(Struct, frozen=True):
     """Operators of one precedence, applied from the left."""
 
     operands: tuple[Node, ...]
     operators: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Comparison:
+class Comparison(Struct, frozen=True):
     """Each operand against the next, as in `1 <= x < 5`."""
 
     operands: tuple[Node, ...]
     operators: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Membership:
+class Membership(Struct, frozen=True):
     """The first operand is one of the others."""
 
     operands: tuple[Node, ...]
 
 
-@dataclass(frozen=True)
-class Logic:
+class Logic(Struct, frozen=True):
     operator: str  # and, or, not
     operands: tuple[Node, ...]
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(Struct, frozen=True):
     function: str  # "-" is negation
     operands: tuple[Node, ...]
 

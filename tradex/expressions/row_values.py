@@ -1,11 +1,11 @@
 """Work out a row formula for every row of a table."""
 
-from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
 from tradex.errors import DataError, FormulaError, suggest
 from tradex.expressions import row_numbers, row_times, syntax
@@ -86,8 +86,7 @@ def _in_one_piece(values: pa.Array | pa.ChunkedArray) -> pa.Array:
     return values.chunk(0) if values.num_chunks == 1 else pa.concat_arrays(values.chunks)
 
 
-@dataclass(frozen=True)
-class Rows:
+class Rows(Struct, frozen=True):
     """A table, as the parts of a formula see it."""
 
     table: pa.Table

@@ -1,14 +1,12 @@
 """A series in memory."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from tradex.expressions.calendars import Floats, Integers
 
 
-@dataclass(frozen=True)
-class Series:
+class Series(Struct, frozen=True):
     times: Integers  # microseconds since 1970 in UTC, ascending and unique
     values: Floats
     watermark: int | None  # complete up to and including this time

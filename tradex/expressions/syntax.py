@@ -9,8 +9,9 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from decimal import Decimal
+
+from msgspec import Struct
 
 from tradex import limits
 from tradex.errors import FormulaError
@@ -41,8 +42,7 @@ _OPERATORS = {
 PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "//": 2, "%": 2, "**": 3}
 
 
-@dataclass(frozen=True)
-class Name:
+class Name(Struct, frozen=True):
     text: str
     quoted: bool
 
@@ -50,8 +50,7 @@ class Name:
 Atom = Name | Number | str
 
 
-@dataclass(frozen=True)
-class Grammar:
+class Grammar(Struct, frozen=True):
     """The symbols and keywords of one kind of formula, as Python spells them, and advice on the others."""
 
     spellings: Mapping[str, str]
@@ -59,8 +58,7 @@ class Grammar:
     example: str
 
 
-@dataclass(frozen=True)
-class Syntax:
+class Syntax(Struct, frozen=True):
     """A formula as Python's tree, with what its placeholders stand for."""
 
     root: ast.expr

@@ -26,7 +26,7 @@ _FOLD_CHUNKS = 16
 _FOLD_ROWS = 500_000
 
 
-class Total(Manifest):
+class Total(Manifest, frozen=True, kw_only=True):
     """The merged partials of every chunk of these partitions that ends by the cutoff."""
 
     partitions: tuple[Partition, ...]

@@ -1,10 +1,10 @@
 """The kept results of stages. Any of them may be lost or damaged, which costs only the time to make it again."""
 
 import os
-from dataclasses import dataclass
 
 import pyarrow as pa
 import xxhash
+from msgspec import Struct
 
 from tradex.columnar import ipc
 from tradex.errors import MissingObjectError
@@ -15,8 +15,7 @@ SCRATCH = f"{CACHE}scratch/"
 _CHECKSUM_BYTES = 8
 
 
-@dataclass(frozen=True)
-class Cache:
+class Cache(Struct, frozen=True):
     store: Store
     reads: bool = True
     writes: bool = True

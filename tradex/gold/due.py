@@ -1,7 +1,8 @@
 """Whether a result is due: its definition, inputs or cutoff differ from those that its manifest records."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tradex.clock import day_start, iso
 from tradex.config.definition import Definition
@@ -12,8 +13,7 @@ from tradex.publish.results import Pin, Result, Task
 from tradex.store.records import fingerprint
 
 
-@dataclass(frozen=True)
-class Waiting:
+class Waiting(Struct, frozen=True):
     reason: str
 
 

@@ -3,10 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
+
+from msgspec import Struct, field
 
 from tradex.config.datasets import Dataset
 from tradex.errors import ConfigError, suggest
@@ -19,8 +20,7 @@ _WATERMARK_FUNCTIONS = ("resample", "at")
 _CHOICES_SHOWN = 6
 
 
-@dataclass
-class Needs:
+class Needs(Struct):
     inputs: list[str] = field(default_factory=list)
     # Series as the formula spells it -> (input, code).
     providers: dict[str, tuple[str, str]] = field(default_factory=dict)

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
@@ -51,16 +50,11 @@ class StoredResult(Computed):
         return parquet.read(self.store.path(file.key or ""), coded=[CODE])
 
 
-@dataclass
 class FreshResult(Computed):
     """Computed for one reader, and stored nowhere."""
 
-    table: pa.Table
-    observed: pa.Table | None
-    cutoff: int | None
-
-    def __post_init__(self) -> None:
-        self.schema = self.table.schema
+    def __init__(self, table: pa.Table, observed: pa.Table | None, cutoff: int | None) -> None:
+        self.table, self.observed, self.cutoff, self.schema = table, observed, cutoff, table.schema
 
     def tables(self) -> Iterator[pa.Table]:
         return iter([self.table])

@@ -1,12 +1,12 @@
 """Publishing reports and metrics, several in one commit of the disk and one of the ledger."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
 from datetime import UTC
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+from msgspec import Struct, field, to_builtins
 from sqlalchemy import Connection
 
 from tradex.clock import from_micros, later_than, utc_now, version_name
@@ -28,8 +28,7 @@ from tradex.publish.summary import Summary
 from tradex.store.records import fingerprint, is_intact
 
 
-@dataclass
-class Output:
+class Output(Struct):
     """What a run computed. A file whose key has no slash is still in the step's scratch folder."""
 
     files: list[OutputFile]
@@ -44,8 +43,7 @@ class Output:
 Compute = Callable[[Task, Result | None], Output]
 
 
-@dataclass
-class _Ready:
+class _Ready(Struct):
     task: Task
     pointer: Pointer[Result]
     result: Result
@@ -179,7 +177,7 @@ def _outcome(ready: _Ready) -> dict[str, object]:
         "manifest_path": result.manifest_key,
         "row_count": result.row_count,
     }
-    return {"summary": asdict(summary), **stored}
+    return {"summary": to_builtins(summary), **stored}
 
 
 def record_results(db: Connection, results: Sequence[Result], bucket: str | None) -> None:

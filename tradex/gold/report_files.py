@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
+from msgspec import Struct
 
 from tradex.columnar import parquet
 from tradex.columnar.times import integers
@@ -19,8 +19,7 @@ from tradex.silver import observations
 from tradex.store.records import fingerprint, seal
 
 
-@dataclass(frozen=True)
-class PartitionWork:
+class PartitionWork(Struct, frozen=True):
     """One partition of a report that goes row by row: what it keeps, and the chunks to add."""
 
     name: str

@@ -22,7 +22,7 @@ from tradex.store.records import Record, hash_bytes
 _SHARED_GROUPS_BYTES = 256 << 20
 
 
-class ChunkWork(Record):
+class ChunkWork(Record, frozen=True, kw_only=True):
     inputs: tuple[Pin, ...]
     table: str
     filters: tuple[str, ...]

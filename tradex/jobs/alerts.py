@@ -5,12 +5,12 @@ import time
 from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from http.client import HTTPException
 from urllib.error import HTTPError
 from urllib.parse import unquote, urlsplit
 from urllib.request import HTTPRedirectHandler, Request, build_opener
 
+from msgspec import Struct
 from sqlalchemy import select
 
 from tradex.backend import Backend
@@ -28,8 +28,7 @@ _CLAIM_SECONDS = 60
 _LINES, _NAMES, _CHARACTERS = 10, 8, 400
 
 
-@dataclass(frozen=True)
-class _Change:
+class _Change(Struct, frozen=True):
     name: str
     # What nodes.alerted holds: the last state told, and "@" with a time while a sender is at work.
     found: str | None

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from datetime import timedelta
 from typing import Any
 
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from tradex.config.definition import Definition
@@ -76,4 +77,4 @@ def batches(definition: Definition, tasks: Sequence[Task]) -> list[Barrier]:
 
 
 def _dump(task: Task) -> dict[str, Any]:
-    return task.model_dump(mode="json", exclude={"updates": {"__all__": {"series_codes"}}})
+    return task.replace(updates=tuple(replace(update, series_codes=()) for update in task.updates)).to_document()

@@ -1,9 +1,9 @@
 """How a job is doing, and how it ended."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self
 
+from msgspec import Struct
 from sqlalchemy import func, select
 
 from tradex.backend import Backend
@@ -14,8 +14,7 @@ from tradex.models.states import JobState, RunState, StepState
 from tradex.publish.summary import Counts, Summary
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(Struct, frozen=True):
     id: str
     kind: str
     name: str
@@ -32,16 +31,15 @@ class Run:
     def from_row(cls, row: AnyRow) -> Self:
         stored = row.summary or {}
         summary = Summary(**{**stored, "counts": Counts(**stored["counts"]) if stored.get("counts") else None})
-        columns: dict[str, Any] = {name: getattr(row, name) for name in cls.__dataclass_fields__}
+        columns: dict[str, Any] = {name: getattr(row, name) for name in cls.__struct_fields__}
         columns["summary"] = summary
         return cls(**columns)
 
 
-RUN_COLUMNS = [runs.c[name] for name in Run.__dataclass_fields__]
+RUN_COLUMNS = [runs.c[name] for name in Run.__struct_fields__]
 
 
-@dataclass(frozen=True)
-class JobOutcome:
+class JobOutcome(Struct, frozen=True):
     id: str
     status: str
     error: str | None
@@ -66,8 +64,7 @@ class JobOutcome:
         return kind("\n".join(lines))
 
 
-@dataclass(frozen=True)
-class Progress:
+class Progress(Struct, frozen=True):
     chunks_done: int
     chunks_sent: int
     activity: str

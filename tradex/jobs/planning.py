@@ -99,7 +99,7 @@ class _Wave:
             self.locked = _locked(db)
 
     def plan(self) -> bool:
-        request = JobRequest.model_validate(self.job.request)
+        request = JobRequest.from_document(self.job.request)
         found = survey(
             self.graph, request, [run.name for run in self.failed], self.ran, self.locked, self.job.created_at
         )

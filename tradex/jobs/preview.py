@@ -1,8 +1,9 @@
 """What a run would do, and why. It changes nothing."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from tradex.bronze import intake
 from tradex.errors import TradexError
@@ -17,8 +18,7 @@ Action = Literal["run", "may run", "wait", "fail", "skip"]
 _FILES_NAMED = 3
 
 
-@dataclass(frozen=True)
-class Foreseen:
+class Foreseen(Struct, frozen=True):
     name: str
     kind: str
     action: Action

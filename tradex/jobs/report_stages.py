@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from tradex.gold.cache import Cache
 from tradex.gold.filters import Chain
@@ -21,8 +22,7 @@ _STEP_ROWS = 1_000_000
 _STEP_CHUNKS = 100
 
 
-@dataclass
-class _Reader:
+class _Reader(Struct):
     """An aggregator with its reports, or one report that reads a dataset itself."""
 
     aggregator: str | None
@@ -73,7 +73,7 @@ class ReportStages:
                 if reader.aggregator:
                     after = self._aggregator_stage(reader, chain, after)
                     yield from after
-            payload = {"tasks": [task.model_dump(mode="json") for task in reader.tasks]}
+            payload = {"tasks": [task.to_document() for task in reader.tasks]}
             step = Step("reports", payload, len(reader.tasks), tuple(task.run_id for task in reader.tasks))
             yield Barrier(routes.REPORTS, reader.aggregator or reader.tasks[0].name, [step], after)
 
@@ -138,4 +138,4 @@ def _steps(work: ChunkWork, chunks: Sequence[Part]) -> list[Step]:
         if not groups or len(groups[-1]) >= _STEP_CHUNKS or sum(part.rows for part in groups[-1]) >= _STEP_ROWS:
             groups.append([])
         groups[-1].append(chunk)
-    return [Step("chunks", work.replace(chunks=tuple(group)).model_dump(mode="json"), len(group)) for group in groups]
+    return [Step("chunks", work.replace(chunks=tuple(group)).to_document(), len(group)) for group in groups]

@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 
+from msgspec.structs import asdict
 from sqlalchemy import Connection, select
 
 from tradex.clock import utc_now
@@ -13,7 +14,7 @@ from tradex.sharding.routes import queues_of
 from tradex.store.records import Record, hash_bytes
 
 
-class JobRequest(Record):
+class JobRequest(Record, frozen=True, kw_only=True):
     # The results to bring up to date, with their inputs. None: all of them.
     targets: tuple[str, ...] | None = None
     # Also all that reads the targets.
@@ -27,7 +28,7 @@ def store_definition(db: Connection, definition: Definition) -> str:
     digest = hash_bytes(body.encode())
     if not db.execute(definitions.update().where(definitions.c.hash == digest).values(used_at=utc_now())).rowcount:
         upsert(db, definitions, [{"hash": digest, "body": body, "used_at": utc_now()}])
-        insert_new(db, queues, [vars(queue) for queue in queues_of(definition)])
+        insert_new(db, queues, [asdict(queue) for queue in queues_of(definition)])
     return digest
 
 

@@ -1,10 +1,10 @@
 """One tick of beat: the jobs that the time, and nobody else, asks for."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from pathlib import Path
 
+from msgspec import Struct, field
 from sqlalchemy import select
 
 from tradex.backend import Backend
@@ -38,8 +38,7 @@ _IDLE_STEP = timedelta(minutes=5)
 _FIRST_REST, _LONGEST_REST = timedelta(minutes=1), timedelta(hours=6)
 
 
-@dataclass
-class Memory:
+class Memory(Struct):
     """Spares a tick the reading of pointers that have not moved. Losing it loses nothing else."""
 
     heads: dict[str, tuple[str | None, Head | None]] = field(default_factory=dict)
@@ -145,7 +144,7 @@ class _Tick:
         graph = Graph(Published(self.backend.store, self.definition))
         try:
             graph.published.prefetch(graph.results)
-            taken = {name for request in requests for name in scope(graph, JobRequest.model_validate(request))}
+            taken = {name for request in requests for name in scope(graph, JobRequest.from_document(request))}
             # A job for a result also runs its inputs, so what reads a failing one rests with it.
             taken |= graph.downstream(name for name in graph.results if not self._has_rested(name))
             return [name for name in graph.in_order(graph.results) if name not in taken and _is_due(graph, name)]

@@ -105,15 +105,15 @@ def _perform(attempt: Attempt, step: AnyRow, own: Sequence[AnyRow]) -> None:
         from tradex.silver.ingest import Ingest
 
         for run in own:
-            Ingest(attempt, run.id, run.name, IngestRequest.model_validate(run.request)).run()
+            Ingest(attempt, run.id, run.name, IngestRequest.from_document(run.request)).run()
         return
     from tradex.gold import steps as gold
 
     if step.kind == "chunks":
-        gold.process_chunks(attempt, gold.ChunkWork.model_validate(step.payload))
+        gold.process_chunks(attempt, gold.ChunkWork.from_document(step.payload))
         return
     unfinished = {run.id for run in own}
-    tasks = [Task.model_validate(task) for task in step.payload["tasks"] if task["run_id"] in unfinished]
+    tasks = [Task.from_document(task) for task in step.payload["tasks"] if task["run_id"] in unfinished]
     (gold.publish_reports if step.kind == "reports" else gold.publish_metrics)(attempt, tasks)
 
 

@@ -1,11 +1,12 @@
 """Submitting a job: find what each dataset has to do, copy its local files into Bronze, and record it all."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from msgspec import Struct, field
+from msgspec.structs import replace
 from sqlalchemy import select
 
 from tradex.backend import Backend
@@ -37,8 +38,7 @@ _LONGEST_CLIENT_ID = 120
 _LONG_COPY_BYTES = 64 << 20
 
 
-@dataclass
-class Pending:
+class Pending(Struct):
     """What one dataset has to do, and why. With no reason it has nothing to do."""
 
     name: str
@@ -139,7 +139,7 @@ class Submission:
 
     def add(self, run_id: str, name: str, request: IngestRequest) -> None:
         kind: runs.RunKind = "projection" if request.operation == "project" else "ingest"
-        self._runs.append(runs.NewRun(run_id, kind, name, request=request.model_dump(mode="json")))
+        self._runs.append(runs.NewRun(run_id, kind, name, request=request.to_document()))
 
     def _note_touched(self, name: str, files: Collection[SourceFile]) -> None:
         if files:
@@ -161,7 +161,7 @@ class Submission:
                 "id": job_id,
                 "client_id": self.client_id,
                 "definition_hash": store_definition(db, self.definition),
-                "request": request.model_dump(mode="json"),
+                "request": request.to_document(),
                 "status": JobState.RUNNING,
                 "passed": {},
                 **({} if backend.on_celery else {"owner": process_name(), "lease_until": lease_until}),

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
 from datetime import datetime
+
+from msgspec import Struct, field
 
 from tradex.errors import TradexError
 from tradex.failures import own_fault
@@ -16,8 +17,7 @@ from tradex.publish.results import Task
 _MOST_RUNS = 3
 
 
-@dataclass
-class Survey:
+class Survey(Struct):
     due: list[Task] = field(default_factory=list)
     fresh: list[str] = field(default_factory=list)
     waiting: dict[str, str] = field(default_factory=dict)

@@ -1,7 +1,8 @@
 """Which kept results of stages the next run would look for."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+
+from msgspec import field
 
 from tradex.config.definition import Definition
 from tradex.errors import ConfigError, DataError, StoreError
@@ -14,8 +15,7 @@ from tradex.publish.layout import CACHE
 from tradex.store.base import Store
 
 
-@dataclass(frozen=True)
-class _Listener(Cache):
+class _Listener(Cache, frozen=True):
     """Gold alone knows how its keys are made, so it is asked for each, and overheard."""
 
     asked: set[str] = field(default_factory=set)

@@ -1,8 +1,10 @@
 """Jobs that maintenance runs in its own process, so that it needs no broker and no worker."""
 
+import dataclasses
 from collections.abc import Collection
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from tradex.backend import Backend
 from tradex.bronze.request import IngestRequest
@@ -19,7 +21,7 @@ def run_chore(
     backend: Backend, definition: Definition, request: JobRequest, datasets: Collection[str], **operation: Any
 ) -> JobOutcome:
     """One operation on each of the datasets, and then the request."""
-    here = replace(backend, settings=replace(backend.settings, broker_url=None))
+    here = replace(backend, settings=dataclasses.replace(backend.settings, broker_url=None))
     submission = Submission(here, definition, None, CLIENT)
     for name in datasets:
         run_id, prefix = submission.new_run(name)

@@ -1,8 +1,8 @@
 """Repairing a dataset's files: first with the very same bytes, and failing that with the same data."""
 
 import os
-from dataclasses import replace
 
+from msgspec.structs import replace
 from sqlalchemy import func, select
 
 from tradex.bronze.runs import SUCCESS, BronzeRun

@@ -1,15 +1,15 @@
 """What `tradex verify` has to say."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 REBUILD = "Run `tradex rebuild`."
 NEXT_RUN = "The next `tradex run` finishes it."
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(Struct, frozen=True):
     # A note is for what mends itself, or what was given up on purpose.
     level: Literal["problem", "note"]
     name: str

@@ -3,8 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from enum import StrEnum
+
+from msgspec import Struct
 
 from tradex.bronze.runs import MANIFEST, SUCCESS
 from tradex.maintenance.inventory import VERSION_NAME, DatasetFiles, Inventory, ResultFiles
@@ -26,8 +27,7 @@ class Kind(StrEnum):
         return self in (Kind.SUPERSEDED, Kind.CACHE)
 
 
-@dataclass(frozen=True)
-class Garbage:
+class Garbage(Struct, frozen=True):
     kind: Kind
     entry: Entry
 

@@ -3,9 +3,10 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
+
+from msgspec import Struct
 
 from tradex.bronze.runs import MANIFEST, SUCCESS, BronzeRun
 from tradex.config.definition import Definition
@@ -25,8 +26,7 @@ _ADDRESSED = re.compile(r"/(?:snapshot|parts|run|records)-([0-9a-f]{32})\.json$"
 _RESULT_KINDS: tuple[ResultKind, ...] = ("report", "metric")
 
 
-@dataclass(frozen=True)
-class File:
+class File(Struct, frozen=True):
     key: str
     # None for a manifest that no other vouches for.
     hash: str | None = None

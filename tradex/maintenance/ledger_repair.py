@@ -1,11 +1,11 @@
 """Restoring what the ledger knew, as far as the store tells it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from msgspec import to_builtins
 from sqlalchemy import Connection, select
 
 from tradex.backend import Backend
@@ -49,7 +49,7 @@ def unsettle(db: Connection, name: str, *, forgets_runs: bool) -> None:
 
 
 def _run(run_id: str, kind: str, name: str, at: datetime, summary: Summary) -> dict[str, Any]:
-    ended = {"status": RunState.SUCCEEDED, "created_at": at, "finished_at": at, "summary": asdict(summary)}
+    ended = {"status": RunState.SUCCEEDED, "created_at": at, "finished_at": at, "summary": to_builtins(summary)}
     return {"id": run_id, "kind": kind, "name": name, **ended}
 
 

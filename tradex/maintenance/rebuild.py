@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec import Struct
 from sqlalchemy import select
 
 from tradex.backend import Backend
@@ -31,8 +31,7 @@ from tradex.publish.layout import ResultLayout
 from tradex.publish.results import Result
 
 
-@dataclass(frozen=True)
-class Rebuilt:
+class Rebuilt(Struct, frozen=True):
     # The datasets and results that had a problem, and have none now.
     repaired: list[str]
     restored: list[str]

@@ -1,10 +1,11 @@
 """A dataset's history made again in a folder, run by run, so that its versions come out with the same bytes."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from msgspec import Struct
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from tradex.backend import Backend
@@ -47,8 +48,7 @@ class _Unfenced(Attempt):
         """No reader sees the stage."""
 
 
-@dataclass(frozen=True)
-class Event:
+class Event(Struct, frozen=True):
     """A commit that left a trace: a Bronze run, a version, or both."""
 
     name: str
@@ -61,8 +61,7 @@ class Event:
         return self.run.run_id if self.run else self.version.run_id if self.version else None
 
 
-@dataclass(frozen=True)
-class _RecordedTurn(Turn):
+class _RecordedTurn(Turn, frozen=True):
     event: Event
 
     def bronze_run(self) -> BronzeRun | None:

@@ -1,7 +1,6 @@
 """What the ledger says of one dataset or result, at one moment."""
 
-from dataclasses import dataclass
-
+from msgspec import Struct
 from sqlalchemy import Connection, select
 
 from tradex.models.job_tables import runs
@@ -9,8 +8,7 @@ from tradex.models.state_tables import nodes
 from tradex.models.states import WRITING
 
 
-@dataclass(frozen=True)
-class Standing:
+class Standing(Struct, frozen=True):
     """Equal before and after a look at the store, with no writer, means that no run came between."""
 
     is_known: bool

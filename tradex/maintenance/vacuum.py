@@ -5,9 +5,9 @@ The writer of a listed file is then either seen at work, or has ended and left i
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from msgspec import Struct, field
 from sqlalchemy import select
 
 from tradex.backend import Backend
@@ -46,14 +46,13 @@ _DELETES_PER_TURN = 200
 _FAILURES = (RunState.FAILED, RunState.CANCELED, RunState.TIMED_OUT)
 
 
-class _Sightings(Manifest):
+class _Sightings(Manifest, frozen=True, kw_only=True):
     """When a vacuum first found each file unnamed: of a dataset that never rests, that is all there is to go by."""
 
     seen: dict[str, datetime]
 
 
-@dataclass
-class Swept:
+class Swept(Struct):
     removed: list[Garbage] = field(default_factory=list)
     # Unnamed too, but too lately, or within reach of a job under way.
     spared: int = 0

@@ -1,9 +1,9 @@
 """Checking the invariants. It changes nothing, takes no lock, and may run beside any other work."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 
+from msgspec import Struct
 from sqlalchemy import Connection, func, select
 
 from tradex.backend import Backend
@@ -20,8 +20,7 @@ from tradex.publish.layout import DatasetLayout, ResultLayout
 _LOOKS = 3
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(Struct, frozen=True):
     findings: list[Finding]
     files: int
 

@@ -1,9 +1,9 @@
 """What the repairs of one rebuild share."""
 
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from msgspec import Struct, field
 from sqlalchemy import select
 
 from tradex.backend import Backend
@@ -14,8 +14,7 @@ from tradex.maintenance.inventory import File
 from tradex.models.job_tables import definitions
 
 
-@dataclass
-class Workshop:
+class Workshop(Struct, dict=True):
     backend: Backend
     definition: Definition
     # The project's folder, whose files may stand in for Bronze's.

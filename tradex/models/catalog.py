@@ -1,13 +1,12 @@
 """The catalog: which datasets, series and metrics exist, and what each metric reads."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
 from sqlalchemy import Connection, select
 
 from tradex.clock import utc_now
-from tradex.config.datasets import SeriesSpec
 from tradex.config.results import Metric
 from tradex.models import runs
 from tradex.models.base import insert_new, upsert
@@ -24,8 +23,14 @@ from tradex.models.state_tables import nodes
 from tradex.models.states import WAITING, RunState
 
 
-@dataclass(frozen=True)
-class MetricEntry:
+class SeriesLabel(Struct, frozen=True):
+    code: str
+    name: str | None = None
+    unit: str | None = None
+    frequency: str | None = None
+
+
+class MetricEntry(Struct, frozen=True):
     code: str
     metric: Metric
     expression_type: str
@@ -49,7 +54,7 @@ def list_series(db: Connection, codes_by_dataset: Mapping[str, Collection[str]])
         db.execute(dataset_series.delete().where(links.dataset_id == name, links.series_code == code))
 
 
-def describe_series(db: Connection, specs: Collection[SeriesSpec]) -> None:
+def describe_series(db: Connection, specs: Collection[SeriesLabel]) -> None:
     rows = [
         {
             "code": spec.code,

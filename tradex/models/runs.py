@@ -2,10 +2,11 @@
 
 import uuid
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
 
+from msgspec import Struct
+from msgspec.structs import asdict
 from sqlalchemy import ColumnElement, Connection, Table, Update, bindparam, select
 
 from tradex.clock import iso, utc_now
@@ -22,8 +23,7 @@ RunKind = Literal["ingest", "projection", "report", "metric"]
 _BY_IDS = select(runs.c.id, runs.c.kind, runs.c.name, runs.c.status).where(runs.c.id.in_(bindparam("ids")))
 
 
-@dataclass(frozen=True)
-class NewRun:
+class NewRun(Struct, frozen=True):
     id: str
     kind: RunKind
     name: str
@@ -39,7 +39,7 @@ def new_id() -> str:
 def create(db: Connection, new: Sequence[NewRun]) -> None:
     if not new:
         return
-    db.execute(runs.insert(), [vars(run) for run in new])
+    db.execute(runs.insert(), [asdict(run) for run in new])
     insert_new(db, nodes, [{"name": run.name} for run in new])
     of_metrics = [
         {"id": run.id, "metric_id": run.name, "metric_code": run.name, "status": run.status}

@@ -2,9 +2,9 @@
 
 import uuid
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
 from sqlalchemy import Connection, bindparam, select
 
 from tradex.clock import utc_now
@@ -25,8 +25,7 @@ from tradex.models.states import WAITING, RunState
 PROJECTION_UPDATE = "projection_update"
 
 
-@dataclass(frozen=True)
-class Update:
+class Update(Struct, frozen=True):
     """A new published state of a dataset, or of a report or metric that holds series."""
 
     dataset_id: str

@@ -1,9 +1,9 @@
 """One attempt at a step, and the fence that stops a replaced attempt from publishing."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
 from threading import Event
 
+from msgspec import Struct, field
 from sqlalchemy import Connection, bindparam, select
 
 from tradex.backend import Backend
@@ -19,8 +19,7 @@ _OWNED = (
 )
 
 
-@dataclass
-class Attempt:
+class Attempt(Struct):
     backend: Backend
     definition: Definition
     step_id: str

@@ -3,9 +3,9 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import Field
+from msgspec import field
 
-from tradex.config.datasets import SeriesSpec
+from tradex.models.catalog import SeriesLabel
 from tradex.models.updates import Update
 from tradex.publish.layout import DatasetLayout
 from tradex.publish.summary import Counts
@@ -16,7 +16,7 @@ from tradex.store.records import Manifest, Record
 Role = Literal["rows", "shadow", "history", "held", "delta"]
 
 
-class Part(Record):
+class Part(Record, frozen=True, kw_only=True):
     """One Parquet file, which never changes. Its visible rows are a chunk."""
 
     key: str
@@ -40,11 +40,11 @@ class Part(Record):
         return self.ranks or (self.rank,) * len(self.origins)
 
 
-class Listing(Manifest):
+class Listing(Manifest, frozen=True, kw_only=True):
     parts: tuple[Part, ...]
 
 
-class Partition(Record):
+class Partition(Record, frozen=True, kw_only=True):
     name: str
     rows: int
     held: int
@@ -58,7 +58,7 @@ class Partition(Record):
     listing: str | None = None
 
 
-class Snapshot(Manifest):
+class Snapshot(Manifest, frozen=True, kw_only=True):
     """A whole state of a dataset."""
 
     kind: Literal["table", "series"]
@@ -72,7 +72,7 @@ class Snapshot(Manifest):
     series_codes: tuple[str, ...] = ()
     # Series of which only the past is left.
     retracted_codes: tuple[str, ...] = ()
-    described: tuple[SeriesSpec, ...] = ()
+    described: tuple[SeriesLabel, ...] = ()
     states_vintages: bool = False
     last_vintage: int | None = None
 
@@ -91,12 +91,12 @@ class Snapshot(Manifest):
         return max((partition.last for partition in self.partitions if partition.rows), default=None)
 
 
-class DateRange(Record):
+class DateRange(Record, frozen=True, kw_only=True):
     min_obs_time: str | None
     max_obs_time: str | None
 
 
-class Version(Manifest):
+class Version(Manifest, frozen=True, kw_only=True):
     version_id: str
     dataset_id: str
     created_at: datetime
@@ -120,7 +120,7 @@ class Version(Manifest):
     watermark: int | None
 
 
-class KeySegment(Record):
+class KeySegment(Record, frozen=True, kw_only=True):
     key: str
     hash: str
     entries: int
@@ -128,7 +128,7 @@ class KeySegment(Record):
     highest: int
 
 
-class BadRows(Record):
+class BadRows(Record, frozen=True, kw_only=True):
     """The rows of one source file in a version's quarantine."""
 
     file: str
@@ -136,7 +136,7 @@ class BadRows(Record):
     rows: int
 
 
-class Head(Manifest):
+class Head(Manifest, frozen=True, kw_only=True):
     """Silver's commit point: a run has succeeded once the head names it."""
 
     token: str
@@ -149,7 +149,7 @@ class Head(Manifest):
     key_index: tuple[KeySegment, ...] = ()
     cursor_type: str = "none"
     cursor: str | None = None
-    validators: dict[str, str] = Field(default_factory=dict)
+    validators: dict[str, str] = field(default_factory=dict)
     watermark: int | None = None
     # The newest event that was not in the future, and the first that was.
     newest: int | None = None
@@ -165,7 +165,7 @@ class Head(Manifest):
         return sum(entry.rows for entry in self.bad_rows)
 
 
-class Projection(Manifest):
+class Projection(Manifest, frozen=True, kw_only=True):
     """The commit point for readers."""
 
     dataset_id: str

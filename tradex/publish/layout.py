@@ -1,8 +1,9 @@
 """Where things are in the store."""
 
-from dataclasses import dataclass
 from typing import Literal, Self
 from urllib.parse import quote
+
+from msgspec import Struct
 
 from tradex.config.datasets import Dataset
 from tradex.store.records import hash_bytes
@@ -12,8 +13,7 @@ CACHE = "cache/"
 _LONGEST_SEGMENT = 200
 
 
-@dataclass(frozen=True)
-class DatasetLayout:
+class DatasetLayout(Struct, frozen=True):
     name: str
     # Another system may own datasets/{id}/ in this very store, so its copy is kept apart.
     external: bool = False
@@ -57,8 +57,7 @@ class DatasetLayout:
         return f"{self.version(version_id)}manifest.json"
 
 
-@dataclass(frozen=True)
-class ResultLayout:
+class ResultLayout(Struct, frozen=True):
     kind: ResultKind
     name: str
 

@@ -1,8 +1,9 @@
 """The commit protocol: write files, make them durable, check the fence, swap one pointer conditionally."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from typing import Generic, TypeVar
+
+from msgspec import Struct
 
 from tradex.store.base import Store
 from tradex.store.records import Manifest
@@ -10,8 +11,7 @@ from tradex.store.records import Manifest
 M = TypeVar("M", bound=Manifest)
 
 
-@dataclass(frozen=True)
-class Pointer(Generic[M]):
+class Pointer(Struct, Generic[M], frozen=True):
     """A manifest that is replaced in place, as it was when read."""
 
     store: Store

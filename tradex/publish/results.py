@@ -8,7 +8,7 @@ from tradex.publish.layout import ResultKind, ResultLayout
 from tradex.store.records import Manifest, Record
 
 
-class Pin(Record):
+class Pin(Record, frozen=True, kw_only=True):
     """One input, as it stood when a run's turn came."""
 
     name: str
@@ -21,7 +21,7 @@ class Pin(Record):
     last: int | None
 
 
-class OutputFile(Record):
+class OutputFile(Record, frozen=True, kw_only=True):
     # None: the partition has no row in the result.
     key: str | None
     rows: int
@@ -32,12 +32,12 @@ class OutputFile(Record):
     source: str = ""
 
 
-class Outputs(Record):
+class Outputs(Record, frozen=True, kw_only=True):
     data_prefix: str
     files: tuple[str, ...]
 
 
-class Result(Manifest):
+class Result(Manifest, frozen=True, kw_only=True):
     kind: ResultKind
     name: str
     metric_code: str | None
@@ -88,7 +88,7 @@ class Result(Manifest):
         return Update(self.name, self.version_ts, self.manifest_key, prefix, bucket, self.series_codes)
 
 
-class Task(Record):
+class Task(Record, frozen=True, kw_only=True):
     """A run of a report or a metric, as its step is told of it."""
 
     run_id: str

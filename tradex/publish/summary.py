@@ -1,10 +1,10 @@
 """What a run did, in numbers and a few sentences."""
 
-from dataclasses import dataclass, field
+from msgspec import Struct, field
+from msgspec.structs import asdict
 
 
-@dataclass
-class Counts:
+class Counts(Struct):
     """Each row read is new, duplicate, revised, ignored, held or quarantined."""
 
     read: int = 0
@@ -20,7 +20,7 @@ class Counts:
     stayed: int = 0
 
     def add(self, other: "Counts") -> None:
-        for name, value in vars(other).items():
+        for name, value in asdict(other).items():
             setattr(self, name, getattr(self, name) + value)
 
     @property
@@ -29,8 +29,7 @@ class Counts:
         return self.read - kept - self.duplicate - self.ignored - self.quarantined
 
 
-@dataclass
-class Summary:
+class Summary(Struct):
     # The version that the run wrote, if it changed anything.
     version: str | None = None
     rows: int | None = None

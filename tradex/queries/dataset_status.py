@@ -1,9 +1,11 @@
 """Where one dataset stands."""
 
-from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
 from zoneinfo import ZoneInfo
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tradex.config.datasets import Dataset
 from tradex.errors import StoreError
@@ -22,8 +24,7 @@ DatasetState = Literal["ok", "stale", "failing", "empty", "unprojected"]
 _PERIODS_BEHIND = 3
 
 
-@dataclass(frozen=True)
-class DatasetStatus:
+class DatasetStatus(Struct, frozen=True):
     name: str
     kind: str
     description: str | None

@@ -4,11 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
 from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from tradex.columnar import parquet
 from tradex.config.definition import Definition
@@ -30,8 +31,7 @@ VERSION = re.compile(r"v\d{8}_\d{6}_\d{6}")
 _SERIES_KEY = ("series", "obs_time")
 
 
-@dataclass(frozen=True)
-class Diff:
+class Diff(Struct, frozen=True):
     # None: before the first version.
     old: str | None
     new: str
@@ -51,15 +51,13 @@ class Diff:
         return replace(self, table=self.table.filter(pc.equal(self.table[CHANGE], change)))
 
 
-@dataclass(frozen=True)
-class _Piece:
+class _Piece(Struct, frozen=True):
     # Equal hashes, equal rows. None: it must be read to tell.
     hash: str | None
     read: Callable[[], Iterable[pa.Table]]
 
 
-@dataclass
-class _Side:
+class _Side(Struct):
     schema: pa.Schema
     is_series: bool
     key: Sequence[str] | None = None

@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, is_dataclass
 from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
+
+from msgspec import Struct
+from msgspec.structs import asdict
 
 from tradex.clock import from_micros, iso
 from tradex.queries.rows import Rows
@@ -15,11 +17,11 @@ _UNITS = (("year", 365 * 86_400), ("day", 86_400), ("hour", 3_600), ("minute", 6
 
 
 def plain(value: Any) -> Any:
-    """Dataclasses become objects, and times ISO 8601 in UTC."""
+    """Structs become objects, and times ISO 8601 in UTC."""
     if isinstance(value, Rows):
         return json.loads(b"".join(json_blocks(value)))
-    if is_dataclass(value):
-        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, Struct):
+        return plain(asdict(value))
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

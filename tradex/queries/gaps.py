@@ -1,9 +1,9 @@
 """The stretches of a dataset's history that have no row."""
 
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 import numpy as np
+from msgspec import Struct
 
 from tradex.clock import from_micros, to_micros
 from tradex.columnar.times import Integers, local_times
@@ -15,8 +15,7 @@ _REMEMBERED_FILES = 20_000
 _stretches: dict[tuple[str, tuple[str, ...], str, int], tuple[Integers, Integers]] = {}
 
 
-@dataclass(frozen=True)
-class Gap:
+class Gap(Struct, frozen=True):
     """The times of the rows on either side."""
 
     after: datetime

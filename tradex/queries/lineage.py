@@ -1,8 +1,10 @@
 """Where numbers came from: the versions behind a result, down to the source files."""
 
-from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import takewhile
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tradex.bronze.runs import history
 from tradex.gold.graph import Graph
@@ -17,8 +19,7 @@ from tradex.silver.versions import versions_back
 from tradex.store.base import Store
 
 
-@dataclass(frozen=True)
-class SourceFile:
+class SourceFile(Struct, frozen=True):
     """A file, or a request, as it was last loaded."""
 
     path: str
@@ -28,8 +29,7 @@ class SourceFile:
     run_id: str
 
 
-@dataclass(frozen=True)
-class Origin:
+class Origin(Struct, frozen=True):
     """One version of one dataset, report or metric. Its inputs follow it, one level deeper."""
 
     name: str

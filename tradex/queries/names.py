@@ -1,6 +1,6 @@
 """What a name that a user gives stands for."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from tradex.config.names import name_problem
 from tradex.errors import ConfigError, TradexError, suggest
@@ -13,8 +13,7 @@ from tradex.publish.results import Result
 _RESULT_KINDS: tuple[ResultKind, ...] = ("report", "metric")
 
 
-@dataclass(frozen=True)
-class Named:
+class Named(Struct, frozen=True):
     """A dataset, report or metric, or one series of it."""
 
     name: str

@@ -1,11 +1,11 @@
 """One page of rows, read without the rest."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from msgspec import Struct
 
 from tradex.columnar import parquet
 from tradex.publish.datasets import Part, Projection
@@ -20,8 +20,7 @@ PAGE_ROWS = 50
 _Block = tuple[int, Callable[[int, int], pa.Table]]
 
 
-@dataclass(frozen=True)
-class Page:
+class Page(Struct, frozen=True):
     number: int
     pages: int
     total: int

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct, field
 
 from tradex.backend import Backend
 from tradex.clock import EARLIEST, LATEST, to_micros
@@ -27,8 +27,7 @@ from tradex.silver.observations import CODE, TIME
 from tradex.silver.views import View, view_as_of
 
 
-@dataclass
-class Rows:
+class Rows(Struct):
     """Series have the columns obs_time, series and value, and come in one piece."""
 
     schema: pa.Schema

@@ -1,10 +1,11 @@
 """Runs and jobs, as the ledger has them."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from msgspec import Struct
+from msgspec.structs import asdict
 from sqlalchemy import func, select
 
 from tradex.backend import Backend
@@ -14,8 +15,7 @@ from tradex.models.job_tables import barriers, jobs, runs, steps
 from tradex.models.states import StepState
 
 
-@dataclass(frozen=True)
-class Stage:
+class Stage(Struct, frozen=True):
     """One shard of a stage, for one table. Shard 0 is a stage that is not sharded."""
 
     stage: str
@@ -31,8 +31,7 @@ class Stage:
     closed_at: datetime | None
 
 
-@dataclass(frozen=True)
-class JobDetail:
+class JobDetail(Struct, frozen=True):
     id: str
     status: str
     client_id: str
@@ -46,8 +45,7 @@ class JobDetail:
     stages: list[Stage]
 
 
-@dataclass(frozen=True)
-class Identified:
+class Identified(Struct, frozen=True):
     """A job, or a run and its job. A metric's waiting run has no job yet."""
 
     run: Run | None
@@ -136,13 +134,13 @@ def outcome_of(run: Run) -> str:
     if run.error:
         return run.error
     if counts := run.summary.counts:
-        return ", ".join(f"{count:,} {name}" for name, count in vars(counts).items() if count or name == "read")
+        return ", ".join(f"{count:,} {name}" for name, count in asdict(counts).items() if count or name == "read")
     return run.summary.trigger or ""
 
 
 def run_document(run: Run) -> dict[str, Any]:
-    own = {name: value for name, value in vars(run).items() if name not in ("summary", "config_error")}
-    return {**own, "seconds": seconds_taken(run), "outcome": outcome_of(run), **vars(run.summary)}
+    own = {name: value for name, value in asdict(run).items() if name not in ("summary", "config_error")}
+    return {**own, "seconds": seconds_taken(run), "outcome": outcome_of(run), **asdict(run.summary)}
 
 
 def detail_document(run: Run | None, job: JobDetail | None) -> dict[str, Any]:
@@ -153,7 +151,7 @@ def detail_document(run: Run | None, job: JobDetail | None) -> dict[str, Any]:
     return {
         "id": job.id,
         "kind": "job",
-        **vars(job),
+        **asdict(job),
         "seconds": seconds_taken(job),
         "runs": [run_document(run) for run in job.runs],
     }

@@ -2,17 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
 from datetime import datetime
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
 from tradex.clock import LATEST, from_micros
 from tradex.columnar.times import integers
-from tradex.config.datasets import SeriesSpec
 from tradex.gold.graph import Graph
+from tradex.models.catalog import SeriesLabel
 from tradex.publish.datasets import Projection, Snapshot
 from tradex.queries.changes import CHANGE, REVISED, changes
 from tradex.queries.moments import first_instant
@@ -24,8 +24,7 @@ from tradex.silver.observations import TIME, VALUE, VINTAGE
 from tradex.silver.views import View
 
 
-@dataclass(frozen=True)
-class SeriesEntry:
+class SeriesEntry(Struct, frozen=True):
     code: str
     # The dataset or report that has it.
     holder: str
@@ -37,8 +36,7 @@ class SeriesEntry:
     latest: float | None
 
 
-@dataclass(frozen=True)
-class SeriesPage:
+class SeriesPage(Struct, frozen=True):
     number: int
     pages: int
     total: int
@@ -46,7 +44,7 @@ class SeriesPage:
     entries: list[SeriesEntry]
 
 
-def described(graph: Graph, holder: str) -> dict[str, SeriesSpec]:
+def described(graph: Graph, holder: str) -> dict[str, SeriesLabel]:
     found = graph.published.get(holder)
     specs = Snapshot.load(graph.published.store, found.snapshot).described if isinstance(found, Projection) else ()
     return {spec.code: spec for spec in specs}
@@ -76,7 +74,7 @@ def find_series(reader: RowReader, words: str, holder: str | None, number: int) 
     return SeriesPage(number, pages, len(pairs), start, entries)
 
 
-def _entry(code: str, holder: str, spec: SeriesSpec | None, table: pa.Table) -> SeriesEntry:
+def _entry(code: str, holder: str, spec: SeriesLabel | None, table: pa.Table) -> SeriesEntry:
     own = table.filter(pc.equal(table["series"], code))
     first, last, latest = (own[TIME][0], own[TIME][-1], own[VALUE][-1]) if own.num_rows else [pa.scalar(None)] * 3
     name, unit = (spec.name, spec.unit) if spec else (None, None)

@@ -1,10 +1,11 @@
 """Where everything stands. The store's pointers say what there is, and the ledger what went wrong."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
 
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 from sqlalchemy import select
 
 from tradex.backend import Backend
@@ -29,8 +30,7 @@ _FAILURES = (RunState.FAILED, RunState.TIMED_OUT)
 _URGENCY = ("failing", "stale", "waiting", "unprojected", "empty", "held", "quarantined", "due", "held_back")
 
 
-@dataclass(frozen=True)
-class ResultStatus:
+class ResultStatus(Struct, frozen=True):
     name: str
     kind: str
     description: str | None
@@ -52,8 +52,7 @@ class ResultStatus:
     inputs: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class ActiveJob:
+class ActiveJob(Struct, frozen=True):
     id: str
     client_id: str
     created_at: datetime
@@ -62,16 +61,14 @@ class ActiveJob:
     activity: str
 
 
-@dataclass(frozen=True)
-class Concern:
+class Concern(Struct, frozen=True):
     name: str
     kind: str
     state: str
     reason: str
 
 
-@dataclass(frozen=True)
-class ProjectStatus:
+class ProjectStatus(Struct, frozen=True):
     project: str
     timezone: str
     checked_at: datetime
@@ -118,7 +115,7 @@ def project_status(backend: Backend, definition: Definition, *, with_gaps: bool 
         reports={name: results[name] for name in definition.reports},
         metrics={name: results[name] for name in definition.metrics},
         jobs=tuple(
-            ActiveJob(job.id, job.client_id, job.created_at, **vars(job_progress(backend, job.id))) for job in active
+            ActiveJob(job.id, job.client_id, job.created_at, **asdict(job_progress(backend, job.id))) for job in active
         ),
     )
 

@@ -1,8 +1,9 @@
 """The versions of a dataset, series, report or metric."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import datetime
+
+from msgspec import Struct
 
 from tradex.publish.datasets import Head, Projection
 from tradex.publish.layout import DatasetLayout
@@ -14,8 +15,7 @@ from tradex.silver.versions import versions_back
 from tradex.store.base import Store
 
 
-@dataclass(frozen=True)
-class VersionEntry:
+class VersionEntry(Struct, frozen=True):
     version: str
     created_at: datetime
     # In all, once it was made.

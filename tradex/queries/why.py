@@ -1,7 +1,8 @@
 """Why a dataset, series, report or metric is as it is."""
 
 import json
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tradex.backend import Backend
 from tradex.config.definition import Definition
@@ -21,8 +22,7 @@ from tradex.store.base import Store
 _FILES_NAMED = 3
 
 
-@dataclass(frozen=True)
-class Why:
+class Why(Struct, frozen=True):
     # That of the dataset or report, where a series was asked about.
     name: str
     state: str

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from enum import Enum, auto
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
 from tradex.columnar.arrays import is_true, to_arrow
 from tradex.readers import cells, numbers
@@ -35,8 +35,7 @@ class Role(Enum):
     CLOCK = auto()
 
 
-@dataclass
-class Column:
+class Column(Struct):
     """The type only ever widens, and is remembered when the file is read again."""
 
     name: str

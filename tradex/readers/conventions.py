@@ -4,11 +4,11 @@ Each column is read by its own proof, else by that of the others. Until there is
 a guess, and `settle` checks every guess against the whole file.
 """
 
-from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct, field
 
 from tradex.config.datasets import ReadHints
 from tradex.errors import DataError
@@ -21,8 +21,7 @@ from tradex.readers.source import ReadAgain, Source, quoted
 T = TypeVar("T")
 
 
-@dataclass
-class Habit(Generic[T]):
+class Habit(Struct, Generic[T]):
     stated: T | None
     proven: dict[str, T] = field(default_factory=dict)
     # By column: the guess that it was read by, and a value that depends on it.

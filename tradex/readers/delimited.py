@@ -3,12 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 
 import pyarrow as pa
 import pyarrow.csv
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tradex import limits
 from tradex.columnar.arrays import whole
@@ -29,8 +30,7 @@ _SEP_LINE = re.compile(rb'"?sep=(.)"?[,;\t]*[\r\n]', re.IGNORECASE)
 _NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", lines.NO_DELIMITER: "one column"}
 
 
-@dataclass(frozen=True)
-class _Block:
+class _Block(Struct, frozen=True):
     """Whole records. Those before `start` are the header, or above it."""
 
     data: bytes

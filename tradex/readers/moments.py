@@ -1,12 +1,13 @@
 """Columns of dates and times, as counts of microseconds, and their place in a time zone."""
 
 import re
-from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tradex.columnar.arrays import stored, to_arrow
 from tradex.readers.cells import Integers, Mask, integers_of, matches, present, raw, text_scalar, try_cast
@@ -27,8 +28,7 @@ _ZONE_HOURS |= {"MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "JST": 9}
 _SPREADSHEET_EPOCH = date(1899, 12, 30).toordinal() - _EPOCH
 
 
-@dataclass(frozen=True)
-class Moments:
+class Moments(Struct, frozen=True):
     micros: Integers
     valid: Mask
     # Which are counted in UTC. The others are as a wall clock showed them.

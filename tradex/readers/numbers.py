@@ -1,11 +1,11 @@
 """Numbers as people write them: decimal commas, thousands marks, currencies and suffixes."""
 
-from dataclasses import dataclass
 from decimal import Context, Decimal, DecimalException
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
 from tradex.columnar.arrays import is_true, stored, to_arrow, validity
 from tradex.readers.cells import Integers, Mask, blank_out, join, matches, present, raw, text_scalar, texts_of, try_cast
@@ -35,8 +35,7 @@ _NOISE = 1e-6
 _EXACT = Context(prec=80)
 
 
-@dataclass(frozen=True)
-class Readings:
+class Readings(Struct, frozen=True):
     """Texts as plain numbers (`-1234.5`) under each decimal mark; null where they are no number."""
 
     by_mark: dict[str, pa.Array]

@@ -1,11 +1,11 @@
 """Read a file as series: one row for each time, code and, where one is stated, vintage."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from tradex.config.datasets import Dataset, SeriesSpec
 from tradex.errors import DataError
@@ -19,8 +19,7 @@ from tradex.readers.series_unpivot import Observations, Unpivot
 from tradex.readers.source import BadRow, ReadAgain, Source, bad_row, quoted, refuse
 
 
-@dataclass(frozen=True)
-class SeriesReading:
+class SeriesReading(Struct, frozen=True):
     # obs_time, code, value and, where the file or the dataset states them, vintage.
     table: pa.Table
     bad: list[BadRow]

@@ -1,13 +1,13 @@
 """The code of each series: from labels and headers, then picked, renamed and prefixed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePosixPath
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
 from tradex.columnar.arrays import plain, stored
 from tradex.config.datasets import Dataset, SeriesSpec
@@ -21,8 +21,7 @@ from tradex.readers.series_repeats import mix
 COLUMN = "{column}"
 
 
-@dataclass(frozen=True)
-class Labels:
+class Labels(Struct, frozen=True):
     """A column as numbers that stand for its words. A blank is the word ""."""
 
     words: list[str]

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from tradex.columnar.arrays import stored
 from tradex.config.datasets import Dataset
@@ -39,8 +39,7 @@ _PROJECTED = ("obs_time", "internal_series_code", "value")
 PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 
 
-@dataclass(frozen=True)
-class Sheet:
+class Sheet(Struct, frozen=True):
     """A file's columns, with a few values of each that are not marks for a missing one."""
 
     file: str
@@ -60,8 +59,7 @@ class Sheet:
         return self.names.index(column) if column in self.names else folded.index(fold(column))
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Struct, frozen=True):
     # Where the time of a row is. None: the headers of `values` are periods.
     time: int | None
     values: list[int]

@@ -1,9 +1,9 @@
 """Observations that share a time, a code and a vintage."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from tradex.columnar.arrays import Floats
 from tradex.readers.cells import Integers, Mask
@@ -11,8 +11,7 @@ from tradex.readers.cells import Integers, Mask
 _ODD = 0x9E3779B97F4A7C15 - (1 << 64)
 
 
-@dataclass(frozen=True)
-class Repeats:
+class Repeats(Struct, frozen=True):
     # The first of those that agree, and none of those that do not.
     keep: Mask
     clashing: Integers

@@ -1,13 +1,13 @@
 """The cells of a series file, less the metadata above them and the notes below."""
 
 import re
-from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
 from tradex.columnar.arrays import chain, whole
 from tradex.config.datasets import Dataset
@@ -20,8 +20,7 @@ from tradex.readers.source import HEAD_ROWS, Batch, ReadAgain, Source, quoted
 from tradex.readers.streams import check_whole
 
 
-@dataclass(frozen=True)
-class Body:
+class Body(Struct, frozen=True):
     """Everything below the header. Rows that are not data are blank, so that the others keep their number."""
 
     sheet: Sheet

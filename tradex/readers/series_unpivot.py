@@ -1,10 +1,9 @@
 """Turn the cells of a series file into observations, each with its time, code and vintage."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
 from tradex.columnar.arrays import Floats, distinct, plain, stored, to_arrow
 from tradex.config.datasets import Dataset, SeriesSpec
@@ -22,8 +21,7 @@ from tradex.readers.series_values import read_values
 from tradex.readers.source import BadRow, Source, bad_row, quoted, refuse
 
 
-@dataclass(frozen=True)
-class Observations:
+class Observations(Struct, frozen=True):
     times: Integers
     # Positions in `specs`.
     codes: Integers

@@ -1,11 +1,11 @@
 """The value columns of a series file as floats, laid end to end."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
 from tradex.columnar.arrays import Floats, plain, stored
 from tradex.readers import cells
@@ -19,8 +19,7 @@ from tradex.readers.types import is_number
 _FLAGGED = r"^(:|-?[\d.]+) @?[bcdefnprsuzCN]{1,3}$"
 
 
-@dataclass(frozen=True)
-class Values:
+class Values(Struct, frozen=True):
     """Each is a grid with a row for each value column."""
 
     numbers: Floats

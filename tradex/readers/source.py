@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 
 import pyarrow as pa
+from msgspec import Struct, field
 
 from tradex import limits
 from tradex.errors import DataError
@@ -21,8 +21,7 @@ class ReadAgain(Exception):
     """A guess made from the start of the file was wrong. It is corrected, and reading starts over."""
 
 
-@dataclass(frozen=True)
-class BadRow:
+class BadRow(Struct, frozen=True):
     where: str
     column: str | None
     reason: str
@@ -33,15 +32,13 @@ class BadRow:
         return f"{name}, {self.where}{column}: {self.reason}"
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(Struct, frozen=True):
     where: str
     text: str
     unfinished: bool = False
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(Struct, frozen=True):
     columns: list[pa.Array]
     rows: int
     # Rows that do not split into the columns, by index in the batch, with the reason.

@@ -1,12 +1,12 @@
 """Read a file as a table: typed batches of one schema, and an account of the rows left out."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct, field
 
 from tradex.columnar.arrays import to_arrow
 from tradex.config.datasets import ReadHints
@@ -25,8 +25,7 @@ __all__ = ["BadRow", "TableOptions", "TableReading", "read_table", "read_whole_t
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class TableOptions:
+class TableOptions(Struct, frozen=True):
     hints: ReadHints = field(default_factory=ReadHints)
     timezone: str = "UTC"
     declared: Mapping[str, str] = field(default_factory=dict)
@@ -44,8 +43,7 @@ class TableOptions:
         return [*self.known.names, *self.declared, *self.required, *self.event_time, *sorted(self.numeric), *self.spelt]
 
 
-@dataclass(frozen=True)
-class TableReading:
+class TableReading(Struct, frozen=True):
     schema: pa.Schema
     rows: int
     bad: list[BadRow]

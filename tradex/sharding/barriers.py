@@ -3,9 +3,9 @@
 import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from msgspec import Struct, field
 from sqlalchemy import ColumnElement, Connection, select
 
 from tradex.clock import utc_now
@@ -23,8 +23,7 @@ def _new_id() -> str:
     return os.urandom(12).hex()
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(Struct, frozen=True):
     kind: StepKind
     payload: Mapping[str, Any] | None
     chunks: int = 1
@@ -32,8 +31,7 @@ class Step:
     id: str = field(default_factory=_new_id)
 
 
-@dataclass(frozen=True)
-class Barrier:
+class Barrier(Struct, frozen=True):
     queue: Queue
     table: str
     steps: Sequence[Step]
@@ -41,8 +39,7 @@ class Barrier:
     id: str = field(default_factory=_new_id)
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(Struct, frozen=True):
     """Steps of one barrier, for a runner to send."""
 
     job_id: str

@@ -1,16 +1,16 @@
 """Which queue a stage's work goes to. Pure functions, so that every run routes alike."""
 
 import zlib
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from tradex.config.definition import Definition
 
 QueueKind = Literal["filter", "agg", "shared"]
 
 
-@dataclass(frozen=True)
-class Queue:
+class Queue(Struct, frozen=True):
     name: str
     kind: QueueKind
     stage: str

@@ -1,10 +1,10 @@
 """Making the next draft of a dataset: on top of what is stored where that is sound, else from every run."""
 
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
+from msgspec import Struct
 
 from tradex.columnar import parquet
 from tradex.publish.datasets import KeySegment, Snapshot
@@ -17,8 +17,7 @@ from tradex.silver.replay import Outcome, Replay
 from tradex.store.base import Store
 
 
-@dataclass(frozen=True)
-class Built:
+class Built(Struct, frozen=True):
     draft: Draft
     index: KeyIndex
     outcome: Outcome

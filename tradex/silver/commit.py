@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+
+from msgspec import Struct, field
 
 from tradex.bronze.runs import BronzeRun
 from tradex.clock import version_name
@@ -24,8 +25,7 @@ from tradex.silver.turn import Turn
 from tradex.silver.versions import quarantine_key, record_index, write_version
 
 
-@dataclass
-class Commit:
+class Commit(Struct, dict=True):
     attempt: Attempt
     layout: DatasetLayout
     turn: Turn

@@ -2,11 +2,11 @@
 
 import itertools
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from tradex.columnar import parquet
 from tradex.columnar.times import Flags
@@ -23,8 +23,7 @@ _LISTED_IN_PLACE = 3
 _numbers = itertools.count()
 
 
-@dataclass(frozen=True)
-class Stored:
+class Stored(Struct, frozen=True):
     snapshot: Snapshot
     snapshot_key: str
     version_parts: list[Part]

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
 from functools import cache
+
+from msgspec import to_builtins
 
 from tradex.bronze import index
 from tradex.bronze.collect import Collected, collect, to_retract
@@ -162,7 +163,7 @@ class Ingest:
                 index.note_files(db, self.name, self.collected.arrivals.repeats)
                 settling.mark_processed(db, self.collected.events, self.run_id)
             if self.did_work:
-                runs.move(db, RunState.SUCCEEDED, {self.run_id: {"summary": asdict(self.summary)}})
+                runs.move(db, RunState.SUCCEEDED, {self.run_id: {"summary": to_builtins(self.summary)}})
             else:
                 runs.discard(db, [self.run_id])
                 runs.mark_healthy(db, [self.name])

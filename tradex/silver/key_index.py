@@ -6,11 +6,11 @@ segments that merge as they grow. None is ever removed: a hit only says where to
 
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from tradex.columnar.arrays import distinct
@@ -39,8 +39,7 @@ def among(needles: Hashes, ordered: Hashes) -> Flags:
     return ordered[np.minimum(ordered.searchsorted(needles), len(ordered) - 1)] == needles
 
 
-@dataclass(frozen=True)
-class _Segment:
+class _Segment(Struct, frozen=True):
     record: KeySegment
     staged: Path | None = None
 

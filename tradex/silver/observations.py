@@ -5,12 +5,12 @@ the one before it is left out.
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from itertools import compress
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from tradex.clock import LATEST
@@ -101,8 +101,7 @@ def known_at(history: pa.Table, moment: int, revisions: Literal["first", "latest
     return table if chosen.all() else table.filter(chosen)
 
 
-@dataclass(frozen=True)
-class Merged:
+class Merged(Struct, frozen=True):
     """Claims in the order of a history, and what each adds to those before it."""
 
     table: pa.Table
@@ -126,8 +125,7 @@ def merge(claims: pa.Table) -> Merged:
     return Merged(claims, follows, confirms)
 
 
-@dataclass(frozen=True)
-class Effects:
+class Effects(Struct, frozen=True):
     """How many fresh claims do what. The rest are duplicates."""
 
     new: int

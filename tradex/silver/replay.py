@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct, field
 
 from tradex.bronze.runs import BronzeFile, BronzeRun
 from tradex.clock import to_micros
@@ -21,8 +21,7 @@ class NeedsReplay(Exception):
     """The new run cannot be applied on top of what is stored, so every run is applied again."""
 
 
-@dataclass(frozen=True)
-class Replay:
+class Replay(Struct, frozen=True, dict=True):
     definition: Definition
     name: str
     # Every run, or only the newest if the draft holds the others already.
@@ -87,8 +86,7 @@ class Replay:
         )
 
 
-@dataclass
-class Outcome:
+class Outcome(Struct):
     """What the fresh run did."""
 
     counts: Counts = field(default_factory=Counts)

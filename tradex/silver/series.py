@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct, field
 
 from tradex.clock import LATEST
 from tradex.columnar.arrays import distinct
@@ -36,8 +36,7 @@ _FOLD_ROWS = 200_000
 _NOW = LATEST - 1
 
 
-@dataclass
-class _Result:
+class _Result(Struct):
     parts: list[Part] | None = None
     delta: Part | None = None
     codes: list[str] = field(default_factory=list)
@@ -132,8 +131,7 @@ def _split(table: pa.Table, timezone: str, strategy: str) -> Iterator[tuple[str,
             start += count
 
 
-@dataclass(frozen=True)
-class _Merger:
+class _Merger(Struct, frozen=True):
     replay: Replay
     draft: Draft
     before: Parts | None

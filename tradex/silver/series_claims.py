@@ -1,17 +1,16 @@
 """From Bronze files to claims: what each file says a series was, and since when."""
 
-from dataclasses import dataclass, field
-
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct, field
 
 from tradex.bronze.runs import BronzeFile, BronzeRun
 from tradex.clock import LATEST, to_micros
 from tradex.columnar.arrays import to_arrow
 from tradex.columnar.matching import row_ids
 from tradex.columnar.times import integers
-from tradex.config.datasets import SeriesSpec
 from tradex.errors import DataError
+from tradex.models.catalog import SeriesLabel
 from tradex.readers.series import SeriesReading, read_series
 from tradex.silver import quarantine
 from tradex.silver.observations import (
@@ -34,8 +33,7 @@ STORED, REPLAYED, FRESH = 0, 1, 2
 _LONGEST_CODE = 255
 
 
-@dataclass
-class Claims:
+class Claims(Struct):
     run: BronzeRun
     file: BronzeFile
     # The observations, with such other columns of a history as differ among them.
@@ -43,7 +41,7 @@ class Claims:
     read: int
     description: str
     warnings: list[str]
-    described: list[SeriesSpec]
+    described: list[SeriesLabel]
     quarantined: list[pa.Table] = field(default_factory=list)
 
     @property
@@ -90,7 +88,11 @@ def read_claims(replay: Replay, store: Store, run: BronzeRun, file: BronzeFile) 
         read=reading.table.num_rows + len(reading.bad),
         description=reading.description,
         warnings=reading.warnings,
-        described=[spec for spec in reading.catalog.values() if spec.name or spec.unit or spec.frequency],
+        described=[
+            SeriesLabel(spec.code, spec.name, spec.unit, spec.frequency)
+            for spec in reading.catalog.values()
+            if spec.name or spec.unit or spec.frequency
+        ],
         quarantined=quarantined,
     )
 

@@ -1,8 +1,8 @@
 """What follows a commit: Bronze's marks, and the ledger. Any later writer can finish it after a crash."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
+from msgspec import Struct
 from sqlalchemy import Connection, select
 
 from tradex.backend import Backend
@@ -21,8 +21,7 @@ from tradex.silver.projection import changed_partitions
 from tradex.sources.external import event_key, log_event
 
 
-@dataclass(frozen=True)
-class Settled:
+class Settled(Struct, frozen=True):
     """The tokens of the pointers that the ledger has caught up with."""
 
     head: str | None = None
@@ -34,8 +33,7 @@ def read_settled(db: Connection, name: str) -> Settled:
     return Settled(*row) if row else Settled()
 
 
-@dataclass(frozen=True)
-class Unsettled:
+class Unsettled(Struct, frozen=True):
     runs: Sequence[tuple[BronzeRun, index.RecordIndex | None]]
     # The ledger's last run is not in the store, so all that it says of the dataset is suspect.
     from_nothing: bool

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 import pyarrow as pa
+from msgspec.structs import replace
 
 from tradex.columnar.times import Flags, Integers
 from tradex.errors import DataError

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from tradex.clock import DAY, EARLIEST, LATEST, day_start, to_micros
 from tradex.columnar.hashing import hash_rows
@@ -58,8 +59,7 @@ def corrected_spans(stager: Stager, unit: Unit, parts: Sequence[Part]) -> list[t
     return spans
 
 
-@dataclass
-class Correction:
+class Correction(Struct, dict=True):
     """Takes out what a unit replaces. A row that the unit repeats stays where it is, and is not added again."""
 
     stager: Stager

@@ -1,11 +1,11 @@
 """Adding rows to a table: each is new, a duplicate, a revision, or held for being too late."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
 from tradex.bronze.runs import BronzeRun
 from tradex.columnar.arrays import to_arrow
@@ -20,8 +20,7 @@ from tradex.silver.table_corrections import rows_from
 from tradex.silver.table_staging import Stager
 
 
-@dataclass(frozen=True)
-class _Match:
+class _Match(Struct, frozen=True):
     """Rows of a stored part, and the incoming rows that have their keys."""
 
     part: Part

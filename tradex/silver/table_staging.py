@@ -1,11 +1,12 @@
 """From Bronze files to staged parts that all have one schema."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from tradex.bronze.runs import REMOTE, BronzeFile, BronzeRun
 from tradex.columnar.arrays import is_true
@@ -28,8 +29,7 @@ PART_BYTES = 48 << 20
 _RANKS_PER_RUN = 1 << 24
 
 
-@dataclass(frozen=True)
-class Unit:
+class Unit(Struct, frozen=True):
     """What is applied at once: a file, or all the pages of one poll."""
 
     run: BronzeRun
@@ -50,8 +50,7 @@ class Unit:
         return self.file.path
 
 
-@dataclass
-class Staged:
+class Staged(Struct):
     unit: Unit
     schema: pa.Schema
     parts: list[Part] = field(default_factory=list)

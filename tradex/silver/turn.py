@@ -1,9 +1,10 @@
 """One writer's turn at a dataset: what it found, what it collected, and the Bronze run and head that follow."""
 
 import os
-from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+
+from msgspec import Struct
 
 from tradex.bronze.collect import Collected, source_system
 from tradex.bronze.request import IngestRequest
@@ -18,8 +19,7 @@ from tradex.silver.parts import Parts
 from tradex.silver.spec import silver_fingerprint, spelt_columns, used_columns
 
 
-@dataclass(frozen=True)
-class Turn:
+class Turn(Struct, frozen=True, dict=True):
     definition: Definition
     name: str
     run_id: str

@@ -4,13 +4,13 @@ import tempfile
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from tradex.bronze.runs import history
 from tradex.clock import EARLIEST, LATEST, from_micros, to_micros, version_name
@@ -31,8 +31,7 @@ from tradex.silver.spec import silver_fingerprint
 from tradex.store.base import Store
 
 
-@dataclass(frozen=True)
-class View:
+class View(Struct, frozen=True, dict=True):
     """Series come with the columns obs_time, series and value."""
 
     parts: Parts

@@ -1,8 +1,9 @@
 """How far a dataset is complete."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from tradex.clock import LATEST, to_micros
 from tradex.config.datasets import Dataset
@@ -12,8 +13,7 @@ if TYPE_CHECKING:
     from tradex.silver.parts import Parts
 
 
-@dataclass(frozen=True)
-class Frontier:
+class Frontier(Struct, frozen=True):
     """The events on either side of the present."""
 
     newest: int | None = None

@@ -6,9 +6,10 @@ import io
 import json
 import re
 import zlib
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from tradex import limits
 from tradex.config.datasets import ReadHints
@@ -29,8 +30,7 @@ _COUNT = re.compile(r"count$|^total|^results?$", re.IGNORECASE)
 _NOTICES = {"message", "msg", "detail", "note", "information", "status", "code", "success", "ok", "title"}
 
 
-@dataclass(frozen=True)
-class Contents:
+class Contents(Struct, frozen=True):
     """`values` are those of the field that was asked for. `records` tells a repeated page from a new one."""
 
     count: int
@@ -97,8 +97,7 @@ def leaves(document: Any, depth: int = 3) -> dict[str, Any]:
     return found
 
 
-@dataclass(frozen=True)
-class Inspector:
+class Inspector(Struct, frozen=True):
     """Reads the pages of one fetch. `token_path` is where an answer says that more follows."""
 
     hints: ReadHints

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta
 from zoneinfo import ZoneInfo
+
+from msgspec import Struct
 
 from tradex.config.datasets import ReadHints
 from tradex.config.durations import format_duration, is_duration, parse_duration
@@ -17,8 +18,7 @@ _EPOCH_UNITS = {"unix": 1, "unix_ms": 1_000}
 _EPOCH = re.compile(r"([0-9]{9,10})(?:\.[0-9]+|[0-9]{3}|[0-9]{6}|[0-9]{9})?")
 
 
-@dataclass(frozen=True)
-class TimeCursor:
+class TimeCursor(Struct, frozen=True):
     """A `date` or `start_time` cursor. It is stored in ISO 8601, whatever form the API is asked in."""
 
     spec: Cursor

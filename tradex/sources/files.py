@@ -7,9 +7,10 @@ import re
 import stat
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
+
+from msgspec import Struct
 
 from tradex.config.environment import expand
 from tradex.store.base import Store
@@ -20,8 +21,7 @@ from tradex.store.urls import open_store
 _LITTER = re.compile(r"^~\$|^Thumbs\.db$|^desktop\.ini$|^_SUCCESS$|(~|\.tmp|\.part|\.crdownload|\.swp)$")
 
 
-@dataclass(frozen=True)
-class SourceFile:
+class SourceFile(Struct, frozen=True):
     # Relative to the project where it can be, so that moving the project's folder changes nothing.
     path: str
     size: int

@@ -1,19 +1,18 @@
 """Download the pages of one fetch into a folder: all of them, or none."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import httpx
+from msgspec import Struct, field
 
 from tradex.sources.answers import ABSENT, Contents, Inspector, at_path, is_text, suffix_of, unpacked
 from tradex.sources.paging import Pager
 from tradex.sources.transport import Answer, RefusedError, Transport
 
 
-@dataclass(frozen=True)
-class Page:
+class Page(Struct, frozen=True):
     """An answer's bytes. `request` is its URL, with secrets masked."""
 
     path: Path
@@ -22,8 +21,7 @@ class Page:
     records: int
 
 
-@dataclass
-class Download:
+class Download(Struct):
     """What the pages have held so far. `marks` are the values that the next cursor is chosen from."""
 
     inspector: Inspector

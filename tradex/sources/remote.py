@@ -3,12 +3,12 @@
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import httpx
+from msgspec import Struct, field
 
 from tradex.config.datasets import Dataset, ReadHints
 from tradex.config.sources import Cursor, HttpSource
@@ -27,16 +27,14 @@ Window = tuple[datetime | None, datetime | None]
 _CONDITIONS = {"etag": "If-None-Match", "last-modified": "If-Modified-Since"}
 
 
-@dataclass(frozen=True)
-class Position:
+class Position(Struct, frozen=True):
     """What a successful run leaves for the next. It holds no secret."""
 
     cursor: str | None = None
     validators: Mapping[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Fetched:
+class Fetched(Struct, frozen=True):
     """The pages that hold records, and the position to keep once they are safely stored."""
 
     pages: list[Page]
@@ -45,8 +43,7 @@ class Fetched:
     warnings: list[str]
 
 
-@dataclass(frozen=True)
-class _Span:
+class _Span(Struct, frozen=True):
     """What `{cursor}` and `{end}` stand for, and whether the answers may move the cursor."""
 
     start: str | None

@@ -4,13 +4,13 @@ import re
 import ssl
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import cache
 
 import httpx
 import tenacity
+from msgspec import Struct
 
 from tradex import limits
 from tradex.config.durations import format_duration
@@ -34,8 +34,7 @@ _FIXES = {
 _tls_context = cache(httpx.create_ssl_context)
 
 
-@dataclass(frozen=True)
-class Answer:
+class Answer(Struct, frozen=True):
     """`request` is the URL that was asked for, masked; `url` is the one that answered."""
 
     request: str

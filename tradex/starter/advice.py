@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import TypeVar
+
+from msgspec import Struct, field
 
 from tradex.config.datasets import ReadHints
 from tradex.errors import DataError
@@ -19,8 +20,7 @@ _OFFERS = {
 }
 
 
-@dataclass(frozen=True)
-class _Hint:
+class _Hint(Struct, frozen=True):
     choices: tuple[str | bool, str | bool]
     meanings: tuple[str, str]
     # How a reading's description says that the file proves each choice.
@@ -35,8 +35,7 @@ _HINTS = {
 }
 
 
-@dataclass
-class Advice:
+class Advice(Struct):
     """What it took to read one file."""
 
     path: str

@@ -1,12 +1,11 @@
 """What is proposed for a group of files."""
 
-from dataclasses import dataclass, field
+from msgspec import Struct, field
 
 Value = str | bool | list[str] | dict[str, "Value"]
 
 
-@dataclass(frozen=True)
-class Setting:
+class Setting(Struct, frozen=True):
     key: str
     value: Value
     comment: str = ""
@@ -14,8 +13,7 @@ class Setting:
     is_offer: bool = False
 
 
-@dataclass
-class Proposal:
+class Proposal(Struct):
     name: str
     # Relative to the project's folder, or absolute.
     files: list[str]

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
+
+from msgspec import Struct, field
 
 from tradex.config.definition import PROJECT_FILE
 from tradex.errors import ConfigError, DataError
@@ -23,14 +24,12 @@ from tradex.starter.table_files import TableFile, survey_table
 _FEED = re.compile(rb"[^\w<]*(<[?!].*?)?<(rss|feed|rdf:RDF)\b", re.DOTALL)
 
 
-@dataclass
-class Started:
+class Started(Struct):
     proposals: list[Proposal]
     left_out: list[str]
 
 
-@dataclass
-class _Survey:
+class _Survey(Struct):
     folder: Path
     series: list[SeriesFile] = field(default_factory=list)
     tables: list[TableFile] = field(default_factory=list)

@@ -1,13 +1,13 @@
 """One file of series, and whether another holds the same series."""
 
 import re
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
 from tradex.columnar.arrays import Floats
 from tradex.columnar.times import Integers, integers
@@ -29,8 +29,7 @@ _GENERIC = re.compile(
 _REVISED, _REVISED_WHEN_DATED = 0.02, 0.5
 
 
-@dataclass
-class SeriesFile:
+class SeriesFile(Struct, dict=True):
     path: str
     advice: Advice
     codes: list[str]

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from tradex.columnar.hashing import hash_rows
 from tradex.errors import DataError
@@ -22,8 +23,7 @@ MOST_PLACES = 4
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?")
 
 
-@dataclass
-class ColumnFacts:
+class ColumnFacts(Struct):
     name: str
     kind: pa.DataType
     blanks: int = 0
@@ -34,8 +34,7 @@ class ColumnFacts:
     hashes: list[np.ndarray] | None = None
 
 
-@dataclass
-class TableFile:
+class TableFile(Struct):
     path: str
     location: Path
     advice: Advice

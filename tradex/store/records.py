@@ -3,10 +3,10 @@
 import json
 import mmap
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import Any, BinaryIO, Self
 
+import msgspec
 import xxhash
-from pydantic import BaseModel, ConfigDict, ValidationError
 
 from tradex.errors import MissingObjectError, StoreError
 from tradex.store import disk
@@ -16,25 +16,32 @@ FORMAT_VERSION = 1
 _WINDOW_BYTES = 16 << 20
 
 
-class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
+class Record(msgspec.Struct, frozen=True):
+    """A value that is stored as JSON. Its types are checked when it is read."""
 
     def replace(self, **changes: object) -> Self:
-        return self.model_copy(update=changes)
+        return msgspec.structs.replace(self, **changes)
+
+    def to_document(self) -> dict[str, Any]:
+        return msgspec.to_builtins(self)
+
+    @classmethod
+    def from_document(cls, document: object) -> Self:
+        return msgspec.convert(document, cls)
 
 
-class Manifest(Record):
+class Manifest(Record, frozen=True, kw_only=True):
     format_version: int = FORMAT_VERSION
 
     def to_bytes(self) -> bytes:
-        return self.model_dump_json().encode()
+        return msgspec.json.encode(self)
 
     @classmethod
     def from_bytes(cls, data: bytes, key: str) -> Self:
         try:
-            manifest = cls.model_validate_json(data)
+            manifest = msgspec.json.decode(data, type=cls)
             found = manifest.format_version
-        except ValidationError as error:
+        except ValueError as error:
             if (found := _stated_format(data)) <= FORMAT_VERSION:
                 raise StoreError(f"{key} is damaged. Run `tradex verify` to see how to repair it.") from error
         if found > FORMAT_VERSION:

@@ -2,15 +2,15 @@
 
 import os
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tradex import limits
 from tradex.errors import ConfigError
 from tradex.sharding.routes import Queue
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(Struct, frozen=True):
     """None stands for all."""
 
     stages: frozenset[str] | None = None

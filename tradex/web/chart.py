@@ -1,11 +1,11 @@
 """The geometry of a line chart. Places are percentages, so one drawing fits any screen."""
 
 import math
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from tradex.clock import DAY, from_micros, to_micros
@@ -22,8 +22,7 @@ _MOST_DOTS = 60
 _MOST_TIME_TICKS = 6
 
 
-@dataclass(frozen=True)
-class Chart:
+class Chart(Struct, frozen=True):
     now: str
     then: str
     # Paths of dots: the observations where they are few, and the old values of those revised.

@@ -1,7 +1,8 @@
 """What only the broker can tell. A broker that is down is an answer, not an error."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from tradex.backend import Backend
 from tradex.errors import TradexError

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
 from statistics import fmean
+
+from msgspec import Struct, field
 
 from tradex.queries.dataset_status import DatasetStatus
 from tradex.queries.status import ProjectStatus, ResultStatus
@@ -18,8 +19,7 @@ _MOST_ALIKE = 4
 _MOST_IN_A_COLUMN = 14
 
 
-@dataclass(eq=False)
-class Box:
+class Box(Struct, eq=False):
     """One node, or several that are alike. With none, a lane for an edge that passes a column."""
 
     nodes: Sequence[Node]
@@ -40,8 +40,7 @@ class Box:
         return self.y + self.height / 2
 
 
-@dataclass(frozen=True)
-class Diagram:
+class Diagram(Struct, frozen=True):
     width: int
     height: int
     box_width: int

@@ -3,6 +3,8 @@
 from itertools import islice
 from typing import Any
 
+from msgspec.structs import asdict
+
 from tradex.errors import ConfigError
 from tradex.queries.diff import diff
 from tradex.queries.paging import PAGE_ROWS, page_of, stored_page
@@ -22,7 +24,7 @@ _RECENT_VERSIONS = 10
 
 def overview(visit: Visit) -> Data:
     visit.status = with_broker_warnings(project_status(visit.backend, visit.definition), visit.backend)
-    return vars(visit.status)
+    return asdict(visit.status)
 
 
 def _about(visit: Visit) -> Data:

@@ -1,12 +1,12 @@
 """States, times, numbers and messages, in the words of someone who reads reports."""
 
 import re
-from dataclasses import dataclass
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 from markupsafe import Markup, escape
+from msgspec import Struct
 
 from tradex.clock import from_micros
 from tradex.errors import ConfigError
@@ -96,8 +96,7 @@ def sentence(message: str | None, timezone: str) -> Markup:
     return Markup().join(Markup("<code>{}</code>").format(p) if n % 2 else escape(p) for n, p in enumerate(pieces))
 
 
-@dataclass(frozen=True)
-class Cells:
+class Cells(Struct, frozen=True):
     names: list[str]
     numeric: list[bool]
     lines: list[tuple[str, ...]]
