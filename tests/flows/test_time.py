@@ -138,3 +138,17 @@ def test_a_row_dated_at_the_end_of_9999_west_of_greenwich_waits_like_any_future_
     assert site.rows("evenings") == [("1",)]
     assert [row[0] for row in site.rows("sales")] == ["1", "2", "3"]
     assert site.status()["datasets"]["sales"]["rows"] == 3
+
+
+def test_a_filter_reads_another_column_that_runs_to_the_end_of_9999_west_of_greenwich(site):
+    site.configure("""
+        timezone: America/New_York
+        datasets:
+          contracts: {source: {files: contracts.csv}, event_time: at}
+        filters: {lasting: year(ends) > 2030}
+        reports:
+          lasting: {from: contracts, filters: [lasting], select: [id]}
+    """)
+    site.put("contracts.csv", "id,at,ends\n1,2024-01-05,2025-01-05 09:00:00\n2,2024-01-06,9999-12-31 23:59:59\n")
+    site.cli("run")
+    assert site.rows("lasting") == [("2",)]

@@ -14,7 +14,7 @@ from tradex.sources import files
 from tradex.sources.files import SourceFile
 from tradex.store import disk
 from tradex.store.base import Store
-from tradex.store.records import hash_stream, measure, seal
+from tradex.store.records import hash_stream, measure
 
 _BLOCK_BYTES = 1 << 20
 _COPY_TRIES = 3
@@ -99,7 +99,7 @@ def copy_in(store: Store, prefix: str, sources: Sequence[SourceFile], tick: Call
 def keep_written(store: Store, prefix: str, path: str, write: Callable[[Path], None]) -> BronzeFile:
     with store.scratch(prefix) as folder:
         write(folder / "data")
-        size, digest = seal(folder / "data")
+        size, digest = measure(folder / "data")
         store.put_file(key := file_key(prefix, digest[:8], path), folder / "data")
     return BronzeFile(key=key, path=path, origin=path, size=size, hash=digest, seen_at=utc_now())
 

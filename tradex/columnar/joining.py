@@ -8,11 +8,13 @@ import pyarrow.compute as pc
 
 from tradex.columnar.arrays import (
     Integers,
+    Mask,
     canonical,
     chain,
     is_text,
     is_true,
     plain,
+    stored,
     take,
     to_arrow,
     type_name,
@@ -63,8 +65,17 @@ def _candidates(pairs: list[tuple[pa.Array, pa.Array]], left_rows: int, lookup_r
         if (valid := validity(theirs)) is not None:
             keep &= valid
         if left_rows < lookup_rows and not pa.types.is_null(theirs.type):
-            keep &= is_true(pc.is_in(theirs, value_set=ours))
+            keep &= _may_be_among(theirs, ours)
     return np.flatnonzero(keep)
+
+
+def _may_be_among(values: pa.Array, wanted: pa.Array) -> Mask:
+    if not pa.types.is_int64(values.type):
+        return is_true(pc.is_in(values, value_set=wanted))
+    # Looking up the low bits is several times quicker than hashing, and the join compares what passes.
+    marked = np.zeros(1 << 16, bool)
+    marked[stored(wanted).astype(np.uint16)] = True
+    return marked.take(stored(values).astype(np.uint16))
 
 
 def _comparable(left: pa.Table, ours: str, lookup: pa.Table, theirs: str, name: str) -> tuple[pa.Array, pa.Array]:

@@ -2,7 +2,7 @@
 
 from base64 import b64decode, b64encode
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -93,7 +93,9 @@ def bounds(path: Path, columns: Collection[str]) -> dict[str, tuple[Any, Any]]:
         for chunk in map(metadata.row_group(0).column, range(metadata.num_columns)):
             stated = chunk.statistics if chunk.path_in_schema in columns else None
             if stated and stated.has_min_max and stated.null_count == 0:
-                found[chunk.path_in_schema] = (stated.min, stated.max)
+                # Python has no time after the year 9999, and a late one west of Greenwich is that in UTC.
+                with suppress(OverflowError, ValueError):
+                    found[chunk.path_in_schema] = (stated.min, stated.max)
     return found
 
 

@@ -1,8 +1,6 @@
 """Event times as integers, and the calendar partitions that they fall in."""
 
 from collections.abc import Sequence
-from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,15 +8,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tradex.clock import DAY
-from tradex.columnar.arrays import distinct, run_starts, stored, to_arrow, whole
+from tradex.columnar.arrays import run_starts, stored, to_arrow, whole
 from tradex.parallel import cpu_map
 
 Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
 _BLOCK_ROWS = 1 << 16
-# Up to this many, a pass over the rows for each period is quicker than sorting them.
-_FEW_PERIODS = 32
 
 
 def integers(column: pa.Array | pa.ChunkedArray) -> Integers:
@@ -73,23 +69,24 @@ def split_by_period(table: pa.Table, times: Integers, timezone: str, strategy: s
     period_of_day = np.arange(base, highest // DAY + 2).view("M8[D]").astype(unit)
     numbers = (period_of_day - period_of_day[0]).view(np.int64)
     numbers = numbers.astype(np.min_scalar_type(numbers[-1]))
-    blocks = (times[start : start + _BLOCK_ROWS] for start in range(0, len(times), _BLOCK_ROWS))
+    blocks = [times[start : start + _BLOCK_ROWS] for start in range(0, len(times), _BLOCK_ROWS)]
     periods = np.concatenate([numbers.take(local_times(block, timezone) // DAY - base) for block in blocks])
+    # Rows of one period mostly come in runs, which are fewer to sort than the rows.
     starts = np.flatnonzero(run_starts(periods))
-    names = {
-        number: _partition_of(period_of_day[0] + number, strategy) for number in distinct(periods[starts]).tolist()
-    }
-    if len(starts) == len(names):
-        runs = {int(periods[start]): table[start:stop] for start, stop in pairwise([*starts.tolist(), len(times)])}
-        return [(name, runs[number]) for number, name in names.items()]
-    # Arrow would join a column's chunks anew for each partition.
-    table = table.combine_chunks()
-    pieces = cpu_map(lambda rows: table.take(to_arrow(rows)), _rows_of(periods, list(names)))
-    return list(zip(names.values(), pieces, strict=True))
-
-
-def _rows_of(periods: NDArray[np.integer[Any]], numbers: list[int]) -> list[NDArray[np.intp]]:
-    if len(numbers) <= _FEW_PERIODS:
-        return [np.flatnonzero(periods == number) for number in numbers]
+    lengths, periods = np.diff(starts, append=len(times)), periods.take(starts)
     order = np.argsort(periods, kind="stable")
-    return np.split(order, np.flatnonzero(run_starts(periods.take(order)))[1:])
+    runs_by_period = np.split(order, np.flatnonzero(run_starts(periods.take(order)))[1:])
+    if len(runs_by_period) == len(starts):
+        pieces = [table.slice(starts[run], lengths[run]) for [run] in runs_by_period]
+    else:
+        # Arrow would join a column's chunks anew for each partition.
+        table = table.combine_chunks()
+        pieces = cpu_map(lambda runs: table.take(to_arrow(_rows_in(starts[runs], lengths[runs]))), runs_by_period)
+    names = (_partition_of(period_of_day[0] + int(periods[runs[0]]), strategy) for runs in runs_by_period)
+    return list(zip(names, pieces, strict=True))
+
+
+def _rows_in(starts: Integers, lengths: Integers) -> Integers:
+    rows = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+    rows += np.arange(len(rows))
+    return rows

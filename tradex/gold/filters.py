@@ -83,10 +83,9 @@ class Chain:
         return passes(definition, name, self._read(chunk, formula.columns)) if verdict is None else verdict
 
     def _bounds(self, chunk: Part, columns: Collection[str]) -> dict[str, tuple[Any, Any]]:
-        if chunk.first < FIRST_DATETIME or chunk.last > LAST_DATETIME:
-            return {}
         name, *others = self.view.snapshot.event_time or [""]
-        if not others and set(columns) == {name} and pa.types.is_timestamp(self.view.empty[name].type):
+        is_event_time = not others and set(columns) == {name} and pa.types.is_timestamp(self.view.empty[name].type)
+        if is_event_time and chunk.first >= FIRST_DATETIME and chunk.last <= LAST_DATETIME:
             # The manifest knows these, so a chunk that they decide is not even fetched.
             return {name: (from_micros(chunk.first), from_micros(chunk.last))}
         return parquet.bounds(self.view.parts.path(chunk), columns)

@@ -13,6 +13,7 @@ from tradex.columnar.times import integers
 from tradex.config.definition import Definition
 from tradex.expressions.metric_values import Series
 from tradex.gold.cache import Cache
+from tradex.parallel import cpu_map
 from tradex.publish.results import Pin, Result
 from tradex.silver import observations
 from tradex.silver.observations import CODE, TIME, VALUE
@@ -99,7 +100,7 @@ class Inputs:
     def lookup(self, name: str, columns: Sequence[str]) -> pa.Table:
         if (name, *columns) not in self._lookups:
             view = self.view(name)
-            pieces = [view.read(chunk, columns) for chunk in view.chunks()]
+            pieces = cpu_map(lambda chunk: view.read(chunk, columns), view.chunks())
             self._lookups[name, *columns] = pa.concat_tables([view.empty.select(columns), *pieces])
         return self._lookups[name, *columns]
 

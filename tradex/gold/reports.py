@@ -1,34 +1,26 @@
 """A report's rows: filters, derive, where, top, join, order_by and select, over pieces of its input."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from functools import cached_property
 
 import pyarrow as pa
 
 from tradex.columnar.arrays import plain, to_arrow
-from tradex.columnar.matching import row_ids, surplus
-from tradex.columnar.ranking import last_places, sort_rows, top
-from tradex.errors import DataError
+from tradex.columnar.ranking import sort_rows, top
 from tradex.expressions.row_values import evaluate, mask
 from tradex.expressions.rows import parse_row
-from tradex.gold.aggregation import Aggregation, Total
+from tradex.gold.aggregation import Aggregation
 from tradex.gold.due import result_fingerprint
 from tradex.gold.filters import Chain, located, passes
 from tradex.gold.inputs import Computed, Inputs
 from tradex.gold.joins import join_all, require_columns, with_join_columns
+from tradex.gold.leaders import Leaders, Watcher
 from tradex.gold.report_series import to_series
 from tradex.parallel import cpu_stream
 from tradex.publish.datasets import Part
 from tradex.silver.quarantine import require_checks
 from tradex.store.records import fingerprint
-
-# With fewer, ranking them all again is as quick as finding those that changed.
-_MANY_GROUPS = 100_000
-# The changed groups are held in memory, all at once.
-_FEW_CHANGES = 1_000_000
-
-Watcher = Callable[[Iterable[pa.Table]], Iterator[pa.Table]]
 
 
 class ReportRows:
@@ -101,38 +93,10 @@ class ReportRows:
             pieces = iter([self._top(pa.concat_tables(gathered))] if len(gathered) > 1 else gathered)
         yield from (self._checked(self._finish(piece, self._after_top)) for piece in pieces)
 
-    def leaders_key(self, total: Total) -> str:
-        return f"reports/{self.identity}/{fingerprint(total.pieces)}"
-
     def _leaders(self, watched: Watcher) -> pa.Table | None:
-        """The top of many groups, from the kept top of their total and the few that have changed since."""
         if not (self.spec.top and self.aggregation) or self.spec.derive.keys() & self.aggregation.keys:
             return None
-        total, chunks = self.aggregation.catch_up()
-        if total is None or total.groups < _MANY_GROUPS or sum(chunk.rows for chunk in chunks) > _FEW_CHANGES:
-            return None
-        kept = self._kept_leaders(self.aggregation, total, watched)
-        if kept is None or not chunks:
-            return kept
-        touched = self.aggregation.touched(total, chunks)
-        is_unchanged = surplus(*row_ids([kept, touched], list(self.aggregation.keys)))
-        leaders = self._top(pa.concat_tables([kept.filter(to_arrow(is_unchanged)), self._narrow(touched)]))
-        # Every group that was not looked at ranks below a kept last place. If a leader now does too, look at all.
-        bars = last_places(kept, self.spec.top.n, self.spec.top.per)
-        return leaders if self._top(pa.concat_tables([leaders, bars])).equals(leaders) else None
-
-    def _kept_leaders(self, aggregation: Aggregation, total: Total, watched: Watcher) -> pa.Table | None:
-        cache, key = self.inputs.cache, self.leaders_key(total)
-        if (kept := cache.get_table(key)) is not None:
-            return kept if kept.num_columns else None
-        try:
-            kept = self._top(pa.concat_tables(map(self._narrow, watched(aggregation.of(total)))))
-        except DataError:
-            # A later chunk may have put right the value that is too large. If none has, the full pass says so.
-            return None
-        # A table of no columns says that the leaders are too many to be worth keeping.
-        cache.put_table(key, kept if kept.num_rows <= _FEW_CHANGES else pa.table({}))
-        return kept
+        return Leaders(self.aggregation, self.identity, self.spec.top, self._narrow, self._top).find(watched)
 
     def of_chunk(self, chunk: Part) -> pa.Table:
         return self._checked(self._finish(self._narrowed_chunk(chunk), self._after_top))

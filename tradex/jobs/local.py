@@ -14,6 +14,7 @@ from tradex.jobs.outcome import job_state
 from tradex.jobs.owners import process_name
 from tradex.jobs.reconciler import reconcile
 from tradex.jobs.steps import run_step
+from tradex.models import runs
 from tradex.models.job_tables import jobs
 from tradex.models.states import JobState
 from tradex.parallel import CPU_THREADS
@@ -24,7 +25,7 @@ _TICK_SECONDS = 0.2
 def own(backend: Backend, job_id: str, pid: int | None = None) -> None:
     lease_until = backend.lease_end()
     with backend.ledger.write() as db:
-        db.execute(jobs.update().where(jobs.c.id == job_id).values(owner=process_name(pid), lease_until=lease_until))
+        runs.update_each(db, jobs, {job_id: {"owner": process_name(pid), "lease_until": lease_until}})
 
 
 def drive(backend: Backend, job_id: str) -> None:

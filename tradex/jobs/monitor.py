@@ -2,7 +2,7 @@
 
 import logging
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from tradex.backend import Backend
 from tradex.clock import utc_now
@@ -10,8 +10,8 @@ from tradex.errors import TransientError
 from tradex.failures import explain
 from tradex.jobs.planning import plan_wave
 from tradex.models import runs
+from tradex.models.job_tables import JOB_BY_ID, jobs, steps
 from tradex.models.job_tables import barriers as barriers_table
-from tradex.models.job_tables import jobs, steps
 from tradex.models.job_tables import runs as runs_table
 from tradex.models.states import BarrierState, JobState, RunState, StepState
 from tradex.sharding import barriers
@@ -26,7 +26,7 @@ def advance(backend: Backend, job_id: str) -> list[Batch]:
     """The steps that can now be sent. Safe to call at any time, from any number of processes."""
     while True:
         with backend.ledger.write() as db:
-            job = db.execute(select(jobs).where(jobs.c.id == job_id)).first()
+            job = db.execute(JOB_BY_ID, {"job": job_id}).first()
             if job is None or job.status != JobState.RUNNING:
                 return []
             batches, is_busy = barriers.forward(db, job_id)

@@ -9,7 +9,7 @@ from sqlalchemy import func, select
 from tradex.backend import Backend
 from tradex.errors import ConfigError, JobFailedError, TradexError
 from tradex.models.base import AnyRow
-from tradex.models.job_tables import barriers, jobs, runs, steps
+from tradex.models.job_tables import JOB_BY_ID, barriers, jobs, runs, steps
 from tradex.models.states import JobState, RunState, StepState
 from tradex.publish.summary import Counts, Summary
 
@@ -72,12 +72,12 @@ class Progress(Struct, frozen=True):
 
 def job_state(backend: Backend, job_id: str) -> str:
     with backend.ledger.read() as db:
-        return db.execute(select(jobs.c.status).where(jobs.c.id == job_id)).scalar_one()
+        return db.execute(JOB_BY_ID, {"job": job_id}).one().status
 
 
 def job_outcome(backend: Backend, job_id: str) -> JobOutcome:
     with backend.ledger.read() as db:
-        job = db.execute(select(jobs).where(jobs.c.id == job_id)).one()
+        job = db.execute(JOB_BY_ID, {"job": job_id}).one()
         rows = db.execute(select(*RUN_COLUMNS).where(runs.c.job_id == job_id).order_by(runs.c.created_at)).all()
     return JobOutcome(job.id, job.status, job.error, [Run.from_row(row) for row in rows], job.passed)
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from tradex.backend import Backend
 from tradex.clock import utc_now
@@ -25,6 +25,12 @@ from tradex.sharding import barriers, routes
 from tradex.sharding.barriers import Barrier, Step
 
 _RUNS = runs_table.c
+_RUNS_OF_JOB = select(_RUNS.id, _RUNS.name, _RUNS.status).where(_RUNS.job_id == bindparam("job"))
+_BEING_WRITTEN = select(_RUNS.name).where(_RUNS.status.in_(WRITING))
+_UPDATE_IF_UNMOVED = jobs.update().where(
+    jobs.c.id == bindparam("job"), jobs.c.wave == bindparam("seen"), jobs.c.status == JobState.RUNNING
+)
+_NODES = select(nodes)
 
 
 class _Outdated(Exception):
@@ -34,7 +40,7 @@ class _Outdated(Exception):
 def plan_wave(backend: Backend, job: AnyRow) -> bool:
     """Record the next wave, or the job's end. False if all that is left is being written by another job."""
     with backend.ledger.read() as db:
-        own = db.execute(select(_RUNS.id, _RUNS.name, _RUNS.status).where(_RUNS.job_id == job.id)).all()
+        own = db.execute(_RUNS_OF_JOB, {"job": job.id}).all()
     try:
         if queued := [run for run in own if run.status == RunState.QUEUED]:
             return _plan_ingests(backend, job, queued)
@@ -44,17 +50,16 @@ def plan_wave(backend: Backend, job: AnyRow) -> bool:
 
 
 def _locked(db: Connection) -> set[str]:
-    return set(db.scalars(select(_RUNS.name).where(_RUNS.status.in_(WRITING))))
+    return set(db.scalars(_BEING_WRITTEN))
 
 
 def _claim_wave(db: Connection, job: AnyRow, blocked_by: Sequence[str]) -> None:
-    unchanged = (jobs.c.id == job.id) & (jobs.c.wave == job.wave) & (jobs.c.status == JobState.RUNNING)
     values = {
         "wave": job.wave + (not blocked_by),
         "blocked_by": ", ".join(blocked_by) or None,
         "plan_failures": 0,
     }
-    if not db.execute(jobs.update().where(unchanged).values(values)).rowcount:
+    if not db.execute(_UPDATE_IF_UNMOVED, {"job": job.id, "seen": job.wave, **values}).rowcount:
         raise _Outdated
 
 
@@ -71,7 +76,7 @@ def _dispatch(db: Connection, job: AnyRow, planned: Sequence[Barrier]) -> None:
 def _plan_ingests(backend: Backend, job: AnyRow, queued: Sequence[AnyRow]) -> bool:
     with backend.ledger.write() as db:
         locked = _locked(db)
-        still_queued = set(db.scalars(select(_RUNS.id).where(_RUNS.job_id == job.id, _RUNS.status == RunState.QUEUED)))
+        still_queued = {run.id for run in db.execute(_RUNS_OF_JOB, {"job": job.id}) if run.status == RunState.QUEUED}
         if still_queued != {run.id for run in queued}:
             raise _Outdated
         free = [run for run in queued if run.name not in locked]
@@ -95,7 +100,7 @@ class _Wave:
         self.ran = Counter(run.name for run in own)
         # Read before the pointers, so that a run which ends in between is noticed.
         with backend.ledger.read() as db:
-            self.nodes = {row.name: row for row in db.execute(select(nodes))}
+            self.nodes = {row.name: row for row in db.execute(_NODES)}
             self.locked = _locked(db)
 
     def plan(self) -> bool:
@@ -139,12 +144,9 @@ class _Wave:
         covered = scope(self.graph, request) if unseen else ()
         return [metric_runs.catalog_entry(self.graph, name) for name in unseen if name not in covered]
 
-    def _last_runs(self, db: Connection) -> dict[str, str | None]:
-        return dict(db.execute(select(nodes.c.name, nodes.c.last_run_id)).all())
-
     def _require_unchanged(self, db: Connection, names: Sequence[str]) -> None:
         """A writer pins its inputs when its turn comes, so the pins are void if another had a turn since."""
-        locked, latest = _locked(db), self._last_runs(db)
+        locked, latest = _locked(db), {row.name: row.last_run_id for row in db.execute(_NODES)}
         self.stable = {
             name
             for name in self.graph.results
@@ -180,7 +182,8 @@ class _Wave:
                 if r in behind or known[r.name].status != RunState.SUCCEEDED or known[r.name].waits_for
             ],
         )
-        runs.discard(db, [run_id for run_id, _ in updates.waiting_runs(db, self._unmoved(db, fresh)).values()])
+        if metrics := [result for result in fresh if result.kind == "metric"]:
+            runs.discard(db, [run_id for run_id, _ in updates.waiting_runs(db, self._unmoved(db, metrics)).values()])
         updates.wake(db, [name for name in found.waiting if name in self.definition.metrics])
         upsert(
             db,
@@ -188,15 +191,15 @@ class _Wave:
             [{"name": name, "waits_for": why} for name, why in (found.waiting | found.held).items()],
         )
 
-    def _unmoved(self, db: Connection, fresh: Sequence[Result]) -> set[str]:
+    def _unmoved(self, db: Connection, metrics: Sequence[Result]) -> set[str]:
         """Those whose inputs have had no update since they were found up to date."""
-        latest = dict(db.execute(select(nodes.c.name, nodes.c.latest_update_id)).all())
+        latest = {row.name: row.latest_update_id for row in db.execute(_NODES)}
 
         def is_latest(source: str) -> bool:
             update = self.published.update(source)
             return update is not None and latest.get(source) == update.id
 
-        return {r.name for r in fresh if r.kind == "metric" and all(map(is_latest, self.graph.needs(r.name).inputs))}
+        return {r.name for r in metrics if all(map(is_latest, self.graph.needs(r.name).inputs))}
 
     def _refuse(self, db: Connection, found: Survey) -> None:
         metrics = [name for name in found.wrong if name in self.definition.metrics]
@@ -225,4 +228,4 @@ class _Wave:
     def _finish(self, db: Connection, found: Survey) -> None:
         status = JobState.FAILED if self.failed else JobState.SUCCEEDED
         values = {"status": status, "passed": found.waiting | found.held, "finished_at": utc_now()}
-        db.execute(jobs.update().where(jobs.c.id == self.job.id).values(values))
+        runs.update_each(db, jobs, {self.job.id: values})

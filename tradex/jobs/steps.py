@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from tradex.backend import Backend
 from tradex.bronze.request import IngestRequest
@@ -31,6 +31,24 @@ MOST_ATTEMPTS = 8
 _LONGEST_BACKOFF_SECONDS = 20
 _BEATS_PER_LEASE = 6
 _RUNS = runs_table.c
+
+_THIS_STEP = steps.c.id == bindparam("step")
+_SENT_STEP = (
+    select(steps, jobs.c.definition_hash, barriers.c.stage, barriers.c.shard, barriers.c.table_name)
+    .join_from(steps, barriers)
+    .join(jobs, jobs.c.id == steps.c.job_id)
+    .where(_THIS_STEP, steps.c.status == StepState.SENT)
+)
+_STATUS_IF_HELD = select(steps.c.status).where(_THIS_STEP, steps.c.token == bindparam("token"))
+_RUNS_OF_STEP = select(_RUNS.id, _RUNS.kind, _RUNS.name, _RUNS.status, _RUNS.request).where(
+    _RUNS.step_id == bindparam("step"), _RUNS.status.in_(WRITING)
+)
+_COUNT_CHUNKS = (
+    barriers.update()
+    .where(barriers.c.id == bindparam("barrier"))
+    .values(chunks_done=barriers.c.chunks_done + bindparam("chunks"))
+    .returning(barriers.c.chunks_done == barriers.c.chunks_sent)
+)
 
 
 def run_step(backend: Backend, step_id: str) -> bool:
@@ -59,7 +77,7 @@ def run_step(backend: Backend, step_id: str) -> bool:
     else:
         log.info("step done", extra=context)
     with backend.ledger.write() as db:
-        if db.scalar(select(steps.c.status).where(steps.c.id == step_id, steps.c.token == token)) != StepState.RUNNING:
+        if db.scalar(_STATUS_IF_HELD, {"step": step_id, "token": token}) != StepState.RUNNING:
             return False
         if isinstance(error, TransientError) and step.attempts + 1 < MOST_ATTEMPTS:
             put_back(db, step_id, str(error), min(2**step.attempts / 2, _LONGEST_BACKOFF_SECONDS))
@@ -67,15 +85,8 @@ def run_step(backend: Backend, step_id: str) -> bool:
         return end_step(db, step, None if isinstance(error, LeaseLostError) else error)
 
 
-_STEP = (
-    select(steps, jobs.c.definition_hash, barriers.c.stage, barriers.c.shard, barriers.c.table_name)
-    .join_from(steps, barriers)
-    .join(jobs, jobs.c.id == steps.c.job_id)
-)
-
-
 def _claim(db: Connection, step_id: str, token: str, lease_until: datetime) -> AnyRow | None:
-    step = db.execute(_STEP.where(steps.c.id == step_id, steps.c.status == StepState.SENT)).first()
+    step = db.execute(_SENT_STEP, {"step": step_id}).first()
     if step:
         claimed = {
             "status": StepState.RUNNING,
@@ -88,8 +99,7 @@ def _claim(db: Connection, step_id: str, token: str, lease_until: datetime) -> A
 
 
 def _start_runs(db: Connection, attempt: Attempt) -> Sequence[AnyRow]:
-    chosen = select(_RUNS.id, _RUNS.kind, _RUNS.name, _RUNS.status, _RUNS.request)
-    own = db.execute(chosen.where(_RUNS.step_id == attempt.step_id, _RUNS.status.in_(WRITING))).all()
+    own = db.execute(_RUNS_OF_STEP, {"step": attempt.step_id}).all()
 
     def deadline(run: AnyRow) -> datetime | None:
         return utc_now() + attempt.definition.metrics[run.name].timeout if run.kind == "metric" else None
@@ -171,6 +181,5 @@ def end_step(db: Connection, step: AnyRow, error: TradexError | None) -> bool:
     runs.update_each(db, steps, {step.id: {**ended, "payload": None, "token": None}})
     if error:
         runs.fail(db, _RUNS.step_id == step.id, error)
-    counted = {"chunks_done": barriers.c.chunks_done + step.chunks, **({"error": text} if error else {})}
-    update = barriers.update().where(barriers.c.id == step.barrier_id).values(counted)
-    return bool(db.scalar(update.returning(barriers.c.chunks_done == barriers.c.chunks_sent)))
+        runs.update_each(db, barriers, {step.barrier_id: {"error": text}})
+    return bool(db.scalar(_COUNT_CHUNKS, {"barrier": step.barrier_id, "chunks": step.chunks}))

@@ -9,6 +9,7 @@ from tradex.errors import ConfigError, DataError, StoreError
 from tradex.gold.cache import Cache
 from tradex.gold.graph import Graph
 from tradex.gold.inputs import Inputs
+from tradex.gold.leaders import leaders_key
 from tradex.gold.published import Published
 from tradex.gold.reports import ReportRows
 from tradex.publish.layout import CACHE
@@ -43,7 +44,7 @@ def keys_in_use(store: Store, definition: Definition) -> set[str]:
 def _ask(rows: ReportRows) -> None:
     reader = rows.aggregation or rows
     if rows.aggregation and (total := rows.aggregation.outstanding()[0]):
-        rows.inputs.cache.has(rows.leaders_key(total))
+        rows.inputs.cache.has(leaders_key(rows.identity, total))
     for chunk in reader.chain.view.chunks() if reader.chain else ():
         reader.is_kept(chunk)
         chain = reader.chain

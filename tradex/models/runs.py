@@ -21,6 +21,7 @@ from tradex.models.states import UNFINISHED, RunState, check_transition
 RunKind = Literal["ingest", "projection", "report", "metric"]
 
 _BY_IDS = select(runs.c.id, runs.c.kind, runs.c.name, runs.c.status).where(runs.c.id.in_(bindparam("ids")))
+_OVERDUE = select(runs.c.id).where(runs.c.status == RunState.RUNNING, runs.c.deadline < bindparam("now"))
 
 
 class NewRun(Struct, frozen=True):
@@ -82,8 +83,9 @@ def fail(db: Connection, which: ColumnElement[bool], error: Exception | str, sta
 
 
 def time_out(db: Connection) -> None:
-    overdue = (runs.c.status == RunState.RUNNING) & (runs.c.deadline < utc_now())
-    fail(db, overdue, "It ran longer than its timeout. Raise timeout, and run again.", RunState.TIMED_OUT)
+    if overdue := db.scalars(_OVERDUE, {"now": utc_now()}).all():
+        reason = "It ran longer than its timeout. Raise timeout, and run again."
+        fail(db, runs.c.id.in_(overdue), reason, RunState.TIMED_OUT)
 
 
 def discard(db: Connection, ids: Collection[str]) -> None:

@@ -79,8 +79,7 @@ class Delimited(Source):
         return ", ".join(parts)
 
     def batches(self) -> Iterator[Batch]:
-        yield from map(self._split, self._blocks())
-        self.warnings = self._text.warnings()
+        return self.parsed_batches(lambda first_cells: {})
 
     def parsed_batches(self, foresee: Foresight) -> Iterator[Batch]:
         is_regular = True

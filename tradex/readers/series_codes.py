@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
-from tradex.columnar.arrays import plain, stored
+from tradex.columnar.arrays import Integers, is_true, plain, stored, to_arrow
 from tradex.config.datasets import Dataset, SeriesSpec
 from tradex.errors import DataError
 from tradex.readers import cells, vocabulary
-from tradex.readers.cells import Integers, Mask
+from tradex.readers.cells import Mask
 from tradex.readers.headers import fold
 from tradex.readers.series_layout import PLACEHOLDER, Layout, Sheet
 from tradex.readers.series_repeats import mix
@@ -31,18 +31,22 @@ class Labels(Struct, frozen=True):
 def labels_of(column: pa.Array) -> Labels:
     if pa.types.is_string(column.type) and len(column) > 64 and len(column.slice(0, 64).unique()) == 1:
         # Series usually come one after another, and finding the runs is quicker than hashing each row.
-        runs = pc.run_end_encode(column)
-        heads = labels_of(runs.values)
-        return Labels(heads.words, np.repeat(heads.indices, np.diff(stored(runs.run_ends), prepend=0)))
+        starts = np.flatnonzero(np.append(True, ~is_true(pc.equal(column[1:], column[:-1]))))
+        heads = _labels_by_hashing(column.take(to_arrow(starts)))
+        return Labels(heads.words, np.repeat(heads.indices, np.diff(starts, append=len(column))))
+    return _labels_by_hashing(column)
+
+
+def _labels_by_hashing(column: pa.Array) -> Labels:
     encoded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
     words = [word or "" for word in cells.tidy(cells.as_text(plain(encoded.dictionary))).to_pylist()]
-    indices = stored(encoded.indices).astype(np.int64)
+    indices = stored(encoded.indices).astype(np.int32)
     if encoded.null_count:
         indices[~cells.present(encoded.indices)] = len(words)
         words.append("")
     positions = {word: position for position, word in enumerate(dict.fromkeys(words))}
     if len(positions) < len(words):
-        indices = np.array([positions[word] for word in words])[indices]
+        indices = np.array([positions[word] for word in words], np.int32)[indices]
     return Labels(list(positions), indices)
 
 

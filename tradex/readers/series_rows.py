@@ -138,7 +138,7 @@ def sort_out(
     sheet, time = body.sheet, layout.time
     faults: dict[int, tuple[str | None, str]] = {}
     warnings = []
-    good = timed & (filled if time is None else True)
+    good = timed & filled if time is None else timed.copy()
     good[list(body.broken)] = False
     last = len(good) - 1 - int(good[::-1].argmax()) if good.any() else -1
     odd = np.zeros(body.rows, np.bool_)

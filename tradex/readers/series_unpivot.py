@@ -5,11 +5,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
-from tradex.columnar.arrays import Floats, distinct, plain, stored, to_arrow
+from tradex.columnar.arrays import Floats, Integers, distinct, plain, stored, to_arrow
 from tradex.config.datasets import Dataset, SeriesSpec
 from tradex.errors import DataError, MissingColumnError, suggest
 from tradex.readers import cells, series_times
-from tradex.readers.cells import Integers, Mask
+from tradex.readers.cells import Mask
 from tradex.readers.conventions import Conventions
 from tradex.readers.moments import Moments, localize
 from tradex.readers.series_codes import COLUMN, Naming, final_codes
@@ -170,7 +170,7 @@ class Unpivot:
                 self._faults[row] = None, f"it has a value, and nothing in {template} to say of which series"
         specs = {spec.code: spec for spec in picked if spec}
         positions = {code: position for position, code in enumerate(specs)}
-        lookup = np.array([positions[spec.code] if spec else -1 for spec in picked])
+        lookup = np.array([positions[spec.code] if spec else -1 for spec in picked], np.int32)
         if len(by_row.words) == 1:
             return lookup[:, None], list(specs.values())
         if len(per_column) == 1 and np.array_equal(lookup, np.arange(len(lookup))):

@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct, field
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, bindparam, select
 
 from tradex.clock import utc_now
 from tradex.models import runs
+from tradex.models.base import AnyRow
 from tradex.models.job_tables import barriers, steps
 from tradex.models.job_tables import runs as runs_table
 from tradex.models.states import BarrierState, StepState
@@ -17,6 +18,19 @@ from tradex.sharding.routes import Queue
 
 StepKind = Literal["ingest", "chunks", "reports", "metrics"]
 CLOSED = (BarrierState.FORWARDED, BarrierState.FAILED)
+
+_OF_JOB = (
+    select(*barriers.c["id", "status", "after", "chunks_sent", "chunks_done", "error"])
+    .where(barriers.c.job_id == bindparam("job"))
+    .order_by(barriers.c.position)
+)
+_OPEN_STEPS = (
+    select(*barriers.c["job_id", "id", "stage", "shard", "queue"], steps.c.id)
+    .join_from(steps, barriers)
+    .where(barriers.c.status == BarrierState.OPEN)
+    .order_by(barriers.c.position)
+)
+_WAITING_STEPS = _OPEN_STEPS.where(steps.c.barrier_id.in_(bindparam("opened")), steps.c.status == StepState.WAITING)
 
 
 def _new_id() -> str:
@@ -90,9 +104,7 @@ def insert(db: Connection, job_id: str, client_id: str, wave: int, planned: Sequ
 
 def forward(db: Connection, job_id: str) -> tuple[list[Batch], bool]:
     """Close and open what can be. Gives the steps to send, and whether any barrier is still unclosed."""
-    columns = barriers.c
-    chosen = select(columns.id, columns.status, columns.after, columns.chunks_sent, columns.chunks_done, columns.error)
-    rows = db.execute(chosen.where(columns.job_id == job_id).order_by(columns.position)).all()
+    rows = db.execute(_OF_JOB, {"job": job_id}).all()
     status = {row.id: row.status for row in rows}
     errors = {row.id: row.error for row in rows}
     opened = []
@@ -117,18 +129,18 @@ def forward(db: Connection, job_id: str) -> tuple[list[Batch], bool]:
         if status[row.id] != row.status
     }
     runs.update_each(db, barriers, changes)
-    batches = release(db, steps.c.barrier_id.in_(opened) & (steps.c.status == StepState.WAITING)) if opened else []
+    batches = _send(db, db.execute(_WAITING_STEPS, {"opened": opened}).all()) if opened else []
     return batches, any(state not in CLOSED for state in status.values())
 
 
 def release(db: Connection, which: ColumnElement[bool]) -> list[Batch]:
     """Mark steps of open barriers as sent. If they then are not, the reconciler sends them."""
-    columns = (barriers.c.job_id, barriers.c.id, barriers.c.stage, barriers.c.shard, barriers.c.queue)
-    chosen = (
-        select(*columns, steps.c.id).join_from(steps, barriers).where(which, barriers.c.status == BarrierState.OPEN)
-    )
+    return _send(db, db.execute(_OPEN_STEPS.where(which)).all())
+
+
+def _send(db: Connection, chosen: Sequence[AnyRow]) -> list[Batch]:
     grouped = defaultdict(list)
-    for *barrier, step_id in db.execute(chosen.order_by(barriers.c.position)):
+    for *barrier, step_id in chosen:
         grouped[tuple(barrier)].append(step_id)
     sent = {"status": StepState.SENT, "sent_at": utc_now()}
     runs.update_each(db, steps, {step_id: sent for ids in grouped.values() for step_id in ids})

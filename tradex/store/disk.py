@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Collection
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from tradex.parallel import behind, io_map
@@ -34,9 +34,14 @@ def start_flush(path: Path) -> None:
         # Flushing anything also empties the disk's own cache, so flush the mount point, which nobody writes to.
         # The file itself is left to `flush`, since the system reports a failed write only once.
         with suppress(OSError):
-            flush(next(folder for folder in path.absolute().parents if os.path.ismount(folder)))
+            flush(_mount_point(path.absolute().parent))
 
     behind(write_through)
+
+
+@lru_cache(maxsize=256)
+def _mount_point(folder: Path) -> Path:
+    return folder if os.path.ismount(folder) else _mount_point(folder.parent)
 
 
 @cache
