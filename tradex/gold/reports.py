@@ -16,6 +16,7 @@ from tradex.gold.filters import Chain, located, passes
 from tradex.gold.inputs import Computed, Inputs
 from tradex.gold.joins import join_all, require_columns, with_join_columns
 from tradex.gold.leaders import Leaders, Watcher
+from tradex.gold.past_top import PastTop
 from tradex.gold.report_series import to_series
 from tradex.parallel import cpu_stream
 from tradex.publish.datasets import Part
@@ -81,8 +82,10 @@ class ReportRows:
             with self._located("sql"):
                 yield from map(self._checked, sql.run(self.spec.sql, self.inputs))
             return
-        if self.chain:
-            pieces = cpu_stream(self._narrowed_chunk, self.chain.view.chunks(last=self.chain.cutoff))
+        if self._past_top:
+            pieces = self._past_top.tables(self._narrowed_chunk, self._top)
+        elif self.chain:
+            pieces = cpu_stream(self._narrowed_chunk, self.outstanding())
         elif (leaders := self._leaders(watched)) is not None:
             pieces = iter([leaders])
         else:
@@ -92,6 +95,19 @@ class ReportRows:
             gathered = list(pieces)
             pieces = iter([self._top(pa.concat_tables(gathered))] if len(gathered) > 1 else gathered)
         yield from (self._checked(self._finish(piece, self._after_top)) for piece in pieces)
+
+    @cached_property
+    def _past_top(self) -> PastTop | None:
+        # As of a date, a partition's digest does not stand for its rows.
+        if self.spec.top and self.chain and self.chain.view.as_of is None:
+            return PastTop(self.chain, self.identity)
+        return None
+
+    def outstanding(self) -> list[Part]:
+        """The chunks of its dataset that `tables` visits."""
+        if self._past_top:
+            return self._past_top.outstanding()
+        return self.chain.view.chunks(last=self.chain.cutoff) if self.chain else []
 
     def _leaders(self, watched: Watcher) -> pa.Table | None:
         if not (self.spec.top and self.aggregation) or self.spec.derive.keys() & self.aggregation.keys:

@@ -61,8 +61,7 @@ class ReportStages:
         if rows.is_row_by_row:
             work = partition_work(rows, self.published.result(rows.name))
             return _Reader(None, rows.chain, [chunk for partition in work for chunk in partition.chunks])
-        chunks = rows.chain.view.chunks(last=rows.chain.cutoff) if rows.chain else []
-        return _Reader(None, rows.chain, [chunk for chunk in chunks if not rows.is_kept(chunk)])
+        return _Reader(None, rows.chain, [chunk for chunk in rows.outstanding() if not rows.is_kept(chunk)])
 
     def barriers(self) -> Iterator[Barrier]:
         for reader in self._readers.values():
