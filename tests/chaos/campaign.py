@@ -71,6 +71,7 @@ class Campaign:
             self._pause_until(working.done)
             self._stop.set()
             working.result(), reading.result()
+            self.reader.check_halfway_reads()
             verdict = Site(self.work.project.folder).cli("verify", status=None)
             if verdict.status:
                 raise Violation(f"verify failed:\n{verdict.out}{verdict.err}")
@@ -87,7 +88,7 @@ class Campaign:
             project = Project(self.folder / "project")
             _ = project._backend
         self.work = Workload(project, twin, self.seed, self.patience)
-        self.reader = Reader(direct, self.work.states)
+        self.reader = Reader(direct, self.work)
         commands = {
             **dict.fromkeys(WORKERS, ("worker", "--stages", ",".join(STAGES), "--concurrency", 2)),
             "monitor": ("worker", "--stages", "monitor", "--concurrency", 1),

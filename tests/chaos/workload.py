@@ -4,8 +4,9 @@ import random
 import threading
 import time
 from collections import Counter
+from itertools import pairwise
 
-from tests.cluster.stall import PROJECT, answers, right_answers, write_day
+from tests.cluster.stall import PROJECT, answers, by_day, convert, right_answers, write_day
 from tradex import TradexError
 from tradex.errors import TransientError
 
@@ -20,7 +21,7 @@ class Violation(Exception):
 
 
 def contents(project, name):
-    return sorted(map(repr, project.read_arrow(name).to_pylist()))
+    return sorted(project.read_arrow(name).to_pylist(), key=repr)
 
 
 class Workload:
@@ -29,7 +30,8 @@ class Workload:
     def __init__(self, project, twin, seed, patience):
         self.project, self.twin, self.patience = project, twin, patience
         self.chance = random.Random(f"work {seed}")
-        self.states = []
+        self.states, self._answers = [], []
+        self.gave_up_in = set()
         self.is_busy, self.give_up = threading.Event(), threading.Event()
         self.jobs = Counter()
         self.last_fault = 0.0
@@ -46,7 +48,8 @@ class Workload:
             for day, seed in days:
                 write_day(project.folder, day, seed, _DAYS_APART)
         self.twin.run()
-        assert answers(self.twin) == right_answers(self.twin.folder)
+        self._answers.append(right_answers(self.twin.folder))
+        assert answers(self.twin) == self._answers[-1]
         self.states.append({name: contents(self.twin, name) for name in NAMES})
         clients, waits = self.chance.choice((1, 1, 2)), self.chance.random() < 0.5
         while True:
@@ -56,6 +59,16 @@ class Workload:
             self.is_busy.clear()
             if all(have_succeeded):
                 return
+            self.gave_up_in.add(number)
+
+    def halfway_round(self, converted):
+        """The round, if any, in which `converted` has these rows when only one of its two sources has come."""
+        seen = by_day(converted)
+        for number, (old, new) in enumerate(pairwise(self._answers), 1):
+            halves = convert(old["daily"], new["doubled"]), convert(new["daily"], old["doubled"])
+            if len(seen) == len(converted) and seen in halves:
+                return number
+        return None
 
     def _patiently(self, call):
         deadline = time.monotonic() + 300
@@ -91,11 +104,15 @@ class Workload:
 
 
 class Reader:
-    """What it reads must be a state that the twin has had, and never one before the last that it read."""
+    """What it reads must be a state that the twin has had, and never one before the last that it read.
 
-    def __init__(self, project, states):
-        self.project, self.states = project, states
+    After a job has given up on one source, beat goes on with the other. Only then may a result be halfway.
+    """
+
+    def __init__(self, project, work):
+        self.project, self.work, self.states = project, work, work.states
         self.reads = 0
+        self._halfway_in = set()
         self._reached = dict.fromkeys(NAMES, 0)
         self._lock = threading.Lock()
 
@@ -103,6 +120,11 @@ class Reader:
         for name in NAMES:
             with self._lock:
                 self._look_at(name, len(self.states) - 1 if wants_latest else self._reached[name])
+
+    def check_halfway_reads(self):
+        """A reader may see one before the client hears that its job gave up, so they are judged at the end."""
+        if unexplained := self._halfway_in - self.work.gave_up_in:
+            raise Violation(f"converted mixed old and new inputs in round {min(unexplained)}, where no job gave up")
 
     def _look_at(self, name, earliest):
         while True:
@@ -112,6 +134,9 @@ class Reader:
             except TransientError:
                 time.sleep(0.2)
         rounds = [number for number, state in enumerate(self.states) if state[name] == seen]
+        if not rounds and name == "converted" and (halfway := self.work.halfway_round(seen)):
+            self._halfway_in.add(halfway)
+            rounds = [halfway - 1]
         if not rounds:
             raise Violation(f"{name} was read in a state that the fault-free run never had")
         if max(rounds) < earliest:

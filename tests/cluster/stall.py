@@ -61,13 +61,20 @@ def right_answers(folder):
         if Decimal(row["amount"]) >= 20:
             totals[row["sold_at"][:10]] += Decimal(row["amount"])
     doubled = {row["date"]: float(row["FX"]) * 2 for row in _rows(folder / "rates")}
-    converted = {day: round(float(total) * doubled[day], 4) for day, total in totals.items()}
-    return {"daily": dict(totals), "doubled": doubled, "converted": converted}
+    return {"daily": dict(totals), "doubled": doubled, "converted": convert(totals, doubled)}
+
+
+def convert(totals, doubled):
+    return {day: round(float(total) * doubled[day], 4) for day, total in totals.items() if day in doubled}
+
+
+def by_day(rows):
+    return {str(row["obs_time"])[:10]: round(row["value"], 4) for row in rows}
 
 
 def answers(project):
     def series(name):
-        return {str(row["obs_time"])[:10]: round(row["value"], 4) for row in project.read_arrow(name).to_pylist()}
+        return by_day(project.read_arrow(name).to_pylist())
 
     daily = {str(row["day"]): row["total"] for row in project.read_arrow("daily").to_pylist()}
     return {"daily": daily, "doubled": series("doubled"), "converted": series("converted")}

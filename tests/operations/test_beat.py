@@ -4,10 +4,12 @@ from datetime import UTC, datetime
 import pyarrow as pa
 import pytest
 
+from tests.cluster.stall import answers, convert, open_stall, right_answers, write_day
 from tests.operations.shop import sales
 from tests.support.api_server import ApiServer
 from tests.support.cluster import TRADEX, Cluster, wait_until
 from tests.support.sites import FakeClock
+from tradex import TradexError
 from tradex.jobs import local, schedules
 from tradex.jobs.beating import Beat, InProcess
 from tradex.jobs.schedules import due_slot, tick
@@ -110,6 +112,21 @@ def test_results_left_due_are_computed_and_a_failing_one_rests_ever_longer(site,
     assert site.rows("twice") == [("2025-02-28", "twice", "6")]
     # At once, and then after one, two and four minutes.
     assert [run["status"] for run in site.runs() if run["name"] == "small"] == ["failed"] * 4
+
+
+def test_what_a_run_held_back_goes_on_with_the_last_good_version_of_the_failing_source(site, clock):
+    project = open_stall(site)
+    project.run()
+    before = right_answers(site.folder)
+    write_day(site.folder, 0, seed=1)
+    after = right_answers(site.folder)
+    site.put("sales/0003.csv", "id,sold_at,amount\nx,2024-03-01 10:00:00,much\n")
+    with pytest.raises(TradexError, match="much"):
+        project.run()
+    assert answers(project) == before | {"doubled": after["doubled"]}
+
+    assert ticks(site, clock) == 1
+    assert answers(project)["converted"] == convert(before["daily"], after["doubled"]) != before["converted"]
 
 
 def test_beat_outlasts_an_error_and_a_broken_project_file_and_takes_up_a_mended_one(site, clock, monkeypatch, caplog):
