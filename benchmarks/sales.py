@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from benchmarks.harness import TRADEX, Bench, Contender, Result, measure
 from benchmarks.shop import TRANSACTIONS, Shop
 
-# What a run that reads rows cannot do without, with the collector off as TradeX nearly has it.
+# What a run that reads rows cannot do without, in a process that is set up as the command's is.
 _IMPORTS = (
-    "import gc, os; gc.disable(); os.environ['OPENBLAS_NUM_THREADS'] = '1'; "
-    "import pyarrow.compute, pyarrow.csv, pyarrow.parquet, sqlalchemy.dialects.sqlite, typer, yaml; "
+    "from tradex.cli.process import tune_process; tune_process(); "
+    "import os, msgspec, pyarrow.compute, pyarrow.csv, pyarrow.parquet, sqlalchemy.dialects.sqlite, typer, yaml; "
     "from pydantic import BaseModel; os._exit(0)"
 )
 
@@ -23,9 +23,10 @@ def first_load(bench: Bench) -> Iterator[Result]:
         Contender("Polars", lambda _: shop.peer_from_nothing("polars"), 0.8),
         Contender("Parsing alone", lambda _: bench.peer("parse_only", shop.folder / "data")),
         Contender("Copying, parsing and writing alone", lambda _: shop.peer_from_nothing("storing")),
+        Contender("The same with hashes and the reports", lambda _: shop.peer_from_nothing("arrow")),
     ]
     work = f"First load, {transactions:,} transactions"
-    yield bench.race(work, contenders, lambda: shop.check_against("duckdb", "polars"))
+    yield bench.race(work, contenders, lambda: shop.check_against("duckdb", "polars", "arrow"))
 
 
 def one_more_day(bench: Bench) -> Iterator[Result]:

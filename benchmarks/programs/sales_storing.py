@@ -13,8 +13,11 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
+# Twice the cores, so that they are busy while a thread waits for the disk.
+THREADS = 2 * (os.cpu_count() or 1)
 
-def store(source: Path, output: Path) -> None:
+
+def store(source: Path, output: Path) -> pa.Table:
     copy = shutil.copyfile(source, output / source.name)
     table = pyarrow.csv.read_csv(copy, pyarrow.csv.ReadOptions(use_threads=False))
     floats = [column.name for column in table.schema if pa.types.is_floating(column.type)]
@@ -32,11 +35,11 @@ def store(source: Path, output: Path) -> None:
     for path in (copy, written):
         with path.open("rb") as file:
             os.fsync(file.fileno())
+    return table
 
 
 if __name__ == "__main__":
     data, folder = map(Path, sys.argv[1:])
     folder.mkdir()
-    # Twice the cores, so that they are busy while a thread waits for the disk.
-    with ThreadPoolExecutor(2 * (os.cpu_count() or 1)) as pool:
-        list(pool.map(lambda path: store(path, folder), data.rglob("*.csv")))
+    with ThreadPoolExecutor(THREADS) as pool:
+        list(pool.map(lambda path: store(path, folder).num_rows, data.rglob("*.csv")))
