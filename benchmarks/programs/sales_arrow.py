@@ -19,6 +19,8 @@ import pyarrow.parquet
 import xxhash
 from sales_storing import THREADS, store
 
+from tradex.cli.process import tune_process
+
 Tables = dict[str, pa.Table]
 
 
@@ -131,4 +133,6 @@ def main(data: Path, output: Path) -> None:
 
 
 if __name__ == "__main__":
+    # Otherwise Arrow imports pandas, to convert the first Python value.
+    tune_process()
     main(*map(Path, sys.argv[1:]))
