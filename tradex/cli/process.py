@@ -36,10 +36,10 @@ def tune_process() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make many objects and no garbage.
     gc.set_threshold(500_000)
+    # By default each freed block goes back to the kernel, and the next chunk pays for its pages again.
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "500")
+    # This heap is NumPy's. Arrow keeps its own: on a shared one, a long merge fragments it to twice the size.
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        # Arrow then shares one heap with NumPy.
-        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-        # By default each freed block goes back to the kernel, and the next chunk pays for its pages again.
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 64 << 20)
         mallopt(_M_TOP_PAD, 16 << 20)
