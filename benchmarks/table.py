@@ -9,6 +9,7 @@ HEADER = (
     "| --- | --- | ---: | ---: | ---: | ---: | --- | --- |"
 )
 LEGEND = "Times are medians. A ratio is the first line's wall time ÷ this line's. Its target holds at scale 1."
+_PEAK_BYTES = 1e9
 
 
 def lines(result: Result) -> Iterator[str]:
@@ -16,6 +17,9 @@ def lines(result: Result) -> Iterator[str]:
     for place, contender in enumerate(result.contenders):
         own = result.typical(place)
         ratio, target = first.wall / own.wall, contender.target
+        verdict = f"at most {target}: {'met' if ratio <= target else 'missed'}" if target else ""
+        if not place:
+            verdict = f"under 1 GB: {'met' if own.peak_bytes < _PEAK_BYTES else 'missed'}"
         cells = (
             "" if place else result.work,
             contender.name,
@@ -23,7 +27,7 @@ def lines(result: Result) -> Iterator[str]:
             f"{own.cpu:.3f}",
             f"{own.peak_bytes / 1e6:,.0f}",
             f"{ratio:.2f}" if place else "",
-            f"at most {target}: {'met' if ratio <= target else 'missed'}" if target else "",
+            verdict,
             own.note,
         )
         yield f"| {' | '.join(cells)} |"

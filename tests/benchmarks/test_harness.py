@@ -46,7 +46,14 @@ def test_the_table_compares_medians_with_their_targets(bench):
         Contender("fast", taking(1, 1, 1), 0.8),
     ]
     assert list(table.lines(bench.race("Load", contenders, None))) == [
-        "| Load | ours | 2.000 | 1.000 | 2 |  |  |  |",
+        "| Load | ours | 2.000 | 1.000 | 2 |  | under 1 GB: met |  |",
         "|  | slow | 4.000 | 1.000 | 2 | 0.50 | at most 0.8: met |  |",
         "|  | fast | 1.000 | 1.000 | 2 | 2.00 | at most 0.8: missed |  |",
+    ]
+
+
+def test_one_round_above_a_gigabyte_misses_the_memory_target(bench):
+    ours = Contender("ours", lambda number: Measurement(1, 1, (2e8, 1.06e9, 2e8)[number]))
+    assert list(table.lines(bench.race("Load", [ours], None))) == [
+        "| Load | ours | 1.000 | 1.000 | 1,060 |  | under 1 GB: missed |  |"
     ]
