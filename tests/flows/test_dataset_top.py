@@ -46,6 +46,16 @@ def test_a_further_day_visits_no_chunk_of_the_months_before(site, monkeypatch):
     assert visited == {"year=2024/month=03", "year=2024/month=04"}
 
 
+def test_each_new_month_displaces_the_oldest_kept_top(site):
+    chance = random.Random(0)
+    site.configure(PROJECT)
+    for month in range(1, 7):
+        put(site, f"2024-{month:02}-10", chance)
+        put(site, f"2024-{month:02}-20", chance)
+        run_and_compare(site)
+    assert len(list(site.folder.glob(".tradex/store/cache/reports/*/past-*"))) == 3
+
+
 @pytest.mark.parametrize("seed", range(2))
 def test_the_top_is_duckdbs_through_late_files_corrections_and_a_cutoff_near_a_months_end(site, seed):
     chance = random.Random(seed)

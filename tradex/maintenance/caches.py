@@ -43,6 +43,7 @@ def keys_in_use(store: Store, definition: Definition) -> set[str]:
 
 def _ask(rows: ReportRows) -> None:
     reader = rows.aggregation or rows
+    # Asks for the kept top of the earlier partitions.
     rows.outstanding()
     if rows.aggregation and (total := rows.aggregation.outstanding()[0]):
         rows.inputs.cache.has(leaders_key(rows.identity, total))
