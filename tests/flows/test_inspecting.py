@@ -269,3 +269,19 @@ def test_a_dry_run_says_what_would_run_and_changes_nothing(shop):
     assert foreseen() == {"rates": "run", "spread": "may run", "doubled": "may run"}
     assert "rates/second.csv" in shop.cli("run", "--dry-run").out
     assert len(shop.runs()) == 5
+
+
+def test_every_command_that_prints_data_does_so_in_every_format(shop):
+    previewed = lines(shop, "run", "--dry-run")
+    assert {"sales", "rates"} <= {line[previewed[0].index("name")] for line in previewed[1:]}
+    job = shop.project().run().id
+    shop.put("rates/second.csv", REVISED_RATES)
+    shop.cli("run")
+    assert len(lines(shop, "runs", job)) - 1 == len(answer(shop, "runs", job)["stages"]) > 0
+    calls = [("run", "--dry-run"), ("runs",), ("runs", job), ("status",), ("verify",), ("vacuum",)]
+    calls += [(command, name) for command in ("show", "versions", "why") for name in ("sales", "totals", "spread")]
+    calls += [("diff", "rates"), ("sql", "FROM totals")]
+    for call in calls:
+        assert shop.cli(*call).out
+        answer(shop, *call)
+        assert len({len(line) for line in lines(shop, *call)}) == 1, call

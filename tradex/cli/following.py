@@ -114,4 +114,4 @@ def _counted(run: Run) -> str:
     order = ("new", "duplicate", "revised", "ignored", "replaced", "held", "quarantined")
     details = ", ".join(f"{counts[name]:,} {name}" for name in order if name in always or counts[name])
     total = "" if run.summary.rows is None else f"; {run.summary.rows:,} in all"
-    return f"{counts['read']:,} rows read: {details}{total}"
+    return f"{counts['read']:,} row{'s' * (counts['read'] != 1)} read: {details}{total}"

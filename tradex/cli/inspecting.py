@@ -34,6 +34,8 @@ def runs(
     style: FormatOption = Format.TABLE,
 ) -> None:
     """List runs, newest first, or show one with its stages and shards."""
+    from msgspec.structs import asdict
+
     from tradex.cli.telling import RUN_FIELDS, print_csv, print_detail, print_runs
     from tradex.queries.documents import as_json
     from tradex.queries.runs import Stage, detail_document, identify, job_detail, list_runs, run_document
@@ -46,7 +48,7 @@ def runs(
         if style == Format.JSON:
             print(as_json(detail_document(found.run, job)))
         elif style == Format.CSV:
-            print_csv(list(Stage.__struct_fields__), map(vars, job.stages if job else ()))
+            print_csv(list(Stage.__struct_fields__), map(asdict, job.stages if job else ()))
         else:
             print_detail(found.run, job, zone)
     elif style == Format.JSON:

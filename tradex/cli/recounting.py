@@ -87,7 +87,7 @@ def print_preview(foreseen: Sequence[Foreseen], style: Format) -> None:
     if style == Format.JSON:
         print(as_json(foreseen))
     elif style == Format.CSV:
-        print_csv(list(Foreseen.__struct_fields__), map(vars, foreseen))
+        print_csv(list(Foreseen.__struct_fields__), map(asdict, foreseen))
     elif work := [(one.action, one.kind, one.name, one.reason) for one in foreseen if one.action != "skip"]:
         print_aligned(("would", "kind", "name", "why"), work)
         print(f"{len(foreseen) - len(work):,} up to date. Nothing was changed.")
