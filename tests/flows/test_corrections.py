@@ -171,3 +171,16 @@ def test_an_export_saved_under_another_shops_name_is_not_lost_when_that_is_put_r
         if moment == "with the fix" and right_file_comes != "after the fix":
             assert len(site.rows("sales")) == 2
     assert sorted(site.rows("sales")) == [("2024-03-01", "north"), ("2024-03-01", "south")]
+
+
+def test_retracting_the_run_of_a_wrong_copy_drops_the_first_day_that_its_correction_left_out(site):
+    site.configure("datasets: {sales: {source: {files: a.csv}, event_time: day, key: [id]}}")
+    site.put("a.csv", "id,day\n1,2025-01-01\n2,2025-01-02\n")
+    site.cli("run")
+    (wrong,) = site.runs()
+    site.put("a.csv", "id,day\n2,2025-01-02\n")
+    assert "1 row read" in site.cli("run").out
+    assert len(site.rows("sales")) == 2
+    assert wrong["id"][:8] in site.cli("why", "sales").out
+    site.cli("retract", "sales", wrong["id"])
+    assert site.rows("sales") == [("2", "2025-01-02")]
