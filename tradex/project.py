@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tradex import arguments
 from tradex.backend import Backend
 from tradex.clock import Clock, utc_now
 from tradex.config.definition import PROJECT_FILE, Definition
@@ -29,9 +29,9 @@ class Project:
     """
 
     def __init__(self, folder: str | PathLike[str] = ".", *, clock: Clock = utc_now) -> None:
-        path = Path(folder).expanduser().resolve()
+        path = arguments.folder(folder)
         self.folder = path.parent if path.name == PROJECT_FILE and path.is_file() else path
-        self._settings, self._clock = Settings.from_environment(self.folder), clock
+        self._settings, self._clock = Settings.from_environment(self.folder), arguments.clock(clock)
         self._report: Callable[[str], None] = lambda activity: None
         load(self.folder)
 
@@ -44,17 +44,20 @@ class Project:
 
     def submit(self, *names: str, client_id: str = DEFAULT_CLIENT) -> Job:
         """Like `run`, but returns once the new files are copied into the store."""
-        return self._start(lambda orders: orders.run(names), client_id)
+        targets = [arguments.text(name, "A name") for name in names]
+        return self._start(lambda orders: orders.run(targets), arguments.text(client_id, "client_id"))
 
     def write(self, name: str, frame: Any) -> Job:
         """Add a pandas or Arrow table to a dataset, and publish it. What reads it follows at the next `run`."""
+        name = arguments.text(name, "A name")
         return self._finish(self._start(lambda orders: orders.write(name, frame)))
 
     def backfill(
         self, name: str, start: Moment | None = None, end: Moment | None = None, *, reset_cursor: bool = False
     ) -> Job:
         """Redo a range of a dataset, report or metric, or all of it, and then what reads it."""
-        return self._finish(self._start(lambda orders: orders.backfill(name, start, end, reset_cursor)))
+        name = arguments.text(name, "A name")
+        return self._finish(self._start(lambda orders: orders.backfill(name, start, end, bool(reset_cursor))))
 
     def notify(self, event: Mapping[str, Any] | str | bytes) -> Job:
         """Take in another system's projection_update, and recompute what it affects.
@@ -73,7 +76,9 @@ class Project:
         end: Moment | None = None,
     ) -> "pd.DataFrame":
         """A dataset, series, report or metric, or several series. A date includes its whole day."""
-        return self.read_arrow(name, as_of=as_of, start=start, end=end).to_pandas()
+        from tradex.queries.frames import to_frame
+
+        return to_frame(self.read_arrow(name, as_of=as_of, start=start, end=end))
 
     def read_arrow(
         self,
@@ -87,7 +92,7 @@ class Project:
 
         definition = self._definition
         moment = None if as_of is None else last_instant(as_of, definition.timezone)
-        names = [name] if isinstance(name, str) else name
+        names = arguments.names(name)
         with RowReader(self._backend, definition).open(names, moment, span(start, end, definition.timezone)) as rows:
             return rows.table()
 

@@ -31,7 +31,7 @@ class Orders:
         known = [*self.definition.datasets, *self.graph.results]
         for name in names:
             if name not in known:
-                raise ConfigError(f'There is no dataset, report or metric "{name}".{suggest(str(name), known)}')
+                raise ConfigError(f'There is no dataset, report or metric "{name}".{suggest(name, known)}')
         return tuple(names) or None
 
     def datasets_for(self, targets: Collection[str] | None) -> list[str]:
@@ -104,5 +104,5 @@ class Orders:
 
     def _dataset(self, name: str) -> Dataset:
         if name not in self.definition.datasets:
-            raise ConfigError(f'There is no dataset "{name}".{suggest(str(name), self.definition.datasets)}')
+            raise ConfigError(f'There is no dataset "{name}".{suggest(name, self.definition.datasets)}')
         return self.definition.datasets[name]

@@ -2,6 +2,7 @@
 
 import json
 import mmap
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
@@ -94,7 +95,13 @@ def measure(path: Path) -> tuple[int, str]:
 
 
 def fingerprint(*values: object) -> str:
-    return hash_bytes(json.dumps(values, default=str).encode())
+    return hash_bytes(json.dumps(values, default=_duration_as_text).encode())
+
+
+def _duration_as_text(value: object) -> str:
+    if not isinstance(value, timedelta):
+        raise TypeError(f"A {type(value).__name__} has no stable text to take a fingerprint of.")
+    return str(value)
 
 
 def is_intact(store: Store, key: str, expected: str) -> bool:
