@@ -4,8 +4,6 @@ import ctypes
 import gc
 import os
 import sys
-from collections import defaultdict
-from types import ModuleType
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -2, -3, -8
 # Arrow loads these if they are there: pandas when it first meets a Python value, the others with Parquet.
@@ -20,16 +18,8 @@ class _WithoutUnused:
             raise ModuleNotFoundError(f"The tradex command does not use {name}.", name=name)
 
 
-def _without_arrow_help() -> None:
-    """On import, Arrow parses docstrings to write a help text for each of 300 functions. No command shows one."""
-    parser = ModuleType("pyarrow.vendored.docscrape")
-    vars(parser)["NumpyDocString"] = lambda text: defaultdict(list)
-    sys.modules.setdefault(parser.__name__, parser)
-
-
 def tune_process() -> None:
     sys.meta_path.insert(0, _WithoutUnused())
-    _without_arrow_help()
     # Looking for plugins reads the metadata of every installed package.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # Nothing here multiplies matrices, and starting their threads delays the import of NumPy.
