@@ -18,8 +18,9 @@ def lines(result: Result) -> Iterator[str]:
         own = result.typical(place)
         ratio, target = first.wall / own.wall, contender.target
         verdict = f"at most {target}: {'met' if ratio <= target else 'missed'}" if target else ""
-        if not place:
-            verdict = f"under 1 GB: {'met' if own.peak_bytes < _PEAK_BYTES else 'missed'}"
+        # Never "met", since some cases do not see every process.
+        if not place and own.peak_bytes >= _PEAK_BYTES:
+            verdict = "under 1 GB: missed"
         cells = (
             "" if place else result.work,
             contender.name,

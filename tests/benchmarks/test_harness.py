@@ -46,7 +46,7 @@ def test_the_table_compares_medians_with_their_targets(bench):
         Contender("fast", taking(1, 1, 1), 0.8),
     ]
     assert list(table.lines(bench.race("Load", contenders, None))) == [
-        "| Load | ours | 2.000 | 1.000 | 2 |  | under 1 GB: met |  |",
+        "| Load | ours | 2.000 | 1.000 | 2 |  |  |  |",
         "|  | slow | 4.000 | 1.000 | 2 | 0.50 | at most 0.8: met |  |",
         "|  | fast | 1.000 | 1.000 | 2 | 2.00 | at most 0.8: missed |  |",
     ]
