@@ -22,10 +22,14 @@ def text(value: object, what: str) -> str:
     return str.__str__(value)
 
 
+def name(value: object) -> str:
+    return text(value, "A name")
+
+
 def names(value: object) -> list[str]:
     """One name, or several."""
     several = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-    return [text(name, "A name") for name in several]
+    return list(map(name, several))
 
 
 def clock(given: object) -> Clock:

@@ -44,19 +44,19 @@ class Project:
 
     def submit(self, *names: str, client_id: str = DEFAULT_CLIENT) -> Job:
         """Like `run`, but returns once the new files are copied into the store."""
-        targets = [arguments.text(name, "A name") for name in names]
+        targets = arguments.names(names)
         return self._start(lambda orders: orders.run(targets), arguments.text(client_id, "client_id"))
 
     def write(self, name: str, frame: Any) -> Job:
         """Add a pandas or Arrow table to a dataset, and publish it. What reads it follows at the next `run`."""
-        name = arguments.text(name, "A name")
+        name = arguments.name(name)
         return self._finish(self._start(lambda orders: orders.write(name, frame)))
 
     def backfill(
         self, name: str, start: Moment | None = None, end: Moment | None = None, *, reset_cursor: bool = False
     ) -> Job:
         """Redo a range of a dataset, report or metric, or all of it, and then what reads it."""
-        name = arguments.text(name, "A name")
+        name = arguments.name(name)
         return self._finish(self._start(lambda orders: orders.backfill(name, start, end, bool(reset_cursor))))
 
     def notify(self, event: Mapping[str, Any] | str | bytes) -> Job:
