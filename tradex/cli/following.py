@@ -11,6 +11,7 @@ from tradex.cli.app import printable, say, warn
 from tradex.jobs.orders import Orders
 from tradex.jobs.outcome import JobOutcome, Run, job_progress
 from tradex.models.states import RunState
+from tradex.plurals import counted
 from tradex.project import DEFAULT_CLIENT, Project
 
 if TYPE_CHECKING:
@@ -93,11 +94,11 @@ def _summarise(outcome: JobOutcome, seconds: float) -> None:
         say(f"{name}: {why}")
     for run in done:
         if run.summary.counts:
-            print(f"{run.name}: {_counted(run)}")
+            print(f"{run.name}: {_rows_read(run)}")
     for kind in ("report", "metric"):
         if names := list(dict.fromkeys(run.name for run in done if run.kind == kind)):
             more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-            print(f"{len(names):,} {kind}{'s' * (len(names) > 1)} redone: {', '.join(names[:_NAMES_SHOWN])}{more}")
+            print(f"{counted(len(names), kind)} redone: {', '.join(names[:_NAMES_SHOWN])}{more}")
     if outcome.exception():
         print(f"Ended in {seconds:.1f} s, with errors.")
     else:
@@ -107,11 +108,11 @@ def _summarise(outcome: JobOutcome, seconds: float) -> None:
     sys.stdout.flush()
 
 
-def _counted(run: Run) -> str:
+def _rows_read(run: Run) -> str:
     assert run.summary.counts
     counts = asdict(run.summary.counts)
     always = ("new", "duplicate", "replaced", "quarantined")
     order = ("new", "duplicate", "revised", "ignored", "replaced", "held", "quarantined")
     details = ", ".join(f"{counts[name]:,} {name}" for name in order if name in always or counts[name])
     total = "" if run.summary.rows is None else f"; {run.summary.rows:,} in all"
-    return f"{counts['read']:,} row{'s' * (counts['read'] != 1)} read: {details}{total}"
+    return f"{counted(counts['read'], 'row')} read: {details}{total}"

@@ -16,6 +16,7 @@ from msgspec.structs import asdict
 
 from tradex.cli.app import Format, FormatOption, app, open_project, options, printable, say, warn
 from tradex.errors import ConfigError
+from tradex.plurals import counted
 
 if TYPE_CHECKING:
     from tradex.backend import Backend
@@ -24,10 +25,6 @@ if TYPE_CHECKING:
     from tradex.maintenance.vacuum import Swept
 
 _FINDINGS_SHOWN = 40
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _print_records(columns: Sequence[str], records: Sequence[Mapping[str, object]], style: Format) -> None:
@@ -54,7 +51,7 @@ def verify(style: FormatOption = Format.TABLE) -> None:
 
     project = open_project()
     verdict = checking.verify(project._backend, project._definition)
-    checked = f"{_counted(verdict.files, 'file')} checked"
+    checked = f"{counted(verdict.files, 'file')} checked"
     if style == Format.TABLE:
         _print_findings(verdict.findings)
         if not verdict.problems:
@@ -63,7 +60,7 @@ def verify(style: FormatOption = Format.TABLE) -> None:
         _print_records(("level", "name", "what", "repair", "key"), [asdict(one) for one in verdict.findings], style)
     if verdict.problems:
         sys.stdout.flush()
-        say(f"Error: {_counted(len(verdict.problems), 'problem')}, in {checked}.")
+        say(f"Error: {counted(len(verdict.problems), 'problem')}, in {checked}.")
         raise typer.Exit(1)
 
 
@@ -81,13 +78,13 @@ def rebuild(
     for line in done.notes:
         warn(line)
     if done.repaired:
-        print(f"Restored {_counted(len(done.restored), 'file')}, and the state of {', '.join(done.repaired)}.")
+        print(f"Restored {counted(len(done.restored), 'file')}, and the state of {', '.join(done.repaired)}.")
     _print_findings(done.problems)
     sys.stdout.flush()
     if done.error:
         raise done.error
     if done.problems:
-        say(f"Error: {_counted(len(done.problems), 'problem')} could not be repaired.")
+        say(f"Error: {counted(len(done.problems), 'problem')} could not be repaired.")
         raise typer.Exit(1)
     print("All is in order." if done.repaired else "Nothing to restore: all is in order.")
 
@@ -119,11 +116,11 @@ def _told(swept: "Swept", dry_run: bool) -> Iterator[str]:
     removed, joined = ("Would remove", "Would join") if dry_run else ("Removed", "Joined")
     for kind in dict.fromkeys(one.kind for one in swept.removed):
         sizes = [one.entry.size for one in swept.removed if one.kind == kind]
-        yield f"{removed} {kind}: {_counted(len(sizes), 'file')}, {sum(sizes) / 1e6:,.1f} MB."
+        yield f"{removed} {kind}: {counted(len(sizes), 'file')}, {sum(sizes) / 1e6:,.1f} MB."
     if not swept.removed:
         yield "No file to remove."
     if swept.spared:
-        yield f"Kept for now, as too recent or within reach of a job: {_counted(swept.spared, 'unused file')}."
+        yield f"Kept for now, as too recent or within reach of a job: {counted(swept.spared, 'unused file')}."
     if swept.ledger_rows:
         yield f"{removed} {swept.ledger_rows:,} steps and barriers of finished jobs from the ledger."
     for name, (before, after) in swept.compacted.items():

@@ -7,6 +7,7 @@ import pyarrow as pa
 from rich.cells import cell_len
 
 from tradex.cli.app import Format, printable, say
+from tradex.plurals import counted
 from tradex.queries.rows import Rows
 from tradex.queries.text import csv_blocks, json_blocks, spelt
 
@@ -43,7 +44,7 @@ def print_table(rows: Rows, limit: int | None) -> None:
         kept.insert(head, ["…"] * len(names))
     print_aligned(names, kept, numeric)
     if limit is not None:
-        print(f"{total:,} row{'s' * (total != 1)}" + ("; --format csv prints them all" if total > limit else ""))
+        print(counted(total, "row") + ("; --format csv prints them all" if total > limit else ""))
 
 
 def print_aligned(names: Sequence[str], lines: Sequence[Sequence[str]], to_the_right: Sequence[bool] = ()) -> None:

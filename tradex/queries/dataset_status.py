@@ -11,9 +11,10 @@ from tradex.config.datasets import Dataset
 from tradex.errors import StoreError
 from tradex.gold.published import Published
 from tradex.models.base import AnyRow
+from tradex.plurals import counted
 from tradex.publish.datasets import Head, Projection, Snapshot
 from tradex.publish.pointers import read_pointer
-from tradex.queries.documents import counted, duration, moment
+from tradex.queries.documents import duration, moment
 from tradex.queries.gaps import Gap, find_gaps
 from tradex.silver.parts import Parts
 from tradex.silver.versions import versions_back

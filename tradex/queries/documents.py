@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from tradex.clock import from_micros, iso
+from tradex.plurals import counted
 from tradex.queries.rows import Rows
 from tradex.queries.text import json_blocks
 
@@ -35,10 +36,6 @@ def as_json(value: Any) -> str:
 
 def moment(instant: int | None) -> datetime | None:
     return None if instant is None else from_micros(instant)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1 and not noun.endswith('s'))}"
 
 
 def duration(seconds: float) -> str:

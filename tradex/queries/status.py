@@ -20,8 +20,9 @@ from tradex.models.job_tables import jobs, runs
 from tradex.models.state_tables import nodes
 from tradex.models.states import UNFINISHED, WRITING, JobState, RunState
 from tradex.parallel import io_map
+from tradex.plurals import counted
 from tradex.queries.dataset_status import DatasetStatus, dataset_status
-from tradex.queries.documents import counted, moment
+from tradex.queries.documents import moment
 
 ResultState = Literal["ok", "failing", "waiting", "running", "due", "held_back"]
 

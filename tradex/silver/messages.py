@@ -4,13 +4,10 @@ from collections.abc import Iterator
 
 from tradex.clock import iso
 from tradex.errors import ConfigError, MissingColumnError
+from tradex.plurals import counted
 from tradex.publish.datasets import Head, Snapshot
 from tradex.silver.replay import Outcome
 from tradex.silver.turn import Turn
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def warnings_of(turn: Turn, outcome: Outcome, head: Head) -> Iterator[str]:
@@ -18,19 +15,19 @@ def warnings_of(turn: Turn, outcome: Outcome, head: Head) -> Iterator[str]:
     if counts.ignored:
         example = f", such as {outcome.revision_example}" if outcome.revision_example else ""
         yield (
-            f"{_counted(counts.ignored, 'stored value')} arrived revised{example}. The stored ones stand. "
+            f"{counted(counts.ignored, 'stored value')} arrived revised{example}. The stored ones stand. "
             "To apply revisions, these too, set revisions: latest."
         )
     if counts.held:
         yield (
-            f"{_counted(counts.held, 'row')} held, for being older than the reprocess_window. "
+            f"{counted(counts.held, 'row')} held, for being older than the reprocess_window. "
             f"To apply what is held: tradex backfill {turn.name}"
         )
     if counts.quarantined:
         [first] = next(table for table in outcome.quarantined if table.num_rows).slice(0, 1).to_pylist()
         place = ", ".join(filter(None, (first["file"], first["where"], first["column"])))
         yield (
-            f"{_counted(counts.quarantined, 'bad row')} quarantined, such as {place}: {first['reason'].rstrip('.')}. "
+            f"{counted(counts.quarantined, 'bad row')} quarantined, such as {place}: {first['reason'].rstrip('.')}. "
             f"To see them: tradex show {turn.name} --quarantined"
         )
     if counts.new and head.next_event is not None and head.next_event != (turn.head and turn.head.next_event):

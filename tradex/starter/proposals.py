@@ -40,7 +40,3 @@ class Proposal(Struct):
         if not self.codes:
             return self.report if self.day else None
         return self.name if len(self.codes) <= 8 else self.codes[0]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

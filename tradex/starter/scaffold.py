@@ -9,13 +9,14 @@ from msgspec import Struct, field
 
 from tradex.config.definition import PROJECT_FILE
 from tradex.errors import ConfigError, DataError
+from tradex.plurals import counted
 from tradex.readers.series import looks_like_series
 from tradex.readers.streams import Bytes
 from tradex.sources.files import find
 from tradex.starter import file_names
 from tradex.starter.finding import data_files, shown
 from tradex.starter.project_text import SCHEMA_FILE, project_text
-from tradex.starter.proposals import Proposal, counted
+from tradex.starter.proposals import Proposal
 from tradex.starter.series_datasets import propose_series
 from tradex.starter.series_files import SeriesFile, survey_series
 from tradex.starter.table_datasets import propose_tables

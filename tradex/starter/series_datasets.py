@@ -7,9 +7,10 @@ from itertools import pairwise
 from pathlib import PurePosixPath
 
 from tradex.clock import from_micros
+from tradex.plurals import counted
 from tradex.starter import file_names
 from tradex.starter.advice import add_reading_settings
-from tradex.starter.proposals import Proposal, Setting, counted
+from tradex.starter.proposals import Proposal, Setting
 from tradex.starter.series_files import SeriesFile, differences, hold_the_same_series, is_generic
 
 Group = list[SeriesFile]

@@ -8,10 +8,11 @@ from functools import cached_property, reduce
 import numpy as np
 import pyarrow as pa
 
+from tradex.plurals import counted
 from tradex.readers.types import is_moment, is_number, widen
 from tradex.starter import column_names, file_names
 from tradex.starter.advice import add_reading_settings
-from tradex.starter.proposals import Proposal, Setting, Value, counted
+from tradex.starter.proposals import Proposal, Setting, Value
 from tradex.starter.table_files import MOST_PLACES, TableFile, repeats
 
 # A column with more blanks than this share is not when every row happened.
