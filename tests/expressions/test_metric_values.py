@@ -6,8 +6,8 @@ import pytest
 
 from tests.support.formula_model import Known, random_formula, random_history
 from tradex.errors import DataError
-from tradex.expressions.metric_values import Series, evaluate
-from tradex.expressions.metrics import SeriesRef, parse_metric
+from tradex.expressions.metrics.parser import SeriesRef, parse_metric
+from tradex.expressions.metrics.values import Series, evaluate
 
 
 def micros(dates, zone="UTC"):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.formula_model import random_formula
 from tradex.errors import FormulaError
-from tradex.expressions.metrics import SeriesRef, parse_metric
+from tradex.expressions.metrics.parser import SeriesRef, parse_metric
 
 A, B = {"seriesCode": "A"}, {"seriesCode": "B"}
 

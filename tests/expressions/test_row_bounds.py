@@ -6,9 +6,9 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from tradex.expressions.row_bounds import decide
-from tradex.expressions.row_values import mask
-from tradex.expressions.rows import parse_row
+from tradex.expressions.rows.bounds import decide
+from tradex.expressions.rows.parser import parse_row
+from tradex.expressions.rows.values import mask
 
 # St John's put its clocks back from 00:01 to 23:01, so on this night its date went backwards.
 NIGHT = datetime(2009, 11, 1, 2, 31, tzinfo=UTC)

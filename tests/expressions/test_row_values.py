@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from tradex.errors import DataError, FormulaError
-from tradex.expressions.row_values import evaluate, holds, mask
-from tradex.expressions.rows import parse_row
+from tradex.expressions.rows.parser import parse_row
+from tradex.expressions.rows.values import evaluate, holds, mask
 
 ZONE = "America/New_York"
 
@@ -233,7 +233,9 @@ def test_evaluating_never_imports_pandas(table, tmp_path):
     texts += ["year_month(t) == '2024-01'", "time(t) > '06:00'", "round(d / i, 1) ** 2 > i % 2 + d // 2 + -f"]
     script = f"""
 import sys, datetime, pyarrow.parquet as pq
-from tradex.expressions import rows, row_bounds, row_values
+from tradex.expressions.rows import parser as rows
+from tradex.expressions.rows import bounds as row_bounds
+from tradex.expressions.rows import values as row_values
 table = pq.ParquetFile(sys.argv[1]).read()
 now = datetime.datetime.now(datetime.UTC)
 for formula in map(rows.parse_row, {texts!r}):

@@ -5,7 +5,7 @@ import pytest
 
 from tradex import limits
 from tradex.errors import FormulaError
-from tradex.expressions.rows import parse_measure, parse_row
+from tradex.expressions.rows.parser import parse_measure, parse_row
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,6 @@ def test_long_flat_formulas_do_not_count_as_nested():
 
 
 def test_parsing_imports_no_heavy_library():
-    script = (
-        "import sys, tradex.expressions.rows, tradex.expressions.metrics;print({'numpy', 'pyarrow'} & set(sys.modules))"
-    )
+    script = "import sys, tradex.expressions.rows.parser, tradex.expressions.metrics.parser;"
+        "print({'numpy', 'pyarrow'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

@@ -10,7 +10,7 @@ from sqlalchemy import inspect
 from tests.support.series import metric_runs, shown
 from tradex import TradexError
 from tradex.errors import IllegalTransitionError
-from tradex.gold.metrics import MetricValues
+from tradex.gold.metrics.values import MetricValues
 from tradex.models import runs
 from tradex.models.states import RunState
 

@@ -5,7 +5,7 @@ import random
 import duckdb
 import pytest
 
-from tradex.gold.reports import ReportRows
+from tradex.gold.reports.rows import ReportRows
 
 PROJECT = """
 datasets:

@@ -1,7 +1,7 @@
 """What happens to one result or job does not reach another."""
 
 from tests.support.sites import FakeClock
-from tradex.gold.metrics import MetricValues
+from tradex.gold.metrics.values import MetricValues
 from tradex.jobs import local
 from tradex.jobs.orders import Orders
 

@@ -6,7 +6,7 @@ from datetime import date, timedelta
 import duckdb
 import pytest
 
-from tradex.gold import aggregation
+from tradex.gold.reports import aggregation
 
 PROJECT = """
 datasets:
@@ -42,7 +42,7 @@ ANSWERS = {
 @pytest.fixture
 def full_passes(monkeypatch):
     """The aggregators of which every group was looked at."""
-    monkeypatch.setattr("tradex.gold.leaders._MANY_GROUPS", 10)
+    monkeypatch.setattr("tradex.gold.reports.leaders._MANY_GROUPS", 10)
     names = []
     for method in ("tables", "of"):
 

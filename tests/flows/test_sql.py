@@ -12,8 +12,8 @@ import pytest
 from tests.support.sites import Site
 from tradex.config.loader import parse_project
 from tradex.errors import ConfigError, FormulaError
-from tradex.gold import sql_syntax
-from tradex.gold.sql import table_names
+from tradex.gold.sql import syntax as sql_syntax
+from tradex.gold.sql.engine import table_names
 
 PROJECT = """
 timezone: America/Lima

@@ -16,8 +16,9 @@ import yaml
 
 from tests.support.sales import sorted_rows
 from tests.support.table_model import Row, Rules, rows_after
-from tradex.readers import delimited
-from tradex.silver import key_index, table_staging
+from tradex.readers.formats import delimited
+from tradex.silver.tables import key_index
+from tradex.silver.tables import staging as table_staging
 
 SEEDS = range(*map(int, os.environ.get("TABLE_MODEL_SEEDS", "1:6").split(":")))
 NOW = datetime(2025, 1, 15)

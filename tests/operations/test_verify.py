@@ -6,7 +6,8 @@ from tests.operations import shop
 from tests.operations.shop import one_key, paused_at, problems, sales
 from tradex import TradexError
 from tradex.errors import StoreError
-from tradex.silver import ingest, key_index, settling
+from tradex.silver import ingest, settling
+from tradex.silver.tables import key_index
 from tradex.store.local import LocalStore
 
 LEDGER_FAULTS = {

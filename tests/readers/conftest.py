@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from tradex.config.datasets import Dataset, ReadHints
-from tradex.readers import delimited, json_lines
-from tradex.readers.series import read_series
+from tradex.readers.formats import delimited, json_lines
+from tradex.readers.series.reader import read_series
 from tradex.readers.tables import TableOptions, read_whole_table
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from tradex.errors import DataError
-from tradex.readers.types import arrow_type, widen
+from tradex.readers.values.types import arrow_type, widen
 
 DAY = dt.date(2024, 1, 31)
 UTC = dt.UTC

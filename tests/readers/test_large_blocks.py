@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 
 from tradex.errors import DataError
-from tradex.readers import delimited
-from tradex.readers.columns import Column
+from tradex.readers.formats import delimited
+from tradex.readers.values.columns import Column
 
 KNOWN = pa.schema([("note", pa.string()), ("rate", pa.float64()), ("at", pa.timestamp("us", "UTC"))])
 DECLARED = {"amount": "decimal(2)", "user": "integer"}

@@ -12,7 +12,7 @@ import pytest
 
 from tradex.config.datasets import Dataset
 from tradex.errors import DataError, MissingColumnError
-from tradex.readers.series import looks_like_series, read_series
+from tradex.readers.series.reader import looks_like_series, read_series
 
 
 def seen(reading):

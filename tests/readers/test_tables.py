@@ -135,7 +135,7 @@ def test_any_quoted_text_survives_any_block_boundary(table, small_blocks, seed):
 )
 @pytest.mark.parametrize("block", [200, 1 << 20])
 def test_a_bad_line_is_named_or_quarantined(table, monkeypatch, block, line, words):
-    monkeypatch.setattr("tradex.readers.delimited.BLOCK_BYTES", block)
+    monkeypatch.setattr("tradex.readers.formats.delimited.BLOCK_BYTES", block)
     good = [f'{index},"Tea",2.5\n' for index in range(300)]
     text = "".join(["id,item,amount\n", *good[:210], line + "\n", *good[210:]])
     with pytest.raises(DataError, match="bad_rows: quarantine") as refusal:

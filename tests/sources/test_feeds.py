@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from tradex.errors import DataError
-from tradex.readers.feeds import read_feed
+from tradex.readers.formats.feeds import read_feed
 
 
 def rss(*items, head=""):

@@ -4,7 +4,7 @@ from tests.sources.fetching import NOW, Poller, records_in
 from tests.sources.recipes import recipe
 from tests.support.api_server import Fred, XRecentSearch
 from tradex.config.loader import parse_project
-from tradex.readers.feeds import read_feed
+from tradex.readers.formats.feeds import read_feed
 
 
 def datasets(host, server):

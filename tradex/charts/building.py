@@ -15,8 +15,8 @@ from tradex.columnar.times import Integers, event_times, local_times
 from tradex.errors import ConfigError, DataError
 from tradex.queries.rows import RowReader, Rows
 from tradex.queries.text import spelt
-from tradex.readers import vocabulary
-from tradex.readers.types import is_moment, is_number
+from tradex.readers.series import vocabulary
+from tradex.readers.values.types import is_moment, is_number
 
 _MOST_ROWS = 5_000_000
 _PERIOD = re.compile(r"(\d{4})(?:-(\d\d)|-([QH])([1-4]))?")

@@ -11,8 +11,8 @@ from tradex.config.names import Problem, name_problems
 from tradex.config.results import Aggregator, Report
 from tradex.config.schedule import check_schedule
 from tradex.errors import ConfigError, suggest
-from tradex.expressions.metrics import parse_metric
-from tradex.expressions.rows import parse_measure, parse_row
+from tradex.expressions.metrics.parser import parse_metric
+from tradex.expressions.rows.parser import parse_measure, parse_row
 
 
 def problems_in(definition: Definition) -> Iterator[Problem]:

@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from tradex.clock import day_start, iso
 from tradex.config.definition import Definition
-from tradex.expressions.metrics import parse_metric
-from tradex.expressions.rows import parse_measure, parse_row
+from tradex.expressions.metrics.parser import parse_metric
+from tradex.expressions.rows.parser import parse_measure, parse_row
 from tradex.gold.graph import Graph
 from tradex.publish.results import Pin, Result, Task
 from tradex.store.records import fingerprint

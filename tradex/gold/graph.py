@@ -11,7 +11,7 @@ from msgspec import Struct, field
 
 from tradex.config.datasets import Dataset
 from tradex.errors import ConfigError, suggest
-from tradex.expressions.metrics import SeriesRef, parse_metric
+from tradex.expressions.metrics.parser import SeriesRef, parse_metric
 from tradex.gold.published import Published
 from tradex.publish.datasets import Projection
 
@@ -125,7 +125,7 @@ class Graph:
             names = [pin.name for pin in current.inputs]
             if all(self.definition.kind_of(name) not in (None, "aggregator") for name in names):
                 return names
-        from tradex.gold.sql import table_names
+        from tradex.gold.sql.engine import table_names
 
         return table_names(query, self.definition)
 

@@ -11,12 +11,12 @@ from tradex.clock import EARLIEST, LATEST
 from tradex.columnar import parquet
 from tradex.columnar.times import integers
 from tradex.config.definition import Definition
-from tradex.expressions.metric_values import Series
+from tradex.expressions.metrics.values import Series
 from tradex.gold.cache import Cache
 from tradex.parallel import cpu_map
 from tradex.publish.results import Pin, Result
-from tradex.silver import observations
-from tradex.silver.observations import CODE, TIME, VALUE
+from tradex.silver.series import observations
+from tradex.silver.series.observations import CODE, TIME, VALUE
 from tradex.silver.views import View
 from tradex.store.base import Store
 

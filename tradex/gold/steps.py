@@ -6,14 +6,14 @@ from itertools import chain
 import pyarrow as pa
 
 from tradex.columnar import parquet
-from tradex.gold.aggregation import Aggregation
 from tradex.gold.cache import SCRATCH, Cache
-from tradex.gold.filters import Chain
 from tradex.gold.inputs import Inputs
-from tradex.gold.metrics import MetricValues, freeze
+from tradex.gold.metrics.values import MetricValues, freeze
 from tradex.gold.publishing import Output, Publisher
-from tradex.gold.report_files import write_report
-from tradex.gold.reports import ReportRows
+from tradex.gold.reports.aggregation import Aggregation
+from tradex.gold.reports.files import write_report
+from tradex.gold.reports.filters import Chain
+from tradex.gold.reports.rows import ReportRows
 from tradex.publish.attempt import Attempt
 from tradex.publish.datasets import Part
 from tradex.publish.results import OutputFile, Pin, Result, Task

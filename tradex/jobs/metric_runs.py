@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from tradex.config.definition import Definition
-from tradex.expressions.metrics import parse_metric
+from tradex.expressions.metrics.parser import parse_metric
 from tradex.gold.graph import Graph
 from tradex.models import outbox, runs, updates
 from tradex.models.catalog import MetricEntry

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct, field
 
 from tradex.gold.cache import Cache
-from tradex.gold.filters import Chain
 from tradex.gold.inputs import Inputs
 from tradex.gold.published import Published
-from tradex.gold.report_files import partition_work
-from tradex.gold.reports import ReportRows
+from tradex.gold.reports.files import partition_work
+from tradex.gold.reports.filters import Chain
+from tradex.gold.reports.rows import ReportRows
 from tradex.gold.steps import ChunkWork
 from tradex.publish.datasets import Part
 from tradex.publish.results import Pin, Task

@@ -9,9 +9,9 @@ from tradex.errors import ConfigError, DataError, StoreError
 from tradex.gold.cache import Cache
 from tradex.gold.graph import Graph
 from tradex.gold.inputs import Inputs
-from tradex.gold.leaders import leaders_key
 from tradex.gold.published import Published
-from tradex.gold.reports import ReportRows
+from tradex.gold.reports.leaders import leaders_key
+from tradex.gold.reports.rows import ReportRows
 from tradex.publish.layout import CACHE
 from tradex.store.base import Store
 

@@ -12,10 +12,10 @@ from tradex.gold.cache import Cache
 from tradex.gold.due import result_fingerprint
 from tradex.gold.graph import Graph
 from tradex.gold.inputs import Inputs
-from tradex.gold.metrics import MetricValues
+from tradex.gold.metrics.values import MetricValues
 from tradex.gold.published import Published
-from tradex.gold.report_files import write_report
-from tradex.gold.reports import ReportRows
+from tradex.gold.reports.files import write_report
+from tradex.gold.reports.rows import ReportRows
 from tradex.maintenance.inventory import ResultFiles
 from tradex.maintenance.workshop import Workshop
 from tradex.models.state_tables import gold_partitions

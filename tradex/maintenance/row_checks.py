@@ -16,9 +16,9 @@ from tradex.gold.due import result_fingerprint
 from tradex.parallel import cpu_map
 from tradex.publish.datasets import Part
 from tradex.publish.results import Result
-from tradex.silver.observations import CODE, TIME
 from tradex.silver.parts import Parts
 from tradex.silver.quarantine import spell
+from tradex.silver.series.observations import CODE, TIME
 from tradex.store.base import Store
 
 _KEYS_IN_MEMORY = 16_000_000

@@ -9,10 +9,10 @@ from tradex.errors import TradexError
 from tradex.gold.cache import Cache
 from tradex.gold.graph import Graph
 from tradex.gold.inputs import Computed, FreshResult, Inputs
-from tradex.gold.metrics import MetricValues
-from tradex.gold.reports import ReportRows
+from tradex.gold.metrics.values import MetricValues
+from tradex.gold.reports.rows import ReportRows
 from tradex.publish.datasets import Projection
-from tradex.silver import observations
+from tradex.silver.series import observations
 from tradex.silver.views import View, view_as_of
 
 

@@ -23,7 +23,7 @@ from tradex.queries.moments import last_instant
 from tradex.queries.names import Named, find
 from tradex.queries.rows import RowReader, Rows
 from tradex.queries.versions import list_versions
-from tradex.silver import observations
+from tradex.silver.series import observations
 from tradex.silver.views import View, view_as_of
 from tradex.store.base import Store
 

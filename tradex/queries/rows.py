@@ -22,8 +22,9 @@ from tradex.publish.layout import DatasetLayout
 from tradex.publish.pointers import read_pointer
 from tradex.publish.results import Result
 from tradex.queries.names import Named, find
-from tradex.silver import bad_rows, observations, quarantine
-from tradex.silver.observations import CODE, TIME
+from tradex.silver import bad_rows, quarantine
+from tradex.silver.series import observations
+from tradex.silver.series.observations import CODE, TIME
 from tradex.silver.views import View, view_as_of
 
 
@@ -67,7 +68,7 @@ class RowReader:
     @contextmanager
     def query(self, text: str, as_of: int | None = None) -> Iterator[Rows]:
         """SQL over the rows that `open` would give for each name."""
-        from tradex.gold import sql
+        from tradex.gold.sql import engine as sql
 
         with ExitStack() as stack:
             sources: dict[str, View | Computed] = {}

@@ -19,8 +19,8 @@ from tradex.queries.moments import first_instant
 from tradex.queries.names import Named
 from tradex.queries.paging import PAGE_ROWS, place
 from tradex.queries.rows import RowReader
-from tradex.silver import observations
-from tradex.silver.observations import TIME, VALUE, VINTAGE
+from tradex.silver.series import observations
+from tradex.silver.series.observations import TIME, VALUE, VINTAGE
 from tradex.silver.views import View
 
 

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tradex.columnar.arrays import is_true, to_arrow
-from tradex.readers import cells
-from tradex.readers.cells import Mask
 from tradex.readers.headers import fold, is_value
-from tradex.readers.numbers import read_numbers
+from tradex.readers.values import cells
+from tradex.readers.values.cells import Mask
+from tradex.readers.values.numbers import read_numbers
 
 _TOTAL = re.compile(
     r"(grand |sub-?)?(totals?|totales|totale|totaal|sum|summe|gesamt|gesamtsumme|suma|soma)"

@@ -11,14 +11,15 @@ from msgspec import Struct, field
 from tradex.columnar.arrays import to_arrow
 from tradex.config.datasets import ReadHints
 from tradex.errors import MissingColumnError, suggest
-from tradex.readers import cells, extras
-from tradex.readers.cells import Mask
-from tradex.readers.columns import Column, Role
-from tradex.readers.conventions import Conventions
-from tradex.readers.formats import open_source
+from tradex.readers import extras
+from tradex.readers.formats.registry import open_source
 from tradex.readers.headers import find_header, fold, name_columns
 from tradex.readers.source import BadRow, Batch, ReadAgain, Source, bad_row, quoted, refuse
-from tradex.readers.types import arrow_type, is_moment, is_number, stored_type
+from tradex.readers.values import cells
+from tradex.readers.values.cells import Mask
+from tradex.readers.values.columns import Column, Role
+from tradex.readers.values.conventions import Conventions
+from tradex.readers.values.types import arrow_type, is_moment, is_number, stored_type
 
 __all__ = ["BadRow", "TableOptions", "TableReading", "read_table", "read_whole_table"]
 

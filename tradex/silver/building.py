@@ -9,11 +9,11 @@ from msgspec import Struct
 from tradex.columnar import parquet
 from tradex.publish.datasets import KeySegment, Snapshot
 from tradex.publish.layout import DatasetLayout
-from tradex.silver import observations
 from tradex.silver.draft import Draft
-from tradex.silver.key_index import KeyIndex
 from tradex.silver.parts import Parts
 from tradex.silver.replay import Outcome, Replay
+from tradex.silver.series import observations
+from tradex.silver.tables.key_index import KeyIndex
 from tradex.store.base import Store
 
 
@@ -47,12 +47,12 @@ def build(
     prefix = DatasetLayout.of(replay.name, replay.dataset).merged
     index = KeyIndex(draft, () if replay.from_nothing else keys, prefix)
     if replay.dataset.kind == "series":
-        from tradex.silver.series import build_series
+        from tradex.silver.series.builder import build_series
 
         before = Parts(store, stored) if stored and stored.kind == "series" and replay.from_nothing else None
         outcome = build_series(replay, draft, before)
     else:
-        from tradex.silver.tables import build_table
+        from tradex.silver.tables.builder import build_table
 
         outcome = build_table(replay, draft, index)
     return Built(draft, index, outcome, replay.from_nothing)

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from tradex.columnar.arrays import is_true
 from tradex.columnar.times import Flags
 from tradex.errors import DataError, FormulaError
-from tradex.expressions.row_values import holds
-from tradex.expressions.rows import parse_row
+from tradex.expressions.rows.parser import parse_row
+from tradex.expressions.rows.values import holds
 
 if TYPE_CHECKING:
     from tradex.readers.tables import BadRow

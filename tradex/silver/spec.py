@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tradex.config.definition import Definition
-from tradex.expressions.rows import Measure, RowFormula, parse_measure, parse_row
+from tradex.expressions.rows.parser import Measure, RowFormula, parse_measure, parse_row
 from tradex.store.records import fingerprint
 
 _SHAPING_KEYS = {

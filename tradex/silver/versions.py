@@ -15,8 +15,8 @@ from tradex.config.definition import Definition
 from tradex.publish.datasets import DateRange, Version
 from tradex.publish.layout import DatasetLayout
 from tradex.silver.draft import Stored
-from tradex.silver.observations import CODE, TIME
 from tradex.silver.replay import Outcome
+from tradex.silver.series.observations import CODE, TIME
 from tradex.silver.spec import silver_fingerprint
 from tradex.store.base import Store
 from tradex.store.records import hash_bytes

@@ -22,11 +22,12 @@ from tradex.parallel import cpu_stream
 from tradex.publish.datasets import Head, Part, Projection, Snapshot, Version
 from tradex.publish.layout import DatasetLayout, segment
 from tradex.publish.pointers import read_pointer
-from tradex.silver import observations, watermarks
+from tradex.silver import watermarks
 from tradex.silver.building import build
-from tradex.silver.observations import CODE, TIME, VINTAGE
 from tradex.silver.parts import Parts
 from tradex.silver.replay import Replay
+from tradex.silver.series import observations
+from tradex.silver.series.observations import CODE, TIME, VINTAGE
 from tradex.silver.spec import silver_fingerprint
 from tradex.store.base import Store
 

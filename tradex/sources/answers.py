@@ -15,8 +15,8 @@ from tradex import limits
 from tradex.config.datasets import ReadHints
 from tradex.errors import DataError, SourceError, suggest
 from tradex.readers import extras
-from tradex.readers.feeds import read_feed
-from tradex.readers.formats import open_source
+from tradex.readers.formats.feeds import read_feed
+from tradex.readers.formats.registry import open_source
 from tradex.readers.headers import find_header, fold
 from tradex.sources.masking import Secrets
 from tradex.sources.transport import Answer, check_size, excerpt

@@ -2,7 +2,7 @@
 
 import re
 
-from tradex.readers.vocabulary import names_time, words
+from tradex.readers.series.vocabulary import names_time, words
 
 _ID = r"(?P<subject>.*?) ?\b(id|uuid|guid|key|code|codigo|no|nr|nro|num|number|ref|sku)|(id|cod|nro) (?P<after>.+)"
 _EVENTS = (

@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from tradex.config.definition import PROJECT_FILE
 from tradex.errors import ConfigError, DataError
 from tradex.plurals import counted
-from tradex.readers.series import looks_like_series
+from tradex.readers.series.reader import looks_like_series
 from tradex.readers.streams import Bytes
 from tradex.sources.files import find
 from tradex.starter import file_names
@@ -44,7 +44,7 @@ class _Survey(Struct):
         location, name = self.folder / path, shown(path)
         try:
             if _FEED.match(Bytes(location, name).start):
-                from tradex.readers.feeds import read_feed
+                from tradex.readers.formats.feeds import read_feed
 
                 self.feeds[path] = read_feed(location, name, "UTC").num_rows
             elif not (looks_like_series(location, name) and self._add_series(path)):

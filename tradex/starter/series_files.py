@@ -13,8 +13,8 @@ from tradex.columnar.arrays import Floats
 from tradex.columnar.times import Integers, integers
 from tradex.config.datasets import Dataset
 from tradex.errors import DataError
-from tradex.readers import vocabulary
-from tradex.readers.series import SeriesReading, read_series
+from tradex.readers.series import vocabulary
+from tradex.readers.series.reader import SeriesReading, read_series
 from tradex.starter import file_names
 from tradex.starter.advice import Advice
 from tradex.starter.finding import shown

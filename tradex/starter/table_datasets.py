@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tradex.plurals import counted
-from tradex.readers.types import is_moment, is_number, widen
+from tradex.readers.values.types import is_moment, is_number, widen
 from tradex.starter import column_names, file_names
 from tradex.starter.advice import add_reading_settings
 from tradex.starter.proposals import Proposal, Setting, Value

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from tradex.columnar.hashing import hash_rows
 from tradex.errors import DataError
-from tradex.readers import vocabulary
 from tradex.readers.headers import fold
+from tradex.readers.series import vocabulary
 from tradex.readers.tables import TableOptions, read_table
-from tradex.readers.types import is_moment, is_number
+from tradex.readers.values.types import is_moment, is_number
 from tradex.starter.advice import Advice
 from tradex.starter.column_names import id_subject
 from tradex.starter.finding import shown

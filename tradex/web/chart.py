@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tradex.clock import DAY, from_micros, to_micros
 from tradex.columnar.times import Integers, integers
 from tradex.queries.rows import Rows
-from tradex.silver.observations import TIME, VALUE, floats
+from tradex.silver.series.observations import TIME, VALUE, floats
 from tradex.web.wording import number, when
 
 Floats = NDArray[np.float64]

@@ -1,0 +1,1 @@
+"""Formulas over the columns of a row."""

@@ -1,0 +1,112 @@
+"""The parts of dates and times: year, month, hour and the rest, cut in the project's zone."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from tradex.expressions import calendars
+from tradex.expressions.calendars import Integers
+from tradex.expressions.moments import DAY, HOUR
+from tradex.expressions.rows.constants import scalar, single
+from tradex.expressions.rows.types import from_numpy, kind_of, to_numpy
+
+# For each label: the months that it spans, and its spelling from the year and its place in the year.
+_LABELS = {
+    "year_month": (1, "{:04d}-{:02d}"),
+    "year_quarter": (3, "{:04d}-Q{}"),
+    "year_half": (6, "{:04d}-H{}"),
+}
+_BLOCK_ROWS = 1 << 16
+
+
+def time_part(function: str, array: pa.Array, timezone: str) -> pa.Array:
+    """`hour` or `time` of timestamps or times."""
+    if kind_of(array) == "null":
+        array = array.cast(pa.time64("us"))
+    zone = timezone if kind_of(array) == "timestamp" else "UTC"
+
+    def part(times: Integers) -> Integers:
+        walls = calendars.to_wall(times, zone)
+        clock = walls - walls // DAY * DAY  # NumPy divides several times faster than it takes a remainder.
+        return clock // HOUR if function == "hour" else clock
+
+    result_type = pa.int64() if function == "hour" else pa.time64("us")
+    return from_numpy(_by_block(part, _counts(array), np.int64), result_type, array)
+
+
+def date_part(function: str, array: pa.Array, timezone: str) -> pa.Array:
+    if kind_of(array) == "null":
+        array = array.cast(pa.date32())
+    is_date = kind_of(array) == "date"
+
+    def days_of(counts: Integers) -> Integers:
+        return counts if is_date else calendars.local_days(counts, timezone)
+
+    days = _by_block(days_of, _counts(array), np.int32)
+    if function == "date":
+        return from_numpy(days, pa.date32(), array)
+    first, last = (int(days.min()), int(days.max())) if len(days) else (0, 0)
+    if last - first >= len(days):
+        parts, labels = _parts_of_days(function, days.astype(np.int64))
+    else:
+        # Rows outnumber their days, so each day is worked out once and the rows look theirs up.
+        by_day, labels = _parts_of_days(function, np.arange(first, last + 1))
+        parts = _by_block(lambda block: _look_up(by_day, first, block), days, by_day.dtype.type)
+    if labels is None:
+        return from_numpy(parts, pa.int64(), array)
+    return pa.DictionaryArray.from_arrays(from_numpy(parts, pa.int32(), array), labels, safe=False)
+
+
+def midnights(array: pa.Array, timezone: str) -> pa.Array:
+    """Dates as the timestamps at which they start."""
+    starts = calendars.from_wall(_counts(array).astype(np.int64) * DAY, timezone)
+    return from_numpy(starts, pa.timestamp("us", timezone), array)
+
+
+def in_zone(array: pa.Array, timezone: str) -> pa.Array:
+    """Timestamps in microseconds and in the project's zone, where those without a zone are read."""
+    array = array.cast(pa.timestamp("us", array.type.tz), safe=False)
+    if array.type.tz:
+        return array.view(pa.timestamp("us", timezone))
+    return from_numpy(calendars.from_wall(_counts(array), timezone), pa.timestamp("us", timezone), array)
+
+
+def _by_block(function: Callable[[Any], Any], values: NDArray[Any], dtype: type[np.generic]) -> NDArray[Any]:
+    """In blocks, so that the arrays in between stay in the processor's cache."""
+    result = np.empty(len(values), dtype)
+    for start in range(0, len(values), _BLOCK_ROWS):
+        result[start : start + _BLOCK_ROWS] = function(values[start : start + _BLOCK_ROWS])
+    return result
+
+
+def _look_up(by_day: NDArray[Any], first: int, days: NDArray[Any]) -> NDArray[Any]:
+    within = by_day[days.min() - first : days.max() - first + 1]
+    # Rows come mostly in order of time, so most blocks have one answer.
+    return within[:1] if (within == within[0]).all() else by_day.take(days - first)
+
+
+def _parts_of_days(function: str, days: Integers) -> tuple[NDArray[Any], pa.Array | None]:
+    """A number for each day; for a label, its place among the labels that come with it."""
+    if function == "weekday":
+        return calendars.weekdays(days), None
+    months = calendars.months_of(days)
+    if function not in _LABELS:
+        return (months // 12 + 1970 if function == "year" else months % 12 + 1), None
+    length, spelling = _LABELS[function]
+    periods, places = np.unique(months // length, return_inverse=True)
+    years, parts = np.divmod(periods, 12 // length)
+    labels = [single(spelling.format(year, part)) for year, part in zip(years + 1970, parts + 1, strict=True)]
+    return places.astype(np.int32), pa.concat_arrays(labels) if labels else pa.nulls(0, pa.string())
+
+
+def _counts(array: pa.Array) -> NDArray[Any]:
+    """Days or microseconds. A null takes a value that is there anyway, to keep the range narrow."""
+    is_date = kind_of(array) == "date"
+    counts = array.view(pa.int32() if is_date else pa.int64())
+    if counts.null_count:
+        counts = pc.coalesce(counts, pc.min(counts), scalar(0).cast(counts.type))
+    return to_numpy(counts, np.int32 if is_date else np.int64)

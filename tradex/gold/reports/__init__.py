@@ -1,0 +1,1 @@
+"""The built-in reports: filters, aggregators, joins and tops."""

@@ -1,0 +1,202 @@
+"""An aggregator: one partial result for each chunk, merged onto a kept total."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import chain
+
+import pyarrow as pa
+
+from tradex.columnar import grouping
+from tradex.columnar.states import rows_like
+from tradex.errors import StoreError, TransientError
+from tradex.expressions.rows.parser import parse_measure, parse_row
+from tradex.expressions.rows.values import evaluate
+from tradex.gold.due import aggregator_fingerprint
+from tradex.gold.inputs import Inputs
+from tradex.gold.reports.filters import Chain, located
+from tradex.gold.reports.joins import join_all, with_join_columns
+from tradex.parallel import cpu_stream
+from tradex.publish.datasets import Part, Partition
+from tradex.silver.parts import parts_of
+from tradex.store.records import Manifest, fingerprint
+
+# The total is written again only when this much lies on top of it.
+_FOLD_CHUNKS = 16
+_FOLD_ROWS = 500_000
+
+
+class Total(Manifest, frozen=True, kw_only=True):
+    """The merged partials of every chunk of these partitions that ends by the cutoff."""
+
+    partitions: tuple[Partition, ...]
+    cutoff: int
+    pieces: tuple[str, ...]
+    # The same with one row for each group, which takes pieces of its own only for a count_distinct.
+    counted: tuple[str, ...]
+    groups: int
+
+
+class Aggregation:
+    def __init__(self, inputs: Inputs, name: str) -> None:
+        self.inputs, self.name, self.cache = inputs, name, inputs.cache
+        self.spec = spec = inputs.definition.aggregators[name]
+        self.chain = Chain(inputs, spec.source, spec.filters)
+        self.keys = {column: parse_row(text) for column, text in spec.by.items()}
+        self.measures = {column: parse_measure(text) for column, text in spec.measures.items()}
+        functions = tuple((column, measure.function) for column, measure in self.measures.items())
+        self.grouping = grouping.Grouping(tuple(self.keys), functions)
+        used = [column for formula in self.keys.values() for column in formula.columns]
+        used += [column for measure in self.measures.values() for column in measure.columns]
+        self.columns = with_join_columns(spec.join, used)
+        self._caught_up: tuple[Total | None, list[Part]] | None = None
+
+    @cached_property
+    def _folder(self) -> str:
+        snapshot = self.chain.view.snapshot
+        lookups = [self.inputs.view(name).snapshot.digest for name in self.spec.join]
+        spec = aggregator_fingerprint(self.inputs.definition, self.name)
+        return f"aggregators/{fingerprint(spec, lookups, snapshot.arrow_schema, snapshot.event_time)}/"
+
+    def _state_of(self, table: pa.Table, wanted: set[str] | None) -> pa.Table:
+        definition, path = self.inputs.definition, ("aggregators", self.name)
+        table = join_all(self.inputs, table, self.spec.join, wanted, *path)
+        keys, arguments = {}, {}
+        for column, formula in self.keys.items():
+            with located(definition, *path, "by", column):
+                keys[column] = evaluate(formula, table, definition.timezone)
+        for column, measure in self.measures.items():
+            with located(definition, *path, "measures", column):
+                arguments[column] = measure.argument and evaluate(measure.argument, table, definition.timezone)
+        with located(definition, *path, "measures"):
+            return grouping.partial(self.grouping, table.num_rows, keys, arguments)
+
+    @cached_property
+    def _empty_state(self) -> pa.Table:
+        return self._state_of(self.chain.no_rows(), None)
+
+    def no_rows(self) -> pa.Table:
+        return next(self._finish(grouping.counted([self._empty_state]))).slice(0, 0)
+
+    def is_kept(self, chunk: Part) -> bool:
+        return self.cache.has(self._folder + self.chain.tag(chunk))
+
+    def partial(self, chunk: Part) -> pa.Table:
+        key = self._folder + self.chain.tag(chunk)
+        if (state := self.cache.get_table(key)) is None:
+            state = self._state_of(self.chain.rows(chunk, self.columns), self.columns)
+            self.cache.put_table(key, state)
+        return state
+
+    def outstanding(self) -> tuple[Total | None, list[Part]]:
+        """The kept total, if the dataset has only grown since, and the chunks that it lacks."""
+        total = self._kept_total()
+        chunks = self._beyond(total) if total else None
+        if total and chunks is not None and all(map(self.cache.has, {*total.pieces, *total.counted})):
+            return total, chunks
+        return None, self.chain.view.chunks(last=self.chain.cutoff)
+
+    def _kept_total(self) -> Total | None:
+        kept = self.cache.get(self._folder + "total")
+        try:
+            return None if kept is None else Total.from_bytes(bytes(kept), "total")
+        except StoreError:
+            return None  # Another release wrote it, and a cache needs no migration.
+
+    def _beyond(self, total: Total) -> list[Part] | None:
+        parts, cutoff = self.chain.view.parts, self.chain.cutoff
+        before = {partition.name: partition for partition in total.partitions if partition.rows}
+        if cutoff < total.cutoff or not before.keys() <= parts.partitions.keys():
+            return None
+        chunks = []
+        for name, partition in parts.partitions.items():
+            old = before.get(name)
+            if old and old.digest == partition.digest and old.last <= total.cutoff:
+                continue
+            try:
+                listed = parts_of(parts.store, old) if old else ()
+            except StoreError:
+                return None
+            counted = Counter(part.hash for part in listed if part.role == "rows" and part.last <= total.cutoff)
+            for part in parts.of(name):
+                if part.role == "rows" and part.first <= cutoff:
+                    if counted[part.hash]:
+                        counted[part.hash] -= 1
+                    else:
+                        chunks.append(part)
+            if counted.total():
+                return None
+        return chunks
+
+    def catch_up(self) -> tuple[Total | None, list[Part]]:
+        """Keep a new total if one is due, and give what is `outstanding` then."""
+        if self._caught_up is None:
+            self._caught_up = self._fold()
+        return self._caught_up
+
+    def _fold(self) -> tuple[Total | None, list[Part]]:
+        total, chunks = self.outstanding()
+        whole = [chunk for chunk in chunks if chunk.last <= self.chain.cutoff]
+        is_large = len(whole) > _FOLD_CHUNKS or sum(chunk.rows for chunk in whole) > _FOLD_ROWS
+        if not self.cache.writes or (total and not is_large):
+            return total, chunks
+        kept = self._keep(self._merge(self._read(total.pieces if total else ()), whole))
+        return kept, [chunk for chunk in chunks if chunk.last > self.chain.cutoff]
+
+    def tables(self) -> Iterator[pa.Table]:
+        """The groups in ascending order, in pieces."""
+        total, chunks = self.catch_up()
+        if total is None:
+            yield from self._finish(grouping.counted(self._merge((), chunks)))
+        elif chunks:
+            yield from self._finish(self._sum(chain(self._read(total.counted), self._changes(total, chunks))))
+        else:
+            yield from self.of(total)
+
+    def of(self, total: Total) -> Iterator[pa.Table]:
+        """The groups as a total has them."""
+        return self._finish(self._read(total.counted))
+
+    def touched(self, total: Total, chunks: list[Part]) -> pa.Table:
+        """Only the groups that these chunks add to a total, or change in it."""
+        changes = list(self._sum(self._changes(total, chunks)))
+        earlier = [rows_like(piece, wanted) for piece in self._read(total.counted) for wanted in changes]
+        return pa.concat_tables(self._finish(self._sum([*earlier, *changes])))
+
+    def _changes(self, total: Total, chunks: list[Part]) -> list[pa.Table]:
+        return grouping.counted_beyond(list(self._merge((), chunks)), self._read(total.pieces))
+
+    def _sum(self, counted: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        return grouping.merge(self.grouping, chain(grouping.counted([self._empty_state]), counted))
+
+    def _finish(self, states: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        for state in states:
+            yield from (grouping.finish(self.grouping, piece) for piece in grouping.slices(state))
+
+    def _merge(self, states: Iterable[pa.Table], chunks: list[Part]) -> Iterator[pa.Table]:
+        return grouping.merge(self.grouping, chain([self._empty_state], states, cpu_stream(self.partial, chunks)))
+
+    def _keep(self, states: Iterable[pa.Table]) -> Total:
+        pieces = counted = self._write(states)
+        if self.grouping.keeps_values:
+            counted = self._write(self._sum(grouping.counted(self._read(pieces))))
+        total = Total(
+            partitions=self.chain.view.snapshot.partitions,
+            cutoff=self.chain.cutoff,
+            pieces=tuple(pieces),
+            counted=tuple(counted),
+            groups=sum(counted.values()),
+        )
+        self.cache.put(self._folder + "total", total.to_bytes())
+        return total
+
+    def _write(self, states: Iterable[pa.Table]) -> dict[str, int]:
+        """The key of each piece, and its rows."""
+        return {self.cache.put_piece(f"{self._folder}total-", state): len(state) for state in states}
+
+    def _read(self, pieces: Iterable[str]) -> Iterator[pa.Table]:
+        for key in pieces:
+            if (state := self.cache.get_piece(key)) is None:
+                self.cache.drop(self._folder + "total")
+                raise TransientError(f"The kept total of {self.name} was removed while it was read.")
+            yield state

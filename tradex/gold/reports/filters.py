@@ -1,0 +1,120 @@
+"""A chain of filters over a dataset's chunks. Each hands on a mask of rows, never the rows."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tradex.clock import FIRST_DATETIME, LAST_DATETIME, from_micros
+from tradex.columnar import parquet
+from tradex.columnar.arrays import is_true, to_arrow
+from tradex.columnar.times import Flags
+from tradex.config.definition import Definition
+from tradex.errors import FormulaError, MissingColumnError
+from tradex.expressions.rows import values as row_values
+from tradex.expressions.rows.bounds import decide
+from tradex.expressions.rows.parser import parse_row
+from tradex.gold.due import filters_fingerprint
+from tradex.gold.inputs import Inputs
+from tradex.publish.datasets import Part
+
+# True and False stand for every row and no row.
+Mask = Flags | bool
+_WHOLE = {b"all": True, b"none": False}
+_BITS = b"bits"
+
+
+@contextmanager
+def located(definition: Definition, *path: str) -> Iterator[None]:
+    """Give a formula's error its line in the project file."""
+    try:
+        yield
+    except (FormulaError, MissingColumnError) as error:
+        raise FormulaError(f"{definition.where(*path)}: {error}") from None
+
+
+def passes(definition: Definition, name: str, table: pa.Table) -> Flags:
+    with located(definition, "filters", name):
+        return is_true(row_values.mask(parse_row(definition.filters[name]), table, definition.timezone))
+
+
+class Chain:
+    def __init__(self, inputs: Inputs, table: str, names: tuple[str, ...]) -> None:
+        self.inputs, self.table, self.names = inputs, table, names
+        self.view, self.cutoff = inputs.view(table), inputs.cutoff(table)
+        self.parent = Chain(inputs, table, names[:-1]) if names else None
+
+    @cached_property
+    def _folder(self) -> str:
+        return f"filters/{filters_fingerprint(self.inputs.definition, self.names)}/"
+
+    def tag(self, chunk: Part) -> str:
+        """Stands for the rows of a chunk that Gold may use."""
+        return chunk.hash if chunk.last <= self.cutoff else f"{chunk.hash}-{self.cutoff}"
+
+    def is_kept(self, chunk: Part) -> bool:
+        return self.inputs.cache.has(self._folder + chunk.hash)
+
+    def mask(self, chunk: Part) -> Mask:
+        if self.parent is None:
+            return True
+        cache, key = self.inputs.cache, self._folder + chunk.hash
+        if (kept := cache.get(key)) is not None:
+            if kept[: len(_BITS)] != _BITS:
+                return _WHOLE[bytes(kept)]
+            return np.unpackbits(np.frombuffer(kept[len(_BITS) :], np.uint8), count=chunk.rows).view(np.bool_)
+        before = self.parent.mask(chunk)
+        mask = False if before is False else before & self._own(chunk)
+        if np.all(mask) or not np.any(mask):
+            mask = bool(np.any(mask))
+        cache.put(
+            key,
+            _BITS + np.packbits(mask).tobytes() if isinstance(mask, np.ndarray) else b"all" if mask else b"none",
+        )
+        return mask
+
+    def _own(self, chunk: Part) -> Mask:
+        definition, name = self.inputs.definition, self.names[-1]
+        formula = parse_row(definition.filters[name])
+        verdict = decide(formula, self._bounds(chunk, formula.columns), definition.timezone)
+        return passes(definition, name, self._read(chunk, formula.columns)) if verdict is None else verdict
+
+    def _bounds(self, chunk: Part, columns: Collection[str]) -> dict[str, tuple[Any, Any]]:
+        name, *others = self.view.snapshot.event_time or [""]
+        is_event_time = not others and set(columns) == {name} and pa.types.is_timestamp(self.view.empty[name].type)
+        if is_event_time and chunk.first >= FIRST_DATETIME and chunk.last <= LAST_DATETIME:
+            # The manifest knows these, so a chunk that they decide is not even fetched.
+            return {name: (from_micros(chunk.first), from_micros(chunk.last))}
+        return parquet.bounds(self.view.parts.path(chunk), columns)
+
+    def _columns(self, wanted: Collection[str] | None) -> list[str]:
+        names = self.view.empty.column_names
+        # A table with no column would forget how many rows it has.
+        return (
+            [name for name in names if wanted is None or name in wanted]
+            or list(self.view.snapshot.event_time[:1])
+            or names[:1]
+        )
+
+    def _read(self, chunk: Part, wanted: Collection[str] | None) -> pa.Table:
+        return self.view.read(chunk, self._columns(wanted))
+
+    def rows(self, chunk: Part, wanted: Collection[str] | None) -> pa.Table:
+        """The rows of a chunk that pass, up to the cutoff."""
+        mask = self.mask(chunk)
+        if mask is False:
+            return self.view.empty.select(self._columns(wanted))
+        if chunk.last > self.cutoff:
+            times = self.view.parts.times_of(self._read(chunk, self.view.snapshot.event_time))
+            mask = mask & (times <= self.cutoff)
+        table = self._read(chunk, wanted)
+        return table if isinstance(mask, bool) else table.filter(to_arrow(mask))
+
+    def no_rows(self) -> pa.Table:
+        """Every column and no row, after trying each filter on them."""
+        for name in self.names:
+            passes(self.inputs.definition, name, self.view.empty)
+        return self.view.empty

@@ -1,0 +1,178 @@
+"""A report's rows: filters, derive, where, top, join, order_by and select, over pieces of its input."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+from functools import cached_property
+
+import pyarrow as pa
+
+from tradex.columnar.arrays import plain, to_arrow
+from tradex.columnar.ranking import sort_rows, top
+from tradex.expressions.rows.parser import parse_row
+from tradex.expressions.rows.values import evaluate, mask
+from tradex.gold.due import result_fingerprint
+from tradex.gold.inputs import Computed, Inputs
+from tradex.gold.reports.aggregation import Aggregation
+from tradex.gold.reports.filters import Chain, located, passes
+from tradex.gold.reports.joins import join_all, require_columns, with_join_columns
+from tradex.gold.reports.leaders import Leaders, Watcher
+from tradex.gold.reports.past_top import PastTop
+from tradex.gold.reports.series import to_series
+from tradex.parallel import cpu_stream
+from tradex.publish.datasets import Part
+from tradex.silver.quarantine import require_checks
+from tradex.store.records import fingerprint
+
+
+class ReportRows:
+    def __init__(self, inputs: Inputs, name: str) -> None:
+        self.inputs, self.name, self.definition = inputs, name, inputs.definition
+        self.spec = spec = self.definition.reports[name]
+        source = spec.source or ""
+        self.aggregation = Aggregation(inputs, source) if source in self.definition.aggregators else None
+        self.chain = Chain(inputs, source, spec.filters) if source in self.definition.datasets else None
+        ordered_by = [order.column for order in spec.order_by]
+        self._after_top = with_join_columns(spec.join, [*spec.select, *ordered_by]) if spec.select else None
+
+    @property
+    def is_row_by_row(self) -> bool:
+        """Whether each chunk of a dataset gives its own rows of the report, whatever the others hold."""
+        return self.chain is not None and not self.spec.top and not self.spec.order_by
+
+    @cached_property
+    def identity(self) -> str:
+        """Stands for all that decides a chunk's rows, but the chunk."""
+        lookups = [self.inputs.view(name).snapshot.digest for name in self.spec.join]
+        event_time = self.chain.view.snapshot.event_time if self.chain else None
+        return fingerprint(result_fingerprint(self.definition, self.name), lookups, event_time)
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        """Found by running every step on no rows, which also finds what is wrong with the definition."""
+        if self.spec.sql:
+            from tradex.gold.sql import engine as sql
+
+            with self._located("sql"):
+                table = sql.result_schema(self.spec.sql, self.inputs).empty_table()
+        else:
+            origin = self.aggregation or self.chain
+            empty = origin.no_rows() if origin else self._upstream.schema.empty_table()
+            table = self._finish(self._narrow(empty), None)
+        self._checked(table)
+        if self.spec.series:
+            self.series_of([table])
+        return table.schema
+
+    def series_of(self, tables: Iterable[pa.Table]) -> pa.Table:
+        assert self.spec.series
+        with self._located("series"):
+            return to_series(self.name, self.spec.series, tables, self.definition.timezone)
+
+    @property
+    def _upstream(self) -> Computed:
+        source = self.inputs.sources[self.spec.source or ""]
+        assert isinstance(source, Computed)
+        return source
+
+    def tables(self, groups: Iterable[pa.Table] | None = None, watched: Watcher = iter) -> Iterator[pa.Table]:
+        """`groups` are the aggregator's, if another report has merged them already. They pass through `watched`."""
+        if self.spec.sql:
+            from tradex.gold.sql import engine as sql
+
+            with self._located("sql"):
+                yield from map(self._checked, sql.run(self.spec.sql, self.inputs))
+            return
+        if self._past_top:
+            pieces = self._past_top.tables(self._narrowed_chunk, self._top)
+        elif self.chain:
+            pieces = cpu_stream(self._narrowed_chunk, self.outstanding())
+        elif (leaders := self._leaders(watched)) is not None:
+            pieces = iter([leaders])
+        else:
+            source = groups or (self.aggregation or self._upstream).tables()
+            pieces = map(self._narrow, watched(source))
+        if self.spec.top or self.spec.order_by:
+            gathered = list(pieces)
+            pieces = iter([self._top(pa.concat_tables(gathered))] if len(gathered) > 1 else gathered)
+        yield from (self._checked(self._finish(piece, self._after_top)) for piece in pieces)
+
+    @cached_property
+    def _past_top(self) -> PastTop | None:
+        # As of a date, a partition's digest does not stand for its rows.
+        if self.spec.top and self.chain and self.chain.view.as_of is None:
+            return PastTop(self.chain, self.identity)
+        return None
+
+    def outstanding(self) -> list[Part]:
+        """The chunks of its dataset that `tables` visits."""
+        if self._past_top:
+            return self._past_top.outstanding()
+        return self.chain.view.chunks(last=self.chain.cutoff) if self.chain else []
+
+    def _leaders(self, watched: Watcher) -> pa.Table | None:
+        if not (self.spec.top and self.aggregation) or self.spec.derive.keys() & self.aggregation.keys:
+            return None
+        return Leaders(self.aggregation, self.identity, self.spec.top, self._narrow, self._top).find(watched)
+
+    def of_chunk(self, chunk: Part) -> pa.Table:
+        return self._checked(self._finish(self._narrowed_chunk(chunk), self._after_top))
+
+    def _top_key(self, chunk: Part) -> str:
+        assert self.chain
+        return f"reports/{self.identity}/{self.chain.tag(chunk)}"
+
+    def is_kept(self, chunk: Part) -> bool:
+        return self.spec.top is not None and self.inputs.cache.has(self._top_key(chunk))
+
+    def _narrowed_chunk(self, chunk: Part) -> pa.Table:
+        assert self.chain
+        spec, cache = self.spec, self.inputs.cache
+        if not spec.top:
+            formulas = [parse_row(text) for text in (*spec.derive.values(), spec.where) if text]
+            wanted = self._after_top and self._after_top.union(*(formula.columns for formula in formulas))
+            return self._narrow(self.chain.rows(chunk, wanted))
+        if (table := cache.get_table(self._top_key(chunk))) is None:
+            table = self._narrow(self.chain.rows(chunk, None))
+            cache.put_table(self._top_key(chunk), table)
+        return table
+
+    def _located(self, *path: str) -> AbstractContextManager[None]:
+        return located(self.definition, "reports", self.name, *path)
+
+    def _narrow(self, table: pa.Table) -> pa.Table:
+        spec, zone = self.spec, self.definition.timezone
+        for name in () if self.chain else spec.filters:
+            table = table.filter(to_arrow(passes(self.definition, name, table)))
+        for column, text in spec.derive.items():
+            with self._located("derive", column):
+                values = plain(evaluate(parse_row(text), table, zone))
+            place = table.schema.get_field_index(column)
+            table = table.append_column(column, values) if place < 0 else table.set_column(place, column, values)
+        if spec.where:
+            with self._located("where"):
+                table = table.filter(mask(parse_row(spec.where), table, zone))
+        return self._top(table)
+
+    def _top(self, table: pa.Table) -> pa.Table:
+        if not (spec := self.spec.top):
+            return table
+        with self._located("top"):
+            require_columns(table, [spec.by, *spec.per])
+        grouped_by = self.aggregation.keys if self.aggregation else table.column_names
+        return top(table, spec.n, spec.by, spec.per, [c for c in grouped_by if c not in (spec.by, *spec.per)])
+
+    def _finish(self, table: pa.Table, wanted: set[str] | None) -> pa.Table:
+        spec = self.spec
+        table = join_all(self.inputs, table, spec.join, wanted, "reports", self.name)
+        if spec.order_by:
+            with self._located("order_by"):
+                require_columns(table, [order.column for order in spec.order_by])
+            table = sort_rows(table, [(order.column, order.descending) for order in spec.order_by])
+        with self._located("select"):
+            require_columns(table, spec.select)
+        return table.select(spec.select) if spec.select else table
+
+    def _checked(self, table: pa.Table) -> pa.Table:
+        where = self.definition.where("reports", self.name, "checks")
+        require_checks(table, self.spec.checks, self.definition.timezone, where)
+        return table

@@ -1,0 +1,204 @@
+"""CSV and its relatives. Arrow splits each block; a block that it cannot split goes record by record."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from functools import partial
+from itertools import islice
+
+import pyarrow as pa
+import pyarrow.csv
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tradex import limits
+from tradex.columnar.arrays import whole
+from tradex.config.datasets import ReadHints
+from tradex.errors import DataError
+from tradex.readers.formats import lines
+from tradex.readers.headers import is_value
+from tradex.readers.source import HEAD_ROWS, Batch, Foresight, HeaderFinder, Place, Source
+from tradex.readers.streams import Text
+from tradex.readers.values.cells import texts_of
+
+BLOCK_BYTES = 8 * limits.MIB
+# Below this size, looking at a block's first cells costs more than typing it in the parser saves.
+FORESEEN_FROM_BYTES = 256 * 1024
+_HEAD_BYTES = 16 * 1024
+_FEW_ROWS = 6
+_SEP_LINE = re.compile(rb'"?sep=(.)"?[,;\t]*[\r\n]', re.IGNORECASE)
+_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", lines.NO_DELIMITER: "one column"}
+
+
+class _Block(Struct, frozen=True):
+    """Whole records. Those before `start` are the header, or above it."""
+
+    data: bytes
+    start: int
+    last: bool
+
+
+class Delimited(Source):
+    delimiter: str
+
+    def __init__(self, text: Text, hints: ReadHints, find_header: HeaderFinder) -> None:
+        super().__init__(text.name)
+        self._text = text
+        wanted = HEAD_ROWS + (hints.header_row or 0)
+        head = _head(text, wanted)
+        sep_line = _SEP_LINE.match(head)
+        stated = hints.delimiter or (sep_line[1].decode() if sep_line else None)
+        # Most files start with a header and even rows, and for them a few lines say it all.
+        for lines_read in (b"".join(head[:4096].splitlines(keepends=True)[:-1][:_FEW_ROWS]), head):
+            self.delimiter = stated or lines.sniff_delimiter(lines_read)
+            found = list(islice(lines.records(lines_read, self.delimiter), wanted))
+            rows = [list(map(str.strip, record.cells)) for record in found]
+            if not hints.header_row and _is_plain(rows):
+                break
+        if sep_line:
+            rows[0] = []
+        if not any(map(any, rows)):
+            raise DataError(f"{self.name} is empty: it has no header and no rows. Export it again, or remove it.")
+        if hints.header_row is None:
+            header = find_header(rows)
+        elif (header := sum(record.line < hints.header_row - 1 for record in found)) >= len(rows):
+            raise DataError(f"{self.name} ends before line {hints.header_row}, which read.header_row names.")
+        self.above, self.names = rows[: header + 1], rows[header]
+        self.check_width(len(self.names))
+        self._header_line = found[header].line + 1
+        self._skip = sum(len(record.text.encode()) for record in found[: header + 1])
+        self._width = _usual_width(self.names, rows[header + 1 :])
+        # Arrow takes a quote after a space for part of the value.
+        spaced = re.escape(self.delimiter.encode()) + rb' +"[^",;\r\n]'
+        self._spaced = b'"' in head and re.search(spaced, head) is not None
+
+    def describe(self) -> str:
+        parts = [f"CSV ({_NAMES.get(self.delimiter, repr(self.delimiter))})", self._text.encoding]
+        if self._header_line > 1:
+            parts.append(f"data below line {self._header_line}")
+        return ", ".join(parts)
+
+    def batches(self) -> Iterator[Batch]:
+        return self.parsed_batches(lambda first_cells: {})
+
+    def parsed_batches(self, foresee: Foresight) -> Iterator[Batch]:
+        is_regular = True
+        for block in self._blocks():
+            types = self._foreseen(block, foresee) if is_regular else {}
+            if types and (batch := self._split_fast(block, types)):
+                yield replace(batch, parsed=types.keys(), as_text=partial(self._split, block))
+            else:
+                # A file that has surprised the parser once is not parsed twice again.
+                is_regular &= not types
+                yield self._split(block)
+        self.warnings = self._text.warnings()
+
+    def places(self, rows: Collection[int]) -> dict[int, Place]:
+        wanted, found = set(rows), {}
+        row, line = 0, 1
+        for block in self._blocks():
+            first_line = line + lines.count_lines(block.data[: block.start])
+            batch = self._split_fast(block, {})
+            if batch and not any(row <= index < row + batch.rows for index in wanted):
+                row += batch.rows
+            else:
+                for record in self._records(block):
+                    if row in wanted:
+                        bare = record.text.rstrip("\r\n")
+                        found[row] = Place(f"line {first_line + record.line}", bare, bare == record.text)
+                    row += 1
+            if len(found) == len(wanted):
+                break
+            line += lines.count_lines(block.data)
+        return found
+
+    def _blocks(self) -> Iterator[_Block]:
+        skip = self._skip
+        for data, last in lines.blocks(self._text, BLOCK_BYTES, self.delimiter):
+            yield _Block(data.removesuffix(b"\x1a"), skip, last)
+            skip = max(skip - len(data), 0)
+
+    def _records(self, block: _Block) -> Iterator[lines.Record]:
+        return (record for record in lines.records(block.data[block.start :], self.delimiter) if record.cells)
+
+    def _foreseen(self, block: _Block, foresee: Foresight) -> dict[int, pa.DataType]:
+        if len(block.data) < FORESEEN_FROM_BYTES:
+            return {}
+        head = block.data[block.start : block.data.rfind(b"\n", 0, block.start + _HEAD_BYTES) + 1]
+        if (batch := self._split_fast(_Block(head, 0, last=False), {})) is None:
+            return {}
+        # Under a header that is a word, a header that is repeated among the rows stops the parser.
+        named = (index for index, name in enumerate(self.names[: self._width]) if name and not is_value(name))
+        return foresee({index: batch.columns[index] for index in named})
+
+    def _split(self, block: _Block) -> Batch:
+        return self._split_fast(block, {}) or self._split_slowly(block)
+
+    def _split_fast(self, block: _Block, types: Mapping[int, pa.DataType]) -> Batch | None:
+        data, start = block.data, block.start
+        if self._spaced or not self.delimiter.isascii() or start >= len(data):
+            return None
+        if has_quotes := data.find(b'"', start) >= 0:
+            data, start = data[start:], 0
+            if lines.open_quote(data, len(data), self.delimiter) >= 0:
+                return None
+        columns = {str(index): types.get(index, pa.string()) for index in range(self._width)}
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(pa.py_buffer(data).slice(start)),
+                pyarrow.csv.ReadOptions(use_threads=False, column_names=list(columns), block_size=len(data) + 1),
+                pyarrow.csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=has_quotes),
+                pyarrow.csv.ConvertOptions(
+                    column_types=columns, null_values=[""], strings_can_be_null=True, check_utf8=False
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        # A record of several lines may be a stray quote that swallowed its neighbours.
+        if has_quotes and table.num_rows < (data.count(b"\n") or data.count(b"\r")):
+            return None
+        cells = [whole(column) for column in table]
+        width = len(self.names)
+        if any(column.null_count < len(column) for column in cells[width:]):
+            return None
+        cells += [pa.nulls(table.num_rows, pa.string())] * (width - len(cells))
+        return Batch(cells[:width], table.num_rows, last=block.last)
+
+    def _split_slowly(self, block: _Block) -> Batch:
+        width = len(self.names)
+        rows: list[list[str]] = []
+        broken = {}
+        for cells, _, _, closed in self._records(block):
+            if not closed:
+                broken[len(rows)] = "a quote is opened and never closed"
+            elif len(cells) not in (width, self._width) or "".join(cells[width:]).strip():
+                fields = f"{len(cells)} field{'s' * (len(cells) != 1)}"
+                amount = "few" if len(cells) < width else "many"
+                broken[len(rows)] = f"too {amount} fields: it has {fields}, and the header has {width}"
+            rows.append(cells if len(cells) == width else (cells + [""] * width)[:width])
+        columns = [texts_of([row[index] for row in rows]) for index in range(width)]
+        return Batch(columns, len(rows), broken, block.last)
+
+
+def _head(text: Text, rows: int) -> bytes:
+    head = b""
+    for block, _ in lines.blocks(text, _HEAD_BYTES, None):
+        head += block
+        count = head.count(b"\n") or head.count(b"\r")
+        if count >= rows or (count > 3 and len(head) > 2 * limits.MIB):
+            break
+    return head
+
+
+def _is_plain(rows: list[list[str]]) -> bool:
+    if len(rows) < _FEW_ROWS or len(rows[0]) < 3 or not all(rows[0]) or any(map(is_value, rows[0])):
+        return False
+    return all(len(row) == len(rows[0]) and any(map(is_value, row)) for row in rows[1:])
+
+
+def _usual_width(header: list[str], body: list[list[str]]) -> int:
+    """The number of fields in a row, which a trailing separator may make differ from the header's."""
+    named = max((index + 1 for index, name in enumerate(header) if name), default=0)
+    widths = Counter(len(row) for row in body if any(row))
+    width, count = widths.most_common(1)[0] if widths else (0, 0)
+    return width if width >= named and count > widths.total() / 2 else len(header)

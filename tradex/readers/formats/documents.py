@@ -1,0 +1,190 @@
+"""JSON documents, as records whose nested objects flatten to `a.b`."""
+
+import json
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from tradex.errors import DataError, suggest
+from tradex.readers.source import Batch, Place, Source, quoted
+from tradex.readers.streams import Text
+from tradex.readers.values.cells import texts_of
+
+Record = dict[str, Any]
+# Whether a record found inside another is a row in its own right.
+RowTest = Callable[[Record], bool]
+
+
+class JsonDocument(Source):
+    own_mark = "."
+
+    def __init__(self, name: str, document: Any, path: str | None, is_row: RowTest | None) -> None:
+        super().__init__(name)
+        self._path, found = (path, _follow(name, document, path)) if path else _find_records(name, document)
+        self._records = _as_records(name, found, self._path)
+        if is_row:
+            self._records = _unnest(self._records, is_row)
+        self._flat = [flatten(record) for record in self._records]
+        self.names = list({key: None for record in self._flat for key in record})
+        self.check_width(len(self.names))
+
+    def describe(self) -> str:
+        return f'JSON, records at "{self._path}"' if self._path else "JSON"
+
+    def batches(self) -> Iterator[Batch]:
+        yield Batch(columns_of(self._flat, self.names), len(self._flat))
+
+    def places(self, rows: Collection[int]) -> dict[int, Place]:
+        return {row: Place(f"record {row + 1}", cell_text(self._records[row]) or "") for row in rows}
+
+
+def open_document(text: Text, path: str | None, is_row: RowTest | None) -> Source:
+    try:
+        return JsonDocument(text.name, json.loads(text.whole(), strict=False), path, is_row)
+    except json.JSONDecodeError as error:
+        raise DataError(
+            f"{text.name}, line {error.lineno}, character {error.colno}: this is not valid JSON "
+            f"({error.msg}). If the file is cut short, fetch it again."
+        ) from error
+    except (RecursionError, ValueError) as error:
+        raise DataError(f"{text.name} is JSON that is nested too deeply, or has an endless number.") from error
+
+
+def cell_text(value: Any) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, bool | list | dict | tuple):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return value.hex()
+    return str(value)
+
+
+def flatten(record: Record, prefix: str = "") -> Record:
+    flat = {}
+    for key, value in record.items():
+        if isinstance(value, dict):
+            flat.update(flatten(value, f"{prefix}{key}."))
+        else:
+            flat[prefix + key] = value
+    return flat
+
+
+def columns_of(records: list[Record], names: list[str]) -> list[pa.Array]:
+    return [texts_of([cell_text(record.get(name)) for record in records]) for name in names]
+
+
+def _unnest(records: list[Record], is_row: RowTest) -> list[Record]:
+    """Where each record is a series with its own list of observations, one record for each of those."""
+    keys = {
+        key
+        for record in records[:100]
+        for key, value in record.items()
+        if isinstance(value, list) and value and isinstance(value[0], dict) and is_row(value[0])
+    }
+    if len(keys) != 1:
+        return records
+    key = keys.pop()
+    return [
+        {name: value for name, value in record.items() if name != key} | _as_record(inner)
+        for record in records
+        for inner in record.get(key) or ()
+    ]
+
+
+def _follow(name: str, document: Any, path: str) -> Any:
+    for step in path.split("."):
+        if isinstance(document, dict) and step in document:
+            document = document[step]
+        elif isinstance(document, list) and step.isdecimal() and int(step) < len(document):
+            document = document[int(step)]
+        else:
+            nearest = suggest(step, document) if isinstance(document, dict) else ""
+            raise DataError(f'{name} has nothing at "{step}", which records: {path} names.{nearest}')
+    return [] if document is None else document
+
+
+def _find_records(name: str, document: Any) -> tuple[str, Any]:
+    """The path and the content of the one list of records in a document."""
+    found = dict(_candidates(document, ""))
+    filled = {path: value for path, value in found.items() if value}
+    if not filled:
+        if isinstance(document, dict) and (fault := _stated_error(document)):
+            raise DataError(f"{name} holds an error message instead of data: {quoted(fault)}. Fetch it again.")
+        return next(iter(found.items()), ("", document))
+    ranked = sorted(found, key=lambda path: (path.rpartition(".")[2] not in _DATA_KEYS, -len(found[path])))
+    best, *rivals = [path for path in ranked if path in filled or path.rpartition(".")[2] in _DATA_KEYS]
+    is_named = [path.rpartition(".")[2] in _DATA_KEYS for path in (best, *rivals)]
+    if rivals and is_named[0] == is_named[1] and len(found[rivals[0]]) * 4 > len(found[best]):
+        raise DataError(
+            f'{name} holds several lists of records, such as "{best}" and "{rivals[0]}". '
+            f"Say which to read, as in read: {{records: {best}}}."
+        )
+    return best, found[best]
+
+
+_DATA_KEYS = frozenset({"data", "results", "items", "records", "rows", "observations", "values", "value"})
+
+
+def _candidates(node: Any, path: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(node, list):
+        if all(isinstance(item, dict) for item in node) or _is_rows(node):
+            yield path, node
+            return
+        if node[1:] == [None]:  # a page description, and no page
+            yield path, []
+        children = [(str(index), item) for index, item in enumerate(node) if isinstance(item, list)]
+    elif isinstance(node, dict):
+        if _is_columns(node) or _is_keyed(node):
+            yield path, node
+            return
+        children = list(node.items())
+    else:
+        return
+    for key, child in children:
+        yield from _candidates(child, f"{path}.{key}" if path else key)
+
+
+def _is_rows(node: list[Any]) -> bool:
+    return all(isinstance(row, list) and not any(isinstance(c, dict | list) for c in row) for row in node)
+
+
+def _is_columns(node: Record) -> bool:
+    """Lists of one length, as in {"date": […], "value": […]}."""
+    lists = [value for value in node.values() if isinstance(value, list)]
+    return len(lists) == len(node) > 1 and len(set(map(len, lists))) == 1 and bool(lists[0]) and _is_rows(lists)
+
+
+def _is_keyed(node: Record) -> bool:
+    """Records under their dates or ids, as in {"2024-01-31": {…}}."""
+    return bool(node) and all(key[:1].isdigit() and " " not in key[:4] for key in node)
+
+
+def _stated_error(document: Record) -> Any:
+    keys = [key for key in document if "error" in key.casefold() and document[key]]
+    return document[keys[-1]] if keys else None
+
+
+def _as_records(name: str, found: Any, path: str) -> list[Record]:
+    if isinstance(found, dict):
+        if _is_columns(found):
+            return [dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)]
+        if _is_keyed(found):
+            return [{"key": key} | _as_record(value) for key, value in found.items()]
+        return [found] if found else []
+    if not isinstance(found, list):
+        raise DataError(f'{name} has no list of records at "{path}". Set read: {{records: …}} to its path.')
+    is_grid = len(found) > 1 and _is_rows(found) and len(set(map(len, found))) == 1
+    if is_grid and all(isinstance(cell, str) and not cell[:1].isdigit() for cell in found[0]):
+        return [dict(zip(found[0], row, strict=True)) for row in found[1:]]
+    return [_as_record(item) for item in found]
+
+
+def _as_record(item: Any) -> Record:
+    if isinstance(item, list):
+        return {f"column_{index}": cell for index, cell in enumerate(item, 1)}
+    return item if isinstance(item, dict) else {"value": item}

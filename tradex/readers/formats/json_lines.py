@@ -1,0 +1,121 @@
+"""JSON Lines. Arrow parses the blocks whose fields are as in the first lines; the others go line by line."""
+
+import json
+from collections.abc import Collection, Iterator
+
+import pyarrow as pa
+
+from tradex import limits
+from tradex.columnar.arrays import whole
+from tradex.readers.formats import lines
+from tradex.readers.formats.documents import Record, columns_of, flatten
+from tradex.readers.source import Batch, Place, ReadAgain, Source
+from tradex.readers.streams import Text
+
+BLOCK_BYTES = 8 * limits.MIB
+_ARROW_TYPES: dict[frozenset[type], pa.DataType] = {
+    frozenset(): pa.null(),
+    frozenset({str}): pa.string(),
+    frozenset({bool}): pa.bool_(),
+    frozenset({int}): pa.int64(),
+    frozenset({float}): pa.float64(),
+    frozenset({int, float}): pa.float64(),
+}
+
+
+class JsonLines(Source):
+    own_mark = "."
+
+    def __init__(self, text: Text) -> None:
+        super().__init__(text.name)
+        self._text = text
+        self.names = []
+        self._learn(_parse_lines(next(lines.blocks(text, 64 * 1024, None))[0])[0])
+
+    def describe(self) -> str:
+        return "JSON Lines"
+
+    def batches(self) -> Iterator[Batch]:
+        for block, _ in lines.blocks(self._text, BLOCK_BYTES, None):
+            if self._schema and (batch := _parse_block(block, self._schema)):
+                yield batch
+                continue
+            records, broken = _parse_lines(block)
+            if self._learn(records):
+                raise ReadAgain
+            yield Batch(columns_of(records, self.names), len(records), broken)
+
+    def places(self, rows: Collection[int]) -> dict[int, Place]:
+        wanted, found = set(rows), {}
+        row = number = 0
+        for block, _ in lines.blocks(self._text, BLOCK_BYTES, None):
+            for line in block.splitlines(keepends=True):
+                number += 1
+                if line.strip():
+                    if row in wanted:
+                        bare = line.rstrip(b"\r\n")
+                        found[row] = Place(f"line {number}", bare.decode(), bare == line)
+                    row += 1
+            if len(found) == len(wanted):
+                break
+        return found
+
+    def _learn(self, records: list[Record]) -> bool:
+        """Add the fields not seen before, and say whether there were any."""
+        before = len(self.names)
+        self.names = list(dict.fromkeys(self.names) | {key: None for record in records for key in record})
+        self.check_width(len(self.names))
+        self._schema = _schema(records, self.names)
+        return len(self.names) > before
+
+
+def is_json_lines(text: Text) -> bool:
+    if not text.start().lstrip().startswith("{"):
+        return False
+    if text.name.casefold().removesuffix(".gz").endswith((".jsonl", ".ndjson")):
+        return True
+    first, _, rest = next(text.chunks(limits.MIB)).lstrip().partition(b"\n")
+    return rest.lstrip().startswith(b"{") and first.rstrip().endswith(b"}")
+
+
+def _parse_lines(block: bytes) -> tuple[list[Record], dict[int, str]]:
+    records: list[Record] = []
+    broken = {}
+    decode = json.JSONDecoder(strict=False).decode
+    for line in block.splitlines():
+        if not line.strip():
+            continue
+        try:
+            record = decode(line.decode())
+            if isinstance(record, dict):
+                records.append(flatten(record) if line.count(b"{") > 1 else record)
+                continue
+            broken[len(records)] = "it is not a JSON object"
+        except (ValueError, RecursionError) as error:
+            broken[len(records)] = f"it is not valid JSON ({getattr(error, 'msg', 'too deep or too long')})"
+        records.append({})
+    return records, broken
+
+
+def _schema(records: list[Record], names: list[str]) -> pa.Schema | None:
+    """Stated types keep Arrow from taking text for times, which would lose their offsets."""
+    kinds = [frozenset(type(record.get(name)) for record in records) - {type(None)} for name in names]
+    if not names or not all(kind in _ARROW_TYPES for kind in kinds):
+        return None
+    return pa.schema([(name, _ARROW_TYPES[kind]) for name, kind in zip(names, kinds, strict=True)])
+
+
+def _parse_block(block: bytes, schema: pa.Schema) -> Batch | None:
+    import pyarrow.json
+
+    try:
+        table = pyarrow.json.read_json(
+            pa.BufferReader(block),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(block) + 1),
+            pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
+        )
+    except pa.ArrowException:
+        return None
+    if table.num_rows != block.count(b"\n") + (not block.endswith(b"\n")):
+        return None
+    return Batch([whole(column) for column in table.columns], table.num_rows)

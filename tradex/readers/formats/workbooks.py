@@ -1,0 +1,89 @@
+"""Spreadsheet workbooks: one sheet, as the text that its cells hold."""
+
+import datetime as dt
+import io
+import zipfile
+from collections.abc import Collection, Iterator
+
+from tradex.config.datasets import ReadHints
+from tradex.errors import DataError, suggest
+from tradex.readers.source import HEAD_ROWS, Batch, HeaderFinder, Place, Source
+from tradex.readers.streams import Bytes, check_whole
+from tradex.readers.values.cells import texts_of
+
+
+class Workbook(Source):
+    def __init__(self, content: Bytes, hints: ReadHints, find_header: HeaderFinder) -> None:
+        super().__init__(content.name)
+        self.own_mark = hints.decimal or "."
+        sheets = _sheets(content, hints.sheet, self.own_mark)
+        if not sheets:
+            raise DataError(f"{self.name} is empty: no cell has a value. Export it again, or remove it.")
+        # Notes and covers come beside the data, and hold fewer numbers than it does.
+        sizes = {title: sum(cell[:1].isdigit() for row in rows for cell in row) for title, rows in sheets.items()}
+        self._sheet = next(title for title in sheets if sizes[title] * 4 >= max(sizes.values()))
+        if others := [f'"{title}"' for title in sheets if title != self._sheet]:
+            self.warnings.append(
+                f'{self.name}: sheet "{self._sheet}" was read, and not {", ".join(others)}. '
+                "Set read: {sheet: …} to choose."
+            )
+        rows = sheets[self._sheet]
+        header = hints.header_row - 1 if hints.header_row else find_header(rows[:HEAD_ROWS])
+        if header >= len(rows):
+            raise DataError(f"{self.name} ends before row {hints.header_row}, which read.header_row names.")
+        self.above, self.names, self._rows = rows[: header + 1], rows[header], rows[header + 1 :]
+        self.check_width(len(self.names))
+
+    def describe(self) -> str:
+        return f'workbook, sheet "{self._sheet}", data below row {len(self.above)}'
+
+    def batches(self) -> Iterator[Batch]:
+        columns = [texts_of([row[index] for row in self._rows]) for index in range(len(self.names))]
+        yield Batch(columns, len(self._rows), last=True)
+
+    def places(self, rows: Collection[int]) -> dict[int, Place]:
+        return {row: Place(f"row {len(self.above) + row + 1}", ",".join(self._rows[row])) for row in rows}
+
+
+def _sheets(content: Bytes, wanted: str | int | None, mark: str) -> dict[str, list[list[str]]]:
+    """The visible sheets that hold something, or the one asked for."""
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    data = io.BytesIO(content.whole())
+    try:
+        if content.start.startswith(b"PK"):
+            check_whole(content.name, sum(part.file_size for part in zipfile.ZipFile(data).infolist()))
+            data.seek(0)
+        book = CalamineWorkbook.from_filelike(data)
+        titles = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+        if wanted is not None:
+            titles = [_sheet_title(content.name, wanted, book.sheet_names)]
+        sheets = {}
+        for title in titles:
+            cells = book.get_sheet_by_name(title).to_python(skip_empty_area=False)
+            rows = [[_cell_text(cell, mark) for cell in row] for row in cells]
+            if any(map(any, rows)):
+                sheets[title] = rows
+    except (CalamineError, zipfile.BadZipFile) as error:
+        raise DataError(
+            f"{content.name} cannot be opened as a workbook ({error}). If it is a zip archive, unpack it; "
+            "if it is damaged or has a password, save it again."
+        ) from error
+    return sheets
+
+
+def _sheet_title(name: str, wanted: str | int, titles: list[str]) -> str:
+    for title in titles:
+        if title.strip().casefold() == str(wanted).strip().casefold():
+            return title
+    if str(wanted).isdecimal() and 1 <= int(wanted) <= len(titles):
+        return titles[int(wanted) - 1]
+    raise DataError(f'{name} has no sheet "{wanted}".{suggest(str(wanted), titles)}')
+
+
+def _cell_text(cell: object, mark: str) -> str:
+    if isinstance(cell, float):
+        return str(int(cell)) if cell.is_integer() and abs(cell) < 1e18 else repr(cell).replace(".", mark)
+    if isinstance(cell, dt.date | dt.time):
+        return cell.isoformat()
+    return str(cell).strip()

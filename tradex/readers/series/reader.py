@@ -1,0 +1,101 @@
+"""Read a file as series: one row for each time, code and, where one is stated, vintage."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from msgspec import Struct
+
+from tradex.config.datasets import Dataset, SeriesSpec
+from tradex.errors import DataError
+from tradex.readers.series import vocabulary
+from tradex.readers.series.codes import COLUMN
+from tradex.readers.series.headers import is_period
+from tradex.readers.series.layout import Layout, find_layout
+from tradex.readers.series.rows import open_series, read_body
+from tradex.readers.series.unpivot import Observations, Unpivot
+from tradex.readers.source import BadRow, ReadAgain, Source, bad_row, quoted, refuse
+from tradex.readers.values.conventions import Conventions
+
+
+class SeriesReading(Struct, frozen=True):
+    # obs_time, code, value and, where the file or the dataset states them, vintage.
+    table: pa.Table
+    bad: list[BadRow]
+    description: str
+    warnings: list[str]
+    catalog: dict[str, SeriesSpec]
+
+
+def read_series(path: Path, name: str, dataset: Dataset, timezone: str) -> SeriesReading:
+    source = open_series(path, name, dataset)
+    body = read_body(source)
+    if all(column.null_count == body.rows for column in body.sheet.columns):
+        for row, reason in body.broken.items():
+            raise refuse(name, bad_row(source.places([row])[row], None, reason))
+        return _no_rows(source, dataset, timezone)
+    layout = find_layout(body.sheet, dataset)
+    conventions = Conventions(source, dataset.read)
+    while True:
+        unpivot = Unpivot(source, body, layout, dataset, timezone, conventions)
+        with suppress(ReadAgain):
+            found = unpivot.observations()
+            break
+    shape = _describe(body.sheet.names, layout, unpivot.template, len(found.specs))
+    return SeriesReading(
+        found.table(timezone),
+        unpivot.bad_rows(),
+        ", ".join([source.describe(), *conventions.describe(), *shape]),
+        [*source.warnings, *unpivot.warnings],
+        {spec.code: spec for spec in found.specs},
+    )
+
+
+def looks_like_series(path: Path, name: str) -> bool:
+    """Whether a file holds measurements over time, rather than events or things."""
+    dataset = Dataset(kind="series")
+    try:
+        source = open_series(path, name, dataset)
+        sheet = read_body(source, only_start=True).sheet
+        layout = find_layout(sheet, dataset)
+    except DataError:
+        return False
+    if layout.time is None or layout.months_across:
+        return True
+    labels = [sheet.names[index] for index in layout.labels]
+    is_coded = any(vocabulary.code_rank(label) == 0 for label in labels)
+    is_measured = any(vocabulary.names_value(sheet.names[index]) for index in layout.values)
+    has_periods = all(map(is_period, sheet.samples[layout.time]))
+    if is_coded or has_periods:
+        return True
+    if is_measured and vocabulary.names_time(sheet.names[layout.time]):
+        return True
+    times = sheet.columns[layout.time].drop_null()
+    is_one_row_each = len(times.unique()) >= 0.98 * len(times) or layout.clock is not None or bool(layout.parts)
+    others = [label for label in labels if vocabulary.code_rank(label) <= vocabulary.UNRANKED]
+    return is_one_row_each and not [label for label in others if not vocabulary.names_other_time(label)]
+
+
+def _no_rows(source: Source, dataset: Dataset, timezone: str) -> SeriesReading:
+    if source.above and len(source.names) < 2:
+        raise DataError(
+            f"{source.name} holds no data, only the text {quoted(source.names[0])}. Fetch it again, or remove it."
+        )
+    nothing = np.zeros(0, np.int64)
+    found = Observations(nothing, nothing, np.zeros(0), nothing if dataset.vintage else None, [])
+    return SeriesReading(found.table(timezone), [], f"{source.describe()}, no rows", source.warnings, {})
+
+
+def _describe(names: list[str], layout: Layout, template: str, count: int) -> list[str]:
+    if layout.time is None:
+        time = "periods as columns"
+    else:
+        columns = [index for index in (layout.time, *layout.parts, layout.clock) if index is not None]
+        time = "time from " + " and ".join(f'"{names[i]}"' if names[i] else f"column {i + 1}" for i in columns)
+    parts = [time, f"{count} series named by {'header' if template == COLUMN else template}"]
+    used = {layout.time, layout.clock, layout.vintage, *layout.parts, *layout.values}
+    others = [name for index, name in enumerate(names) if name and index not in used]
+    if unused := [name for name in others if f"{{{name}}}".casefold() not in template.casefold()]:
+        parts.append(f"not read: {', '.join(unused[:4])}{', …' * (len(unused) > 4)}")
+    return parts

@@ -1,0 +1,172 @@
+"""The cells of a series file, less the metadata above them and the notes below."""
+
+import re
+from itertools import takewhile
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec import Struct
+
+from tradex.columnar.arrays import chain, whole
+from tradex.config.datasets import Dataset
+from tradex.readers import extras
+from tradex.readers.formats.registry import open_source
+from tradex.readers.series import vocabulary
+from tradex.readers.series.headers import day_of, find_series_header, is_meant_as_time, is_number
+from tradex.readers.series.layout import MISSING_MARKS, Layout, Sheet, sheet_of
+from tradex.readers.source import HEAD_ROWS, Batch, ReadAgain, Source, quoted
+from tradex.readers.streams import check_whole
+from tradex.readers.values import cells
+from tradex.readers.values.cells import Mask
+
+
+class Body(Struct, frozen=True):
+    """Everything below the header. Rows that are not data are blank, so that the others keep their number."""
+
+    sheet: Sheet
+    rows: int
+    broken: dict[int, str]
+    # Rows between the header and the first observation.
+    metadata: list[list[str]]
+
+
+def open_series(path: Path, name: str, dataset: Dataset) -> Source:
+    check_whole(name, path.stat().st_size)
+    expected = [dataset.time] if dataset.time else []
+    return open_source(
+        path,
+        name,
+        dataset.read,
+        lambda rows: find_series_header(rows, name, expected),
+        lambda record: any(map(vocabulary.names_time, record)),
+    )
+
+
+def read_body(source: Source, only_start: bool = False) -> Body:
+    batches = _batches(source, only_start)
+    rows, broken = 0, {}
+    for batch in batches:
+        broken.update({rows + row: reason for row, reason in batch.broken.items()})
+        rows += batch.rows
+    columns = [_joined([batch.columns[index] for batch in batches]) for index in range(len(source.names))]
+    metadata = _metadata(columns, rows) if source.above else []
+    if source.above:
+        skipped = extras.empty_rows(columns, rows)
+        skipped[: len(metadata)] = True
+        skipped[extras.repeated_headers(columns, source.names)] = True
+        columns = [cells.blank_out(column, skipped) for column in columns]
+        broken = {row: reason for row, reason in broken.items() if not skipped[row]}
+    names = [" ".join(name.split()) for name in source.names]
+    if metadata and not any(metadata[-1][1:]) and vocabulary.names_time(metadata[-1][0]):
+        names[0] = metadata[-1][0]
+    return Body(sheet_of(source.name, names, columns), rows, broken, metadata)
+
+
+def _batches(source: Source, only_start: bool) -> list[Batch]:
+    while True:
+        batches, size = [], 0
+        try:
+            for batch in source.batches():
+                batches.append(batch)
+                size += sum(column.nbytes for column in batch.columns)
+                if only_start:
+                    break
+                check_whole(source.name, size)
+        except ReadAgain:
+            continue
+        return [batch for batch in batches if batch.rows]
+
+
+def _joined(parts: list[pa.Array]) -> pa.Array:
+    if not parts:
+        return pa.nulls(0, pa.string())
+    if len({part.type for part in parts}) > 1:
+        parts = [cells.as_text(part) for part in parts]
+    column = whole(chain(parts))
+    if pa.types.is_dictionary(column.type):
+        words = column.dictionary.slice(0, 24).to_pylist()
+        # Labels stay as they are, which is quick. Times and numbers are read from plain text.
+        if not any(
+            not word or word.casefold() in MISSING_MARKS or not word[0].isalpha() or day_of(word) for word in words
+        ):
+            return column
+        column = column.dictionary_decode()
+    return cells.tidy(column) if pa.types.is_string(column.type) else column
+
+
+def _metadata(columns: list[pa.Array], rows: int) -> list[list[str]]:
+    """The rows above the first observation."""
+    first = [cell or "" for cell in columns[0].slice(0, HEAD_ROWS).to_pylist()] if rows else []
+    start = next((row for row, cell in enumerate(first) if is_meant_as_time(cell)), len(first))
+    timed = [bool(day_of(cell)) for cell in first[start : start + 4] if cell]
+    if not timed or sum(timed) * 2 < len(timed):
+        return _wordy_rows(columns, rows)
+    above = [_row(columns, row) for row in range(start)]
+    has_words = any(cell and not is_number(cell) for row in above for cell in row[1:])
+    # A row of figures with a spoilt date is a bad row, and not metadata.
+    while above and any(map(is_number, above[-1][1:])):
+        if has_words and above[-1][0] and not re.search(r"\d{4}", above[-1][0]):
+            break
+        above.pop()
+    return above
+
+
+def _wordy_rows(columns: list[pa.Array], rows: int) -> list[list[str]]:
+    """Where times do not run down the first column: units, or the rest of a header with no data below."""
+    start = [_row(columns, row) for row in range(min(rows, 4))]
+    wordy = list(takewhile(lambda row: not any(map(_has_digit, row)), start))
+    if len(wordy) < len(start):
+        return wordy
+    return wordy if rows < 4 and wordy and vocabulary.names_time("".join(wordy[-1])) else []
+
+
+def _has_digit(cell: str) -> bool:
+    return any(map(str.isdigit, cell))
+
+
+def _row(columns: list[pa.Array], row: int) -> list[str]:
+    return [column[row].as_py() or "" for column in columns]
+
+
+def sort_out(
+    body: Body, layout: Layout, timed: Mask, filled: Mask
+) -> tuple[dict[int, tuple[str | None, str]], list[str]]:
+    """Of the rows with no time or of the wrong length: those that are bad, and warnings about the rest.
+
+    `filled` says which rows have a number.
+    """
+    sheet, time = body.sheet, layout.time
+    faults: dict[int, tuple[str | None, str]] = {}
+    warnings = []
+    good = timed & filled if time is None else timed.copy()
+    good[list(body.broken)] = False
+    last = len(good) - 1 - int(good[::-1].argmax()) if good.any() else -1
+    odd = np.zeros(body.rows, np.bool_)
+    if time is not None and not timed.all():
+        odd = ~timed & (filled | cells.present(sheet.columns[time]))
+    odd[list(body.broken)] = True
+    for row in np.flatnonzero(odd).tolist():
+        label = str(sheet.columns[time or 0][row].as_py() or "")
+        is_data = filled[row] or (time is not None and is_meant_as_time(label))
+        if row > last >= 0 and time is not None and label and not is_meant_as_time(label):
+            if filled[row]:
+                warnings.append(f"{sheet.file}: the closing row {quoted(label)} has no time, and was left out.")
+        elif row in body.broken:
+            if is_data or (row < last and time is None) or _is_cut_short(sheet, row, time):
+                faults[row] = None, body.broken[row]
+        elif is_data and time is not None:
+            parts = [sheet.columns[index][row].as_py() for index in (*layout.parts, layout.clock) if index is not None]
+            shown = " ".join(str(part) for part in (label, *parts) if part)
+            reason = f"{quoted(shown)} is not a date or a period" if shown else "it is blank, and the row has values"
+            faults[row] = sheet.names[time] or None, reason
+    return faults, warnings
+
+
+def _is_cut_short(sheet: Sheet, row: int, time: int | None) -> bool:
+    """Whether a short row starts as the rows above it do, or is no line of cells at all."""
+    if not any(column[row].is_valid for column in sheet.columns):
+        return True
+    first, start = sheet.columns[0], sheet.columns[0][row]
+    return bool(time) and start.is_valid and bool(pc.any(pc.equal(first[:row], start)).as_py())

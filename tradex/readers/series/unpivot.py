@@ -1,0 +1,215 @@
+"""Turn the cells of a series file into observations, each with its time, code and vintage."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec import Struct
+
+from tradex.columnar.arrays import Floats, Integers, distinct, plain, stored, to_arrow
+from tradex.config.datasets import Dataset, SeriesSpec
+from tradex.errors import DataError, MissingColumnError, suggest
+from tradex.readers.series import times as series_times
+from tradex.readers.series.codes import COLUMN, Naming, final_codes
+from tradex.readers.series.headers import distinct_names, part_of_year
+from tradex.readers.series.layout import Layout
+from tradex.readers.series.repeats import Repeats, find_repeats
+from tradex.readers.series.rows import Body, sort_out
+from tradex.readers.series.values import read_values
+from tradex.readers.source import BadRow, Source, bad_row, quoted, refuse
+from tradex.readers.values import cells
+from tradex.readers.values.cells import Mask
+from tradex.readers.values.conventions import Conventions
+from tradex.readers.values.moments import Moments, localize
+
+
+class Observations(Struct, frozen=True):
+    times: Integers
+    # Positions in `specs`.
+    codes: Integers
+    values: Floats
+    vintages: Integers | None
+    specs: list[SeriesSpec]
+
+    def table(self, timezone: str) -> pa.Table:
+        names = cells.texts_of([spec.code for spec in self.specs])
+        columns = {
+            "obs_time": to_arrow(self.times, kind=pa.timestamp("us", tz=timezone)),
+            "code": pa.DictionaryArray.from_arrays(to_arrow(self.codes, kind=pa.int32()), names, safe=False),
+            "value": to_arrow(self.values),
+        }
+        if self.vintages is not None:
+            columns["vintage"] = to_arrow(self.vintages, kind=pa.timestamp("us", tz="UTC"))
+        return pa.Table.from_arrays(list(columns.values()), names=list(columns))
+
+
+class Unpivot:
+    """One pass over the cells. A grid has a row for each value column, and spreads along a side of one."""
+
+    def __init__(
+        self,
+        source: Source,
+        body: Body,
+        layout: Layout,
+        dataset: Dataset,
+        timezone: str,
+        conventions: Conventions,
+    ) -> None:
+        self._source, self._body, self._sheet, self._layout = source, body, body.sheet, layout
+        self._dataset, self._timezone, self._conventions = dataset, timezone, conventions
+        self._quarantine = dataset.bad_rows == "quarantine"
+        self._faults: dict[int, tuple[str | None, str]] = {}
+        levels = [*body.metadata, *reversed(source.above[-4:-1])]
+        self._headers = distinct_names(source.names, levels, layout.values)
+        self.warnings: list[str] = []
+        self.template = COLUMN
+
+    def observations(self) -> Observations:
+        values = read_values(self._sheet, self._layout.values, self._headers[0], self._conventions)
+        filled = np.asarray(values.present.any(axis=0))
+        times, timed = self._times(filled)
+        vintages, headers = self._vintages(timed, filled)
+        self._settle()
+        by_row = [grid[0] for grid in (times, vintages) if grid is not None and grid.shape[1] > 1]
+        naming = Naming(self._sheet, self._layout, by_row, filled & timed)
+        self.template = naming.template(self._dataset, headers)
+        codes, specs = self._codes(naming, headers, filled & timed)
+        picked = timed & (codes >= 0)
+        self._note_unreadable(values.unreadable & picked)
+        if self._faults and not self._quarantine:
+            row = min(self._faults)
+            raise refuse(self._sheet.file, bad_row(self._source.places([row])[row], *self._faults[row]))
+        kept = values.present & picked
+        at = slice(None) if kept.all() else np.flatnonzero(kept)
+        grids = [grid for grid in (times, codes, vintages) if grid is not None]
+        keys = [np.broadcast_to(grid, kept.shape).reshape(-1)[at] for grid in grids]
+        numbers = values.numbers.reshape(-1)[at]
+        if repeats := find_repeats(keys, numbers):
+            if repeats.clashing.size:
+                found = Observations(keys[0], keys[1], numbers, None, specs)
+                self._note_clashes(repeats, found, np.nonzero(kept)[1], naming.advice(self.template, headers))
+            keys, numbers = [key[repeats.keep] for key in keys], numbers[repeats.keep]
+        used = distinct(keys[1])
+        positions = keys[1] if len(used) == len(specs) else np.searchsorted(used, keys[1])
+        return Observations(keys[0], positions, numbers, (*keys, None)[2], [specs[index] for index in used])
+
+    def bad_rows(self) -> list[BadRow]:
+        places = self._source.places(self._faults) if self._faults else {}
+        return [bad_row(places[row], *fault) for row, fault in sorted(self._faults.items())]
+
+    def _times(self, filled: Mask) -> tuple[Integers, Mask]:
+        """Their grid, and which rows are observations."""
+        layout, sheet = self._layout, self._sheet
+        names = [sheet.names[index] for index in layout.values]
+        if layout.time is None:
+            moments = series_times.read_times("the header", cells.texts_of(names), self._conventions)
+            if not moments.valid.all():
+                raise DataError(
+                    f"{sheet.file}: the header {quoted(names[int(moments.valid.argmin())])} is not a period, "
+                    "and those beside it are. Fix it, or name the column of times with time."
+                )
+            times, timed = self._instants(moments)[:, None], np.ones(self._body.rows, np.bool_)
+        else:
+            moments = series_times.row_times(sheet, layout, layout.time, self._conventions)
+            times, timed = self._instants(moments)[None, :], moments.valid.copy()
+        if layout.months_across:
+            months = np.array([[(part_of_year(name) or 1) - 1] for name in names])
+            wall = series_times.add_months(moments.micros[None, :], months)
+            times = localize(wall.ravel(), self._timezone).reshape(wall.shape)
+        faults, self.warnings = sort_out(self._body, layout, timed, filled)
+        annual = series_times.annual_rows(sheet, layout)
+        self._faults = {row: fault for row, fault in faults.items() if annual is None or not annual[row]}
+        timed[list(self._body.broken)] = False
+        return times, timed
+
+    def _vintages(self, timed: Mask, filled: Mask) -> tuple[Integers | None, list[str]]:
+        """Their grid, and the headers that name series. Rows with no readable vintage leave `timed`."""
+        layout = self._layout
+        headers = [] if layout.times_across else self._headers
+        if layout.vintage is not None:
+            name, column = self._sheet.names[layout.vintage], self._sheet.columns[layout.vintage]
+            moments = series_times.read_times(name, plain(column), self._conventions)
+            for row in np.flatnonzero(timed & filled & ~moments.valid).tolist():
+                self._faults[row] = (
+                    name,
+                    f"{quoted(column[row].as_py() or '')} is not a date, as a vintage is",
+                )
+            timed &= moments.valid
+            return self._instants(moments)[None, :], headers
+        if stated := series_times.header_vintages(headers):
+            return self._instants(stated[1])[:, None], stated[0]
+        if self._dataset.vintage:
+            moments = series_times.file_vintage(self._sheet.file, self._dataset.read.dayfirst)
+            return self._instants(moments)[None, :], headers
+        return None, headers
+
+    def _settle(self) -> None:
+        conventions = self._conventions
+        if conventions.mark.stated == "," or conventions.mark.of_file() == ",":
+            # No publisher that writes a decimal comma puts the month first.
+            for column in conventions.dayfirst.guessed:
+                conventions.dayfirst.prove(column, {conventions.dayfirst.of_file() is not False: 1})
+        conventions.settle()
+
+    def _codes(self, naming: Naming, headers: list[str], filled: Mask) -> tuple[Integers, list[SeriesSpec]]:
+        """A grid of positions in the list of series, with -1 for a cell that belongs to none."""
+        template = self.template
+        by_row = naming.row_codes(template)
+        per_column = (headers or ["value"]) if COLUMN in template else [""]
+        if COLUMN in template and not all(per_column):
+            position = self._layout.values[per_column.index("")] + 1
+            raise DataError(
+                f"{self._sheet.file}: column {position} holds numbers and has no name. Give it one, "
+                "choose the columns with value, or set read: {header_row: N} to the line that has the names."
+            )
+        found = [word.replace(COLUMN, header) for header in per_column for word in by_row.words]
+        picked = final_codes(found, self._dataset, self._sheet.file)
+        if self._dataset.series and not any(picked):
+            self._note_no_pick(found)
+        if "" in by_row.words:
+            is_blank = np.array([not word for word in by_row.words])[by_row.indices]
+            for row in np.flatnonzero(is_blank & filled).tolist():
+                self._faults[row] = None, f"it has a value, and nothing in {template} to say of which series"
+        specs = {spec.code: spec for spec in picked if spec}
+        positions = {code: position for position, code in enumerate(specs)}
+        lookup = np.array([positions[spec.code] if spec else -1 for spec in picked], np.int32)
+        if len(by_row.words) == 1:
+            return lookup[:, None], list(specs.values())
+        if len(per_column) == 1 and np.array_equal(lookup, np.arange(len(lookup))):
+            return by_row.indices[None, :], list(specs.values())
+        return lookup.reshape(len(per_column), -1)[:, by_row.indices], list(specs.values())
+
+    def _note_no_pick(self, found: list[str]) -> None:
+        """Headers are fixed, so that is a mistake. Labels vary, and one answer may lack those picked."""
+        wanted = next(iter(self._dataset.series))
+        problem = f'{self._sheet.file} has no series "{wanted}", nor any other that series picks.'
+        problem += suggest(wanted, filter(None, found[:2000]))
+        if self.template == COLUMN:
+            raise MissingColumnError(problem, wanted)
+        self.warnings.append(problem)
+
+    def _note_unreadable(self, unreadable: Mask) -> None:
+        if unreadable.any():
+            for row, position in np.argwhere(unreadable.T)[: None if self._quarantine else 1].tolist():
+                cell = self._sheet.columns[self._layout.values[position]][row].as_py()
+                self._faults.setdefault(row, (self._headers[position], f"{quoted(cell)} is not a number"))
+
+    def _note_clashes(self, repeats: Repeats, found: Observations, rows: Integers, advice: str | None) -> None:
+        fix = f"If they are different series or vintages, set {advice}" if advice else "Remove one of them"
+        if self._quarantine:
+            for at in repeats.clashing.tolist():
+                code = quoted(found.specs[found.codes[at]].code)
+                self._faults[int(rows[at])] = None, f"series {code} has another value for this time. {fix}"
+            return
+        first = rows[repeats.later].argmin()
+        one, other = repeats.earlier[first], repeats.later[first]
+        places = self._source.places([int(rows[one]), int(rows[other])])
+        time = to_arrow(found.times[[one]], kind=pa.timestamp("us", tz=self._timezone))
+        day = pc.strftime(time, "%Y-%m-%d %H:%M")[0].as_py().removesuffix(" 00:00")
+        raise DataError(
+            f"{self._sheet.file}, {' and '.join(places[row].where for row in sorted(places))}: series "
+            f"{quoted(found.specs[found.codes[one]].code)} has two values for {day}, "
+            f"{found.values[one]:.15g} and {found.values[other]:.15g}. Nothing was published. {fix}."
+        )
+
+    def _instants(self, moments: Moments) -> Integers:
+        return stored(moments.timestamps(self._timezone))

@@ -1,0 +1,51 @@
+"""The value columns of a series file as floats, laid end to end."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec import Struct
+
+from tradex.columnar.arrays import Floats, plain, stored
+from tradex.readers.series.layout import MISSING_MARKS, Sheet
+from tradex.readers.values import cells
+from tradex.readers.values.cells import Mask
+from tradex.readers.values.columns import Column, Role
+from tradex.readers.values.conventions import Conventions
+from tradex.readers.values.types import is_number
+
+# Files that write ":" for a missing value put letters after a number to say it is provisional or estimated.
+_FLAGGED = r"^(:|-?[\d.]+) @?[bcdefnprsuzCN]{1,3}$"
+
+
+class Values(Struct, frozen=True):
+    """Each is a grid with a row for each value column."""
+
+    numbers: Floats
+    present: Mask
+    unreadable: Mask
+
+
+def read_values(sheet: Sheet, indices: Sequence[int], name: str, conventions: Conventions) -> Values:
+    columns = [sheet.columns[index] for index in indices]
+    if all(is_number(column.type) for column in columns):
+        floats = _floats(columns[0]) if len(columns) == 1 else pa.concat_arrays(list(map(_floats, columns)))
+        present = cells.present(floats) & np.isfinite(stored(floats))
+        unreadable = ~present if present.all() else cells.present(floats) & np.isinf(stored(floats))
+    else:
+        texts = pa.concat_arrays([cells.as_text(plain(column)) for column in columns])
+        if any("\\" in header for header in sheet.names) or cells.is_one_of(texts, [":"]).any():
+            texts = pc.replace_substring_regex(texts, _FLAGGED, r"\1")
+        texts = cells.blank_out(texts, cells.is_one_of(texts, MISSING_MARKS))
+        floats = Column(name, Role.DECLARED, pa.float64(), "UTC", conventions, suffixes=True).read(texts)[0]
+        present = cells.present(floats)
+        unreadable = cells.present(texts) & ~present
+    return Values(*(grid.reshape(len(columns), -1) for grid in (stored(floats), present, unreadable)))
+
+
+def _floats(column: pa.Array) -> pa.Array:
+    if column.type == pa.float64() or pa.types.is_integer(column.type):
+        return column.cast(pa.float64(), safe=False)
+    # By its spelling, so that a 32-bit 2.55 stays 2.55.
+    return column.cast(pa.string()).cast(pa.float64())

@@ -1,0 +1,144 @@
+"""The two habits of a file that one value may not show: its decimal mark, and day or month first.
+
+Each column is read by its own proof, else by that of the others. Until there is some, reading goes on by
+a guess, and `settle` checks every guess against the whole file.
+"""
+
+from typing import Generic, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from msgspec import Struct, field
+
+from tradex.config.datasets import ReadHints
+from tradex.errors import DataError
+from tradex.readers.source import ReadAgain, Source, quoted
+from tradex.readers.values.cells import Mask, integers_of, present, texts_of
+from tradex.readers.values.days import read_day, without_clock
+from tradex.readers.values.moments import Moments, formatted_moments, iso_moments, prefer, read_moments
+from tradex.readers.values.numbers import read_numbers
+
+T = TypeVar("T")
+
+
+class Habit(Struct, Generic[T]):
+    stated: T | None
+    proven: dict[str, T] = field(default_factory=dict)
+    # By column: the guess that it was read by, and a value that depends on it.
+    guessed: dict[str, tuple[T, str]] = field(default_factory=dict)
+
+    def of(self, column: str) -> T | None:
+        return self.proven.get(column) if self.stated is None else self.stated
+
+    def of_file(self) -> T | None:
+        choices = set(self.proven.values())
+        return choices.pop() if len(choices) == 1 else None
+
+    def prove(self, column: str, votes: dict[T, int]) -> None:
+        if self.of(column) is None and any(votes.values()):
+            self.proven[column] = max(votes, key=votes.__getitem__)
+
+    def forget(self, column: str) -> None:
+        """For a column that turned out to be text."""
+        self.proven.pop(column, None)
+        self.guessed.pop(column, None)
+
+
+class Conventions:
+    def __init__(self, source: Source, hints: ReadHints) -> None:
+        self._source = source
+        self._date_format = hints.date_format
+        self.swaps_iso = (hints.date_format or "").startswith("%Y-%d")
+        self.mark: Habit[str] = Habit(hints.decimal)
+        self.dayfirst: Habit[bool] = Habit(hints.dayfirst)
+        self._currencies: dict[str, set[str]] = {}
+
+    def plain_numbers(self, column: str, texts: pa.Array, suffixes: bool = False) -> pa.Array:
+        """Texts as `-1234.5`; null where they are no number."""
+        encoded = texts.dictionary_encode()
+        readings = read_numbers(encoded.dictionary, suffixes)
+        self._currencies.setdefault(column, set()).update(readings.currencies)
+        ambiguous = readings.ambiguous()
+        self.mark.prove(column, {mark: int(readings.only_with(mark).sum()) for mark in ".,"})
+        mark = self.mark.of(column)
+        if mark is None and ambiguous.any():
+            example = encoded.dictionary[int(ambiguous.argmax())].as_py()
+            mark = self.mark.guessed.setdefault(column, (self._likely_mark(example) or ".", example))[0]
+        return readings.by_mark[mark or "."].take(encoded.indices)
+
+    def moments(self, column: str, texts: pa.Array, sure: bool) -> Moments:
+        """Texts as dates or times. Where the column is `sure` to hold them, more spellings count."""
+        if not self.swaps_iso and (quick := iso_moments(texts)) is not None:
+            return quick
+        encoded = texts.dictionary_encode()
+        words = encoded.dictionary
+        day_first, month_first = read_moments(words, sure)
+        if self._date_format:
+            stated = formatted_moments(words, self._date_format)
+            day_first, month_first = prefer(stated, day_first), prefer(stated, month_first)
+            if "%d" in self._date_format and "%m" in self._date_format and self.dayfirst.stated is None:
+                self.dayfirst.stated = self._date_format.index("%d") < self._date_format.index("%m")
+        only_day, only_month = day_first.valid & ~month_first.valid, month_first.valid & ~day_first.valid
+        self.dayfirst.prove(column, {True: int(only_day.sum()), False: int(only_month.sum())})
+        order = self.dayfirst.of(column)
+        ambiguous: Mask = day_first.valid & month_first.valid & (day_first.micros != month_first.micros)
+        if order is None and ambiguous.any():
+            example = words[int(np.argmax(ambiguous))].as_py()
+            order = self.dayfirst.guessed.setdefault(column, (self.dayfirst.of_file() is not False, example))[0]
+        chosen = month_first if order is False else day_first
+        return chosen.take(integers_of(encoded.indices), present(texts))
+
+    def is_date(self, text: str) -> bool:
+        """A quick look at one value, which spares a column of words being tried as dates."""
+        if self._date_format and formatted_moments(texts_of([text]), self._date_format).valid[0]:
+            return True
+        return any(read_day(without_clock(text)))
+
+    def settle(self) -> None:
+        """At the end of the file: pass, ask for it to be read again, or name the hint that it needs."""
+        again = False
+        for column, (used, example) in list(self.mark.guessed.items()):
+            if (mark := self.mark.of(column) or self._likely_mark(example)) is None:
+                raise DataError(
+                    f'{self._source.name}, column "{column}": nothing in the file shows whether '
+                    f'{quoted(example)} has decimals or thousands. Set read: {{decimal: "."}} or '
+                    'read: {decimal: ","} to its decimal mark.'
+                )
+            self.mark.guessed[column] = mark, example
+            again |= mark != used
+        for column, (was_first, example) in list(self.dayfirst.guessed.items()):
+            if (first := self.dayfirst.of(column)) is None and (first := self.dayfirst.of_file()) is None:
+                raise DataError(
+                    f'{self._source.name}, column "{column}": nothing in the file shows whether '
+                    f"{quoted(example)} has the day or the month first. Set read: {{dayfirst: true}} or "
+                    "read: {dayfirst: false}."
+                )
+            self.dayfirst.guessed[column] = first, example
+            again |= first != was_first
+        if again:
+            raise ReadAgain
+
+    def mixed_currencies(self, column: str) -> list[str]:
+        found = sorted(self._currencies.get(column, ()))
+        return found if len(found) > 1 else []
+
+    def describe(self) -> list[str]:
+        marks = {
+            self.mark.stated,
+            *self.mark.proven.values(),
+            *(mark for mark, _ in self.mark.guessed.values()),
+        }
+        orders = {self.dayfirst.stated, *self.dayfirst.proven.values()}
+        found = {"decimal comma": "," in marks, "day first": True in orders, "month first": False in orders}
+        return [habit for habit, holds in found.items() if holds]
+
+    def _likely_mark(self, example: str) -> str | None:
+        """The mark for a column whose values, such as `1.234`, prove neither."""
+        source = self._source
+        if source.own_mark and source.own_mark in example:
+            return source.own_mark
+        if mark := self.mark.of_file():
+            return mark
+        if source.delimiter == ";":
+            return "," if "," in example else None
+        return "." if source.delimiter == "," or "." in example else None

@@ -1,0 +1,1 @@
+"""How deliveries change series, and their history."""

@@ -1,0 +1,129 @@
+"""Copies of a file that a later copy has wholly replaced. A mistake that was corrected must not haunt a replay."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from tradex.columnar.times import Flags, Integers
+from tradex.errors import DataError
+from tradex.readers.tables import TableOptions, read_table
+from tradex.silver.replay import NeedsReplay
+from tradex.silver.tables.corrections import corrected_spans, within
+from tradex.silver.tables.staging import Staged, Stager, Unit
+
+
+def stage_copies(stager: Stager, units: Sequence[Unit]) -> list[Staged]:
+    """Stage every unit, so that the columns and their types are those of the copies that still count."""
+    if not units and stager.replay.from_nothing:
+        _keep_columns(stager)
+    staged = stager.stage_all(units)
+    stager.require_used_columns(staged)
+    replaced = _wholly_replaced(stager, staged)
+    for place, one in enumerate(staged):
+        if place in replaced:
+            one.unit = one.unit.lenient()
+        elif one.fault:
+            raise one.fault
+    if not any(_narrows(stager, unit) for unit in units):
+        return staged
+    if not stager.replay.from_nothing:
+        raise NeedsReplay
+    stager.known = pa.schema([])
+    current = iter(stager.stage_all([unit for place, unit in enumerate(units) if place not in replaced]))
+    return [_refit(stager, one) if place in replaced else next(current) for place, one in enumerate(staged)]
+
+
+def _keep_columns(stager: Stager) -> None:
+    """With every file retracted, the last still gives its columns, so that reports come out empty."""
+    if loads := [run for run in stager.replay.runs if run.files]:
+        with suppress(DataError):
+            stager.stage_all([Unit(loads[-1], loads[-1].files[-1:], 0).lenient()])
+
+
+def _wholly_replaced(stager: Stager, staged: Sequence[Staged]) -> set[int]:
+    later: dict[str, list[Staged]] = defaultdict(list)
+    found = set()
+    for place, one in reversed(list(enumerate(staged))):
+        copies = later[one.unit.file.origin]
+        if any(_covers(stager, copy, one) for copy in (*copies[:1], *copies[1:][-1:])):
+            found.add(place)
+        if one.unit.file.corrects:
+            copies.append(one)
+    return found
+
+
+def _covers(stager: Stager, new: Staged, old: Staged) -> bool:
+    if stager.replay.dataset.is_lookup:
+        return True
+    spans = corrected_spans(stager, new.unit, new.parts)
+
+    def is_replaced(times: Integers) -> Flags:
+        return within(times, spans) & ~stager.replay.too_late(new.unit.run, times)
+
+    def all_replaced(batches: Iterator[pa.Table]) -> bool:
+        return all(is_replaced(stager.draft.times_of(batch)).all() for batch in batches)
+
+    if not old.fault:
+        return all(is_replaced(stager.draft.times(part)).all() for part in old.parts)
+    # Its parts lack the rows that do not fit, and those must be replaced too.
+    options = replace(_untyped(stager, old.unit), required=(), quarantine=old.unit.run.quarantine)
+    try:
+        return read_table(stager.readable(old.unit.run, old.unit.file), old.unit.label, options, all_replaced)[0]
+    except DataError:
+        return False
+
+
+def _untyped(stager: Stager, unit: Unit) -> TableOptions:
+    return replace(stager.options(unit.lenient().run, pa.schema([])), numeric=frozenset(), declared={})
+
+
+def _narrows(stager: Stager, unit: Unit) -> bool:
+    """Whether the earlier copy of a file had a column, or text in one, that this copy has not."""
+    if not unit.file.rewrites or (new := _own_types(stager, unit, unit.file.key)) is None:
+        return False
+
+    def is_wider(types: dict[str, pa.DataType]) -> bool:
+        return any(
+            name not in new or (kind == pa.string() and new[name] not in (pa.string(), pa.null()))
+            for name, kind in types.items()
+        )
+
+    return is_wider(_types(stager.known)) and is_wider(_own_types(stager, unit, unit.file.rewrites) or {})
+
+
+def _types(schema: pa.Schema) -> dict[str, pa.DataType]:
+    return {field.name.casefold(): field.type for field in schema}
+
+
+def _own_types(stager: Stager, unit: Unit, key: str) -> dict[str, pa.DataType] | None:
+    """What a copy shows when it is read alone."""
+    path = stager.readable(unit.run, unit.file.replace(key=key))
+    try:
+        _, reading = read_table(path, unit.label, _untyped(stager, unit), lambda batches: None)
+    except DataError:
+        return None
+    return _types(reading.schema)
+
+
+def _refit(stager: Stager, old: Staged) -> Staged:
+    """The rows keep their place in the order of arrival, and are blank where they do not fit."""
+    draft, dataset = stager.draft, stager.replay.dataset
+    parts = []
+    for part in old.parts:
+        table = draft.read(part)
+        table = pa.table([_fitted(table, field) for field in draft.schema], draft.schema)
+        naming = {name.casefold() for name in (*dataset.key, *dataset.event_time)}
+        if not any(table[name].null_count for name in table.column_names if name.casefold() in naming):
+            parts.append(draft.write(table, part.partition, origins=part.origins, rank=part.rank))
+            stager.index.remember(parts[-1], table)
+    return replace(old, schema=draft.schema, parts=parts)
+
+
+def _fitted(table: pa.Table, field: pa.Field) -> pa.Array | pa.ChunkedArray:
+    try:
+        return table[field.name].cast(field.type)
+    except (KeyError, pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return pa.nulls(table.num_rows, field.type)

@@ -1,0 +1,189 @@
+"""Adding rows to a table: each is new, a duplicate, a revision, or held for being too late."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec import Struct
+
+from tradex.bronze.runs import BronzeRun
+from tradex.columnar.arrays import to_arrow
+from tradex.columnar.hashing import hash_rows
+from tradex.columnar.matching import row_ids, rows_equal, surplus
+from tradex.columnar.times import Flags, Integers
+from tradex.publish.datasets import Part
+from tradex.silver import quarantine
+from tradex.silver.replay import Outcome
+from tradex.silver.tables.corrections import rows_from
+from tradex.silver.tables.key_index import Hashes, among
+from tradex.silver.tables.staging import Stager
+
+
+class _Match(Struct, frozen=True):
+    """Rows of a stored part, and the incoming rows that have their keys."""
+
+    part: Part
+    stored: Integers
+    incoming: Integers
+
+
+class Admission:
+    def __init__(self, stager: Stager, run: BronzeRun, outcome: Outcome) -> None:
+        self.draft, self.index, self.replay = stager.draft, stager.index, stager.replay
+        self.run, self.outcome, self.counts = run, outcome, outcome.counts
+        self.applies_revisions = self.draft.snapshot.revisions == "latest"
+
+    def admit_all(self, parts: Sequence[Part], freed: Sequence[pa.Table], *, corrects: bool) -> None:
+        """`freed` are the keys that these parts' file has just given up."""
+        if corrects:
+            self._forget_own_shadows(parts)
+        # Under `first` a file keeps the keys that it holds. Under `latest` it revises what others still say.
+        if self.applies_revisions:
+            self._restore(freed)
+        for part in parts:
+            self._admit(part, corrects)
+        if not self.applies_revisions:
+            self._restore(freed)
+
+    def _forget_own_shadows(self, parts: Sequence[Part]) -> None:
+        """What a file said of a key on a day that it no longer covers gives way to what it says now."""
+        shadows = list(self.draft.between(roles=("shadow",))) if parts and self.index.columns else []
+        own = [(shadow, rows) for shadow in shadows if (rows := rows_from(shadow, parts[0].origins[0][0])).any()]
+        if own:
+            stated = np.sort(np.concatenate([self._key_hashes(part) for part in parts]))
+            for shadow, rows in own:
+                self.draft.drop_rows(shadow, rows & among(self._key_hashes(shadow), stated))
+
+    def _key_hashes(self, part: Part) -> Hashes:
+        return hash_rows(self.draft.read(part, self.index.columns), self.index.columns)
+
+    def _admit(self, part: Part, corrects: bool) -> None:
+        may_be_late = self.run.horizon is not None and part.first < self.run.horizon
+        if not may_be_late and not self.run.holds_records and not self.index.is_suspect(part):
+            self.counts.new += part.rows
+            self.draft.add(part)
+            return
+        table = self.draft.read(part)
+        late = self.replay.too_late(self.run, self.draft.times_of(table))
+        matches = list(self._matches(part, table))
+        stated, (part, table) = part, self._with_blanks_filled(part, table, matches, corrects)
+        matched, same, wins = self._meet_stored(part, table, matches, late, corrects)
+        loses = matched & ~same & ~wins
+        held = self._not_held_yet(part, table, late & (~matched | wins))
+        shown = ~late & (~matched | wins)
+        self.counts.new += int((shown & ~matched).sum())
+        self.counts.revised += int((shown & matched).sum())
+        self.counts.ignored += int(loses.sum())
+        self.counts.held += int(held.sum())
+        self.counts.duplicate += int((~shown & ~loses & ~held).sum())
+        self.draft.add(self.draft.extract(part, shown, "rows", table))
+        self.draft.add(self.draft.extract(part, held, "held", table))
+        if self.run.holds_records:
+            self.outcome.records.append(table.filter(shown | held))
+            known = ~self._absent(part, table, loses, "shadow")
+            self.counts.ignored -= int((loses & known).sum())
+            self.counts.duplicate += int((loses & known).sum())
+            self.draft.add(self.draft.extract(part, loses & ~known, "shadow", table))
+        else:
+            # If a correction later takes the winning row away, this file still says what it said.
+            self.draft.add(self.draft.extract(stated, same | loses, "shadow", table if stated is part else None))
+
+    def _with_blanks_filled(
+        self, part: Part, table: pa.Table, matches: Sequence[_Match], corrects: bool
+    ) -> tuple[Part, pa.Table]:
+        """A blank erases nothing: it stands for the stored value, unless a file corrects its own row."""
+        gaps = [name for name in table.column_names if table[name].null_count and table[name].type != pa.null()]
+        if not gaps or not matches:
+            return part, table
+        places, pieces = np.full(part.rows, -1), [table.select(gaps).slice(0, 0)]
+        for match in matches:
+            others = ~(rows_from(match.part, part.origins[0][0])[match.stored] & corrects)
+            places[match.incoming[others]] = sum(map(len, pieces)) + np.arange(others.sum())
+            pieces.append(self.draft.read(match.part, gaps).take(match.stored[others]))
+        stored, filled = pa.concat_tables(pieces).take(to_arrow(places, places >= 0)), table
+        for name in gaps:
+            if (column := pc.coalesce(table[name], stored[name])).null_count < table[name].null_count:
+                filled = filled.set_column(table.schema.get_field_index(name), name, column)
+        if filled is table:
+            return part, table
+        return self.draft.write(filled, part.partition, origins=part.origins, rank=part.rank), filled
+
+    def _meet_stored(
+        self, part: Part, table: pa.Table, matches: Sequence[_Match], late: Flags, corrects: bool
+    ) -> tuple[Flags, Flags, Flags]:
+        """Which rows have a stored key, which of them repeat the stored row, and which take its place."""
+        matched, same, wins = (np.zeros(part.rows, np.bool_) for _ in range(3))
+        for match in matches:
+            whole = self.draft.read(match.part)
+            stored, incoming = whole.take(match.stored), table.take(match.incoming)
+            equal = rows_equal(stored, incoming)
+            own = rows_from(match.part, part.origins[0][0])
+            winning = ~equal & ((own[match.stored] & corrects) | self.applies_revisions)
+            matched[match.incoming], same[match.incoming], wins[match.incoming] = True, equal, winning
+            if (~equal & ~winning).any() and not self.outcome.revision_example:
+                self.outcome.revision_example = self._example(stored, incoming, int((~equal & ~winning).argmax()))
+            displaced = np.zeros(match.part.rows, np.bool_)
+            displaced[match.stored[winning & ~late[match.incoming]]] = True
+            self.counts.replaced += int(displaced.sum())
+            if corrects:
+                self.counts.stayed -= int((displaced & own).sum())
+            for origin in {name for name, _ in match.part.origins} if displaced.any() else ():
+                rows = displaced & ~own & rows_from(match.part, origin)
+                self.draft.add(self.draft.extract(match.part, rows, "shadow", whole))
+            self.draft.exchange(match.part, self.draft.extract(match.part, ~displaced, table=whole))
+        return matched, same, wins
+
+    def _matches(self, part: Part, table: pa.Table) -> Iterator[_Match]:
+        key = self.index.columns
+        if not key:
+            return
+        hashes = self.index.hashes(table)
+        ordered, left = np.sort(hashes), part.rows
+        candidates = [p for name in self.index.partitions_for(hashes) for p in self.draft.of(name) if p.role == "rows"]
+        # A repeated key nearly always keeps its time, so those parts come first.
+        for stored in sorted(candidates, key=lambda other: other.first > part.last or other.last < part.first):
+            keys = self.draft.read(stored, key)
+            theirs = self.index.hashes(keys)
+            if not len(near := np.flatnonzero(among(theirs, ordered))):
+                continue
+            ours = np.flatnonzero(among(hashes, np.sort(theirs[near])))
+            their_ids, our_ids = row_ids([keys.take(near), table.select(key).take(ours)], key)
+            _, in_theirs, in_ours = np.intersect1d(their_ids, our_ids, assume_unique=True, return_indices=True)
+            yield _Match(stored, near[in_theirs], ours[in_ours])
+            if not (left := left - len(in_ours)):
+                return
+
+    def _not_held_yet(self, part: Part, table: pa.Table, rows: Flags) -> Flags:
+        return self._absent(part, table, rows, "held") if self.index.columns else rows
+
+    def _absent(self, part: Part, table: pa.Table, rows: Flags, role: str) -> Flags:
+        """Those of the rows that the partition does not keep in this role already."""
+        kept = [other for other in self.draft.of(part.partition) if other.role == role]
+        if not kept or not rows.any():
+            return rows
+        names = table.column_names
+        theirs = np.concatenate([hash_rows(self.draft.read(other), names) for other in kept])
+        return rows & surplus(hash_rows(table, names), theirs)
+
+    def _example(self, stored: pa.Table, incoming: pa.Table, row: int) -> str:
+        [old], [new] = stored.slice(row, 1).to_pylist(), incoming.slice(row, 1).to_pylist()
+        column = next((name for name in old if old[name] != new[name]), stored.column_names[-1])
+        key = quarantine.spell(stored.select(self.index.columns), row)
+        return f"{key} has {column} {old[column]}, and now {new[column]}"
+
+    def _restore(self, freed: Sequence[pa.Table]) -> None:
+        """Show another file's row for each key that a correction took out and did not put back."""
+        shadows = sorted(self.draft.between(roles=("shadow",)), key=lambda part: part.rank) if freed else []
+        if not shadows:
+            return
+        wanted = np.sort(self.index.hashes(pa.concat_tables(freed)))
+        for part in shadows[:: -1 if self.applies_revisions else 1]:
+            rows = among(self.index.hashes(self.draft.read(part, self.index.columns)), wanted)
+            if not rows.any():
+                continue
+            table = self.draft.read(part)
+            for match in self._matches(part, table):
+                rows[match.incoming] = False
+            self.draft.add(self.draft.extract(part, rows, "rows", table))
+            self.draft.drop_rows(part, rows)

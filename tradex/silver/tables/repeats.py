@@ -1,0 +1,116 @@
+"""Rows that repeat: a key twice in one file, or a file that copies another."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from tradex.columnar.hashing import hash_rows
+from tradex.columnar.matching import row_ids
+from tradex.columnar.times import Flags
+from tradex.errors import DataError
+from tradex.publish.datasets import Part
+from tradex.publish.summary import Counts
+from tradex.readers.tables import read_table
+from tradex.silver import quarantine
+from tradex.silver.draft import Draft
+from tradex.silver.tables.key_index import among
+from tradex.silver.tables.staging import Staged, Stager
+
+_ROWS_PER_PASS = 1_000_000
+_SAMPLE_ROWS = 256
+_PARTS_COMPARED = 8
+
+
+def drop_repeated_keys(stager: Stager, staged: Staged, counts: Counts) -> list[Part]:
+    """Leave each key once in a unit. Different rows under one key are bad, except among a poll's pages."""
+    draft, index = stager.draft, stager.index
+    suspicious = [part for part in staged.parts if index.is_suspect(part)]
+    if not suspicious:
+        return staged.parts
+    hashes = [index.hashes(draft.read(part, index.columns)) for part in suspicious]
+    ordered = np.sort(np.concatenate(hashes))
+    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    keep = {part.key: np.ones(part.rows, np.bool_) for part in suspicious}
+    passes = -(-len(repeated) // _ROWS_PER_PASS)
+    for number in range(passes):
+        chosen = [among(own, repeated) & ((own >> np.uint64(16)) % np.uint64(passes) == number) for own in hashes]
+        involved = [(part, rows) for part, rows in zip(suspicious, chosen, strict=True) if rows.any()]
+        if not involved:
+            continue
+        winners = _judge(stager, staged, pa.concat_tables(draft.read(p).filter(rows) for p, rows in involved), counts)
+        for part, rows in involved:
+            keep[part.key][rows], winners = np.split(winners, [rows.sum()])
+    remaining = (draft.extract(part, keep[part.key]) if part.key in keep else part for part in staged.parts)
+    return [part for part in remaining if part]
+
+
+def _judge(stager: Stager, staged: Staged, table: pa.Table, counts: Counts) -> Flags:
+    key, run = stager.index.columns, staged.unit.run
+    [keys], [rows] = row_ids([table], key), row_ids([table], table.column_names)
+    takes_last = run.holds_records and stager.draft.snapshot.revisions == "latest"
+    order = slice(None, None, -1 if takes_last else 1)
+    _, chosen, groups = np.unique(keys[order], return_index=True, return_inverse=True)
+    leader = np.arange(len(keys))[order][chosen][groups][order]
+    winners, differs = leader == np.arange(len(keys)), rows != rows[leader]
+    if run.holds_records:
+        counts.duplicate += int((~winners & (~differs | takes_last)).sum())
+        counts.ignored += 0 if takes_last else int(differs.sum())
+        return winners
+    clashing = np.isin(keys, keys[differs])
+    if clashing.any():
+        example = table.select(key).filter(clashing).slice(0, 1)
+        if not stager.replay.quarantines(run):
+            places = " and ".join(_places_of(stager, staged, example)) or "two lines"
+            message = (
+                f"{staged.unit.label}, {places}: different rows have the same key ({quarantine.spell(example)}), "
+                f"so key: [{', '.join(key)}] is not unique here; {clashing.sum():,} rows clash. Nothing was "
+                "published. Add a column to the key, remove the key, or set bad_rows: quarantine."
+            )
+            raise DataError(stager.replay.blame(run, staged.unit.file, message))
+        reason = "another row of the file has the same key"
+        staged.quarantined.append(quarantine.from_rows(staged.unit.label, reason, table.filter(clashing)))
+    counts.duplicate += int((~winners & ~clashing).sum())
+    return winners & ~clashing
+
+
+def _places_of(stager: Stager, staged: Staged, example: pa.Table) -> list[str]:
+    """The lines of two different rows with a key. Parts do not know their lines, so the file is read again."""
+    run, file, key = staged.unit.run, staged.unit.file, stager.index.columns
+    wanted = hash_rows(example, key)[0]
+
+    def search(batches: Iterator[pa.Table]) -> list[int]:
+        first_row_of: dict[int, int] = {}
+        offset = 0
+        for batch in batches:
+            if len(first_row_of) < 2 and len(rows := np.flatnonzero(hash_rows(batch, key) == wanted)):
+                contents, places = np.unique(hash_rows(batch.take(rows), batch.column_names), return_index=True)
+                for content, place in zip(contents.tolist(), places, strict=True):
+                    first_row_of.setdefault(content, offset + int(rows[place]))
+            offset += batch.num_rows
+        return sorted(first_row_of.values())[:2]
+
+    found, reading = read_table(stager.readable(run, file), file.path, stager.options(run, stager.known), search)
+    return [reading.locate(row) for row in found]
+
+
+def copied_from(draft: Draft, parts: Sequence[Part]) -> str | None:
+    """The stored file that holds most of these rows already, judged from a sample."""
+    if not parts:
+        return None
+    probe = max(parts, key=lambda part: part.rows)
+    near = [part for part in draft.of(probe.partition) if part.first <= probe.last and part.last >= probe.first]
+    if not near:
+        return None
+    table = draft.read(probe)
+    sample = table.take(np.unique(np.linspace(0, probe.rows - 1, _SAMPLE_ROWS).astype(np.int64)))
+    wanted, times = hash_rows(sample, sample.column_names), np.unique(draft.times_of(sample))
+    near.sort(key=lambda part: (part.first != probe.first, abs(part.rows - probe.rows)))
+    found = np.zeros(len(wanted), np.bool_)
+    for part in near[:_PARTS_COMPARED]:
+        rows = np.isin(draft.times(part), times)
+        if rows.any():
+            found |= np.isin(wanted, hash_rows(draft.read(part).filter(rows), sample.column_names))
+        if found.mean() > 0.5:
+            return part.origins[0][0]
+    return None

@@ -1,0 +1,283 @@
+"""From Bronze files to staged parts that all have one schema."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from tradex.bronze.runs import REMOTE, BronzeFile, BronzeRun
+from tradex.columnar.arrays import is_true
+from tradex.columnar.times import Flags, split_by_period
+from tradex.errors import DataError, MissingColumnError, suggest
+from tradex.expressions.rows.parser import parse_row
+from tradex.parallel import cpu_map, cpu_stream, read_ahead
+from tradex.publish.datasets import Part
+from tradex.readers.tables import TableOptions, TableReading, read_table
+from tradex.readers.values.types import is_number, widen
+from tradex.silver import quarantine
+from tradex.silver.draft import Draft
+from tradex.silver.replay import NeedsReplay, Replay
+from tradex.silver.tables.key_index import KeyIndex
+from tradex.store.records import fingerprint
+
+# A part is also a chunk, so these bound the memory of every later step.
+PART_ROWS = 500_000
+PART_BYTES = 48 << 20
+_RANKS_PER_RUN = 1 << 24
+
+
+class Unit(Struct, frozen=True):
+    """What is applied at once: a file, or all the pages of one poll."""
+
+    run: BronzeRun
+    files: tuple[BronzeFile, ...]
+    rank: int
+    has_later_copy: bool = False
+
+    def lenient(self) -> "Unit":
+        """The same, with its bad rows left out instead of refused."""
+        return replace(self, run=self.run.replace(quarantine=True))
+
+    @property
+    def file(self) -> BronzeFile:
+        return self.files[0]
+
+    @property
+    def label(self) -> str:
+        return self.file.path
+
+
+class Staged(Struct):
+    unit: Unit
+    schema: pa.Schema
+    parts: list[Part] = field(default_factory=list)
+    columns: set[str] = field(default_factory=set)
+    read: int = 0
+    quarantined: list[pa.Table] = field(default_factory=list)
+    description: str = ""
+    warnings: list[str] = field(default_factory=list)
+    first_bad: tuple[int, str] | None = None
+    # Why an earlier copy of a file does not fit today's definition. It matters only if its rows still count.
+    fault: DataError | None = None
+
+
+def units_of(replay: Replay) -> Iterator[Unit]:
+    standing = [(run, [file for file in run.files if file.key not in replay.retracted_at]) for run in replay.runs]
+    corrected_in = {file.origin: run.sequence for run, files in standing for file in files if file.corrects}
+    for run, files in standing:
+        is_poll = bool(files) and files[0].origin == REMOTE
+        for place, group in enumerate([tuple(files)] if is_poll else [(file,) for file in files]):
+            has_later_copy = corrected_in.get(group[0].origin, 0) > run.sequence
+            yield Unit(run, group, run.sequence * _RANKS_PER_RUN + place, has_later_copy)
+
+
+def unite(known: pa.Schema, other: pa.Schema) -> pa.Schema:
+    fields = {known_field.name.casefold(): known_field for known_field in known}
+    for new in other:
+        old = fields.get(new.name.casefold(), new)
+        fields[new.name.casefold()] = pa.field(old.name, widen(old.type, new.type))
+    return pa.schema(fields.values())
+
+
+def _turns_to_text(known: pa.Schema, other: pa.Schema) -> bool:
+    texts = {column.name.casefold() for column in other if column.type == pa.string()}
+    return any(is_number(column.type) and column.name.casefold() in texts for column in known)
+
+
+def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    present = set(table.column_names)
+    columns = [table[f.name] if f.name in present else pa.nulls(table.num_rows, f.type) for f in schema]
+    return pa.table(columns, schema)
+
+
+class Stager:
+    def __init__(self, replay: Replay, draft: Draft, index: KeyIndex) -> None:
+        self.replay, self.draft, self.index = replay, draft, index
+        self.known = draft.schema
+
+    def stage_all(self, units: Sequence[Unit]) -> list[Staged]:
+        staged: list[Staged] = []
+        for result in cpu_stream(self._stage, units):
+            if _turns_to_text(self.known, result.schema):
+                # It may have been read before the files ahead of it, and so without the reader's warning.
+                result = self._stage(result.unit)
+            self.known = unite(self.known, result.schema)
+            if self.known != self.draft.schema and not self.replay.from_nothing:
+                raise NeedsReplay
+            staged.append(result)
+            self.replay.report(f"read {len(staged):,} of {len(units):,} files")
+        # Files read before another widened a column are read again, so that text stays as typed.
+        while stale := [place for place, one in enumerate(staged) if one.parts and one.schema != self.known]:
+            for place, result in zip(stale, cpu_map(self._stage, [units[p] for p in stale]), strict=True):
+                staged[place] = replace(result, warnings=[*dict.fromkeys(staged[place].warnings + result.warnings)])
+                self.known = unite(self.known, result.schema)
+        self.draft.set_schema(self.known)
+        return staged
+
+    def missing_from(self, staged: Staged) -> list[str]:
+        """The dataset's columns that a file of this run lacks. Records often leave out a blank field."""
+        if not self.replay.is_fresh(staged.unit.run) or staged.unit.run.holds_records or not staged.read:
+            return []
+        present = {name.casefold() for name in staged.columns}
+        return [name for name in self.known.names if name.casefold() not in present]
+
+    def require_used_columns(self, staged: Sequence[Staged]) -> None:
+        for one in staged:
+            if needed := [name for name in self.missing_from(one) if name in self.replay.used_columns]:
+                raise DataError(
+                    f'{one.unit.label} has no column "{needed[0]}", which {self.replay.name} has and a result uses. '
+                    f"Its columns: {', '.join(sorted(one.columns))}. Nothing was published. Add it, or remove the file."
+                )
+        present = {name.casefold() for name in self.known.names}
+        for name in self.replay.dataset.columns if any(one.read for one in staged) else ():
+            if name.casefold() not in present:
+                offer = suggest(name, self.known.names)
+                raise MissingColumnError(
+                    f'No file or record of {self.replay.name} has a column "{name}".{offer} Nothing was published.',
+                    name,
+                )
+
+    def options(self, run: BronzeRun, known: pa.Schema) -> TableOptions:
+        dataset = self.replay.dataset
+        return TableOptions(
+            hints=self.replay.hints,
+            timezone=self.replay.timezone,
+            declared=dataset.columns,
+            known=known,
+            numeric=frozenset(run.numeric),
+            spelt=run.spelt,
+            event_time=dataset.event_time,
+            required=dataset.key,
+            quarantine=self.replay.quarantines(run),
+        )
+
+    def readable(self, run: BronzeRun, file: BronzeFile) -> Path:
+        path = self.draft.store.path(file.key)
+        if run.source_system != "feed" and not (file.origin == REMOTE and file.key.endswith(".xml")):
+            return path
+        from tradex.readers.formats.feeds import read_feed
+
+        entries = read_feed(path, file.path, self.replay.timezone)
+        converted = self.draft.folder / f"feed-{fingerprint(file.key)}"
+        with pa.ipc.new_file(str(converted), entries.schema) as writer:
+            writer.write_table(entries)
+        return converted
+
+    def _stage(self, unit: Unit) -> Staged:
+        try:
+            return self._stage_pages(unit)
+        except DataError as error:
+            if not unit.has_later_copy:
+                raise
+            try:
+                return replace(self._stage_pages(unit.lenient()), fault=error)
+            except DataError:
+                return Staged(unit, self.known, fault=error)
+
+    def _stage_pages(self, unit: Unit) -> Staged:
+        known = self.known
+        while True:
+            staged = Staged(unit, known)
+            pending: list[pa.Table] = []
+            for place, file in enumerate(file for file in unit.files if not file.is_empty):
+                self._read(staged, file, pending)
+                if place and staged.schema != known:
+                    break
+                known = staged.schema
+            else:
+                self._flush(staged, pending)
+                return staged
+            known = staged.schema
+
+    def _read(self, staged: Staged, file: BronzeFile, pending: list[pa.Table]) -> None:
+        run, known = staged.unit.run, staged.schema
+        before = (list(staged.parts), list(staged.quarantined), list(pending))
+
+        def consume(batches: Iterator[pa.Table]) -> None:
+            # The reader starts again when a guess proves wrong.
+            staged.parts[:], staged.quarantined[:], pending[:] = before
+            staged.first_bad, offset = None, 0
+            for batch in read_ahead(batches) if file.size > 2 * PART_BYTES else batches:
+                self.replay.report(f"reading {file.path}")
+                good = self._screen(staged, file, conform(batch, unite(known, batch.schema)), offset)
+                offset += batch.num_rows
+                if good.num_rows and not staged.first_bad:
+                    pending.append(good)
+                if sum(map(len, pending)) >= PART_ROWS or sum(t.get_total_buffer_size() for t in pending) >= PART_BYTES:
+                    self._flush(staged, pending)
+
+        try:
+            self._take_stock(staged, file, self._read_table(run, file, known, consume))
+        except MissingColumnError as error:
+            raise MissingColumnError(self.replay.blame(run, file, str(error)), error.column) from None
+        except DataError as error:
+            raise DataError(self.replay.blame(run, file, str(error))) from None
+
+    def _read_table(
+        self, run: BronzeRun, file: BronzeFile, known: pa.Schema, consume: Callable[[Iterator[pa.Table]], None]
+    ) -> TableReading:
+        options, path = self.options(run, known), self.readable(run, file)
+        # A column may have been added after this file was loaded, and records leave out blank fields.
+        may_lack = run.holds_records or not self.replay.is_fresh(run)
+        while True:
+            try:
+                return read_table(path, file.path, options, consume)[1]
+            except MissingColumnError as error:
+                if not may_lack or error.column in (*options.required, *options.event_time):
+                    raise
+                options = replace(options, declared={c: t for c, t in options.declared.items() if c != error.column})
+
+    def _take_stock(self, staged: Staged, file: BronzeFile, reading: TableReading) -> None:
+        if staged.first_bad:
+            row, reason = staged.first_bad
+            raise DataError(f"{file.path}, {reading.locate(row)}: {reason}. {quarantine.ADVICE}")
+        staged.schema = unite(staged.schema, reading.schema)
+        staged.columns |= set(reading.schema.names)
+        staged.read += reading.rows + len(reading.bad)
+        staged.description = "a feed" if staged.unit.run.source_system == "feed" else reading.description
+        staged.warnings += reading.warnings
+        if reading.bad:
+            staged.quarantined.append(quarantine.from_reader(file.path, reading.bad))
+
+    def _screen(self, staged: Staged, file: BronzeFile, table: pa.Table, offset: int) -> pa.Table:
+        """Take out the rows that have no key or fail a check."""
+        bad = np.zeros(table.num_rows, np.bool_)
+        for reason, failing in self._faults(staged.unit.run, table):
+            if self.replay.quarantines(staged.unit.run):
+                staged.quarantined.append(quarantine.from_rows(file.path, reason, table.filter(failing & ~bad)))
+            elif staged.first_bad is None:
+                row = int(failing.argmax())
+                staged.first_bad = (offset + row, f"{reason} ({quarantine.spell(table, row)})")
+            bad |= failing
+        return table.filter(~bad) if bad.any() else table
+
+    def _faults(self, run: BronzeRun, table: pa.Table) -> Iterator[tuple[str, Flags]]:
+        replay = self.replay
+        for name in replay.dataset.key if table.num_rows else ():
+            if table[name].null_count:
+                yield f'the key column "{name}" is blank', is_true(table[name].is_null())
+        # An old row may have been corrected since, so a replay checks the rows that it ends with instead.
+        if table.num_rows and (replay.is_fresh(run) or replay.quarantines(run)):
+            where = replay.definition.where("datasets", replay.name, "checks")
+            # A file that lacks a column is read again once another has brought it.
+            checks = [text for text in replay.dataset.checks if parse_row(text).columns <= set(table.column_names)]
+            yield from quarantine.failed_checks(table, checks, replay.timezone, where)
+
+    def _flush(self, staged: Staged, pending: list[pa.Table]) -> None:
+        if not pending:
+            return
+        table = pa.concat_tables(pending)
+        pending.clear()
+        dataset, unit = self.replay.dataset, staged.unit
+        pieces = [("", table)]
+        if not dataset.is_lookup:
+            pieces = split_by_period(
+                table, self.draft.times_of(table), self.replay.timezone, dataset.partition_strategy
+            )
+        for name, piece in pieces:
+            part = self.draft.write(piece, name, origins=[(unit.file.origin, piece.num_rows)], rank=unit.rank)
+            self.index.remember(part, piece)
+            staged.parts.append(part)
