@@ -132,6 +132,6 @@ def test_long_flat_formulas_do_not_count_as_nested():
 
 
 def test_parsing_imports_no_heavy_library():
-    script = "import sys, tradex.expressions.rows.parser, tradex.expressions.metrics.parser;"
-        "print({'numpy', 'pyarrow'} & set(sys.modules))"
+    parsers = "tradex.expressions.rows.parser, tradex.expressions.metrics.parser"
+    script = f"import sys, {parsers};" + "print({'numpy', 'pyarrow'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
