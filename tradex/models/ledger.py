@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from sqlalchemy import Connection, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError
@@ -16,6 +16,9 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, Operationa
 from tradex.config.settings import mask_passwords
 from tradex.errors import ConfigError, StoreError, TransientError
 from tradex.models import migrations, outbox
+
+# What `Ledger.read` and `Ledger.write` give. Code outside this package only hands it on.
+Transaction: TypeAlias = Connection
 
 _SQLITE_WAIT_SECONDS = 120
 _TAKE_TURN = "SELECT pg_advisory_xact_lock(7472616465)"
@@ -43,12 +46,12 @@ class Ledger:
                 migrations.upgrade(db)
 
     @contextmanager
-    def read(self) -> Iterator[Connection]:
+    def read(self) -> Iterator[Transaction]:
         with _translated(), self.engine.connect() as db:
             yield db
 
     @contextmanager
-    def write(self) -> Iterator[Connection]:
+    def write(self) -> Iterator[Transaction]:
         with self._turn, _translated(), self.engine.begin() as db:
             db.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else _TAKE_TURN)
             yield db
