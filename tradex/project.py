@@ -11,9 +11,9 @@ from tradex.clock import Clock, utc_now
 from tradex.config.definition import PROJECT_FILE, Definition
 from tradex.config.loader import load
 from tradex.config.settings import Settings
+from tradex.instants import Moment, last_instant, span
 from tradex.job import Job, LocalRunner, Runner
 from tradex.jobs.orders import Orders
-from tradex.queries.moments import Moment, last_instant, span
 
 if TYPE_CHECKING:
     import pandas as pd

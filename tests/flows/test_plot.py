@@ -10,7 +10,7 @@ from tests.support.sites import Site
 from tradex.charts.building import build_chart
 from tradex.charts.chart import Chart, Line, panels, thinned
 from tradex.charts.ticks import time_ticks, value_ticks
-from tradex.queries.moments import span
+from tradex.instants import span
 from tradex.queries.rows import RowReader
 
 ODD = "_$x^{$ <b>&"

@@ -9,7 +9,7 @@ from tradex.cli.process import tune_process
 from tradex.errors import ConfigError
 
 # Importing one registers its commands, in this order.
-_COMMAND_MODULES = ("starting", "working", "showing", "inspecting", "exploring", "cluster", "maintaining")
+_COMMAND_MODULES = ("starter", "jobs", "show", "status", "queries", "cluster", "maintenance")
 _SERVERS = {"worker", "beat", "bridge", "flower", "serve"}
 
 
@@ -31,7 +31,7 @@ def _global_options_first(arguments: list[str]) -> list[str]:
 def run(arguments: list[str]) -> int:
     """Run one command, and give its exit status."""
     for name in _COMMAND_MODULES:
-        import_module(f"tradex.cli.{name}")
+        import_module(f"tradex.cli.commands.{name}")
     try:
         app(_global_options_first(arguments), prog_name="tradex")
     except SystemExit as stop:

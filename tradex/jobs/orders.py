@@ -12,9 +12,9 @@ from tradex.config.definition import Definition
 from tradex.errors import ConfigError, suggest
 from tradex.gold.graph import Graph
 from tradex.gold.published import Published
+from tradex.instants import Moment, span
 from tradex.jobs.request import JobRequest
 from tradex.jobs.submission import Submission
-from tradex.queries.moments import Moment, span
 from tradex.sources import external, files
 
 

@@ -15,11 +15,11 @@ from tradex.columnar import parquet
 from tradex.config.definition import Definition
 from tradex.errors import ConfigError, MissingObjectError, TradexError
 from tradex.gold.inputs import StoredResult
+from tradex.instants import last_instant
 from tradex.publish.datasets import Part, Projection, Version
 from tradex.publish.layout import DatasetLayout
 from tradex.publish.results import Result
 from tradex.queries.changes import ADDED, CHANGE, REMOVED, REVISED, changes, common_schema, conformed, unmatched
-from tradex.queries.moments import last_instant
 from tradex.queries.names import Named, find
 from tradex.queries.rows import RowReader, Rows
 from tradex.queries.versions import list_versions

@@ -12,10 +12,10 @@ from msgspec import Struct
 from tradex.clock import LATEST, from_micros
 from tradex.columnar.times import integers
 from tradex.gold.graph import Graph
+from tradex.instants import first_instant
 from tradex.models.catalog import SeriesLabel
 from tradex.publish.datasets import Projection, Snapshot
 from tradex.queries.changes import CHANGE, REVISED, changes
-from tradex.queries.moments import first_instant
 from tradex.queries.names import Named
 from tradex.queries.paging import PAGE_ROWS, place
 from tradex.queries.rows import RowReader

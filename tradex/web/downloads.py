@@ -8,8 +8,8 @@ from starlette.background import BackgroundTask
 from starlette.responses import FileResponse, Response
 
 from tradex.errors import ConfigError
+from tradex.instants import span
 from tradex.queries.exports import export
-from tradex.queries.moments import span
 from tradex.web.visit import Visit
 
 _TYPES = {

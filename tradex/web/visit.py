@@ -6,8 +6,8 @@ from functools import cached_property
 
 from tradex.clock import from_micros
 from tradex.errors import ConfigError, TradexError
+from tradex.instants import first_instant, last_instant
 from tradex.project import Project
-from tradex.queries.moments import first_instant, last_instant
 from tradex.queries.names import Named, find
 from tradex.queries.rows import RowReader
 from tradex.queries.status import ProjectStatus, project_status

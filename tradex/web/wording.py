@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from tradex.clock import from_micros
 from tradex.errors import ConfigError
+from tradex.instants import first_instant
 from tradex.queries.documents import duration
-from tradex.queries.moments import first_instant
 from tradex.queries.rows import Rows
 from tradex.queries.text import spelt
 

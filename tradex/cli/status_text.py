@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from tradex.cli.app import printable
-from tradex.cli.printing import print_aligned
+from tradex.cli.tables import print_aligned
 from tradex.jobs.outcome import Run
 from tradex.plurals import counted
 from tradex.queries.dataset_status import DatasetStatus

@@ -14,8 +14,8 @@ _DEMO_ROWS = 5
 @app.command()
 def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("tradex-demo")) -> None:
     """Write an example project, run it, and show the results."""
-    from tradex.cli.following import follow
-    from tradex.cli.printing import print_table
+    from tradex.cli.progress import follow
+    from tradex.cli.tables import print_table
     from tradex.demo.scaffold import write_demo
     from tradex.project import Project
     from tradex.queries.rows import RowReader

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from tradex.cli.app import Format, FormatOption, app, open_project
-from tradex.cli.completing import Name, project_names
+from tradex.cli.completion import Name, project_names
 from tradex.errors import ConfigError
 
 From = Annotated[str | None, typer.Option("--from", metavar="DATE", help="The first date or time, included.")]
@@ -25,7 +25,7 @@ def run(
 ) -> None:
     """Bring datasets, reports and metrics up to date."""
     if dry_run:
-        from tradex.cli.recounting import print_preview
+        from tradex.cli.history_text import print_preview
         from tradex.jobs.orders import Orders
         from tradex.jobs.preview import preview
 
@@ -36,7 +36,7 @@ def run(
         return
     if style != Format.TABLE:
         raise ConfigError("--format goes with --dry-run. For what a run did, use `tradex runs --format`.")
-    from tradex.cli.following import follow
+    from tradex.cli.progress import follow
 
     follow(open_project(), lambda orders: orders.run(names or ()), client_id, detach=detach)
 
@@ -48,7 +48,7 @@ def project(
     force: Annotated[bool, typer.Option("--force", help="Check and lay out every partition again.")] = False,
 ) -> None:
     """Publish a dataset's versions to its readers."""
-    from tradex.cli.following import follow
+    from tradex.cli.progress import follow
 
     follow(open_project(), lambda orders: orders.project(dataset, version, force))
 
@@ -63,7 +63,7 @@ def backfill(
     ] = False,
 ) -> None:
     """Redo a range, or everything, and apply held rows."""
-    from tradex.cli.following import follow
+    from tradex.cli.progress import follow
 
     follow(open_project(), lambda orders: orders.backfill(name, start, end, reset_cursor))
 
@@ -71,6 +71,6 @@ def backfill(
 @app.command()
 def retract(dataset: Name, target: Annotated[str, typer.Argument(metavar="FILE-or-RUN")]) -> None:
     """Publish a version without a file or a run."""
-    from tradex.cli.following import follow
+    from tradex.cli.progress import follow
 
     follow(open_project(), lambda orders: orders.retract(dataset, target))

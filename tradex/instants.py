@@ -1,4 +1,4 @@
-"""Times as users give them."""
+"""Dates, times and versions as users give them, turned into instants."""
 
 import re
 from datetime import UTC, date, datetime, time

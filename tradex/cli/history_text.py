@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from msgspec.structs import asdict
 
 from tradex.cli.app import Format
-from tradex.cli.printing import print_aligned, print_rows
-from tradex.cli.telling import Line, print_csv, print_section, tell
+from tradex.cli.status_text import Line, print_csv, print_section, tell
+from tradex.cli.tables import print_aligned, print_rows
 from tradex.jobs.preview import Foreseen
 from tradex.plurals import counted
 from tradex.queries.diff import Diff

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from tradex.cli.app import Format, FormatOption, app, open_project, say
-from tradex.cli.completing import Name
+from tradex.cli.completion import Name
 
 _RUNS_IN_A_TABLE = 40
 
@@ -13,7 +13,7 @@ _RUNS_IN_A_TABLE = 40
 @app.command()
 def status(style: FormatOption = Format.TABLE) -> None:
     """Show where everything stands. What is failing or waiting comes first."""
-    from tradex.cli.telling import print_status, print_status_csv
+    from tradex.cli.status_text import print_status, print_status_csv
     from tradex.queries.documents import as_json
     from tradex.queries.status import project_status
     from tradex.web.cluster import with_broker_warnings
@@ -36,7 +36,7 @@ def runs(
     """List runs, newest first, or show one with its stages and shards."""
     from msgspec.structs import asdict
 
-    from tradex.cli.telling import RUN_FIELDS, print_csv, print_detail, print_runs
+    from tradex.cli.status_text import RUN_FIELDS, print_csv, print_detail, print_runs
     from tradex.queries.documents import as_json
     from tradex.queries.runs import Stage, detail_document, identify, job_detail, list_runs, run_document
 
@@ -81,7 +81,7 @@ def cancel(identifier: Annotated[str, typer.Argument(metavar="ID", help="A job, 
 @app.command()
 def versions(name: Name, style: FormatOption = Format.TABLE) -> None:
     """List the versions of a dataset, series, report or metric, newest first."""
-    from tradex.cli.recounting import print_versions
+    from tradex.cli.history_text import print_versions
     from tradex.queries.names import find
     from tradex.queries.rows import RowReader
     from tradex.queries.versions import list_versions
@@ -104,7 +104,7 @@ def diff(
     style: FormatOption = Format.TABLE,
 ) -> None:
     """Show what was added, revised and removed between two versions or times."""
-    from tradex.cli.recounting import print_diff
+    from tradex.cli.history_text import print_diff
     from tradex.queries.diff import diff as compare
     from tradex.queries.rows import RowReader
 
@@ -115,7 +115,7 @@ def diff(
 @app.command()
 def why(name: Name, style: FormatOption = Format.TABLE) -> None:
     """Say what triggered the last run, which versions and files it used, or what it waits for."""
-    from tradex.cli.recounting import print_why
+    from tradex.cli.history_text import print_why
     from tradex.queries.status import project_status
     from tradex.queries.why import why as explain
 

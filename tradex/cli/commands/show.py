@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from tradex.cli.app import Format, FormatOption, app, open_project, say
-from tradex.cli.completing import project_names
-from tradex.cli.working import From, To
+from tradex.cli.commands.jobs import From, To
+from tradex.cli.completion import project_names
 from tradex.errors import ConfigError
 
 AsOf = Annotated[str | None, typer.Option("--as-of", metavar="TIME", help="Only what was known by then.")]
@@ -31,9 +31,9 @@ def show(
     style: FormatOption = Format.TABLE,
 ) -> None:
     """Print a dataset, series, report or metric."""
-    from tradex.cli.printing import print_rows
+    from tradex.cli.tables import print_rows
+    from tradex.instants import last_instant, span
     from tradex.queries.exports import export
-    from tradex.queries.moments import last_instant, span
     from tradex.queries.rows import RowReader
 
     project = open_project()

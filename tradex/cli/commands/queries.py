@@ -9,9 +9,9 @@ from typing import Annotated
 import typer
 
 from tradex.cli.app import Format, FormatOption, app, open_project, say
-from tradex.cli.completing import project_names
-from tradex.cli.showing import AsOf, Output
-from tradex.cli.working import From, To
+from tradex.cli.commands.jobs import From, To
+from tradex.cli.commands.show import AsOf, Output
+from tradex.cli.completion import project_names
 from tradex.errors import ConfigError
 
 
@@ -23,9 +23,9 @@ def sql(
     style: FormatOption = Format.TABLE,
 ) -> None:
     """Query datasets, reports and metrics by name."""
-    from tradex.cli.printing import print_rows
+    from tradex.cli.tables import print_rows
+    from tradex.instants import last_instant
     from tradex.queries.exports import export
-    from tradex.queries.moments import last_instant
     from tradex.queries.rows import RowReader
 
     project = open_project()
@@ -51,7 +51,7 @@ def plot(
 ) -> None:
     """Draw a chart, in the terminal or in a file."""
     from tradex.charts.building import build_chart
-    from tradex.queries.moments import last_instant, span
+    from tradex.instants import last_instant, span
     from tradex.queries.rows import RowReader
 
     if output and output.suffix.lower() not in (".png", ".svg"):
