@@ -4,19 +4,12 @@ from collections.abc import Collection
 from threading import Event
 
 from msgspec import Struct, field
-from sqlalchemy import Connection, bindparam, select
 
 from tradex.backend import Backend
 from tradex.config.definition import Definition
 from tradex.errors import LeaseLostError
-from tradex.models.job_tables import runs, steps
-from tradex.models.states import RunState, StepState
-
-_OWNED = (
-    select(runs.c.id, runs.c.status)
-    .select_from(steps.outerjoin(runs, runs.c.step_id == steps.c.id))
-    .where(steps.c.id == bindparam("step"), steps.c.token == bindparam("token"), steps.c.status == StepState.RUNNING)
-)
+from tradex.models import fences
+from tradex.models.ledger import Transaction
 
 
 class Attempt(Struct):
@@ -35,14 +28,15 @@ class Attempt(Struct):
         if self.lost.is_set():
             raise LeaseLostError(f"Step {self.step_id} was canceled or taken over.")
 
-    def still_running(self, db: Connection, run_ids: Collection[str]) -> set[str]:
+    def still_running(self, db: Transaction, run_ids: Collection[str]) -> set[str]:
         """Those of the runs that this attempt may still publish."""
-        rows = db.execute(_OWNED, {"step": self.step_id, "token": self.token}).all()
-        if not rows:
+        running = fences.running_runs(db, self.step_id, self.token)
+        if running is None:
             raise LeaseLostError(f"Step {self.step_id} was canceled or taken over.")
-        return {run_id for run_id, status in rows if status == RunState.RUNNING and run_id in run_ids}
+        return running.intersection(run_ids)
 
-    def fence(self, run_id: str, db: Connection | None = None) -> None:
+    def fence(self, run_id: str, db: Transaction | None = None) -> None:
+        """Raise LeaseLostError unless this attempt may still publish the run."""
         if db is None:
             with self.backend.ledger.read() as fresh:
                 self.fence(run_id, fresh)

@@ -1,10 +1,11 @@
-"""The commit protocol: write files, make them durable, check the fence, swap one pointer conditionally."""
+"""The one way to publish: write files, flush them, check the fence, and swap each pointer if nobody else has."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Generic, TypeVar
 
 from msgspec import Struct
 
+from tradex.parallel import io_map
 from tradex.store.base import Store
 from tradex.store.records import Manifest
 
@@ -20,17 +21,43 @@ class Pointer(Struct, Generic[M], frozen=True):
     raw: bytes | None
 
     def swap(self, value: M) -> "Pointer[M]":
-        """Raises ConflictError if the pointer has moved since it was read."""
-        raw = value.to_bytes()
-        self.store.swap(self.key, raw, self.raw)
-        return Pointer(self.store, self.key, value, raw)
+        return self.commit(value, (), lambda: None)
 
     def commit(self, value: M, written: Collection[str], fence: Callable[[], None]) -> "Pointer[M]":
-        self.store.sync(written)
-        fence()
-        return self.swap(value)
+        """Commit this pointer alone. `fence` raises if the writer may no longer publish."""
+
+        def allowed() -> list[str]:
+            fence()
+            return [self.key]
+
+        return commit(self.store, {self.key: (self, value)}, written, allowed)[self.key]
 
 
 def read_pointer(store: Store, key: str, kind: type[M]) -> Pointer[M]:
     raw = store.find(key)
     return Pointer(store, key, None if raw is None else kind.from_bytes(raw, key), raw)
+
+
+def commit(
+    store: Store,
+    changes: Mapping[str, tuple[Pointer[M], M]],
+    written: Collection[str],
+    fence: Callable[[], Collection[str]],
+) -> dict[str, Pointer[M]]:
+    """Give pointers their new values after one flush of `written`, and return those that were allowed.
+
+    The caller names each change, as by its run's id, and `fence` gives the names that may still publish.
+    Raises ConflictError if a pointer has moved since it was read.
+    """
+
+    def swap(name: str) -> tuple[str, Pointer[M]]:
+        pointer, value = changes[name]
+        if value is pointer.value:
+            return name, pointer
+        raw = value.to_bytes()
+        store.swap(pointer.key, raw, pointer.raw)
+        return name, Pointer(store, pointer.key, value, raw)
+
+    store.sync(written)
+    allowed = fence()
+    return dict(io_map(swap, [name for name in changes if name in allowed]))
