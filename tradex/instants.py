@@ -19,6 +19,11 @@ def last_instant(value: Moment | None, timezone: str) -> int:
     return LATEST if value is None else _parse(value, timezone)[1]
 
 
+def as_of_instant(value: Moment | None, timezone: str) -> int | None:
+    """The last instant that a read as of this time knows of. None reads the present."""
+    return None if value is None else last_instant(value, timezone)
+
+
 def span(start: Moment | None, end: Moment | None, timezone: str) -> tuple[int, int]:
     first, last = first_instant(start, timezone), last_instant(end, timezone)
     if first > last:

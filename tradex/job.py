@@ -67,13 +67,61 @@ def _finish_local_jobs() -> None:
 getattr(threading, "_register_atexit", lambda hook: None)(_finish_local_jobs)
 
 
+class JobWatch:
+    """A submitted job with its runner, for whoever waits for it."""
+
+    def __init__(self, backend: Backend, runner: Runner, job_id: str, warnings: Sequence[str] = ()) -> None:
+        self.id, self.backend = job_id, backend
+        self._runner, self._warnings = runner, list(warnings)
+
+    def cancel(self) -> None:
+        with self.backend.ledger.write() as db:
+            end_job(db, self.id, JobState.CANCELED, "It was canceled.")
+
+    def _alert(self, warn: Callable[[str], None]) -> None:
+        if self.backend.settings.alert_url:
+            from tradex.jobs.alerts import alert_after
+
+            for warning in alert_after(self.backend, self.id):
+                warn(warning)
+
+    def follow(
+        self, timeout: float | None, warn: Callable[[str], None], tick: Callable[[], None] = lambda: None
+    ) -> JobOutcome:
+        """Wait for the job's end, helping it along. `tick` is called a few times a second meanwhile."""
+        started = answered = time.monotonic()
+        said: set[str] = set()
+        pending: Sequence[str] = self._warnings
+        self._warnings = []
+        while True:
+            for warning in pending:
+                if warning not in said:
+                    said.add(warning)
+                    warn(warning)
+            try:
+                if job_state(self.backend, self.id) != JobState.RUNNING:
+                    self._alert(warn)
+                    return job_outcome(self.backend, self.id)
+                answered = time.monotonic()
+                left = float("inf") if timeout is None else started + timeout - answered
+                if left <= 0:
+                    raise WaitTimeoutError(f"Job {self.id} is still running after {timeout} seconds.")
+                tick()
+                pending = self._runner.tend(self.id, min(left, 0.25))
+            except TransientError as error:
+                waited = time.monotonic() - answered
+                is_overdue = timeout is not None and time.monotonic() - started > timeout
+                if is_overdue or waited > _PATIENCE * self.backend.settings.lease_seconds:
+                    raise
+                pending = [f"{error} Trying again."]
+                time.sleep(0.5)
+
+
 class Job:
     """Public: `id`, `status`, `wait` and `cancel`."""
 
-    def __init__(self, backend: Backend, runner: Runner, job_id: str, warnings: Sequence[str] = ()) -> None:
-        self.id = job_id
-        self._backend, self._runner = backend, runner
-        self._warnings = list(warnings)
+    def __init__(self, watch: JobWatch) -> None:
+        self.id, self._watch = watch.id, watch
         self._is_logged = False
 
     def __repr__(self) -> str:
@@ -82,11 +130,11 @@ class Job:
     @property
     def status(self) -> str:
         """running, succeeded, failed or canceled."""
-        return job_state(self._backend, self.id)
+        return job_state(self._watch.backend, self.id)
 
     def wait(self, timeout: float | None = None) -> "Job":
         """Wait for the end. Raises a TradexError if the job fails, or is still running after `timeout` seconds."""
-        outcome = self._follow(timeout, log.warning)
+        outcome = self._watch.follow(timeout, log.warning)
         if not self._is_logged:
             self._is_logged = True
             for run in outcome.runs:
@@ -98,42 +146,4 @@ class Job:
 
     def cancel(self) -> None:
         """What the job has published stays. A job that has ended is left as it is."""
-        with self._backend.ledger.write() as db:
-            end_job(db, self.id, JobState.CANCELED, "It was canceled.")
-
-    def _alert(self, warn: Callable[[str], None]) -> None:
-        if self._backend.settings.alert_url:
-            from tradex.jobs.alerts import alert_after
-
-            for warning in alert_after(self._backend, self.id):
-                warn(warning)
-
-    def _follow(
-        self, timeout: float | None, warn: Callable[[str], None], tick: Callable[[], None] = lambda: None
-    ) -> JobOutcome:
-        started = answered = time.monotonic()
-        said: set[str] = set()
-        pending: Sequence[str] = self._warnings
-        self._warnings = []
-        while True:
-            for warning in pending:
-                if warning not in said:
-                    said.add(warning)
-                    warn(warning)
-            try:
-                if self.status != JobState.RUNNING:
-                    self._alert(warn)
-                    return job_outcome(self._backend, self.id)
-                answered = time.monotonic()
-                left = float("inf") if timeout is None else started + timeout - answered
-                if left <= 0:
-                    raise WaitTimeoutError(f"Job {self.id} is still running after {timeout} seconds.")
-                tick()
-                pending = self._runner.tend(self.id, min(left, 0.25))
-            except TransientError as error:
-                waited = time.monotonic() - answered
-                is_overdue = timeout is not None and time.monotonic() - started > timeout
-                if is_overdue or waited > _PATIENCE * self._backend.settings.lease_seconds:
-                    raise
-                pending = [f"{error} Trying again."]
-                time.sleep(0.5)
+        self._watch.cancel()

@@ -1,25 +1,18 @@
 """The Python API."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from tradex import arguments
-from tradex.backend import Backend
 from tradex.clock import Clock, utc_now
-from tradex.config.definition import PROJECT_FILE, Definition
-from tradex.config.loader import load
-from tradex.config.settings import Settings
-from tradex.instants import Moment, last_instant, span
-from tradex.job import Job, LocalRunner, Runner
-from tradex.jobs.orders import Orders
+from tradex.instants import Moment
+from tradex.job import Job
+from tradex.workspace import DEFAULT_CLIENT, Order, Workspace
 
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
-
-DEFAULT_CLIENT = "default"
 
 
 class Project:
@@ -29,11 +22,8 @@ class Project:
     """
 
     def __init__(self, folder: str | PathLike[str] = ".", *, clock: Clock = utc_now) -> None:
-        path = arguments.folder(folder)
-        self.folder = path.parent if path.name == PROJECT_FILE and path.is_file() else path
-        self._settings, self._clock = Settings.from_environment(self.folder), arguments.clock(clock)
-        self._report: Callable[[str], None] = lambda activity: None
-        load(self.folder)
+        self._workspace = Workspace(arguments.folder(folder), arguments.clock(clock))
+        self.folder = self._workspace.folder
 
     def __repr__(self) -> str:
         return f"Project({str(self.folder)!r})"
@@ -65,7 +55,7 @@ class Project:
         Waits for that on a laptop. In a cluster the workers do it, and the job can be waited for.
         """
         job = self._start(lambda orders: orders.notify(event))
-        return job if self._backend.on_celery else self._finish(job)
+        return job if self._workspace.backend.on_celery else self._finish(job)
 
     def read(
         self,
@@ -88,35 +78,11 @@ class Project:
         start: Moment | None = None,
         end: Moment | None = None,
     ) -> "pa.Table":
-        from tradex.queries.rows import RowReader
-
-        definition = self._definition
-        moment = None if as_of is None else last_instant(as_of, definition.timezone)
-        names = arguments.names(name)
-        with RowReader(self._backend, definition).open(names, moment, span(start, end, definition.timezone)) as rows:
+        with self._workspace.reader().between(arguments.names(name), start, end, as_of) as rows:
             return rows.table()
 
-    @property
-    def _definition(self) -> Definition:
-        return load(self.folder)
-
-    @cached_property
-    def _backend(self) -> Backend:
-        return Backend.open(self._settings, self._clock)
-
-    def _start(self, order: Callable[[Orders], str], client_id: str = DEFAULT_CLIENT, *, detach: bool = False) -> Job:
-        orders = Orders(self._backend, self._definition, self.folder, client_id)
-        orders.submission.report = self._report
-        runner: Runner
-        if self._backend.on_celery:
-            from tradex.tasks.runner import CeleryRunner
-
-            runner = CeleryRunner(self._backend)
-        else:
-            runner = LocalRunner(self._backend, self.folder if detach else None)
-        job_id = order(orders)
-        runner.start(job_id)
-        return Job(self._backend, runner, job_id, orders.submission.warnings)
+    def _start(self, order: Order, client_id: str = DEFAULT_CLIENT) -> Job:
+        return Job(self._workspace.start(order, client_id))
 
     @staticmethod
     def _finish(job: Job) -> Job:

@@ -86,7 +86,7 @@ class Campaign:
         proxy = stack.enter_context(S3Proxy(os.environ["AWS_ENDPOINT_URL"]))
         with mock.patch.dict(os.environ, AWS_ENDPOINT_URL=proxy.url):
             project = Project(self.folder / "project")
-            _ = project._backend
+            _ = project._workspace.backend
         self.work = Workload(project, twin, self.seed, self.patience)
         self.reader = Reader(direct, self.work)
         commands = {
@@ -97,7 +97,7 @@ class Campaign:
         environment = {"AWS_ENDPOINT_URL": proxy.url, "MEDDLING_REMOVES": self.removes}
         cluster = stack.enter_context(Cluster(self.folder / "logs", prints_logs=False))
         self.chance = random.Random(self.seed)
-        self.doing = Faults(cluster, commands, environment, direct._backend, proxy, self.restart, self.chance)
+        self.doing = Faults(cluster, commands, environment, direct._workspace.backend, proxy, self.restart, self.chance)
         self._thaw, self._thawed = threading.Event(), threading.Event()
 
     def _work(self):

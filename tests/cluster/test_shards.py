@@ -28,7 +28,7 @@ def test_each_shard_has_its_own_worker_counters_and_barrier(cluster, site, liste
 
     # With shard 2 unserved the job stops there, and says what to start.
     wait_until(lambda: ("large", 1) in shards_worked(first), "shard 1 has passed both filters")
-    assert CeleryRunner(project._backend).unserved() == [
+    assert CeleryRunner(project._workspace.backend).unserved() == [
         f"No worker serves the queue {queue}. Start one with: tradex worker --shard 2"
         for queue in ("to_filter_year_shard_2", "to_filter_large_shard_2", "to_agg_days_shard_2")
     ]
@@ -87,7 +87,7 @@ def test_a_wait_and_the_status_name_an_unserved_queue_and_the_command_for_it(sit
     wait_until(has_warned, "the wait warns")
     status = site.cli("status", status=None)
     assert sentence in status.out + status.err
-    assert CeleryRunner(job._backend).queue_depths()["tradex.ingest"] == (2, 0)
+    assert CeleryRunner(job._watch.backend).queue_depths()["tradex.ingest"] == (2, 0)
     job.cancel()
 
 

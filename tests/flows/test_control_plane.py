@@ -73,7 +73,7 @@ def test_the_nine_tables_have_the_specified_columns_keys_indexes_and_cascades(an
     project = configure(site)
     write(project, A=1, B=2)
     project.run()
-    ledger = project._backend.ledger
+    ledger = project._workspace.backend.ledger
     schema = inspect(ledger.engine)
     on_sqlite = "SELECT name, sql FROM sqlite_master WHERE type = 'index'"
     indexes = dict(site.ledger(on_sqlite if ledger.is_sqlite else "SELECT indexname, indexdef FROM pg_indexes"))
@@ -201,7 +201,7 @@ def test_every_transition_outside_the_table_is_refused(site):
     site.verifies = False
     [(run_id,)] = site.ledger("SELECT id FROM metric_runs")
     assert len(RunState) == 8
-    with project._backend.ledger.write() as db:
+    with project._workspace.backend.ledger.write() as db:
         for old, new in product(RunState, RunState):
             for table in ("runs", "metric_runs"):
                 db.exec_driver_sql(f"UPDATE {table} SET status = '{old}'")

@@ -21,10 +21,10 @@ def test_an_earlier_job_does_not_publish_its_formula_over_a_later_one(site):
     site.put("rates.csv", "date,A\n2024-01-01,2\n")
     site.configure(RATES + "metrics: {scaled: A * 2}")
     project = site.project()
-    earlier = Orders(project._backend, project._definition, site.folder, "slow").run(())
+    earlier = Orders(project._workspace.backend, project._workspace.definition, site.folder, "slow").run(())
     site.configure(RATES + "metrics: {scaled: A * 3, added: A + 1}")
     project.run()
-    local.drive(project._backend, earlier)
+    local.drive(project._workspace.backend, earlier)
     assert site.rows("scaled") == [("2024-01-01", "scaled", "6")]
     assert site.ledger("SELECT series_code FROM metric_dependencies WHERE metric_id = 'added'") == [("A",)]
 

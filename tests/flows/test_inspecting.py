@@ -11,7 +11,6 @@ import pytest
 
 from tests.support.sites import FakeClock
 from tradex.jobs import local
-from tradex.jobs.orders import Orders
 from tradex.queries.changes import changes
 from tradex.queries.status import project_status
 
@@ -50,12 +49,12 @@ def lines(site, *arguments):
 
 
 def standing(project):
-    return project_status(project._backend, project._definition)
+    return project_status(project._workspace.backend, project._workspace.definition)
 
 
 def submit_without_running(site):
     project = site.project()
-    return project, Orders(project._backend, project._definition, site.folder, "default").run(())
+    return project, project._workspace.orders().run(())
 
 
 def test_status_goes_from_nothing_to_up_to_date(shop):
@@ -164,7 +163,7 @@ def test_canceling_a_job_ends_all_its_runs(shop):
 def test_canceling_one_run_lets_the_rest_of_its_job_go_on(shop):
     project, job = submit_without_running(shop)
     shop.cli("cancel", next(run["id"] for run in shop.runs() if run["name"] == "sales"))
-    local.drive(project._backend, job)
+    local.drive(project._workspace.backend, job)
     status = shop.status()
     assert (status["datasets"]["sales"]["rows"], status["metrics"]["doubled"]["rows"], status["jobs"]) == (0, 2, [])
 

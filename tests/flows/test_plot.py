@@ -11,7 +11,6 @@ from tradex.charts.building import build_chart
 from tradex.charts.chart import Chart, Line, panels, thinned
 from tradex.charts.ticks import time_ticks, value_ticks
 from tradex.instants import span
-from tradex.queries.rows import RowReader
 
 ODD = "_$x^{$ <b>&"
 
@@ -45,7 +44,7 @@ def shop(tmp_path_factory):
 
 def lines_of(site, *names, start=None):
     project = site.project()
-    chart = build_chart(RowReader(project._backend, project._definition), names, None, span(start, None, "Asia/Tokyo"))
+    chart = build_chart(project._workspace.reader(), names, None, span(start, None, "Asia/Tokyo"))
     return {
         line.label: [(str(np.datetime64(int(t), "us"))[:10], v) for t, v in zip(line.times, line.values, strict=True)]
         for line in chart.lines

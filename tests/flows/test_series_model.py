@@ -57,7 +57,7 @@ class Crashes:
                 if thread.name.startswith(name):
                     thread.join()
         crashed, self.left = self.left < 0, float("inf")
-        with project._backend.ledger.write() as db:
+        with project._workspace.backend.ledger.write() as db:
             db.exec_driver_sql("UPDATE jobs SET lease_until = '2000-01-01 00:00:00'")
         return crashed
 

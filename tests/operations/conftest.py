@@ -10,7 +10,7 @@ from tests.support.sites import Site
 def _history(tmp_path_factory):
     site = Site(tmp_path_factory.mktemp("history"))
     project, _ = shop.with_history(site)
-    project._backend.ledger.close()
+    project._workspace.backend.ledger.close()
     return site.folder, shop.answers(site)
 
 

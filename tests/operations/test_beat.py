@@ -28,8 +28,8 @@ def ticks(site, clock, count=1, **step):
     project, jobs = site.project(clock=clock), 0
     for _ in range(count):
         clock.advance(**step)
-        for job_id in tick(project._backend, project._definition, project.folder, clock()):
-            local.drive(project._backend, job_id)
+        for job_id in tick(project._workspace.backend, project._workspace.definition, project.folder, clock()):
+            local.drive(project._workspace.backend, job_id)
             jobs += 1
     return jobs
 
@@ -58,16 +58,18 @@ def test_two_beats_that_look_at_the_same_moment_do_the_work_of_one(any_store, cl
     project = any_store.project(clock=clock)
     for _ in range(2):
         clock.advance(hours=1)
-        both = [tick(project._backend, project._definition, project.folder, clock()) for _ in range(2)]
+        both = [
+            tick(project._workspace.backend, project._workspace.definition, project.folder, clock()) for _ in range(2)
+        ]
         [job_id] = [job_id for one in both for job_id in one]
-        local.drive(project._backend, job_id)
+        local.drive(project._workspace.backend, job_id)
 
 
 def test_a_beat_with_no_folder_leaves_local_files_to_one_that_has_it(site, clock):
     site.configure(FILES % "schedule: 1h")
     site.put("a.csv", sales((1, "02-10", 5)))
     project = site.project(clock=clock)
-    assert list(tick(project._backend, project._definition, None, clock())) == []
+    assert list(tick(project._workspace.backend, project._workspace.definition, None, clock())) == []
     assert ticks(site, clock) == 1
 
 
@@ -132,7 +134,7 @@ def test_what_a_run_held_back_goes_on_with_the_last_good_version_of_the_failing_
 def test_beat_outlasts_an_error_and_a_broken_project_file_and_takes_up_a_mended_one(site, clock, monkeypatch, caplog):
     site.configure(FILES % "schedule: 1h")
     site.put("a.csv", sales((1, "02-10", 5)))
-    backend = site.project(clock=clock)._backend
+    backend = site.project(clock=clock)._workspace.backend
     beat = Beat(backend, site.folder, runner := InProcess(backend))
 
     def rounds():

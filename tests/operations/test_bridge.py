@@ -60,7 +60,7 @@ def test_a_message_goes_only_once_recorded_and_a_bad_one_holds_up_none(site, aws
     publish_theirs(site)
     for body in ("not JSON", json.dumps({"Type": "Notification", "Message": json.dumps(EVENT)}), json.dumps(EVENT)):
         sqs.send_message(QueueUrl=url, MessageBody=body)
-    backend = site.project()._backend
+    backend = site.project()._workspace.backend
     inbound = bridge.Inbound(backend, runner := InProcess(backend), url)
     with monkeypatch.context() as patch, pytest.raises(TransientError):
         patch.setattr(bridge.events, "take", unreachable)

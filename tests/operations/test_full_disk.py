@@ -29,7 +29,7 @@ def small_disk(tmp_path):
 
 @pytest.mark.parametrize("room", [0, 400_000])
 def test_a_disk_that_is_really_full_fails_the_run_and_the_next_completes_it(small_disk, site, room):
-    shop.first_day(site)[0]._backend.ledger.close()
+    shop.first_day(site)[0]._workspace.backend.ledger.close()
     site.put("sales/more.csv", MORE)
     disk = os.statvfs(small_disk)
     with suppress(OSError):

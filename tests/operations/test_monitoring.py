@@ -81,7 +81,7 @@ def test_beat_tells_of_a_stale_dataset_once_and_new_rows_end_it(site, hook):
     project, clock = started(site)
     clock.advance(days=3)
     for _ in range(2):
-        Beat(project._backend, site.folder, InProcess(project._backend)).round()
+        Beat(project._workspace.backend, site.folder, InProcess(project._workspace.backend)).round()
     site.put("b.csv", sales((3, "03-04", 7)))
     project.run()
     assert [re.findall("stale|recovered", text) for text in hook.texts] == [["stale"], ["recovered"]]
@@ -96,12 +96,12 @@ def test_a_webhook_that_is_down_fails_nothing_and_is_tried_again_and_stays_secre
 
     hook.status = 200
     now = site.project()
-    assert send_alerts(now._backend, project._definition) == []
+    assert send_alerts(now._workspace.backend, project._workspace.definition) == []
     assert ["is stale" in text for text in hook.texts] == [True]
 
 
 def scraped(project):
-    text = prometheus_text(project._backend, project._definition, {"ingest": (7, 0)}).decode()
+    text = prometheus_text(project._workspace.backend, project._workspace.definition, {"ingest": (7, 0)}).decode()
     families = list(text_string_to_metric_families(text))
     return text, families, {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
 

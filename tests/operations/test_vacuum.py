@@ -21,7 +21,7 @@ HOUR = timedelta(hours=1)
 
 def sweep(site, grace=timedelta(0), **options):
     project = site.project()
-    return vacuum(project._backend, project._definition, grace, **options)
+    return vacuum(project._workspace.backend, project._workspace.definition, grace, **options)
 
 
 def test_orphans_go_and_every_answer_stays(any_store, monkeypatch):

@@ -6,7 +6,6 @@ from selenium.webdriver.support.wait import WebDriverWait
 
 from tests.support.browsing import emulate, serving
 from tradex.jobs import local
-from tradex.jobs.orders import Orders
 
 # The lowest contrast of any text against what is behind it, as WCAG reckons it.
 WORST_CONTRAST = """
@@ -113,12 +112,12 @@ def test_a_job_moves_on_without_a_reload(browser, site):
     """)
     site.put("a.csv", "at,amount\n2025-01-01,1\n2025-02-01,2\n")
     project = site.project()
-    job = Orders(project._backend, project._definition, site.folder, "default").run(())
+    job = project._workspace.orders().run(())
     with serving(project) as address:
         browser.get(f"{address}/runs/{job}")
         heading = find(browser, ".heading")
         assert "Running" in heading.text
-        local.drive(project._backend, job)
+        local.drive(project._workspace.backend, job)
         wait_for(browser, ".heading", "Succeeded")
         assert "Succeeded" in heading.text
         assert "paid sales 1/1 Forwarded 1/1 Forwarded" in " ".join(find(browser, ".stages").text.split())

@@ -13,7 +13,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.support.browsing import serving
-from tradex.jobs.orders import Orders
 
 
 def test_every_link_leads_somewhere_and_no_text_becomes_markup(shown):
@@ -139,7 +138,7 @@ def test_status_and_the_page_outlive_a_broker_that_is_down(site, monkeypatch, cl
         for name, value in {**cluster_settings, "TRADEX_BROKER_URL": broker}.items():
             monkeypatch.setenv(name, value)
         project = site.project()
-        Orders(project._backend, project._definition, site.folder, "default").run(())
+        project._workspace.orders().run(())
         [warning] = site.status()["warnings"]
         assert "broker" in warning and "secret" not in warning
         with serving(project) as address:

@@ -9,7 +9,7 @@ import typer
 from msgspec import Struct, field
 
 if TYPE_CHECKING:
-    from tradex.project import Project
+    from tradex.workspace import Workspace
 
 app = typer.Typer(
     name="tradex",
@@ -60,10 +60,10 @@ def _global_options(
         logging.getLogger("tradex").setLevel(logging.DEBUG)
 
 
-def open_project() -> "Project":
-    from tradex.project import Project
+def open_workspace(folder: Path | None = None) -> "Workspace":
+    from tradex.workspace import Workspace
 
-    return Project(options.folder)
+    return Workspace((folder or options.folder).expanduser().resolve())
 
 
 def printable(text: str) -> str:

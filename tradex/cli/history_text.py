@@ -8,9 +8,9 @@ from tradex.cli.app import Format
 from tradex.cli.status_text import Line, print_csv, print_section, tell
 from tradex.cli.tables import print_aligned, print_rows
 from tradex.jobs.preview import Foreseen
-from tradex.plurals import counted
+from tradex.plurals import counted, listed
 from tradex.queries.diff import Diff
-from tradex.queries.documents import as_json, listed, local_time
+from tradex.queries.documents import as_json, local_time
 from tradex.queries.runs import run_document
 from tradex.queries.versions import VersionEntry
 from tradex.queries.why import Why

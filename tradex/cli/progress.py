@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING
 from msgspec.structs import asdict
 
 from tradex.cli.app import printable, say, warn
-from tradex.jobs.orders import Orders
 from tradex.jobs.outcome import JobOutcome, Run, job_progress
 from tradex.models.states import RunState
-from tradex.plurals import counted
-from tradex.project import DEFAULT_CLIENT, Project
+from tradex.plurals import counted, listed
+from tradex.workspace import DEFAULT_CLIENT, Order, Workspace
 
 if TYPE_CHECKING:
     from rich.status import Status
@@ -52,24 +51,21 @@ class _Activity:
             self._status.stop()
 
 
-def follow(
-    project: Project, order: Callable[[Orders], str], client_id: str = DEFAULT_CLIENT, *, detach: bool = False
-) -> None:
+def follow(workspace: Workspace, order: Order, client_id: str = DEFAULT_CLIENT, *, detach: bool = False) -> None:
     activity = _Activity()
-    project._report = lambda doing: activity.show(lambda: doing)
 
     def describe() -> str:
-        progress = job_progress(project._backend, job.id)
+        progress = job_progress(workspace.backend, job.id)
         return f"{progress.chunks_done:,} of {progress.chunks_sent:,} chunks done; {progress.activity}"
 
     try:
-        job = project._start(order, client_id, detach=detach)
+        job = workspace.start(order, client_id, detach=detach, report=lambda doing: activity.show(lambda: doing))
         if detach:
             print(job.id)
             say(f"Submitted. To follow it: tradex runs {job.id[:8]}")
             return
         try:
-            outcome = job._follow(None, warn, lambda: activity.show(describe))
+            outcome = job.follow(None, warn, lambda: activity.show(describe))
         except KeyboardInterrupt:
             job.cancel()
             say("Canceled. What was published stays, and the next run does the rest.")
@@ -97,8 +93,7 @@ def _summarise(outcome: JobOutcome, seconds: float) -> None:
             print(f"{run.name}: {_rows_read(run)}")
     for kind in ("report", "metric"):
         if names := list(dict.fromkeys(run.name for run in done if run.kind == kind)):
-            more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-            print(f"{counted(len(names), kind)} redone: {', '.join(names[:_NAMES_SHOWN])}{more}")
+            print(f"{counted(len(names), kind)} redone: {listed(names, _NAMES_SHOWN)}")
     if outcome.exception():
         print(f"Ended in {seconds:.1f} s, with errors.")
     else:

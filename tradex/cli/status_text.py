@@ -11,9 +11,9 @@ from msgspec.structs import asdict
 from tradex.cli.app import printable
 from tradex.cli.tables import print_aligned
 from tradex.jobs.outcome import Run
-from tradex.plurals import counted
+from tradex.plurals import counted, listed
 from tradex.queries.dataset_status import DatasetStatus
-from tradex.queries.documents import duration, listed, local_time, plain
+from tradex.queries.documents import duration, local_time, plain
 from tradex.queries.runs import JobDetail, Stage, outcome_of, seconds_taken
 from tradex.queries.status import ProjectStatus, ResultStatus, grouped
 

@@ -2,16 +2,27 @@
 
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 import pyarrow as pa
 from rich.cells import cell_len
 
 from tradex.cli.app import Format, printable, say
 from tradex.plurals import counted
+from tradex.queries.exports import export
 from tradex.queries.rows import Rows
 from tradex.queries.text import csv_blocks, json_blocks, spelt
 
 _TERMINAL_ROWS = 60
+
+
+def output_rows(rows: Rows, file: Path | None, style: Format) -> None:
+    """Write the rows to a file, or with no file print them."""
+    if file:
+        export(rows, file)
+        say(f"Wrote {file}.")
+    else:
+        print_rows(rows, style)
 
 
 def print_rows(rows: Rows, style: Format) -> None:

@@ -12,7 +12,7 @@ from tradex.jobs.orders import Orders
 from tradex.jobs.request import JobRequest
 from tradex.jobs.submission import Submission
 from tradex.jobs.survey import scope, survey
-from tradex.queries.documents import listed
+from tradex.plurals import listed
 
 Action = Literal["run", "may run", "wait", "fail", "skip"]
 _FILES_NAMED = 3

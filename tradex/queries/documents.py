@@ -1,7 +1,7 @@
 """Answers as JSON, and amounts and times as people say them."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -49,7 +49,3 @@ def local_time(time: datetime | None, timezone: str) -> str:
     if time is None:
         return ""
     return time.astimezone(ZoneInfo(timezone)).isoformat(" ", "seconds")[:19].removesuffix(" 00:00:00")
-
-
-def listed(names: Sequence[str], most: int) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

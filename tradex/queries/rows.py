@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct, field
 
+from tradex import instants
 from tradex.backend import Backend
 from tradex.clock import EARLIEST, LATEST, to_micros
 from tradex.columnar.ranking import sort_rows
@@ -17,6 +18,7 @@ from tradex.errors import ConfigError
 from tradex.gold.graph import Graph
 from tradex.gold.inputs import Computed, StoredResult
 from tradex.gold.published import Published
+from tradex.instants import Moment
 from tradex.publish.datasets import Head, Projection
 from tradex.publish.layout import DatasetLayout
 from tradex.publish.pointers import read_pointer
@@ -64,6 +66,13 @@ class RowReader:
                 yield self._of_dataset(found[0].name, view, span)
         else:
             yield self._of_result(found[0], as_of, span)
+
+    def between(
+        self, names: Sequence[str], start: Moment | None, end: Moment | None, as_of: Moment | None
+    ) -> AbstractContextManager[Rows]:
+        """`open`, with times as users give them."""
+        zone = self.definition.timezone
+        return self.open(names, instants.as_of_instant(as_of, zone), instants.span(start, end, zone))
 
     @contextmanager
     def query(self, text: str, as_of: int | None = None) -> Iterator[Rows]:

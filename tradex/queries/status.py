@@ -90,7 +90,9 @@ class ProjectStatus(Struct, frozen=True):
         return self.datasets.get(name) or self.reports.get(name) or self.metrics.get(name)
 
 
-def project_status(backend: Backend, definition: Definition, *, with_gaps: bool = True) -> ProjectStatus:
+def project_status(
+    backend: Backend, definition: Definition, *, with_gaps: bool = True, warnings: tuple[str, ...] = ()
+) -> ProjectStatus:
     """Gaps are the only part that reads rows: the times of the datasets with `expect_every`."""
     now, published = backend.clock(), Published(backend.store, definition)
     with backend.ledger.read() as db:
@@ -118,6 +120,7 @@ def project_status(backend: Backend, definition: Definition, *, with_gaps: bool 
         jobs=tuple(
             ActiveJob(job.id, job.client_id, job.created_at, **asdict(job_progress(backend, job.id))) for job in active
         ),
+        warnings=warnings,
     )
 
 

@@ -10,8 +10,8 @@ from tradex.gold.graph import Graph
 from tradex.gold.published import Published
 from tradex.jobs.outcome import Run
 from tradex.models.states import WAITING
+from tradex.plurals import listed
 from tradex.publish.results import Result
-from tradex.queries.documents import listed
 from tradex.queries.lineage import Origin, lineage
 from tradex.queries.names import Named, find
 from tradex.queries.runs import list_runs

@@ -15,13 +15,12 @@ from starlette.staticfiles import StaticFiles
 
 from tradex.errors import ConfigError, DataError, TradexError, TransientError
 from tradex.failures import explain
-from tradex.project import Project
 from tradex.web import views
-from tradex.web.cluster import queue_depths
 from tradex.web.downloads import download
 from tradex.web.guard import Guard
 from tradex.web.rendering import as_json, as_page, problem
 from tradex.web.visit import NotFoundError, Visit
+from tradex.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -43,11 +42,11 @@ _VIEWS = (
 _STATUSES = ((NotFoundError, 404), (ConfigError, 400), (DataError, 422), (TransientError, 503))
 
 
-def create_app(project: Project, hosts: Collection[str] | None = ()) -> Starlette:
+def create_app(workspace: Workspace, hosts: Collection[str] | None = ()) -> Starlette:
     """It answers to localhost, to addresses, and to `hosts`; with None, to any name."""
 
     def route(path: str, answer: Callable[[Visit], Response]) -> Route:
-        return Route(path, partial(_respond, project, answer), methods=["GET"])
+        return Route(path, partial(_respond, workspace, answer), methods=["GET"])
 
     routes: list[BaseRoute] = [route("/metrics", _measures), route("/download/{name}", download)]
     for path, view, template in _VIEWS:
@@ -59,9 +58,9 @@ def create_app(project: Project, hosts: Collection[str] | None = ()) -> Starlett
     )
 
 
-def _respond(project: Project, answer: Callable[[Visit], Response], request: Request) -> Response:
+def _respond(workspace: Workspace, answer: Callable[[Visit], Response], request: Request) -> Response:
     try:
-        visit = Visit(project, request.path_params, request.query_params)
+        visit = Visit(workspace, request.path_params, request.query_params)
     except (TradexError, OSError) as raw:
         return problem(request, 503, str(explain(raw)))
     try:
@@ -79,7 +78,7 @@ def _measures(visit: Visit) -> Response:
 
     from tradex.queries.measures import prometheus_text
 
-    text = prometheus_text(visit.backend, visit.definition, queue_depths(visit.backend))
+    text = prometheus_text(visit.backend, visit.definition, visit.workspace.queue_depths())
     return Response(text, media_type=CONTENT_TYPE_LATEST)
 
 

@@ -9,8 +9,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 
-from tradex.plurals import counted
-from tradex.queries.documents import listed, plain
+from tradex.plurals import counted, listed
+from tradex.queries.documents import plain
 from tradex.queries.runs import by_stage
 from tradex.queries.status import grouped
 from tradex.web import wording

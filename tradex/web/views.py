@@ -14,7 +14,6 @@ from tradex.queries.series import described, find_series, revisions, vintages
 from tradex.queries.status import project_status
 from tradex.queries.versions import list_versions
 from tradex.queries.why import why
-from tradex.web.cluster import with_broker_warnings
 from tradex.web.visit import NotFoundError, Visit
 
 Data = dict[str, Any]
@@ -23,7 +22,7 @@ _RECENT_VERSIONS = 10
 
 
 def overview(visit: Visit) -> Data:
-    visit.status = with_broker_warnings(project_status(visit.backend, visit.definition), visit.backend)
+    visit.status = project_status(visit.backend, visit.definition, warnings=visit.workspace.broker_warnings())
     return asdict(visit.status)
 
 

@@ -6,11 +6,10 @@ from functools import cached_property
 
 from tradex.clock import from_micros
 from tradex.errors import ConfigError, TradexError
-from tradex.instants import first_instant, last_instant
-from tradex.project import Project
+from tradex.instants import as_of_instant, first_instant
 from tradex.queries.names import Named, find
-from tradex.queries.rows import RowReader
 from tradex.queries.status import ProjectStatus, project_status
+from tradex.workspace import Workspace
 
 
 class NotFoundError(TradexError):
@@ -18,9 +17,9 @@ class NotFoundError(TradexError):
 
 
 class Visit:
-    def __init__(self, project: Project, path: Mapping[str, str], query: Mapping[str, str]) -> None:
-        self.backend, self.definition = project._backend, project._definition
-        self.reader = RowReader(self.backend, self.definition)
+    def __init__(self, workspace: Workspace, path: Mapping[str, str], query: Mapping[str, str]) -> None:
+        self.workspace, self.reader = workspace, workspace.reader()
+        self.backend, self.definition = self.reader.backend, self.reader.definition
         self.path = path
         # A form sends its empty fields too.
         self.query = {key: value for key, value in query.items() if value}
@@ -50,8 +49,7 @@ class Visit:
 
     @property
     def as_of(self) -> int | None:
-        text = self.query.get("as_of")
-        return last_instant(text, self.definition.timezone) if text else None
+        return as_of_instant(self.query.get("as_of"), self.definition.timezone)
 
     def time_of(self, text: str) -> datetime:
         return from_micros(first_instant(text, self.definition.timezone))

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tradex.cli.app import Format, FormatOption, app, open_project
+from tradex.cli.app import Format, FormatOption, app, open_workspace
 from tradex.cli.completion import Name, project_names
 from tradex.errors import ConfigError
 
@@ -26,19 +26,15 @@ def run(
     """Bring datasets, reports and metrics up to date."""
     if dry_run:
         from tradex.cli.history_text import print_preview
-        from tradex.jobs.orders import Orders
         from tradex.jobs.preview import preview
 
-        opened = open_project()
-        print_preview(
-            preview(Orders(opened._backend, opened._definition, opened.folder, client_id), names or ()), style
-        )
+        print_preview(preview(open_workspace().orders(client_id), names or ()), style)
         return
     if style != Format.TABLE:
         raise ConfigError("--format goes with --dry-run. For what a run did, use `tradex runs --format`.")
     from tradex.cli.progress import follow
 
-    follow(open_project(), lambda orders: orders.run(names or ()), client_id, detach=detach)
+    follow(open_workspace(), lambda orders: orders.run(names or ()), client_id, detach=detach)
 
 
 @app.command()
@@ -50,7 +46,7 @@ def project(
     """Publish a dataset's versions to its readers."""
     from tradex.cli.progress import follow
 
-    follow(open_project(), lambda orders: orders.project(dataset, version, force))
+    follow(open_workspace(), lambda orders: orders.project(dataset, version, force))
 
 
 @app.command()
@@ -65,7 +61,7 @@ def backfill(
     """Redo a range, or everything, and apply held rows."""
     from tradex.cli.progress import follow
 
-    follow(open_project(), lambda orders: orders.backfill(name, start, end, reset_cursor))
+    follow(open_workspace(), lambda orders: orders.backfill(name, start, end, reset_cursor))
 
 
 @app.command()
@@ -73,4 +69,4 @@ def retract(dataset: Name, target: Annotated[str, typer.Argument(metavar="FILE-o
     """Publish a version without a file or a run."""
     from tradex.cli.progress import follow
 
-    follow(open_project(), lambda orders: orders.retract(dataset, target))
+    follow(open_workspace(), lambda orders: orders.retract(dataset, target))

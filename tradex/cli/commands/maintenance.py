@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from msgspec.structs import asdict
 
-from tradex.cli.app import Format, FormatOption, app, open_project, options, printable, say, warn
+from tradex.cli.app import Format, FormatOption, app, open_workspace, options, printable, say, warn
 from tradex.errors import ConfigError
 from tradex.plurals import counted
 
@@ -49,8 +49,8 @@ def verify(style: FormatOption = Format.TABLE) -> None:
     """Check every stored file, and the ledger against the store."""
     from tradex.maintenance import verify as checking
 
-    project = open_project()
-    verdict = checking.verify(project._backend, project._definition)
+    workspace = open_workspace()
+    verdict = checking.verify(workspace.backend, workspace.definition)
     checked = f"{counted(verdict.files, 'file')} checked"
     if style == Format.TABLE:
         _print_findings(verdict.findings)
@@ -73,8 +73,8 @@ def rebuild(
     """Restore the ledger from the store, and Silver and Gold from Bronze. It reads no source."""
     from tradex.maintenance import rebuild as restoring
 
-    project = open_project()
-    done = restoring.rebuild(project._backend, project._definition, project.folder, without_lost=without_lost)
+    workspace = open_workspace()
+    done = restoring.rebuild(workspace.backend, workspace.definition, workspace.folder, without_lost=without_lost)
     for line in done.notes:
         warn(line)
     if done.repaired:
@@ -101,8 +101,8 @@ def vacuum(
     from tradex.config.durations import parse_duration
     from tradex.maintenance import vacuum as sweeping
 
-    grace, project = parse_duration(older_than), open_project()
-    swept = sweeping.vacuum(project._backend, project._definition, grace, dry_run=dry_run)
+    grace, workspace = parse_duration(older_than), open_workspace()
+    swept = sweeping.vacuum(workspace.backend, workspace.definition, grace, dry_run=dry_run)
     for warning in swept.warnings:
         warn(warning)
     if style == Format.TABLE:
@@ -140,7 +140,7 @@ def _serving() -> Iterator[tuple["Backend", Path | None, "Runner", threading.Eve
     settings = Settings.from_environment(folder)
     has_project = (folder / PROJECT_FILE).exists()
     if has_project or not settings.broker_url:
-        open_project()
+        open_workspace()
     backend, stop = Backend.open(settings), threading.Event()
     start_logging(logging.DEBUG if options.debug else logging.INFO)
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from tradex.cli.app import Format, FormatOption, app, open_project, say
+from tradex.cli.app import Format, FormatOption, app, open_workspace, say
 from tradex.cli.commands.jobs import From, To
 from tradex.cli.commands.show import AsOf, Output
 from tradex.cli.completion import project_names
@@ -23,19 +23,12 @@ def sql(
     style: FormatOption = Format.TABLE,
 ) -> None:
     """Query datasets, reports and metrics by name."""
-    from tradex.cli.tables import print_rows
-    from tradex.instants import last_instant
-    from tradex.queries.exports import export
-    from tradex.queries.rows import RowReader
+    from tradex.cli.tables import output_rows
+    from tradex.instants import as_of_instant
 
-    project = open_project()
-    reader = RowReader(project._backend, project._definition)
-    with reader.query(query, None if as_of is None else last_instant(as_of, reader.definition.timezone)) as rows:
-        if output:
-            export(rows, output)
-            say(f"Wrote {output}.")
-        else:
-            print_rows(rows, style)
+    reader = open_workspace().reader()
+    with reader.query(query, as_of_instant(as_of, reader.definition.timezone)) as rows:
+        output_rows(rows, output, style)
 
 
 @app.command()
@@ -51,17 +44,15 @@ def plot(
 ) -> None:
     """Draw a chart, in the terminal or in a file."""
     from tradex.charts.building import build_chart
-    from tradex.instants import last_instant, span
-    from tradex.queries.rows import RowReader
+    from tradex.instants import as_of_instant, span
 
     if output and output.suffix.lower() not in (".png", ".svg"):
         raise ConfigError(f'"{output.name}" must end in .png or .svg.')
     if output and not output.parent.is_dir():
         raise ConfigError(f'There is no folder "{output.parent}" to write {output.name} in.')
-    project = open_project()
-    reader = RowReader(project._backend, project._definition)
+    reader = open_workspace().reader()
     zone = reader.definition.timezone
-    chart = build_chart(reader, names, None if as_of is None else last_instant(as_of, zone), span(start, end, zone))
+    chart = build_chart(reader, names, as_of_instant(as_of, zone), span(start, end, zone))
     if as_of:
         chart.subtitle = "; ".join(filter(None, (chart.subtitle, f"as of {as_of}")))
     if output:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tradex.cli.app import Format, FormatOption, app, open_project, say
+from tradex.cli.app import Format, FormatOption, app, open_workspace
 from tradex.cli.commands.jobs import From, To
 from tradex.cli.completion import project_names
 from tradex.errors import ConfigError
@@ -31,21 +31,11 @@ def show(
     style: FormatOption = Format.TABLE,
 ) -> None:
     """Print a dataset, series, report or metric."""
-    from tradex.cli.tables import print_rows
-    from tradex.instants import last_instant, span
-    from tradex.queries.exports import export
-    from tradex.queries.rows import RowReader
+    from tradex.cli.tables import output_rows
 
-    project = open_project()
-    reader = RowReader(project._backend, project._definition)
-    zone = reader.definition.timezone
+    reader = open_workspace().reader()
     if (held or quarantined) and (start or end or as_of or len(names) > 1 or held == quarantined):
         raise ConfigError("--held and --quarantined each take one dataset, and no range or --as-of.")
     aside = (reader.held if held else reader.quarantined)(names[0]) if held or quarantined else None
-    moment = None if as_of is None else last_instant(as_of, zone)
-    with nullcontext(aside) if aside else reader.open(names, moment, span(start, end, zone)) as rows:
-        if output:
-            export(rows, output)
-            say(f"Wrote {output}.")
-        else:
-            print_rows(rows, style)
+    with nullcontext(aside) if aside else reader.between(names, start, end, as_of) as rows:
+        output_rows(rows, output, style)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tradex.cli.app import app, options, printable, say, warn
+from tradex.cli.app import app, open_workspace, options, printable, say, warn
 
 _DEMO_ROWS = 5
 
@@ -17,16 +17,13 @@ def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("tradex
     from tradex.cli.progress import follow
     from tradex.cli.tables import print_table
     from tradex.demo.scaffold import write_demo
-    from tradex.project import Project
-    from tradex.queries.rows import RowReader
 
     folder = options.folder / folder
     write_demo(folder)
-    project = Project(folder)
-    follow(project, lambda orders: orders.run(()))
-    definition = project._definition
-    reader = RowReader(project._backend, definition)
-    for name, result in (definition.reports | definition.metrics).items():
+    workspace = open_workspace(folder)
+    follow(workspace, lambda orders: orders.run(()))
+    reader = workspace.reader()
+    for name, result in (reader.definition.reports | reader.definition.metrics).items():
         print(f"\n{name}: {result.description}")
         with reader.open([name]) as rows:
             print_table(rows, _DEMO_ROWS)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tradex.cli.app import Format, FormatOption, app, open_project, say
+from tradex.cli.app import Format, FormatOption, app, open_workspace, say
 from tradex.cli.completion import Name
 
 _RUNS_IN_A_TABLE = 40
@@ -16,10 +16,9 @@ def status(style: FormatOption = Format.TABLE) -> None:
     from tradex.cli.status_text import print_status, print_status_csv
     from tradex.queries.documents import as_json
     from tradex.queries.status import project_status
-    from tradex.web.cluster import with_broker_warnings
 
-    project = open_project()
-    found = with_broker_warnings(project_status(project._backend, project._definition), project._backend)
+    workspace = open_workspace()
+    found = project_status(workspace.backend, workspace.definition, warnings=workspace.broker_warnings())
     if style == Format.JSON:
         print(as_json(found))
     else:
@@ -40,8 +39,8 @@ def runs(
     from tradex.queries.documents import as_json
     from tradex.queries.runs import Stage, detail_document, identify, job_detail, list_runs, run_document
 
-    project = open_project()
-    backend, zone = project._backend, project._definition.timezone
+    workspace = open_workspace()
+    backend, zone = workspace.backend, workspace.definition.timezone
     if identifier is not None:
         found = identify(backend, identifier)
         job = job_detail(backend, found.job_id) if found.job_id else None
@@ -68,7 +67,7 @@ def cancel(identifier: Annotated[str, typer.Argument(metavar="ID", help="A job, 
     from tradex.jobs.canceling import cancel_job, cancel_run
     from tradex.queries.runs import identify
 
-    backend = open_project()._backend
+    backend = open_workspace().backend
     found = identify(backend, identifier)
     if found.run:
         cancel_run(backend, found.run.id)
@@ -83,11 +82,9 @@ def versions(name: Name, style: FormatOption = Format.TABLE) -> None:
     """List the versions of a dataset, series, report or metric, newest first."""
     from tradex.cli.history_text import print_versions
     from tradex.queries.names import find
-    from tradex.queries.rows import RowReader
     from tradex.queries.versions import list_versions
 
-    project = open_project()
-    reader = RowReader(project._backend, project._definition)
+    reader = open_workspace().reader()
     entries = list(list_versions(reader.store, find(reader.graph, name)))
     print_versions(entries, style, reader.definition.timezone)
     if not entries:
@@ -106,10 +103,8 @@ def diff(
     """Show what was added, revised and removed between two versions or times."""
     from tradex.cli.history_text import print_diff
     from tradex.queries.diff import diff as compare
-    from tradex.queries.rows import RowReader
 
-    project = open_project()
-    print_diff(compare(RowReader(project._backend, project._definition), name, old, new), style)
+    print_diff(compare(open_workspace().reader(), name, old, new), style)
 
 
 @app.command()
@@ -119,8 +114,8 @@ def why(name: Name, style: FormatOption = Format.TABLE) -> None:
     from tradex.queries.status import project_status
     from tradex.queries.why import why as explain
 
-    project = open_project()
-    backend, definition = project._backend, project._definition
+    workspace = open_workspace()
+    backend, definition = workspace.backend, workspace.definition
     standing = project_status(backend, definition, with_gaps=False)
     print_why(explain(backend, definition, standing, name), style, definition.timezone)
 
@@ -136,4 +131,4 @@ def serve(
     """Serve the read-only web page, its JSON routes and /metrics."""
     from tradex.web import server
 
-    server.serve(open_project(), host, port, allowed or (), say)
+    server.serve(open_workspace(), host, port, allowed or (), say)

@@ -1,0 +1,87 @@
+"""An open project: the one entry that the Python API, the command and the web page all go through."""
+
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tradex.backend import Backend
+from tradex.clock import Clock, utc_now
+from tradex.config.definition import PROJECT_FILE, Definition
+from tradex.config.loader import load
+from tradex.config.settings import Settings
+from tradex.errors import TradexError
+from tradex.job import JobWatch, LocalRunner, Runner
+from tradex.jobs.orders import Orders
+
+if TYPE_CHECKING:
+    from tradex.queries.rows import RowReader
+    from tradex.tasks.broker import Depth
+    from tradex.tasks.runner import CeleryRunner
+
+DEFAULT_CLIENT = "default"
+
+# Records a job, and gives its id.
+Order = Callable[[Orders], str]
+
+
+class Workspace:
+    """The settings are read once, the project file at each use, and the store and ledger are opened when needed."""
+
+    def __init__(self, path: Path, clock: Clock = utc_now) -> None:
+        self.folder = path.parent if path.name == PROJECT_FILE and path.is_file() else path
+        self._settings, self._clock = Settings.from_environment(self.folder), clock
+        load(self.folder)
+
+    @property
+    def definition(self) -> Definition:
+        return load(self.folder)
+
+    @cached_property
+    def backend(self) -> Backend:
+        return Backend.open(self._settings, self._clock)
+
+    def reader(self) -> "RowReader":
+        from tradex.queries.rows import RowReader
+
+        return RowReader(self.backend, self.definition)
+
+    def orders(self, client_id: str = DEFAULT_CLIENT) -> Orders:
+        return Orders(self.backend, self.definition, self.folder, client_id)
+
+    def start(
+        self,
+        order: Order,
+        client_id: str = DEFAULT_CLIENT,
+        *,
+        detach: bool = False,
+        report: Callable[[str], None] = lambda activity: None,
+    ) -> JobWatch:
+        """Submit a job to the runner that the settings choose. `report` is told which files are being copied."""
+        orders = self.orders(client_id)
+        orders.submission.report = report
+        runner: Runner = self._cluster() or LocalRunner(self.backend, self.folder if detach else None)
+        job_id = order(orders)
+        runner.start(job_id)
+        return JobWatch(self.backend, runner, job_id, orders.submission.warnings)
+
+    def broker_warnings(self) -> tuple[str, ...]:
+        """What keeps a cluster's jobs from going on: queues with no worker, or a broker that is down."""
+        try:
+            return tuple(cluster.unserved()) if (cluster := self._cluster()) else ()
+        except TradexError as error:
+            return (f"{error} No job can go on until it is back.",)
+
+    def queue_depths(self) -> dict[str, "Depth"]:
+        """Each queue's messages and consumers. Empty on a laptop, and while the broker is down."""
+        try:
+            return cluster.queue_depths() if (cluster := self._cluster()) else {}
+        except TradexError:
+            return {}
+
+    def _cluster(self) -> "CeleryRunner | None":
+        if not self.backend.on_celery:
+            return None
+        from tradex.tasks.runner import CeleryRunner
+
+        return CeleryRunner(self.backend)
