@@ -30,6 +30,11 @@ def from_micros(instant: int) -> datetime:
     return EPOCH + min(max(instant, FIRST_DATETIME), LAST_DATETIME) * MICROSECOND
 
 
+def in_zone(moment: datetime, timezone: str) -> datetime:
+    """A naive moment is read in the zone, and an aware one is left as it is."""
+    return moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(timezone))
+
+
 def iso(value: datetime | int | None) -> str | None:
     if value is None:
         return None

@@ -1,14 +1,19 @@
-"""Move columns between Arrow and NumPy.
+"""The one way between Arrow and the values of NumPy and Python.
 
-It goes through buffers: `pa.array` and `pa.scalar` import pandas, which costs more than most reports.
+It goes through buffers. Arrow's own conversions import pandas, which takes longer than most commands do: `pa.array`,
+`pa.scalar`, `to_numpy`, `empty_table`, and any method that is handed a Python value or a NumPy array.
 """
 
 from collections.abc import Sequence
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+
+from tradex.clock import EPOCH, in_zone, to_micros
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 Integers: TypeAlias = NDArray[np.integer[Any]]
@@ -17,6 +22,7 @@ Mask: TypeAlias = NDArray[np.bool_]
 Whole = TypeVar("Whole", bound=np.integer[Any])
 
 _DIGITS_IN_INT64 = 18
+_DIGITS_IN_DECIMAL = 38
 
 
 def value_type(kind: pa.DataType) -> pa.DataType:
@@ -121,7 +127,7 @@ def stored(array: pa.Array) -> NDArray[Any]:
     return np.frombuffer(data, f"{letter}{width}", len(array), start)
 
 
-def text_parts(array: pa.Array) -> tuple[Integers, NDArray[np.uint8]]:
+def text_parts(array: pa.Array) -> tuple[NDArray[Any], NDArray[np.uint8]]:
     """The offsets and the bytes of text: row i runs from offsets[i] to offsets[i + 1]."""
     _, offset_buffer, data_buffer = array.buffers()
     width = 8 if pa.types.is_large_string(array.type) else 4
@@ -158,6 +164,60 @@ def to_arrow(values: NDArray[Any], valid: Mask | None = None, kind: pa.DataType 
         data = values
     bitmap = None if valid is None or valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
     return pa.Array.from_buffers(kind, len(values), [bitmap, pa.py_buffer(np.ascontiguousarray(data))])
+
+
+def texts_of(words: Sequence[str | None], *, keeps_empty: bool = False) -> pa.Array:
+    """An empty text becomes a null, unless it is to be kept."""
+    # "replace" is for half of an emoji, which JSON can hold.
+    encoded = [word.encode(errors="replace") if word else b"" for word in words]
+    lengths = np.fromiter(map(len, encoded), np.int32, len(encoded))
+    starts = np.zeros(len(encoded) + 1, np.int32)
+    np.cumsum(lengths, out=starts[1:])
+    valid = np.array([word is not None for word in words], bool) if keeps_empty else lengths > 0
+    buffers = np.packbits(valid, bitorder="little"), starts, b"".join(encoded)
+    return pa.Array.from_buffers(pa.string(), len(encoded), [pa.py_buffer(part) for part in buffers])
+
+
+def single(value: float | Decimal | str | date | time | None, timezone: str = "UTC") -> pa.Array:
+    """An array of that one value. A naive datetime is read in `timezone`."""
+    match value:
+        case None:
+            return pa.nulls(1)
+        case str():
+            return texts_of([value], keeps_empty=True)
+        case datetime():
+            return single(to_micros(in_zone(value, timezone))).view(pa.timestamp("us", timezone))
+        case date():
+            return to_arrow(np.array([(value - EPOCH.date()).days]), kind=pa.date32())
+        case time():
+            return single(datetime.combine(EPOCH, value, UTC)).view(pa.time64("us"))
+        case Decimal():
+            whole, _, fraction = f"{value:f}".partition(".")
+            if (digits := max(len(whole.lstrip("-0")) + len(fraction), 1)) > _DIGITS_IN_DECIMAL:
+                raise OverflowError
+            units = np.frombuffer(int(whole + fraction).to_bytes(16, "little", signed=True), np.int64)
+            return to_arrow(units.reshape(1, 2), kind=pa.decimal128(digits, len(fraction)))
+        case int() if not -(2**63) <= value < 2**63:
+            return single(Decimal(value))
+        case _:
+            return to_arrow(np.array([value]))
+
+
+def scalar(value: float | Decimal | str | date | time | None, timezone: str = "UTC") -> pa.Scalar:
+    return single(value, timezone)[0]
+
+
+def null(kind: pa.DataType) -> pa.Scalar:
+    return pa.nulls(1, kind)[0]
+
+
+def no_rows(schema: pa.Schema) -> pa.Table:
+    return pa.Table.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
+
+
+def keep(table: pa.Table, rows: Mask) -> pa.Table:
+    """The rows that are marked."""
+    return table if rows.all() else table.filter(to_arrow(rows))
 
 
 def take(table: pa.Table, rows: Integers, valid: Mask | None = None) -> pa.Table:

@@ -4,13 +4,13 @@ import re
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
+from tradex import clock
 from tradex.errors import FormulaError
 from tradex.expressions.syntax import shorten
 
 SECOND = 1_000_000
 HOUR = 3600 * SECOND
 DAY = 24 * HOUR
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def zone(timezone: str) -> tzinfo:
@@ -42,9 +42,8 @@ def read_time(text: str) -> time:
 
 def to_micros(moment: datetime, timezone: str) -> int:
     """Microseconds since 1970 in UTC. A naive moment is read in `timezone`."""
-    aware = moment if moment.tzinfo else moment.replace(tzinfo=zone(timezone))
-    return (aware - _EPOCH) // timedelta(microseconds=1)
+    return clock.to_micros(clock.in_zone(moment, timezone))
 
 
 def from_micros(micros: int, timezone: str) -> datetime:
-    return (_EPOCH + timedelta(microseconds=micros)).astimezone(zone(timezone))
+    return (clock.EPOCH + timedelta(microseconds=micros)).astimezone(zone(timezone))

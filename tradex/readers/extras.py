@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tradex.columnar.arrays import is_true, to_arrow
+from tradex.columnar.arrays import is_true, scalar, texts_of, to_arrow
 from tradex.readers.headers import fold, is_value
 from tradex.readers.values import cells
 from tradex.readers.values.cells import Mask
@@ -53,7 +53,7 @@ def repeated_headers(columns: Sequence[pa.Array], header: Sequence[str]) -> list
     # A column of digits cannot hold a word.
     if cells.raw(columns[probe])[1].view(np.uint8).max(initial=0) < max(header[probe].upper().encode()):
         return []
-    same = is_true(pc.equal(pc.utf8_lower(columns[probe]), cells.text_scalar(header[probe].lower())))
+    same = is_true(pc.equal(pc.utf8_lower(columns[probe]), scalar(header[probe].lower())))
     return [
         row
         for row in np.flatnonzero(same).tolist()
@@ -99,7 +99,7 @@ def _is_total(columns: Sequence[pa.Array], filled: dict[int, str], above: cells.
     if len(above) > 2 and sum(not column.null_count for i, column in enumerate(body) if i not in filled) > 1:
         return True
     for index in filled.keys() - labels:
-        for plain in read_numbers(pa.concat_arrays([body[index], cells.texts_of([filled[index]])])).by_mark.values():
+        for plain in read_numbers(pa.concat_arrays([body[index], texts_of([filled[index]])])).by_mark.values():
             values = plain.cast(pa.float64())
             total, parts = values[-1].as_py(), pc.sum(values[:-1]).as_py()
             if total and parts and abs(total - parts) <= 0.011 + abs(total) * 1e-9:

@@ -17,7 +17,7 @@ class SeriesRef(Struct, frozen=True):
         return self.code if self.dataset is None else f"{self.dataset}:{self.code}"
 
 
-class Arithmetic(Struct, frozen=True):
+class SeriesArithmetic(Struct, frozen=True):
     """Operators of one precedence, applied from the left."""
 
     operands: tuple[Node, ...]
@@ -29,7 +29,7 @@ class Composite(Struct, frozen=True):
     operands: tuple[Node, ...]
 
 
-class Call(Struct, frozen=True):
+class SeriesCall(Struct, frozen=True):
     """A function of one operand, with settings such as a window or a span."""
 
     function: str
@@ -37,7 +37,7 @@ class Call(Struct, frozen=True):
     settings: tuple[int | str, ...]
 
 
-Node = SeriesRef | float | Arithmetic | Composite | Call
+Node = SeriesRef | float | SeriesArithmetic | Composite | SeriesCall
 
 
 class Signature(Struct, frozen=True):
@@ -69,9 +69,9 @@ FUNCTIONS = {
 
 
 def operands_of(node: Node) -> tuple[Node, ...]:
-    if isinstance(node, Call):
+    if isinstance(node, SeriesCall):
         return (node.operand,)
-    return node.operands if isinstance(node, Arithmetic | Composite) else ()
+    return node.operands if isinstance(node, SeriesArithmetic | Composite) else ()
 
 
 def references(node: Node) -> Iterator[SeriesRef]:
@@ -83,7 +83,7 @@ def references(node: Node) -> Iterator[SeriesRef]:
 
 def has_times(node: Node) -> bool:
     """Whether the node is a series, rather than one number."""
-    if isinstance(node, Call) and node.function == "at":
+    if isinstance(node, SeriesCall) and node.function == "at":
         return False
     return isinstance(node, SeriesRef) or any(map(has_times, operands_of(node)))
 
@@ -92,17 +92,17 @@ def spell(node: Node) -> str:
     match node:
         case SeriesRef():
             return spell_name(str(node))
-        case Arithmetic(operands, operators):
+        case SeriesArithmetic(operands, operators):
             level = PRECEDENCE[operators[0]]
             return interleave([_enclose(operand, level) for operand in operands], operators)
         case Composite(function, operands):
             return f"{function}({', '.join(map(spell, operands))})"
-        case Call(function, operand, settings):
+        case SeriesCall(function, operand, settings):
             spelt = [spell_text(value) if isinstance(value, str) else str(value) for value in settings]
             return f"{function}({', '.join([spell(operand), *spelt])})"
     return repr(node).removesuffix(".0")
 
 
 def _enclose(node: Node, level: int) -> str:
-    looser = isinstance(node, Arithmetic) and PRECEDENCE[node.operators[0]] <= level
+    looser = isinstance(node, SeriesArithmetic) and PRECEDENCE[node.operators[0]] <= level
     return f"({spell(node)})" if looser else spell(node)

@@ -9,15 +9,15 @@ from typing import Any
 
 from tradex.errors import FormulaError, suggest
 from tradex.expressions import syntax
-from tradex.expressions.metrics import trees as metric_trees
+from tradex.expressions.metrics import trees
 from tradex.expressions.metrics.nodes import (
     COMPOSITES,
     FUNCTIONS,
     POINTWISE,
-    Arithmetic,
-    Call,
     Composite,
     Node,
+    SeriesArithmetic,
+    SeriesCall,
     SeriesRef,
     has_times,
     references,
@@ -50,11 +50,11 @@ class MetricFormula:
 
     @property
     def tree(self) -> dict[str, Any]:
-        return json.loads(self.given_tree) if self.given_tree else metric_trees.to_tree(self.root)
+        return json.loads(self.given_tree) if self.given_tree else trees.to_tree(self.root)
 
     @property
     def expression_type(self) -> str:
-        if isinstance(self.root, Call):
+        if isinstance(self.root, SeriesCall):
             return "window_op"
         return "composite" if isinstance(self.root, Composite) else "series_math"
 
@@ -63,11 +63,11 @@ def parse_metric(expression: str | Mapping[str, Any]) -> MetricFormula:
     if isinstance(expression, str):
         return _parse(expression)
     try:
-        text = metric_trees.to_formula(expression)
+        text = trees.to_formula(expression)
     except FormulaError as error:
         raise FormulaError(f"In the expression tree: {error}") from None
     formula = _parse(text)
-    return replace(formula, text=formula.canonical, given_tree=json.dumps(metric_trees.tidy(expression)))
+    return replace(formula, text=formula.canonical, given_tree=json.dumps(trees.tidy(expression)))
 
 
 @lru_cache(maxsize=4096)
@@ -113,12 +113,12 @@ def _leaf(atom: syntax.Atom) -> Node:
     return SeriesRef(code, dataset) if colon else SeriesRef(atom.text)
 
 
-def _arithmetic(operands: list[Node], operators: tuple[str, ...]) -> Arithmetic:
+def _arithmetic(operands: list[Node], operators: tuple[str, ...]) -> SeriesArithmetic:
     first = operands[0]
     # So that `-a * b` has the same tree as its spelling, `a * -1 * b`.
-    if isinstance(first, Arithmetic) and syntax.PRECEDENCE[first.operators[0]] == syntax.PRECEDENCE[operators[0]]:
-        return Arithmetic((*first.operands, *operands[1:]), first.operators + operators)
-    return Arithmetic(tuple(operands), operators)
+    if isinstance(first, SeriesArithmetic) and syntax.PRECEDENCE[first.operators[0]] == syntax.PRECEDENCE[operators[0]]:
+        return SeriesArithmetic((*first.operands, *operands[1:]), first.operators + operators)
+    return SeriesArithmetic(tuple(operands), operators)
 
 
 def _call(source: Syntax, call: ast.Call, depth: int) -> Node:
@@ -143,7 +143,7 @@ def _call(source: Syntax, call: ast.Call, depth: int) -> Node:
         check_setting(function, key, _setting(source, argument, depth))
         for key, argument in zip(signature.settings, call.args[1:], strict=False)
     )
-    return Call(function, operand, settings)
+    return SeriesCall(function, operand, settings)
 
 
 def _setting(source: Syntax, node: ast.expr, depth: int) -> str | Node:

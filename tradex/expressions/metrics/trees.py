@@ -10,10 +10,10 @@ from tradex.expressions import syntax
 from tradex.expressions.metrics.nodes import (
     COMPOSITES,
     FUNCTIONS,
-    Arithmetic,
-    Call,
     Composite,
     Node,
+    SeriesArithmetic,
+    SeriesCall,
     SeriesRef,
     operands_of,
 )
@@ -31,7 +31,7 @@ def to_tree(root: Node) -> Tree:
 
 
 def _depth_in_pairs(node: Node) -> int:
-    levels = len(node.operators) if isinstance(node, Arithmetic) else 1
+    levels = len(node.operators) if isinstance(node, SeriesArithmetic) else 1
     return max((levels + _depth_in_pairs(operand) for operand in operands_of(node)), default=0)
 
 
@@ -41,16 +41,16 @@ def _to_tree(node: Node, flat: bool) -> Tree:
     match node:
         case SeriesRef():
             return {"seriesCode": str(node)}
-        case Arithmetic(_, operators) if flat:
+        case SeriesArithmetic(_, operators) if flat:
             return {"op": "chain", "operands": trees, "ops": [_OPS[symbol] for symbol in operators]}
-        case Arithmetic(_, operators):
+        case SeriesArithmetic(_, operators):
             tree = trees[0]
             for symbol, right in zip(operators, trees[1:], strict=True):
                 tree = {"op": _OPS[symbol], "left": tree, "right": right}
             return tree
         case Composite(function):
             return {"op": function, "operands": trees}
-        case Call(function, _, settings):
+        case SeriesCall(function, _, settings):
             signature = FUNCTIONS[function]
             return {
                 "op": signature.op,

@@ -13,10 +13,10 @@ from tradex.expressions import calendars, moments
 from tradex.expressions.calendars import Floats, Integers
 from tradex.expressions.metrics.nodes import (
     POINTWISE,
-    Arithmetic,
-    Call,
     Composite,
     Node,
+    SeriesArithmetic,
+    SeriesCall,
     SeriesRef,
     operands_of,
     spell,
@@ -61,7 +61,7 @@ class _Evaluation(Struct, frozen=True):
     def series(self, node: Node) -> Series:
         if isinstance(node, SeriesRef):
             return self.inputs[node]
-        if not isinstance(node, Call) or node.function in (*POINTWISE, "ffill"):
+        if not isinstance(node, SeriesCall) or node.function in (*POINTWISE, "ffill"):
             return self._combine(node)
         operand = self.series(node.operand)
         if node.function == "resample":
@@ -104,7 +104,7 @@ class _Evaluation(Struct, frozen=True):
         match node:
             case float():
                 return np.full(len(times), node)
-            case Arithmetic(operands, operators):
+            case SeriesArithmetic(operands, operators):
                 values = self._values(operands[0], terms, times)
                 for operator, operand in zip(operators, operands[1:], strict=True):
                     values = _OPERATIONS[operator](values, self._values(operand, terms, times))
@@ -112,13 +112,13 @@ class _Evaluation(Struct, frozen=True):
                 values = reduce(_REDUCTIONS[function], (self._values(one, terms, times) for one in operands))
                 if function == "avg":
                     values = values / len(operands)
-            case Call("log" | "abs" as function, operand):
+            case SeriesCall("log" | "abs" as function, operand):
                 values = (np.log if function == "log" else np.abs)(self._values(operand, terms, times))
-            case Call("round", operand, digits):
+            case SeriesCall("round", operand, digits):
                 values = round_half_away(self._values(operand, terms, times), int(digits[0]) if digits else 0)
-            case Call("at", operand, [moment]):
+            case SeriesCall("at", operand, [moment]):
                 return np.full(len(times), self._value_at(operand, str(moment)))
-            case Call("ffill", _, [limit]):
+            case SeriesCall("ffill", _, [limit]):
                 return _last_values(terms[node], times, self._span_earlier(times, limit))
             case _:
                 return _last_values(terms[node], times)
@@ -144,15 +144,15 @@ class _Evaluation(Struct, frozen=True):
         return f'"{wall.isoformat(" ").removesuffix(" 00:00:00")}"'
 
 
-def _is_fill(node: Node) -> TypeGuard[Call]:
-    return isinstance(node, Call) and node.function == "ffill"
+def _is_fill(node: Node) -> TypeGuard[SeriesCall]:
+    return isinstance(node, SeriesCall) and node.function == "ffill"
 
 
 def _terms(node: Node) -> Iterator[Node]:
     """The series that a stretch of arithmetic combines."""
-    if isinstance(node, SeriesRef) or (isinstance(node, Call) and node.function not in (*POINTWISE, "at")):
+    if isinstance(node, SeriesRef) or (isinstance(node, SeriesCall) and node.function not in (*POINTWISE, "at")):
         yield node
-    elif not isinstance(node, Call) or node.function != "at":
+    elif not isinstance(node, SeriesCall) or node.function != "at":
         for operand in operands_of(node):
             yield from _terms(operand)
 

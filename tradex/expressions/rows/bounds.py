@@ -10,14 +10,14 @@ from typing import Any
 
 import pyarrow as pa
 
+from tradex.columnar.arrays import single
 from tradex.errors import FormulaError
 from tradex.expressions import calendars, moments
-from tradex.expressions.rows.constants import single
 from tradex.expressions.rows.nodes import Call, Column, Comparison, Literal, Logic, Membership, Node, walk
 from tradex.expressions.rows.numbers import common_decimal, to_decimal
 from tradex.expressions.rows.parser import RowFormula
 from tradex.expressions.rows.types import as_array, kind_of
-from tradex.expressions.rows.values import Rows
+from tradex.expressions.rows.values import Evaluator
 
 _RISING = ("year", "date", "year_month", "year_quarter", "year_half")
 # These start again, so they rise only while the other function stays the same.
@@ -33,7 +33,7 @@ def decide(formula: RowFormula, bounds: Mapping[str, tuple[Any, Any]], timezone:
     known = {name: bounds[name] for name in formula.columns if name in bounds and _usable(*bounds[name])}
     table = pa.Table.from_arrays([_two_rows(*ends, timezone) for ends in known.values()], list(known))
     try:
-        return _decide(formula.root, Rows(table, timezone))
+        return _decide(formula.root, Evaluator(table, timezone))
     except (FormulaError, OverflowError):
         return None  # Reading the rows reports it.
 
@@ -50,7 +50,7 @@ def _two_rows(low: Any, high: Any, timezone: str) -> pa.Array:
     return pa.concat_arrays([to_decimal(end).cast(common) for end in (first, second)])
 
 
-def _decide(node: Node, ends: Rows) -> bool | None:
+def _decide(node: Node, ends: Evaluator) -> bool | None:
     """False only if no row is null either, so that `not` may turn it round."""
     match node:
         case Logic("not", [operand]):
@@ -80,7 +80,7 @@ def _join(verdicts: Iterable[bool | None], *, decisive: bool) -> bool | None:
     return None if None in seen else not decisive
 
 
-def _compare(operator: str, left: Node, right: Node, ends: Rows) -> bool | None:
+def _compare(operator: str, left: Node, right: Node, ends: Evaluator) -> bool | None:
     if not any(_is_constant(one) and _rises(other, ends) for one, other in ((left, right), (right, left))):
         return None
 
@@ -98,7 +98,7 @@ def _is_constant(node: Node) -> bool:
     return not any(isinstance(part, Column) for part in walk(node))
 
 
-def _rises(node: Node, ends: Rows) -> bool:
+def _rises(node: Node, ends: Evaluator) -> bool:
     """Whether the node's value on every row lies between its values on the two rows of `ends`."""
     if isinstance(node, Column):
         return node.name in ends.table.column_names

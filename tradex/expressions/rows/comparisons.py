@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
+from tradex.columnar.arrays import null, scalar
 from tradex.errors import FormulaError
 from tradex.expressions import moments
-from tradex.expressions.rows.constants import null, scalar
 from tradex.expressions.rows.nodes import Column, Literal, Node, spell
 from tradex.expressions.rows.numbers import common_decimal, to_decimal, to_float
 from tradex.expressions.rows.times import midnights

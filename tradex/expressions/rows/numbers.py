@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tradex.columnar.arrays import null, scalar, stored, to_arrow, validity
 from tradex.errors import FormulaError
 from tradex.expressions.rounding import round_half_away
-from tradex.expressions.rows.constants import null, scalar
-from tradex.expressions.rows.types import Value, as_array, from_numpy, kind_of, to_numpy
+from tradex.expressions.rows.types import Value, as_array, kind_of
 from tradex.expressions.syntax import DECIMAL_DIGITS
 
 _KERNELS = {"+": "add_checked", "-": "subtract_checked", "*": "multiply_checked"}
@@ -48,7 +48,7 @@ def apply_sign(function: str, array: pa.Array) -> pa.Array:
 def round_number(array: pa.Array, digits: int) -> pa.Array:
     kind = kind_of(array)
     if kind == "float":
-        return from_numpy(round_half_away(to_numpy(array, np.float64), digits), pa.float64(), array)
+        return to_arrow(round_half_away(stored(array), digits), validity(array), pa.float64())
     exact = to_decimal(array)
     if digits >= exact.type.scale:
         return array
@@ -67,10 +67,10 @@ def to_float(value: Value) -> Value:
         return scalar(float(value.as_py())) if value.is_valid else null(pa.float64())
     if kind_of(value) != "decimal":
         return value.cast(pa.float64(), safe=False)
-    low, high = to_numpy(value, np.int64).reshape(-1, 2).T
+    low, high = stored(value).T
     small = (high == low >> 63) & (low < _EXACT_IN_FLOAT) & (low > -_EXACT_IN_FLOAT)
     if value.type.scale <= _EXACT_POWERS_OF_TEN and small.all():
-        return from_numpy(low / 10.0**value.type.scale, pa.float64(), value)
+        return to_arrow(low / 10.0**value.type.scale, validity(value), pa.float64())
     return value.cast(pa.string()).cast(pa.float64())
 
 
@@ -100,15 +100,14 @@ def _null_if_zero(value: Value) -> Value:
 
 def _floored(operator: str, left: Value, right: Value) -> Value:
     """`//` and `%` as Python has them: the remainder takes the divisor's sign."""
-    dtype = np.float64 if kind_of(left) == "float" else np.int64
     present = pc.if_else(pc.is_valid(_null_if_zero(right)), left, null(left.type))
     rows = as_array(present)
-    if operator == "//" and dtype is np.int64:
+    if operator == "//" and kind_of(left) != "float":
         pc.divide_checked(present, right)  # NumPy would let the lowest integer over -1 wrap round.
     with np.errstate(all="ignore"):
         operation = np.floor_divide if operator == "//" else np.mod
-        values = operation(to_numpy(rows, dtype), to_numpy(as_array(right), dtype))
-    result = from_numpy(values, left.type, rows)
+        values = operation(stored(rows), stored(as_array(right)))
+    result = to_arrow(values, validity(rows), left.type)
     return result[0] if isinstance(present, pa.Scalar) else result
 
 

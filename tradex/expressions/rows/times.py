@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from tradex.columnar.arrays import scalar, stored, texts_of, to_arrow, validity
 from tradex.expressions import calendars
 from tradex.expressions.calendars import Integers
 from tradex.expressions.moments import DAY, HOUR
-from tradex.expressions.rows.constants import scalar, single
-from tradex.expressions.rows.types import from_numpy, kind_of, to_numpy
+from tradex.expressions.rows.types import kind_of
 
 # For each label: the months that it spans, and its spelling from the year and its place in the year.
 _LABELS = {
@@ -35,7 +35,7 @@ def time_part(function: str, array: pa.Array, timezone: str) -> pa.Array:
         return clock // HOUR if function == "hour" else clock
 
     result_type = pa.int64() if function == "hour" else pa.time64("us")
-    return from_numpy(_by_block(part, _counts(array), np.int64), result_type, array)
+    return to_arrow(_by_block(part, _counts(array), np.int64), validity(array), result_type)
 
 
 def date_part(function: str, array: pa.Array, timezone: str) -> pa.Array:
@@ -48,7 +48,7 @@ def date_part(function: str, array: pa.Array, timezone: str) -> pa.Array:
 
     days = _by_block(days_of, _counts(array), np.int32)
     if function == "date":
-        return from_numpy(days, pa.date32(), array)
+        return to_arrow(days, validity(array), pa.date32())
     first, last = (int(days.min()), int(days.max())) if len(days) else (0, 0)
     if last - first >= len(days):
         parts, labels = _parts_of_days(function, days.astype(np.int64))
@@ -57,14 +57,14 @@ def date_part(function: str, array: pa.Array, timezone: str) -> pa.Array:
         by_day, labels = _parts_of_days(function, np.arange(first, last + 1))
         parts = _by_block(lambda block: _look_up(by_day, first, block), days, by_day.dtype.type)
     if labels is None:
-        return from_numpy(parts, pa.int64(), array)
-    return pa.DictionaryArray.from_arrays(from_numpy(parts, pa.int32(), array), labels, safe=False)
+        return to_arrow(parts, validity(array), pa.int64())
+    return pa.DictionaryArray.from_arrays(to_arrow(parts, validity(array), pa.int32()), labels, safe=False)
 
 
 def midnights(array: pa.Array, timezone: str) -> pa.Array:
     """Dates as the timestamps at which they start."""
     starts = calendars.from_wall(_counts(array).astype(np.int64) * DAY, timezone)
-    return from_numpy(starts, pa.timestamp("us", timezone), array)
+    return to_arrow(starts, validity(array), pa.timestamp("us", timezone))
 
 
 def in_zone(array: pa.Array, timezone: str) -> pa.Array:
@@ -72,7 +72,7 @@ def in_zone(array: pa.Array, timezone: str) -> pa.Array:
     array = array.cast(pa.timestamp("us", array.type.tz), safe=False)
     if array.type.tz:
         return array.view(pa.timestamp("us", timezone))
-    return from_numpy(calendars.from_wall(_counts(array), timezone), pa.timestamp("us", timezone), array)
+    return to_arrow(calendars.from_wall(_counts(array), timezone), validity(array), pa.timestamp("us", timezone))
 
 
 def _by_block(function: Callable[[Any], Any], values: NDArray[Any], dtype: type[np.generic]) -> NDArray[Any]:
@@ -99,8 +99,8 @@ def _parts_of_days(function: str, days: Integers) -> tuple[NDArray[Any], pa.Arra
     length, spelling = _LABELS[function]
     periods, places = np.unique(months // length, return_inverse=True)
     years, parts = np.divmod(periods, 12 // length)
-    labels = [single(spelling.format(year, part)) for year, part in zip(years + 1970, parts + 1, strict=True)]
-    return places.astype(np.int32), pa.concat_arrays(labels) if labels else pa.nulls(0, pa.string())
+    labels = [spelling.format(year, part) for year, part in zip(years + 1970, parts + 1, strict=True)]
+    return places.astype(np.int32), texts_of(labels)
 
 
 def _counts(array: pa.Array) -> NDArray[Any]:
@@ -109,4 +109,4 @@ def _counts(array: pa.Array) -> NDArray[Any]:
     counts = array.view(pa.int32() if is_date else pa.int64())
     if counts.null_count:
         counts = pc.coalesce(counts, pc.min(counts), scalar(0).cast(counts.type))
-    return to_numpy(counts, np.int32 if is_date else np.int64)
+    return stored(counts)

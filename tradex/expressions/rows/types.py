@@ -1,11 +1,8 @@
-"""The kinds of value that row formulas meet, and the way between Arrow and NumPy."""
+"""The kinds of value that row formulas meet."""
 
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from tradex.expressions.rows.nodes import Column, Node, spell
 from tradex.expressions.syntax import shorten
@@ -55,19 +52,3 @@ def decoded(value: Value) -> Value:
     if not pa.types.is_dictionary(value.type):
         return value
     return as_array(value).dictionary_decode()[0] if isinstance(value, pa.Scalar) else value.dictionary_decode()
-
-
-def to_numpy(array: pa.Array, dtype: type[np.generic]) -> NDArray[Any]:
-    """A view of a fixed-width array's values. What stands in the place of a null is undefined."""
-    if not len(array):
-        return np.empty(0, dtype)
-    width = array.type.byte_width
-    return np.frombuffer(array.buffers()[1], np.uint8, len(array) * width, array.offset * width).view(dtype)
-
-
-def from_numpy(values: NDArray[Any], arrow_type: pa.DataType, nulls_of: pa.Array) -> pa.Array:
-    validity = None
-    if nulls_of.null_count:
-        # Copying starts the bits at zero, as the new array needs, even if `nulls_of` is a slice.
-        validity = pa.concat_arrays([pc.is_valid(nulls_of)]).buffers()[1]
-    return pa.Array.from_buffers(arrow_type, len(values), [validity, pa.py_buffer(values)])

@@ -7,12 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
+from tradex.columnar.arrays import null, scalar
 from tradex.errors import DataError, FormulaError, suggest
 from tradex.expressions import syntax
-from tradex.expressions.rows import numbers as row_numbers
-from tradex.expressions.rows import times as row_times
+from tradex.expressions.rows import numbers, times
 from tradex.expressions.rows.comparisons import Operand, compare, is_among
-from tradex.expressions.rows.constants import null, scalar
 from tradex.expressions.rows.nodes import (
     Arithmetic,
     Call,
@@ -47,7 +46,7 @@ def evaluate(formula: RowFormula, table: pa.Table, timezone: str) -> pa.Array | 
         if isinstance(formula.root, Column):
             return _column(table, formula.root.name)
         try:
-            return as_array(Rows(table, timezone).value(formula.root), table.num_rows)
+            return as_array(Evaluator(table, timezone).value(formula.root), table.num_rows)
         except OverflowError:
             raise DataError(
                 f"In `{syntax.shorten(formula.text)}`: a result is too large to hold exactly. "
@@ -88,8 +87,8 @@ def _in_one_piece(values: pa.Array | pa.ChunkedArray) -> pa.Array:
     return values.chunk(0) if values.num_chunks == 1 else pa.concat_arrays(values.chunks)
 
 
-class Rows(Struct, frozen=True):
-    """A table, as the parts of a formula see it."""
+class Evaluator(Struct, frozen=True):
+    """Works out the parts of a formula over one table."""
 
     table: pa.Table
     timezone: str
@@ -103,7 +102,7 @@ class Rows(Struct, frozen=True):
             case Arithmetic(operands, operators):
                 result = self._number(operands[0], operators[0])
                 for operator, operand in zip(operators, operands[1:], strict=True):
-                    result = row_numbers.calculate(operator, result, self._number(operand, operator))
+                    result = numbers.calculate(operator, result, self._number(operand, operator))
                 return result
             case Comparison(operands, operators):
                 pairs = zip(operators, pairwise(map(self.operand, operands)), strict=True)
@@ -129,7 +128,7 @@ class Rows(Struct, frozen=True):
             return array
         array = decoded(array)
         if kind == "timestamp":
-            return row_times.in_zone(array, self.timezone)
+            return times.in_zone(array, self.timezone)
         if kind == "decimal" and not pa.types.is_decimal128(array.type):
             return array.cast(pa.decimal128(syntax.DECIMAL_DIGITS, array.type.scale))
         return array.cast(_STANDARD_TYPES.get(kind, array.type))
@@ -158,16 +157,16 @@ class Rows(Struct, frozen=True):
             return _contains(self._text(argument, function), self._text(call.operands[1], function))
         if function in DATE_FUNCTIONS:
             value = self._typed(argument, function, _DATE)
-            result = row_times.date_part(function, as_array(value), self.timezone)
+            result = times.date_part(function, as_array(value), self.timezone)
         elif function in TIME_FUNCTIONS:
             value = self._typed(argument, function, _TIME)
-            result = row_times.time_part(function, as_array(value), self.timezone)
+            result = times.time_part(function, as_array(value), self.timezone)
         elif kind_of(value := self._number(argument, function)) == "null":
             return value
         elif function == "round":
-            result = row_numbers.round_number(as_array(value), self.value(call.operands[1]).as_py())
+            result = numbers.round_number(as_array(value), self.value(call.operands[1]).as_py())
         else:
-            result = row_numbers.apply_sign(function, as_array(value))
+            result = numbers.apply_sign(function, as_array(value))
         return decoded(result)[0] if isinstance(value, pa.Scalar) else result
 
 

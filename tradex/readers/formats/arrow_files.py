@@ -5,12 +5,11 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
-from tradex.columnar.arrays import is_text, whole
+from tradex.columnar.arrays import is_text, texts_of, whole
 from tradex.errors import DataError
 from tradex.readers.formats.documents import cell_text
 from tradex.readers.source import Batch, Place, Source
 from tradex.readers.streams import Bytes
-from tradex.readers.values.cells import texts_of
 
 _BATCH_CELLS = 2_000_000
 

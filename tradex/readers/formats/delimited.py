@@ -12,14 +12,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tradex import limits
-from tradex.columnar.arrays import whole
+from tradex.columnar.arrays import texts_of, whole
 from tradex.config.datasets import ReadHints
 from tradex.errors import DataError
 from tradex.readers.formats import lines
 from tradex.readers.headers import is_value
 from tradex.readers.source import HEAD_ROWS, Batch, Foresight, HeaderFinder, Place, Source
 from tradex.readers.streams import Text
-from tradex.readers.values.cells import texts_of
 
 BLOCK_BYTES = 8 * limits.MIB
 # Below this size, looking at a block's first cells costs more than typing it in the parser saves.

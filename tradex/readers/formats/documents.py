@@ -6,10 +6,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from tradex.columnar.arrays import texts_of
 from tradex.errors import DataError, suggest
 from tradex.readers.source import Batch, Place, Source, quoted
 from tradex.readers.streams import Text
-from tradex.readers.values.cells import texts_of
 
 Record = dict[str, Any]
 # Whether a record found inside another is a row in its own right.

@@ -5,11 +5,11 @@ import io
 import zipfile
 from collections.abc import Collection, Iterator
 
+from tradex.columnar.arrays import texts_of
 from tradex.config.datasets import ReadHints
 from tradex.errors import DataError, suggest
 from tradex.readers.source import HEAD_ROWS, Batch, HeaderFinder, Place, Source
 from tradex.readers.streams import Bytes, check_whole
-from tradex.readers.values.cells import texts_of
 
 
 class Workbook(Source):

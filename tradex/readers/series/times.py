@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from tradex.columnar.arrays import plain
+from tradex.columnar.arrays import plain, texts_of
 from tradex.errors import DataError
 from tradex.readers.series import vocabulary
 from tradex.readers.series.headers import part_of_year
@@ -105,7 +105,7 @@ def header_vintages(headers: Sequence[str]) -> tuple[list[str], Moments] | None:
     found = [match for header in headers if (match := _VINTAGE_HEADER.fullmatch(header))]
     if not found or len(found) < len(headers):
         return None
-    moments = read_moments(cells.texts_of([match[2] for match in found]), sure=True)[0]
+    moments = read_moments(texts_of([match[2] for match in found]), sure=True)[0]
     return ([match[1] for match in found], moments) if moments.valid.all() and not moments.has_clock else None
 
 
@@ -113,7 +113,7 @@ def file_vintage(name: str, dayfirst: bool | None) -> Moments:
     """The last date in a file's name, or failing that in the name of a folder above it."""
     for part in reversed(PurePosixPath(name.replace("\\", "/")).parts):
         stamp = _stamp_in(name, part, dayfirst)
-        if stamp and (moments := iso_moments(cells.texts_of([stamp]))) is not None:
+        if stamp and (moments := iso_moments(texts_of([stamp]))) is not None:
             return moments
     raise DataError(
         f"{name} has no date in its name, and the dataset has vintage: filename. "

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
-from tradex.columnar.arrays import Floats, Integers, distinct, plain, stored, to_arrow
+from tradex.columnar.arrays import Floats, Integers, distinct, plain, stored, texts_of, to_arrow
 from tradex.config.datasets import Dataset, SeriesSpec
 from tradex.errors import DataError, MissingColumnError, suggest
 from tradex.readers.series import times as series_times
@@ -16,7 +16,6 @@ from tradex.readers.series.repeats import Repeats, find_repeats
 from tradex.readers.series.rows import Body, sort_out
 from tradex.readers.series.values import read_values
 from tradex.readers.source import BadRow, Source, bad_row, quoted, refuse
-from tradex.readers.values import cells
 from tradex.readers.values.cells import Mask
 from tradex.readers.values.conventions import Conventions
 from tradex.readers.values.moments import Moments, localize
@@ -31,7 +30,7 @@ class Observations(Struct, frozen=True):
     specs: list[SeriesSpec]
 
     def table(self, timezone: str) -> pa.Table:
-        names = cells.texts_of([spec.code for spec in self.specs])
+        names = texts_of([spec.code for spec in self.specs])
         columns = {
             "obs_time": to_arrow(self.times, kind=pa.timestamp("us", tz=timezone)),
             "code": pa.DictionaryArray.from_arrays(to_arrow(self.codes, kind=pa.int32()), names, safe=False),
@@ -101,7 +100,7 @@ class Unpivot:
         layout, sheet = self._layout, self._sheet
         names = [sheet.names[index] for index in layout.values]
         if layout.time is None:
-            moments = series_times.read_times("the header", cells.texts_of(names), self._conventions)
+            moments = series_times.read_times("the header", texts_of(names), self._conventions)
             if not moments.valid.all():
                 raise DataError(
                     f"{sheet.file}: the header {quoted(names[int(moments.valid.argmin())])} is not a period, "

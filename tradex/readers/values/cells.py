@@ -1,13 +1,13 @@
 """Small vectorised steps on columns of text."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tradex.columnar.arrays import is_true, stored, to_arrow, validity
+from tradex.columnar.arrays import is_true, null, scalar, stored, text_parts, texts_of, to_arrow, validity
 
 Mask = NDArray[np.bool_]
 Integers = NDArray[np.int64]
@@ -21,11 +21,10 @@ _SPACES = " \t\r\n\x00\u00a0\u2007\u202f\u3000\u200b\ufeff"
 
 def raw(texts: pa.Array) -> tuple[NDArray[np.int32], NDArray[np.int8]]:
     """Where each text starts, and the bytes of them all. Bytes outside ASCII are negative."""
-    _, offsets, data = texts.buffers()
-    if not len(texts) or data is None:
-        return np.zeros(len(texts) + 1, np.int32), np.zeros(0, np.int8)
-    starts = np.frombuffer(offsets, np.int32, len(texts) + 1, texts.offset * 4)
-    content = np.frombuffer(data, np.int8)[starts[0] : starts[-1]]
+    if not len(texts):
+        return np.zeros(1, np.int32), np.zeros(0, np.int8)
+    starts, data = text_parts(texts)
+    content = data.view(np.int8)[starts[0] : starts[-1]]
     return (starts - starts[0] if starts[0] else starts), content
 
 
@@ -64,7 +63,7 @@ def is_one_of(texts: pa.Array, words: Collection[str]) -> Mask:
 
 
 def blank_out(values: pa.Array, where: Mask) -> pa.Array:
-    return pc.if_else(to_arrow(where), pa.nulls(1, values.type)[0], values) if where.any() else values
+    return pc.if_else(to_arrow(where), null(values.type), values) if where.any() else values
 
 
 def integers_of(values: pa.Array) -> Integers:
@@ -73,23 +72,8 @@ def integers_of(values: pa.Array) -> Integers:
     return np.where(present(values), counts, 0) if values.null_count else counts
 
 
-def texts_of(words: Sequence[str | None]) -> pa.Array:
-    """Null for a blank. It goes through buffers, because `pa.array` imports pandas."""
-    # "replace" is for half of an emoji, which JSON can hold.
-    encoded = [word.encode(errors="replace") if word else b"" for word in words]
-    lengths = np.fromiter(map(len, encoded), np.int32, len(encoded))
-    starts = np.zeros(len(encoded) + 1, np.int32)
-    np.cumsum(lengths, out=starts[1:])
-    buffers = np.packbits(lengths > 0, bitorder="little"), starts, b"".join(encoded)
-    return pa.Array.from_buffers(pa.string(), len(encoded), [pa.py_buffer(part) for part in buffers])
-
-
-def text_scalar(word: str) -> pa.Scalar:
-    return pc.utf8_slice_codeunits(texts_of([f" {word}"]), 1)[0]
-
-
 def join(*parts: pa.Array | pa.Scalar) -> pa.Array:
-    return pc.binary_join_element_wise(*parts, text_scalar(""))
+    return pc.binary_join_element_wise(*parts, scalar(""))
 
 
 def sample(values: pa.Array) -> list[str]:

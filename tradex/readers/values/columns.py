@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
-from tradex.columnar.arrays import is_true, to_arrow
+from tradex.columnar.arrays import is_true, texts_of, to_arrow
 from tradex.readers.source import quoted
 from tradex.readers.values import cells, numbers
 from tradex.readers.values.cells import Mask, present, try_cast
@@ -112,7 +112,7 @@ class Column(Struct):
         if pa.types.is_boolean(kind):
             return f"{quoted(value)} is not true or false"
         mark = self.conventions.mark.of(self.name) or "."
-        if numbers.read_numbers(cells.texts_of([str(value)])).by_mark[mark].null_count:
+        if numbers.read_numbers(texts_of([str(value)])).by_mark[mark].null_count:
             return f"{quoted(value)} is not a number"
         if pa.types.is_decimal(kind):
             return f"{quoted(value)} does not fit decimal({kind.scale}) without rounding"

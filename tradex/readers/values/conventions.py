@@ -10,10 +10,11 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct, field
 
+from tradex.columnar.arrays import texts_of
 from tradex.config.datasets import ReadHints
 from tradex.errors import DataError
 from tradex.readers.source import ReadAgain, Source, quoted
-from tradex.readers.values.cells import Mask, integers_of, present, texts_of
+from tradex.readers.values.cells import Mask, integers_of, present
 from tradex.readers.values.days import read_day, without_clock
 from tradex.readers.values.moments import Moments, formatted_moments, iso_moments, prefer, read_moments
 from tradex.readers.values.numbers import read_numbers

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tradex.columnar.arrays import stored, to_arrow
-from tradex.readers.values.cells import Integers, Mask, integers_of, matches, present, raw, text_scalar, try_cast
+from tradex.columnar.arrays import scalar, stored, to_arrow
+from tradex.readers.values.cells import Integers, Mask, integers_of, matches, present, raw, try_cast
 from tradex.readers.values.days import read_day
 
 SECOND = 1_000_000
@@ -81,13 +81,13 @@ def read_moments(texts: pa.Array, sure: bool) -> tuple[Moments, Moments]:
     day, *clock, zone = pc.extract_regex(texts, _STAMP).flatten()
     since_midnight, valid = _clock_micros(*clock)
     timed = matches(clock[0], ".")
-    zones = pc.coalesce(zone, text_scalar("")).dictionary_encode()
+    zones = pc.coalesce(zone, scalar("")).dictionary_encode()
     offsets = [_zone_offset(name) for name in zones.dictionary.to_pylist()]
     which_zone = integers_of(zones.indices)
     since_midnight = since_midnight - np.array([offset or 0 for offset in offsets], np.int64)[which_zone]
     valid &= np.array([offset is not None for offset in offsets], np.bool_)[which_zone]
     absolute = matches(zone, "^[^U]|^UT")
-    days = pc.coalesce(day, text_scalar("")).dictionary_encode()
+    days = pc.coalesce(day, scalar("")).dictionary_encode()
     readings = _read_days(days.dictionary.to_pylist(), sure)
     which_day = integers_of(days.indices)
     both = []

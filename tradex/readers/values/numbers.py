@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
-from tradex.columnar.arrays import is_true, stored, to_arrow, validity
+from tradex.columnar.arrays import is_true, scalar, stored, texts_of, to_arrow, validity
 from tradex.readers.values.cells import (
     Integers,
     Mask,
@@ -16,8 +16,6 @@ from tradex.readers.values.cells import (
     matches,
     present,
     raw,
-    text_scalar,
-    texts_of,
     try_cast,
 )
 
@@ -71,7 +69,7 @@ def read_numbers(texts: pa.Array, suffixes: bool = False) -> Readings:
         wrong |= scaled & matches(exponent, ".") if suffixes else scaled
         for letter, power in _SCALES.items():
             scale = pc.replace_substring(scale, letter, power)
-    minus = pc.if_else(to_arrow(matches(signs, r"[-(\x{2212}\x{2013}]")), text_scalar("-"), text_scalar(""))
+    minus = pc.if_else(to_arrow(matches(signs, r"[-(\x{2212}\x{2013}]")), scalar("-"), scalar(""))
     by_mark = {}
     for mark, valid in _VALID.items():
         plain = pc.replace_substring(pc.replace_substring_regex(digits, rf"[^0-9{mark}]", ""), mark, ".")
