@@ -96,7 +96,7 @@ def retire_metrics(db: Connection, codes: Collection[str]) -> None:
     db.execute(metric_dependencies.delete().where(metric_dependencies.c.metric_id.in_(codes)))
     db.execute(nodes.update().where(nodes.c.name.in_(codes)).values(registered=None))
     waiting = runs_table.c.name.in_(codes) & runs_table.c.status.in_(WAITING) & (runs_table.c.kind == "metric")
-    runs.fail(db, waiting, "The metric left the project file.", RunState.CANCELED)
+    runs.fail_where(db, waiting, "The metric left the project file.", RunState.CANCELED)
 
 
 def _metric_row(entry: MetricEntry) -> dict[str, Any]:

@@ -2,26 +2,26 @@
 
 import uuid
 from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
 from functools import cache
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from msgspec import Struct
 from msgspec.structs import asdict
 from sqlalchemy import ColumnElement, Connection, Table, Update, bindparam, select
 
 from tradex.clock import iso, utc_now
-from tradex.errors import ConfigError
+from tradex.errors import ConfigError, IllegalTransitionError
 from tradex.models import outbox
-from tradex.models.base import AnyRow, insert_new, upsert
+from tradex.models.base import insert_new
 from tradex.models.control_tables import metric_runs
 from tradex.models.job_tables import runs
+from tradex.models.nodes import mark_healthy as mark_healthy
+from tradex.models.rows import fetch, select_as
 from tradex.models.state_tables import bronze_runs, nodes
-from tradex.models.states import UNFINISHED, RunState, check_transition
+from tradex.models.states import TRANSITIONS, UNFINISHED, WRITING, RunState
 
 RunKind = Literal["ingest", "projection", "report", "metric"]
-
-_BY_IDS = select(runs.c.id, runs.c.kind, runs.c.name, runs.c.status).where(runs.c.id.in_(bindparam("ids")))
-_OVERDUE = select(runs.c.id).where(runs.c.status == RunState.RUNNING, runs.c.deadline < bindparam("now"))
 
 
 class NewRun(Struct, frozen=True):
@@ -31,6 +31,51 @@ class NewRun(Struct, frozen=True):
     status: RunState = RunState.QUEUED
     job_id: str | None = None
     request: Mapping[str, Any] | None = None
+
+
+class RunBrief(Struct, frozen=True):
+    id: str
+    kind: str
+    name: str
+    status: str
+
+
+class StepRun(RunBrief, frozen=True):
+    request: dict[str, Any] | None
+
+
+class RunRow(RunBrief, frozen=True):
+    job_id: str | None
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    error: str | None
+    config_error: bool
+    summary: dict[str, Any] | None
+
+
+class RunChange(TypedDict, total=False):
+    """What a move may set beside the status."""
+
+    job_id: str
+    step_id: str
+    deadline: datetime | None
+    summary: Mapping[str, Any]
+    error: str
+    config_error: bool
+    # Only a metric's run keeps these.
+    version_ts: str | None
+    manifest_path: str | None
+    row_count: int | None
+
+
+_BRIEFS = select_as(RunBrief, runs)
+_BRIEFS_OF_JOB = _BRIEFS.where(runs.c.job_id == bindparam("job"))
+_UNFINISHED = _BRIEFS.where(runs.c.status.in_(UNFINISHED))
+_BEING_WRITTEN = select(runs.c.name).where(runs.c.status.in_(WRITING))
+_OF_JOB = select_as(RunRow, runs).where(runs.c.job_id == bindparam("job")).order_by(runs.c.created_at)
+_OF_STEP = select_as(StepRun, runs).where(runs.c.step_id == bindparam("step"), runs.c.status.in_(WRITING))
+_OVERDUE = select(runs.c.id).where(runs.c.status == RunState.RUNNING, runs.c.deadline < bindparam("now"))
 
 
 def new_id() -> str:
@@ -51,41 +96,71 @@ def create(db: Connection, new: Sequence[NewRun]) -> None:
         db.execute(metric_runs.insert(), of_metrics)
 
 
-def move(db: Connection, state: RunState, changes: Mapping[str, Mapping[str, Any]]) -> None:
-    """Move runs, by id, setting the same further columns on each."""
-    if not changes:
-        return
-    found = db.execute(_BY_IDS, {"ids": list(changes)}).all()
-    for run in found:
-        check_transition(run.id, run.status, state)
-    common: dict[str, Any] = {"status": state}
-    if state == RunState.RUNNING:
-        common["started_at"] = utc_now()
-    elif state not in UNFINISHED:
-        common |= {"finished_at": utc_now(), "request": None}
-    values = {run.id: {**common, **changes[run.id]} for run in found}
-    of_metrics = [run for run in found if run.kind == "metric"]
-    update_each(db, runs, values)
-    update_each(db, metric_runs, {run.id: values[run.id] for run in of_metrics})
-    if state == RunState.RUNNING:
-        started = {"type": "metric_run_started", "startedAt": iso(common["started_at"])}
-        outbox.add(db, "metric_run_started", ({**started, "runId": run.id} for run in of_metrics))
-    elif state not in UNFINISHED:
-        _record_outcomes(db, state, found, values)
-        outbox.add(db, "metric_run_completed", (_completed(run, values[run.id]) for run in of_metrics))
+def find(db: Connection, run_id: str) -> RunRow | None:
+    return next(iter(fetch(db, RunRow, select_as(RunRow, runs).where(runs.c.id == run_id))), None)
 
 
-def fail(db: Connection, which: ColumnElement[bool], error: Exception | str, state: RunState = RunState.FAILED) -> None:
-    """End those of the chosen runs that have not ended yet."""
-    ids = db.scalars(select(runs.c.id).where(which, runs.c.status.in_(UNFINISHED))).all()
-    change = {"error": str(error).replace("\0", ""), "config_error": isinstance(error, ConfigError)}
-    move(db, state, dict.fromkeys(ids, change))
+def of_job(db: Connection, job_id: str) -> list[RunRow]:
+    """Oldest first."""
+    return fetch(db, RunRow, _OF_JOB, job=job_id)
+
+
+def briefs_of_job(db: Connection, job_id: str) -> list[RunBrief]:
+    return fetch(db, RunBrief, _BRIEFS_OF_JOB, job=job_id)
+
+
+def of_step(db: Connection, step_id: str) -> list[StepRun]:
+    """Those that have not ended."""
+    return fetch(db, StepRun, _OF_STEP, step=step_id)
+
+
+def unfinished(db: Connection) -> list[RunBrief]:
+    return fetch(db, RunBrief, _UNFINISHED)
+
+
+def being_written(db: Connection) -> set[str]:
+    """The datasets, reports and metrics that have a writer."""
+    return set(db.scalars(_BEING_WRITTEN))
+
+
+def assign(db: Connection, ids: Collection[str], job_id: str) -> None:
+    update_each(db, runs, {run_id: {"job_id": job_id} for run_id in ids})
+
+
+def move(db: Connection, state: RunState, changes: Mapping[str, RunChange]) -> None:
+    """Move runs, by id, setting the same further columns on each. Raises if one may not make that move."""
+    if stuck := changes.keys() - _move(db, state, changes):
+        for run in fetch(db, RunBrief, _BRIEFS.where(runs.c.id.in_(stuck))):
+            raise IllegalTransitionError(f"Run {run.id} is {run.status}, so it cannot become {state}.")
+
+
+def fail(db: Connection, ids: Collection[str], error: Exception | str, state: RunState = RunState.FAILED) -> set[str]:
+    """End those of the runs that have not ended yet, and give their ids."""
+    if isinstance(ids, ColumnElement):
+        ids = db.scalars(select(runs.c.id).where(ids, runs.c.status.in_(UNFINISHED))).all()
+    change = RunChange(error=str(error).replace("\0", ""), config_error=isinstance(error, ConfigError))
+    return _move(db, state, dict.fromkeys(ids, change))
+
+
+def fail_where(
+    db: Connection, which: ColumnElement[bool], error: Exception | str, state: RunState = RunState.FAILED
+) -> None:
+    """`fail`, for the other modules of this package."""
+    fail(db, db.scalars(_UNFINISHED.where(which)).all(), error, state)
 
 
 def time_out(db: Connection) -> None:
-    if overdue := db.scalars(_OVERDUE, {"now": utc_now()}).all():
-        reason = "It ran longer than its timeout. Raise timeout, and run again."
-        fail(db, runs.c.id.in_(overdue), reason, RunState.TIMED_OUT)
+    reason = "It ran longer than its timeout. Raise timeout, and run again."
+    fail(db, db.scalars(_OVERDUE, {"now": utc_now()}).all(), reason, RunState.TIMED_OUT)
+
+
+def record_heartbeat(db: Connection, own: Sequence[RunBrief], progress: float) -> None:
+    """Only a metric's run has one."""
+    if ids := [run.id for run in own if run.kind == "metric"]:
+        now = utc_now()
+        db.execute(metric_runs.update().where(metric_runs.c.id.in_(ids)).values(last_heartbeat_at=now))
+        beat = {"type": "metric_run_heartbeat", "ts": iso(now), "progress": progress}
+        outbox.add(db, "metric_run_heartbeat", ({**beat, "runId": run_id} for run_id in ids))
 
 
 def discard(db: Connection, ids: Collection[str]) -> None:
@@ -95,9 +170,32 @@ def discard(db: Connection, ids: Collection[str]) -> None:
         db.execute(metric_runs.delete().where(metric_runs.c.id.in_(ids)))
 
 
-def mark_healthy(db: Connection, names: Collection[str]) -> None:
-    healthy = {"status": RunState.SUCCEEDED, "error": None, "waits_for": None, "consecutive_failures": 0}
-    upsert(db, nodes, [{"name": name, **healthy, "last_success_at": utc_now()} for name in names])
+def _move(db: Connection, state: RunState, changes: Mapping[str, RunChange]) -> set[str]:
+    if not changes:
+        return set()
+    common: dict[str, Any] = {"status": state}
+    if state == RunState.RUNNING:
+        common["started_at"] = utc_now()
+    elif state not in UNFINISHED:
+        common |= {"finished_at": utc_now(), "request": None}
+    moved = fetch(db, RunBrief, _transition(state), ids=list(changes), **common)
+    values = {run.id: {**common, **changes[run.id]} for run in moved}
+    of_metrics = [run for run in moved if run.kind == "metric"]
+    update_each(db, runs, {run.id: changes[run.id] for run in moved if changes[run.id]})
+    update_each(db, metric_runs, {run.id: values[run.id] for run in of_metrics})
+    if state == RunState.RUNNING:
+        started = {"type": "metric_run_started", "startedAt": iso(common["started_at"])}
+        outbox.add(db, "metric_run_started", ({**started, "runId": run.id} for run in of_metrics))
+    elif state not in UNFINISHED:
+        _record_outcomes(db, state, moved, values)
+        outbox.add(db, "metric_run_completed", (_completed(run, values[run.id]) for run in of_metrics))
+    return set(values)
+
+
+@cache
+def _transition(state: RunState) -> Update:
+    is_legal = runs.c.status.in_([old for old, following in TRANSITIONS.items() if state in following])
+    return runs.update().where(runs.c.id.in_(bindparam("ids")), is_legal).returning(*_BRIEFS.selected_columns)
 
 
 def update_each(db: Connection, table: Table, values: Mapping[str, Mapping[str, Any]]) -> None:
@@ -116,7 +214,7 @@ def _update_by_key(table: Table) -> Update:
 
 
 def _record_outcomes(
-    db: Connection, state: RunState, ended: Sequence[AnyRow], values: Mapping[str, Mapping[str, Any]]
+    db: Connection, state: RunState, ended: Sequence[RunBrief], values: Mapping[str, Mapping[str, Any]]
 ) -> None:
     update_each(db, nodes, {run.name: {"last_run_id": run.id} for run in ended})
     if state == RunState.SUCCEEDED:
@@ -132,7 +230,7 @@ def _record_outcomes(
             insert_new(db, bronze_runs, [failed])
 
 
-def _completed(run: AnyRow, values: Mapping[str, Any]) -> dict[str, Any]:
+def _completed(run: RunBrief, values: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "type": "metric_run_completed",
         "runId": run.id,

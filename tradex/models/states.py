@@ -2,8 +2,6 @@
 
 from enum import StrEnum
 
-from tradex.errors import IllegalTransitionError
-
 
 class RunState(StrEnum):
     PENDING = "pending_dependencies"
@@ -33,11 +31,6 @@ WRITING = (RunState.DISPATCHED, RunState.RUNNING)
 UNFINISHED = (*WAITING, *WRITING)
 
 
-def check_transition(run_id: str, old: str, new: RunState) -> None:
-    if new not in TRANSITIONS[RunState(old)]:
-        raise IllegalTransitionError(f"Run {run_id} is {old}, so it cannot become {new}.")
-
-
 class JobState(StrEnum):
     RUNNING = "running"
     SUCCEEDED = "succeeded"
@@ -60,3 +53,6 @@ class BarrierState(StrEnum):
     OPEN = "open"
     FORWARDED = "BARRIER_FORWARD"
     FAILED = "failed"
+
+
+CLOSED = (BarrierState.FORWARDED, BarrierState.FAILED)

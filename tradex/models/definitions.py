@@ -1,0 +1,40 @@
+"""The project files that jobs were submitted with, by hash, and the queues that they call for."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import asdict
+from sqlalchemy import Connection, select
+
+from tradex.clock import utc_now
+from tradex.models.base import insert_new
+from tradex.models.job_tables import definitions, queues
+from tradex.models.rows import fetch, select_as
+
+
+class Queue(Struct, frozen=True):
+    name: str
+    kind: Literal["filter", "agg", "shared"]
+    stage: str
+    # From 1. A stage that is not sharded has 0.
+    shard: int = 0
+
+
+def use(db: Connection, digest: str, body: str, needed: Iterable[Queue]) -> None:
+    """Make this the latest definition, storing it if it is new."""
+    if not db.execute(definitions.update().where(definitions.c.hash == digest).values(used_at=utc_now())).rowcount:
+        insert_new(db, definitions, [{"hash": digest, "body": body, "used_at": utc_now()}])
+        insert_new(db, queues, [asdict(queue) for queue in needed])
+
+
+def body(db: Connection, digest: str) -> str:
+    return str(db.execute(select(definitions.c.body).where(definitions.c.hash == digest)).scalar_one())
+
+
+def latest_hash(db: Connection) -> str | None:
+    return db.scalar(select(definitions.c.hash).order_by(definitions.c.used_at.desc()).limit(1))
+
+
+def known_queues(db: Connection) -> list[Queue]:
+    return fetch(db, Queue, select_as(Queue, queues))

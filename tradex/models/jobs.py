@@ -1,0 +1,87 @@
+"""Creating jobs, reading them, and moving them from wave to wave until they end."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct, field
+from msgspec.structs import asdict
+from sqlalchemy import Connection, bindparam
+
+from tradex.clock import utc_now
+from tradex.models import barriers, runs, steps
+from tradex.models.job_tables import jobs
+from tradex.models.job_tables import runs as runs_table
+from tradex.models.rows import fetch, select_as
+from tradex.models.states import JobState, RunState
+
+
+class JobRow(Struct, frozen=True):
+    id: str
+    client_id: str
+    definition_hash: str
+    request: dict[str, Any]
+    owner: str | None = None
+    lease_until: datetime | None = None
+    status: str = JobState.RUNNING
+    wave: int = 0
+    passed: dict[str, str] = field(default_factory=dict)
+    blocked_by: str | None = None
+    plan_failures: int = 0
+    error: str | None = None
+    created_at: datetime = field(default_factory=utc_now)
+    finished_at: datetime | None = None
+
+
+_IS_RUNNING = jobs.c.status == JobState.RUNNING
+_BY_ID = select_as(JobRow, jobs).where(jobs.c.id == bindparam("job"))
+_RUNNING = select_as(JobRow, jobs).where(_IS_RUNNING).order_by(jobs.c.created_at)
+_UPDATE_IF_RUNNING = jobs.update().where(jobs.c.id == bindparam("job"), _IS_RUNNING)
+_UPDATE_IF_UNMOVED = _UPDATE_IF_RUNNING.where(jobs.c.wave == bindparam("seen"))
+
+
+def create(db: Connection, job: JobRow) -> None:
+    db.execute(jobs.insert(), asdict(job))
+
+
+def find(db: Connection, job_id: str) -> JobRow | None:
+    return next(iter(fetch(db, JobRow, _BY_ID, job=job_id)), None)
+
+
+def get(db: Connection, job_id: str) -> JobRow:
+    return JobRow(*db.execute(_BY_ID, {"job": job_id}).one())
+
+
+def running(db: Connection) -> list[JobRow]:
+    """Oldest first."""
+    return fetch(db, JobRow, _RUNNING)
+
+
+def lease(db: Connection, job_id: str, owner: str, until: datetime) -> None:
+    db.execute(_UPDATE_IF_RUNNING, {"job": job_id, "owner": owner, "lease_until": until})
+
+
+def claim_wave(db: Connection, job: JobRow, blocked_by: Sequence[str]) -> bool:
+    """Take the job's next wave, or note the names that it waits for. False if the job has moved since it was read."""
+    values = {"wave": job.wave + (not blocked_by), "blocked_by": ", ".join(blocked_by) or None, "plan_failures": 0}
+    return bool(db.execute(_UPDATE_IF_UNMOVED, {"job": job.id, "seen": job.wave, **values}).rowcount)
+
+
+def count_plan_failure(db: Connection, job: JobRow) -> None:
+    db.execute(_UPDATE_IF_UNMOVED, {"job": job.id, "seen": job.wave, "plan_failures": job.plan_failures + 1})
+
+
+def finish(db: Connection, job_id: str, state: JobState, passed: Mapping[str, str]) -> None:
+    """End a job that has nothing left to do."""
+    db.execute(_UPDATE_IF_RUNNING, {"job": job_id, "status": state, "passed": passed, "finished_at": utc_now()})
+
+
+def stop(db: Connection, job_id: str, state: JobState, reason: str) -> bool:
+    """End a job early. Its steps lose their leases, so they cannot publish. False if it had already ended."""
+    ended = {"job": job_id, "status": state, "error": reason, "finished_at": utc_now()}
+    if not db.execute(_UPDATE_IF_RUNNING, ended).rowcount:
+        return False
+    runs.fail_where(db, runs_table.c.job_id == job_id, reason, RunState(state))
+    steps.skip_job(db, job_id)
+    barriers.fail_job(db, job_id, reason)
+    return True
