@@ -17,7 +17,7 @@ _SCALE_GAP = 12
 
 class Line(Struct, frozen=True):
     label: str
-    # On the project's wall clock, in microseconds, ascending.
+    # In microseconds, ascending. In a `Chart` they are the project's wall clock.
     times: Integers
     values: Floats
     # Lines of different measures never share an axis.
@@ -28,11 +28,20 @@ class Line(Struct, frozen=True):
         """Several values at one time are points, and not a line."""
         return len(self.times) > 1 and bool(np.diff(self.times).all())
 
+    def take(self, places: np.ndarray) -> "Line":
+        """The points at these places, or where this mask is true."""
+        return Line(self.label, self.times[places], self.values[places], self.measure)
+
 
 class Bars(Struct, frozen=True):
     measure: str
     labels: list[str]
     values: Floats
+
+    @property
+    def lengths(self) -> Floats:
+        """A missing value has no bar."""
+        return np.where(np.isfinite(self.values), self.values, 0)
 
 
 class Chart(Struct):
@@ -44,9 +53,13 @@ class Chart(Struct):
     periods: dict[int, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
-    @property
-    def span(self) -> tuple[int, int]:
-        return min(int(line.times[0]) for line in self.lines), max(int(line.times[-1]) for line in self.lines)
+
+def time_span(lines: Sequence[Line]) -> tuple[int, int]:
+    return min(int(line.times[0]) for line in lines), max(int(line.times[-1]) for line in lines)
+
+
+def value_span(lines: Sequence[Line]) -> tuple[float, float]:
+    return min(float(line.values.min()) for line in lines), max(float(line.values.max()) for line in lines)
 
 
 def panels(lines: Sequence[Line]) -> list[list[Line]]:
@@ -77,8 +90,7 @@ def thinned(line: Line, buckets: int) -> Line:
     kept = {0, len(line.times) - 1}
     for part in np.array_split(np.arange(len(line.times)), buckets):
         kept |= {int(part[line.values[part].argmin()]), int(part[line.values[part].argmax()])}
-    order = sorted(kept)
-    return Line(line.label, line.times[order], line.values[order], line.measure)
+    return line.take(np.array(sorted(kept)))
 
 
 def shortened(text: str, most: int) -> str:

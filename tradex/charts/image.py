@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import matplotlib
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tradex.charts import ticks
-from tradex.charts.chart import Bars, Chart, Line, panels, shortened, thinned
+from tradex.charts.chart import Bars, Chart, Line, panels, shortened, thinned, value_span
 
 _COLOURS = (
     "#2563b8",
@@ -52,7 +51,7 @@ _STYLE: dict[Any, Any] = {
 
 
 def render(chart: Chart, kind: str) -> bytes:
-    """`kind` is png or svg."""
+    """The bytes of the image. `kind` is png or svg."""
     groups = panels(chart.lines)
     body = 0.7 + 0.3 * len(chart.bars[0].labels) if chart.bars else 2 + 2.2 * len(groups)
     head, foot = 0.85 if chart.subtitle else 0.6, 0.1 + 0.2 * len(chart.notes)
@@ -92,7 +91,7 @@ def _draw_lines(axes: Axes, chart: Chart, lines: Sequence[Line], labels: list[st
             marker="o" if len(line.times) <= _MOST_MARKERS or not line.is_joined else "",
             markersize=4 if len(line.times) < 400 else 2,
         )
-    low, high = min(line.values.min() for line in lines), max(line.values.max() for line in lines)
+    low, high = value_span(lines)
     scale, times = ticks.value_ticks(low, high, 7), ticks.time_ticks(chart, 8)
     axes.set_yticks(list(scale), list(scale.values()))
     axes.set_xticks(list(times), list(times.values()))
@@ -112,11 +111,9 @@ def _draw_lines(axes: Axes, chart: Chart, lines: Sequence[Line], labels: list[st
 
 
 def _draw_bars(axes: Axes, bars: Bars) -> None:
-    known = np.isfinite(bars.values)
-    values = np.where(known, bars.values, 0)
+    values = bars.lengths
     drawn = axes.barh(range(len(values)), values, height=0.7, color=_COLOURS[0])
-    numbers = [number if there else "" for number, there in zip(ticks.spelt(values.tolist()), known, strict=True)]
-    axes.bar_label(drawn, numbers, padding=4, color=_FAINT, size=9)
+    axes.bar_label(drawn, ticks.bar_labels(bars), padding=4, color=_FAINT, size=9)
     axes.set_yticks(range(len(values)), [shortened(label, 44) for label in bars.labels], color=_INK)
     axes.set_ylim(len(values) - 0.4, -0.6)
     axes.set_xticks([])

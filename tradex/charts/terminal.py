@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 import plotext
 from rich.cells import cell_len, set_cell_size
 
 from tradex.charts import ticks
-from tradex.charts.chart import Bars, Chart, Line, panels, shortened, thinned
+from tradex.charts.chart import Bars, Chart, Line, panels, shortened, thinned, time_span, value_span
 
 # Of the 256 colours, those that read on both a dark and a light background.
 _COLOURS = (33, 208, 35, 161, 99, 37, 142, 169, 130, 244)
@@ -20,12 +19,7 @@ def draw(chart: Chart, width: int, height: int, in_colour: bool) -> str:
         text += ["", *_bars(bars, width, in_colour)]
     groups = panels(chart.lines)
     rows = max(10, min(22, (height - 6) // max(len(groups), 1) - 2))
-    scales = [
-        ticks.value_ticks(
-            min(line.values.min() for line in lines), max(line.values.max() for line in lines), rows // 3 + 1
-        )
-        for lines in groups
-    ]
+    scales = [ticks.value_ticks(*value_span(lines), rows // 3 + 1) for lines in groups]
     # With labels of one width, the panels' times line up.
     margin = max((len(label) for scale in scales for label in scale.values()), default=0)
     for lines, scale in zip(groups, scales, strict=True):
@@ -39,7 +33,7 @@ def _coloured(text: str, index: int, in_colour: bool) -> str:
 
 
 def _mark(lines: Sequence[Line], index: int, in_colour: bool) -> str | None:
-    """None is a fine line, which only a colour tells from another."""
+    """The character that draws a line. None is a fine line, which only a colour tells from another."""
     if in_colour or len(lines) == 1:
         return None if lines[index].is_joined else "•"
     return _MARKS[index % len(_MARKS)]
@@ -70,7 +64,9 @@ def _panel(
     steps = len(scale) - 1
     figure.plot_size(size[0], max(round((size[1] - 4) / steps), 2) * steps + 4)
     # Both axes run from 0 to 1, as plotext keeps too few digits for microseconds.
-    first, last = chart.span if chart.span[0] < chart.span[1] else (chart.span[0] - 1, chart.span[0] + 1)
+    first, last = time_span(chart.lines)
+    if first == last:
+        first, last = first - 1, last + 1
     low, high = min(scale), max(scale)
     for index, line in enumerate(lines):
         thin = thinned(line, 2 * size[0])
@@ -85,10 +81,8 @@ def _panel(
 
 
 def _bars(bars: Bars, width: int, in_colour: bool) -> Iterator[str]:
-    known = np.isfinite(bars.values)
-    values = np.where(known, bars.values, 0)
+    values, numbers = bars.lengths, ticks.bar_labels(bars)
     labels = [shortened(label, width // 2) for label in bars.labels]
-    numbers = [number if there else "" for number, there in zip(ticks.spelt(values.tolist()), known, strict=True)]
     left, middle = max(map(cell_len, labels)), max(map(len, numbers))
     low, high = min(values.min(), 0), max(values.max(), 0)
     cells = max(width - left - middle - 4, 4) / (high - low or 1)

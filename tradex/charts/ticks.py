@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tradex.charts.chart import Chart
+from tradex.charts.chart import Bars, Chart, time_span
+from tradex.clock import DAY
 
 _STEPS = {
     "s": (1, 5, 15, 30),
@@ -15,14 +16,14 @@ _STEPS = {
     "M": (1, 2, 3, 6),
     "Y": (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 5000),
 }
-_DAY = 86_400_000_000
 
 
 def time_ticks(chart: Chart, most: int) -> dict[int, str]:
+    """At most `most` round times within the chart, each with its label."""
     if chart.periods and len(chart.periods) <= 3 * most:
         return dict(sorted(chart.periods.items())[:: math.ceil(len(chart.periods) / most)])
-    first, last = chart.span
-    has_dates = not any((line.times % _DAY).any() for line in chart.lines)
+    first, last = time_span(chart.lines)
+    has_dates = not any((line.times % DAY).any() for line in chart.lines)
     if first == last:
         return {first: str(np.datetime64(first, "us").astype("M8[D]" if has_dates else "M8[m]")).replace("T", " ")}
     for unit, steps in _STEPS.items():
@@ -48,7 +49,7 @@ def _without_repeated_days(labels: Sequence[str]) -> list[str]:
 
 
 def value_ticks(low: float, high: float, most: int) -> dict[float, str]:
-    """They reach from at or below `low` to at or above `high`."""
+    """Round values with their labels, from at or below `low` to at or above `high`."""
     if high - low <= abs(high) * 1e-12:
         margin = abs(high) / 10 or 1
         low, high = low - margin, high + margin
@@ -64,8 +65,14 @@ def value_ticks(low: float, high: float, most: int) -> dict[float, str]:
     return {place: f"{place / size:,.{decimals}f}{letter}" if place or not letter else "0" for place in places}
 
 
+def bar_labels(bars: Bars) -> list[str]:
+    """The number beside each bar, and nothing where it is missing."""
+    numbers = spelt(bars.lengths.tolist())
+    return [number if known else "" for number, known in zip(numbers, np.isfinite(bars.values), strict=True)]
+
+
 def spelt(values: Sequence[float]) -> list[str]:
-    """With the same decimals, so that they line up."""
+    """Numbers as text, with the same decimals, so that they line up."""
     if any(value and not 0.01 <= abs(value) < 1e15 for value in values):
         return [f"{value:.4g}" for value in values]
     decimals = 0 if all(float(value).is_integer() for value in values) else 2
