@@ -9,7 +9,7 @@ import pytest
 
 from tradex.errors import DataError
 from tradex.readers.formats import delimited
-from tradex.readers.values.columns import Column
+from tradex.readers.values.columns import ColumnReader
 
 KNOWN = pa.schema([("note", pa.string()), ("rate", pa.float64()), ("at", pa.timestamp("us", "UTC"))])
 DECLARED = {"amount": "decimal(2)", "user": "integer"}
@@ -60,14 +60,14 @@ def plain_cells(row):
 @pytest.fixture
 def parsed(monkeypatch):
     """The names of the columns that were taken from the parser."""
-    names, from_parser = set(), Column.from_parser
+    names, from_parser = set(), ColumnReader.from_parser
 
     def listening(column, values):
         if (typed := from_parser(column, values)) is not None:
             names.add(column.name)
         return typed
 
-    monkeypatch.setattr(Column, "from_parser", listening)
+    monkeypatch.setattr(ColumnReader, "from_parser", listening)
     return names
 
 

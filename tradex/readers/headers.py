@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 
 from tradex.errors import DataError
-from tradex.readers.source import Rows
+from tradex.readers.formats.base import Rows
 
 _VALUE = re.compile(r"[-+($€£ ]*\d[\d\s.,:/'TZe+-]*[%)€]?")
 _PERIOD = re.compile(r"(19|20)\d\d([-/]\d\d?){0,2}")

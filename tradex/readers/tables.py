@@ -1,6 +1,7 @@
 """Read a file as a table: typed batches of one schema, and an account of the rows left out."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,17 +12,17 @@ from msgspec import Struct, field
 from tradex.columnar.arrays import to_arrow
 from tradex.config.datasets import ReadHints
 from tradex.errors import MissingColumnError, suggest
-from tradex.readers import extras
-from tradex.readers.formats.registry import open_source
+from tradex.readers import non_data
+from tradex.readers.formats.base import Batch, DataFile, Format, ReadAgain
+from tradex.readers.formats.registry import open_file
 from tradex.readers.headers import find_header, fold, name_columns
-from tradex.readers.source import BadRow, Batch, ReadAgain, Source, bad_row, quoted, refuse
+from tradex.readers.problems import BadRow, Offer, quoted
+from tradex.readers.streams import Bytes
 from tradex.readers.values import cells
 from tradex.readers.values.cells import Mask
-from tradex.readers.values.columns import Column, Role
+from tradex.readers.values.columns import ColumnReader, Role
 from tradex.readers.values.conventions import Conventions
 from tradex.readers.values.types import arrow_type, is_moment, is_number, stored_type
-
-__all__ = ["BadRow", "TableOptions", "TableReading", "read_table", "read_whole_table"]
 
 T = TypeVar("T")
 
@@ -39,6 +40,8 @@ class TableOptions(Struct, frozen=True):
     event_time: tuple[str, ...] = ()
     required: tuple[str, ...] = ()
     quarantine: bool = False
+    # The name of the format, where the source allows only one.
+    format: str | None = None
 
     def spellings(self) -> list[str]:
         return [*self.known.names, *self.declared, *self.required, *self.event_time, *sorted(self.numeric), *self.spelt]
@@ -52,15 +55,23 @@ class TableReading(Struct, frozen=True):
     warnings: list[str]
     # The place of a good row, counted from 0. It may read the file again.
     locate: Callable[[int], str]
+    # The hints that would read another file as this one was read.
+    habits: list[Offer]
+
+
+def open_table(path: Path, name: str, options: TableOptions) -> Format:
+    """The file's cells as they are written."""
+    header = partial(find_header, name=name, expected=options.spellings())
+    return open_file(DataFile(Bytes(path, name), options.hints, options.timezone, header), options.format)
 
 
 def read_table(
     path: Path, name: str, options: TableOptions, consume: Callable[[Iterator[pa.Table]], T]
 ) -> tuple[T, TableReading]:
     """Stream the rows into `consume`, which is called afresh whenever an early guess proves wrong."""
-    source = open_source(path, name, options.hints, lambda rows: find_header(rows, name, options.spellings()))
+    source = open_table(path, name, options)
     conventions = Conventions(source, options.hints)
-    columns: dict[str, Column] = {}
+    columns: dict[str, ColumnReader] = {}
     while True:
         attempt = _Attempt(source, options, conventions, columns)
         try:
@@ -82,7 +93,7 @@ class _Attempt:
     """One pass over the file. What it learns stays in `conventions` and `columns`."""
 
     def __init__(
-        self, source: Source, options: TableOptions, conventions: Conventions, columns: dict[str, Column]
+        self, source: Format, options: TableOptions, conventions: Conventions, columns: dict[str, ColumnReader]
     ) -> None:
         self._source, self._options, self._conventions = source, options, conventions
         names, self._warnings = name_columns(source.name, source.names, options.spellings())
@@ -115,7 +126,7 @@ class _Attempt:
         self._conventions.settle()
         if self._faults:
             places = self._source.places(self._faults)
-            self._bad = [bad_row(places[row], *fault) for row, fault in sorted(self._faults.items())]
+            self._bad = [places[row].bad_row(*fault) for row, fault in sorted(self._faults.items())]
 
     def reading(self) -> TableReading:
         left_out = np.concatenate([np.zeros(0, np.int64), *self._left_out])
@@ -123,11 +134,12 @@ class _Attempt:
 
         def locate(good_row: int) -> str:
             skipped = np.searchsorted(left_out - np.arange(len(left_out)), good_row, side="right")
-            return source.where(int(good_row + skipped))
+            return source.place(int(good_row + skipped)).where
 
         description = ", ".join([source.describe(), *self._conventions.describe()])
         warnings = [*source.warnings, *self._warnings, *self._doubts()]
-        return TableReading(self._schema(), self._rows_seen - len(left_out), self._bad, description, warnings, locate)
+        rows, habits = self._rows_seen - len(left_out), self._conventions.habits()
+        return TableReading(self._schema(), rows, self._bad, description, warnings, locate, habits)
 
     def _parser_types(self, first_cells: Mapping[int, pa.Array]) -> dict[int, pa.DataType]:
         types = {index: self._columns[index].parser_type(texts) for index, texts in first_cells.items()}
@@ -135,7 +147,7 @@ class _Attempt:
 
     def _read_parsed(self, batch: Batch, values: list[pa.Array]) -> bool:
         """Give the parsed columns among `values` their final types. False if the rows must be read as text."""
-        if extras.may_be_at_an_end(values, batch.parsed):
+        if non_data.may_be_at_an_end(values, batch.parsed):
             return False
         for index in batch.parsed:
             if (typed := self._columns[index].from_parser(values[index])) is None:
@@ -148,7 +160,7 @@ class _Attempt:
         if batch.as_text and not self._read_parsed(batch, values):
             return self._convert(batch.as_text())
         left_out = self._not_data(batch, values)
-        faults: dict[int, tuple[Column | None, str]] = {
+        faults: dict[int, tuple[ColumnReader | None, str]] = {
             row: (None, reason) for row, reason in batch.broken.items() if not left_out[row]
         }
         left_out[list(faults)] = True
@@ -181,29 +193,29 @@ class _Attempt:
     def _not_data(self, batch: Batch, values: list[pa.Array]) -> Mask:
         if not self._source.above:
             return np.zeros(batch.rows, np.bool_)
-        skipped = extras.empty_rows(values, batch.rows)
+        skipped = non_data.empty_rows(values, batch.rows)
         # A repeated header would have stopped the parser, and `_read_parsed` has looked at both ends.
         if batch.parsed:
             return skipped
-        skipped[extras.repeated_headers(values, self._source.names)] = True
-        if not self._rows_seen and 0 not in batch.broken and extras.has_units_row(values):
+        skipped[non_data.repeated_headers(values, self._source.names)] = True
+        if not self._rows_seen and 0 not in batch.broken and non_data.has_units_row(values):
             skipped[0] = True
             self._warnings.append(f"{self._source.name}: the row of units below the header was left out.")
         if batch.last:
-            for row, label in sorted(extras.footer(values, skipped).items()):
+            for row, label in sorted(non_data.footer(values, skipped).items()):
                 skipped[row] = True
                 self._warnings.append(
                     f"{self._source.name}: the closing row {quoted(label)} is a total or a note, and was left out."
                 )
         return skipped
 
-    def _record(self, faults: dict[int, tuple[Column | None, str]]) -> None:
+    def _record(self, faults: dict[int, tuple[ColumnReader | None, str]]) -> None:
         if not self._options.quarantine:
             row = min(faults)
             column, reason = faults[row]
-            place = self._source.places([self._rows_seen + row])[self._rows_seen + row]
+            place = self._source.place(self._rows_seen + row)
             may_be_text = column is not None and column.role is Role.FREE
-            raise refuse(self._source.name, bad_row(place, column.name if column else None, reason), may_be_text)
+            raise place.bad_row(column.name if column else None, reason).refusal(self._source.name, may_be_text)
         for row, (column, reason) in faults.items():
             self._faults[self._rows_seen + row] = column.name if column else None, reason
 
@@ -242,7 +254,7 @@ class _Attempt:
                 )
 
 
-def _new_column(name: str, options: TableOptions, conventions: Conventions, typed: bool) -> Column:
+def _new_column(name: str, options: TableOptions, conventions: Conventions, typed: bool) -> ColumnReader:
     key = fold(name)
     declared = next((kind for column, kind in options.declared.items() if fold(column) == key), None)
     position = options.known.get_field_index(name)
@@ -257,4 +269,4 @@ def _new_column(name: str, options: TableOptions, conventions: Conventions, type
         role, kind = Role.DECLARED, arrow_type(declared, options.timezone)
     elif key in map(fold, options.numeric) and not pa.types.is_string(kind):
         role = Role.NUMBER
-    return Column(name, role, kind, options.timezone, conventions, typed, not pa.types.is_null(kind))
+    return ColumnReader(name, role, kind, options.timezone, conventions, typed, not pa.types.is_null(kind))

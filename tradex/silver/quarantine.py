@@ -13,7 +13,7 @@ from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.rows.values import holds
 
 if TYPE_CHECKING:
-    from tradex.readers.tables import BadRow
+    from tradex.readers.problems import BadRow
 
 SCHEMA = pa.schema([(name, pa.string()) for name in ("file", "where", "column", "reason", "row")])
 ADVICE = "Nothing was published. Fix the line, or set bad_rows: quarantine."

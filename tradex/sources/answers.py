@@ -14,10 +14,10 @@ from msgspec import Struct
 from tradex import limits
 from tradex.config.datasets import ReadHints
 from tradex.errors import DataError, SourceError, suggest
-from tradex.readers import extras
+from tradex.readers import non_data
 from tradex.readers.formats.feeds import read_feed
-from tradex.readers.formats.registry import open_source
-from tradex.readers.headers import find_header, fold
+from tradex.readers.headers import fold
+from tradex.readers.tables import TableOptions, open_table
 from tradex.sources.masking import Secrets
 from tradex.sources.transport import Answer, check_size, excerpt
 
@@ -141,11 +141,11 @@ class Inspector(Struct, frozen=True):
 
     def _table(self, path: Path, content: bytes, answer: Answer, document: Any) -> Contents:
         """Cells as they are written: typing them, and judging bad rows, is the ingest's work."""
-        known = [self.field] if self.field else []
-        source = open_source(path, "the answer", self.hints, lambda rows: find_header(rows, "the answer", known))
+        options = TableOptions(self.hints, self.timezone, spelt=(self.field,) if self.field else ())
+        source = open_table(path, "the answer", options)
         count, values, rows = 0, [], []
         for batch in source.batches():
-            blank = int(extras.empty_rows(batch.columns, batch.rows).sum()) if source.above else 0
+            blank = int(non_data.empty_rows(batch.columns, batch.rows).sum()) if source.above else 0
             count += batch.rows - blank
             if batch.rows > blank:
                 values += self._column(source.names, batch.columns, answer, document)

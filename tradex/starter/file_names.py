@@ -23,7 +23,7 @@ _LONGEST_NAME = 48
 
 
 def split_ending(path: str) -> tuple[str, str]:
-    """Such as ("data/sales", ".csv.gz")."""
+    """A path and its ending, such as ("data/sales", ".csv.gz")."""
     match = re.search(r"(?<=[^/])(\.[A-Za-z]\w{1,6})?(\.gz)?$", path)
     return (path[: match.start()], match[0]) if match else (path, "")
 
@@ -38,7 +38,7 @@ def undated(path: str) -> str:
 
 
 def family(path: str) -> str:
-    """The same, and for copies too."""
+    """What the files of successive days, and the copies of one file, have in common."""
     stem, ending = split_ending(path)
     return undated(_COPY.sub(" ", stem) + ending)
 

@@ -1,28 +1,28 @@
 """Look at the files, and write the project file."""
 
-import re
 from collections.abc import Callable, Sequence
 from importlib.resources import files
 from pathlib import Path
 
 from msgspec import Struct, field
 
+from tradex.config.datasets import ReadHints
 from tradex.config.definition import PROJECT_FILE
 from tradex.errors import ConfigError, DataError
 from tradex.plurals import counted
+from tradex.readers.formats.base import DataFile
+from tradex.readers.formats.feeds import Feed, read_feed
 from tradex.readers.series.reader import looks_like_series
 from tradex.readers.streams import Bytes
 from tradex.sources.files import find
 from tradex.starter import file_names
-from tradex.starter.finding import data_files, shown
+from tradex.starter.data_files import data_files, shown
 from tradex.starter.project_text import SCHEMA_FILE, project_text
 from tradex.starter.proposals import Proposal
 from tradex.starter.series_datasets import propose_series
 from tradex.starter.series_files import SeriesFile, survey_series
 from tradex.starter.table_datasets import propose_tables
 from tradex.starter.table_files import TableFile, survey_table
-
-_FEED = re.compile(rb"[^\w<]*(<[?!].*?)?<(rss|feed|rdf:RDF)\b", re.DOTALL)
 
 
 class Started(Struct):
@@ -43,9 +43,7 @@ class _Survey(Struct):
     def add(self, path: str, is_named: bool) -> None:
         location, name = self.folder / path, shown(path)
         try:
-            if _FEED.match(Bytes(location, name).start):
-                from tradex.readers.formats.feeds import read_feed
-
+            if Feed.recognises(DataFile(Bytes(location, name), ReadHints(), "UTC", lambda rows: 0)):
                 self.feeds[path] = read_feed(location, name, "UTC").num_rows
             elif not (looks_like_series(location, name) and self._add_series(path)):
                 self._add_table(path, is_named)

@@ -32,13 +32,13 @@ def propose_series(files: Sequence[SeriesFile]) -> list[Proposal]:
     alike: dict[object, list[Group]] = defaultdict(list)
     for group in groups:
         first = group[0]
-        shape = first.advice.description.partition(" series named")[0].rpartition(",")[0]
         clashes = _clashes(group, holders)
         is_shared = any(holders[code] > 1 for code in _codes(group))
         # {stem} would make a series of its own from each download.
         has_downloads = len(group) > 1 or file_names.is_dated(first.path)
         alone = id(group) if (has_downloads if clashes else is_shared) else None
-        alike[PurePosixPath(first.path).parent, shape, *first.advice.settings.items(), clashes, alone].append(group)
+        folder = PurePosixPath(first.path).parent
+        alike[folder, first.shape, *first.advice.settings.items(), clashes, alone].append(group)
     proposals, labels = [], _labels(groups)
     for similar in alike.values():
         clashes = _clashes(similar[0], holders)

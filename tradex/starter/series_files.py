@@ -1,6 +1,7 @@
 """One file of series, and whether another holds the same series."""
 
 import re
+from collections.abc import Hashable
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
@@ -17,7 +18,7 @@ from tradex.readers.series import vocabulary
 from tradex.readers.series.reader import SeriesReading, read_series
 from tradex.starter import file_names
 from tradex.starter.advice import Advice
-from tradex.starter.finding import shown
+from tradex.starter.data_files import shown
 
 _COMPARED_SERIES = 8
 # Headers that say what kind of number a column holds, and not of what.
@@ -32,6 +33,7 @@ _REVISED, _REVISED_WHEN_DATED = 0.02, 0.5
 class SeriesFile(Struct, dict=True):
     path: str
     advice: Advice
+    shape: Hashable
     codes: list[str]
     last: int
     has_vintages: bool
@@ -57,7 +59,7 @@ def survey_series(path: Path, name: str) -> SeriesFile:
         # Several rows at one time are events, which a table keeps.
         if len(reading.bad) * 4 > reading.table.num_rows:
             raise
-    advice.description, advice.bad, table = reading.description, reading.bad, reading.table
+    advice.habits, advice.bad, table = reading.habits, reading.bad, reading.table
     if not table.num_rows:
         raise DataError(f"{advice.path} has no observations.")
     labels = table["code"].cast(pa.string())
@@ -67,7 +69,7 @@ def survey_series(path: Path, name: str) -> SeriesFile:
         rows = table.filter(pc.equal(labels, code))
         samples[code] = integers(rows["obs_time"]), rows["value"].to_numpy()
     last = int(integers(table["obs_time"]).max())
-    return SeriesFile(name, advice, codes, last, "vintage" in table.column_names, samples)
+    return SeriesFile(name, advice, reading.shape, codes, last, "vintage" in table.column_names, samples)
 
 
 def is_generic(code: str) -> bool:

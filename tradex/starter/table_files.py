@@ -17,7 +17,7 @@ from tradex.readers.tables import TableOptions, read_table
 from tradex.readers.values.types import is_moment, is_number
 from tradex.starter.advice import Advice
 from tradex.starter.column_names import id_subject
-from tradex.starter.finding import shown
+from tradex.starter.data_files import shown
 
 MOST_PLACES = 4
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?")
@@ -59,7 +59,7 @@ def survey_table(location: Path, path: str) -> TableFile:
     file = TableFile(path, location, Advice(shown(path)))
     name = file.advice.path
     file.columns, reading = file.advice.follow(lambda: read_table(location, name, file.options, _facts))
-    file.rows, file.advice.description, file.advice.bad = reading.rows, reading.description, reading.bad
+    file.rows, file.advice.habits, file.advice.bad = reading.rows, reading.habits, reading.bad
     if len(reading.bad) > reading.rows:
         raise DataError(f"{reading.bad[0].message(name)}, and most rows are as bad.")
     for column in file.columns.values():

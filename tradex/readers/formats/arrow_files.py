@@ -1,54 +1,43 @@
 """Parquet and Arrow files, whose columns come typed."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import pyarrow as pa
 
 from tradex.columnar.arrays import is_text, texts_of, whole
 from tradex.errors import DataError
-from tradex.readers.formats.documents import cell_text
-from tradex.readers.source import Batch, Place, Source
-from tradex.readers.streams import Bytes
+from tradex.readers.formats.base import Batch, DataFile, Format, cell_text
 
 _BATCH_CELLS = 2_000_000
 
 
-class ArrowFile(Source):
+class ArrowFile(Format):
     typed = True
     own_mark = "."
 
-    def __init__(self, content: Bytes, labels: bool) -> None:
-        """With `labels`, text is expected to repeat a few words, and is read as dictionaries."""
-        super().__init__(content.name)
-        self._content, self._labels = content, labels
+    def __init__(self, file: DataFile) -> None:
+        super().__init__(file)
+        content = self._content = file.content
+        # The text in a series file repeats a few labels, and is quicker to use as dictionaries.
+        self._labels = file.is_row is not None
         self._format = "Parquet" if content.start.startswith(b"PAR1") else "Arrow"
         with self._opened() as (schema, _):
             self.names = _flat(pa.Table.from_batches([], schema)).column_names
-        self.check_width(len(self.names))
+
+    @staticmethod
+    def recognises(file: DataFile) -> bool:
+        return file.content.start.startswith((b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"))
 
     def describe(self) -> str:
         return self._format
 
     def batches(self) -> Iterator[Batch]:
-        for table in self._tables():
-            yield Batch([_plain(whole(column)) for column in table.columns], table.num_rows)
-
-    def places(self, rows: Collection[int]) -> dict[int, Place]:
-        found, first = {}, 0
-        for table in self._tables():
-            for row in rows:
-                if first <= row < first + table.num_rows:
-                    cells = (cell_text(column[row - first].as_py()) or "" for column in table.columns)
-                    found[row] = Place(f"row {row + 1}", ",".join(cells))
-            first += table.num_rows
-        return found
-
-    def _tables(self) -> Iterator[pa.Table]:
         with self._opened() as (_, batches):
             for batch in batches:
                 batch.validate(full=True)  # a damaged file must not send later steps outside its buffers
-                yield _flat(pa.Table.from_batches([batch]))
+                table = _flat(pa.Table.from_batches([batch]))
+                yield Batch([_plain(whole(column)) for column in table.columns], table.num_rows)
 
     @contextmanager
     def _opened(self) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
@@ -95,8 +84,7 @@ def _plain(values: pa.Array) -> pa.Array:
         return values.cast(pa.string())
     if pa.types.is_float16(kind):
         return values.cast(pa.float32())
-    if pa.types.is_duration(kind) or pa.types.is_interval(kind):
-        return texts_of([cell_text(value) for value in values.to_pylist()])
-    if pa.types.is_null(kind) or pa.types.is_primitive(kind) or pa.types.is_string(kind) or pa.types.is_decimal(kind):
+    is_plain = pa.types.is_null(kind) or pa.types.is_primitive(kind) or is_text(kind) or pa.types.is_decimal(kind)
+    if is_plain and not (pa.types.is_duration(kind) or pa.types.is_interval(kind)):
         return values
     return texts_of([cell_text(value) for value in values.to_pylist()])

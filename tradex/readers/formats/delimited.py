@@ -13,11 +13,12 @@ from msgspec.structs import replace
 
 from tradex import limits
 from tradex.columnar.arrays import texts_of, whole
-from tradex.config.datasets import ReadHints
 from tradex.errors import DataError
 from tradex.readers.formats import lines
+from tradex.readers.formats.base import HEAD_ROWS, Batch, DataFile, Foresight, Format
+from tradex.readers.formats.unreadable import refuse_unreadable
 from tradex.readers.headers import is_value
-from tradex.readers.source import HEAD_ROWS, Batch, Foresight, HeaderFinder, Place, Source
+from tradex.readers.problems import Place
 from tradex.readers.streams import Text
 
 BLOCK_BYTES = 8 * limits.MIB
@@ -37,12 +38,14 @@ class _Block(Struct, frozen=True):
     last: bool
 
 
-class Delimited(Source):
+class Delimited(Format):
     delimiter: str
 
-    def __init__(self, text: Text, hints: ReadHints, find_header: HeaderFinder) -> None:
-        super().__init__(text.name)
-        self._text = text
+    def __init__(self, file: DataFile) -> None:
+        super().__init__(file)
+        self._text = text = file.text
+        refuse_unreadable(text)
+        hints = file.hints
         wanted = HEAD_ROWS + (hints.header_row or 0)
         head = _head(text, wanted)
         sep_line = _SEP_LINE.match(head)
@@ -59,17 +62,20 @@ class Delimited(Source):
         if not any(map(any, rows)):
             raise DataError(f"{self.name} is empty: it has no header and no rows. Export it again, or remove it.")
         if hints.header_row is None:
-            header = find_header(rows)
+            header = file.find_header(rows)
         elif (header := sum(record.line < hints.header_row - 1 for record in found)) >= len(rows):
             raise DataError(f"{self.name} ends before line {hints.header_row}, which read.header_row names.")
         self.above, self.names = rows[: header + 1], rows[header]
-        self.check_width(len(self.names))
         self._header_line = found[header].line + 1
         self._skip = sum(len(record.text.encode()) for record in found[: header + 1])
         self._width = _usual_width(self.names, rows[header + 1 :])
         # Arrow takes a quote after a space for part of the value.
         spaced = re.escape(self.delimiter.encode()) + rb' +"[^",;\r\n]'
         self._spaced = b'"' in head and re.search(spaced, head) is not None
+
+    @staticmethod
+    def recognises(file: DataFile) -> bool:
+        return True
 
     def describe(self) -> str:
         parts = [f"CSV ({_NAMES.get(self.delimiter, repr(self.delimiter))})", self._text.encoding]
@@ -117,7 +123,7 @@ class Delimited(Source):
             yield _Block(data.removesuffix(b"\x1a"), skip, last)
             skip = max(skip - len(data), 0)
 
-    def _records(self, block: _Block) -> Iterator[lines.Record]:
+    def _records(self, block: _Block) -> Iterator[lines.DelimitedRow]:
         return (record for record in lines.records(block.data[block.start :], self.delimiter) if record.cells)
 
     def _foreseen(self, block: _Block, foresee: Foresight) -> dict[int, pa.DataType]:

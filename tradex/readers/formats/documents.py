@@ -1,6 +1,7 @@
 """JSON documents, as records whose nested objects flatten to `a.b`."""
 
 import json
+import re
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
@@ -8,26 +9,41 @@ import pyarrow as pa
 
 from tradex.columnar.arrays import texts_of
 from tradex.errors import DataError, suggest
-from tradex.readers.source import Batch, Place, Source, quoted
-from tradex.readers.streams import Text
+from tradex.readers.formats.base import Batch, DataFile, Format, cell_text
+from tradex.readers.problems import Place, quoted
 
-Record = dict[str, Any]
-# Whether a record found inside another is a row in its own right.
-RowTest = Callable[[Record], bool]
+JsonObject = dict[str, Any]
+_START = re.compile(r'\{\s*["}]|\[\s*([\[{"\]]|$)')
+# JSON below a comment or a code fence is recognised, so that it is refused and not taken for CSV.
+_PREAMBLE = re.compile(r"\A((//|/\*|```|#).*\s+)+")
+_DATA_KEYS = frozenset({"data", "results", "items", "records", "rows", "observations", "values", "value"})
 
 
-class JsonDocument(Source):
+class JsonDocument(Format):
     own_mark = "."
 
-    def __init__(self, name: str, document: Any, path: str | None, is_row: RowTest | None) -> None:
-        super().__init__(name)
-        self._path, found = (path, _follow(name, document, path)) if path else _find_records(name, document)
-        self._records = _as_records(name, found, self._path)
-        if is_row:
-            self._records = _unnest(self._records, is_row)
-        self._flat = [flatten(record) for record in self._records]
+    def __init__(self, file: DataFile) -> None:
+        super().__init__(file)
+        name, path = self.name, file.hints.records
+        try:
+            document = json.loads(file.text.whole(), strict=False)
+            self._path, found = (path, _follow(name, document, path)) if path else _find_records(name, document)
+            self._records = _as_records(name, found, self._path)
+            if file.is_row:
+                self._records = _unnest(self._records, file.is_row)
+            self._flat = [flatten(record) for record in self._records]
+        except json.JSONDecodeError as error:
+            raise DataError(
+                f"{name}, line {error.lineno}, character {error.colno}: this is not valid JSON "
+                f"({error.msg}). If the file is cut short, fetch it again."
+            ) from error
+        except (RecursionError, ValueError) as error:
+            raise DataError(f"{name} is JSON that is nested too deeply, or has an endless number.") from error
         self.names = list({key: None for record in self._flat for key in record})
-        self.check_width(len(self.names))
+
+    @staticmethod
+    def recognises(file: DataFile) -> bool:
+        return _START.match(_PREAMBLE.sub("", file.text.start().lstrip())) is not None
 
     def describe(self) -> str:
         return f'JSON, records at "{self._path}"' if self._path else "JSON"
@@ -39,32 +55,7 @@ class JsonDocument(Source):
         return {row: Place(f"record {row + 1}", cell_text(self._records[row]) or "") for row in rows}
 
 
-def open_document(text: Text, path: str | None, is_row: RowTest | None) -> Source:
-    try:
-        return JsonDocument(text.name, json.loads(text.whole(), strict=False), path, is_row)
-    except json.JSONDecodeError as error:
-        raise DataError(
-            f"{text.name}, line {error.lineno}, character {error.colno}: this is not valid JSON "
-            f"({error.msg}). If the file is cut short, fetch it again."
-        ) from error
-    except (RecursionError, ValueError) as error:
-        raise DataError(f"{text.name} is JSON that is nested too deeply, or has an endless number.") from error
-
-
-def cell_text(value: Any) -> str | None:
-    if value is None or isinstance(value, str):
-        return value
-    if isinstance(value, bool | list | dict | tuple):
-        return json.dumps(value, ensure_ascii=False, default=str)
-    if isinstance(value, bytes):
-        try:
-            return value.decode()
-        except UnicodeDecodeError:
-            return value.hex()
-    return str(value)
-
-
-def flatten(record: Record, prefix: str = "") -> Record:
+def flatten(record: JsonObject, prefix: str = "") -> JsonObject:
     flat = {}
     for key, value in record.items():
         if isinstance(value, dict):
@@ -74,11 +65,11 @@ def flatten(record: Record, prefix: str = "") -> Record:
     return flat
 
 
-def columns_of(records: list[Record], names: list[str]) -> list[pa.Array]:
+def columns_of(records: list[JsonObject], names: list[str]) -> list[pa.Array]:
     return [texts_of([cell_text(record.get(name)) for record in records]) for name in names]
 
 
-def _unnest(records: list[Record], is_row: RowTest) -> list[Record]:
+def _unnest(records: list[JsonObject], is_row: Callable[[JsonObject], bool]) -> list[JsonObject]:
     """Where each record is a series with its own list of observations, one record for each of those."""
     keys = {
         key
@@ -127,9 +118,6 @@ def _find_records(name: str, document: Any) -> tuple[str, Any]:
     return best, found[best]
 
 
-_DATA_KEYS = frozenset({"data", "results", "items", "records", "rows", "observations", "values", "value"})
-
-
 def _candidates(node: Any, path: str) -> Iterator[tuple[str, Any]]:
     if isinstance(node, list):
         if all(isinstance(item, dict) for item in node) or _is_rows(node):
@@ -153,23 +141,23 @@ def _is_rows(node: list[Any]) -> bool:
     return all(isinstance(row, list) and not any(isinstance(c, dict | list) for c in row) for row in node)
 
 
-def _is_columns(node: Record) -> bool:
+def _is_columns(node: JsonObject) -> bool:
     """Lists of one length, as in {"date": […], "value": […]}."""
     lists = [value for value in node.values() if isinstance(value, list)]
     return len(lists) == len(node) > 1 and len(set(map(len, lists))) == 1 and bool(lists[0]) and _is_rows(lists)
 
 
-def _is_keyed(node: Record) -> bool:
+def _is_keyed(node: JsonObject) -> bool:
     """Records under their dates or ids, as in {"2024-01-31": {…}}."""
     return bool(node) and all(key[:1].isdigit() and " " not in key[:4] for key in node)
 
 
-def _stated_error(document: Record) -> Any:
+def _stated_error(document: JsonObject) -> Any:
     keys = [key for key in document if "error" in key.casefold() and document[key]]
     return document[keys[-1]] if keys else None
 
 
-def _as_records(name: str, found: Any, path: str) -> list[Record]:
+def _as_records(name: str, found: Any, path: str) -> list[JsonObject]:
     if isinstance(found, dict):
         if _is_columns(found):
             return [dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)]
@@ -184,7 +172,7 @@ def _as_records(name: str, found: Any, path: str) -> list[Record]:
     return [_as_record(item) for item in found]
 
 
-def _as_record(item: Any) -> Record:
+def _as_record(item: Any) -> JsonObject:
     if isinstance(item, list):
         return {f"column_{index}": cell for index, cell in enumerate(item, 1)}
     return item if isinstance(item, dict) else {"value": item}

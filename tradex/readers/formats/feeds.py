@@ -1,11 +1,10 @@
 """An RSS or Atom feed as a table of id, published, title, link and summary."""
 
-import gzip
 import hashlib
 import io
 import re
-import zlib
 from collections import Counter
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from pathlib import Path
@@ -15,9 +14,13 @@ from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
-from tradex import limits
+from tradex.columnar.arrays import whole
 from tradex.errors import DataError
+from tradex.readers.formats.base import Batch, DataFile, Format
+from tradex.readers.formats.unreadable import HTML
+from tradex.readers.streams import Bytes
 
+_OPENED = re.compile(r"<(rss|(\w+:)?(feed|RDF))[\s>]")
 _CLOSED = re.compile(rb"</(rss|(\w+:)?(feed|RDF))\s*>")
 # Zones that feeds use, and that the mail parser would take for no zone at all.
 _ZONES = {
@@ -35,13 +38,35 @@ _ZONES = {
 Entry = dict[str, Any]
 
 
+class Feed(Format):
+    typed = True
+
+    def __init__(self, file: DataFile) -> None:
+        super().__init__(file)
+        self._entries = read_feed(file.content.path, self.name, file.timezone)
+        self.names = self._entries.column_names
+
+    @staticmethod
+    def recognises(file: DataFile) -> bool:
+        if not file.text.start().lstrip().startswith("<"):
+            return False
+        start = next(file.text.chunks(8192)).decode(errors="replace")
+        return (found := _OPENED.search(start)) is not None and not HTML.search(start, 0, found.start())
+
+    def describe(self) -> str:
+        return "a feed"
+
+    def batches(self) -> Iterator[Batch]:
+        yield Batch([whole(column) for column in self._entries.columns], self._entries.num_rows)
+
+
 def read_feed(path: Path, name: str, timezone: str) -> pa.Table:
     """One row for each entry, in the feed's order. `name` is what errors call the file.
 
     An entry with no id takes its link, or a hash of its text. One with no date takes the feed's. One whose
     date cannot be read has none. Of entries that share an id, the last updated stands.
     """
-    feed = _parse(_content(path, name), name)
+    feed = _parse(Bytes(path, name).whole(), name)
     zone = ZoneInfo(timezone)
     entries = _by_id(feed["entries"], feed["feed"].get("link"), zone)
     feed_date = _date(feed["feed"], ("published", "updated"), zone)
@@ -56,19 +81,6 @@ def read_feed(path: Path, name: str, timezone: str) -> pa.Table:
             },
         }
     )
-
-
-def _content(path: Path, name: str) -> bytes:
-    with path.open("rb") as file:
-        is_compressed = file.read(2) == b"\x1f\x8b"
-    try:
-        with gzip.open(path) if is_compressed else path.open("rb") as stream:
-            content = stream.read(limits.WHOLE_FILE_BYTES + 1)
-    except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise DataError(f"{name}: the compressed file is damaged or cut short. Fetch it again.") from None
-    if len(content) > limits.WHOLE_FILE_BYTES:
-        raise DataError(f"{name}: the feed passes the limit of {limits.WHOLE_FILE_BYTES // limits.MIB} MiB. Split it.")
-    return content
 
 
 def _parse(content: bytes, name: str) -> Any:

@@ -8,9 +8,9 @@ import pyarrow as pa
 from tradex import limits
 from tradex.columnar.arrays import whole
 from tradex.readers.formats import lines
-from tradex.readers.formats.documents import Record, columns_of, flatten
-from tradex.readers.source import Batch, Place, ReadAgain, Source
-from tradex.readers.streams import Text
+from tradex.readers.formats.base import Batch, DataFile, Format, ReadAgain, check_width
+from tradex.readers.formats.documents import JsonDocument, JsonObject, columns_of, flatten
+from tradex.readers.problems import Place
 
 BLOCK_BYTES = 8 * limits.MIB
 _ARROW_TYPES: dict[frozenset[type], pa.DataType] = {
@@ -23,14 +23,24 @@ _ARROW_TYPES: dict[frozenset[type], pa.DataType] = {
 }
 
 
-class JsonLines(Source):
+class JsonLines(Format):
     own_mark = "."
 
-    def __init__(self, text: Text) -> None:
-        super().__init__(text.name)
-        self._text = text
+    def __init__(self, file: DataFile) -> None:
+        super().__init__(file)
+        self._text = file.text
         self.names = []
-        self._learn(_parse_lines(next(lines.blocks(text, 64 * 1024, None))[0])[0])
+        self._learn(_parse_lines(next(lines.blocks(self._text, 64 * 1024, None))[0])[0])
+
+    @staticmethod
+    def recognises(file: DataFile) -> bool:
+        text = file.text
+        if file.hints.records or not text.start().lstrip().startswith("{") or not JsonDocument.recognises(file):
+            return False
+        if text.name.casefold().removesuffix(".gz").endswith((".jsonl", ".ndjson")):
+            return True
+        first, _, rest = next(text.chunks(limits.MIB)).lstrip().partition(b"\n")
+        return rest.lstrip().startswith(b"{") and first.rstrip().endswith(b"}")
 
     def describe(self) -> str:
         return "JSON Lines"
@@ -60,26 +70,17 @@ class JsonLines(Source):
                 break
         return found
 
-    def _learn(self, records: list[Record]) -> bool:
+    def _learn(self, records: list[JsonObject]) -> bool:
         """Add the fields not seen before, and say whether there were any."""
         before = len(self.names)
         self.names = list(dict.fromkeys(self.names) | {key: None for record in records for key in record})
-        self.check_width(len(self.names))
+        check_width(self.name, len(self.names))
         self._schema = _schema(records, self.names)
         return len(self.names) > before
 
 
-def is_json_lines(text: Text) -> bool:
-    if not text.start().lstrip().startswith("{"):
-        return False
-    if text.name.casefold().removesuffix(".gz").endswith((".jsonl", ".ndjson")):
-        return True
-    first, _, rest = next(text.chunks(limits.MIB)).lstrip().partition(b"\n")
-    return rest.lstrip().startswith(b"{") and first.rstrip().endswith(b"}")
-
-
-def _parse_lines(block: bytes) -> tuple[list[Record], dict[int, str]]:
-    records: list[Record] = []
+def _parse_lines(block: bytes) -> tuple[list[JsonObject], dict[int, str]]:
+    records: list[JsonObject] = []
     broken = {}
     decode = json.JSONDecoder(strict=False).decode
     for line in block.splitlines():
@@ -97,7 +98,7 @@ def _parse_lines(block: bytes) -> tuple[list[Record], dict[int, str]]:
     return records, broken
 
 
-def _schema(records: list[Record], names: list[str]) -> pa.Schema | None:
+def _schema(records: list[JsonObject], names: list[str]) -> pa.Schema | None:
     """Stated types keep Arrow from taking text for times, which would lose their offsets."""
     kinds = [frozenset(type(record.get(name)) for record in records) - {type(None)} for name in names]
     if not names or not all(kind in _ARROW_TYPES for kind in kinds):

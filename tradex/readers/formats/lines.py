@@ -19,7 +19,7 @@ _QUOTE = ord('"')
 csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.LINE_BYTES))
 
 
-class Record(NamedTuple):
+class DelimitedRow(NamedTuple):
     cells: list[str]
     line: int  # from 0, in its block
     text: str
@@ -83,7 +83,7 @@ def open_quote(data: bytes, end: int, delimiter: str) -> int:
     return opening if inside else -1
 
 
-def records(block: bytes, delimiter: str) -> Iterator[Record]:
+def records(block: bytes, delimiter: str) -> Iterator[DelimitedRow]:
     """Every record, and empty lines as records with no cells. A quote left open spoils only its line."""
     lines = io.StringIO(block.decode(), newline="").readlines()
     at = 0
@@ -91,7 +91,7 @@ def records(block: bytes, delimiter: str) -> Iterator[Record]:
         line = lines[at]
         if '"' not in line:
             bare = line.rstrip("\r\n")
-            yield Record(bare.split(delimiter) if bare else [], at, line)
+            yield DelimitedRow(bare.split(delimiter) if bare else [], at, line)
             at += 1
             continue
         rest = (lines[index] for index in range(at, len(lines)))
@@ -100,10 +100,10 @@ def records(block: bytes, delimiter: str) -> Iterator[Record]:
             cells = next(reader)
         except csv.Error:
             cells = next(csv.reader([line.rstrip("\r\n") + "\n"], delimiter=delimiter, skipinitialspace=True))
-            yield Record(cells, at, line, closed=not cells[-1].endswith("\n"))
+            yield DelimitedRow(cells, at, line, closed=not cells[-1].endswith("\n"))
             at += 1
         else:
-            yield Record(cells, at, "".join(lines[at : at + reader.line_num]))
+            yield DelimitedRow(cells, at, "".join(lines[at : at + reader.line_num]))
             at += reader.line_num
 
 

@@ -6,17 +6,18 @@ import zipfile
 from collections.abc import Collection, Iterator
 
 from tradex.columnar.arrays import texts_of
-from tradex.config.datasets import ReadHints
 from tradex.errors import DataError, suggest
-from tradex.readers.source import HEAD_ROWS, Batch, HeaderFinder, Place, Source
+from tradex.readers.formats.base import HEAD_ROWS, Batch, DataFile, Format
+from tradex.readers.problems import Place
 from tradex.readers.streams import Bytes, check_whole
 
 
-class Workbook(Source):
-    def __init__(self, content: Bytes, hints: ReadHints, find_header: HeaderFinder) -> None:
-        super().__init__(content.name)
+class Workbook(Format):
+    def __init__(self, file: DataFile) -> None:
+        super().__init__(file)
+        hints = file.hints
         self.own_mark = hints.decimal or "."
-        sheets = _sheets(content, hints.sheet, self.own_mark)
+        sheets = _sheets(file.content, hints.sheet, self.own_mark)
         if not sheets:
             raise DataError(f"{self.name} is empty: no cell has a value. Export it again, or remove it.")
         # Notes and covers come beside the data, and hold fewer numbers than it does.
@@ -28,11 +29,14 @@ class Workbook(Source):
                 "Set read: {sheet: …} to choose."
             )
         rows = sheets[self._sheet]
-        header = hints.header_row - 1 if hints.header_row else find_header(rows[:HEAD_ROWS])
+        header = hints.header_row - 1 if hints.header_row else file.find_header(rows[:HEAD_ROWS])
         if header >= len(rows):
             raise DataError(f"{self.name} ends before row {hints.header_row}, which read.header_row names.")
         self.above, self.names, self._rows = rows[: header + 1], rows[header], rows[header + 1 :]
-        self.check_width(len(self.names))
+
+    @staticmethod
+    def recognises(file: DataFile) -> bool:
+        return file.content.start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
 
     def describe(self) -> str:
         return f'workbook, sheet "{self._sheet}", data below row {len(self.above)}'

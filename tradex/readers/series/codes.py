@@ -13,6 +13,7 @@ from tradex.columnar.arrays import Integers, is_true, plain, stored, to_arrow
 from tradex.config.datasets import Dataset, SeriesSpec
 from tradex.errors import DataError
 from tradex.readers.headers import fold
+from tradex.readers.problems import Offer
 from tradex.readers.series import vocabulary
 from tradex.readers.series.layout import PLACEHOLDER, Layout, Sheet
 from tradex.readers.series.repeats import mix
@@ -99,7 +100,7 @@ class Naming:
         ]
         return Labels(words, indices)
 
-    def advice(self, template: str, headers: Sequence[str]) -> str | None:
+    def offer(self, template: str, headers: Sequence[str]) -> Offer | None:
         """The setting that would tell apart the rows which `template` merges, if there is one."""
         used = [self._column(name) for name in PLACEHOLDER.findall(template) if name != "column"]
         chosen = list(used)
@@ -112,9 +113,9 @@ class Naming:
         if chosen == used:
             return None
         if vintage := next(filter(vocabulary.names_other_time, names[len(used) :]), None):
-            return f"vintage: {vintage}"
+            return Offer("vintage", vintage)
         parts = [f"{{{name}}}" for name in names] + [COLUMN] * (len(set(headers)) > 1)
-        return f'code: "{".".join(parts)}"'
+        return Offer("code", ".".join(parts))
 
     def _code_column(self, headers: Sequence[str]) -> int | None:
         names = self._sheet.names
@@ -134,7 +135,7 @@ class Naming:
         return candidates[0] if needs_label and rank[candidates[0]] < vocabulary.UNRANKED else None
 
     def _is_whole(self, column: int) -> bool:
-        """A blank in a last row of totals must not change how all the others are named."""
+        """Whether every row has a label. The last is not asked, as it may be a total."""
         label = self._label(column)
         indices = label.indices[self._filled]
         return all(label.words[index] for index in np.unique(indices[: max(len(indices) - 1, 1)]))
@@ -148,11 +149,7 @@ class Naming:
         return self._distinct(self._layout.labels)
 
     def _distinct(self, columns: Sequence[int]) -> int:
-        keys = [
-            np.zeros(len(self._filled), np.int64),
-            *self._keys,
-            *(self._label(c).indices for c in columns),
-        ]
+        keys = [np.zeros(len(self._filled), np.int64), *self._keys, *(self._label(c).indices for c in columns)]
         mixed = np.sort(mix(keys)[self._filled])
         return int(np.count_nonzero(mixed[1:] != mixed[:-1]))
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from datetime import date
 from itertools import pairwise
 
+from tradex.readers.formats.base import Rows
 from tradex.readers.headers import find_header, fold, is_comment, is_value
 from tradex.readers.series import vocabulary
-from tradex.readers.source import Rows
 from tradex.readers.values.days import month_number, read_day, without_clock
 
 _NUMBER = re.compile(r"[-+−(]?\D{0,4}\d[\d.,'’\s]*([eE][-+]?\d+)?\s?\D{0,3}")

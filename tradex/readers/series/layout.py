@@ -11,26 +11,14 @@ from tradex.columnar.arrays import stored
 from tradex.config.datasets import Dataset
 from tradex.errors import DataError, MissingColumnError, suggest
 from tradex.readers.headers import fold, is_value
+from tradex.readers.problems import AmbiguityError, Offer
 from tradex.readers.series import vocabulary
 from tradex.readers.series.headers import day_of, is_number, is_period, part_of_year, period_columns
 from tradex.readers.values import cells
 from tradex.readers.values.types import is_moment
 from tradex.readers.values.types import is_number as is_number_type
 
-MISSING_MARKS = cells.MISSING_MARKS | {
-    ":",
-    "nd",
-    "n.d.",
-    "n/d",
-    "s/d",
-    "nc",
-    "///",
-    "/",
-    "x",
-    "(na)",
-    "(d)",
-    "*",
-}
+MISSING_MARKS = cells.MISSING_MARKS | {":", "nd", "n.d.", "n/d", "s/d", "nc", "///", "/", "x", "(na)", "(d)", "*"}
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?")
 _INDEX_NAME = re.compile(r"|unnamed: \d+|__index_level_\d+__|index|#|n[o°º]?\.?|row|column_?1")
 # How sure it is that a column holds the times, from least to most.
@@ -144,9 +132,10 @@ def _find_time(sheet: Sheet, free: Sequence[int]) -> int:
     rivals = [index for index in best[1:] if not _says_the_same(sheet, best[0], index)]
     if rivals and not (_are_years(sheet.samples[best[0]]) and best[0] == free[0]):
         names = ", ".join(f'"{sheet.names[index]}"' for index in (best[0], *rivals))
-        raise DataError(
+        raise AmbiguityError(
             f"{sheet.file} has several columns of dates: {names}. Say which dates the observations, "
-            f"as in time: {sheet.names[best[0]]}."
+            f"as in time: {sheet.names[best[0]]}.",
+            Offer("time", sheet.names[best[0]]),
         )
     return best[0]
 

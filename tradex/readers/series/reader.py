@@ -1,5 +1,6 @@
 """Read a file as series: one row for each time, code and, where one is stated, vintage."""
 
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,13 +10,14 @@ from msgspec import Struct
 
 from tradex.config.datasets import Dataset, SeriesSpec
 from tradex.errors import DataError
+from tradex.readers.formats.base import Format, ReadAgain
+from tradex.readers.problems import BadRow, Offer, quoted
 from tradex.readers.series import vocabulary
 from tradex.readers.series.codes import COLUMN
 from tradex.readers.series.headers import is_period
 from tradex.readers.series.layout import Layout, find_layout
 from tradex.readers.series.rows import open_series, read_body
 from tradex.readers.series.unpivot import Observations, Unpivot
-from tradex.readers.source import BadRow, ReadAgain, Source, bad_row, quoted, refuse
 from tradex.readers.values.conventions import Conventions
 
 
@@ -26,14 +28,18 @@ class SeriesReading(Struct, frozen=True):
     description: str
     warnings: list[str]
     catalog: dict[str, SeriesSpec]
+    # The hints that would read another file as this one was read.
+    habits: Sequence[Offer] = ()
+    # Equal for files that are laid out alike, whatever their series.
+    shape: Hashable = None
 
 
 def read_series(path: Path, name: str, dataset: Dataset, timezone: str) -> SeriesReading:
-    source = open_series(path, name, dataset)
+    source = open_series(path, name, dataset, timezone)
     body = read_body(source)
     if all(column.null_count == body.rows for column in body.sheet.columns):
         for row, reason in body.broken.items():
-            raise refuse(name, bad_row(source.places([row])[row], None, reason))
+            raise source.place(row).bad_row(None, reason).refusal(name)
         return _no_rows(source, dataset, timezone)
     layout = find_layout(body.sheet, dataset)
     conventions = Conventions(source, dataset.read)
@@ -42,13 +48,16 @@ def read_series(path: Path, name: str, dataset: Dataset, timezone: str) -> Serie
         with suppress(ReadAgain):
             found = unpivot.observations()
             break
-    shape = _describe(body.sheet.names, layout, unpivot.template, len(found.specs))
+    time, *naming = _describe(body.sheet.names, layout, unpivot.template, len(found.specs))
+    shape = (source.describe(), *conventions.describe(), time)
     return SeriesReading(
         found.table(timezone),
         unpivot.bad_rows(),
-        ", ".join([source.describe(), *conventions.describe(), *shape]),
+        ", ".join([*shape, *naming]),
         [*source.warnings, *unpivot.warnings],
         {spec.code: spec for spec in found.specs},
+        conventions.habits(),
+        shape,
     )
 
 
@@ -56,7 +65,7 @@ def looks_like_series(path: Path, name: str) -> bool:
     """Whether a file holds measurements over time, rather than events or things."""
     dataset = Dataset(kind="series")
     try:
-        source = open_series(path, name, dataset)
+        source = open_series(path, name, dataset, "UTC")
         sheet = read_body(source, only_start=True).sheet
         layout = find_layout(sheet, dataset)
     except DataError:
@@ -77,7 +86,7 @@ def looks_like_series(path: Path, name: str) -> bool:
     return is_one_row_each and not [label for label in others if not vocabulary.names_other_time(label)]
 
 
-def _no_rows(source: Source, dataset: Dataset, timezone: str) -> SeriesReading:
+def _no_rows(source: Format, dataset: Dataset, timezone: str) -> SeriesReading:
     if source.above and len(source.names) < 2:
         raise DataError(
             f"{source.name} holds no data, only the text {quoted(source.names[0])}. Fetch it again, or remove it."

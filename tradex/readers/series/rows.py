@@ -1,6 +1,8 @@
 """The cells of a series file, less the metadata above them and the notes below."""
 
 import re
+from collections.abc import Iterable
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
@@ -11,13 +13,14 @@ from msgspec import Struct
 
 from tradex.columnar.arrays import chain, whole
 from tradex.config.datasets import Dataset
-from tradex.readers import extras
-from tradex.readers.formats.registry import open_source
+from tradex.readers import non_data
+from tradex.readers.formats.base import HEAD_ROWS, Batch, DataFile, Format, ReadAgain
+from tradex.readers.formats.registry import open_file
+from tradex.readers.problems import quoted
 from tradex.readers.series import vocabulary
 from tradex.readers.series.headers import day_of, find_series_header, is_meant_as_time, is_number
 from tradex.readers.series.layout import MISSING_MARKS, Layout, Sheet, sheet_of
-from tradex.readers.source import HEAD_ROWS, Batch, ReadAgain, Source, quoted
-from tradex.readers.streams import check_whole
+from tradex.readers.streams import Bytes, check_whole
 from tradex.readers.values import cells
 from tradex.readers.values.cells import Mask
 
@@ -32,19 +35,17 @@ class Body(Struct, frozen=True):
     metadata: list[list[str]]
 
 
-def open_series(path: Path, name: str, dataset: Dataset) -> Source:
+def open_series(path: Path, name: str, dataset: Dataset, timezone: str) -> Format:
     check_whole(name, path.stat().st_size)
-    expected = [dataset.time] if dataset.time else []
-    return open_source(
-        path,
-        name,
-        dataset.read,
-        lambda rows: find_series_header(rows, name, expected),
-        lambda record: any(map(vocabulary.names_time, record)),
-    )
+    header = partial(find_series_header, name=name, expected=[dataset.time] if dataset.time else [])
+    return open_file(DataFile(Bytes(path, name), dataset.read, timezone, header, _has_time))
 
 
-def read_body(source: Source, only_start: bool = False) -> Body:
+def _has_time(record: Iterable[str]) -> bool:
+    return any(map(vocabulary.names_time, record))
+
+
+def read_body(source: Format, only_start: bool = False) -> Body:
     batches = _batches(source, only_start)
     rows, broken = 0, {}
     for batch in batches:
@@ -53,9 +54,9 @@ def read_body(source: Source, only_start: bool = False) -> Body:
     columns = [_joined([batch.columns[index] for batch in batches]) for index in range(len(source.names))]
     metadata = _metadata(columns, rows) if source.above else []
     if source.above:
-        skipped = extras.empty_rows(columns, rows)
+        skipped = non_data.empty_rows(columns, rows)
         skipped[: len(metadata)] = True
-        skipped[extras.repeated_headers(columns, source.names)] = True
+        skipped[non_data.repeated_headers(columns, source.names)] = True
         columns = [cells.blank_out(column, skipped) for column in columns]
         broken = {row: reason for row, reason in broken.items() if not skipped[row]}
     names = [" ".join(name.split()) for name in source.names]
@@ -64,7 +65,7 @@ def read_body(source: Source, only_start: bool = False) -> Body:
     return Body(sheet_of(source.name, names, columns), rows, broken, metadata)
 
 
-def _batches(source: Source, only_start: bool) -> list[Batch]:
+def _batches(source: Format, only_start: bool) -> list[Batch]:
     while True:
         batches, size = [], 0
         try:
@@ -130,7 +131,7 @@ def _row(columns: list[pa.Array], row: int) -> list[str]:
     return [column[row].as_py() or "" for column in columns]
 
 
-def sort_out(
+def find_faults(
     body: Body, layout: Layout, timed: Mask, filled: Mask
 ) -> tuple[dict[int, tuple[str | None, str]], list[str]]:
     """Of the rows with no time or of the wrong length: those that are bad, and warnings about the rest.

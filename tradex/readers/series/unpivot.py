@@ -8,14 +8,15 @@ from msgspec import Struct
 from tradex.columnar.arrays import Floats, Integers, distinct, plain, stored, texts_of, to_arrow
 from tradex.config.datasets import Dataset, SeriesSpec
 from tradex.errors import DataError, MissingColumnError, suggest
+from tradex.readers.formats.base import Format
+from tradex.readers.problems import AmbiguityError, BadRow, Offer, quoted
 from tradex.readers.series import times as series_times
 from tradex.readers.series.codes import COLUMN, Naming, final_codes
 from tradex.readers.series.headers import distinct_names, part_of_year
 from tradex.readers.series.layout import Layout
 from tradex.readers.series.repeats import Repeats, find_repeats
-from tradex.readers.series.rows import Body, sort_out
+from tradex.readers.series.rows import Body, find_faults
 from tradex.readers.series.values import read_values
-from tradex.readers.source import BadRow, Source, bad_row, quoted, refuse
 from tradex.readers.values.cells import Mask
 from tradex.readers.values.conventions import Conventions
 from tradex.readers.values.moments import Moments, localize
@@ -42,16 +43,10 @@ class Observations(Struct, frozen=True):
 
 
 class Unpivot:
-    """One pass over the cells. A grid has a row for each value column, and spreads along a side of one."""
+    """One pass over the cells. A grid has a row for each value column, or a side of one that NumPy broadcasts."""
 
     def __init__(
-        self,
-        source: Source,
-        body: Body,
-        layout: Layout,
-        dataset: Dataset,
-        timezone: str,
-        conventions: Conventions,
+        self, source: Format, body: Body, layout: Layout, dataset: Dataset, timezone: str, conventions: Conventions
     ) -> None:
         self._source, self._body, self._sheet, self._layout = source, body, body.sheet, layout
         self._dataset, self._timezone, self._conventions = dataset, timezone, conventions
@@ -76,7 +71,7 @@ class Unpivot:
         self._note_unreadable(values.unreadable & picked)
         if self._faults and not self._quarantine:
             row = min(self._faults)
-            raise refuse(self._sheet.file, bad_row(self._source.places([row])[row], *self._faults[row]))
+            raise self._source.place(row).bad_row(*self._faults[row]).refusal(self._sheet.file)
         kept = values.present & picked
         at = slice(None) if kept.all() else np.flatnonzero(kept)
         grids = [grid for grid in (times, codes, vintages) if grid is not None]
@@ -85,7 +80,7 @@ class Unpivot:
         if repeats := find_repeats(keys, numbers):
             if repeats.clashing.size:
                 found = Observations(keys[0], keys[1], numbers, None, specs)
-                self._note_clashes(repeats, found, np.nonzero(kept)[1], naming.advice(self.template, headers))
+                self._note_clashes(repeats, found, np.nonzero(kept)[1], naming.offer(self.template, headers))
             keys, numbers = [key[repeats.keep] for key in keys], numbers[repeats.keep]
         used = distinct(keys[1])
         positions = keys[1] if len(used) == len(specs) else np.searchsorted(used, keys[1])
@@ -93,10 +88,10 @@ class Unpivot:
 
     def bad_rows(self) -> list[BadRow]:
         places = self._source.places(self._faults) if self._faults else {}
-        return [bad_row(places[row], *fault) for row, fault in sorted(self._faults.items())]
+        return [places[row].bad_row(*fault) for row, fault in sorted(self._faults.items())]
 
     def _times(self, filled: Mask) -> tuple[Integers, Mask]:
-        """Their grid, and which rows are observations."""
+        """The grid of times, and which rows are observations."""
         layout, sheet = self._layout, self._sheet
         names = [sheet.names[index] for index in layout.values]
         if layout.time is None:
@@ -114,24 +109,21 @@ class Unpivot:
             months = np.array([[(part_of_year(name) or 1) - 1] for name in names])
             wall = series_times.add_months(moments.micros[None, :], months)
             times = localize(wall.ravel(), self._timezone).reshape(wall.shape)
-        faults, self.warnings = sort_out(self._body, layout, timed, filled)
+        faults, self.warnings = find_faults(self._body, layout, timed, filled)
         annual = series_times.annual_rows(sheet, layout)
         self._faults = {row: fault for row, fault in faults.items() if annual is None or not annual[row]}
         timed[list(self._body.broken)] = False
         return times, timed
 
     def _vintages(self, timed: Mask, filled: Mask) -> tuple[Integers | None, list[str]]:
-        """Their grid, and the headers that name series. Rows with no readable vintage leave `timed`."""
+        """The grid of vintages, and the headers that name series. Rows with no readable vintage leave `timed`."""
         layout = self._layout
         headers = [] if layout.times_across else self._headers
         if layout.vintage is not None:
             name, column = self._sheet.names[layout.vintage], self._sheet.columns[layout.vintage]
             moments = series_times.read_times(name, plain(column), self._conventions)
             for row in np.flatnonzero(timed & filled & ~moments.valid).tolist():
-                self._faults[row] = (
-                    name,
-                    f"{quoted(column[row].as_py() or '')} is not a date, as a vintage is",
-                )
+                self._faults[row] = name, f"{quoted(column[row].as_py() or '')} is not a date, as a vintage is"
             timed &= moments.valid
             return self._instants(moments)[None, :], headers
         if stated := series_times.header_vintages(headers):
@@ -178,7 +170,7 @@ class Unpivot:
         return lookup.reshape(len(per_column), -1)[:, by_row.indices], list(specs.values())
 
     def _note_no_pick(self, found: list[str]) -> None:
-        """Headers are fixed, so that is a mistake. Labels vary, and one answer may lack those picked."""
+        """Report that `series` picks nothing: an error among headers, and a warning among labels, which vary."""
         wanted = next(iter(self._dataset.series))
         problem = f'{self._sheet.file} has no series "{wanted}", nor any other that series picks.'
         problem += suggest(wanted, filter(None, found[:2000]))
@@ -192,8 +184,11 @@ class Unpivot:
                 cell = self._sheet.columns[self._layout.values[position]][row].as_py()
                 self._faults.setdefault(row, (self._headers[position], f"{quoted(cell)} is not a number"))
 
-    def _note_clashes(self, repeats: Repeats, found: Observations, rows: Integers, advice: str | None) -> None:
-        fix = f"If they are different series or vintages, set {advice}" if advice else "Remove one of them"
+    def _note_clashes(self, repeats: Repeats, found: Observations, rows: Integers, offer: Offer | None) -> None:
+        fix = "Remove one of them"
+        if offer:
+            value = f'"{offer.value}"' if offer.key == "code" else offer.value
+            fix = f"If they are different series or vintages, set {offer.key}: {value}"
         if self._quarantine:
             for at in repeats.clashing.tolist():
                 code = quoted(found.specs[found.codes[at]].code)
@@ -204,10 +199,11 @@ class Unpivot:
         places = self._source.places([int(rows[one]), int(rows[other])])
         time = to_arrow(found.times[[one]], kind=pa.timestamp("us", tz=self._timezone))
         day = pc.strftime(time, "%Y-%m-%d %H:%M")[0].as_py().removesuffix(" 00:00")
-        raise DataError(
+        raise AmbiguityError(
             f"{self._sheet.file}, {' and '.join(places[row].where for row in sorted(places))}: series "
             f"{quoted(found.specs[found.codes[one]].code)} has two values for {day}, "
-            f"{found.values[one]:.15g} and {found.values[other]:.15g}. Nothing was published. {fix}."
+            f"{found.values[one]:.15g} and {found.values[other]:.15g}. Nothing was published. {fix}.",
+            offer,
         )
 
     def _instants(self, moments: Moments) -> Integers:

@@ -11,7 +11,7 @@ from tradex.columnar.arrays import Floats, plain, stored
 from tradex.readers.series.layout import MISSING_MARKS, Sheet
 from tradex.readers.values import cells
 from tradex.readers.values.cells import Mask
-from tradex.readers.values.columns import Column, Role
+from tradex.readers.values.columns import ColumnReader, Role
 from tradex.readers.values.conventions import Conventions
 from tradex.readers.values.types import is_number
 
@@ -38,7 +38,7 @@ def read_values(sheet: Sheet, indices: Sequence[int], name: str, conventions: Co
         if any("\\" in header for header in sheet.names) or cells.is_one_of(texts, [":"]).any():
             texts = pc.replace_substring_regex(texts, _FLAGGED, r"\1")
         texts = cells.blank_out(texts, cells.is_one_of(texts, MISSING_MARKS))
-        floats = Column(name, Role.DECLARED, pa.float64(), "UTC", conventions, suffixes=True).read(texts)[0]
+        floats = ColumnReader(name, Role.DECLARED, pa.float64(), "UTC", conventions, suffixes=True).read(texts)[0]
         present = cells.present(floats)
         unreadable = cells.present(texts) & ~present
     return Values(*(grid.reshape(len(columns), -1) for grid in (stored(floats), present, unreadable)))

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from msgspec import Struct
 
 from tradex.columnar.arrays import is_true, texts_of, to_arrow
-from tradex.readers.source import quoted
+from tradex.readers.problems import quoted
 from tradex.readers.values import cells, numbers
 from tradex.readers.values.cells import Mask, present, try_cast
 from tradex.readers.values.conventions import Conventions
@@ -35,8 +35,8 @@ class Role(Enum):
     CLOCK = auto()
 
 
-class Column(Struct):
-    """The type only ever widens, and is remembered when the file is read again."""
+class ColumnReader(Struct):
+    """Types the cells of one column. The type only widens, and is remembered when the file is read again."""
 
     name: str
     role: Role

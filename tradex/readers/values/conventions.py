@@ -12,14 +12,19 @@ from msgspec import Struct, field
 
 from tradex.columnar.arrays import texts_of
 from tradex.config.datasets import ReadHints
-from tradex.errors import DataError
-from tradex.readers.source import ReadAgain, Source, quoted
+from tradex.readers.formats.base import Format, ReadAgain
+from tradex.readers.problems import AmbiguityError, Offer, quoted
 from tradex.readers.values.cells import Mask, integers_of, present
 from tradex.readers.values.days import read_day, without_clock
 from tradex.readers.values.moments import Moments, formatted_moments, iso_moments, prefer, read_moments
 from tradex.readers.values.numbers import read_numbers
 
 T = TypeVar("T")
+_DESCRIBED = {
+    Offer("decimal", ","): "decimal comma",
+    Offer("dayfirst", True): "day first",
+    Offer("dayfirst", False): "month first",
+}
 
 
 class Habit(Struct, Generic[T]):
@@ -46,7 +51,7 @@ class Habit(Struct, Generic[T]):
 
 
 class Conventions:
-    def __init__(self, source: Source, hints: ReadHints) -> None:
+    def __init__(self, source: Format, hints: ReadHints) -> None:
         self._source = source
         self._date_format = hints.date_format
         self.swaps_iso = (hints.date_format or "").startswith("%Y-%d")
@@ -100,19 +105,21 @@ class Conventions:
         again = False
         for column, (used, example) in list(self.mark.guessed.items()):
             if (mark := self.mark.of(column) or self._likely_mark(example)) is None:
-                raise DataError(
+                raise AmbiguityError(
                     f'{self._source.name}, column "{column}": nothing in the file shows whether '
                     f'{quoted(example)} has decimals or thousands. Set read: {{decimal: "."}} or '
-                    'read: {decimal: ","} to its decimal mark.'
+                    'read: {decimal: ","} to its decimal mark.',
+                    Offer("decimal"),
                 )
             self.mark.guessed[column] = mark, example
             again |= mark != used
         for column, (was_first, example) in list(self.dayfirst.guessed.items()):
             if (first := self.dayfirst.of(column)) is None and (first := self.dayfirst.of_file()) is None:
-                raise DataError(
+                raise AmbiguityError(
                     f'{self._source.name}, column "{column}": nothing in the file shows whether '
                     f"{quoted(example)} has the day or the month first. Set read: {{dayfirst: true}} or "
-                    "read: {dayfirst: false}."
+                    "read: {dayfirst: false}.",
+                    Offer("dayfirst"),
                 )
             self.dayfirst.guessed[column] = first, example
             again |= first != was_first
@@ -123,15 +130,14 @@ class Conventions:
         found = sorted(self._currencies.get(column, ()))
         return found if len(found) > 1 else []
 
-    def describe(self) -> list[str]:
-        marks = {
-            self.mark.stated,
-            *self.mark.proven.values(),
-            *(mark for mark, _ in self.mark.guessed.values()),
-        }
+    def habits(self) -> list[Offer]:
+        """Those that the file shows, as hints."""
+        marks = {self.mark.stated, *self.mark.proven.values(), *(mark for mark, _ in self.mark.guessed.values())}
         orders = {self.dayfirst.stated, *self.dayfirst.proven.values()}
-        found = {"decimal comma": "," in marks, "day first": True in orders, "month first": False in orders}
-        return [habit for habit, holds in found.items() if holds]
+        return [habit for habit in _DESCRIBED if habit.value in marks | orders]
+
+    def describe(self) -> list[str]:
+        return [_DESCRIBED[habit] for habit in self.habits()]
 
     def _likely_mark(self, example: str) -> str | None:
         """The mark for a column whose values, such as `1.234`, prove neither."""

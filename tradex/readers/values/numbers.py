@@ -138,7 +138,7 @@ def from_floats(floats: pa.Array, kind: pa.DataType) -> pa.Array | None:
 
 
 def _as_integers(floats: pa.Array) -> tuple[Integers, Mask]:
-    """With which of them are surely right."""
+    """The floats as integers, and which of those are surely right."""
     values = stored(floats)
     with np.errstate(invalid="ignore"):
         units = values.astype(np.int64)

@@ -45,7 +45,7 @@ def may_be_at_an_end(columns: Sequence[pa.Array], parsed: Collection[int]) -> bo
 
 
 def repeated_headers(columns: Sequence[pa.Array], header: Sequence[str]) -> list[int]:
-    """As left by joining several exports into one file."""
+    """The rows that repeat the header, as joining several exports into one file leaves them."""
     named = [index for index, name in enumerate(header) if name]
     if len(named) < 2:
         return []
@@ -89,7 +89,7 @@ def footer(columns: Sequence[pa.Array], skipped: Mask) -> dict[int, str]:
 
 
 def _is_total(columns: Sequence[pa.Array], filled: dict[int, str], above: cells.Integers) -> bool:
-    """A row labelled as a total, which its blanks or its sums tell from a thing named Total."""
+    """Whether a row is a total. Its blanks or its sums tell it from a thing that is named Total."""
     labels = [index for index, text in filled.items() if not is_value(text)]
     if len(labels) != 1 or len(filled) < 2 or not len(above) or not _TOTAL.fullmatch(filled[labels[0]]):
         return False
