@@ -6,7 +6,7 @@ import tests.plugins.toy_format  # noqa: F401
 def test_a_format_from_outside_the_package_gets_types_and_bad_rows_like_any_other(site):
     site.put("tradex.yaml", "datasets: {cups: {source: {files: c.toy}, event_time: day, bad_rows: quarantine}}")
     site.put("c.toy", "TOY\nday=2024-01-05 sold=2\nsold=5 day=2024-01-06\nday=never sold=9\n")
-    assert "toy pairs" in site.cli("run").out
+    assert "c.toy, row 3" in site.cli("run").err
     assert site.cli("show", "cups", "--format", "csv").out == "day,sold\n2024-01-05,2\n2024-01-06,5\n"
 
 
