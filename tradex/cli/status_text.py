@@ -11,10 +11,11 @@ from msgspec.structs import asdict
 from tradex.cli.app import printable
 from tradex.cli.tables import print_aligned
 from tradex.jobs.outcome import Run
+from tradex.models.history import StageRow
 from tradex.plurals import counted, listed
 from tradex.queries.dataset_status import DatasetStatus
 from tradex.queries.documents import duration, local_time, plain
-from tradex.queries.runs import JobDetail, Stage, outcome_of, seconds_taken
+from tradex.queries.runs import JobDetail, outcome_of, seconds_taken
 from tradex.queries.status import ProjectStatus, ResultStatus, grouped
 
 RUN_FIELDS = (
@@ -167,7 +168,7 @@ def print_detail(run: Run | None, job: JobDetail | None, timezone: str) -> None:
     print_section([_stage_line(stage) for stage in job.stages], spaced=True)
 
 
-def _stage_line(stage: Stage) -> Line:
+def _stage_line(stage: StageRow) -> Line:
     return {
         "stage": stage.stage,
         "table": stage.table,

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tradex.config.datasets import Dataset
 from tradex.errors import StoreError
 from tradex.gold.published import Published
-from tradex.models.base import AnyRow
+from tradex.models.nodes import NodeRow
 from tradex.plurals import counted
 from tradex.publish.datasets import Head, Projection, Snapshot
 from tradex.publish.pointers import read_pointer
@@ -52,13 +52,13 @@ class DatasetStatus(Struct, frozen=True):
     quarantined_rows: int = 0
     consecutive_failures: int = 0
     error: str | None = None
-    # Also while it is failing.
+    # True also when `state` is failing.
     stale: bool = False
     gaps: tuple[Gap, ...] = ()
 
 
 def dataset_status(
-    published: Published, name: str, node: AnyRow | None, now: datetime, *, running: bool, with_gaps: bool
+    published: Published, name: str, node: NodeRow | None, now: datetime, *, running: bool, with_gaps: bool
 ) -> DatasetStatus:
     dataset = published.definition.datasets[name]
     status = DatasetStatus(name, dataset.kind, dataset.description, source_of(dataset), running=running)

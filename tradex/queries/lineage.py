@@ -19,7 +19,7 @@ from tradex.silver.versions import versions_back
 from tradex.store.base import Store
 
 
-class SourceFile(Struct, frozen=True):
+class LoadedFile(Struct, frozen=True):
     """A file, or a request, as it was last loaded."""
 
     path: str
@@ -40,7 +40,7 @@ class Origin(Struct, frozen=True):
     read_by: str | None = None
     # Its files and inputs are given where it first appears.
     repeated: bool = False
-    files: tuple[SourceFile, ...] = ()
+    files: tuple[LoadedFile, ...] = ()
 
 
 def lineage(graph: Graph, named: Named) -> list[Origin]:
@@ -49,7 +49,7 @@ def lineage(graph: Graph, named: Named) -> list[Origin]:
         return []
     if isinstance(current, Projection):
         assert isinstance(named.layout, DatasetLayout)
-        files = source_files(graph.published.store, named.layout, current.version_id)
+        files = loaded_files(graph.published.store, named.layout, current.version_id)
         return [Origin(named.name, "dataset", current.version_id, moment(current.watermark), files=files)]
     found: list[Origin] = []
     seen: set[tuple[str, str]] = set()
@@ -61,7 +61,7 @@ def lineage(graph: Graph, named: Named) -> list[Origin]:
             origin = replace(origin, repeated=True)
         elif pin.kind == "dataset":
             layout = DatasetLayout(pin.name, external=pin.manifest.startswith("external/"))
-            origin = replace(origin, files=source_files(graph.published.store, layout, _pinned_version(graph, pin)))
+            origin = replace(origin, files=loaded_files(graph.published.store, layout, _pinned_version(graph, pin)))
         else:
             pending += [(source, depth + 1, pin.name) for source in reversed(_inputs(graph, pin))]
         seen.add((pin.name, pin.version))
@@ -82,7 +82,7 @@ def _inputs(graph: Graph, pin: Pin) -> tuple[Pin, ...]:
     return (now if isinstance(now, Result) and is_current else Result.load(graph.published.store, pin.manifest)).inputs
 
 
-def source_files(store: Store, layout: DatasetLayout, version_id: str) -> tuple[SourceFile, ...]:
+def loaded_files(store: Store, layout: DatasetLayout, version_id: str) -> tuple[LoadedFile, ...]:
     """In the order of loading. Not those retracted by then, nor those whose rows have all been replaced."""
     head = read_pointer(store, layout.head, Head).value
     version = Version.load(store, layout.version_manifest(version_id))
@@ -98,10 +98,10 @@ def source_files(store: Store, layout: DatasetLayout, version_id: str) -> tuple[
     retracted = {key for run in runs for key in run.retracted}
     snapshot = Snapshot.load(store, version.snapshot)
     origins = {origin for part in Parts(store, snapshot).between() for origin, _ in part.origins}
-    files: dict[str, SourceFile] = {}
+    files: dict[str, LoadedFile] = {}
     for run in runs:
         for file in run.files:
             if file.key not in retracted and (snapshot.kind == "series" or file.origin in origins):
                 files.pop(file.path, None)
-                files[file.path] = SourceFile(file.path, file.size, file.hash, run.created_at, run.run_id)
+                files[file.path] = LoadedFile(file.path, file.size, file.hash, run.created_at, run.run_id)
     return tuple(files.values())

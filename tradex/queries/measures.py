@@ -8,13 +8,11 @@ from typing import get_args
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric, SummaryMetricFamily
 from prometheus_client.registry import Collector
-from sqlalchemy import ColumnElement, Connection, func, select
 
 from tradex.backend import Backend
 from tradex.clock import utc_now
 from tradex.config.definition import Definition
-from tradex.models.job_tables import runs
-from tradex.models.state_tables import nodes
+from tradex.models import history
 from tradex.queries.status import ProjectStatus, ResultState, project_status
 
 Value = float | datetime | None
@@ -51,7 +49,7 @@ def prometheus_text(backend: Backend, definition: Definition, queue_depths: Mapp
     """`queue_depths` gives each queue's waiting messages and consumers. On a laptop it is empty."""
     status = project_status(backend, definition, with_gaps=False)
     with backend.ledger.read() as db:
-        timed = list(_run_times(db))
+        timed = _run_times(history.run_totals(db), history.last_runs(db))
     return generate_latest(_Collected([*_states(status), *_work(status, queue_depths), *timed]))
 
 
@@ -82,20 +80,10 @@ def _work(status: ProjectStatus, depths: Mapping[str, tuple[int, int]]) -> Itera
     yield _gauge("oldest_job_seconds", "For how long the oldest job under way has run.", [], [([], oldest)])
 
 
-def _run_times(db: Connection) -> Iterator[Metric]:
-    seconds = _seconds_taken(db)
-    totals = select(runs.c.kind, runs.c.status, func.count(), func.coalesce(func.sum(seconds), 0))
+def _run_times(totals: Iterable[history.RunTotal], last: Iterable[history.LastRun]) -> Iterator[Metric]:
     family = SummaryMetricFamily("tradex_run_seconds", "The time that ended runs took.", labels=["kind", "status"])
-    ended = totals.where(runs.c.finished_at.is_not(None)).group_by(runs.c.kind, runs.c.status)
-    for kind, state, count, total in db.execute(ended):
-        family.add_metric([kind, state], count, float(total))
+    for total in totals:
+        family.add_metric([total.kind, total.status], total.count, float(total.seconds))
     yield family
-    last = select(runs.c.kind, runs.c.name, seconds).join_from(nodes, runs, nodes.c.last_run_id == runs.c.id)
-    samples = (([kind, name], taken) for kind, name, taken in db.execute(last))
+    samples = (([run.kind, run.name], run.seconds) for run in last)
     yield _gauge("last_run_seconds", "The time that the last run took.", ["kind", "name"], samples)
-
-
-def _seconds_taken(db: Connection) -> ColumnElement[float]:
-    if db.dialect.name == "sqlite":
-        return (func.julianday(runs.c.finished_at) - func.julianday(runs.c.started_at)) * 86_400
-    return func.date_part("epoch", func.age(runs.c.finished_at, runs.c.started_at))

@@ -20,7 +20,7 @@ from tradex.gold.inputs import Computed, StoredResult
 from tradex.gold.published import Published
 from tradex.instants import Moment
 from tradex.publish.datasets import Head, Projection
-from tradex.publish.layout import DatasetLayout
+from tradex.publish.layout import DatasetLayout, ResultLayout
 from tradex.publish.pointers import read_pointer
 from tradex.publish.results import Result
 from tradex.queries.names import Named, find
@@ -123,7 +123,8 @@ class RowReader:
             column = self._time_column(named.name, computed.schema)
             pieces = (self._within(piece, column, span) for piece in pieces)
         notes = [current.held_back] if isinstance(current, Result) and current.held_back and as_of is None else []
-        return Rows(computed.schema, pieces, named.layout.root.startswith("metrics/"), notes)
+        is_metric = isinstance(named.layout, ResultLayout) and named.layout.kind == "metric"
+        return Rows(computed.schema, pieces, is_metric, notes)
 
     def _time_column(self, name: str, schema: pa.Schema) -> str:
         timed = [f.name for f in schema if pa.types.is_timestamp(f.type) or pa.types.is_date32(f.type)]

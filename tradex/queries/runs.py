@@ -6,29 +6,12 @@ from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import asdict
-from sqlalchemy import func, select
 
 from tradex.backend import Backend
 from tradex.errors import ConfigError
-from tradex.jobs.outcome import RUN_COLUMNS, Run, job_outcome
-from tradex.models.job_tables import barriers, jobs, runs, steps
-from tradex.models.states import StepState
-
-
-class Stage(Struct, frozen=True):
-    """One shard of a stage, for one table. Shard 0 is a stage that is not sharded."""
-
-    stage: str
-    table: str
-    shard: int
-    queue: str
-    client_id: str
-    chunks_sent: int
-    chunks_done: int
-    barrier: str
-    activity: str | None
-    error: str | None
-    closed_at: datetime | None
+from tradex.jobs.outcome import Run, job_outcome
+from tradex.models import history, jobs
+from tradex.models.history import StageRow
 
 
 class JobDetail(Struct, frozen=True):
@@ -42,7 +25,7 @@ class JobDetail(Struct, frozen=True):
     # Results that were held back or are waiting: name -> why.
     passed: dict[str, str]
     runs: list[Run]
-    stages: list[Stage]
+    stages: list[StageRow]
 
 
 class Identified(Struct, frozen=True):
@@ -53,22 +36,19 @@ class Identified(Struct, frozen=True):
 
 
 def list_runs(backend: Backend, *, name: str | None = None, limit: int | None = None, skip: int = 0) -> list[Run]:
-    """Newest first. A metric's run may be made long before it starts, so it goes by the latter."""
-    newest = func.coalesce(runs.c.started_at, runs.c.created_at).desc()
-    chosen = select(*RUN_COLUMNS).order_by(newest, runs.c.name, runs.c.id).limit(limit).offset(skip)
+    """Newest first."""
     with backend.ledger.read() as db:
-        return [Run.from_row(row) for row in db.execute(chosen if name is None else chosen.where(runs.c.name == name))]
+        return [Run.from_row(row) for row in history.newest_runs(db, name, limit, skip)]
 
 
 def identify(backend: Backend, prefix: str) -> Identified:
+    """The one run or job whose id starts like this."""
     start = prefix.strip().lower()
     found: list[Identified] = []
     if start and start.isprintable():
-        of_runs = select(*RUN_COLUMNS).where(runs.c.id.startswith(start, autoescape=True)).limit(2)
-        of_jobs = select(jobs.c.id).where(jobs.c.id.startswith(start, autoescape=True)).limit(2)
         with backend.ledger.read() as db:
-            found += [Identified(Run.from_row(row), row.job_id) for row in db.execute(of_runs)]
-            found += [Identified(None, job_id) for job_id in db.scalars(of_jobs)]
+            found += [Identified(Run.from_row(row), row.job_id) for row in history.runs_starting_with(db, start, 2)]
+            found += [Identified(None, job_id) for job_id in history.job_ids_starting_with(db, start, 2)]
     if not found:
         raise ConfigError(f'There is no run or job "{prefix}". `tradex runs` lists them.')
     if len(found) > 1:
@@ -77,27 +57,8 @@ def identify(backend: Backend, prefix: str) -> Identified:
 
 
 def job_detail(backend: Backend, job_id: str) -> JobDetail:
-    at_work = select(steps.c.barrier_id, steps.c.progress).where(steps.c.status == StepState.RUNNING)
     with backend.ledger.read() as db:
-        job = db.execute(select(jobs).where(jobs.c.id == job_id)).one()
-        doing = {row.barrier_id: row.progress for row in db.execute(at_work.where(steps.c.job_id == job_id))}
-        rows = db.execute(select(barriers).where(barriers.c.job_id == job_id).order_by(barriers.c.position)).all()
-    stages = [
-        Stage(
-            stage=row.stage,
-            table=row.table_name,
-            shard=row.shard,
-            queue=row.queue,
-            client_id=row.client_id,
-            chunks_sent=row.chunks_sent,
-            chunks_done=row.chunks_done,
-            barrier=row.status,
-            activity=doing.get(row.id),
-            error=row.error,
-            closed_at=row.closed_at,
-        )
-        for row in rows
-    ]
+        job, stages = jobs.get(db, job_id), history.stages(db, job_id)
     return JobDetail(
         id=job.id,
         status=job.status,
@@ -112,9 +73,9 @@ def job_detail(backend: Backend, job_id: str) -> JobDetail:
     )
 
 
-def by_stage(stages: Iterable[Stage]) -> list[list[Stage]]:
+def by_stage(stages: Iterable[StageRow]) -> list[list[StageRow]]:
     """The shards of each stage together. A stage comes again where another wave or another filter led to it."""
-    lines: list[list[Stage]] = []
+    lines: list[list[StageRow]] = []
     for stage in stages:
         last = lines[-1][-1] if lines else None
         if last and (last.stage, last.table, last.shard + 1) == (stage.stage, stage.table, stage.shard) and last.shard:

@@ -6,7 +6,6 @@ from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
-from sqlalchemy import select
 
 from tradex.backend import Backend
 from tradex.config.definition import Definition
@@ -15,10 +14,9 @@ from tradex.gold.due import Waiting, assess
 from tradex.gold.graph import Graph
 from tradex.gold.published import Published
 from tradex.jobs.outcome import job_progress
-from tradex.models.base import AnyRow
-from tradex.models.job_tables import jobs, runs
-from tradex.models.state_tables import nodes
-from tradex.models.states import UNFINISHED, WRITING, JobState, RunState
+from tradex.models import jobs, nodes, runs
+from tradex.models.nodes import NodeRow
+from tradex.models.states import WRITING, RunState
 from tradex.parallel import io_map
 from tradex.plurals import counted
 from tradex.queries.dataset_status import DatasetStatus, dataset_status
@@ -79,7 +77,7 @@ class ProjectStatus(Struct, frozen=True):
     reports: Mapping[str, ResultStatus]
     metrics: Mapping[str, ResultStatus]
     jobs: tuple[ActiveJob, ...]
-    # What only the broker can tell, for whoever has asked it.
+    # From the broker: queues that no worker serves, or that it is down.
     warnings: tuple[str, ...] = ()
 
     @property
@@ -93,13 +91,10 @@ class ProjectStatus(Struct, frozen=True):
 def project_status(
     backend: Backend, definition: Definition, *, with_gaps: bool = True, warnings: tuple[str, ...] = ()
 ) -> ProjectStatus:
-    """Gaps are the only part that reads rows: the times of the datasets with `expect_every`."""
+    """The state of each dataset, report, metric and running job. Only `with_gaps` makes it read any rows."""
     now, published = backend.clock(), Published(backend.store, definition)
     with backend.ledger.read() as db:
-        known = {row.name: row for row in db.execute(select(nodes))}
-        unfinished = db.execute(select(runs.c.name, runs.c.status).where(runs.c.status.in_(UNFINISHED))).all()
-        under_way = select(jobs.c.id, jobs.c.client_id, jobs.c.created_at).where(jobs.c.status == JobState.RUNNING)
-        active = db.execute(under_way.order_by(jobs.c.created_at)).all()
+        known, unfinished, active = nodes.read(db), runs.unfinished(db), jobs.running(db)
     live = {run.name: run.status for run in sorted(unfinished, key=lambda run: run.status in WRITING)}
 
     def of_dataset(name: str) -> DatasetStatus:
@@ -126,7 +121,7 @@ def project_status(
 
 class _Results:
     def __init__(
-        self, graph: Graph, known: Mapping[str, AnyRow], live: Mapping[str, str], datasets: Mapping[str, DatasetStatus]
+        self, graph: Graph, known: Mapping[str, NodeRow], live: Mapping[str, str], datasets: Mapping[str, DatasetStatus]
     ) -> None:
         self.graph, self.known, self.live = graph, known, live
         self.found: dict[str, ResultStatus] = {}

@@ -4,16 +4,14 @@ import json
 
 from msgspec import Struct
 
-from tradex.backend import Backend
 from tradex.config.definition import Definition
-from tradex.gold.graph import Graph
-from tradex.gold.published import Published
 from tradex.jobs.outcome import Run
 from tradex.models.states import WAITING
 from tradex.plurals import listed
 from tradex.publish.results import Result
 from tradex.queries.lineage import Origin, lineage
 from tradex.queries.names import Named, find
+from tradex.queries.rows import RowReader
 from tradex.queries.runs import list_runs
 from tradex.queries.status import ProjectStatus, ResultStatus
 from tradex.queries.versions import list_versions
@@ -36,8 +34,8 @@ class Why(Struct, frozen=True):
     lineage: list[Origin]
 
 
-def why(backend: Backend, definition: Definition, status: ProjectStatus, name: str) -> Why:
-    graph = Graph(Published(backend.store, definition))
+def why(reader: RowReader, status: ProjectStatus, name: str) -> Why:
+    backend, definition, graph = reader.backend, reader.definition, reader.graph
     named = find(graph, name)
     standing = status.of(named.name)
     recent = list_runs(backend, name=named.name, limit=2)

@@ -29,7 +29,7 @@ def overview(visit: Visit) -> Data:
 def _about(visit: Visit) -> Data:
     """What every view of one name has: how it stands, where it came from, and what it was before."""
     named, status = visit.named, visit.status
-    found = why(visit.backend, visit.definition, status, visit.asked)
+    found = why(visit.reader, status, visit.asked)
     upstream = visit.reader.graph.upstream([named.name]) - {named.name}
     recent = list(islice(list_versions(visit.reader.store, named), _RECENT_VERSIONS + 1))
     return {

@@ -36,8 +36,9 @@ def runs(
     from msgspec.structs import asdict
 
     from tradex.cli.status_text import RUN_FIELDS, print_csv, print_detail, print_runs
+    from tradex.models.history import StageRow
     from tradex.queries.documents import as_json
-    from tradex.queries.runs import Stage, detail_document, identify, job_detail, list_runs, run_document
+    from tradex.queries.runs import detail_document, identify, job_detail, list_runs, run_document
 
     workspace = open_workspace()
     backend, zone = workspace.backend, workspace.definition.timezone
@@ -47,7 +48,7 @@ def runs(
         if style == Format.JSON:
             print(as_json(detail_document(found.run, job)))
         elif style == Format.CSV:
-            print_csv(list(Stage.__struct_fields__), map(asdict, job.stages if job else ()))
+            print_csv(list(StageRow.__struct_fields__), map(asdict, job.stages if job else ()))
         else:
             print_detail(found.run, job, zone)
     elif style == Format.JSON:
@@ -114,10 +115,9 @@ def why(name: Name, style: FormatOption = Format.TABLE) -> None:
     from tradex.queries.status import project_status
     from tradex.queries.why import why as explain
 
-    workspace = open_workspace()
-    backend, definition = workspace.backend, workspace.definition
-    standing = project_status(backend, definition, with_gaps=False)
-    print_why(explain(backend, definition, standing, name), style, definition.timezone)
+    reader = open_workspace().reader()
+    state = project_status(reader.backend, reader.definition, with_gaps=False)
+    print_why(explain(reader, state, name), style, reader.definition.timezone)
 
 
 @app.command()
