@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from tradex.config.datasets import Dataset
-from tradex.sources.remote import Position, fetch
+from tradex.sources.fetches import Fetch, Position
 
 NOW = datetime(2024, 6, 15, 12, tzinfo=UTC)
 
@@ -21,9 +21,10 @@ class Poller:
 
     def fetch(self, dataset=None, *, timezone="UTC", now=NOW, window=None, **http):
         dataset = dataset or Dataset(source={"http": http})
-        into = Path(mkdtemp(dir=self.folder))
-        fetched = fetch(
-            dataset, self.position, into, timezone=timezone, now=now, window=window, sleep=self.waits.append
+        given = {"timezone": timezone, "now": now, "window": window, "sleep": self.waits.append}
+        folder = Path(mkdtemp(dir=self.folder))
+        fetched = dataset.source.fetch(
+            Fetch(backend=None, name="polled", dataset=dataset, position=self.position, folder=folder, **given)
         )
         self.position = fetched.position
         return fetched

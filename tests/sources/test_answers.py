@@ -9,9 +9,8 @@ import pytest
 from tests.sources.fetching import NOW
 from tests.support.api_server import Answer, ApiServer
 from tradex import limits
-from tradex.config.datasets import Dataset
+from tradex.config.datasets import Dataset, read_hints
 from tradex.errors import SourceError
-from tradex.sources.remote import read_hints
 
 ROWS = [{"date": "2024-06-01", "value": 1}, {"date": "2024-06-02", "value": 2}]
 CSV = b"date,value\n2024-06-01,1\n2024-06-02,.\n"

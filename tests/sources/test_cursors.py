@@ -6,7 +6,7 @@ import pytest
 from tests.sources.fetching import NOW, records_in
 from tests.support.api_server import Answer, paged
 from tradex.errors import SourceError
-from tradex.sources.remote import Position
+from tradex.sources.fetches import Position
 
 
 def by_date(url, **cursor):

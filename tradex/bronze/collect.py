@@ -1,4 +1,4 @@
-"""Gathering what a run brings: files, pages from a server, another system's projection, or a retraction."""
+"""Collect what a run brings into Bronze, whatever its source."""
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -6,23 +6,23 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import Struct, field
-from sqlalchemy import select
 
 from tradex.bronze import index, intake
 from tradex.bronze.request import IngestRequest
 from tradex.bronze.runs import REMOTE, BronzeFile, BronzeRun
 from tradex.clock import from_micros
 from tradex.config.datasets import Dataset
-from tradex.config.sources import ExternalSource
-from tradex.errors import ConfigError, SourceError, suggest
-from tradex.models.control_tables import event_log
-from tradex.models.ledger import Ledger
+from tradex.errors import ConfigError, suggest
+from tradex.models import source_files
 from tradex.publish.attempt import Attempt
-from tradex.sources import external
+from tradex.sources.fetches import Fetch, Fetched, FetchedPage, Position
 from tradex.sources.files import SourceFile
+from tradex.store.base import Store
 
 
 class Collected(Struct):
+    """What a run brings. It starts with the last run's cursor."""
+
     cursor_type: str
     cursor: str | None
     validators: dict[str, str]
@@ -35,78 +35,61 @@ class Collected(Struct):
 
 
 def source_system(dataset: Dataset) -> str:
-    return dataset.source.system if dataset.source else "write"
+    return dataset.effective_source.system
 
 
 def is_remote(dataset: Dataset) -> bool:
-    source = dataset.source
-    return bool(source and (source.http or (source.feed and source.feed.url)))
-
-
-def pending_events(ledger: Ledger, name: str) -> list[dict[str, Any]]:
-    waiting = select(event_log.c.event_payload).where(event_log.c.processed_at.is_(None))
-    with ledger.read() as db:
-        events = db.scalars(waiting.order_by(event_log.c.created_at)).all()
-    return [event for event in events if event["dataset_id"] == name]
+    return dataset.effective_source.is_polled
 
 
 def collect(attempt: Attempt, name: str, request: IngestRequest, into: Collected, folder: Path, now: datetime) -> None:
+    """Take the files that the submitter has put in Bronze, or else what the source fetches."""
     backend, dataset = attempt.backend, attempt.definition.datasets[name]
-    files: Sequence[BronzeFile] = request.files
-    if not files and is_remote(dataset):
-        _poll(attempt, dataset, request, into, folder, now)
-        return
-    if not files and dataset.source and dataset.source.external:
-        into.events = tuple(pending_events(backend.ledger, name))
-        with backend.ledger.read() as db:
-            known = index.known_files(db, name)
-        found = intake.Inventory(_announced(attempt, dataset.source.external, into)).changed(known)
-        files = intake.copy_in(backend.store, request.prefix, found, lambda: attempt.report("copying files"))
-    into.arrivals = index.sort_arrivals(backend.ledger, backend.store, name, dataset, files)
-
-
-def _announced(attempt: Attempt, source: ExternalSource, into: Collected) -> dict[str, SourceFile]:
-    found: dict[str, SourceFile] = {}
-    for event in {(event["bucket"], event["projections_path"]): event for event in into.events}.values():
-        try:
-            found |= {file.path: file for file in external.find(source, event, attempt.backend.store)}
-        except SourceError as error:
-            # A wrong event must not stand in the way of the right one that follows it.
-            if event is into.events[-1]:
-                raise
-            into.warnings.append(str(error))
-    return found
-
-
-def _poll(
-    attempt: Attempt, dataset: Dataset, request: IngestRequest, into: Collected, folder: Path, now: datetime
-) -> None:
-    from tradex.sources.remote import Position, fetch
-
-    backfills = request.operation == "backfill"
-    start, end = (None if edge is None else from_micros(edge) for edge in (request.start, request.end))
-    (folder / "pages").mkdir()
-    fetched = fetch(
-        dataset,
-        Position() if backfills else Position(into.cursor, into.validators),
-        folder / "pages",
-        timezone=attempt.definition.timezone,
-        now=now,
-        window=(start, end) if backfills else None,
-        keeps_empty=into.has_rows,
-        tick=lambda: attempt.report("fetching"),
-    )
+    fetched = Fetched() if request.files else _fetch(attempt, name, request, into, folder / "pages", now)
+    into.events = fetched.events
     into.warnings += fetched.warnings
-    if request.reset_cursor or not backfills:
+    if fetched.position and (request.reset_cursor or request.operation != "backfill"):
         into.cursor_type, into.cursor = fetched.cursor_type, fetched.position.cursor
         into.validators = dict(fetched.position.validators)
-    # With no cursor, each answer is the whole of a lookup table.
-    is_whole = dataset.is_lookup and fetched.cursor_type == "none"
-    pages = [SourceFile(page.name, 0, "", str(page.path)) for page in fetched.pages]
-    kept = intake.copy_in(attempt.backend.store, request.prefix, pages, lambda: None)
-    into.arrivals.to_load = [
+    files = list(request.files)
+    if fetched.files:
+        with backend.ledger.read() as db:
+            found = intake.changed(fetched.files, source_files.known(db, name))
+        files = intake.copy_in(backend.store, request.prefix, found, lambda: attempt.report("copying files"))
+    if files:
+        into.arrivals = index.sort_arrivals(backend.ledger, backend.store, name, dataset, files)
+    if fetched.pages:
+        is_whole = dataset.is_lookup and fetched.cursor_type == "none"
+        into.arrivals.to_load += _keep_pages(backend.store, request.prefix, fetched.pages, is_whole)
+
+
+def _fetch(
+    attempt: Attempt, name: str, request: IngestRequest, last: Collected, folder: Path, now: datetime
+) -> Fetched:
+    dataset, backfills = attempt.definition.datasets[name], request.operation == "backfill"
+    start, end = (None if edge is None else from_micros(edge) for edge in (request.start, request.end))
+    folder.mkdir()
+    fetch = Fetch(
+        backend=attempt.backend,
+        name=name,
+        dataset=dataset,
+        timezone=attempt.definition.timezone,
+        now=now,
+        position=Position() if backfills else Position(last.cursor, last.validators),
+        window=(start, end) if backfills else None,
+        folder=folder,
+        has_rows=last.has_rows,
+        tick=lambda: attempt.report("fetching"),
+    )
+    return dataset.effective_source.fetch(fetch) or Fetched()
+
+
+def _keep_pages(store: Store, prefix: str, pages: Sequence[FetchedPage], is_whole: bool) -> list[BronzeFile]:
+    """Copy pages into Bronze. Those that are the whole of a lookup table correct the earlier ones."""
+    kept = intake.copy_in(store, prefix, [SourceFile(p.name, 0, "", str(p.path)) for p in pages], lambda: None)
+    return [
         file.replace(path=page.request, origin=REMOTE, signature="", corrects=is_whole, is_empty=not page.records)
-        for page, file in zip(fetched.pages, kept, strict=True)
+        for page, file in zip(pages, kept, strict=True)
     ]
 
 

@@ -1,21 +1,16 @@
 """The ledger's index of what Bronze holds, and what it says of a file that arrives."""
 
 from collections.abc import Collection, Sequence
-from typing import Any
 
 from msgspec import Struct, field
-from sqlalchemy import Connection, select
 
-from tradex.bronze.intake import KnownFile
 from tradex.bronze.runs import BronzeFile, BronzeRun
 from tradex.config.datasets import Dataset
-from tradex.models.base import AnyRow, insert_new, upsert
-from tradex.models.ledger import Ledger
-from tradex.models.state_tables import bronze_record_index, bronze_runs, source_files
+from tradex.models import bronze_runs, source_files
+from tradex.models.ledger import Ledger, Transaction
+from tradex.models.source_files import FileRow
 from tradex.store.base import Store
 from tradex.store.records import Manifest, fingerprint, hash_stream
-
-_NAMES_PER_QUERY = 5000
 
 
 class RecordIndex(Manifest, frozen=True, kw_only=True):
@@ -25,6 +20,8 @@ class RecordIndex(Manifest, frozen=True, kw_only=True):
 
 
 class Arrivals(Struct):
+    """A run's files, sorted into those to load and those whose bytes were sent before."""
+
     to_load: list[BronzeFile] = field(default_factory=list)
     # Files whose bytes are loaded already: the index learns their names, and that is all.
     repeats: list[BronzeFile] = field(default_factory=list)
@@ -54,24 +51,17 @@ def _skipped(file: BronzeFile, twin: str) -> str:
     return f"{file.path}: the same bytes as {twin}, so it was skipped"
 
 
-def known_files(db: Connection, name: str) -> dict[str, KnownFile]:
-    files = source_files.c
-    chosen = select(files.path, files.signature, files.size, files.hash, files.origin)
-    return {path: KnownFile(*rest) for path, *rest in db.execute(chosen.where(files.dataset_key == name))}
-
-
 def sort_arrivals(ledger: Ledger, store: Store, name: str, dataset: Dataset, files: Sequence[BronzeFile]) -> Arrivals:
     """Tell new files from corrections and from bytes that were sent before."""
     with ledger.read() as db:
-        indexed = {row.path: row for row in _rows(db, source_files.c.path, name, [file.path for file in files])}
+        indexed = source_files.by_path(db, name, [file.path for file in files])
         identities = [_identity(dataset, file) for file in files]
-        loaded = {
-            row.record_hash: row.record_key for row in _rows(db, bronze_record_index.c.record_hash, name, identities)
-        }
+        loaded = bronze_runs.loaded(db, name, identities)
         if dataset.is_lookup:
             # A lookup table holds what its files hold now, so bytes that it once had count for nothing.
             rewritten = {file.path for file in files if file.path in indexed and indexed[file.path].hash != file.hash}
-            loaded = {old.hash: old.origin for old in known_files(db, name).values() if old.origin not in rewritten}
+            known = source_files.known(db, name).values()
+            loaded = {old.hash: old.origin for old in known if old.origin not in rewritten}
     arrivals = Arrivals()
     for file, identity in zip(files, identities, strict=True):
         old = indexed.get(file.path)
@@ -92,15 +82,6 @@ def sort_arrivals(ledger: Ledger, store: Store, name: str, dataset: Dataset, fil
     return arrivals
 
 
-def _rows(db: Connection, column: Any, name: str, values: Sequence[str]) -> list[AnyRow]:
-    of_dataset = select(column.table).where(column.table.c.dataset_key == name)
-    return [
-        row
-        for start in range(0, len(values), _NAMES_PER_QUERY)
-        for row in db.execute(of_dataset.where(column.in_(values[start : start + _NAMES_PER_QUERY])))
-    ]
-
-
 def _identity(dataset: Dataset, file: BronzeFile) -> str:
     name_is_data = dataset.vintage == "filename" or "{stem}" in (dataset.prefix or "")
     # Writing a frame again is how a program says that an earlier value holds once more.
@@ -110,7 +91,7 @@ def _identity(dataset: Dataset, file: BronzeFile) -> str:
     return file.hash
 
 
-def _as_correction(store: Store, file: BronzeFile, old: AnyRow) -> BronzeFile:
+def _as_correction(store: Store, file: BronzeFile, old: FileRow) -> BronzeFile:
     has_grown = was_cut = False
     if 0 < old.size < file.size:
         with store.path(file.key).open("rb") as stream:
@@ -123,46 +104,32 @@ def _as_correction(store: Store, file: BronzeFile, old: AnyRow) -> BronzeFile:
     )
 
 
-def note_files(db: Connection, name: str, files: Collection[BronzeFile]) -> None:
-    columns = ("path", "signature", "size", "hash", "origin", "seen_at")
-    rows = [
-        {"dataset_key": name, "bronze_key": file.key, **{column: getattr(file, column) for column in columns}}
-        for file in files
-        if file.signature
-    ]
-    upsert(db, source_files, rows)
+def note_files(db: Transaction, name: str, files: Collection[BronzeFile]) -> None:
+    """Remember the files, so that the next run can tell whether they have changed."""
+    rows = (FileRow(f.signature, f.size, f.hash, f.origin, f.path, f.seen_at, f.key) for f in files if f.signature)
+    source_files.put(db, name, rows)
 
 
-def note_run(db: Connection, dataset: Dataset, run: BronzeRun, records: RecordIndex | None) -> None:
-    row = {
-        "run_id": run.run_id,
-        "dataset_key": run.dataset_key,
-        "source_system": run.source_system,
-        "status": "SUCCESS",
-        "sequence": run.sequence,
-        "cursor_start": run.cursor_start,
-        "cursor_end": run.cursor_end,
-        "file_count": len(run.files),
-        "byte_count": sum(file.size for file in run.files),
-        "manifest_path": run.manifest_key,
-        "error": None,
-        "finished_at": run.created_at,
-    }
-    upsert(db, bronze_runs, [row])
+def note_run(db: Transaction, dataset: Dataset, run: BronzeRun, records: RecordIndex | None) -> None:
+    """Remember a successful run, with its files and the records that it was first to bring."""
+    row = bronze_runs.BronzeRunRow(
+        run_id=run.run_id,
+        dataset_key=run.dataset_key,
+        source_system=run.source_system,
+        sequence=run.sequence,
+        cursor_start=run.cursor_start,
+        cursor_end=run.cursor_end,
+        file_count=len(run.files),
+        byte_count=sum(file.size for file in run.files),
+        manifest_path=run.manifest_key,
+        finished_at=run.created_at,
+    )
+    brought: list[bronze_runs.Hashed] = [("record", *record) for record in records.records] if records else []
+    brought += [("file", _identity(dataset, f), f.origin) for f in run.files if f.signature or not run.holds_records]
+    bronze_runs.put(db, row, brought, run.emptied)
     note_files(db, run.dataset_key, run.files)
-    if run.emptied:
-        entry = bronze_record_index.c
-        db.execute(
-            bronze_record_index.delete().where(entry.dataset_key == run.dataset_key, entry.record_key.in_(run.emptied))
-        )
-    entries = [("record", *record) for record in records.records] if records else []
-    entries += [("file", _identity(dataset, f), f.origin) for f in run.files if f.signature or not run.holds_records]
-    common = {"dataset_key": run.dataset_key, "run_id": run.run_id, "first_seen_at": run.created_at}
-    rows = [{**common, "kind": kind, "record_hash": digest, "record_key": key} for kind, digest, key in entries]
-    insert_new(db, bronze_record_index, rows)
 
 
-def forget_dataset(db: Connection, name: str) -> None:
-    for table in (source_files, bronze_record_index):
-        db.execute(table.delete().where(table.c.dataset_key == name))
-    db.execute(bronze_runs.delete().where(bronze_runs.c.dataset_key == name, bronze_runs.c.status == "SUCCESS"))
+def forget_dataset(db: Transaction, name: str) -> None:
+    source_files.forget(db, name)
+    bronze_runs.forget(db, name)

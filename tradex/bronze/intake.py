@@ -1,14 +1,13 @@
 """Copying files into Bronze. Whoever submits a job does it, since workers cannot see the user's folder."""
 
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-
-from msgspec import Struct, field
 
 from tradex.bronze.runs import BronzeFile, file_key
 from tradex.clock import utc_now
 from tradex.errors import ConfigError, SourceError
+from tradex.models.source_files import KnownFile
 from tradex.parallel import cpu_map, io_map
 from tradex.sources import files
 from tradex.sources.files import SourceFile
@@ -20,42 +19,10 @@ _BLOCK_BYTES = 1 << 20
 _COPY_TRIES = 3
 
 
-class KnownFile(Struct, frozen=True):
-    signature: str
-    size: int
-    hash: str
-    origin: str
-
-
-class Inventory(Struct):
-    present: dict[str, SourceFile] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-
-    def changed(self, known: Mapping[str, KnownFile]) -> list[SourceFile]:
-        return [
-            file
-            for path, file in sorted(self.present.items())
-            if path not in known or known[path].signature != file.signature
-        ]
-
-
-def inventory(patterns: Sequence[str], folder: Path, known: Mapping[str, KnownFile], where: str) -> Inventory:
-    """Look at a source's files without opening them."""
-    result = Inventory()
-    for written in patterns:
-        pattern = files.normalised(written, folder)
-        found = files.find(pattern, folder)
-        result.present |= {file.path: file for file in found}
-        if found:
-            continue
-        # An inbox that was emptied is no mistake; a pattern that never matched anything is.
-        if not any(files.matches(pattern, path) for path in known):
-            raise SourceError(
-                f'{where}: "{written}" matches no file. Paths start at the folder of tradex.yaml. '
-                "Put the files there, or correct the pattern."
-            )
-        result.warnings.append(f'"{written}" matches no file any more. The rows already loaded stay.')
-    return result
+def changed(found: Iterable[SourceFile], known: Mapping[str, KnownFile]) -> list[SourceFile]:
+    """The files that are new or have another signature, in the order of their paths."""
+    fresh = (file for file in found if file.path not in known or known[file.path].signature != file.signature)
+    return sorted(fresh, key=lambda file: file.path)
 
 
 def loaded_as(dataset: str, target: str, known: Mapping[str, KnownFile], folder: Path) -> str:
@@ -80,7 +47,7 @@ def only_touched(file: SourceFile, known: KnownFile | None) -> bool:
 
 
 def copy_in(store: Store, prefix: str, sources: Sequence[SourceFile], tick: Callable[[], None]) -> list[BronzeFile]:
-    """Each hash is that of the copy."""
+    """Copy files into a run's place in Bronze. Each hash is that of the copy."""
     with store.scratch(prefix) as folder:
 
         def copy(numbered: tuple[int, SourceFile]) -> BronzeFile:
@@ -97,6 +64,7 @@ def copy_in(store: Store, prefix: str, sources: Sequence[SourceFile], tick: Call
 
 
 def keep_written(store: Store, prefix: str, path: str, write: Callable[[Path], None]) -> BronzeFile:
+    """Put into Bronze the file that `write` makes."""
     with store.scratch(prefix) as folder:
         write(folder / "data")
         size, digest = measure(folder / "data")

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import field
 
+from tradex.config.sources import SOURCES, Written
 from tradex.publish.datasets import Head
 from tradex.publish.layout import segment
 from tradex.store.base import Store
@@ -13,7 +14,7 @@ from tradex.store.records import Manifest, Record
 
 MANIFEST = "manifest.json"
 SUCCESS = "_SUCCESS"
-# The origin of every record from an HTTP source or a feed.
+# The origin of every record that came on a fetched page.
 REMOTE = "(remote)"
 
 
@@ -40,7 +41,7 @@ class BronzeRun(Manifest, frozen=True, kw_only=True):
     run_id: str
     dataset_key: str
     source_system: str
-    operation: Literal["ingest", "backfill", "retract"]
+    operation: str
     prefix: str
     sequence: int
     previous: str | None
@@ -65,7 +66,11 @@ class BronzeRun(Manifest, frozen=True, kw_only=True):
 
     @property
     def holds_records(self) -> bool:
-        return self.source_system in ("http", "feed")
+        return SOURCES.get(self.source_system, Written).holds_records
+
+    @property
+    def format(self) -> str | None:
+        return SOURCES.get(self.source_system, Written).format
 
     @property
     def manifest_key(self) -> str:

@@ -1,7 +1,7 @@
 """What every section of the project file shares: the base model and the short forms."""
 
 from datetime import timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import (
     BaseModel,
@@ -29,6 +29,10 @@ class Section(BaseModel):
         coerce_numbers_to_str=True,
         hide_input_in_errors=True,
     )
+
+    # For the JSON schema: what may be written in place of the mapping, and text keys that a validator folds away.
+    short_form: ClassVar[dict[str, Any] | None] = None
+    folded_keys: ClassVar[tuple[str, ...]] = ()
 
     @model_validator(mode="before")
     @classmethod

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from tradex.config.base import Duration, KeyProblem, Section, Text, Texts, listed, refuse_repeats
-from tradex.config.sources import Source
+from tradex.config.sources import SOURCES, AnySource, Source, Written, named_sources
 from tradex.errors import suggest
 
 PartitionStrategy = Literal["year", "year_month", "event_date", "series_year", "series_year_month"]
@@ -95,7 +95,7 @@ class Dataset(Section):
 
     description: str | None = None
     kind: Literal["table", "series"] = "table"
-    source: Source | None = None
+    source: AnySource | None = None
     read: ReadHints = Field(default_factory=ReadHints)
     event_time: Texts = ()
     key: Texts = ()
@@ -118,6 +118,11 @@ class Dataset(Section):
     projection: ProjectionSpec = Field(default_factory=ProjectionSpec)
 
     @property
+    def effective_source(self) -> Source:
+        """`source`, or what stands for it where a program writes the rows."""
+        return self.source or Written.model_construct()
+
+    @property
     def is_lookup(self) -> bool:
         return self.kind == "table" and not self.event_time
 
@@ -130,13 +135,11 @@ class Dataset(Section):
     def _with_implied_keys(cls, value: Any) -> Any:
         if not isinstance(value, dict):
             return value
-        fields = dict(value)
-        if _is_from(fields.get("source"), "external"):
-            fields = {"kind": "series", "revisions": "latest", **fields}
-        _fold_deduplication_key(fields)
-        if _is_from(fields.get("source"), "feed") and fields.get("kind") != "series":
-            fields = {"key": ("id",), "event_time": ("published",), **fields}
-        return fields
+        fields, implied = dict(value), {}
+        for key in named_sources(fields.get("source")):
+            implied |= SOURCES[key].implied_keys(fields.get("kind"))
+        _fold_deduplication_key(fields, (implied | fields).get("kind"))
+        return implied | fields
 
     @field_validator("series", mode="before")
     @classmethod
@@ -166,12 +169,10 @@ class Dataset(Section):
         return self
 
 
-def _is_from(source: Any, system: str) -> bool:
-    if isinstance(source, Source):
-        return source.system == system
-    if isinstance(source, dict):
-        return source.get(system) is not None or source == {system: None}
-    return bool(source == system)
+def read_hints(dataset: Dataset) -> ReadHints:
+    """The dataset's hints, with what its source adds."""
+    records = dataset.effective_source.records
+    return dataset.read.model_copy(update={"records": records}) if records else dataset.read
 
 
 def _series_spec(name: str, spec: Any) -> Any:
@@ -180,14 +181,14 @@ def _series_spec(name: str, spec: Any) -> Any:
     return spec if isinstance(spec, SeriesSpec) else {"code": name if spec is None else spec}
 
 
-def _fold_deduplication_key(fields: dict[str, Any]) -> None:
+def _fold_deduplication_key(fields: dict[str, Any], kind: Any) -> None:
     projection = fields.get("projection")
     if isinstance(projection, ProjectionSpec):
         projection = dict(projection)
     stated = projection.get("deduplication_key") if isinstance(projection, dict) else None
     key, other = (tuple(map(str, listed(names or ()))) for names in (fields.get("key"), stated))
     at_other = ("projection", "deduplication_key")
-    if fields.get("kind") == "series":
+    if kind == "series":
         for names, path in ((key, ("key",)), (other, at_other)):
             if names and set(names) != set(SERIES_KEY):
                 raise KeyProblem(f"Series are always keyed by {' and '.join(SERIES_KEY)}. Remove it.", *path)

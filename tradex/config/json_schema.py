@@ -13,7 +13,7 @@ from tradex.config.datasets import COLUMN_TYPES, Dataset, SeriesSpec
 from tradex.config.definition import Definition
 from tradex.config.durations import DURATION_PATTERN
 from tradex.config.results import Aggregator, Metric, Order, Report
-from tradex.config.sources import Cursor, ExternalSource, FeedSource, HttpSource, Paginate, Source
+from tradex.config.sources import SOURCES, stands_alone
 
 Schema = dict[str, Any]
 
@@ -43,12 +43,6 @@ _DECIMAL: Schema = {"type": "string", "pattern": r"^decimal\( *[0-9]+ *\)$"}
 _REPEATABLE = (Dataset, Aggregator, Report, Metric)
 _SHORT_FORMS: dict[type[Section], Schema] = {
     Dataset: _NULL,
-    Source: {"const": "external"},
-    HttpSource: {"type": "string"},
-    FeedSource: {"type": "string"},
-    ExternalSource: _either({"type": "string"}, {"const": True}),
-    Cursor: {"enum": list(get_args(Cursor.model_fields["type"].annotation))},
-    Paginate: {"enum": ["offset", "page_number", "next_link"]},
     SeriesSpec: _either(_TEXT, _NULL),
     Order: _either(_TEXT, _mapping({"enum": ["asc", "desc", "ascending", "descending"]})),
     Metric: {"type": "string"},
@@ -57,7 +51,6 @@ _SHORT_FORMS: dict[type[Section], Schema] = {
 _WRITTEN_AS: dict[tuple[type[Section], str], Schema] = {
     (Dataset, "columns"): _mapping(_either({"enum": list(COLUMN_TYPES)}, _DECIMAL, _FILLED_IN)),
     (Dataset, "series"): _either(_mapping(_ref("SeriesSpec")), _one_or_many(_TEXT)),
-    (ExternalSource, "bucket"): _TEXT,
     (SeriesSpec, "code"): _TEXT,
     (Aggregator, "by"): _COLUMNS,
     (Aggregator, "join"): _mapping(_COLUMNS),
@@ -76,7 +69,8 @@ def json_schema() -> Schema:
     del root["properties"]["lines"]
     definitions["SeriesSpec"]["anyOf"][0].pop("required")
     definitions["Report"]["anyOf"] = [{"required": ["from"]}, {"required": ["sql"]}]
-    definitions["Source"]["anyOf"][0] |= {"minProperties": 1, "maxProperties": 1}
+    one_source = definitions["Source"] | {"minProperties": 1, "maxProperties": 1}
+    definitions["Source"] = _either(one_source, *({"const": key} for key in SOURCES if stands_alone(key)))
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "tradex.yaml",
@@ -91,6 +85,7 @@ def _object(model: type[Section], definitions: Schema) -> Schema:
     required = [key for key, field in fields.items() if field.is_required()]
     properties = {key: _schema(field.annotation, definitions) for key, field in fields.items()}
     properties |= {key: schema for (owner, key), schema in _WRITTEN_AS.items() if owner is model}
+    properties |= dict.fromkeys(model.folded_keys, _TEXT)
     if model in _REPEATABLE:
         properties["for_each"] = _mapping(_one_or_many(_TEXT))
     return {
@@ -125,7 +120,7 @@ def _schema(annotation: Any, definitions: Schema) -> Schema:
     if annotation is timedelta:
         return _ref("Duration")
     if annotation.__name__ not in definitions:
-        long_form, short_form = _object(annotation, definitions), _SHORT_FORMS.get(annotation)
+        long_form, short_form = _object(annotation, definitions), _SHORT_FORMS.get(annotation, annotation.short_form)
         definitions[annotation.__name__] = _either(long_form, short_form) if short_form else long_form
     return _ref(annotation.__name__)
 

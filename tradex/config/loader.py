@@ -31,12 +31,7 @@ def _parse_once(text: str, folder: Path, environment: tuple[str | None, ...]) ->
 
 
 def _anchored(dataset: Dataset, folder: Path) -> Dataset:
-    """Another system's folder is read by a step, which does not know where the project file is."""
-    source = dataset.source
-    if not (source and source.external and (url := source.external.url)) or "://" in url or url.startswith("${"):
-        return dataset
-    external = source.external.model_copy(update={"url": os.path.normpath(folder / Path(url).expanduser())})
-    return dataset.model_copy(update={"source": source.model_copy(update={"external": external})})
+    return dataset.model_copy(update={"source": dataset.source.anchored(folder)}) if dataset.source else dataset
 
 
 def parse_project(text: str, default_name: str) -> Definition:

@@ -49,14 +49,8 @@ def _dataset(path: KeyPath, dataset: Dataset) -> Iterator[Problem]:
     yield from _formulas((*path, "replace_by"), dataset.replace_by)
     if dataset.schedule is not None:
         yield from _attempt((*path, "schedule"), check_schedule, dataset.schedule)
-    http = dataset.source.http if dataset.source else None
-    if http and http.cursor.is_time and not (http.cursor.field or dataset.event_time or dataset.time):
-        yield (
-            (*path, "source", "http", "cursor"),
-            "Say which field of a record dates it, such as field: date.",
-        )
-    if http and http.records and dataset.read.records not in (None, http.records):
-        yield (*path, "read", "records"), "This differs from the source's records. Keep one."
+    for below, message in dataset.effective_source.problems(dataset):
+        yield (*path, *below), message
 
 
 def _aggregator(definition: Definition, path: KeyPath, aggregator: Aggregator) -> Iterator[Problem]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tradex.backend import Backend
-from tradex.bronze import index, intake
+from tradex.bronze import intake
 from tradex.bronze.request import IngestRequest
 from tradex.config.datasets import Dataset
 from tradex.config.definition import Definition
@@ -15,11 +15,12 @@ from tradex.gold.published import Published
 from tradex.instants import Moment, span
 from tradex.jobs.request import JobRequest
 from tradex.jobs.submission import Submission
+from tradex.models import event_log, source_files
 from tradex.sources import external, files
 
 
 class Orders:
-    """With no `folder`, as on a worker, no local file is looked at."""
+    """Records jobs for one project. With no `folder`, as on a worker, no local file is looked at."""
 
     def __init__(self, backend: Backend, definition: Definition, folder: Path | None, client_id: str) -> None:
         self.backend, self.definition, self.folder = backend, definition, folder
@@ -73,7 +74,7 @@ class Orders:
     def retract(self, name: str, target: str) -> str:
         path = files.normalised(target, self.folder) if self.folder and "${" not in target else target
         with self.backend.ledger.read() as db:
-            known = index.known_files(db, name)
+            known = source_files.known(db, name)
         if self.folder:
             path = intake.loaded_as(name, path, known, self.folder)
         return self.operate([name], operation="retract", target=path)
@@ -95,11 +96,10 @@ class Orders:
     def notify(self, message: Mapping[str, Any] | str | bytes) -> str:
         event = external.parse_event(message)
         name = event["dataset_id"]
-        source = self._dataset(name).source
-        if not (source and source.external):
+        if not self._dataset(name).effective_source.takes_events:
             raise ConfigError(f"{name} is not external, so it takes no events. Give it source: {{external: true}}.")
         with self.backend.ledger.write() as db:
-            external.log_event(db, event)
+            event_log.add(db, event)
         return self.run([name], downstream=True)
 
     def _dataset(self, name: str) -> Dataset:

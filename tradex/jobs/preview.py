@@ -57,8 +57,7 @@ def _of_dataset(submission: Submission, name: str) -> Foreseen:
         files = [file.path for file in pending.files if not intake.only_touched(file, pending.known.get(file.path))]
     except (TradexError, OSError) as error:
         return Foreseen(name, "dataset", "fail", str(explain(error)))
-    # Where there are files, the first reason counts them, those that were only touched too.
-    reasons = pending.reasons[bool(pending.files) :]
+    reasons: list[str] = [*pending.reasons]
     if files:
         reasons.insert(0, f"new or changed: {listed(files, _FILES_NAMED)}")
     return Foreseen(

@@ -1,17 +1,16 @@
 """Submitting a job: find what each dataset has to do, copy its local files into Bronze, and record it all."""
 
 from collections.abc import Callable, Collection, Mapping
+from enum import StrEnum
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct, field
 from msgspec.structs import replace
-from sqlalchemy import select
 
 from tradex.backend import Backend
-from tradex.bronze import index, intake
-from tradex.bronze.collect import is_remote, pending_events, source_system
+from tradex.bronze import intake
 from tradex.bronze.request import IngestRequest
 from tradex.bronze.runs import run_prefix
 from tradex.config.definition import Definition
@@ -21,36 +20,46 @@ from tradex.jobs.owners import process_name
 from tradex.jobs.reconciler import end_orphans
 from tradex.jobs.request import JobRequest, store_definition
 from tradex.jobs.submitters import Mark
-from tradex.models import runs
-from tradex.models.job_tables import jobs
-from tradex.models.job_tables import runs as runs_table
-from tradex.models.state_tables import nodes, source_files
-from tradex.models.states import JobState, RunState
+from tradex.models import jobs, nodes, runs, source_files
+from tradex.models.states import RunState
 from tradex.parallel import behind
 from tradex.publish.datasets import Head, Projection
 from tradex.publish.layout import DatasetLayout
 from tradex.publish.pointers import read_pointer
 from tradex.silver.spec import silver_fingerprint
 from tradex.silver.watermarks import may_advance
-from tradex.sources.files import SourceFile
+from tradex.sources.files import SourceFile, scan
 
 _LONGEST_CLIENT_ID = 120
 _LONG_COPY_BYTES = 64 << 20
 
 
+class Reason(StrEnum):
+    """Why a dataset needs a run even if none of its files has changed."""
+
+    POLLED = "its source is polled on every run"
+    ANNOUNCED = "another system announced an update"
+    REDEFINED = "its definition changed"
+    UNFINISHED = "an earlier run was cut short"
+    WATERMARK = "its watermark can move"
+
+
 class Pending(Struct):
-    """What one dataset has to do, and why. With no reason it has nothing to do."""
+    """What one dataset has to do. With no reason and no file it has nothing to do."""
 
     name: str
-    reasons: list[str] = field(default_factory=list)
+    reasons: list[Reason] = field(default_factory=list)
+    # Those that are new or have another signature, though perhaps the same bytes.
     files: list[SourceFile] = field(default_factory=list)
-    known: dict[str, intake.KnownFile] = field(default_factory=dict)
+    known: dict[str, source_files.KnownFile] = field(default_factory=dict)
     present: dict[str, SourceFile] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     is_marked_failing: bool = False
 
 
 class Submission:
+    """The runs of one job, gathered dataset by dataset and then recorded at once."""
+
     def __init__(self, backend: Backend, definition: Definition, folder: Path | None, client_id: str) -> None:
         if not 0 < len(client_id) <= _LONGEST_CLIENT_ID or not client_id.isprintable():
             raise ConfigError(f"A client id is 1 to {_LONGEST_CLIENT_ID} printable characters.")
@@ -63,25 +72,22 @@ class Submission:
         self._recovered: list[str] = []
 
     def look_at(self, name: str) -> Pending:
-        """Opens no source file and changes nothing."""
+        """Find what a dataset has to do, without opening a source file or changing anything."""
         store, dataset, pending = self.backend.store, self.definition.datasets[name], Pending(name)
-        layout = DatasetLayout.of(name, dataset)
+        layout, source = DatasetLayout.of(name, dataset), dataset.effective_source
         with self.backend.ledger.read() as db:
-            node = db.execute(select(nodes).where(nodes.c.name == name)).first()
-            known = index.known_files(db, name)
+            node = nodes.get(db, name)
+            known = source_files.known(db, name)
         head = read_pointer(store, layout.head, Head).value
         projection = read_pointer(store, layout.projection, Projection).value
         pending.is_marked_failing = node is not None and node.status != RunState.SUCCEEDED
         is_settled = (head and head.token) == (node and node.settled)
-        if self.folder and dataset.source and (patterns := dataset.source.patterns):
-            found = intake.inventory(patterns, self.folder, known, self.definition.where("datasets", name, "source"))
+        if self.folder and source.patterns:
+            where = self.definition.where("datasets", name, "source")
+            pending.present, pending.warnings = scan(source.patterns, self.folder, known, where)
             # An index that is out of step with the store cannot vouch for any file.
             pending.known = known if is_settled else {}
-            pending.files, pending.present, pending.warnings = (
-                found.changed(pending.known),
-                found.present,
-                found.warnings,
-            )
+            pending.files = intake.changed(pending.present.values(), pending.known)
         projects = dataset.projection.enabled and dataset.projection.auto_project
         shown = projection and (projection.snapshot, projection.watermark)
         lags = projects and head and head.version_id and shown != (head.snapshot, head.watermark)
@@ -89,12 +95,10 @@ class Submission:
             not is_settled or lags or (projection and projection.token) != (node and node.settled_projection)
         )
         reasons = {
-            f"{len(pending.files):,} new or changed files": bool(pending.files),
-            "its source is polled on every run": is_remote(dataset),
-            "another system announced an update": layout.external and bool(pending_events(self.backend.ledger, name)),
-            "its definition changed": head is not None and head.definition != silver_fingerprint(self.definition, name),
-            "an earlier run was cut short": bool(is_unfinished),
-            "its watermark can move": head is not None and may_advance(dataset, head, self.backend.clock()),
+            Reason.POLLED if source.is_polled else Reason.ANNOUNCED: source.has_changed(self.backend.ledger, name),
+            Reason.REDEFINED: head is not None and head.definition != silver_fingerprint(self.definition, name),
+            Reason.UNFINISHED: bool(is_unfinished),
+            Reason.WATERMARK: head is not None and may_advance(dataset, head, self.backend.clock()),
         }
         pending.reasons = [reason for reason, applies in reasons.items() if applies]
         return pending
@@ -107,7 +111,7 @@ class Submission:
             touched = [file for file in pending.files if intake.only_touched(file, pending.known.get(file.path))]
             self._note_touched(name, touched)
             files = [file for file in pending.files if file not in touched] if touched else pending.files
-            if not (request or files or len(pending.reasons) > bool(pending.files)):
+            if not (request or files or pending.reasons):
                 self.warnings += [f"{name}: {warning}" for warning in pending.warnings]
                 self._recovered += [name] if pending.is_marked_failing else []
                 return
@@ -134,8 +138,8 @@ class Submission:
 
     def new_run(self, name: str) -> tuple[str, str]:
         """A run's id, and its place in Bronze."""
-        run_id = runs.new_id()
-        return run_id, run_prefix(source_system(self.definition.datasets[name]), name, self.backend.clock(), run_id)
+        run_id, source = runs.new_id(), self.definition.datasets[name].effective_source
+        return run_id, run_prefix(source.system, name, self.backend.clock(), run_id)
 
     def add(self, run_id: str, name: str, request: IngestRequest) -> None:
         kind: runs.RunKind = "projection" if request.operation == "project" else "ingest"
@@ -145,32 +149,20 @@ class Submission:
         if files:
             with self.backend.ledger.write() as db:
                 for file in files:
-                    indexed = (source_files.c.dataset_key == name) & (source_files.c.path == file.path)
-                    db.execute(
-                        source_files.update()
-                        .where(indexed, source_files.c.size == file.size)
-                        .values(signature=file.signature)
-                    )
+                    source_files.touch(db, name, file.path, file.size, file.signature)
 
     def record(self, request: JobRequest) -> str:
+        """Write the job and its runs to the ledger, and give its id."""
         job_id, backend = runs.new_id(), self.backend
-        lease_until = backend.lease_end()
+        owner, lease_until = (None, None) if backend.on_celery else (process_name(), backend.lease_end())
         with backend.ledger.write() as db:
             end_orphans(db)
-            job = {
-                "id": job_id,
-                "client_id": self.client_id,
-                "definition_hash": store_definition(db, self.definition),
-                "request": request.to_document(),
-                "status": JobState.RUNNING,
-                "passed": {},
-                **({} if backend.on_celery else {"owner": process_name(), "lease_until": lease_until}),
-            }
-            db.execute(jobs.insert(), job)
+            digest = store_definition(db, self.definition)
+            jobs.create(db, jobs.JobRow(job_id, self.client_id, digest, request.to_document(), owner, lease_until))
             runs.create(db, [replace(run, job_id=job_id) for run in self._runs])
-            runs.mark_healthy(db, self._recovered)
+            nodes.mark_healthy(db, self._recovered)
             for run_id, error in self._errors.items():
-                runs.fail(db, runs_table.c.id == run_id, error)
+                runs.fail(db, [run_id], error)
         self.mark.remove()
         return job_id
 

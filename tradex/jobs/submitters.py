@@ -1,4 +1,4 @@
-"""Files reach Bronze before the ledger has their job. A mark in the store tells vacuum that they are no orphans."""
+"""Marks in the store that keep vacuum from files which are in Bronze before the ledger has their job."""
 
 import os
 from collections.abc import Iterator
@@ -15,6 +15,8 @@ _LONGEST_SUBMISSION = timedelta(hours=12)
 
 
 class Mark:
+    """One submitter's mark, in place from its first copy until its job is recorded."""
+
     def __init__(self, store: Store) -> None:
         self.store = store
         self._key: str | None = None

@@ -20,7 +20,7 @@ class DatasetLayout(Struct, frozen=True):
 
     @classmethod
     def of(cls, name: str, dataset: Dataset) -> Self:
-        return cls(name, dataset.source is not None and dataset.source.system == "external")
+        return cls(name, dataset.effective_source.mirrors_projection)
 
     @property
     def root(self) -> str:

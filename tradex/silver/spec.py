@@ -28,8 +28,7 @@ def silver_fingerprint(definition: Definition, name: str) -> str:
     """Stands for all that decides which rows the runs of a dataset come to."""
     dataset = definition.datasets[name]
     shaping = dataset.model_dump(mode="json", include=_SHAPING_KEYS, exclude_defaults=True)
-    http = dataset.source and dataset.source.http
-    return fingerprint(shaping, dataset.partition_strategy, definition.timezone, http and http.records)
+    return fingerprint(shaping, dataset.partition_strategy, definition.timezone, dataset.effective_source.records)
 
 
 def used_columns(definition: Definition, name: str) -> tuple[frozenset[str], frozenset[str]]:

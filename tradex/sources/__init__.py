@@ -1,1 +1,1 @@
-"""Fetch bytes, and the cursor that follows them."""
+"""Each kind of source: its settings, how it fetches, and the cursor that it leaves."""

@@ -10,9 +10,9 @@ from msgspec import Struct
 from tradex.config.datasets import ReadHints
 from tradex.config.durations import format_duration, is_duration, parse_duration
 from tradex.config.environment import expand
-from tradex.config.sources import Cursor
 from tradex.errors import ConfigError
 from tradex.readers.values.days import read_day, without_clock
+from tradex.sources.http import Cursor
 
 _EPOCH_UNITS = {"unix": 1, "unix_ms": 1_000}
 _EPOCH = re.compile(r"([0-9]{9,10})(?:\.[0-9]+|[0-9]{3}|[0-9]{6}|[0-9]{9})?")

@@ -1,26 +1,96 @@
-"""Projections that another system publishes, and the event that announces them."""
+"""The `external` source: projections that another system publishes, and the event that announces them."""
 
 import json
 import os
 from collections.abc import Iterator, Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
-from sqlalchemy import Connection
+from pydantic import model_validator
 
 from tradex import limits
+from tradex.config.base import KeyProblem, Section, Text
 from tradex.config.environment import expand
-from tradex.config.sources import ExternalSource
+from tradex.config.sources import Source
 from tradex.errors import ConfigError, SourceError, StoreError
-from tradex.models.base import insert_new
-from tradex.models.control_tables import event_log
+from tradex.models import event_log
+from tradex.models.ledger import Ledger
+from tradex.sources.fetches import Fetch, Fetched
 from tradex.sources.files import SourceFile
 from tradex.store.base import Store
 from tradex.store.urls import open_store
 
+event_key, log_event = event_log.key_of, event_log.add
 _REQUIRED = ("dataset_id", "version_manifest_path", "projections_path")
 _LONGEST_KEY = 500
 _RETRIED = "Each run tries the event again, until it works or a later one comes."
 _S3_SETTINGS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_ACCESS_KEY_ID", "AWS_PROFILE")
+
+
+class ExternalSource(Section):
+    """Projections that another system publishes, with the paths of its events under `url`."""
+
+    short_form: ClassVar = {"anyOf": [{"type": "string"}, {"const": True}]}
+    folded_keys = ("bucket",)
+
+    url: Text | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_short_form(cls, value: Any) -> Any:
+        if value is True or value in ("true", "True", "yes"):
+            return {}
+        if value is False or value in ("false", "False", "no"):
+            raise ValueError("A dataset that is not external leaves this key out. Remove it.")
+        if isinstance(value, str):
+            return {"url": value}
+        if isinstance(value, dict) and isinstance(bucket := value.get("bucket"), str):
+            if "url" in value:
+                raise KeyProblem("Give url or bucket, not both.", "bucket")
+            rest = {key: item for key, item in value.items() if key != "bucket"}
+            is_location = "/" in bucket or bucket.startswith(".")
+            return {**rest, "url": bucket if is_location else f"s3://{bucket}"}
+        return value
+
+
+class External(Source):
+    external: ExternalSource = ExternalSource()
+
+    takes_events = True
+    mirrors_projection = True
+
+    @classmethod
+    def implied_keys(cls, kind: Any) -> dict[str, Any]:
+        return {"kind": "series", "revisions": "latest"}
+
+    @property
+    def description(self) -> str:
+        return "another system"
+
+    def anchored(self, folder: Path) -> Self:
+        url = self.external.url
+        if not url or "://" in url or url.startswith("${"):
+            return self
+        return type(self)(external=ExternalSource(url=os.path.normpath(folder / Path(url).expanduser())))
+
+    def has_changed(self, ledger: Ledger, name: str) -> bool:
+        with ledger.read() as db:
+            return bool(event_log.pending(db, name))
+
+    def fetch(self, fetch: Fetch) -> Fetched:
+        with fetch.backend.ledger.read() as db:
+            events = event_log.pending(db, fetch.name)
+        found: dict[str, SourceFile] = {}
+        warnings = []
+        for event in {(event["bucket"], event["projections_path"]): event for event in events}.values():
+            try:
+                found |= {file.path: file for file in _find(self.external, event, fetch.backend.store)}
+            except SourceError as error:
+                # A wrong event must not stand in the way of the right one that follows it.
+                if event is events[-1]:
+                    raise
+                warnings.append(str(error))
+        return Fetched(files=list(found.values()), events=tuple(events), warnings=warnings)
 
 
 def parse_event(message: Mapping[str, Any] | str | bytes) -> dict[str, Any]:
@@ -40,18 +110,9 @@ def parse_event(message: Mapping[str, Any] | str | bytes) -> dict[str, Any]:
     if bucket is not None and not (isinstance(bucket, str) and bucket.isprintable() and len(bucket) < 256):
         raise ConfigError("The event's bucket is not a bucket's name.")
     parsed = {"event": name, "bucket": bucket, **{field: event[field] for field in _REQUIRED}}
-    if max(len(event_key(parsed)), len(parsed["projections_path"])) > _LONGEST_KEY:
+    if max(len(event_log.key_of(parsed)), len(parsed["projections_path"])) > _LONGEST_KEY:
         raise ConfigError(f"A path in the event is longer than {_LONGEST_KEY} characters.")
     return parsed
-
-
-def event_key(event: Mapping[str, Any]) -> str:
-    return f"{event['dataset_id']}:{event['version_manifest_path']}"
-
-
-def log_event(db: Connection, event: Mapping[str, Any]) -> None:
-    """Keep an event until its dataset has taken it in. One that is known already stays as it is."""
-    insert_new(db, event_log, [{"event_key": event_key(event), "event_type": event["event"], "event_payload": event}])
 
 
 def _as_object(message: object) -> dict[str, Any]:
@@ -67,7 +128,7 @@ def _as_object(message: object) -> dict[str, Any]:
     return value
 
 
-def find(source: ExternalSource, event: Mapping[str, Any], own: Store) -> list[SourceFile]:
+def _find(source: ExternalSource, event: Mapping[str, Any], own: Store) -> list[SourceFile]:
     """The Parquet files of the projection that an event names."""
     prefix = event["projections_path"].strip("/") + "/"
     tried = []

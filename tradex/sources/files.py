@@ -1,24 +1,39 @@
-"""Files in a folder or on S3: which there are, and their bytes."""
+"""The `files` source: which files there are in a folder or on S3, and their bytes."""
 
 import fnmatch
 import glob
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import BinaryIO
 
 from msgspec import Struct
 
+from tradex.config.base import Texts
 from tradex.config.environment import expand
+from tradex.config.sources import Source
+from tradex.errors import SourceError
 from tradex.store.base import Store
 from tradex.store.local import signature
 from tradex.store.urls import open_store
 
 # What editors, browsers and copying tools leave beside a file, or call it until it is whole.
 _LITTER = re.compile(r"^~\$|^Thumbs\.db$|^desktop\.ini$|^_SUCCESS$|(~|\.tmp|\.part|\.crdownload|\.swp)$")
+
+
+class Files(Source):
+    files: Texts
+
+    @property
+    def description(self) -> str:
+        return ", ".join(self.files)
+
+    @property
+    def patterns(self) -> tuple[str, ...]:
+        return self.files
 
 
 class SourceFile(Struct, frozen=True):
@@ -35,6 +50,27 @@ class SourceFile(Struct, frozen=True):
     def current_signature(self) -> str:
         # S3 serves one version of an object from first byte to last.
         return self.signature if self.store else signature(Path(self.location).stat())
+
+
+def scan(
+    patterns: Sequence[str], folder: Path, known: Collection[str], where: str
+) -> tuple[dict[str, SourceFile], list[str]]:
+    """The files that a source's patterns match, by path, and warnings. It opens none of them."""
+    present: dict[str, SourceFile] = {}
+    warnings = []
+    for written in patterns:
+        pattern = normalised(written, folder)
+        if found := find(pattern, folder):
+            present |= {file.path: file for file in found}
+        elif any(matches(pattern, path) for path in known):
+            # An inbox that was emptied is no mistake; a pattern that never matched anything is.
+            warnings.append(f'"{written}" matches no file any more. The rows already loaded stay.')
+        else:
+            raise SourceError(
+                f'{where}: "{written}" matches no file. Paths start at the folder of tradex.yaml. '
+                "Put the files there, or correct the pattern."
+            )
+    return present, warnings
 
 
 def normalised(pattern: str, folder: Path) -> str:

@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from tradex.config.base import listed
 from tradex.config.environment import expand, variables_in
-from tradex.config.sources import HttpSource
+from tradex.sources.http import HttpSource
 
 MASK = "***"
 _CREDENTIAL = re.compile(

@@ -8,17 +8,9 @@ import httpx
 from msgspec import Struct, field
 
 from tradex.sources.answers import ABSENT, Contents, Inspector, at_path, is_text, suffix_of, unpacked
+from tradex.sources.fetches import FetchedPage
 from tradex.sources.paging import Pager
 from tradex.sources.transport import Answer, RefusedError, Transport
-
-
-class Page(Struct, frozen=True):
-    """An answer's bytes. `request` is its URL, with secrets masked."""
-
-    path: Path
-    name: str
-    request: str
-    records: int
 
 
 class Download(Struct):
@@ -29,7 +21,7 @@ class Download(Struct):
     is_feed: bool
     cursor_path: str | None
     keeps_empty: bool = False
-    pages: list[Page] = field(default_factory=list)
+    pages: list[FetchedPage] = field(default_factory=list)
     marks: list[Any] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -78,7 +70,7 @@ class Download(Struct):
                 elif content is not answer.content:
                     suffix += ".gz"
                 name = f"page-{len(self.pages) + 1:05d}{suffix}"
-                self.pages.append(Page(scratch.replace(self.into / name), name, answer.request, contents.count))
+                self.pages.append(FetchedPage(scratch.replace(self.into / name), answer.request, contents.count))
                 if secrets.mask_page(contents.records, contents.records) != contents.records:
                     self.warnings.append("Some records hold one of the source's secrets, which is stored as ***.")
         finally:

@@ -6,10 +6,10 @@ from typing import Any
 import httpx
 
 from tradex import limits
-from tradex.config.sources import Paginate
 from tradex.errors import ConfigError, SourceError
 from tradex.sources.addresses import with_credentials, with_param
 from tradex.sources.answers import ABSENT, Contents, at_path, leaves
+from tradex.sources.http import Paginate
 from tradex.sources.transport import Answer
 
 # A filtered search may have an empty page or two before its next records.

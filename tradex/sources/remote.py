@@ -1,46 +1,25 @@
 """Fetch an `http` source, or a `feed` by URL, from where the last successful run stopped."""
 
-import time
-from collections.abc import Callable, Mapping
 from contextlib import closing
-from datetime import UTC, datetime
-from pathlib import Path
+from datetime import UTC
 from zoneinfo import ZoneInfo
 
 import httpx
-from msgspec import Struct, field
+from msgspec import Struct
 
-from tradex.config.datasets import Dataset, ReadHints
-from tradex.config.sources import Cursor, HttpSource
-from tradex.errors import ConfigError, SourceError
+from tradex.config.datasets import Dataset, read_hints
+from tradex.errors import SourceError
 from tradex.sources.addresses import Address, first_address
 from tradex.sources.answers import Inspector
 from tradex.sources.cursors import TimeCursor, first_mark, last_token
+from tradex.sources.fetches import Fetch, Fetched, Position, Window
+from tradex.sources.http import Cursor, HttpSource
 from tradex.sources.masking import Secrets, quiet_http_logs
-from tradex.sources.pages import Download, Page
+from tradex.sources.pages import Download
 from tradex.sources.paging import Pager
 from tradex.sources.transport import Answer, Transport, http_date
 
-__all__ = ["Fetched", "Page", "Position", "fetch", "read_hints"]
-
-Window = tuple[datetime | None, datetime | None]
 _CONDITIONS = {"etag": "If-None-Match", "last-modified": "If-Modified-Since"}
-
-
-class Position(Struct, frozen=True):
-    """What a successful run leaves for the next. It holds no secret."""
-
-    cursor: str | None = None
-    validators: Mapping[str, str] = field(default_factory=dict)
-
-
-class Fetched(Struct, frozen=True):
-    """The pages that hold records, and the position to keep once they are safely stored."""
-
-    pages: list[Page]
-    position: Position
-    cursor_type: str
-    warnings: list[str]
 
 
 class _Span(Struct, frozen=True):
@@ -52,46 +31,28 @@ class _Span(Struct, frozen=True):
     warnings: tuple[str, ...] = ()
 
 
-def read_hints(dataset: Dataset) -> ReadHints:
-    http = dataset.source.http if dataset.source else None
-    return dataset.read.model_copy(update={"records": http.records}) if http and http.records else dataset.read
-
-
-def fetch(
-    dataset: Dataset,
-    position: Position,
-    into: Path,
-    *,
-    timezone: str,
-    now: datetime,
-    window: Window | None = None,
-    keeps_empty: bool = False,
-    sleep: Callable[[float], object] = time.sleep,
-    tick: Callable[[], None] = lambda: None,
-) -> Fetched:
-    """Write every page into `into`, or raise SourceError and leave none. A `window` is a backfill.
-
-    With `keeps_empty`, an answer that is the whole of a lookup table is a page even if it has no records.
-    `tick` is called before each request, and may stop the fetch.
-    """
-    source, hints = _as_http(dataset), read_hints(dataset)
+def fetch_pages(source: HttpSource, fetch: Fetch, *, is_feed: bool = False) -> Fetched:
+    """Write every page into the fetch's folder, or raise SourceError and leave none."""
+    dataset, position, window, hints = fetch.dataset, fetch.position, fetch.window, read_hints(fetch.dataset)
     cursor, paginate, secrets = source.cursor, source.paginate, Secrets(source)
-    clock = TimeCursor(cursor, hints, ZoneInfo(timezone), now.astimezone(UTC))
+    clock = TimeCursor(cursor, hints, ZoneInfo(fetch.timezone), fetch.now.astimezone(UTC))
     span = _span(clock, position.cursor, window)
     address = first_address(source, span.start, span.end)
     pager = Pager(paginate, address.url, cursor.path) if paginate else None
     # That a first page is unchanged says nothing of the later ones.
     is_conditional = window is None and pager is None
     token_path = paginate.path if paginate else None
-    inspector = Inspector(hints, _cursor_field(dataset, cursor), token_path, timezone, secrets)
+    inspector = Inspector(hints, _cursor_field(dataset, cursor), token_path, fetch.timezone, secrets)
     is_whole = dataset.is_lookup and cursor.type == "none"
-    is_feed = bool(dataset.source and dataset.source.feed)
-    download = Download(inspector, into, is_feed, cursor.path, keeps_empty and is_whole)
+    download = Download(inspector, fetch.folder, is_feed, cursor.path, fetch.has_rows and is_whole)
     conditions = _conditions(position, address) if is_conditional else {}
-    with quiet_http_logs(), closing(Transport(source, address, secrets, clock.now, sleep, tick)) as transport:
+    with (
+        quiet_http_logs(),
+        closing(Transport(source, address, secrets, clock.now, fetch.sleep, fetch.tick)) as transport,
+    ):
         answer = download.run(transport, pager.first_url if pager else address.url, pager, conditions)
     if answer.status == httpx.codes.NOT_MODIFIED:
-        return Fetched([], position, cursor.type, [])
+        return Fetched(position=position, cursor_type=cursor.type)
     if pager and pager.doubt and is_whole:
         download.discard()
         raise SourceError(
@@ -102,16 +63,9 @@ def fetch(
     reached, warnings = _reached(clock, position.cursor, span, download, pager)
     validators = _validators(answer, address, secrets) if is_conditional else position.validators
     warnings = [*span.warnings, *dict.fromkeys(download.warnings), *warnings]
-    return Fetched(download.pages, Position(reached, validators), cursor.type, warnings)
-
-
-def _as_http(dataset: Dataset) -> HttpSource:
-    source = dataset.source
-    if source and source.http:
-        return source.http
-    if source and source.feed and source.feed.url:
-        return HttpSource(url=source.feed.url, headers=source.feed.headers)
-    raise ConfigError("Only an http source, or a feed by URL, can be fetched.")
+    return Fetched(
+        pages=download.pages, position=Position(reached, validators), cursor_type=cursor.type, warnings=warnings
+    )
 
 
 def _cursor_field(dataset: Dataset, cursor: Cursor) -> str | None:

@@ -14,9 +14,9 @@ from msgspec import Struct
 
 from tradex import limits
 from tradex.config.durations import format_duration
-from tradex.config.sources import HttpSource
 from tradex.errors import SourceError
 from tradex.sources.addresses import Address, same_origin
+from tradex.sources.http import HttpSource
 from tradex.sources.masking import Secrets
 
 LONGEST_WAIT_SECONDS = 15 * 60
@@ -65,14 +65,8 @@ class Transport:
         sleep: Callable[[float], object],
         tick: Callable[[], None],
     ) -> None:
-        self._tick = tick
-        self._source, self._address, self._secrets, self._now, self._sleep = (
-            source,
-            address,
-            secrets,
-            now,
-            sleep,
-        )
+        self._source, self._address, self._secrets = source, address, secrets
+        self._now, self._sleep, self._tick = now, sleep, tick
         self._client = httpx.Client(
             timeout=source.timeout.total_seconds(),
             verify=_tls_context(),

@@ -1,0 +1,67 @@
+"""What a source is given when it is asked to fetch, and what it gives back."""
+
+import time
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct, field
+
+from tradex.backend import Backend
+from tradex.config.datasets import Dataset
+from tradex.sources.files import SourceFile
+
+Window = tuple[datetime | None, datetime | None]
+
+
+class Position(Struct, frozen=True):
+    """What a successful run leaves for the next. It holds no secret."""
+
+    cursor: str | None = None
+    validators: Mapping[str, str] = field(default_factory=dict)
+
+
+class Fetch(Struct, frozen=True, kw_only=True):
+    """One request to a dataset's source."""
+
+    backend: Backend
+    name: str
+    dataset: Dataset
+    timezone: str
+    now: datetime
+    # Where the last successful run stopped. A backfill starts afresh, and has a window.
+    position: Position
+    window: Window | None = None
+    # An empty folder for the pages.
+    folder: Path
+    # Whether the dataset has had rows, which an empty answer could take away.
+    has_rows: bool = False
+    # To be called before each slow step. It raises if the run is no longer wanted.
+    tick: Callable[[], None] = lambda: None
+    sleep: Callable[[float], object] = time.sleep
+
+
+class FetchedPage(Struct, frozen=True):
+    """A file of records in any format that the readers know. `request` says what was asked for, with no secret."""
+
+    path: Path
+    request: str
+    records: int
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+
+class Fetched(Struct, frozen=True, kw_only=True):
+    # Records, all of which are loaded. With no cursor, they are the whole of a lookup table.
+    pages: list[FetchedPage] = field(default_factory=list)
+    # Files that lie elsewhere, of which the new and changed are loaded.
+    files: list[SourceFile] = field(default_factory=list)
+    # Kept only if the run succeeds. None leaves the cursor as it is.
+    position: Position | None = None
+    cursor_type: str = "none"
+    # The events that this fetch answers.
+    events: tuple[dict[str, Any], ...] = ()
+    warnings: list[str] = field(default_factory=list)
