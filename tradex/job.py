@@ -1,20 +1,17 @@
 """A handle on a submitted job, whichever runner has it."""
 
 import logging
-import subprocess
-import sys
-import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Protocol
 
 from tradex.backend import Backend
 from tradex.errors import TransientError, WaitTimeoutError
-from tradex.jobs import local
-from tradex.jobs.monitor import end_job
+from tradex.jobs import cancellation
+from tradex.jobs.local import LocalRunner
 from tradex.jobs.outcome import JobOutcome, job_outcome, job_state
-from tradex.jobs.reconciler import end_orphans
+from tradex.jobs.runner import Runner
+from tradex.models import jobs
 from tradex.models.states import JobState
 
 log = logging.getLogger("tradex")
@@ -23,48 +20,13 @@ log = logging.getLogger("tradex")
 _PATIENCE = 10
 
 
-class Runner(Protocol):
-    def start(self, job_id: str) -> None: ...
+def runner_for(backend: Backend, detach_from: Path | None = None) -> Runner:
+    """The runner that the settings choose. A job on Celery is detached as it is."""
+    if not backend.on_celery:
+        return LocalRunner(backend, detach_from)
+    from tradex.tasks.runner import CeleryRunner
 
-    def tend(self, job_id: str, seconds: float) -> Sequence[str]:
-        """Help the job along, taking about this long unless it ends. Gives warnings for its user."""
-
-
-class LocalRunner:
-    def __init__(self, backend: Backend, detach_from: Path | None = None) -> None:
-        self.backend, self.detach_from = backend, detach_from
-        self._thread: threading.Thread | None = None
-
-    def start(self, job_id: str) -> None:
-        if self.detach_from:
-            command = [sys.executable, "-P", "-m", local.__name__, str(self.detach_from), job_id]
-            quiet = subprocess.DEVNULL
-            child = subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
-            local.own(self.backend, job_id, child.pid)
-            return
-        self._thread = threading.Thread(target=local.drive, args=(self.backend, job_id), name="tradex-job")
-        self._thread.start()
-
-    def tend(self, job_id: str, seconds: float) -> Sequence[str]:
-        if self._thread and self._thread.is_alive():
-            self._thread.join(seconds)
-            return ()
-        time.sleep(seconds)
-        with self.backend.ledger.write() as db:
-            if self._thread:
-                end_job(db, job_id, JobState.FAILED, "Its runner stopped before it was done.")
-            end_orphans(db)
-        return ()
-
-
-def _finish_local_jobs() -> None:
-    for thread in threading.enumerate():
-        if thread.name == "tradex-job":
-            thread.join()
-
-
-# Thread pools refuse work once Python starts to exit, and only this hook runs before they do.
-getattr(threading, "_register_atexit", lambda hook: None)(_finish_local_jobs)
+    return CeleryRunner(backend)
 
 
 class JobWatch:
@@ -76,11 +38,11 @@ class JobWatch:
 
     def cancel(self) -> None:
         with self.backend.ledger.write() as db:
-            end_job(db, self.id, JobState.CANCELED, "It was canceled.")
+            jobs.stop(db, self.id, JobState.CANCELED, cancellation.REASON)
 
     def _alert(self, warn: Callable[[str], None]) -> None:
         if self.backend.settings.alert_url:
-            from tradex.jobs.alerts import alert_after
+            from tradex.beat.alerts import alert_after
 
             for warning in alert_after(self.backend, self.id):
                 warn(warning)

@@ -1,12 +1,16 @@
 """Thread pools for the whole process, so that steps running side by side share one memory budget."""
 
+import atexit
+import concurrent.futures.thread  # noqa: F401 (boto3 needs it, and it cannot be imported once Python exits)
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import cache
-from typing import TypeVar
+from concurrent.futures import Executor, Future, wait
+from functools import cache, partial
+from queue import SimpleQueue
+from typing import Any, TypeVar
+from weakref import WeakSet
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -18,12 +22,70 @@ IO_THREADS = 12
 _ITEMS_AHEAD = 4
 
 
+class ThreadPool(Executor):
+    """A pool that takes work for as long as any job's thread runs.
+
+    `ThreadPoolExecutor` refuses work as soon as the main thread ends, which would fail a job that a script has
+    submitted and not waited for. These pools close in `atexit`, which comes after Python has waited for its threads.
+    """
+
+    def __init__(self, max_workers: int, name: str = "tradex") -> None:
+        self._size, self._name = max_workers, name
+        self._work: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._lock = threading.Lock()
+        self._is_closed = self._cancels = False
+        _POOLS.add(self)
+
+    def submit(self, work: Callable[..., Result], /, *arguments: Any, **options: Any) -> Future[Result]:
+        future: Future[Result] = Future()
+        with self._lock:
+            if self._is_closed:
+                raise RuntimeError(f"The pool {self._name} is shut down.")
+            if len(self._threads) < self._size:
+                thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
+                thread.start()
+                self._threads.append(thread)
+            self._work.put((future, partial(work, *arguments, **options)))
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        with self._lock:
+            self._is_closed, self._cancels = True, self._cancels or cancel_futures
+            for _ in self._threads:
+                self._work.put(None)
+        for thread in self._threads if wait else ():
+            thread.join()
+
+    def _serve(self) -> None:
+        for future, work in iter(self._work.get, None):
+            if self._cancels:
+                future.cancel()
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(work())
+                except BaseException as error:
+                    future.set_exception(error)
+            # An idle thread must not keep a chunk in memory.
+            del future, work
+
+
+_POOLS: WeakSet[ThreadPool] = WeakSet()
+
+
+@atexit.register
+def _close_pools() -> None:
+    for pool in list(_POOLS):
+        pool.shutdown()
+
+
 @cache
-def _pool(name: str, size: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(size, thread_name_prefix=name)
+def _pool(name: str, size: int) -> ThreadPool:
+    return ThreadPool(size, name)
 
 
 os.register_at_fork(after_in_child=_pool.cache_clear)
+os.register_at_fork(after_in_child=_POOLS.clear)
 
 
 def cpu_stream(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
@@ -50,7 +112,7 @@ def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
         # The other cores have work of their own.
         yield from items
         return
-    with ThreadPoolExecutor(1, thread_name_prefix="tradex-ahead") as pool:
+    with ThreadPool(1, "tradex-ahead") as pool:
         pending = deque(pool.submit(next, items, None) for _ in range(_ITEMS_AHEAD))
         while (item := pending.popleft().result()) is not None:
             pending.append(pool.submit(next, items, None))

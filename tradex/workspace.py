@@ -11,7 +11,7 @@ from tradex.config.definition import PROJECT_FILE, Definition
 from tradex.config.loader import load
 from tradex.config.settings import Settings
 from tradex.errors import TradexError
-from tradex.job import JobWatch, LocalRunner, Runner
+from tradex.job import JobWatch, runner_for
 from tradex.jobs.orders import Orders
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class Workspace:
         """Submit a job to the runner that the settings choose. `report` is told which files are being copied."""
         orders = self.orders(client_id)
         orders.submission.report = report
-        runner: Runner = self._cluster() or LocalRunner(self.backend, self.folder if detach else None)
+        runner = runner_for(self.backend, self.folder if detach else None)
         job_id = order(orders)
         runner.start(job_id)
         return JobWatch(self.backend, runner, job_id, orders.submission.warnings)

@@ -12,7 +12,7 @@ from sqlalchemy import select
 from tests.chaos import s3_proxy
 from tradex.errors import TransientError
 from tradex.models.job_tables import barriers, jobs, queues, steps
-from tradex.sharding.barriers import Batch
+from tradex.sharding.barriers import StepGroup
 from tradex.tasks.broker import broker_for
 
 STAGES = ("ingest", "year", "large", "days", "reports", "metrics")
@@ -183,7 +183,7 @@ class Faults:
         with self.backend.ledger.read() as db:
             rows = db.execute(sent.where(jobs.c.status == "running", steps.c.sent_at.is_not(None))).all()
         with suppress(TransientError):
-            broker_for(self.backend.settings).send([Batch(*row[:5], (row[5], row[5])) for row in rows])
+            broker_for(self.backend.settings).send([StepGroup(*row[:5], (row[5], row[5])) for row in rows])
             return bool(rows)
         return False
 

@@ -10,9 +10,11 @@ from tests.support.api_server import ApiServer
 from tests.support.cluster import TRADEX, Cluster, wait_until
 from tests.support.sites import FakeClock
 from tradex import TradexError
-from tradex.jobs import local, schedules
-from tradex.jobs.beating import Beat, InProcess
-from tradex.jobs.schedules import due_slot, tick
+from tradex.beat import schedules
+from tradex.beat.rounds import Beat
+from tradex.beat.schedules import due_slot, tick
+from tradex.jobs import local
+from tradex.jobs.local import LocalRunner
 
 FILES = "datasets: {sales: {source: {files: '*.csv'}, event_time: at, %s}}\nreports: {every: {from: sales}}"
 REMOTE = "datasets: {rates: {kind: series, source: {http: {url: '%s'}}, %s}}\nmetrics: {twice: FX * 2}"
@@ -135,7 +137,7 @@ def test_beat_outlasts_an_error_and_a_broken_project_file_and_takes_up_a_mended_
     site.configure(FILES % "schedule: 1h")
     site.put("a.csv", sales((1, "02-10", 5)))
     backend = site.project(clock=clock)._workspace.backend
-    beat = Beat(backend, site.folder, runner := InProcess(backend))
+    beat = Beat(backend, site.folder, runner := LocalRunner(backend))
 
     def rounds():
         for _ in range(2):

@@ -10,7 +10,7 @@ from moto.server import ThreadedMotoServer
 
 from tests.support.cluster import TRADEX, Cluster, wait_until
 from tradex.errors import TransientError
-from tradex.jobs.beating import InProcess
+from tradex.jobs.local import LocalRunner
 from tradex.tasks import bridge
 
 PROJECT = "datasets: {theirs: {kind: series, source: {external: true}}}\nmetrics: {twice: FX * 2}"
@@ -61,7 +61,7 @@ def test_a_message_goes_only_once_recorded_and_a_bad_one_holds_up_none(site, aws
     for body in ("not JSON", json.dumps({"Type": "Notification", "Message": json.dumps(EVENT)}), json.dumps(EVENT)):
         sqs.send_message(QueueUrl=url, MessageBody=body)
     backend = site.project()._workspace.backend
-    inbound = bridge.Inbound(backend, runner := InProcess(backend), url)
+    inbound = bridge.Inbound(backend, runner := LocalRunner(backend), url)
     with monkeypatch.context() as patch, pytest.raises(TransientError):
         patch.setattr(bridge.events, "take", unreachable)
         inbound.take(0)

@@ -15,8 +15,9 @@ from tests.support.cluster import CHECKOUT
 from tests.support.servers import unavailable
 from tests.support.sites import FakeClock
 from tradex import TradexError
-from tradex.jobs.alerts import send_alerts
-from tradex.jobs.beating import Beat, InProcess
+from tradex.beat.alerts import send_alerts
+from tradex.beat.rounds import Beat
+from tradex.jobs.local import LocalRunner
 from tradex.queries.measures import prometheus_text
 
 RULES = CHECKOUT / "deploy" / "alerts.yml"
@@ -81,7 +82,7 @@ def test_beat_tells_of_a_stale_dataset_once_and_new_rows_end_it(site, hook):
     project, clock = started(site)
     clock.advance(days=3)
     for _ in range(2):
-        Beat(project._workspace.backend, site.folder, InProcess(project._workspace.backend)).round()
+        Beat(project._workspace.backend, site.folder, LocalRunner(project._workspace.backend)).round()
     site.put("b.csv", sales((3, "03-04", 7)))
     project.run()
     assert [re.findall("stale|recovered", text) for text in hook.texts] == [["stale"], ["recovered"]]

@@ -4,13 +4,13 @@ from datetime import datetime
 from typing import Any, Self
 
 from msgspec import Struct
-from sqlalchemy import func, select
+from msgspec.structs import astuple
 
 from tradex.backend import Backend
 from tradex.errors import ConfigError, JobFailedError, TradexError
-from tradex.models.base import AnyRow
-from tradex.models.job_tables import JOB_BY_ID, barriers, jobs, runs, steps
-from tradex.models.states import JobState, RunState, StepState
+from tradex.models import barriers, jobs, runs, steps
+from tradex.models.job_tables import runs as runs_table
+from tradex.models.states import JobState, RunState
 from tradex.publish.summary import Counts, Summary
 
 
@@ -28,7 +28,7 @@ class Run(Struct, frozen=True):
     summary: Summary
 
     @classmethod
-    def from_row(cls, row: AnyRow) -> Self:
+    def from_row(cls, row: runs.RunRow) -> Self:
         stored = row.summary or {}
         summary = Summary(**{**stored, "counts": Counts(**stored["counts"]) if stored.get("counts") else None})
         columns: dict[str, Any] = {name: getattr(row, name) for name in cls.__struct_fields__}
@@ -36,7 +36,7 @@ class Run(Struct, frozen=True):
         return cls(**columns)
 
 
-RUN_COLUMNS = [runs.c[name] for name in Run.__struct_fields__]
+RUN_COLUMNS = [runs_table.c[name] for name in Run.__struct_fields__]
 
 
 class JobOutcome(Struct, frozen=True):
@@ -72,32 +72,25 @@ class Progress(Struct, frozen=True):
 
 def job_state(backend: Backend, job_id: str) -> str:
     with backend.ledger.read() as db:
-        return db.execute(JOB_BY_ID, {"job": job_id}).one().status
+        return jobs.get(db, job_id).status
 
 
 def job_outcome(backend: Backend, job_id: str) -> JobOutcome:
     with backend.ledger.read() as db:
-        job = db.execute(JOB_BY_ID, {"job": job_id}).one()
-        rows = db.execute(select(*RUN_COLUMNS).where(runs.c.job_id == job_id).order_by(runs.c.created_at)).all()
+        job = jobs.get(db, job_id)
+        rows = runs.of_job(db, job_id)
     return JobOutcome(job.id, job.status, job.error, [Run.from_row(row) for row in rows], job.passed)
 
 
 def job_progress(backend: Backend, job_id: str) -> Progress:
-    totals = select(func.sum(barriers.c.chunks_done), func.sum(barriers.c.chunks_sent)).where(
-        barriers.c.job_id == job_id
-    )
-    retrying = (steps.c.status == StepState.WAITING) & steps.c.error.is_not(None)
-    active = select(barriers.c.stage, barriers.c.table_name, steps.c.progress, steps.c.error).join_from(steps, barriers)
     with backend.ledger.read() as db:
-        done, sent = db.execute(totals).one()
-        blocked_by = db.scalar(select(jobs.c.blocked_by).where(jobs.c.id == job_id))
-        rows = db.execute(
-            active.where(steps.c.job_id == job_id, (steps.c.status == StepState.RUNNING) | retrying)
-        ).all()
+        own, blocked_by = barriers.of_job(db, job_id), jobs.get(db, job_id).blocked_by
+        active = steps.activity(db, job_id)
+    done, sent = sum(barrier.chunks_done for barrier in own), sum(barrier.chunks_sent for barrier in own)
     doing = [
         f"{stage} {table}".strip() + (f" (trying again: {error})" if error else f" ({progress})" if progress else "")
-        for stage, table, progress, error in rows
+        for stage, table, progress, error in map(astuple, active)
     ]
     idle = "waiting for a worker" if backend.on_celery else "planning"
     waiting = f"waiting for another job to finish with {blocked_by}" if blocked_by else idle
-    return Progress(done or 0, sent or 0, ", ".join(dict.fromkeys(doing)) or waiting)
+    return Progress(done, sent, ", ".join(dict.fromkeys(doing)) or waiting)

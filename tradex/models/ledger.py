@@ -1,5 +1,6 @@
 """The connection to the ledger, on SQLite or PostgreSQL."""
 
+import fcntl
 import os
 import sqlite3
 import threading
@@ -22,6 +23,7 @@ Transaction: TypeAlias = Connection
 
 _SQLITE_WAIT_SECONDS = 120
 _TAKE_TURN = "SELECT pg_advisory_xact_lock(7472616465)"
+_TRY_RELAY_LOCK = "SELECT pg_try_advisory_xact_lock(7472616466)"
 # A frozen process loses its transaction well before its lease.
 _POSTGRESQL_OPTIONS = "-c idle_in_transaction_session_timeout=15000"
 
@@ -55,6 +57,21 @@ class Ledger:
         with self._turn, _translated(), self.engine.begin() as db:
             db.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else _TAKE_TURN)
             yield db
+
+    @contextmanager
+    def relay_lock(self) -> Iterator[bool]:
+        """Try for the sole right to send the outbox. It holds up no writer, and dies with its process."""
+        if not self.is_sqlite:
+            with self.read() as db:
+                yield bool(db.exec_driver_sql(_TRY_RELAY_LOCK).scalar())
+            return
+        with Path(f"{self.engine.url.database}-relay").open("a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                yield False
+            else:
+                yield True
 
     def close(self) -> None:
         self.engine.pool.dispose()

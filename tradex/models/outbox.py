@@ -3,13 +3,20 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, select
+from msgspec import Struct
+from sqlalchemy import Connection
 
-from tradex.models.base import AnyRow
+from tradex.models.rows import fetch, select_as
 from tradex.models.state_tables import outbox
 
 # An execution option. Without a broker nobody would ever empty the table.
 ENABLED = "tradex_outbox"
+
+
+class OutboxRow(Struct, frozen=True):
+    id: int
+    name: str
+    payload: dict[str, Any]
 
 
 def add(db: Connection, name: str, payloads: Iterable[Mapping[str, Any]]) -> None:
@@ -17,8 +24,8 @@ def add(db: Connection, name: str, payloads: Iterable[Mapping[str, Any]]) -> Non
         db.execute(outbox.insert(), rows)
 
 
-def oldest(db: Connection, limit: int) -> Sequence[AnyRow]:
-    return db.execute(select(outbox).order_by(outbox.c.id).limit(limit)).all()
+def oldest(db: Connection, limit: int) -> list[OutboxRow]:
+    return fetch(db, OutboxRow, select_as(OutboxRow, outbox).order_by(outbox.c.id).limit(limit))
 
 
 def remove(db: Connection, ids: Sequence[int]) -> None:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from msgspec import Struct
@@ -16,7 +16,7 @@ from tradex.models.barriers import count_chunks
 from tradex.models.job_tables import barriers, jobs, steps
 from tradex.models.job_tables import runs as runs_table
 from tradex.models.rows import fetch, select_as
-from tradex.models.states import BarrierState, StepState
+from tradex.models.states import BarrierState, RunState, StepState
 
 
 class NewStep(Struct, frozen=True):
@@ -113,10 +113,10 @@ def activity(db: Connection, job_id: str) -> list[StepActivity]:
     return fetch(db, StepActivity, chosen.where(_IS_RUNNING | (_IS_WAITING & steps.c.error.is_not(None))))
 
 
-def held_runs(db: Connection, step_id: str, token: str) -> dict[str, str] | None:
-    """The status of each of the step's runs, by id. None if the token no longer holds the step."""
+def running_runs(db: Connection, step_id: str, token: str) -> set[str] | None:
+    """The step's runs that are still running, or None if the token no longer holds the step."""
     rows = db.execute(_HELD_RUNS, {"step": step_id, "held": token}).all()
-    return {run_id: status for run_id, status in rows if run_id} if rows else None
+    return {run_id for run_id, status in rows if status == RunState.RUNNING} if rows else None
 
 
 def renew(db: Connection, step: RunningStep, lease_until: datetime, progress: str | None) -> None:
@@ -129,8 +129,9 @@ def count_death(db: Connection, step: RunningStep) -> bool:
     return bool(db.execute(unrenewed, {"step": step.id, "held": step.token, "deaths": step.deaths + 1}).rowcount)
 
 
-def put_back(db: Connection, step: RunningStep, error: str, not_before: datetime) -> None:
+def put_back(db: Connection, step: RunningStep, error: str, delay_seconds: float) -> None:
     """The reconciler sends it again, since a delayed message would hold up its queue."""
+    not_before = utc_now() + timedelta(seconds=delay_seconds)
     _update(db, step, status=StepState.WAITING, token=None, error=error, not_before=not_before)
 
 

@@ -3,20 +3,8 @@
 import zlib
 from typing import Literal
 
-from msgspec import Struct
-
 from tradex.config.definition import Definition
-
-QueueKind = Literal["filter", "agg", "shared"]
-
-
-class Queue(Struct, frozen=True):
-    name: str
-    kind: QueueKind
-    stage: str
-    # From 1. A stage that is not sharded has 0.
-    shard: int = 0
-
+from tradex.models.definitions import Queue
 
 INGEST, REPORTS, METRICS, MONITOR = (
     Queue(f"tradex.{stage}", "shared", stage) for stage in ("ingest", "reports", "metrics", "monitor")

@@ -3,7 +3,7 @@
 from functools import cache
 
 from tradex.backend import Backend
-from tradex.jobs.beating import Beat
+from tradex.beat.rounds import Beat
 from tradex.sharding import routes
 from tradex.tasks.app import app, process_backend
 from tradex.tasks.runner import CeleryRunner

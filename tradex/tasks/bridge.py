@@ -19,7 +19,7 @@ from tradex.backend import Backend
 from tradex.clock import utc_now
 from tradex.errors import ConfigError
 from tradex.failures import explain
-from tradex.jobs.beating import Runner
+from tradex.jobs.runner import Runner
 from tradex.models.base import insert_new
 from tradex.models.control_tables import event_log
 from tradex.sources.external import parse_event

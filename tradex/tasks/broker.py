@@ -16,7 +16,7 @@ from kombu.exceptions import KombuError
 from tradex.config.settings import Settings, mask_passwords
 from tradex.errors import TransientError
 from tradex.sharding import routes
-from tradex.sharding.barriers import Batch
+from tradex.sharding.barriers import StepGroup
 from tradex.tasks import topology
 from tradex.tasks.app import CLOSE_BARRIER, RUN_STEP, App, require_cluster
 
@@ -66,29 +66,29 @@ class Broker:
 
         return self._on_channel(work)
 
-    def send(self, batches: Sequence[Batch]) -> None:
+    def send(self, groups: Sequence[StepGroup]) -> None:
         places: Counter[tuple[str, str]] = Counter()
-        for batch in batches:
-            first = places[batch.job_id, batch.queue]
-            places[batch.job_id, batch.queue] += len(batch.step_ids)
-            header = [self._step(batch, step_id, place) for place, step_id in enumerate(batch.step_ids, first)]
+        for group in groups:
+            first = places[group.job_id, group.queue]
+            places[group.job_id, group.queue] += len(group.step_ids)
+            header = [self._step(group, step_id, place) for place, step_id in enumerate(group.step_ids, first)]
             with self._translated():
-                chord(header, self._barrier(batch), app=self._app).apply_async()
+                chord(header, self._barrier(group), app=self._app).apply_async()
 
-    def _step(self, batch: Batch, step_id: str, place: int) -> Signature:
-        return self._signature(RUN_STEP, step_id, batch).set(queue=batch.queue, priority=priority(place))
+    def _step(self, group: StepGroup, step_id: str, place: int) -> Signature:
+        return self._signature(RUN_STEP, step_id, group).set(queue=group.queue, priority=priority(place))
 
-    def _barrier(self, batch: Batch) -> Signature:
-        return self._signature(CLOSE_BARRIER, batch.job_id, batch).set(
+    def _barrier(self, group: StepGroup) -> Signature:
+        return self._signature(CLOSE_BARRIER, group.job_id, group).set(
             exchange=topology.COORDINATION.name,
-            routing_key=routes.barrier_route(batch.stage, batch.shard),
+            routing_key=routes.barrier_route(group.stage, group.shard),
             priority=topology.TOP_PRIORITY,
         )
 
-    def _signature(self, task: str, argument: str, batch: Batch) -> Signature:
+    def _signature(self, task: str, argument: str, group: StepGroup) -> Signature:
         # Flower shows the shadow as the task's name, and the repr as its arguments.
-        shard = f".shard.{batch.shard}" if batch.shard else ""
-        shown = {"shadow": f"{task}.{batch.stage}{shard}", "kwargsrepr": json.dumps({"job": batch.job_id})}
+        shard = f".shard.{group.shard}" if group.shard else ""
+        shown = {"shadow": f"{task}.{group.stage}{shard}", "kwargsrepr": json.dumps({"job": group.job_id})}
         return Signature(task, (argument,), app=self._app, immutable=True, **shown, **_PATIENCE)
 
     def ask_monitor(self, task: str, *arguments: Any, expires: float | None = None) -> None:

@@ -10,7 +10,7 @@ from celery import signals
 from celery.utils.text import str_to_list
 
 from tradex.errors import ConfigError
-from tradex.tasks import beat, topology, watching, work  # noqa: F401 (importing work registers the tasks)
+from tradex.tasks import beat, consumers, topology, work  # noqa: F401 (importing work registers the tasks)
 from tradex.tasks.app import app, process_settings, require_cluster
 from tradex.tasks.logs import start_logging
 from tradex.tasks.selection import Selection
@@ -20,11 +20,20 @@ __all__ = ["app"]
 # Loaded once before the pool forks, so that its children share them.
 _ENGINE = ("tradex.silver.ingest", "tradex.gold.steps", "tradex.jobs.report_stages", "tradex.jobs.orders")
 
-app.steps["consumer"].update((watching.LedgerWatch, watching.InboundEvents))
+app.steps["consumer"].update((consumers.LedgerWatch, consumers.InboundEvents))
 app.add_defaults({"beat_schedule": beat.BEAT_SCHEDULE})
 # Flower's own command offers no hook, and reads its options right after it has loaded this module.
 if "flower" in sys.argv:
     import_module("tradex.tasks.flower").install()
+
+
+def serve_flower(address: str, port: int) -> None:
+    from tradex.tasks import flower
+
+    require_cluster(process_settings())
+    flower.install()
+    start_logging()
+    app.start(["flower", f"--address={address}", f"--port={port}", "--logging=none"])
 
 
 @signals.setup_logging.connect

@@ -1,11 +1,8 @@
 """Events on their way out of the ledger, and in from other systems."""
 
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
-
-from sqlalchemy import Connection
 
 from tradex.backend import Backend
 from tradex.jobs.request import latest_definition
@@ -17,7 +14,6 @@ log = logging.getLogger(__name__)
 
 _CLIENT_ID = "events"
 _AT_A_TIME = 100
-_TAKE_TURN = "SELECT pg_try_advisory_xact_lock(7472616466)"
 
 
 def are_waiting(ledger: Ledger) -> bool:
@@ -28,25 +24,15 @@ def are_waiting(ledger: Ledger) -> bool:
 def relay(ledger: Ledger, broker: Broker) -> None:
     """Publish the outbox in order, each event at least once."""
     while are_waiting(ledger):
-        with _turn(ledger) as db:
-            if db is None:
+        with ledger.relay_lock() as is_ours:
+            # Whoever has the lock looks for more events after letting it go.
+            if not is_ours:
                 return
-            rows = outbox.oldest(db, _AT_A_TIME)
+            with ledger.read() as db:
+                rows = outbox.oldest(db, _AT_A_TIME)
             broker.publish([(row.name, row.payload) for row in rows])
-            outbox.remove(db, [row.id for row in rows])
-
-
-@contextmanager
-def _turn(ledger: Ledger) -> Iterator[Connection | None]:
-    """None while another process relays, which looks for more before it stops."""
-    if ledger.is_sqlite:
-        with ledger.write() as db:
-            yield db
-        return
-    # A lock of its own, so that a slow broker holds up no other writer.
-    with ledger.read() as db:
-        yield db if db.exec_driver_sql(_TAKE_TURN).scalar() else None
-        db.commit()
+            with ledger.write() as db:
+                outbox.remove(db, [row.id for row in rows])
 
 
 def take(backend: Backend, event: Mapping[str, Any]) -> str | None:

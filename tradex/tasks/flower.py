@@ -9,25 +9,14 @@ from typing import Any
 
 from flower.options import options
 from flower.views import BaseHandler
-from sqlalchemy import select
 
 from tradex.errors import TradexError
-from tradex.models.job_tables import queues
+from tradex.models import definitions
 from tradex.tasks import topology
-from tradex.tasks.app import process_backend, process_settings, require_cluster
-from tradex.tasks.logs import start_logging
+from tradex.tasks.app import process_backend
 
 USER = "tradex"
 _LOOPBACK = "127.0.0.1"
-
-
-def serve(address: str, port: int) -> None:
-    from tradex.tasks.celery import app
-
-    require_cluster(process_settings())
-    install()
-    start_logging()
-    app.start(["flower", f"--address={address}", f"--port={port}", "--logging=none"])
 
 
 @cache
@@ -58,7 +47,6 @@ def _is_loopback(address: str) -> bool:
 
 def _queue_names(handler: Any) -> list[str]:
     """Flower by itself lists what each worker served when it started."""
-    names = {queue.name for queue in topology.SHARED}
     with suppress(TradexError), process_backend().ledger.read() as db:
-        names.update(db.scalars(select(queues.c.name)))
-    return sorted(names)
+        return topology.queue_names(definitions.known_queues(db))
+    return topology.queue_names(())

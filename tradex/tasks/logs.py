@@ -17,7 +17,7 @@ _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^\s/]+)@")
 _SHORTEST_SECRET = 8
 
 
-class JsonLines(logging.Formatter):
+class JsonFormatter(logging.Formatter):
     def __init__(self) -> None:
         super().__init__()
         secrets = {value for name, value in os.environ.items() if _SECRET_NAME.search(name)}
@@ -46,7 +46,7 @@ class JsonLines(logging.Formatter):
 
 def start_logging(level: int = logging.INFO, file: str | None = None) -> None:
     handler = WatchedFileHandler(file) if file else logging.StreamHandler()
-    handler.setFormatter(JsonLines())
+    handler.setFormatter(JsonFormatter())
     # Below warnings, libraries log their requests, and a source's URL may hold a key.
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)

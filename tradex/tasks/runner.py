@@ -5,16 +5,13 @@ import shlex
 import time
 from collections.abc import Iterable, Sequence
 
-from sqlalchemy import select
-
 from tradex.backend import Backend
 from tradex.errors import TradexError, TransientError
 from tradex.jobs import monitor, reconciler
 from tradex.jobs.outcome import job_state
-from tradex.models.job_tables import barriers, jobs, queues, runs
-from tradex.models.states import WRITING, JobState
+from tradex.models import barriers, definitions, jobs, runs
+from tradex.models.states import CLOSED, JobState
 from tradex.sharding import routes
-from tradex.sharding.barriers import CLOSED
 from tradex.tasks import events, topology
 from tradex.tasks.broker import Depth, broker_for
 
@@ -39,7 +36,7 @@ class CeleryRunner:
         except TransientError as error:
             reason = f"{error} Nothing was run. Start RabbitMQ, or correct TRADEX_BROKER_URL."
             with self.backend.ledger.write() as db:
-                monitor.end_job(db, job_id, JobState.FAILED, reason)
+                jobs.stop(db, job_id, JobState.FAILED, reason)
             raise TransientError(reason) from None
         try:
             self.advance(job_id)
@@ -71,22 +68,18 @@ class CeleryRunner:
 
     def _blocked(self) -> dict[str, bool]:
         """The jobs that wait for other writers, oldest first, each with whether all of those are still at it."""
-        waiting = select(jobs.c.id, jobs.c.blocked_by).where(
-            jobs.c.status == JobState.RUNNING, jobs.c.owner.is_(None), jobs.c.blocked_by.is_not(None)
-        )
         with self.backend.ledger.read() as db:
-            rows = db.execute(waiting.order_by(jobs.c.created_at)).all()
-            locked = set(db.scalars(select(runs.c.name).where(runs.c.status.in_(WRITING))) if rows else ())
-        return {job_id: locked.issuperset(names.split(", ")) for job_id, names in rows}
+            waiting = {job.id: job.blocked_by for job in jobs.running(db) if job.blocked_by and not job.owner}
+            locked = runs.being_written(db) if waiting else set()
+        return {job_id: locked.issuperset(names.split(", ")) for job_id, names in waiting.items()}
 
     def advance(self, job_id: str) -> None:
         """Close the barriers that are done, and send what follows them."""
-        batches = monitor.advance(self.backend, job_id)
-        self._broker.send(batches)
+        self._broker.send(monitor.advance(self.backend, job_id))
         self.relay()
 
     def advance_blocked(self) -> None:
-        for job_id in reconciler.cluster_jobs(self.backend, only_blocked=True):
+        for job_id in self._blocked():
             # Asked anew each time, since the job before may just have taken what this one waits for.
             if not self._blocked().get(job_id):
                 self.advance(job_id)
@@ -97,6 +90,9 @@ class CeleryRunner:
     def reconcile_all(self) -> None:
         self._broker.declare()
         self._reconcile(reconciler.cluster_jobs(self.backend))
+
+    def finish(self) -> None:
+        """Its jobs go on without this process."""
 
     def _reconcile(self, job_ids: Iterable[str]) -> None:
         def is_empty(queue: str) -> bool:
@@ -114,8 +110,8 @@ class CeleryRunner:
     def queue_depths(self) -> dict[str, Depth]:
         """For each queue: the messages that wait in it, and the workers that serve it."""
         with self.backend.ledger.read() as db:
-            names = {*db.scalars(select(queues.c.name)), *(queue.name for queue in topology.SHARED)}
-        return self._broker.depths(sorted(names))
+            names = topology.queue_names(definitions.known_queues(db))
+        return self._broker.depths(names)
 
     def unserved(self) -> list[str]:
         """A sentence for each queue that a job under way needs and no worker serves."""
@@ -124,11 +120,10 @@ class CeleryRunner:
     def _unserved(self, job_ids: Sequence[str]) -> list[str]:
         if not job_ids:
             return []
-        columns = barriers.c
-        unfinished = columns.status.not_in(CLOSED) & (columns.chunks_done < columns.chunks_sent)
-        chosen = select(columns.queue, columns.stage, columns.shard).where(columns.job_id.in_(job_ids), unfinished)
         with self.backend.ledger.read() as db:
-            needed = {name: (stage, shard) for name, stage, shard in db.execute(chosen.order_by(columns.position))}
+            rows = [row for job_id in job_ids for row in barriers.of_job(db, job_id)]
+        unfinished = [row for row in rows if row.status not in CLOSED and row.chunks_done < row.chunks_sent]
+        needed = {row.queue: (row.stage, row.shard) for row in sorted(unfinished, key=lambda row: row.position)}
         needed[routes.MONITOR.name] = (routes.MONITOR.stage, 0)
         return [
             f"No worker serves the queue {name}. Start one with: {_worker_command(*needed[name])}"

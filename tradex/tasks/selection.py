@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from tradex import limits
 from tradex.errors import ConfigError
-from tradex.sharding.routes import Queue
+from tradex.models.definitions import Queue
 
 
 class Selection(Struct, frozen=True):

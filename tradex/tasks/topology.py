@@ -1,10 +1,12 @@
 """The exchanges and queues on the broker."""
 
 import re
+from collections.abc import Iterable
 
 from celery.app.amqp import Queues
 from kombu import Exchange, Queue, binding
 
+from tradex.models import definitions
 from tradex.sharding import routes
 
 SHARED = (routes.INGEST, routes.REPORTS, routes.METRICS, routes.MONITOR)
@@ -16,6 +18,10 @@ EVENTS = Exchange("tradex.events", "topic")
 INBOUND = Queue("tradex.events.inbound", EVENTS, "projection_update")
 
 _SHARDED = re.compile(r"to_(filter|agg)_.+_shard_[1-9][0-9]*")
+
+
+def queue_names(known: Iterable[definitions.Queue]) -> list[str]:
+    return sorted({queue.name for queue in (*SHARED, *known)})
 
 
 def task_queue(name: str) -> Queue:

@@ -59,9 +59,9 @@ def flower(
 ) -> None:
     """Show the workers, tasks and queues in a browser. With a password, the user is tradex."""
     _enter_folder()
-    from tradex.tasks.flower import serve
+    from tradex.tasks.celery import serve_flower
 
-    serve(address, port)
+    serve_flower(address, port)
 
 
 @app.command()

@@ -20,7 +20,7 @@ from tradex.plurals import counted
 
 if TYPE_CHECKING:
     from tradex.backend import Backend
-    from tradex.jobs.beating import Runner
+    from tradex.jobs.runner import Runner
     from tradex.maintenance.findings import Finding
     from tradex.maintenance.vacuum import Swept
 
@@ -133,7 +133,7 @@ def _serving() -> Iterator[tuple["Backend", Path | None, "Runner", threading.Eve
     from tradex.backend import Backend
     from tradex.config.definition import PROJECT_FILE
     from tradex.config.settings import Settings
-    from tradex.jobs.beating import InProcess
+    from tradex.job import runner_for
     from tradex.tasks.logs import start_logging
 
     folder = options.folder.resolve()
@@ -146,14 +146,9 @@ def _serving() -> Iterator[tuple["Backend", Path | None, "Runner", threading.Eve
     for number in (signal.SIGINT, signal.SIGTERM):
         # Setting an event takes a lock, which the interrupted thread may hold.
         signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
-    if backend.on_celery:
-        from tradex.tasks.runner import CeleryRunner
-
-        yield backend, folder if has_project else None, CeleryRunner(backend), stop
-        return
-    if not options.debug:
+    if not (backend.on_celery or options.debug):
         logging.getLogger("tradex.jobs.steps").setLevel(logging.WARNING)
-    runner = InProcess(backend)
+    runner = runner_for(backend)
     try:
         yield backend, folder if has_project else None, runner, stop
     finally:
@@ -163,7 +158,7 @@ def _serving() -> Iterator[tuple["Backend", Path | None, "Runner", threading.Eve
 @app.command()
 def beat() -> None:
     """Run the schedules, advance the watermarks, mend jobs and send alerts, until stopped."""
-    from tradex.jobs.beating import Beat
+    from tradex.beat.rounds import Beat
 
     with _serving() as (backend, folder, runner, stop):
         Beat(backend, folder, runner).run(stop)

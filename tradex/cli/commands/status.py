@@ -65,7 +65,7 @@ def runs(
 @app.command()
 def cancel(identifier: Annotated[str, typer.Argument(metavar="ID", help="A job, or one run.")]) -> None:
     """Stop a job or a run that is waiting or under way. What it has published stays."""
-    from tradex.jobs.canceling import cancel_job, cancel_run
+    from tradex.jobs.cancellation import cancel_job, cancel_run
     from tradex.queries.runs import identify
 
     backend = open_workspace().backend

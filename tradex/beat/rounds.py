@@ -6,61 +6,27 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Protocol
 
 from tradex.backend import Backend
+from tradex.beat import schedules
+from tradex.beat.alerts import send_alerts
 from tradex.config.definition import PROJECT_FILE, Definition
 from tradex.config.loader import load
 from tradex.failures import explain
-from tradex.jobs import local, schedules
-from tradex.jobs.alerts import send_alerts
-from tradex.jobs.monitor import end_job
 from tradex.jobs.outcome import job_outcome, job_state
-from tradex.jobs.reconciler import RECONCILES_PER_LEASE, end_orphans
+from tradex.jobs.reconciler import RECONCILES_PER_LEASE
 from tradex.jobs.request import latest_definition
+from tradex.jobs.runner import Runner
 from tradex.models.states import JobState
 
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.5
 _ALERTS_PER_LEASE = 2
-_STOP_SECONDS = 5
-
-
-class Runner(Protocol):
-    def start(self, job_id: str) -> None: ...
-
-    def reconcile_all(self) -> None: ...
-
-
-class InProcess:
-    """The runner of a process that stays up and has no broker: a thread for each job."""
-
-    def __init__(self, backend: Backend) -> None:
-        self.backend = backend
-        self._threads: dict[str, threading.Thread] = {}
-
-    def start(self, job_id: str) -> None:
-        self._threads[job_id] = threading.Thread(target=local.drive, args=(self.backend, job_id), daemon=True)
-        self._threads[job_id].start()
-
-    def reconcile_all(self) -> None:
-        self._threads = {job_id: thread for job_id, thread in self._threads.items() if thread.is_alive()}
-        with self.backend.ledger.write() as db:
-            end_orphans(db)
-
-    def finish(self, seconds: float = _STOP_SECONDS) -> None:
-        """Give the jobs under way this long, and cancel what is left."""
-        deadline = time.monotonic() + seconds
-        for job_id, thread in self._threads.items():
-            thread.join(max(deadline - time.monotonic(), 0))
-            if thread.is_alive():
-                with self.backend.ledger.write() as db:
-                    end_job(db, job_id, JobState.CANCELED, "Its process was stopped. The next run does what is left.")
 
 
 class Beat:
-    """With no `folder` it goes by the project file that was last submitted."""
+    """Does the rounds. With no `folder` it goes by the project file that was last submitted."""
 
     def __init__(self, backend: Backend, folder: Path | None, runner: Runner) -> None:
         self.backend, self.folder, self.runner = backend, folder, runner
@@ -135,7 +101,7 @@ class Beat:
 
     @contextmanager
     def _surviving(self, doing: str) -> Iterator[None]:
-        """Say a trouble once, and once that it has passed."""
+        """Catch any error. It is logged when it first occurs, and again when it has passed."""
         try:
             yield
         except Exception as raw:

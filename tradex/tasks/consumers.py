@@ -1,4 +1,4 @@
-"""What a worker's main process does beside handing out tasks. It starts no thread, since it forks."""
+"""What a worker's main process consumes: new queues, and inbound events. It starts no thread, since it forks."""
 
 import logging
 import time
@@ -6,11 +6,10 @@ from typing import Any
 
 from celery import bootsteps
 from kombu import Consumer, Message
-from sqlalchemy import select
 
 from tradex.errors import ConfigError, TradexError, TransientError, suggest
 from tradex.jobs.reconciler import RECONCILES_PER_LEASE, cluster_jobs
-from tradex.models.job_tables import queues
+from tradex.models import definitions
 from tradex.sharding import routes
 from tradex.sources.external import parse_event
 from tradex.tasks import events, topology
@@ -82,7 +81,7 @@ class LedgerWatch(bootsteps.StartStopStep):
 
     def _new_queues(self, selection: Selection) -> list[str]:
         with process_backend().ledger.read() as db:
-            known = [routes.Queue(**row) for row in db.execute(select(queues)).mappings()]
+            known = definitions.known_queues(db)
         new = [queue for queue in known if queue.name not in self._seen]
         self._seen.update(queue.name for queue in new)
         if new and selection.stages:

@@ -1,11 +1,10 @@
-"""One tick of beat: the jobs that the time, and nobody else, asks for."""
+"""One tick of beat: submitting the jobs that schedules, idle sources and due results call for."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 
 from msgspec import Struct, field
-from sqlalchemy import select
 
 from tradex.backend import Backend
 from tradex.bronze.collect import is_remote
@@ -21,10 +20,8 @@ from tradex.gold.published import Published
 from tradex.jobs.orders import Orders
 from tradex.jobs.request import JobRequest
 from tradex.jobs.survey import scope
-from tradex.models.base import AnyRow, insert_new
-from tradex.models.job_tables import jobs, runs
-from tradex.models.state_tables import nodes
-from tradex.models.states import UNFINISHED, JobState, RunState
+from tradex.models import jobs, nodes, runs
+from tradex.models.states import RunState
 from tradex.publish.datasets import Head
 from tradex.publish.layout import DatasetLayout
 from tradex.publish.pointers import read_pointer
@@ -39,7 +36,7 @@ _FIRST_REST, _LONGEST_REST = timedelta(minutes=1), timedelta(hours=6)
 
 
 class Memory(Struct):
-    """Spares a tick the reading of pointers that have not moved. Losing it loses nothing else."""
+    """A cache between ticks, so that pointers that have not moved are not read again."""
 
     heads: dict[str, tuple[str | None, Head | None]] = field(default_factory=dict)
     surveyed: object = None
@@ -76,8 +73,8 @@ class _Tick:
     ) -> None:
         self.backend, self.definition, self.folder, self.now, self.memory = backend, definition, folder, now, memory
         with backend.ledger.read() as db:
-            self.nodes: dict[str, AnyRow] = {row.name: row for row in db.execute(select(nodes))}
-            self.busy = set(db.scalars(select(runs.c.name).where(runs.c.status.in_(UNFINISHED))))
+            self.nodes = nodes.read(db)
+            self.busy = {run.name for run in runs.unfinished(db)}
 
     def jobs(self) -> Iterator[str]:
         resting = {name: dataset for name, dataset in self.definition.datasets.items() if name not in self.busy}
@@ -128,7 +125,7 @@ class _Tick:
 
     def _due_results(self) -> list[str]:
         with self.backend.ledger.read() as db:
-            requests = db.scalars(select(jobs.c.request).where(jobs.c.status == JobState.RUNNING)).all()
+            requests = [job.request for job in jobs.running(db)]
         marks = [(node.settled, node.settled_projection, node.last_run_id) for node in self.nodes.values()]
         memory, state = self.memory, (self.definition, marks)
         is_recent = memory.surveyed_at is not None and abs(self.now - memory.surveyed_at) < _FIRST_REST
@@ -160,14 +157,12 @@ class _Tick:
 
     def _claim(self, slots: Mapping[str, datetime | None]) -> list[str]:
         """Those that no other beat has taken since this one looked. None leaves the time as it is."""
-        won = []
         with self.backend.ledger.write() as db:
-            insert_new(db, nodes, [{"name": name} for name in slots])
-            for name, slot in slots.items():
-                unmoved = (nodes.c.name == name) & nodes.c.scheduled_at.is_not_distinct_from(self._last(name))
-                if db.execute(nodes.update().where(unmoved).values(scheduled_at=slot or self._last(name))).rowcount:
-                    won.append(name)
-        return won
+            return [
+                name
+                for name, slot in slots.items()
+                if nodes.swap_scheduled_at(db, name, self._last(name), slot or self._last(name))
+            ]
 
     def _order(self, slots: Mapping[str, datetime | None], order: Callable[[Orders, list[str]], str]) -> Iterator[str]:
         if not slots or not (names := self._claim(slots)):
@@ -178,7 +173,7 @@ class _Tick:
         except BaseException:
             with self.backend.ledger.write() as db:
                 for name in names:
-                    db.execute(nodes.update().where(nodes.c.name == name).values(scheduled_at=self._last(name)))
+                    nodes.swap_scheduled_at(db, name, slots[name] or self._last(name), self._last(name))
             raise
         yield job_id
 

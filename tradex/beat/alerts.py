@@ -1,4 +1,4 @@
-"""Telling a webhook, once, that something fails or is stale, and once that it has recovered."""
+"""Webhook alerts: one when something starts to fail or goes stale, and one when it recovers."""
 
 import json
 import time
@@ -11,15 +11,12 @@ from urllib.parse import unquote, urlsplit
 from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from msgspec import Struct
-from sqlalchemy import select
 
 from tradex.backend import Backend
 from tradex.config.definition import Definition
 from tradex.errors import ConfigError, TradexError, TransientError
 from tradex.jobs.request import load_definition
-from tradex.models.base import insert_new
-from tradex.models.job_tables import jobs
-from tradex.models.state_tables import nodes
+from tradex.models import jobs, nodes
 from tradex.queries.status import ProjectStatus, project_status
 
 _TIMEOUT_SECONDS = 5
@@ -36,12 +33,15 @@ class _Change(Struct, frozen=True):
     state: str | None
     reason: str | None
 
+    def claim(self, since: str) -> str:
+        return f"{self.told or ''}@{since}"
+
 
 def alert_after(backend: Backend, job_id: str) -> list[str]:
     """`send_alerts` by the definition of a job that has ended."""
     try:
         with backend.ledger.read() as db:
-            digest = db.execute(select(jobs.c.definition_hash).where(jobs.c.id == job_id)).scalar_one()
+            digest = jobs.get(db, job_id).definition_hash
         return send_alerts(backend, load_definition(backend.ledger, digest))
     except TradexError as error:
         return [f"No alert was sent: {error}"]
@@ -53,9 +53,10 @@ def send_alerts(backend: Backend, definition: Definition) -> list[str]:
         return []
     # Read before the status, so that an older view cannot undo what a newer one has told.
     with backend.ledger.read() as db:
-        alerted = dict(db.execute(select(nodes.c.name, nodes.c.alerted)).all())
+        alerted = {name: node.alerted for name, node in nodes.read(db).items()}
     changes = list(_changes(project_status(backend, definition, with_gaps=False), alerted))
-    if not (claimed := _claim(backend, changes)):
+    since = f"{time.time():.0f}"
+    if not (claimed := _claim(backend, changes, since)):
         return []
     warnings = []
     try:
@@ -64,8 +65,7 @@ def send_alerts(backend: Backend, definition: Definition) -> list[str]:
         warnings.append(f"The alert was not sent: {error} It is tried again later.")
     with backend.ledger.write() as db:
         for change in claimed:
-            told = change.told if warnings else change.state
-            db.execute(nodes.update().where(nodes.c.name == change.name).values(alerted=told))
+            nodes.swap_alerted(db, change.name, change.claim(since), change.told if warnings else change.state)
     return warnings
 
 
@@ -85,18 +85,11 @@ def _changes(status: ProjectStatus, alerted: Mapping[str, str | None]) -> Iterat
             yield _Change(name, alerted.get(name), told or None, state, reason if state else None)
 
 
-def _claim(backend: Backend, changes: Sequence[_Change]) -> list[_Change]:
+def _claim(backend: Backend, changes: Sequence[_Change], since: str) -> list[_Change]:
     if not changes:
         return []
     with backend.ledger.write() as db:
-        insert_new(db, nodes, [{"name": change.name} for change in changes])
-        claimed = []
-        for change in changes:
-            unchanged = (nodes.c.name == change.name) & nodes.c.alerted.is_not_distinct_from(change.found)
-            mark = f"{change.told or ''}@{time.time():.0f}"
-            if db.execute(nodes.update().where(unchanged).values(alerted=mark)).rowcount:
-                claimed.append(change)
-    return claimed
+        return [change for change in changes if nodes.swap_alerted(db, change.name, change.found, change.claim(since))]
 
 
 def _text(project: str, changes: Sequence[_Change]) -> str:

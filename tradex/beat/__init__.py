@@ -1,0 +1,1 @@
+"""What goes on unattended: schedules, alerts, and the rounds that run them."""
