@@ -9,13 +9,15 @@ from tradex.errors import ConfigError
 
 Moment = str | date | datetime
 
+VERSION = re.compile(r"v\d{8}_\d{6}_\d{6}")
+
 
 def first_instant(value: Moment | None, timezone: str) -> int:
     return EARLIEST if value is None else _parse(value, timezone)[0]
 
 
 def last_instant(value: Moment | None, timezone: str) -> int:
-    """A date includes its whole day."""
+    """The end of a time: a date includes its whole day."""
     return LATEST if value is None else _parse(value, timezone)[1]
 
 
@@ -44,7 +46,7 @@ def _parse(value: Moment, timezone: str) -> tuple[int, int]:
 
 def _from_text(text: str) -> date:
     try:
-        if re.fullmatch(r"v\d{8}_\d{6}_\d{6}", text):
+        if VERSION.fullmatch(text):
             return datetime.strptime(text, "v%Y%m%d_%H%M%S_%f").replace(tzinfo=UTC)
         return date.fromisoformat(text) if len(text) <= len("2025-11-01") else datetime.fromisoformat(text)
     except ValueError:

@@ -115,7 +115,7 @@ class _Report:
             self._add_bars(chart)
 
     def _is_time_axis(self, column: str) -> bool:
-        """A date that only describes each label, such as a birthday, is not one."""
+        """Whether to draw over this column. Not if it is a date that describes each label, such as a birthday."""
         values = self.table[column].drop_null().unique()
         if not is_moment(values.type):
             may_be_period = pa.types.is_string(values.type) or vocabulary.names_year(column)
@@ -125,7 +125,7 @@ class _Report:
         return column == self.labels[0] or repeats or vocabulary.names_time(column)
 
     def _texts(self, table: pa.Table, columns: Sequence[str]) -> pa.ChunkedArray:
-        """A number alone says little, so it comes after its column's name."""
+        """Each row's label, made of these columns. A number comes after its column's name."""
         parts = []
         for column, text in zip(columns, spelt(table.select(columns), False).columns, strict=True):
             text = text.fill_null("(blank)")
@@ -173,7 +173,7 @@ class _Report:
 
 
 def _period_start(text: str) -> int | None:
-    """Of a year, or of what year_month, year_quarter and year_half give."""
+    """The first instant of a year, or of what year_month, year_quarter and year_half give."""
     if not (match := _PERIOD.fullmatch(text)) or not "1000" <= match[1] < "3000":
         return None
     month = int(match[2]) if match[2] else (int(match[4]) - 1) * (3 if match[3] == "Q" else 6) + 1 if match[3] else 1

@@ -25,7 +25,7 @@ class Line(Struct, frozen=True):
 
     @property
     def is_joined(self) -> bool:
-        """Several values at one time are points, and not a line."""
+        """Whether its points are joined: not if one time has several values."""
         return len(self.times) > 1 and bool(np.diff(self.times).all())
 
     def take(self, places: np.ndarray) -> "Line":
@@ -84,7 +84,7 @@ def panels(lines: Sequence[Line]) -> list[list[Line]]:
 
 
 def thinned(line: Line, buckets: int) -> Line:
-    """The ends, and the lowest and highest value of each bucket, so that no spike is lost."""
+    """The line with fewer points: its ends, and the lowest and highest value of each bucket, so no spike is lost."""
     if len(line.times) <= 4 * buckets:
         return line
     kept = {0, len(line.times) - 1}

@@ -67,7 +67,7 @@ def open_workspace(folder: Path | None = None) -> "Workspace":
 
 
 def printable(text: str) -> str:
-    """Users' text must not steer the terminal."""
+    """Text with its control characters escaped, so that users' data cannot steer the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 

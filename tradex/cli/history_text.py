@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import asdict
 
 from tradex.cli.app import Format
-from tradex.cli.status_text import Line, print_csv, print_section, tell
-from tradex.cli.tables import print_aligned, print_rows
+from tradex.cli.tables import Line, print_aligned, print_csv, print_records, print_rows, print_section, tell
 from tradex.jobs.preview import Foreseen
 from tradex.plurals import counted, listed
 from tradex.queries.diff import Diff
@@ -22,22 +21,21 @@ _COUNTS = ("added", "revised", "replaced", "ignored", "held", "quarantined")
 def print_versions(entries: Sequence[VersionEntry], style: Format, timezone: str) -> None:
     if style == Format.JSON:
         print(as_json(entries))
-        return
-    if style == Format.CSV:
-        print_csv(list(VersionEntry.__struct_fields__), ({**asdict(e), "files": "; ".join(e.files)} for e in entries))
-        return
+    elif style == Format.CSV:
+        print_csv(VersionEntry.__struct_fields__, ({**asdict(e), "files": "; ".join(e.files)} for e in entries))
+    else:
+        print_section([_version_line(entry, timezone) for entry in entries])
 
-    def line(entry: VersionEntry) -> Line:
-        return {
-            "version": entry.version,
-            "made": local_time(entry.created_at, timezone),
-            "rows": entry.rows,
-            **{name: getattr(entry, name) or None for name in _COUNTS},
-            "reason": entry.reason + ("" if entry.projected else " (not projected)"),
-            "files": listed(entry.files, 2),
-        }
 
-    print_section([line(entry) for entry in entries])
+def _version_line(entry: VersionEntry, timezone: str) -> Line:
+    return {
+        "version": entry.version,
+        "made": local_time(entry.created_at, timezone),
+        "rows": entry.rows,
+        **{name: getattr(entry, name) or None for name in _COUNTS},
+        "reason": entry.reason + ("" if entry.projected else " (not projected)"),
+        "files": listed(entry.files, 2),
+    }
 
 
 def print_diff(found: Diff, style: Format) -> None:
@@ -85,10 +83,8 @@ def _explain(found: Why, timezone: str) -> None:
 
 
 def print_preview(foreseen: Sequence[Foreseen], style: Format) -> None:
-    if style == Format.JSON:
-        print(as_json(foreseen))
-    elif style == Format.CSV:
-        print_csv(list(Foreseen.__struct_fields__), map(asdict, foreseen))
+    if style != Format.TABLE:
+        print_records(Foreseen.__struct_fields__, foreseen, style)
     elif work := [(one.action, one.kind, one.name, one.reason) for one in foreseen if one.action != "skip"]:
         print_aligned(("would", "kind", "name", "why"), work)
         print(f"{len(foreseen) - len(work):,} up to date. Nothing was changed.")

@@ -14,7 +14,7 @@ _SERVERS = {"worker", "beat", "bridge", "flower", "serve"}
 
 
 def _global_options_first(arguments: list[str]) -> list[str]:
-    """-C and --debug may stand after the command too."""
+    """Move -C and --debug to the front, so that they may be given after the command too."""
     first, rest, pending = [], [], iter(arguments)
     for argument in pending:
         if argument == "--":

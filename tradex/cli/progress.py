@@ -52,6 +52,7 @@ class _Activity:
 
 
 def follow(workspace: Workspace, order: Order, client_id: str = DEFAULT_CLIENT, *, detach: bool = False) -> None:
+    """Submit a job, show its progress, and print what it did. Raises its error, if it fails."""
     activity = _Activity()
 
     def describe() -> str:

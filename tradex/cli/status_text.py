@@ -1,63 +1,26 @@
 """Printing where a project and its runs stand."""
 
-import csv
-import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
 
 from msgspec.structs import asdict
 
-from tradex.cli.app import printable
-from tradex.cli.tables import print_aligned
+from tradex.cli.tables import Line, print_aligned, print_csv, print_section, tell
 from tradex.jobs.outcome import Run
 from tradex.models.history import StageRow
 from tradex.plurals import counted, listed
 from tradex.queries.dataset_status import DatasetStatus
-from tradex.queries.documents import duration, local_time, plain
+from tradex.queries.documents import duration, local_time
 from tradex.queries.runs import JobDetail, outcome_of, seconds_taken
 from tradex.queries.status import ProjectStatus, ResultStatus, grouped
 
-RUN_FIELDS = (
-    "id",
-    "kind",
-    "name",
-    "status",
-    "job_id",
-    "created_at",
-    "started_at",
-    "finished_at",
-    "seconds",
-    "version",
-    "rows",
-    "trigger",
-    "error",
-)
-Line = Mapping[str, str | int | None]
+_RUN_TIMES = ("created_at", "started_at", "finished_at", "seconds")
+RUN_FIELDS = ("id", "kind", "name", "status", "job_id", *_RUN_TIMES, "version", "rows", "trigger", "error")
 
 _NAMES_SHOWN = 6
 _CURSOR_WIDTH = 32
 _GAPS_SHOWN = 10
 _OUTCOME_WIDTH = 70
-
-
-def print_csv(names: Sequence[str], records: Iterable[Mapping[str, Any]]) -> None:
-    writer = csv.DictWriter(sys.stdout, names, extrasaction="ignore", lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(plain(record) for record in records)
-
-
-def tell(line: str = "") -> None:
-    print(printable(line))
-
-
-def print_section(lines: Sequence[Line], *, spaced: bool = False) -> None:
-    """A table, without the columns that are empty."""
-    if lines:
-        heads = [head for head in lines[0] if any(line[head] not in (None, "") for line in lines)]
-        cells = [[f"{c:,}" if isinstance(c := line[head], int) else c or "" for head in heads] for line in lines]
-        print(end="\n" * spaced)
-        print_aligned(heads, cells, [any(isinstance(line[head], int) for line in lines) for head in heads])
 
 
 def _lag(seconds: float | None) -> str:

@@ -1,19 +1,26 @@
-"""Printing rows as a table, CSV or JSON."""
+"""Printing rows and records as a table, CSV or JSON."""
 
+import csv
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 from rich.cells import cell_len
 
 from tradex.cli.app import Format, printable, say
 from tradex.plurals import counted
+from tradex.queries.documents import as_json, plain
 from tradex.queries.exports import export
 from tradex.queries.rows import Rows
 from tradex.queries.text import csv_blocks, json_blocks, spelt
+from tradex.readers.values.types import is_number
 
 _TERMINAL_ROWS = 60
+
+# One line of a table, by heading.
+Line = Mapping[str, str | int | None]
 
 
 def output_rows(rows: Rows, file: Path | None, style: Format) -> None:
@@ -37,9 +44,8 @@ def print_rows(rows: Rows, style: Format) -> None:
 
 
 def print_table(rows: Rows, limit: int | None) -> None:
-    """With a limit: the first and the last rows, and how many there are."""
+    """Print rows in columns. With a limit, only the first and the last, and how many there are."""
     names = rows.schema.names
-    numeric = [pa.types.is_integer(k) or pa.types.is_floating(k) or pa.types.is_decimal(k) for k in rows.schema.types]
     kept: list[Sequence[str]] = []
     total = 0
     head = None if limit is None else (limit + 1) // 2
@@ -53,7 +59,7 @@ def print_table(rows: Rows, limit: int | None) -> None:
             del kept[head : len(kept) - (limit - head)]
     if head is not None and total > len(kept):
         kept.insert(head, ["…"] * len(names))
-    print_aligned(names, kept, numeric)
+    print_aligned(names, kept, list(map(is_number, rows.schema.types)))
     if limit is not None:
         print(counted(total, "row") + ("; --format csv prints them all" if total > limit else ""))
 
@@ -66,3 +72,30 @@ def print_aligned(names: Sequence[str], lines: Sequence[Sequence[str]], to_the_r
     for line in shown:
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
         print("  ".join(g + c if r else c + g for c, g, r in zip(line, gaps, right, strict=True)).rstrip())
+
+
+def print_csv(names: Sequence[str], records: Iterable[Any]) -> None:
+    writer = csv.DictWriter(sys.stdout, names, extrasaction="ignore", lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(plain(record) for record in records)
+
+
+def tell(line: str = "") -> None:
+    print(printable(line))
+
+
+def print_section(lines: Sequence[Line], *, spaced: bool = False) -> None:
+    """A table, without the columns that are empty."""
+    if lines:
+        heads = [head for head in lines[0] if any(line[head] not in (None, "") for line in lines)]
+        cells = [[f"{c:,}" if isinstance(c := line[head], int) else c or "" for head in heads] for line in lines]
+        print(end="\n" * spaced)
+        print_aligned(heads, cells, [any(isinstance(line[head], int) for line in lines) for head in heads])
+
+
+def print_records(names: Sequence[str], records: Iterable[Any], style: Format) -> None:
+    """Structs or mappings, as JSON or as CSV with these columns."""
+    if style == Format.JSON:
+        print(as_json(list(records)))
+    else:
+        print_csv(names, records)

@@ -56,6 +56,11 @@ class DatasetStatus(Struct, frozen=True):
     stale: bool = False
     gaps: tuple[Gap, ...] = ()
 
+    def set_aside(self, which: str) -> str:
+        """Its held or quarantined rows, in words."""
+        late, bad = counted(self.held_rows, "row"), counted(self.quarantined_rows, "bad row")
+        return f"{late} came too late" if which == "held" else f"{bad} set aside"
+
 
 def dataset_status(
     published: Published, name: str, node: NodeRow | None, now: datetime, *, running: bool, with_gaps: bool

@@ -1,6 +1,5 @@
 """How a dataset, series, report or metric differs between two versions or times."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
@@ -15,7 +14,7 @@ from tradex.columnar import parquet
 from tradex.config.definition import Definition
 from tradex.errors import ConfigError, MissingObjectError, TradexError
 from tradex.gold.inputs import StoredResult
-from tradex.instants import last_instant
+from tradex.instants import VERSION, last_instant
 from tradex.publish.datasets import Part, Projection, Version
 from tradex.publish.layout import DatasetLayout
 from tradex.publish.results import Result
@@ -23,11 +22,11 @@ from tradex.queries.changes import ADDED, CHANGE, REMOVED, REVISED, changes, com
 from tradex.queries.names import Named, find
 from tradex.queries.rows import RowReader, Rows
 from tradex.queries.versions import list_versions
+from tradex.readers.values.types import is_number
 from tradex.silver.series import observations
 from tradex.silver.views import View, view_as_of
 from tradex.store.base import Store
 
-VERSION = re.compile(r"v\d{8}_\d{6}_\d{6}")
 _SERIES_KEY = ("series", "obs_time")
 
 
@@ -67,7 +66,7 @@ class _Side(Struct):
 
 
 def diff(reader: RowReader, name: str, old: str | None = None, new: str | None = None) -> Diff:
-    """Each side is a version, or a time as `--as-of` takes it. By default, the last version against the one before."""
+    """Compare two versions, or times as `--as-of` takes them. By default, the last version and the one before."""
     named = find(reader.graph, name)
     latest = next(list_versions(reader.store, named), None)
     if latest is None:
@@ -83,7 +82,7 @@ def diff(reader: RowReader, name: str, old: str | None = None, new: str | None =
 
 
 def _differing(before: _Side, after: _Side, code: str | None) -> tuple[pa.Table, pa.Table]:
-    """One partition is read at a time, and only its differences are kept."""
+    """The rows that only one side has. One partition is read at a time."""
     schema = common_schema(before.schema, after.schema)
 
     def read(pieces: Iterable[_Piece]) -> pa.Table:
@@ -130,8 +129,12 @@ def _side(reader: RowReader, named: Named, when: str, stack: ExitStack) -> _Side
         return _of_view(stack.enter_context(view))
     rows = stack.enter_context(reader.open([f"{named.name}:{named.code}" if named.code else named.name], as_of))
     key = _report_key(definition, named.name, rows.schema)
+    return _of_rows(rows, key)
+
+
+def _of_rows(rows: Rows, key: Sequence[str] | None = None) -> _Side:
     return _Side(
-        rows.schema, rows.is_series, key, lambda name: [_Piece(None, lambda: rows.pieces)] * (not name), {"": None}
+        rows.schema, rows.is_series, key, lambda name: [] if name else [_Piece(None, lambda: rows.pieces)], {"": None}
     )
 
 
@@ -156,7 +159,7 @@ def _of_result(reader: RowReader, named: Named, result: Result) -> _Side:
         has_series = result.kind == "metric" or result.series_file
         empty = observations.stored_schema(reader.definition.timezone).empty_table()
         shown = observations.as_shown(stored.series() if has_series else empty)
-        return _Side(shown.schema, True, None, lambda name: [_Piece(None, lambda: [shown])] * (not name), {"": None})
+        return _of_rows(Rows.of(shown, is_series=True))
     by_partition = defaultdict(list)
     for file in result.files:
         if file.key:
@@ -182,5 +185,4 @@ def _report_key(definition: Definition, name: str, schema: pa.Schema) -> Sequenc
             return key if key and set(key) <= set(schema.names) else None
         report = definition.reports.get(report.source)
     # Nothing says what names the rows of a query, so its numbers are taken for the values.
-    is_number = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
-    return [f.name for f in schema if not any(test(f.type) for test in is_number)] or None
+    return [f.name for f in schema if not is_number(f.type)] or None

@@ -18,7 +18,7 @@ _UNITS = (("year", 365 * 86_400), ("day", 86_400), ("hour", 3_600), ("minute", 6
 
 
 def plain(value: Any) -> Any:
-    """Structs become objects, and times ISO 8601 in UTC."""
+    """A value as JSON can hold it: structs become objects, and times ISO 8601 in UTC."""
     if isinstance(value, Rows):
         return json.loads(b"".join(json_blocks(value)))
     if isinstance(value, Struct):
@@ -39,13 +39,13 @@ def moment(instant: int | None) -> datetime | None:
 
 
 def duration(seconds: float) -> str:
-    """In the largest unit that it holds twice."""
+    """A length of time in words, such as "36 hours": in the largest unit that fits twice."""
     unit, size = next(((unit, size) for unit, size in _UNITS if seconds >= 2 * size), ("second", 1))
     return counted(int(seconds // size), unit)
 
 
 def local_time(time: datetime | None, timezone: str) -> str:
-    """To the second, and a midnight as its date."""
+    """A time on the project's wall clock, to the second. A midnight is given as its date."""
     if time is None:
         return ""
     return time.astimezone(ZoneInfo(timezone)).isoformat(" ", "seconds")[:19].removesuffix(" 00:00:00")

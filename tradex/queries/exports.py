@@ -1,8 +1,9 @@
 """Rows as a file: CSV, JSON, Parquet or a workbook."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import date, datetime, time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,8 @@ _FIRST_YEAR_IN_A_SHEET = 1900
 
 
 def export(rows: Rows, path: Path) -> None:
-    """The file appears whole or not at all."""
-    writer = WRITERS.get(path.suffix.lower().removeprefix("."))
+    """Write rows in the format that the path ends in. The file appears whole or not at all."""
+    writer = _WRITERS.get(path.suffix.lower().removeprefix("."))
     if writer is None:
         raise ConfigError(f'"{path.name}" must end in .csv, .json, .parquet or .xlsx.')
     if not path.parent.is_dir():
@@ -39,18 +40,9 @@ def export(rows: Rows, path: Path) -> None:
         temporary.unlink(missing_ok=True)
 
 
-def _write_csv(rows: Rows, path: Path) -> None:
+def _write_text(blocks: Callable[[Rows], Iterable[bytes]], rows: Rows, path: Path) -> None:
     with path.open("wb") as file:
-        file.writelines(csv_blocks(rows))
-
-
-def _write_json(rows: Rows, path: Path) -> None:
-    with path.open("wb") as file:
-        file.writelines(json_blocks(rows))
-
-
-def _write_parquet(rows: Rows, path: Path) -> None:
-    parquet.write_stream(path, rows.pieces, rows.schema)
+        file.writelines(blocks(rows))
 
 
 def _write_workbook(rows: Rows, path: Path) -> None:
@@ -80,7 +72,7 @@ def _write_workbook(rows: Rows, path: Path) -> None:
 
 
 def _wall_clock(table: pa.Table, is_series: bool) -> list[pa.ChunkedArray]:
-    """A sheet has no time zones."""
+    """The columns with local times, since a sheet has no time zones."""
     columns = [pc.local_timestamp(c) if pa.types.is_timestamp(c.type) else c for c in table.columns]
     if is_series and table.num_rows and pc.all(holds_dates(table)).as_py():
         columns[0] = columns[0].cast(pa.date32())
@@ -99,9 +91,9 @@ def _write_cell(sheet: Any, line: int, place: int, value: Any, formats: dict[typ
         sheet.write(line, place, value, formats.get(type(value)))
 
 
-WRITERS: dict[str, Callable[[Rows, Path], None]] = {
-    "csv": _write_csv,
-    "json": _write_json,
-    "parquet": _write_parquet,
+_WRITERS: dict[str, Callable[[Rows, Path], None]] = {
+    "csv": partial(_write_text, csv_blocks),
+    "json": partial(_write_text, json_blocks),
+    "parquet": lambda rows, path: parquet.write_stream(path, rows.pieces, rows.schema),
     "xlsx": _write_workbook,
 }

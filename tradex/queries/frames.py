@@ -5,7 +5,7 @@ import pyarrow as pa
 
 
 def to_frame(table: pa.Table) -> pd.DataFrame:
-    """Integers stay integers. Beside a blank, pandas would make floats of them, which changes long ids."""
+    """A frame whose integers stay integers beside a blank, where pandas would make floats and change long ids."""
     frame = table.to_pandas()
     for place, column in enumerate(table.columns):
         if pa.types.is_integer(column.type) and column.null_count:

@@ -23,7 +23,7 @@ class Gap(Struct, frozen=True):
 
 
 def find_gaps(parts: Parts, longer_than: timedelta, now: datetime) -> tuple[Gap, ...]:
-    """Oldest first. A day of 25 hours is still one day."""
+    """The gaps, oldest first. They are measured on the wall clock, so a day of 25 hours is still one day."""
     step, zone = to_micros(longer_than), parts.snapshot.timezone
     covered = [_covered(parts, part, step) for part in parts.between()] if parts.snapshot.event_time else []
     if not covered:

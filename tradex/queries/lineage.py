@@ -70,20 +70,20 @@ def lineage(graph: Graph, named: Named) -> list[Origin]:
 
 
 def _pinned_version(graph: Graph, pin: Pin) -> str:
-    """A later version with the same rows may have other files behind it, as after a retraction."""
+    """The version whose files to list: the current one if it has the pinned rows, as a retraction may drop a file."""
     now = find(graph, pin.name).current
     return now.version_id if isinstance(now, Projection) and now.changed_in == pin.version else pin.version
 
 
 def _inputs(graph: Graph, pin: Pin) -> tuple[Pin, ...]:
-    """A run that changes no value records its inputs in the current manifest alone."""
+    """What a pinned result read. A run that changes no value records that in the current manifest alone."""
     now = find(graph, pin.name).current
     is_current = isinstance(now, Result) and now.version_ts == pin.version
     return (now if isinstance(now, Result) and is_current else Result.load(graph.published.store, pin.manifest)).inputs
 
 
 def loaded_files(store: Store, layout: DatasetLayout, version_id: str) -> tuple[LoadedFile, ...]:
-    """In the order of loading. Not those retracted by then, nor those whose rows have all been replaced."""
+    """The files behind a version, in the order of loading, without those retracted or wholly replaced by then."""
     head = read_pointer(store, layout.head, Head).value
     version = Version.load(store, layout.version_manifest(version_id))
     newer = takewhile(

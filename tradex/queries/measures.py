@@ -46,7 +46,7 @@ class _Collected(Collector):
 
 
 def prometheus_text(backend: Backend, definition: Definition, queue_depths: Mapping[str, tuple[int, int]]) -> bytes:
-    """`queue_depths` gives each queue's waiting messages and consumers. On a laptop it is empty."""
+    """The body of /metrics. `queue_depths` gives each queue's waiting messages and consumers."""
     status = project_status(backend, definition, with_gaps=False)
     with backend.ledger.read() as db:
         timed = _run_times(history.run_totals(db), history.last_runs(db))

@@ -31,14 +31,13 @@ class Named(Struct, frozen=True):
 
 
 def find(graph: Graph, name: str) -> Named:
+    """Look up a name, a series' code, or `holder:code`."""
     definition, published = graph.definition, graph.published
     if name in definition.datasets:
         return Named(name, published.layout(name), published.get(name))
     if name in definition.reports or name in definition.metrics:
         return Named(
-            name,
-            ResultLayout("report" if name in definition.reports else "metric", name),
-            published.get(name),
+            name, ResultLayout("report" if name in definition.reports else "metric", name), published.get(name)
         )
     holder, _, code = name.partition(":")
     is_qualified = holder in graph.holders.get(code, ())
@@ -59,7 +58,7 @@ def find(graph: Graph, name: str) -> Named:
 
 
 def _removed(graph: Graph, name: str) -> Named | None:
-    """What left the project file keeps its history."""
+    """A dataset or result that is no longer in the project file, but still in the store."""
     store = graph.published.store
     if name_problem(name):
         return None

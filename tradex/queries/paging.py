@@ -37,12 +37,12 @@ def place(total: int, number: int) -> tuple[int, int, int]:
 
 
 def page_of(rows: Rows, number: int) -> Page:
-    """For rows that are few, or in memory already."""
+    """A page of rows that are few, or in memory already."""
     return _page([(piece.num_rows, piece.slice) for piece in rows.pieces], rows.schema, number, rows.is_series)
 
 
 def stored_page(store: Store, named: Named, number: int) -> Page:
-    """Of a dataset or a report. Manifests and Parquet footers say which file and row group hold it."""
+    """A page of a dataset or a report. Manifests and Parquet footers say which file and row group hold it."""
     current = named.require_data()
     if isinstance(current, Projection):
         view = View.of(store, current.snapshot, None)
@@ -59,8 +59,8 @@ def stored_page(store: Store, named: Named, number: int) -> Page:
 def _page(blocks: list[_Block], schema: pa.Schema, number: int, is_series: bool) -> Page:
     total = sum(rows for rows, _ in blocks)
     number, pages, start = place(total, number)
-    table = pa.concat_tables([schema.empty_table(), *(t.cast(schema) for t in _stretch(blocks, start, PAGE_ROWS))])
-    return Page(number, pages, total, start, Rows.of(table, is_series=is_series))
+    pieces = [table.cast(schema) for table in _stretch(blocks, start, PAGE_ROWS)]
+    return Page(number, pages, total, start, Rows.of(Rows(schema, pieces).table(), is_series=is_series))
 
 
 def _stretch(blocks: Iterable[_Block], start: int, length: int) -> Iterator[pa.Table]:

@@ -31,7 +31,7 @@ from tradex.silver.views import View, view_as_of
 
 
 class Rows(Struct):
-    """Series have the columns obs_time, series and value, and come in one piece."""
+    """A result, as tables of one schema. Series have the columns obs_time, series and value, and come in one piece."""
 
     schema: pa.Schema
     pieces: Iterable[pa.Table]
@@ -57,7 +57,7 @@ class RowReader:
     def open(
         self, names: Sequence[str], as_of: int | None = None, span: tuple[int, int] = (EARLIEST, LATEST)
     ) -> Iterator[Rows]:
-        """Several names must all be series."""
+        """The rows of one dataset, report or metric, or of several series."""
         found = [find(self.graph, name) for name in names]
         if len(found) != 1 or found[0].code:
             yield self._several(found, as_of, span)
@@ -66,6 +66,11 @@ class RowReader:
                 yield self._of_dataset(found[0].name, view, span)
         else:
             yield self._of_result(found[0], as_of, span)
+
+    def whole(self, names: Sequence[str], as_of: int | None = None) -> Rows:
+        """`open`, read into memory."""
+        with self.open(names, as_of) as rows:
+            return Rows.of(rows.table(), is_series=rows.is_series)
 
     def between(
         self, names: Sequence[str], start: Moment | None, end: Moment | None, as_of: Moment | None
@@ -109,7 +114,7 @@ class RowReader:
             return result_as_of(self.graph, named.name, as_of, self.backend.clock())
         result = named.require_data()
         assert isinstance(result, Result)
-        # With its definition gone, the past of a result is the versions that it had.
+        # A result that has left the project file cannot be computed as of a time, so its version of that time is read.
         while as_of is not None and to_micros(result.created_at) > as_of:
             if result.previous is None:
                 raise ConfigError(f"{named.name} left the project file, and had no version at that time.")

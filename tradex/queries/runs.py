@@ -9,8 +9,8 @@ from msgspec.structs import asdict
 
 from tradex.backend import Backend
 from tradex.errors import ConfigError
-from tradex.jobs.outcome import Run, job_outcome
-from tradex.models import history, jobs
+from tradex.jobs.outcome import Run
+from tradex.models import history, jobs, runs
 from tradex.models.history import StageRow
 
 
@@ -58,19 +58,9 @@ def identify(backend: Backend, prefix: str) -> Identified:
 
 def job_detail(backend: Backend, job_id: str) -> JobDetail:
     with backend.ledger.read() as db:
-        job, stages = jobs.get(db, job_id), history.stages(db, job_id)
-    return JobDetail(
-        id=job.id,
-        status=job.status,
-        client_id=job.client_id,
-        created_at=job.created_at,
-        finished_at=job.finished_at,
-        error=job.error,
-        blocked_by=job.blocked_by,
-        passed=job.passed,
-        runs=job_outcome(backend, job_id).runs,
-        stages=stages,
-    )
+        job, rows, stages = jobs.get(db, job_id), runs.of_job(db, job_id), history.stages(db, job_id)
+    own = (job.id, job.status, job.client_id, job.created_at, job.finished_at, job.error, job.blocked_by, job.passed)
+    return JobDetail(*own, runs=[Run.from_row(row) for row in rows], stages=stages)
 
 
 def by_stage(stages: Iterable[StageRow]) -> list[list[StageRow]]:
@@ -109,10 +99,5 @@ def detail_document(run: Run | None, job: JobDetail | None) -> dict[str, Any]:
     if run:
         return {**run_document(run), "stages": job.stages if job else []}
     assert job
-    return {
-        "id": job.id,
-        "kind": "job",
-        **asdict(job),
-        "seconds": seconds_taken(job),
-        "runs": [run_document(run) for run in job.runs],
-    }
+    of_runs = [run_document(run) for run in job.runs]
+    return {"id": job.id, "kind": "job", **asdict(job), "seconds": seconds_taken(job), "runs": of_runs}

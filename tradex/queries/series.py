@@ -51,7 +51,7 @@ def described(graph: Graph, holder: str) -> dict[str, SeriesLabel]:
 
 
 def find_series(reader: RowReader, words: str, holder: str | None, number: int) -> SeriesPage:
-    """Those whose code, name or holder has each of the words."""
+    """One page of the series whose code, name or holder has each of the words."""
     graph, wanted = reader.graph, words.casefold().split()
     pairs = [(code, one) for code, holders in graph.holders.items() for one in holders if holder in (None, one)]
     specs = {one: described(graph, one) for one in {one for _, one in pairs}}
@@ -66,10 +66,7 @@ def find_series(reader: RowReader, words: str, holder: str | None, number: int) 
     shown, by_holder = pairs[start : start + PAGE_ROWS], defaultdict(list)
     for code, one in shown:
         by_holder[one].append(code)
-    tables = {}
-    for one, codes in by_holder.items():
-        with reader.open([f"{one}:{code}" for code in codes]) as rows:
-            tables[one] = rows.table()
+    tables = {one: reader.whole([f"{one}:{code}" for code in codes]).table() for one, codes in by_holder.items()}
     entries = [_entry(code, one, specs[one].get(code), tables[one]) for code, one in shown]
     return SeriesPage(number, pages, len(pairs), start, entries)
 

@@ -18,7 +18,6 @@ from tradex.models import jobs, nodes, runs
 from tradex.models.nodes import NodeRow
 from tradex.models.states import WRITING, RunState
 from tradex.parallel import io_map
-from tradex.plurals import counted
 from tradex.queries.dataset_status import DatasetStatus, dataset_status
 from tradex.queries.documents import moment
 
@@ -203,10 +202,10 @@ def _concerns(datasets: Mapping[str, DatasetStatus], results: Mapping[str, Resul
         if dataset.state != "ok":
             found.append(Concern(name, "dataset", dataset.state, dataset.reason or "its last run failed"))
         if dataset.held_rows:
-            late = f"{counted(dataset.held_rows, 'row')} came too late; `tradex backfill {name}` applies held rows"
+            late = f"{dataset.set_aside('held')}; `tradex backfill {name}` applies held rows"
             found.append(Concern(name, "dataset", "held", late))
         if dataset.quarantined_rows:
-            bad = f"{counted(dataset.quarantined_rows, 'bad row')} set aside; see `tradex show {name} --quarantined`"
+            bad = f"{dataset.set_aside('quarantined')}; see `tradex show {name} --quarantined`"
             found.append(Concern(name, "dataset", "quarantined", bad))
     found += [Concern(r.name, r.kind, r.state, r.reason or r.state) for r in results.values() if r.state in _URGENCY]
     return tuple(sorted(found, key=lambda concern: _URGENCY.index(concern.state)))

@@ -93,7 +93,7 @@ def _json_cell(text: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
 
 
 def json_blocks(rows: Rows) -> Iterator[bytes]:
-    """A list of objects. A decimal is a number with all its digits."""
+    """Rows as a JSON list of objects. A decimal is a number with all its digits."""
     opening = b"[\n"
     for text in _batches(rows):
         parts = []

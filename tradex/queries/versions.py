@@ -37,7 +37,7 @@ class VersionEntry(Struct, frozen=True):
 
 
 def list_versions(store: Store, named: Named) -> Iterator[VersionEntry]:
-    """Newest first. Those of one series leave out the loads that brought only other series."""
+    """The versions, newest first. Those of one series leave out the loads that brought only other series."""
     if isinstance(named.layout, DatasetLayout):
         yield from _of_dataset(store, named, named.layout)
         return

@@ -28,8 +28,8 @@ log = logging.getLogger(__name__)
 _VIEWS = (
     ("/", views.overview, "overview"),
     ("/datasets/{name}", views.dataset, "dataset"),
-    ("/datasets/{name}/held", views.held, "set_aside"),
-    ("/datasets/{name}/quarantined", views.quarantined, "set_aside"),
+    ("/datasets/{name}/held", partial(views.set_aside, "held"), "set_aside"),
+    ("/datasets/{name}/quarantined", partial(views.set_aside, "quarantined"), "set_aside"),
     ("/reports/{name}", views.report, "report"),
     ("/metrics/{name}", views.metric, "series"),
     ("/series", views.all_series, "all_series"),
@@ -43,7 +43,7 @@ _STATUSES = ((NotFoundError, 404), (ConfigError, 400), (DataError, 422), (Transi
 
 
 def create_app(workspace: Workspace, hosts: Collection[str] | None = ()) -> Starlette:
-    """It answers to localhost, to addresses, and to `hosts`; with None, to any name."""
+    """The page as an ASGI app. It answers to localhost, to addresses, and to `hosts`; with None, to any name."""
 
     def route(path: str, answer: Callable[[Visit], Response]) -> Route:
         return Route(path, partial(_respond, workspace, answer), methods=["GET"])
@@ -68,7 +68,7 @@ def _respond(workspace: Workspace, answer: Callable[[Visit], Response], request:
     except Exception as raw:
         error = explain(raw)
         log.debug("a request failed", exc_info=True)
-        # What is left of our own errors is something that has no data yet.
+        # A plain TradexError means that what was asked for has no data yet.
         otherwise = 404 if type(raw) is TradexError else 500
         return problem(request, next((n for kind, n in _STATUSES if isinstance(error, kind)), otherwise), str(error))
 

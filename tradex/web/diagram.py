@@ -94,7 +94,7 @@ def _columns(status: ProjectStatus) -> list[list[Box]]:
 
 
 def _gathered(nodes: Sequence[Node]) -> list[Sequence[Node]]:
-    """A crowded column shows as one box the nodes that read the same, or else all those in one state."""
+    """The nodes of each box. In a crowded column, those with the same inputs, or else the same state, share one."""
     boxes: list[Sequence[Node]] = [[node] for node in nodes]
     for by_inputs in (True, False):
         if len(boxes) > _MOST_IN_A_COLUMN:

@@ -21,7 +21,7 @@ _TYPES = {
 
 
 def download(visit: Visit) -> Response:
-    """The file is made whole first, so that an error can never pass for a short download."""
+    """Send rows as a file. It is made whole first, so that an error can never pass for a short download."""
     ending, query = visit.query.get("format", "csv"), visit.query
     if ending not in _TYPES:
         raise ConfigError(f'"{ending}" is not a format. Choose from: {", ".join(_TYPES)}.')

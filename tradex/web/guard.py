@@ -20,7 +20,7 @@ _REFUSAL = "This page does not answer to that name. Open it at localhost, or sta
 
 
 class Guard:
-    """Another site can point its own name at this machine, so only known names are answered. None: any is."""
+    """Adds the security headers, and refuses unknown host names, which another site could point at this machine."""
 
     def __init__(self, app: ASGIApp, hosts: Collection[str] | None) -> None:
         self.app = app
@@ -40,7 +40,7 @@ class Guard:
             return True
         try:
             name = urlsplit(f"//{header}").hostname or ""
-            # Nobody can make an address stand for another machine.
+            # An IP address is safe: only a name can be pointed elsewhere.
             return "@" not in header and (name in self.hosts or ip_address(name) is not None)
         except ValueError:
             return False

@@ -1,7 +1,7 @@
 """What each view shows. A template gets it for the page, and the JSON route gives it as it is."""
 
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 from msgspec.structs import asdict
 
@@ -52,15 +52,15 @@ def dataset(visit: Visit) -> Data:
     named = visit.require("dataset")
     visit.status = project_status(visit.backend, visit.definition)
     if visit.definition.datasets[named.name].kind == "series":
-        found = find_series(visit.reader, visit.query.get("q", ""), named.name, visit.number())
+        found = find_series(visit.reader, visit.query.get("q", ""), named.name, visit.page_number())
         return {**_about(visit), "series": found, "page": None}
-    page = stored_page(visit.reader.store, named, visit.number()) if named.current else None
+    page = stored_page(visit.reader.store, named, visit.page_number()) if named.current else None
     return {**_about(visit), "series": None, "page": page}
 
 
 def report(visit: Visit) -> Data:
     named = visit.require("report")
-    page = stored_page(visit.reader.store, named, visit.number()) if named.current else None
+    page = stored_page(visit.reader.store, named, visit.page_number()) if named.current else None
     return {**_about(visit), "page": page, "series_count": len(named.current.series_codes) if named.current else 0}
 
 
@@ -78,13 +78,9 @@ def series(visit: Visit) -> Data:
 
 
 def _values(visit: Visit) -> Data:
-    def read(as_of: int | None) -> Rows:
-        with visit.reader.open([visit.asked], as_of) as rows:
-            return Rows.of(rows.table(), is_series=True)
-
     as_of = visit.as_of
-    now = read(None) if visit.named.current else None
-    then = read(as_of) if now and as_of is not None else None
+    now = visit.reader.whole([visit.asked]) if visit.named.current else None
+    then = visit.reader.whole([visit.asked], as_of) if now and as_of is not None else None
     return {
         "values": now,
         "as_of": visit.query.get("as_of"),
@@ -96,11 +92,11 @@ def _values(visit: Visit) -> Data:
 
 def all_series(visit: Visit) -> Data:
     query = visit.query
-    return {"series": find_series(visit.reader, query.get("q", ""), query.get("in"), visit.number())}
+    return {"series": find_series(visit.reader, query.get("q", ""), query.get("in"), visit.page_number())}
 
 
 def versions(visit: Visit) -> Data:
-    named, start = visit.named, (visit.number() - 1) * PAGE_ROWS
+    named, start = visit.named, (visit.page_number() - 1) * PAGE_ROWS
     found = list(islice(list_versions(visit.reader.store, named), start, start + PAGE_ROWS + 1))
     return {"name": named.name, "code": named.code, "versions": found[:PAGE_ROWS], "has_more": len(found) > PAGE_ROWS}
 
@@ -109,21 +105,17 @@ def changes(visit: Visit) -> Data:
     found = diff(visit.reader, visit.asked, visit.query.get("old"), visit.query.get("new"))
     shown = found.only(visit.query["only"]) if "only" in visit.query else found
     sides = {"name": visit.named.name, "code": visit.named.code, "old": found.old, "new": found.new}
-    return {**sides, "counts": found.counts, "page": page_of(shown.rows, visit.number())}
+    return {**sides, "counts": found.counts, "page": page_of(shown.rows, visit.page_number())}
 
 
-def held(visit: Visit) -> Data:
+def set_aside(which: Literal["held", "quarantined"], visit: Visit) -> Data:
     name = visit.require("dataset").name
-    return {"name": name, "which": "held", "page": page_of(visit.reader.held(name), visit.number())}
-
-
-def quarantined(visit: Visit) -> Data:
-    name = visit.require("dataset").name
-    return {"name": name, "which": "quarantined", "page": page_of(visit.reader.quarantined(name), visit.number())}
+    rows = visit.reader.held(name) if which == "held" else visit.reader.quarantined(name)
+    return {"name": name, "which": which, "page": page_of(rows, visit.page_number())}
 
 
 def runs(visit: Visit) -> Data:
-    found = list_runs(visit.backend, limit=PAGE_ROWS + 1, skip=(visit.number() - 1) * PAGE_ROWS)
+    found = list_runs(visit.backend, limit=PAGE_ROWS + 1, skip=(visit.page_number() - 1) * PAGE_ROWS)
     return {"runs": [run_document(run) for run in found[:PAGE_ROWS]], "has_more": len(found) > PAGE_ROWS}
 
 

@@ -30,7 +30,7 @@ class Visit:
 
     @cached_property
     def asked(self) -> str:
-        """As `show` would be given it. A code may hold any character, so it travels in the query."""
+        """The name asked for, as `show` takes it. A code may hold any character, so it travels in the query."""
         name, code = self.path["name"], self.query.get("code")
         if self.definition.kind_of(name) in (None, "aggregator"):
             raise NotFoundError(f'There is no dataset, report or metric "{name}".')
@@ -54,7 +54,7 @@ class Visit:
     def time_of(self, text: str) -> datetime:
         return from_micros(first_instant(text, self.definition.timezone))
 
-    def number(self) -> int:
+    def page_number(self) -> int:
         text = self.query.get("page", "1")
         if not (text.isascii() and text.isdigit() and len(text) < 10):
             raise ConfigError(f'"{text}" is not a page. Give a number, from 1.')

@@ -14,6 +14,7 @@ from tradex.instants import first_instant
 from tradex.queries.documents import duration
 from tradex.queries.rows import Rows
 from tradex.queries.text import spelt
+from tradex.readers.values.types import is_number
 
 # State -> its label and its tone.
 _STATES = {
@@ -36,6 +37,7 @@ _STATES = {
     "dispatched": ("Starting", "note"),
     "open": ("Open", "note"),
 }
+# Manifests store a trigger and a reason for holding back only as sentences, so their times are found in the text.
 _VERSION_OR_TIME = re.compile(r"(?<=updated to )v\d{8}_\d{6}_\d{6}|(?:(?<=back at )|(?<=moved to ))[\d-]{10}T[\d:.]+Z")
 _REASONS = {
     "ingest": "loaded",
@@ -103,7 +105,7 @@ class Cells(Struct, frozen=True):
 
 
 def cells(rows: Rows, most: int | None = None) -> Cells:
-    """Spelt as in a download, except that times are the project's wall clock."""
+    """Rows as a table's cells: spelt as in a download, except that times are the project's wall clock."""
     table, kinds = rows.table()[:most], rows.schema.types
     columns = []
     for column, kind in zip(spelt(table, False).columns, kinds, strict=True):
@@ -112,8 +114,7 @@ def cells(rows: Rows, most: int | None = None) -> Cells:
             are_dates = all(text[10:19] in ("", "T00:00:00") for text in texts)
             texts = [text[: 10 if are_dates else 19].replace("T", " ") for text in texts]
         columns.append([text if len(text) <= _LONGEST_CELL else text[:_LONGEST_CELL] + "…" for text in texts])
-    numeric = [pa.types.is_integer(k) or pa.types.is_floating(k) or pa.types.is_decimal(k) for k in kinds]
-    return Cells(table.column_names, numeric, list(zip(*columns, strict=True)))
+    return Cells(table.column_names, list(map(is_number, kinds)), list(zip(*columns, strict=True)))
 
 
 def reason(text: str) -> str:
@@ -122,5 +123,5 @@ def reason(text: str) -> str:
 
 
 def stamp(time: datetime, timezone: str) -> str:
-    """As `as_of` takes it, starting with the local date."""
+    """A time as `as_of` takes it, starting with the local date."""
     return time.astimezone(ZoneInfo(timezone)).isoformat()
