@@ -13,7 +13,7 @@ _TIMES = frozenset({"datetime64", "datetime", "date", "period"})
 
 
 def frame_writer(frame: Any) -> Callable[[Path], None]:
-    """Refuses at once a frame that cannot be stored."""
+    """A function that writes the frame to a path. A frame that cannot be stored is refused at once."""
     table = _to_table(frame).replace_schema_metadata().unify_dictionaries()
     # Each batch has its price when it is read, and a filter can leave hundreds of them nearly empty.
     if table.num_columns and table.column(0).num_chunks > 1 + table.num_rows // _SMALL_BATCH_ROWS:
@@ -58,7 +58,7 @@ def _from_pandas(frame: Any) -> pa.Table:
 
 
 def _index_names(index: Any) -> list[Any]:
-    """An index that is named, or holds times or text, is data; one that only numbers the rows is not."""
+    """Name the levels of an index that hold times or text. One that only numbers the rows is no data."""
     kinds = [level.inferred_type for level in getattr(index, "levels", [index])]
     label = "series" if len(kinds) == 2 and _TIMES.intersection(kinds) else "index"
     names = list(index.names)

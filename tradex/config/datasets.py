@@ -135,7 +135,8 @@ class Dataset(Section):
     def _with_implied_keys(cls, value: Any) -> Any:
         if not isinstance(value, dict):
             return value
-        fields, implied = dict(value), {}
+        fields = dict(value)
+        implied: dict[str, Any] = {}
         for key in named_sources(fields.get("source")):
             implied |= SOURCES[key].implied_keys(fields.get("kind"))
         _fold_deduplication_key(fields, (implied | fields).get("kind"))

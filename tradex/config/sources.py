@@ -138,13 +138,13 @@ def _parse(value: Any) -> Source:
     if isinstance(value, Source):
         return value
     named = named_sources(value)
-    if isinstance(value, str) and not named:
-        raise ValueError("Say which kind of source this is, such as {files: data/*.csv} or {http: URL}.")
-    if not named or (isinstance(value, dict) and value.keys() - SOURCES.keys()):
+    if not isinstance(value, str):
         # The base has no field, so it refuses an unknown key, or what is no mapping, in the usual words.
-        Source.model_validate(
-            {key: value[key] for key in value if key not in SOURCES} if isinstance(value, dict) else value
-        )
+        rest = {key: value[key] for key in value if key not in SOURCES} if isinstance(value, dict) else value
+        if rest != {}:
+            Source.model_validate(rest)
+    elif not named:
+        raise ValueError("Say which kind of source this is, such as {files: data/*.csv} or {http: URL}.")
     given = [SOURCES[key].model_validate({key: settings}) for key, settings in named.items()]
     if not given:
         *keys, last = SOURCES

@@ -15,8 +15,8 @@ from tradex.gold.published import Published
 from tradex.instants import Moment, span
 from tradex.jobs.request import JobRequest
 from tradex.jobs.submission import Submission
-from tradex.models import event_log, source_files
-from tradex.sources import external, files
+from tradex.models import source_files
+from tradex.sources import files
 
 
 class Orders:
@@ -94,7 +94,10 @@ class Orders:
         return self.submission.record(JobRequest(targets=tuple(names), downstream=True))
 
     def notify(self, message: Mapping[str, Any] | str | bytes) -> str:
-        event = external.parse_event(message)
+        from tradex.models import event_log
+        from tradex.sources.external import parse_event
+
+        event = parse_event(message)
         name = event["dataset_id"]
         if not self._dataset(name).effective_source.takes_events:
             raise ConfigError(f"{name} is not external, so it takes no events. Give it source: {{external: true}}.")

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from tradex.backend import Backend
 from tradex.bronze import intake
 from tradex.bronze.request import IngestRequest
-from tradex.bronze.runs import run_prefix
+from tradex.bronze.runs import BronzeFile, run_prefix
 from tradex.config.definition import Definition
 from tradex.errors import ConfigError, TradexError
 from tradex.failures import explain
@@ -115,26 +115,20 @@ class Submission:
                 self.warnings += [f"{name}: {warning}" for warning in pending.warnings]
                 self._recovered += [name] if pending.is_marked_failing else []
                 return
-            if files:
-                files = [*files, *_skipped_copies(files, pending)]
-                self.mark.place()
-                if not self.backend.on_celery and sum(file.size for file in files) > _LONG_COPY_BYTES:
-                    # Importing takes one core, and copying leaves room for it.
-                    behind(lambda: import_module("tradex.silver.ingest"))
-            copied = (
-                intake.copy_in(self.backend.store, prefix, files, lambda: self.report(f"copying {name}"))
-                if files
-                else []
-            )
-            kept = tuple(file.replace(origin=_origin(file.path, pending)) for file in copied)
-            self.add(
-                run_id,
-                name,
-                IngestRequest(prefix=prefix, files=kept, warnings=tuple(pending.warnings), **(request or {})),
-            )
+            copies = self._copy(pending, [*files, *_skipped_copies(files, pending)], prefix) if files else ()
+            asked = IngestRequest(prefix=prefix, files=copies, warnings=tuple(pending.warnings), **(request or {}))
+            self.add(run_id, name, asked)
         except (TradexError, OSError) as error:
             self.add(run_id, name, IngestRequest(prefix=prefix))
             self._errors[run_id] = explain(error)
+
+    def _copy(self, pending: Pending, files: list[SourceFile], prefix: str) -> tuple[BronzeFile, ...]:
+        self.mark.place()
+        if not self.backend.on_celery and sum(file.size for file in files) > _LONG_COPY_BYTES:
+            # Importing takes one core, and copying leaves room for it.
+            behind(lambda: import_module("tradex.silver.ingest"))
+        copies = intake.copy_in(self.backend.store, prefix, files, lambda: self.report(f"copying {pending.name}"))
+        return tuple(file.replace(origin=_origin(file.path, pending)) for file in copies)
 
     def new_run(self, name: str) -> tuple[str, str]:
         """A run's id, and its place in Bronze."""

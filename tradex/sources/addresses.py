@@ -28,7 +28,7 @@ class Address:
 
 
 def first_address(source: HttpSource, cursor: str | None, end: str | None) -> Address:
-    """A parameter or a header whose `{cursor}` or `{end}` has no value yet is left out."""
+    """Fill in the first request. A parameter or header whose `{cursor}` or `{end}` has no value is left out."""
     values = {"{cursor}": cursor, "{end}": end}
 
     def is_known(text: str) -> bool:
@@ -75,7 +75,7 @@ def with_param(url: httpx.URL, name: str, value: str) -> httpx.URL:
 
 
 def with_credentials(url: httpx.URL, first: httpx.URL) -> httpx.URL:
-    """Many APIs leave the key out of their links to the next page."""
+    """Add the first request's key to a link to the next page, from which many APIs leave it out."""
     if same_origin(url, first):
         for name, value in first.params.items():
             if is_credential(name) and name not in url.params:

@@ -31,7 +31,7 @@ _NOTICES = {"message", "msg", "detail", "note", "information", "status", "code",
 
 
 class Contents(Struct, frozen=True):
-    """`values` are those of the field that was asked for. `records` tells a repeated page from a new one."""
+    """What an answer holds: the cursor field's `values`, and `records` to tell a repeated page from a new one."""
 
     count: int
     values: list[Any]
@@ -122,7 +122,7 @@ class Inspector(Struct, frozen=True):
             raise SourceError(f"{answer.request}: {self.secrets.mask(str(error))}") from None
 
     def _holds_no_record(self, document: Any, content: bytes, answer: Answer) -> bool:
-        """Some APIs leave the list out when nothing matches, and some answer an error with 200."""
+        """Whether an answer is empty, with or without its list. An error sent with status 200 is refused."""
         path, around = self.hints.records, leaves(document)
         records = at_path(document, path) if path else ABSENT
         has_lists = any(isinstance(v, list) and v for k, v in around.items() if "error" not in k.lower())

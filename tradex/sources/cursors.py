@@ -52,7 +52,7 @@ class TimeCursor(Struct, frozen=True):
         ]
 
     def spell(self, moment: datetime) -> str:
-        """As the API is asked."""
+        """A time in the form in which the API is asked."""
         if self.spec.type == "date":
             moment = datetime.combine(moment.astimezone(self.zone), time(), self.zone)
         if self.spec.format in _EPOCH_UNITS:
@@ -107,7 +107,7 @@ class TimeCursor(Struct, frozen=True):
         return datetime.combine(day, time()) if day else None
 
     def _earliest_reading(self, text: str, moment: datetime) -> datetime:
-        """An API that dates records in UTC is likely to cut its days there too, and ours may start sooner."""
+        """The earlier of a time and the start of its written day: an API that dates in UTC cuts its days there."""
         written = self._parse(text.strip())
         if self.spec.type != "date" or written is None or written.tzinfo is None:
             return moment

@@ -57,14 +57,14 @@ class Secrets:
         ]
 
     def mask(self, text: str) -> str:
-        """For a URL, or for a server's words, on their way to a message."""
+        """Hide the secrets in a URL or in a server's words, for a message."""
         content = text.encode(errors="replace")
         for _, spellings, label in self._masks:
             content = re.sub(spellings, label.encode(), content, flags=re.IGNORECASE)
         return content.decode(errors="replace")
 
     def mask_page(self, content: bytes, records: bytes) -> bytes:
-        """A variable that is no credential and occurs in `records`, such as a symbol, is data, and stays."""
+        """Hide the secrets in a page. A variable that is no credential and occurs in `records` is data, and stays."""
         for value, spellings, _ in self._masks:
             # To mask a short or numeric value would alter figures that happen to spell it.
             is_distinct = len(value) >= _DISTINCT_LENGTH and not value.replace(".", "").isdecimal()
@@ -119,7 +119,7 @@ def _is_not_ours(_: logging.LogRecord) -> bool:
 
 @contextmanager
 def quiet_http_logs() -> Iterator[None]:
-    """httpx logs whole URLs, and httpcore headers. Drop ours, and leave other threads' alone."""
+    """Drop this thread's httpx and httpcore logs, which hold whole URLs and headers."""
     for name in _LOGGERS:
         logging.getLogger(name).addFilter(_is_not_ours)
     token = _fetching.set(True)

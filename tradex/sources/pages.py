@@ -26,7 +26,7 @@ class Download(Struct):
     warnings: list[str] = field(default_factory=list)
 
     def run(self, transport: Transport, url: httpx.URL, pager: Pager | None, conditions: Mapping[str, str]) -> Answer:
-        """Returns the last answer."""
+        """Keep each page from `url` on, and give the last answer."""
         try:
             answer = transport.get(url, conditions)
             while answer.status != httpx.codes.NOT_MODIFIED:

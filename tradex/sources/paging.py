@@ -44,7 +44,7 @@ class Pager:
         return False
 
     def ends_with(self, status: int) -> bool:
-        """Some APIs answer 404 past their last page. After a full page, that could be a fault."""
+        """Whether an error means the end, as a 404 past the last page does. After a full page it could be a fault."""
         return self._is_counted and self._may_have_ended and status in (404, 416)
 
     def following(self, answer: Answer, contents: Contents) -> httpx.URL | None:
@@ -102,7 +102,7 @@ class Pager:
             raise SourceError(f"{answer.request}: its next link is not a URL. Check paginate's path.") from None
 
     def _doubt_the_path(self, document: Any) -> None:
-        """A wrong path looks like a last page, unless the token is plainly somewhere else."""
+        """Note a token that is plainly somewhere else, since a wrong path looks like a last page."""
         for path, value in leaves(document).items():
             if value and "next" in path.lower() and path != self._cursor_path:
                 self.doubt = f'paginate finds no next page, yet the answer has "{path}" (try path: {path})'

@@ -35,7 +35,7 @@ _tls_context = cache(httpx.create_ssl_context)
 
 
 class Answer(Struct, frozen=True):
-    """`request` is the URL that was asked for, masked; `url` is the one that answered."""
+    """A server's answer. `request` is the URL that was asked for, masked; `url` is the one that answered."""
 
     request: str
     url: httpx.URL
