@@ -102,7 +102,7 @@ def io_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result
 
 
 def behind(work: Callable[[], object]) -> None:
-    """Work that only makes later work quicker. No step waits for it, or hears how it ended."""
+    """Do optional work, such as warming a cache, in the background. Nobody waits for it or sees its errors."""
     _pool("tradex-behind", 1).submit(work)
 
 

@@ -8,11 +8,6 @@ from tradex.models import migrations
 from tradex.models.ledger import Ledger
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
-def url(request, tmp_path):
-    return f"sqlite:///{tmp_path}/ledger.db" if request.param == "sqlite" else request.getfixturevalue("database_url")
-
-
 def schema_of(db):
     found = inspect(db)
 

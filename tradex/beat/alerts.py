@@ -48,7 +48,7 @@ def alert_after(backend: Backend, job_id: str) -> list[str]:
 
 
 def send_alerts(backend: Backend, definition: Definition) -> list[str]:
-    """Gives warnings, and raises nothing for the webhook's sake. What was not sent is sent by a later call."""
+    """Send what has changed since the last alert. A failure is given as a warning, and a later call tries again."""
     if not (url := backend.settings.alert_url):
         return []
     # Read before the status, so that an older view cannot undo what a newer one has told.
@@ -107,14 +107,14 @@ def _text(project: str, changes: Sequence[_Change]) -> str:
 
 
 class _NoRedirects(HTTPRedirectHandler):
-    """A redirect would turn the POST into a GET, and lose the alert behind a success."""
+    """Refuses a redirect, which would turn the POST into a GET, and lose the alert behind a success."""
 
     def redirect_request(self, *arguments: object) -> None:
         return None
 
 
 def _post(url: str, text: str) -> None:
-    """With urllib, since httpx logs each URL and this one is a secret. No error here repeats it."""
+    """Post with urllib, since httpx logs each URL and this one is a secret. No error here repeats it."""
     headers = {"Content-Type": "application/json", "User-Agent": "tradex"}
     try:
         parts = urlsplit(url)

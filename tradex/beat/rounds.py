@@ -66,7 +66,7 @@ class Beat:
                     log.warning("%s", warning)
 
     def _refresh(self) -> None:
-        """A project file that does not load leaves the last good one in force."""
+        """Read the project file again. One that does not load leaves the last good one in force."""
         if self.folder:
             if (text := (self.folder / PROJECT_FILE).read_bytes()) != self._read:
                 self._definition, self._read = load(self.folder), text
@@ -74,7 +74,7 @@ class Beat:
         latest = latest_definition(self.backend.ledger)
         if latest and latest != self._definition:
             for name, dataset in latest.datasets.items():
-                if (dataset.schedule or dataset.idle_timeout) and schedules.has_local_files(dataset):
+                if (dataset.schedule or dataset.idle_timeout) and dataset.effective_source.has_local_files:
                     log.warning("%s reads local files, so only a beat in the project's folder can run it.", name)
         self._definition = latest
 

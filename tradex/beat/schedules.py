@@ -7,7 +7,6 @@ from pathlib import Path
 from msgspec import Struct, field
 
 from tradex.backend import Backend
-from tradex.bronze.collect import is_remote
 from tradex.clock import to_micros
 from tradex.config.datasets import Dataset
 from tradex.config.definition import Definition
@@ -50,11 +49,6 @@ def tick(
 ) -> Iterator[str]:
     """Records the jobs that are due, and gives each id for a runner to start. Any number may tick at once."""
     return _Tick(backend, definition, folder, now, memory or Memory()).jobs()
-
-
-def has_local_files(dataset: Dataset) -> bool:
-    patterns = dataset.source.patterns if dataset.source else ()
-    return not all(pattern.startswith("s3://") for pattern in patterns)
 
 
 def due_slot(schedule: str, last: datetime | None, now: datetime, timezone: str) -> datetime | None:
@@ -103,17 +97,17 @@ class _Tick:
         return self.memory.heads[name][1]
 
     def _poll_slot(self, name: str, dataset: Dataset) -> datetime | None:
-        if self.folder is None and has_local_files(dataset):
+        if self.folder is None and dataset.effective_source.has_local_files:
             return None
         last = self._last(name)
         slot = due_slot(dataset.schedule, last, self.now, self.definition.timezone) if dataset.schedule else None
-        if slot or dataset.idle_timeout is None or (dataset.schedule and is_remote(dataset)):
+        if slot or dataset.idle_timeout is None or (dataset.schedule and dataset.effective_source.is_polled):
             return slot
         # Only a look at the source that finds nothing lets the watermark follow the clock.
         head = self._head(name)
         if head is None or not watermarks.is_idle(dataset, head.last_new_at, self.now):
             return None
-        is_costly = is_remote(dataset) or self._failures(name)
+        is_costly = dataset.effective_source.is_polled or self._failures(name)
         rest = dataset.idle_timeout if is_costly else min(dataset.idle_timeout, _IDLE_STEP)
         has_rested = self.now - max(head.committed_at, last or head.committed_at) >= rest
         return self.now if has_rested and watermarks.may_advance(dataset, head, self.now) else None

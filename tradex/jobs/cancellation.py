@@ -15,7 +15,7 @@ def cancel_job(backend: Backend, job_id: str) -> None:
 
 
 def cancel_run(backend: Backend, run_id: str) -> None:
-    """The rest of its job goes on, except what reads it."""
+    """Cancel one run. The rest of its job goes on, except what reads it."""
     with backend.ledger.write() as db:
         if not runs.fail(db, [run_id], REASON, RunState.CANCELED):
             raise _has_ended(f"Run {run_id}", runs.find(db, run_id))

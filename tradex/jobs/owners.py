@@ -21,7 +21,7 @@ def process_name(pid: int | None = None) -> str:
 
 
 def is_dead(name: str | None) -> bool:
-    """False for a process on another machine, whose lease must run out instead."""
+    """Whether the named process has ended. False for one on another machine, whose lease must run out instead."""
     machine, _, pid = (name or "").rpartition(":")
     if machine != _machine():
         return False

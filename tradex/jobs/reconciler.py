@@ -1,4 +1,4 @@
-"""Mending what a crash, a lost message or a dead worker leaves. The ledger is the truth that it goes by."""
+"""Mending, from the ledger, what a crash, a lost message or a dead worker leaves."""
 
 from collections.abc import Callable
 from datetime import datetime, timedelta

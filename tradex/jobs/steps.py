@@ -30,7 +30,7 @@ _BEATS_PER_LEASE = 6
 
 
 def run_step(backend: Backend, step_id: str) -> bool:
-    """Does nothing for a step that is done, or under way elsewhere. True if its barrier can now close."""
+    """Run a step, unless it is done or under way elsewhere. True if its barrier can now close."""
     token = os.urandom(8).hex()
     with backend.ledger.write() as db:
         if (step := steps.claim(db, step_id, token, process_name(), backend.lease_end())) is None:

@@ -90,7 +90,7 @@ def one_of(column: str, values: Sequence[str]) -> str:
 
 @cache
 def _insert(dialect: str, table: Table, changed: tuple[str, ...]) -> Any:
-    """Building a statement takes longer than running it, so the common ones are built once, here and elsewhere."""
+    """An insert that updates `changed` on a conflict. Cached, since building it takes longer than running it."""
     statement = import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
     keys = [column.name for column in table.primary_key]
     if changes := {name: statement.excluded[name] for name in changed if name not in keys}:

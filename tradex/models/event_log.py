@@ -19,6 +19,12 @@ def add(db: Connection, event: Mapping[str, Any]) -> None:
     insert_new(db, event_log, [{"event_key": key_of(event), "event_type": event["event"], "event_payload": event}])
 
 
+def add_rejected(db: Connection, key: str, payload: Mapping[str, str]) -> None:
+    """Keep a message that is no event, for a person to look at."""
+    row = {"event_key": key, "event_type": "rejected", "event_payload": payload, "processed_at": utc_now()}
+    insert_new(db, event_log, [row])
+
+
 def pending(db: Connection, name: str) -> list[dict[str, Any]]:
     """The events that a dataset has yet to take in, oldest first."""
     waiting = select(event_log.c.event_payload).where(event_log.c.processed_at.is_(None))

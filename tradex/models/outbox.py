@@ -1,4 +1,4 @@
-"""Events wait here, committed with what they announce, until the broker has them."""
+"""The outbox: events are committed with what they announce, and kept until the broker has them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any

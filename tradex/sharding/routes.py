@@ -23,7 +23,7 @@ def queues_of(definition: Definition) -> list[Queue]:
 
 
 def shard_of(client_id: str, table: str, counter: int, shards: int) -> int:
-    """`counter` is the chunk's place in the plan, never its order of arrival."""
+    """A chunk's shard. `counter` is the chunk's place in the plan, never its order of arrival."""
     return (zlib.crc32(f"{client_id}\0{table}".encode()) + counter) % shards + 1
 
 

@@ -9,13 +9,16 @@ from typing import Any, BinaryIO
 
 import boto3
 from boto3.exceptions import Boto3Error
+from boto3.s3.transfer import S3Transfer
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
 from botocore.loaders import create_loader
 from botocore.session import get_session
+from s3transfer.manager import TransferManager
 from urllib3.exceptions import HTTPError
 
 from tradex.errors import ConflictError, StoreError, TransientError
+from tradex.parallel import ThreadPool
 from tradex.store.base import Entry, Store, checked
 from tradex.store.mirror import Mirror
 
@@ -105,7 +108,8 @@ class S3Store(Store):
     def put_file(self, key: str, file: Path) -> None:
         with self._errors(key):
             if file.stat().st_size > _ONE_REQUEST_BYTES:
-                self._client.upload_file(str(file), **self._at(key))
+                with S3Transfer(manager=TransferManager(self._client, executor_cls=ThreadPool)) as transfer:
+                    transfer.upload_file(str(file), self.bucket, self._at(key)["Key"])
             else:
                 with file.open("rb") as body:
                     self._client.put_object(**self._at(key), Body=body)

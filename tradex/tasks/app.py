@@ -52,7 +52,7 @@ _CONFIGURATION = {
 
 
 class App(Celery):
-    """Its servers are TradeX's, whatever the CELERY_ variables of a program with an app of its own say."""
+    """A Celery app that takes its servers from TradeX's settings, and ignores the CELERY_ variables."""
 
     def __init__(self, read_settings: Callable[[], Settings]) -> None:
         super().__init__("tradex", set_as_current=False, fixups=[])

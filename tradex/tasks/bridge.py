@@ -16,12 +16,10 @@ from botocore.exceptions import BotoCoreError, ClientError
 from kombu import Connection, Message, Queue, binding
 
 from tradex.backend import Backend
-from tradex.clock import utc_now
 from tradex.errors import ConfigError
 from tradex.failures import explain
 from tradex.jobs.runner import Runner
-from tradex.models.base import insert_new
-from tradex.models.control_tables import event_log
+from tradex.models import event_log
 from tradex.sources.external import parse_event
 from tradex.tasks import events, topology
 
@@ -50,7 +48,7 @@ class Inbound:
         self._sqs = session.client("sqs", region, endpoint_url=f"{address.scheme}://{address.netloc}", config=_CONFIG)
 
     def take(self, wait_seconds: int = _WAIT_SECONDS) -> None:
-        """One batch. A message that an error leaves undeleted comes again."""
+        """Take in one batch of messages. A message that an error leaves undeleted comes again."""
         try:
             answer = self._sqs.receive_message(
                 QueueUrl=self.queue_url, MaxNumberOfMessages=10, WaitTimeSeconds=wait_seconds
@@ -72,12 +70,11 @@ class Inbound:
             self.runner.start(job_id)
 
     def _reject(self, message: Mapping[str, Any], error: ConfigError) -> None:
-        """Left in a FIFO queue it would hold up those behind it, so the ledger keeps it instead."""
+        """Keep a bad message in the ledger, since in a FIFO queue it would hold up those behind it."""
         key = f"sqs:{message['MessageId']}"
         payload = {"body": ascii(message["Body"][:_KEPT_CHARACTERS]), "error": ascii(str(error))}
-        row = {"event_key": key, "event_type": "rejected", "event_payload": payload, "processed_at": utc_now()}
         with self.backend.ledger.write() as db:
-            insert_new(db, event_log, [row])
+            event_log.add_rejected(db, key, payload)
         log.warning("event rejected, and kept in event_log as %s: %s", key, error)
 
     def serve(self, stop: threading.Event) -> None:
@@ -106,7 +103,7 @@ class Outbound:
                     connection.heartbeat_check()
 
     def _forward(self, message: Message) -> None:
-        """An error leaves it unacknowledged, and the broker gives it again in its place."""
+        """Send one event to SNS. An error leaves it unacknowledged, and the broker gives it again in its place."""
         body = message.body if isinstance(message.body, bytes) else message.body.encode()
         if len(body) <= _SNS_BYTES and (run_id := _run_of(body)):
             name = message.delivery_info["routing_key"]
@@ -132,7 +129,7 @@ def _run_of(body: bytes) -> str | None:
 
 
 def run_bridge(sides: Sequence[Inbound | Outbound], stop: threading.Event) -> None:
-    """Until `stop` is set, or the call proves wrong. Each side outlasts any other error."""
+    """Serve each side in a thread, until `stop` is set or one raises a ConfigError. Other errors are retried."""
     wrong: list[ConfigError] = []
 
     def keep(serve: Callable[[threading.Event], None]) -> None:

@@ -35,12 +35,12 @@ class Depth(NamedTuple):
 
 
 def priority(place: int) -> int:
-    """A job's first steps on a queue overtake the tail of a large job."""
+    """The priority of a job's nth step on a queue. Its first steps overtake the tail of a large job."""
     return topology.TOP_PRIORITY - (place >= 4) - (place >= 32)
 
 
 class Broker:
-    """Any thread may use it. Each method raises a TransientError if the broker fails."""
+    """A connection to RabbitMQ for any thread. Each method raises a TransientError if the broker fails."""
 
     def __init__(self, settings: Settings) -> None:
         self._url = require_cluster(settings).broker_url or ""
@@ -49,7 +49,7 @@ class Broker:
         _ = self._app.tasks, self._app.amqp.queues, self._app.backend, self._app.producer_pool
 
     def declare(self) -> None:
-        """What must exist before anything is sent: a message for a missing queue vanishes."""
+        """Declare the queues that must exist before anything is sent: a message for a missing queue vanishes."""
 
         def work(channel: Any) -> None:
             topology.INBOUND.declare(channel=channel)
@@ -58,7 +58,7 @@ class Broker:
         self._on_channel(work)
 
     def depths(self, names: Iterable[str]) -> dict[str, Depth]:
-        """Also brings back a queue that was deleted."""
+        """Each queue's messages and consumers. Asking brings back a queue that was deleted."""
         queues = [topology.task_queue(name) for name in names]
 
         def work(channel: Any) -> dict[str, Depth]:
@@ -132,7 +132,7 @@ class Broker:
 
 @lru_cache(maxsize=16)
 def broker_for(settings: Settings) -> Broker:
-    """Jobs of one process share their connections."""
+    """The one broker of this process, so that its jobs share connections."""
     return Broker(settings)
 
 

@@ -101,7 +101,7 @@ class LedgerWatch(bootsteps.StartStopStep):
 
 
 class InboundEvents(bootsteps.ConsumerStep):
-    """Other systems send plain JSON, which becomes a task here."""
+    """Turns the plain JSON events of other systems into tasks."""
 
     def get_consumers(self, channel: Any) -> list[Consumer]:
         return [Consumer(channel, [topology.INBOUND], on_message=_receive, prefetch_count=16)]

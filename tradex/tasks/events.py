@@ -6,7 +6,7 @@ from typing import Any
 
 from tradex.backend import Backend
 from tradex.jobs.request import latest_definition
-from tradex.models import outbox
+from tradex.models import event_log, outbox
 from tradex.models.ledger import Ledger
 from tradex.tasks.broker import Broker
 
@@ -38,12 +38,11 @@ def relay(ledger: Ledger, broker: Broker) -> None:
 def take(backend: Backend, event: Mapping[str, Any]) -> str | None:
     """Record the job that a parsed projection_update calls for, if any dataset is there to take it."""
     from tradex.jobs.orders import Orders
-    from tradex.sources.external import log_event
 
     definition = latest_definition(backend.ledger)
     if definition and event["dataset_id"] in definition.datasets:
         return Orders(backend, definition, None, _CLIENT_ID).notify(event)
     with backend.ledger.write() as db:
-        log_event(db, event)
+        event_log.add(db, event)
     log.warning("event kept for the first run of a project file that has the dataset %s", event["dataset_id"])
     return None

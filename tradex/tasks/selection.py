@@ -11,7 +11,7 @@ from tradex.models.definitions import Queue
 
 
 class Selection(Struct, frozen=True):
-    """None stands for all."""
+    """A worker's stages and shards. None stands for all."""
 
     stages: frozenset[str] | None = None
     filter_shard: int | None = None
