@@ -86,8 +86,8 @@ def code_columns(sheet: Sheet, code: str | None) -> list[int]:
 
 def find_layout(sheet: Sheet, dataset: Dataset) -> Layout:
     vintage = None if dataset.vintage in (None, "filename") else sheet.index(dataset.vintage or "", "vintage")
-    is_external = dataset.source is not None and dataset.source.system == "external"
-    if is_external and set(_PROJECTED) <= set(sheet.names) and not (dataset.time or dataset.code or dataset.value):
+    is_projection = dataset.effective_source.mirrors_projection
+    if is_projection and set(_PROJECTED) <= set(sheet.names) and not (dataset.time or dataset.code or dataset.value):
         time, code, value = map(sheet.names.index, _PROJECTED)
         return Layout(time, [value], [code], vintage=vintage)
     stated = [sheet.index(name, "value") for name in dataset.value]
