@@ -62,3 +62,17 @@ class Definition(Section):
         if name in self.metrics:
             return "metric"
         return "aggregator" if name in self.aggregators else None
+
+    def is_result(self, name: str) -> bool:
+        return name in self.reports or name in self.metrics
+
+    def has_rows(self, name: str) -> bool:
+        """Whether a name is a dataset or a result, which other results can read."""
+        return name in self.datasets or self.is_result(name)
+
+    def result(self, name: str) -> Report | Metric:
+        return self.reports.get(name) or self.metrics[name]
+
+    def result_kind(self, name: str) -> Literal["report", "metric"]:
+        """Which section defines a result, and so where the store and the ledger keep it."""
+        return "report" if name in self.reports else "metric"

@@ -3,14 +3,25 @@
 import keyword
 import re
 from datetime import timedelta
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    ModelWrapValidatorHandler,
+    SerializationInfo,
+    SerializerFunctionWrapHandler,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from tradex.config.base import Duration, KeyProblem, Section, Text, Texts, listed, refuse_repeats
+from tradex.config.producers import PRODUCERS
 
 _DIRECTIONS = {"asc": False, "ascending": False, "desc": True, "descending": True}
-_STEPS = ("source", "filters", "derive", "where", "top", "join", "select", "order_by")
+_STEPS = ("from", "sql", "filters", "derive", "where", "top", "join", "select", "order_by")
 
 
 def _paired_with_themselves(value: Any) -> Any:
@@ -124,6 +135,17 @@ class Report(Section):
     order_by: tuple[Order, ...] = ()
     checks: Texts = ()
     series: SeriesOutput | None = None
+    # A producer that brings keys of its own: its name, and their values.
+    _own: tuple[str, BaseModel] | None = None
+
+    @property
+    def producer(self) -> str:
+        return self._own[0] if self._own else "sql" if self.sql else "from"
+
+    @property
+    def options(self) -> Any:
+        """The values of the producer's own keys, as an instance of its `keys`."""
+        return self._own and self._own[1]
 
     @field_validator("order_by", mode="before")
     @classmethod
@@ -132,14 +154,30 @@ class Report(Section):
             return [{column: direction} for column, direction in value.items()]
         return listed(value)
 
+    @model_validator(mode="wrap")
+    @classmethod
+    def _with_own_keys(cls, value: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        for name in PRODUCERS if isinstance(value, dict) else ():
+            if name in value and name not in cls.keys_by_spelling() and (keys := PRODUCERS[name].keys):
+                report = validate({key: item for key, item in value.items() if key not in keys.model_fields})
+                own = keys.model_validate({key: value[key] for key in keys.model_fields if key in value})
+                report._own = name, own  # noqa: SLF001
+                return report
+        return validate(value)
+
+    @model_serializer(mode="wrap")
+    def _dump_own_keys(self, dump: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
+        own = self._own[1].model_dump(mode=info.mode, exclude_defaults=info.exclude_defaults) if self._own else {}
+        return dump(self) | own
+
     @model_validator(mode="after")
     def _has_one_input(self) -> Self:
-        if self.sql is None and self.source is None:
+        if self.producer == "from" and self.source is None:
             raise ValueError("A report needs from (a dataset, an aggregator or a report) or sql.")
-        for step in _STEPS if self.sql else ():
-            if getattr(self, step):
-                key = "from" if step == "source" else step
-                raise KeyProblem(f"A report with sql takes no {key}. Say it in the query.", key)
+        for key in _STEPS if self.producer != "from" else ():
+            if key != self.producer and getattr(self, "source" if key == "from" else key):
+                advice = "Say it in the query." if self.producer == "sql" else "Remove it."
+                raise KeyProblem(f"A report with {self.producer} takes no {key}. {advice}", key)
         refuse_repeats("filters", self.filters)
         refuse_repeats("select", self.select)
         return self
@@ -156,6 +194,7 @@ class Metric(Section):
     timeout: Duration = timedelta(minutes=10)
     checks: Texts = ()
     reprocess_window: Duration | None = None
+    producer: ClassVar[str] = "expression"
 
     @model_validator(mode="before")
     @classmethod

@@ -5,44 +5,14 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from tradex.clock import day_start, iso
-from tradex.config.definition import Definition
-from tradex.expressions.metrics.parser import parse_metric
-from tradex.expressions.rows.parser import parse_measure, parse_row
 from tradex.gold.graph import Graph
+from tradex.gold.producer import result_fingerprint
 from tradex.publish.results import Pin, Result, Task
 from tradex.store.records import fingerprint
 
 
 class Waiting(Struct, frozen=True):
     reason: str
-
-
-def filters_fingerprint(definition: Definition, names: Sequence[str]) -> str:
-    return fingerprint([parse_row(definition.filters[name]).canonical for name in names], definition.timezone)
-
-
-def aggregator_fingerprint(definition: Definition, name: str) -> str:
-    aggregator = definition.aggregators[name]
-    return fingerprint(
-        aggregator.source,
-        filters_fingerprint(definition, aggregator.filters),
-        aggregator.join,
-        {column: parse_row(text).canonical for column, text in aggregator.by.items()},
-        {column: parse_measure(text).canonical for column, text in aggregator.measures.items()},
-    )
-
-
-def result_fingerprint(definition: Definition, name: str) -> str:
-    if metric := definition.metrics.get(name):
-        formula = parse_metric(metric.expression).canonical
-        return fingerprint(formula, metric.checks, metric.reprocess_window, definition.timezone)
-    report = definition.reports[name]
-    source = report.source or ""
-    return fingerprint(
-        report.model_dump(mode="json", exclude={"description", "filters"}, exclude_defaults=True),
-        filters_fingerprint(definition, report.filters),
-        aggregator_fingerprint(definition, source) if source in definition.aggregators else None,
-    )
 
 
 def assess(graph: Graph, name: str, redo: tuple[int, int] | None = None) -> Task | Waiting | None:
@@ -63,14 +33,13 @@ def assess(graph: Graph, name: str, redo: tuple[int, int] | None = None) -> Task
 
     spec = result_fingerprint(definition, name)
     marks = _marks(pins, definition.timezone, name in graph.follows_watermarks)
-    if name in graph.cuts_queries:
+    if name in graph.cut_exactly:
         marks = [pin.watermark for pin in pins]
     basis = fingerprint(spec, [(pin.name, pin.digest) for pin in pins], marks)
     current = published.result(name)
     if current and current.basis == basis and not redo:
         return None
-    metric = definition.metrics.get(name)
-    if current and metric and metric.wait_for == "all" and current.definition == spec and not redo:
+    if current and needs.waits_for_all and current.definition == spec and not redo:
         used = {pin.name: pin.digest for pin in current.inputs}
         stale = [pin.name for pin in pins if used.get(pin.name) == pin.digest]
         if 0 < len(stale) < len(pins):
@@ -83,7 +52,7 @@ def assess(graph: Graph, name: str, redo: tuple[int, int] | None = None) -> Task
         inputs=tuple(pins),
         trigger="a backfill" if redo else _trigger(current, spec, pins),
         providers=needs.providers,
-        updates=tuple(update for pin in pins if metric and (update := published.update(pin.name))),
+        updates=(),
         redo=redo,
     )
 

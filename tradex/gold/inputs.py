@@ -1,7 +1,7 @@
 """The data that a computation reads: pinned versions, or what was known at some time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
 import numpy as np
@@ -14,11 +14,14 @@ from tradex.config.definition import Definition
 from tradex.expressions.metrics.values import Series
 from tradex.gold.cache import Cache
 from tradex.parallel import cpu_map
-from tradex.publish.results import Pin, Result
+from tradex.publish.results import Pin, Result, Task
 from tradex.silver.series import observations
 from tradex.silver.series.observations import CODE, TIME, VALUE
 from tradex.silver.views import View
 from tradex.store.base import Store
+
+# Series as a formula spells it -> (input, code).
+Providers = Mapping[str, tuple[str, str]]
 
 
 class Computed(ABC):
@@ -65,6 +68,8 @@ class FreshResult(Computed):
 
 
 class Inputs:
+    """The open inputs of a computation, by name, with the cache that it may use."""
+
     def __init__(self, definition: Definition, cache: Cache, sources: dict[str, View | Computed]) -> None:
         self.definition, self.cache, self.sources = definition, cache, sources
         self._lookups: dict[tuple[str, ...], pa.Table] = {}
@@ -77,6 +82,11 @@ class Inputs:
             return StoredResult(store, Result.load(store, pin.manifest), pin.watermark)
 
         return cls(definition, cache, {name: opened(pin) for name, pin in {p.name: p for p in pins}.items()})
+
+    @classmethod
+    def of_task(cls, store: Store, definition: Definition, task: Task) -> "Inputs":
+        """A run's pinned inputs. A backfill reads nothing from the cache."""
+        return cls.pinned(store, definition, task.inputs, Cache(store, reads=not task.redo))
 
     def view(self, name: str) -> View:
         source = self.sources[name]

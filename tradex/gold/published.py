@@ -1,8 +1,13 @@
 """What the store's pointers say now. Each is read once, so one planning sees one state of it."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 
+from tradex.clock import from_micros
 from tradex.config.definition import Definition
+from tradex.models import results, updates
+from tradex.models.ledger import Transaction
 from tradex.models.updates import Update
 from tradex.parallel import io_map
 from tradex.publish.datasets import Projection
@@ -29,7 +34,7 @@ class Published:
             if name in self.definition.datasets:
                 self._read[name] = read_pointer(self.store, self.layout(name).projection, Projection).value
             else:
-                layout = ResultLayout("report" if name in self.definition.reports else "metric", name)
+                layout = ResultLayout(self.definition.result_kind(name), name)
                 self._read[name] = read_pointer(self.store, layout.current, Result).value
         return self._read[name]
 
@@ -56,3 +61,37 @@ class Published:
         if not isinstance(found, Projection):
             return found.update(self.store.bucket) if found else None
         return found.update(self.layout(name), self.store.bucket, self.definition.datasets[name].description)
+
+    @cached_property
+    def holders(self) -> dict[str, list[str]]:
+        """Series code -> the datasets and reports that have it, or else those that had it before a retraction."""
+        self.prefetch(self.series_sources)
+        holders, former = defaultdict(list), defaultdict(list)
+        for name in self.series_sources:
+            found = self.get(name)
+            for code in found.series_codes if found else ():
+                holders[code].append(name)
+            for code in found.retracted_codes if isinstance(found, Projection) else ():
+                former[code].append(name)
+        return {**former, **holders}
+
+    @cached_property
+    def series_sources(self) -> list[str]:
+        datasets = [name for name, dataset in self.definition.datasets.items() if dataset.kind == "series"]
+        return [*datasets, *(name for name, report in self.definition.reports.items() if report.series)]
+
+
+def record_results(db: Transaction, published: Sequence[Result], bucket: str | None) -> None:
+    """Bring the ledger up to these pointers."""
+    if not published:
+        return
+    partitions = []
+    for result in published:
+        cutoff = None if result.cutoff is None else from_micros(result.cutoff)
+        partitions += [
+            results.ResultPartition(result.name, file.partition, result.version_ts, file.rows, cutoff)
+            for file in result.files
+            if file.key
+        ]
+    results.record(db, {result.name: result.run_id for result in published}, partitions)
+    updates.record(db, [result.update(bucket) for result in published if result.kind == "metric" or result.series_file])

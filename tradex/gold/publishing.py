@@ -2,45 +2,27 @@
 
 from collections.abc import Callable, Sequence
 from datetime import UTC
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-from msgspec import Struct, field, to_builtins
-from sqlalchemy import Connection
+from msgspec import Struct, to_builtins
 
-from tradex.clock import from_micros, later_than, utc_now, version_name
+from tradex.clock import later_than, version_name
 from tradex.columnar import parquet
 from tradex.errors import TradexError
 from tradex.failures import own_fault
 from tradex.gold.due import held_back
+from tradex.gold.published import record_results
+from tradex.gold.rows import Destination, Output, ResultRows
 from tradex.models import runs, updates
-from tradex.models.base import upsert
-from tradex.models.job_tables import runs as runs_table
-from tradex.models.state_tables import gold_partitions, nodes
 from tradex.models.states import RunState
-from tradex.parallel import io_map
 from tradex.publish.attempt import Attempt
-from tradex.publish.layout import ResultKind, ResultLayout
-from tradex.publish.pointers import Pointer, read_pointer
+from tradex.publish.layout import ResultLayout
+from tradex.publish.pointers import Pointer, commit, read_pointer
 from tradex.publish.results import OutputFile, Outputs, Result, Task
 from tradex.publish.summary import Summary
 from tradex.store.records import fingerprint, is_intact
-
-
-class Output(Struct):
-    """What a run computed. A file whose key has no slash is still in the step's scratch folder."""
-
-    files: list[OutputFile]
-    schema: pa.Schema
-    cutoff: int | None
-    series_file: OutputFile | None = None
-    series_codes: tuple[str, ...] = ()
-    last: int | None = None
-    warnings: list[str] = field(default_factory=list)
-
-
-Compute = Callable[[Task, Result | None], Output]
 
 
 class _Ready(Struct):
@@ -51,33 +33,38 @@ class _Ready(Struct):
 
 
 class Publisher:
-    def __init__(self, attempt: Attempt, kind: ResultKind, folder: Path) -> None:
-        self.attempt, self.kind, self.folder = attempt, kind, folder
+    """Computes and publishes the results of one step. `folder` is its scratch space."""
+
+    def __init__(self, attempt: Attempt, folder: Path) -> None:
+        self.attempt, self.folder = attempt, folder
         self.store = attempt.backend.store
         self._ready: list[_Ready] = []
         self._failed: dict[str, TradexError] = {}
         self._written: list[str] = []
 
-    def publish(self, tasks: Sequence[Task], compute: Compute) -> None:
+    def publish(self, tasks: Sequence[Task], rows_of: Callable[[Task], ResultRows]) -> None:
         for done, task in enumerate(tasks):
             self.attempt.fraction = done / len(tasks)
-            self._prepare(task, compute)
+            self._prepare(task, rows_of)
         self._commit()
 
-    def _prepare(self, task: Task, compute: Compute) -> None:
+    def _prepare(self, task: Task, rows_of: Callable[[Task], ResultRows]) -> None:
         """Compute one result and write its files. Its failure is its own, and spares the others."""
         self.attempt.report(task.name)
+        layout = ResultLayout(self.attempt.definition.result_kind(task.name), task.name)
         try:
-            pointer = read_pointer(self.store, ResultLayout(self.kind, task.name).current, Result)
+            pointer = read_pointer(self.store, layout.current, Result)
             if pointer.value and pointer.value.run_id == task.run_id:
                 self._ready.append(_Ready(task, pointer, pointer.value, []))
                 return
-            output = compute(task, pointer.value)
-            self._ready.append(_Ready(task, pointer, self._write(task, output, pointer.value), output.warnings))
+            tick = partial(self.attempt.report, task.name)
+            output = rows_of(task).write(Destination(self.folder, pointer.value, task.redo, tick))
+            self._ready.append(_Ready(task, pointer, self._write(layout, task, output, pointer.value), output.warnings))
         except Exception as raw:
             self._failed[task.run_id] = own_fault(raw)
 
-    def _write(self, task: Task, output: Output, current: Result | None) -> Result:
+    def _write(self, layout: ResultLayout, task: Task, output: Output, current: Result | None) -> Result:
+        """Store a new version. If no value has changed, the current one only gets a new provenance."""
         schema = parquet.schema_to_text(output.schema)
         hashes = [file.hash for file in (*output.files, output.series_file) if file and file.key]
         digest = fingerprint(schema, hashes)
@@ -96,16 +83,16 @@ class Publisher:
             files = tuple(file.replace(key=file.key and next(keys)) for file in output.files)
             return current.replace(files=files, **provenance)
         now = later_than(current.created_at if current else None, self.attempt.backend.clock())
-        layout, version = ResultLayout(self.kind, task.name), version_name(now)
+        version = version_name(now)
         prefix = layout.data(version)
         files = tuple(
             self._place(file, f"{prefix}part-{n:05}-{file.hash[:12]}.parquet") for n, file in enumerate(output.files)
         )
         series = output.series_file
         result = Result(
-            kind=self.kind,
+            kind=layout.kind,
             name=task.name,
-            metric_code=task.name if self.kind == "metric" else None,
+            metric_code=task.name if layout.kind == "metric" else None,
             version_ts=version,
             created_at=now.astimezone(UTC),
             row_count=sum(file.rows for file in files),
@@ -143,26 +130,25 @@ class Publisher:
 
     def _commit(self) -> None:
         attempt, ledger = self.attempt, self.attempt.backend.ledger
-        self.store.sync(self._written)
+
+        def fence() -> set[str]:
+            with ledger.write() as db:
+                runs.time_out(db)
+                return attempt.still_running(db, changes)
+
+        changes = {one.task.run_id: (one.pointer, one.result) for one in self._ready}
+        committed = commit(self.store, changes, self._written, fence)
         with ledger.write() as db:
-            runs.time_out(db)
-            allowed = attempt.still_running(db, [ready.task.run_id for ready in self._ready])
-        ready = [one for one in self._ready if one.task.run_id in allowed]
-        io_map(
-            lambda one: one.pointer.swap(one.result),
-            [one for one in ready if one.result is not one.pointer.value],
-        )
-        with ledger.write() as db:
-            allowed = attempt.still_running(db, allowed)
-            ready = [one for one in ready if one.task.run_id in allowed]
+            allowed = attempt.still_running(db, committed)
+            ready = [one for one in self._ready if one.task.run_id in allowed]
             runs.move(db, RunState.SUCCEEDED, {one.task.run_id: _outcome(one) for one in ready})
             updates.consume(db, {one.task.name: one.task.updates for one in ready})
             record_results(db, [one.result for one in ready], self.store.bucket)
             for run_id, error in self._failed.items():
-                runs.fail(db, runs_table.c.id == run_id, error)
+                runs.fail(db, [run_id], error)
 
 
-def _outcome(ready: _Ready) -> dict[str, object]:
+def _outcome(ready: _Ready) -> runs.RunChange:
     result, before = ready.result, ready.pointer.value
     is_new = before is None or before is result or before.version_ts != result.version_ts
     summary = Summary(
@@ -172,32 +158,9 @@ def _outcome(ready: _Ready) -> dict[str, object]:
         notes=[result.held_back] if result.held_back else [],
         warnings=ready.warnings,
     )
-    stored = {
-        "version_ts": result.version_ts,
-        "manifest_path": result.manifest_key,
-        "row_count": result.row_count,
-    }
-    return {"summary": to_builtins(summary), **stored}
-
-
-def record_results(db: Connection, results: Sequence[Result], bucket: str | None) -> None:
-    """Bring the ledger up to these pointers."""
-    if not results:
-        return
-    db.execute(gold_partitions.delete().where(gold_partitions.c.result_key.in_([r.name for r in results])))
-    partitions = [
-        {
-            "result_key": result.name,
-            "partition": file.partition,
-            "version_ts": result.version_ts,
-            "row_count": file.rows,
-            "cutoff": None if result.cutoff is None else from_micros(result.cutoff),
-            "updated_at": utc_now(),
-        }
-        for result in results
-        for file in result.files
-        if file.key
-    ]
-    upsert(db, gold_partitions, partitions)
-    upsert(db, nodes, [{"name": result.name, "settled": result.run_id} for result in results])
-    updates.record(db, [result.update(bucket) for result in results if result.kind == "metric" or result.series_file])
+    return runs.RunChange(
+        summary=to_builtins(summary),
+        version_ts=result.version_ts,
+        manifest_path=result.manifest_key,
+        row_count=result.row_count,
+    )

@@ -1,47 +1,95 @@
-"""Metrics in a job's plan: their place in the catalog, their waiting runs, and their batches."""
+"""Metrics in a wave: their place in the catalog, their waiting runs, and their events."""
 
-from collections.abc import Collection, Sequence
-from datetime import timedelta
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
-from sqlalchemy import Connection
 
-from tradex.config.definition import Definition
 from tradex.expressions.metrics.parser import parse_metric
 from tradex.gold.graph import Graph
-from tradex.models import outbox, runs, updates
+from tradex.jobs.request import JobRequest
+from tradex.jobs.result_runs import ResultRuns
+from tradex.jobs.survey import Survey, scope
+from tradex.models import catalog, definitions, nodes, outbox, runs, updates
 from tradex.models.catalog import MetricEntry
+from tradex.models.jobs import JobRow
+from tradex.models.ledger import Transaction
+from tradex.models.nodes import NodeRow
 from tradex.models.states import RunState
 from tradex.publish.layout import ResultLayout
 from tradex.publish.results import Task
-from tradex.sharding import routes
-from tradex.sharding.barriers import Barrier, Step
 from tradex.store.records import fingerprint
 
-_BATCH = 25
-_SHORT_TIMEOUT = timedelta(minutes=5)
+
+class MetricRuns(ResultRuns):
+    """A metric has one waiting run, which any update of its inputs wakes, and which a wave takes over."""
+
+    kind = "metric"
+
+    def __init__(self, graph: Graph, job: JobRow, known: Mapping[str, NodeRow]) -> None:
+        super().__init__(graph, job, known)
+        unseen = [name for name in self.definition.metrics if name not in known]
+        covered = scope(graph, JobRequest.from_document(job.request)) if unseen else ()
+        # The metrics outside this job that the ledger has never seen, and so would not wake.
+        self._newcomers = [_catalog_entry(graph, name) for name in unseen if name not in covered]
+
+    def register(self, db: Transaction, found: Survey) -> None:
+        judged = self.own([*(task.name for task in found.due), *found.fresh, *found.waiting])
+        entries = [_catalog_entry(self.graph, name) for name in judged]
+        registered = {name: node.registered for name, node in self.known.items() if node.registered}
+        catalog.register_metrics(db, [entry for entry in entries if registered.get(entry.code) != entry.fingerprint])
+        catalog.register_metrics(db, self._newcomers)
+        updates.wake(db, [entry.code for entry in self._newcomers])
+        gone = [name for name in registered if name not in self.definition.metrics]
+        if gone and definitions.latest_hash(db) == self.job.definition_hash:
+            catalog.retire_metrics(db, gone)
+
+    def settle(self, db: Transaction, fresh: Collection[str], waiting: Collection[str]) -> None:
+        if fresh:
+            runs.discard(db, [run_id for run_id, _ in updates.waiting_runs(db, self._unmoved(db, fresh)).values()])
+        updates.wake(db, waiting)
+
+    def _unmoved(self, db: Transaction, names: Collection[str]) -> set[str]:
+        """Those whose inputs have had no update since they were found up to date."""
+        latest = {name: node.latest_update_id for name, node in nodes.read(db).items()}
+
+        def is_latest(source: str) -> bool:
+            update = self.graph.published.update(source)
+            return update is not None and latest.get(source) == update.id
+
+        return {name for name in names if all(map(is_latest, self.graph.needs(name).inputs))}
+
+    def open(self, db: Transaction, names: Collection[str]) -> dict[str, str]:
+        waiting = updates.wake(db, names)
+        runs.move(db, RunState.QUEUED, {run: {} for run, status in waiting.values() if status == RunState.PENDING})
+        return {name: run_id for name, (run_id, _) in waiting.items()}
+
+    def refuse(self, db: Transaction, names: Collection[str]) -> dict[str, str]:
+        catalog.register_metrics(db, [_catalog_entry(self.graph, name) for name in names])
+        return self.open(db, names)
+
+    def start(self, db: Transaction, tasks: Sequence[Task]) -> list[Task]:
+        update_of = self.graph.published.update
+        read = {task.name: [update for pin in task.inputs if (update := update_of(pin.name))] for task in tasks}
+        # A pointer may be ahead of the ledger after a crash.
+        updates.record(db, {update for its in read.values() for update in its})
+        # A step has no use for the codes, which may be thousands.
+        started = [
+            task.replace(updates=tuple(replace(update, series_codes=()) for update in read[task.name]))
+            for task in super().start(db, tasks)
+        ]
+        updates.pin(db, {task.run_id: task.updates for task in started})
+        outbox.add(db, "metric_run_requested", (_requested(self.graph, task) for task in started))
+        return started
 
 
-def catalog_entry(graph: Graph, name: str) -> MetricEntry:
+def _catalog_entry(graph: Graph, name: str) -> MetricEntry:
     metric, needs = graph.definition.metrics[name], graph.needs(name)
     formula = parse_metric(metric.expression)
     codes = [code for _, code in needs.providers.values()]
     codes += [ref.code[:255] for ref in formula.refs if str(ref) in needs.missing]
     identity = fingerprint(metric.model_dump(mode="json"), codes, needs.inputs)
     return MetricEntry(name, metric, formula.expression_type, formula.tree, tuple(codes), tuple(needs.inputs), identity)
-
-
-def take_waiting(db: Connection, names: Collection[str]) -> dict[str, str]:
-    """The id of each metric's waiting run, which is now queued."""
-    waiting = updates.wake(db, names)
-    runs.move(db, RunState.QUEUED, {run_id: {} for run_id, status in waiting.values() if status == RunState.PENDING})
-    return {name: run_id for name, (run_id, _) in waiting.items()}
-
-
-def announce(db: Connection, graph: Graph, tasks: Sequence[Task]) -> None:
-    updates.pin(db, {task.run_id: task.updates for task in tasks})
-    outbox.add(db, "metric_run_requested", (_requested(graph, task) for task in tasks))
 
 
 def _requested(graph: Graph, task: Task) -> dict[str, Any]:
@@ -60,21 +108,3 @@ def _requested(graph: Graph, task: Task) -> dict[str, Any]:
         "catalog": {"datasets": paths},
         "output": {"basePath": ResultLayout("metric", task.name).root},
     }
-
-
-def batches(definition: Definition, tasks: Sequence[Task]) -> list[Barrier]:
-    # Metrics on the same inputs go together, since a batch reads each input once.
-    ordered = sorted(tasks, key=lambda task: [pin.name for pin in task.inputs])
-    # A batch shares its time, which a short timeout cannot afford.
-    alone = [task for task in ordered if definition.metrics[task.name].timeout < _SHORT_TIMEOUT]
-    together = [task for task in ordered if definition.metrics[task.name].timeout >= _SHORT_TIMEOUT]
-    groups = [[task] for task in alone] + [together[at : at + _BATCH] for at in range(0, len(together), _BATCH)]
-    steps = [
-        Step("metrics", {"tasks": [_dump(task) for task in group]}, len(group), tuple(t.run_id for t in group))
-        for group in groups
-    ]
-    return [Barrier(routes.METRICS, "", steps)] if steps else []
-
-
-def _dump(task: Task) -> dict[str, Any]:
-    return task.replace(updates=tuple(replace(update, series_codes=()) for update in task.updates)).to_document()

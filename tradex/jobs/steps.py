@@ -20,7 +20,6 @@ from tradex.models.runs import StepRun
 from tradex.models.states import RunState
 from tradex.models.steps import RunningStep
 from tradex.publish.attempt import Attempt
-from tradex.publish.results import Task
 
 log = logging.getLogger(__name__)
 
@@ -80,14 +79,9 @@ def _perform(attempt: Attempt, step: RunningStep, own: Sequence[StepRun]) -> Non
         for run in own:
             Ingest(attempt, run.id, run.name, IngestRequest.from_document(run.request)).run()
         return
-    from tradex.gold import steps as gold
+    from tradex.gold.steps import perform
 
-    if step.kind == "chunks":
-        gold.process_chunks(attempt, gold.ChunkWork.from_document(step.payload))
-        return
-    unfinished = {run.id for run in own}
-    tasks = [Task.from_document(task) for task in (step.payload or {})["tasks"] if task["run_id"] in unfinished]
-    (gold.publish_reports if step.kind == "reports" else gold.publish_metrics)(attempt, tasks)
+    perform(attempt, step.payload or {}, {run.id for run in own})
 
 
 @contextmanager

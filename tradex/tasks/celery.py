@@ -18,7 +18,13 @@ from tradex.tasks.selection import Selection
 __all__ = ["app"]
 
 # Loaded once before the pool forks, so that its children share them.
-_ENGINE = ("tradex.silver.ingest", "tradex.gold.steps", "tradex.jobs.report_stages", "tradex.jobs.orders")
+_ENGINE = (
+    "tradex.silver.ingest",
+    "tradex.gold.steps",
+    "tradex.gold.reports.stages",
+    "tradex.gold.metrics.batches",
+    "tradex.jobs.orders",
+)
 
 app.steps["consumer"].update((consumers.LedgerWatch, consumers.InboundEvents))
 app.add_defaults({"beat_schedule": beat.BEAT_SCHEDULE})

@@ -1,23 +1,27 @@
 """A metric's values."""
 
+import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from datetime import timedelta
 
 import numpy as np
 import pyarrow as pa
 
 from tradex.clock import to_micros
+from tradex.columnar import parquet
 from tradex.columnar.arrays import to_arrow
 from tradex.columnar.times import Flags, Integers
 from tradex.expressions.metrics.parser import parse_metric
 from tradex.expressions.metrics.values import Series, evaluate
-from tradex.gold.inputs import Inputs
-from tradex.gold.reports.filters import located
+from tradex.gold.fingerprints import metric_fingerprint
+from tradex.gold.inputs import FreshResult, Inputs, Providers
+from tradex.gold.problems import located
+from tradex.gold.rows import Destination, Output, ResultRows
+from tradex.publish.results import OutputFile
 from tradex.silver.quarantine import require_checks
 from tradex.silver.series import observations
-
-Providers = Mapping[str, tuple[str, str]]
+from tradex.store.records import hash_bytes
 
 
 class MetricValues:
@@ -51,10 +55,43 @@ class MetricValues:
         ]
         return pa.table(columns, schema)
 
-    def check(self, name: str, table: pa.Table) -> None:
-        if checks := self.definition.metrics[name].checks:
-            where = self.definition.where("metrics", name, "checks")
-            require_checks(observations.as_shown(table), checks, self.definition.timezone, where)
+
+class MetricRows(ResultRows):
+    def __init__(self, values: MetricValues, name: str, providers: Providers) -> None:
+        self.values, self.name, self.providers = values, name, providers
+        self.definition, self.spec = values.definition, values.definition.metrics[name]
+
+    def in_memory(self) -> FreshResult:
+        series = self.values.compute(self.name, self.providers)
+        table = self.values.table(self.name, series)
+        return FreshResult(observations.as_shown(table), table, series.watermark)
+
+    def write(self, destination: Destination) -> Output:
+        series, warnings = self._frozen(self.values.compute(self.name, self.providers), destination)
+        table = self.values.table(self.name, series)
+        if self.spec.checks:
+            where = self.definition.where("metrics", self.name, "checks")
+            require_checks(observations.as_shown(table), self.spec.checks, self.definition.timezone, where)
+        key, data = os.urandom(8).hex(), memoryview(parquet.encode(table))
+        (destination.folder / key).write_bytes(data)
+        file = OutputFile(key=key, rows=table.num_rows, hash=hash_bytes(data))
+        last = int(series.times[-1]) if len(series.times) else None
+        shown = table.schema.set(1, pa.field("series", pa.string()))
+        return Output([file], shown, series.watermark, series_codes=(self.name,), last=last, warnings=warnings)
+
+    def _frozen(self, series: Series, destination: Destination) -> tuple[Series, list[str]]:
+        """Apply `reprocess_window`, with a warning if it kept a value from changing."""
+        name, window, current = self.name, self.spec.reprocess_window, destination.current
+        if window is None or not current or current.definition != metric_fingerprint(self.definition, name):
+            return series, []
+        cache = self.values.inputs.cache
+        old = Inputs.pinned(cache.store, self.definition, [current.pin], cache).series(name, [name])[name]
+        series, withheld = freeze(series, old, window, destination.redo)
+        warning = (
+            f"{withheld:,} results older than the reprocess_window would change, and are frozen. "
+            f"To recompute them: tradex backfill {name}"
+        )
+        return series, [warning] if withheld else []
 
 
 def freeze(new: Series, old: Series, window: timedelta, released: tuple[int, int] | None) -> tuple[Series, int]:

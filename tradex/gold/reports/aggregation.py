@@ -12,9 +12,10 @@ from tradex.columnar.states import rows_like
 from tradex.errors import StoreError, TransientError
 from tradex.expressions.rows.parser import parse_measure, parse_row
 from tradex.expressions.rows.values import evaluate
-from tradex.gold.due import aggregator_fingerprint
+from tradex.gold.fingerprints import aggregator_fingerprint
 from tradex.gold.inputs import Inputs
-from tradex.gold.reports.filters import Chain, located
+from tradex.gold.problems import located
+from tradex.gold.reports.filters import Chain
 from tradex.gold.reports.joins import join_all, with_join_columns
 from tradex.parallel import cpu_stream
 from tradex.publish.datasets import Part, Partition

@@ -1,7 +1,6 @@
 """A chain of filters over a dataset's chunks. Each hands on a mask of rows, never the rows."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from functools import cached_property
 from typing import Any
 
@@ -13,27 +12,18 @@ from tradex.columnar import parquet
 from tradex.columnar.arrays import is_true, to_arrow
 from tradex.columnar.times import Flags
 from tradex.config.definition import Definition
-from tradex.errors import FormulaError, MissingColumnError
 from tradex.expressions.rows import values as row_values
 from tradex.expressions.rows.bounds import decide
 from tradex.expressions.rows.parser import parse_row
-from tradex.gold.due import filters_fingerprint
+from tradex.gold.fingerprints import filters_fingerprint
 from tradex.gold.inputs import Inputs
+from tradex.gold.problems import located
 from tradex.publish.datasets import Part
 
 # True and False stand for every row and no row.
 Mask = Flags | bool
 _WHOLE = {b"all": True, b"none": False}
 _BITS = b"bits"
-
-
-@contextmanager
-def located(definition: Definition, *path: str) -> Iterator[None]:
-    """Give a formula's error its line in the project file."""
-    try:
-        yield
-    except (FormulaError, MissingColumnError) as error:
-        raise FormulaError(f"{definition.where(*path)}: {error}") from None
 
 
 def passes(definition: Definition, name: str, table: pa.Table) -> Flags:

@@ -5,17 +5,10 @@ from collections.abc import Collection, Mapping
 import pyarrow as pa
 
 from tradex.columnar.joining import left_join
-from tradex.errors import FormulaError, suggest
 from tradex.gold.inputs import Inputs
-from tradex.gold.reports.filters import located
+from tradex.gold.problems import located, require_columns
 
 Joins = Mapping[str, Mapping[str, str]]
-
-
-def require_columns(table: pa.Table, names: Collection[str], owner: str = "There is") -> None:
-    for name in names:
-        if name not in table.column_names:
-            raise FormulaError(f'{owner} no column "{name}".{suggest(name, table.column_names)}')
 
 
 def with_join_columns(joins: Joins, wanted: Collection[str]) -> set[str]:

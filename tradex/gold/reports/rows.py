@@ -1,7 +1,6 @@
-"""A report's rows: filters, derive, where, top, join, order_by and select, over pieces of its input."""
+"""A built-in report's rows: filters, derive, where, top, join, order_by and select, over pieces of its input."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
 from functools import cached_property
 
 import pyarrow as pa
@@ -10,24 +9,47 @@ from tradex.columnar.arrays import plain, to_arrow
 from tradex.columnar.ranking import sort_rows, top
 from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.rows.values import evaluate, mask
-from tradex.gold.due import result_fingerprint
+from tradex.gold.fingerprints import report_fingerprint
 from tradex.gold.inputs import Computed, Inputs
+from tradex.gold.problems import require_columns
 from tradex.gold.reports.aggregation import Aggregation
-from tradex.gold.reports.filters import Chain, located, passes
-from tradex.gold.reports.joins import join_all, require_columns, with_join_columns
-from tradex.gold.reports.leaders import Leaders, Watcher
+from tradex.gold.reports.files import write_partitions
+from tradex.gold.reports.filters import Chain, passes
+from tradex.gold.reports.joins import join_all, with_join_columns
+from tradex.gold.reports.leaders import Leaders, Watcher, leaders_key
 from tradex.gold.reports.past_top import PastTop
-from tradex.gold.reports.series import to_series
+from tradex.gold.rows import Destination, TableRows
 from tradex.parallel import cpu_stream
 from tradex.publish.datasets import Part
-from tradex.silver.quarantine import require_checks
+from tradex.publish.results import OutputFile
 from tradex.store.records import fingerprint
 
+_SHARED_GROUPS_BYTES = 256 << 20
 
-class ReportRows:
-    def __init__(self, inputs: Inputs, name: str) -> None:
-        self.inputs, self.name, self.definition = inputs, name, inputs.definition
-        self.spec = spec = self.definition.reports[name]
+
+class SharedGroups:
+    """An aggregator's groups, merged once for all the reports of a step if they fit in memory."""
+
+    def __init__(self) -> None:
+        self._kept: list[pa.Table] = []
+
+    def of(self, aggregation: Aggregation) -> Iterator[pa.Table]:
+        if self._kept:
+            yield from self._kept
+            return
+        seen: list[pa.Table] = []
+        size = 0
+        for table in aggregation.tables():
+            size += table.get_total_buffer_size()
+            seen = [*seen, table] if size <= _SHARED_GROUPS_BYTES else []
+            yield table
+        self._kept = seen
+
+
+class ReportRows(TableRows):
+    def __init__(self, inputs: Inputs, name: str, shared: SharedGroups | None = None) -> None:
+        super().__init__(inputs, name)
+        spec, self._shared = self.spec, shared
         source = spec.source or ""
         self.aggregation = Aggregation(inputs, source) if source in self.definition.aggregators else None
         self.chain = Chain(inputs, source, spec.filters) if source in self.definition.datasets else None
@@ -44,29 +66,31 @@ class ReportRows:
         """Stands for all that decides a chunk's rows, but the chunk."""
         lookups = [self.inputs.view(name).snapshot.digest for name in self.spec.join]
         event_time = self.chain.view.snapshot.event_time if self.chain else None
-        return fingerprint(result_fingerprint(self.definition, self.name), lookups, event_time)
+        return fingerprint(report_fingerprint(self.definition, self.name), lookups, event_time)
 
-    @cached_property
-    def schema(self) -> pa.Schema:
+    def no_rows(self) -> pa.Table:
         """Found by running every step on no rows, which also finds what is wrong with the definition."""
-        if self.spec.sql:
-            from tradex.gold.sql import engine as sql
+        origin = self.aggregation or self.chain
+        return self._finish(self._narrow(origin.no_rows() if origin else self._upstream.schema.empty_table()), None)
 
-            with self._located("sql"):
-                table = sql.result_schema(self.spec.sql, self.inputs).empty_table()
-        else:
-            origin = self.aggregation or self.chain
-            empty = origin.no_rows() if origin else self._upstream.schema.empty_table()
-            table = self._finish(self._narrow(empty), None)
-        self._checked(table)
-        if self.spec.series:
-            self.series_of([table])
-        return table.schema
+    def files(self, destination: Destination) -> list[OutputFile]:
+        if self.chain and self.is_row_by_row:
+            return write_partitions(self.chain, self.identity, self._of_chunk, self.schema, destination)
+        pieces = map(self.checked, self.pieces(destination.watched))
+        return [destination.write(destination.watched(pieces), self.schema)]
 
-    def series_of(self, tables: Iterable[pa.Table]) -> pa.Table:
-        assert self.spec.series
-        with self._located("series"):
-            return to_series(self.name, self.spec.series, tables, self.definition.timezone)
+    def visit_cache(self) -> None:
+        reader = self.aggregation or self
+        # Asks for the kept top of the earlier partitions.
+        self.outstanding()
+        if self.aggregation and (total := self.aggregation.outstanding()[0]):
+            self.inputs.cache.has(leaders_key(self.identity, total))
+        for chunk in reader.chain.view.chunks() if reader.chain else ():
+            reader.is_kept(chunk)
+            chain = reader.chain
+            while chain and chain.parent:
+                chain.is_kept(chunk)
+                chain = chain.parent
 
     @property
     def _upstream(self) -> Computed:
@@ -74,27 +98,22 @@ class ReportRows:
         assert isinstance(source, Computed)
         return source
 
-    def tables(self, groups: Iterable[pa.Table] | None = None, watched: Watcher = iter) -> Iterator[pa.Table]:
-        """`groups` are the aggregator's, if another report has merged them already. They pass through `watched`."""
-        if self.spec.sql:
-            from tradex.gold.sql import engine as sql
-
-            with self._located("sql"):
-                yield from map(self._checked, sql.run(self.spec.sql, self.inputs))
-            return
+    def pieces(self, watched: Watcher = iter) -> Iterator[pa.Table]:
+        """The groups or the other report's rows that it reads pass through `watched`."""
         if self._past_top:
             pieces = self._past_top.tables(self._narrowed_chunk, self._top)
         elif self.chain:
             pieces = cpu_stream(self._narrowed_chunk, self.outstanding())
         elif (leaders := self._leaders(watched)) is not None:
             pieces = iter([leaders])
+        elif self.aggregation and self._shared:
+            pieces = map(self._narrow, watched(self._shared.of(self.aggregation)))
         else:
-            source = groups or (self.aggregation or self._upstream).tables()
-            pieces = map(self._narrow, watched(source))
+            pieces = map(self._narrow, watched((self.aggregation or self._upstream).tables()))
         if self.spec.top or self.spec.order_by:
             gathered = list(pieces)
             pieces = iter([self._top(pa.concat_tables(gathered))] if len(gathered) > 1 else gathered)
-        yield from (self._checked(self._finish(piece, self._after_top)) for piece in pieces)
+        yield from (self._finish(piece, self._after_top) for piece in pieces)
 
     @cached_property
     def _past_top(self) -> PastTop | None:
@@ -104,7 +123,7 @@ class ReportRows:
         return None
 
     def outstanding(self) -> list[Part]:
-        """The chunks of its dataset that `tables` visits."""
+        """The chunks of its dataset that `pieces` visits."""
         if self._past_top:
             return self._past_top.outstanding()
         return self.chain.view.chunks(last=self.chain.cutoff) if self.chain else []
@@ -114,8 +133,8 @@ class ReportRows:
             return None
         return Leaders(self.aggregation, self.identity, self.spec.top, self._narrow, self._top).find(watched)
 
-    def of_chunk(self, chunk: Part) -> pa.Table:
-        return self._checked(self._finish(self._narrowed_chunk(chunk), self._after_top))
+    def _of_chunk(self, chunk: Part) -> pa.Table:
+        return self.checked(self._finish(self._narrowed_chunk(chunk), self._after_top))
 
     def _top_key(self, chunk: Part) -> str:
         assert self.chain
@@ -136,27 +155,24 @@ class ReportRows:
             cache.put_table(self._top_key(chunk), table)
         return table
 
-    def _located(self, *path: str) -> AbstractContextManager[None]:
-        return located(self.definition, "reports", self.name, *path)
-
     def _narrow(self, table: pa.Table) -> pa.Table:
         spec, zone = self.spec, self.definition.timezone
         for name in () if self.chain else spec.filters:
             table = table.filter(to_arrow(passes(self.definition, name, table)))
         for column, text in spec.derive.items():
-            with self._located("derive", column):
+            with self.located("derive", column):
                 values = plain(evaluate(parse_row(text), table, zone))
             place = table.schema.get_field_index(column)
             table = table.append_column(column, values) if place < 0 else table.set_column(place, column, values)
         if spec.where:
-            with self._located("where"):
+            with self.located("where"):
                 table = table.filter(mask(parse_row(spec.where), table, zone))
         return self._top(table)
 
     def _top(self, table: pa.Table) -> pa.Table:
         if not (spec := self.spec.top):
             return table
-        with self._located("top"):
+        with self.located("top"):
             require_columns(table, [spec.by, *spec.per])
         grouped_by = self.aggregation.keys if self.aggregation else table.column_names
         return top(table, spec.n, spec.by, spec.per, [c for c in grouped_by if c not in (spec.by, *spec.per)])
@@ -165,14 +181,9 @@ class ReportRows:
         spec = self.spec
         table = join_all(self.inputs, table, spec.join, wanted, "reports", self.name)
         if spec.order_by:
-            with self._located("order_by"):
+            with self.located("order_by"):
                 require_columns(table, [order.column for order in spec.order_by])
             table = sort_rows(table, [(order.column, order.descending) for order in spec.order_by])
-        with self._located("select"):
+        with self.located("select"):
             require_columns(table, spec.select)
         return table.select(spec.select) if spec.select else table
-
-    def _checked(self, table: pa.Table) -> pa.Table:
-        where = self.definition.where("reports", self.name, "checks")
-        require_checks(table, self.spec.checks, self.definition.timezone, where)
-        return table

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from tradex.config.definition import Definition
 from tradex.errors import DataError, FormulaError, suggest
-from tradex.gold.inputs import Computed, Inputs
+from tradex.gold.inputs import Computed
 from tradex.gold.sql import syntax as sql_syntax
 from tradex.gold.sql.tables import TableFiles, schema_of
 from tradex.silver.views import View
@@ -43,23 +43,10 @@ def table_names(query: str, definition: Definition) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def result_schema(query: str, inputs: Inputs) -> pa.Schema:
-    """A report's columns, found without reading a row."""
-    sql_syntax.require_steady(sql_syntax.parse(query))
-    with _relation(query, inputs.sources, inputs.definition.timezone, None) as relation:
+def columns_of(query: str, sources: Sources, timezone: str) -> pa.Schema:
+    """A query's columns, found without reading a row."""
+    with _relation(query, sources, timezone, None) as relation:
         return relation.limit(0).to_arrow_table().schema
-
-
-def run(query: str, inputs: Inputs) -> Iterator[pa.Table]:
-    """A report's rows, from its inputs up to their lowest watermark."""
-    cutoff, lasts = inputs.lowest_watermark(inputs.sources), {}
-    for name, source in inputs.sources.items():
-        if isinstance(source, View) and source.snapshot.event_time:
-            lasts[name] = inputs.cutoff(name) if cutoff is None else min(cutoff, inputs.cutoff(name))
-        elif name in inputs.definition.metrics and cutoff is not None:
-            lasts[name] = cutoff
-    with answer(query, inputs.sources, inputs.definition.timezone, lasts) as (_, tables):
-        yield from tables
 
 
 @contextmanager

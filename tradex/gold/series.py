@@ -13,7 +13,7 @@ from tradex.columnar.ranking import sort_rows
 from tradex.columnar.times import event_times, integers
 from tradex.config.results import SeriesOutput
 from tradex.errors import DataError, FormulaError
-from tradex.gold.reports.joins import require_columns
+from tradex.gold.problems import require_columns
 from tradex.silver import quarantine
 from tradex.silver.series import observations
 from tradex.silver.series.observations import CODE, TIME, VALUE

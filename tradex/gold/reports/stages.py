@@ -7,19 +7,44 @@ from msgspec import Struct, field
 
 from tradex.gold.cache import Cache
 from tradex.gold.inputs import Inputs
+from tradex.gold.plans import Plan, Publication
 from tradex.gold.published import Published
+from tradex.gold.reports.aggregation import Aggregation
 from tradex.gold.reports.files import partition_work
 from tradex.gold.reports.filters import Chain
 from tradex.gold.reports.rows import ReportRows
-from tradex.gold.steps import ChunkWork
+from tradex.publish.attempt import Attempt
 from tradex.publish.datasets import Part
 from tradex.publish.results import Pin, Task
 from tradex.sharding import routes
 from tradex.sharding.barriers import Barrier, Step
+from tradex.store.records import Record
 
 # A step's fixed cost is milliseconds, so small chunks travel together.
 _STEP_ROWS = 1_000_000
 _STEP_CHUNKS = 100
+
+
+class ChunkWork(Record, frozen=True, kw_only=True):
+    """One step of a filter or an aggregator. What it computes goes to the cache."""
+
+    inputs: tuple[Pin, ...]
+    table: str
+    filters: tuple[str, ...]
+    aggregator: str | None
+    chunks: tuple[Part, ...]
+
+    def process(self, attempt: Attempt) -> None:
+        store = attempt.backend.store
+        inputs = Inputs.pinned(store, attempt.definition, self.inputs, Cache(store))
+        process = (
+            Aggregation(inputs, self.aggregator).partial
+            if self.aggregator
+            else Chain(inputs, self.table, self.filters).mask
+        )
+        for chunk in self.chunks:
+            attempt.report(chunk.partition)
+            process(chunk)
 
 
 class _Reader(Struct):
@@ -31,22 +56,17 @@ class _Reader(Struct):
     tasks: list[Task] = field(default_factory=list)
 
 
-class ReportStages:
+class ReportPlan(Plan):
     def __init__(self, published: Published, client_id: str) -> None:
-        self.published, self.definition, self.client_id = published, published.definition, client_id
+        super().__init__(published)
+        self.client_id = client_id
         self.shards = range(1, self.definition.shards + 1)
         self._readers: dict[tuple[str, bool], _Reader] = {}
         self._filters: dict[tuple[str, tuple[str, ...]], list[Barrier]] = {}
-        self._inputs = Inputs(self.definition, Cache(published.store), {})
 
     def add(self, task: Task) -> None:
-        """Raises if the report's definition does not fit its inputs."""
-        store, known = self.published.store, self._inputs
-        unopened = [pin for pin in task.inputs if pin.name not in known.sources]
-        known.sources |= Inputs.pinned(store, self.definition, unopened, known.cache).sources
-        own = Inputs(self.definition, known.cache, {pin.name: known.sources[pin.name] for pin in task.inputs})
-        rows = ReportRows(own, task.name)
-        _ = rows.schema
+        rows = ReportRows(self.inputs(task), task.name)
+        rows.validate()
         shares = rows.aggregation is not None and not task.redo
         key = (rows.aggregation.name if rows.aggregation and shares else task.name, shares)
         if key not in self._readers:
@@ -58,12 +78,12 @@ class ReportStages:
         if aggregation := rows.aggregation:
             chunks = [chunk for chunk in aggregation.outstanding()[1] if not aggregation.is_kept(chunk)]
             return _Reader(aggregation.name, aggregation.chain, chunks)
-        if rows.is_row_by_row:
-            work = partition_work(rows, self.published.result(rows.name))
+        if rows.chain and rows.is_row_by_row:
+            work = partition_work(rows.chain, rows.identity, self.published.result(rows.name))
             return _Reader(None, rows.chain, [chunk for partition in work for chunk in partition.chunks])
         return _Reader(None, rows.chain, [chunk for chunk in rows.outstanding() if not rows.is_kept(chunk)])
 
-    def barriers(self) -> Iterator[Barrier]:
+    def stages(self) -> Iterator[Barrier | Publication]:
         for reader in self._readers.values():
             after: Sequence[Barrier] = ()
             if chain := reader.chain:
@@ -72,9 +92,7 @@ class ReportStages:
                 if reader.aggregator:
                     after = self._aggregator_stage(reader, chain, after)
                     yield from after
-            payload = {"tasks": [task.to_document() for task in reader.tasks]}
-            step = Step("reports", payload, len(reader.tasks), tuple(task.run_id for task in reader.tasks))
-            yield Barrier(routes.REPORTS, reader.aggregator or reader.tasks[0].name, [step], after)
+            yield Publication(reader.aggregator or reader.tasks[0].name, [reader.tasks], after)
 
     def _chunks_under(self, table: str, names: tuple[str, ...]) -> list[Part]:
         """What the readers whose filters begin with these need, each chunk once, in the table's order."""

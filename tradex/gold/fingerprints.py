@@ -1,0 +1,39 @@
+"""Fingerprints of the definitions of filters, aggregators and results. They are stored, so none may ever change."""
+
+from collections.abc import Sequence
+
+from tradex.config.definition import Definition
+from tradex.expressions.metrics.parser import parse_metric
+from tradex.expressions.rows.parser import parse_measure, parse_row
+from tradex.store.records import fingerprint
+
+
+def filters_fingerprint(definition: Definition, names: Sequence[str]) -> str:
+    return fingerprint([parse_row(definition.filters[name]).canonical for name in names], definition.timezone)
+
+
+def aggregator_fingerprint(definition: Definition, name: str) -> str:
+    aggregator = definition.aggregators[name]
+    return fingerprint(
+        aggregator.source,
+        filters_fingerprint(definition, aggregator.filters),
+        aggregator.join,
+        {column: parse_row(text).canonical for column, text in aggregator.by.items()},
+        {column: parse_measure(text).canonical for column, text in aggregator.measures.items()},
+    )
+
+
+def report_fingerprint(definition: Definition, name: str) -> str:
+    report = definition.reports[name]
+    source = report.source or ""
+    return fingerprint(
+        report.model_dump(mode="json", exclude={"description", "filters"}, exclude_defaults=True),
+        filters_fingerprint(definition, report.filters),
+        aggregator_fingerprint(definition, source) if source in definition.aggregators else None,
+    )
+
+
+def metric_fingerprint(definition: Definition, name: str) -> str:
+    metric = definition.metrics[name]
+    formula = parse_metric(metric.expression).canonical
+    return fingerprint(formula, metric.checks, metric.reprocess_window, definition.timezone)

@@ -1,0 +1,69 @@
+"""The producer of metrics. What one reads depends on where its series are today."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tradex.config.definition import Definition
+from tradex.errors import ConfigError
+from tradex.expressions.metrics.parser import parse_metric
+from tradex.gold.fingerprints import metric_fingerprint
+from tradex.gold.holders import future_holders, places_of
+from tradex.gold.producer import Needs, Producer
+from tradex.gold.published import Published
+from tradex.publish.results import Task
+from tradex.store.base import Store
+
+if TYPE_CHECKING:
+    from tradex.gold.inputs import Inputs, Providers
+    from tradex.gold.plans import Plan
+    from tradex.gold.rows import ResultRows
+
+# These give other values when a watermark moves past the last observation.
+_WATERMARK_FUNCTIONS = ("resample", "at")
+
+
+class MetricProducer(Producer):
+    def needs(self, published: Published, name: str) -> Needs:
+        metric = published.definition.metrics[name]
+        needs = Needs(waits_for_all=metric.wait_for == "all")
+        for ref in parse_metric(metric.expression).refs:
+            places = places_of(published, ref)
+            if not places:
+                needs.missing[str(ref)] = future_holders(published, ref)
+            elif len(places) == 1:
+                needs.providers[str(ref)] = places[0]
+            elif needs.error is None:
+                choices = " or ".join(f"`{holder}:{ref.code}`" for holder, _ in places)
+                needs.error = ConfigError(f'The series "{ref}" is in {len(places)} datasets. Say which: {choices}.')
+            needs.inputs += [holder for holder, _ in places] or needs.missing[str(ref)]
+        return needs
+
+    def rows(self, inputs: "Inputs", name: str, providers: "Providers") -> "ResultRows":
+        from tradex.gold.metrics.values import MetricRows, MetricValues
+
+        return MetricRows(MetricValues(inputs, [providers]), name, providers)
+
+    def fingerprint(self, definition: Definition, name: str) -> str:
+        return metric_fingerprint(definition, name)
+
+    def follows_watermarks(self, definition: Definition, name: str) -> bool:
+        return _reads_watermark(parse_metric(definition.metrics[name].expression).tree)
+
+    def plan(self, published: Published, client_id: str) -> "Plan":
+        from tradex.gold.metrics.batches import MetricPlan
+
+        return MetricPlan(published)
+
+    def batch(self, store: Store, definition: Definition, tasks: Sequence[Task]) -> Callable[[Task], "ResultRows"]:
+        from tradex.gold.metrics.batches import shared_rows
+
+        return shared_rows(store, definition, tasks)
+
+
+def _reads_watermark(tree: Any) -> bool:
+    if isinstance(tree, Mapping):
+        return tree.get("op") in _WATERMARK_FUNCTIONS or any(map(_reads_watermark, tree.values()))
+    return isinstance(tree, list | tuple) and any(map(_reads_watermark, tree))
+
+
+PRODUCER = MetricProducer()

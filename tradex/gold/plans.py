@@ -1,0 +1,72 @@
+"""The steps that bring one producer's due results up to date."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from msgspec import Struct
+
+from tradex.gold.cache import Cache
+from tradex.gold.inputs import Inputs, Providers
+from tradex.gold.published import Published
+from tradex.gold.rows import ResultRows
+from tradex.publish.results import Task
+from tradex.sharding import routes
+from tradex.sharding.barriers import Barrier, Step, StepKind
+
+
+class Publication(Struct, frozen=True):
+    """The last stage of a plan: one step for each batch of results, which computes and publishes them."""
+
+    table: str
+    batches: Sequence[Sequence[Task]]
+    after: Sequence[Barrier] = ()
+    queue: routes.Queue = routes.REPORTS
+    kind: StepKind = "reports"
+
+    def barrier(self, started: Mapping[str, Task]) -> Barrier:
+        """`started` has each task, by name, once the ledger has given it a run."""
+        batches = [[started[task.name] for task in batch] for batch in self.batches]
+        steps = [
+            Step(self.kind, {"tasks": [t.to_document() for t in tasks]}, len(tasks), tuple(t.run_id for t in tasks))
+            for tasks in batches
+        ]
+        return Barrier(self.queue, self.table, steps, self.after)
+
+
+class Plan(ABC):
+    """One producer's part of a wave."""
+
+    def __init__(self, published: Published) -> None:
+        self.published, self.definition = published, published.definition
+        self._opened = Inputs(self.definition, Cache(published.store), {})
+
+    def inputs(self, task: Task) -> Inputs:
+        """A task's inputs. Each is opened once for the whole plan."""
+        known = self._opened
+        unopened = [pin for pin in task.inputs if pin.name not in known.sources]
+        known.sources |= Inputs.pinned(self.published.store, self.definition, unopened, known.cache).sources
+        return Inputs(self.definition, known.cache, {pin.name: known.sources[pin.name] for pin in task.inputs})
+
+    @abstractmethod
+    def add(self, task: Task) -> None:
+        """Take on a due result. Raises if its definition does not fit its inputs."""
+
+    @abstractmethod
+    def stages(self) -> Iterator[Barrier | Publication]:
+        """The stages for all that was added, each after those that it waits for."""
+
+
+class WholePlan(Plan):
+    """One step for each result, which computes it whole."""
+
+    def __init__(self, published: Published, rows: Callable[[Inputs, str, Providers], ResultRows]) -> None:
+        super().__init__(published)
+        self._rows = rows
+        self._tasks: list[Task] = []
+
+    def add(self, task: Task) -> None:
+        self._rows(self.inputs(task), task.name, task.providers).validate()
+        self._tasks.append(task)
+
+    def stages(self) -> Iterator[Publication]:
+        return (Publication(task.name, [[task]]) for task in self._tasks)

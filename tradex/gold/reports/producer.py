@@ -1,0 +1,49 @@
+"""The producer of reports that have `from`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tradex.config.definition import Definition
+from tradex.gold.producer import Needs, Producer
+from tradex.gold.published import Published
+from tradex.publish.attempt import Attempt
+from tradex.publish.results import Task
+from tradex.store.base import Store
+
+if TYPE_CHECKING:
+    from tradex.gold.inputs import Inputs, Providers
+    from tradex.gold.plans import Plan
+    from tradex.gold.rows import ResultRows
+
+
+class ReportProducer(Producer):
+    def needs(self, published: Published, name: str) -> Needs:
+        report = published.definition.reports[name]
+        source = report.source or ""
+        aggregator = published.definition.aggregators.get(source)
+        return Needs([aggregator.source, *aggregator.join, *report.join] if aggregator else [source, *report.join])
+
+    def rows(self, inputs: "Inputs", name: str, providers: "Providers") -> "ResultRows":
+        from tradex.gold.reports.rows import ReportRows
+
+        return ReportRows(inputs, name)
+
+    def plan(self, published: Published, client_id: str) -> "Plan":
+        from tradex.gold.reports.stages import ReportPlan
+
+        return ReportPlan(published, client_id)
+
+    def prepare(self, attempt: Attempt, payload: Mapping[str, Any]) -> None:
+        from tradex.gold.reports.stages import ChunkWork
+
+        ChunkWork.from_document(payload).process(attempt)
+
+    def batch(self, store: Store, definition: Definition, tasks: Sequence[Task]) -> Callable[[Task], "ResultRows"]:
+        from tradex.gold.inputs import Inputs
+        from tradex.gold.reports.rows import ReportRows, SharedGroups
+
+        shared = SharedGroups()
+        return lambda task: ReportRows(Inputs.of_task(store, definition, task), task.name, shared)
+
+
+PRODUCER = ReportProducer()

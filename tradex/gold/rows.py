@@ -1,0 +1,142 @@
+"""A result's rows, as a producer gives them: in memory for one reader, or as the files of a version."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+
+import pyarrow as pa
+from msgspec import Struct, field
+
+from tradex.columnar import parquet
+from tradex.columnar.times import integers
+from tradex.gold.inputs import FreshResult, Inputs
+from tradex.gold.problems import located
+from tradex.gold.series import to_series
+from tradex.publish.results import OutputFile, Result
+from tradex.silver.quarantine import require_checks
+from tradex.silver.series import observations
+from tradex.store.base import Store
+from tradex.store.records import seal
+
+
+class Output(Struct):
+    """What a run computed. A file whose key has no slash is still in the destination's folder."""
+
+    files: list[OutputFile]
+    schema: pa.Schema
+    cutoff: int | None
+    series_file: OutputFile | None = None
+    series_codes: tuple[str, ...] = ()
+    last: int | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+class Destination(Struct, frozen=True):
+    """The scratch folder for a version's files, and the version that it follows."""
+
+    folder: Path
+    current: Result | None = None
+    # A backfill's range.
+    redo: tuple[int, int] | None = None
+    # Called for each piece of work. It may raise, to stop the work.
+    tick: Callable[[], None] = lambda: None
+
+    def watched(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        for table in tables:
+            self.tick()
+            yield table
+
+    def write(self, tables: Iterable[pa.Table], schema: pa.Schema) -> OutputFile:
+        name = os.urandom(8).hex()
+        count = parquet.write_stream(self.folder / name, tables, schema)
+        return OutputFile(key=name, rows=count, hash=seal(self.folder / name)[1])
+
+    def read(self, store: Store, file: OutputFile | None) -> Iterator[pa.Table]:
+        if file and file.key:
+            yield from parquet.read_groups(store.path(file.key) if "/" in file.key else self.folder / file.key)
+
+
+class ResultRows(ABC):
+    """One result over given inputs. Nothing is computed until it is asked for."""
+
+    @abstractmethod
+    def in_memory(self) -> FreshResult: ...
+
+    @abstractmethod
+    def write(self, destination: Destination) -> Output: ...
+
+    def validate(self) -> None:
+        """Raise for what is wrong with the definition, as far as that shows without reading a row."""
+        return
+
+    def visit_cache(self) -> None:
+        """Ask the inputs' cache for every key that the next run would use, so that vacuum keeps those."""
+        return
+
+
+class TableRows(ResultRows):
+    """A report. A producer gives its columns and pieces; this adds its checks, series, cutoff and files."""
+
+    def __init__(self, inputs: Inputs, name: str) -> None:
+        self.inputs, self.name, self.definition = inputs, name, inputs.definition
+        self.spec = self.definition.reports[name]
+
+    @abstractmethod
+    def no_rows(self) -> pa.Table:
+        """Every column and no row."""
+
+    @abstractmethod
+    def pieces(self) -> Iterator[pa.Table]:
+        """The rows, in an order that the inputs alone decide."""
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        table = self.checked(self.no_rows())
+        if self.spec.series:
+            self._series([table])
+        return table.schema
+
+    @property
+    def cutoff(self) -> int | None:
+        return self.inputs.lowest_watermark(self.inputs.sources)
+
+    def validate(self) -> None:
+        _ = self.schema
+
+    def in_memory(self) -> FreshResult:
+        schema = self.schema
+        table = pa.concat_tables([schema.empty_table(), *(self.checked(piece).cast(schema) for piece in self.pieces())])
+        return FreshResult(table, self._series([table]) if self.spec.series else None, self.cutoff)
+
+    def write(self, destination: Destination) -> Output:
+        self.validate()
+        output = Output(self.files(destination), self.schema, self.cutoff)
+        if self.spec.series:
+            store = self.inputs.cache.store
+            series = self._series(chain.from_iterable(destination.read(store, file) for file in output.files))
+            output.series_file = destination.write([series], series.schema)
+            if series.num_rows:
+                output.series_codes = tuple(observations.code_ranks(series)[1])
+                output.last = int(integers(series[observations.TIME]).max())
+        return output
+
+    def files(self, destination: Destination) -> list[OutputFile]:
+        """One file of all the rows. Override it to keep those files of the last version that have not changed."""
+        return [destination.write(destination.watched(map(self.checked, self.pieces())), self.schema)]
+
+    def checked(self, table: pa.Table) -> pa.Table:
+        where = self.definition.where("reports", self.name, "checks")
+        require_checks(table, self.spec.checks, self.definition.timezone, where)
+        return table
+
+    def located(self, *path: str) -> AbstractContextManager[None]:
+        return located(self.definition, "reports", self.name, *path)
+
+    def _series(self, tables: Iterable[pa.Table]) -> pa.Table:
+        assert self.spec.series
+        with self.located("series"):
+            return to_series(self.name, self.spec.series, tables, self.definition.timezone)

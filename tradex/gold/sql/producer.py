@@ -1,0 +1,33 @@
+"""The producer of reports that have `sql`."""
+
+from typing import TYPE_CHECKING
+
+from tradex.gold.producer import Needs, Producer
+from tradex.gold.published import Published
+
+if TYPE_CHECKING:
+    from tradex.gold.inputs import Inputs, Providers
+    from tradex.gold.rows import ResultRows
+
+
+class SqlProducer(Producer):
+    cuts_inputs = True
+
+    def needs(self, published: Published, name: str) -> Needs:
+        definition, current = published.definition, published.result(name)
+        # Starting DuckDB takes longer than a run with nothing new, and a query's last result says what it reads.
+        if current and current.definition == self.fingerprint(definition, name):
+            names = [pin.name for pin in current.inputs]
+            if all(map(definition.has_rows, names)):
+                return Needs(names)
+        from tradex.gold.sql.engine import table_names
+
+        return Needs(table_names(definition.reports[name].sql or "", definition))
+
+    def rows(self, inputs: "Inputs", name: str, providers: "Providers") -> "ResultRows":
+        from tradex.gold.sql.rows import SqlRows
+
+        return SqlRows(inputs, name)
+
+
+PRODUCER = SqlProducer()
