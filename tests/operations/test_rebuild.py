@@ -1,6 +1,8 @@
 import random
 import shutil
+from itertools import pairwise
 
+import pyarrow.parquet as pq
 import pytest
 
 from tests.operations import shop
@@ -11,6 +13,14 @@ from tests.support.sites import FakeClock
 
 def versions(site):
     return {key: data for key, data in contents(site, "datasets/").items() if "/versions/" in key}
+
+
+def history(site, name):
+    """Each version of a name, and how its rows differ from those of the one before."""
+    listed = site.cli("versions", name, "--format", "json").json()
+    names = sorted(entry["version"] for entry in listed)
+    changes = [site.cli("diff", name, *pair, "--format", "json").json() for pair in pairwise(names)]
+    return listed, changes
 
 
 def test_a_lost_ledger_comes_back_with_the_same_answers_and_no_new_version(any_store):
@@ -102,13 +112,12 @@ def test_files_written_after_a_compaction_come_back_too(any_store):
         any_store.put(f"sales/{day}.csv", sales((day, f"02-{day}", 9)))
         project.run()
         assert "Joined" in any_store.cli("vacuum", "--older-than", "0s").out
-    before = contents(any_store, "datasets/sales/")
-    any_store.store.delete(key for key in before if not key.endswith(("head.json", "manifest.json")))
+    before, stored = history(any_store, "sales"), keys(any_store, "datasets/sales/")
+    any_store.store.delete(key for key in stored if not key.endswith(("head.json", "manifest.json")))
 
     any_store.cli("rebuild")
 
-    after = contents(any_store, "datasets/sales/")
-    assert {key for key in after if after[key] != before.get(key)} == set()
+    assert history(any_store, "sales") == before
     assert [row[0] for row in any_store.rows("sales")] == ["1", "2", "3", "12", "13"]
 
 
@@ -127,7 +136,88 @@ def test_versions_of_an_earlier_definition_are_made_again(site, keeps_ledger):
 
     assert answers(site) == before
     assert (versions(site) == stored) == keeps_ledger
-    assert ("could not be put back byte for byte" in said) != keeps_ledger
+    assert ("cannot be had as they were" in said) != keeps_ledger
+
+
+@pytest.fixture
+def upgrade(monkeypatch):
+    """From the call on, each Parquet footer differs, as it does under another version of pyarrow."""
+    close = pq.ParquetWriter.close
+
+    def close_with_a_mark(writer):
+        if writer.is_open:
+            writer.add_key_value_metadata({"written by": "a later library"})
+        close(writer)
+
+    return lambda: monkeypatch.setattr(pq.ParquetWriter, "close", close_with_a_mark)
+
+
+@pytest.mark.parametrize("place", ["", "reports/"])
+def test_a_rebuild_that_writes_other_bytes_loses_no_version(old_shop, upgrade, place):
+    before, stored = {name: history(old_shop, name) for name in shop.NAMES}, contents(old_shop)
+    data = [key for key in stored if key.endswith(".parquet") and "/projections/" not in key]
+    old_shop.store.delete(key for key in stored if key.endswith(".parquet") and key.startswith(place))
+    upgrade()
+
+    said = old_shop.cli("rebuild")
+
+    assert "All is in order" in said.out and not said.err
+    assert problems(old_shop) == []
+    assert answers(old_shop) == old_shop.expected
+    for name, (listed, changes) in before.items():
+        listed_now, changes_now = history(old_shop, name)
+        assert listed_now[-len(listed) :] == listed
+        assert changes_now[: len(changes)] == changes
+    after = contents(old_shop)
+    assert not [key for key in data if key.startswith("reports/") and key in after]
+    assert not [key for key in data if after.get(key, stored[key]) != stored[key]]
+    assert "Nothing new" in old_shop.cli("run").out
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_damage_to_some_files_is_mended_with_other_bytes(old_shop, upgrade, seed):
+    chance = random.Random(seed)
+    before = {name: history(old_shop, name)[0] for name in shop.NAMES}
+    for key in keys(old_shop):
+        if key.endswith(".parquet") and "/projections/" not in key and chance.random() < 0.3:
+            old_shop.store.put(key, b"damaged")
+    upgrade()
+
+    assert "All is in order" in old_shop.cli("rebuild").out
+
+    old_shop.cli("vacuum", "--older-than", "0s")
+    assert answers(old_shop) == old_shop.expected
+    assert all(history(old_shop, name)[0][-len(listed) :] == listed for name, listed in before.items())
+
+
+def test_a_frozen_metric_is_made_again_with_the_values_that_it_kept(site, upgrade):
+    site.configure("""
+        datasets: {rates: {kind: series, source: {files: '*.csv'}, revisions: latest}}
+        metrics: {double: {expression: FX * 2, reprocess_window: 2d}}
+    """)
+    for name, rows in (("a", "2025-01-01,1\n2025-02-01,2\n"), ("b", "2025-01-01,5\n2025-02-02,3\n")):
+        site.put(f"{name}.csv", f"date,FX\n{rows}")
+        site.cli("run")
+    site.store.delete(key for key in keys(site, "metrics/") if key.endswith(".parquet"))
+    upgrade()
+
+    assert "All is in order" in site.cli("rebuild").out
+
+    assert [row[2] for row in site.rows("double")] == ["2", "4", "6"]
+    assert len(history(site, "double")[0]) == 2
+
+
+@pytest.mark.parametrize("part", ["manifest", ""])
+def test_a_version_that_cannot_be_made_again_is_named_and_all_is_not_in_order(old_shop, part):
+    listed = [entry["version"] for entry in history(old_shop, "daily")[0]]
+    lost = listed[-1] if part else listed[0]
+    old_shop.store.delete([f"reports/daily/{lost}/manifest.json"] if part else keys(old_shop, "reports/daily/"))
+
+    said = old_shop.cli("rebuild")
+
+    assert lost in said.err
+    assert "in order" not in said.out and "not all could be restored" in said.out
+    assert answers(old_shop) == old_shop.expected
 
 
 def test_a_lost_raw_file_comes_back_from_its_original(old_shop):

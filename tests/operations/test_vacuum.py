@@ -12,7 +12,7 @@ from tradex.clock import utc_now
 from tradex.errors import StoreError
 from tradex.jobs import steps
 from tradex.jobs.submission import Submission
-from tradex.maintenance.garbage import Kind
+from tradex.maintenance.cleanup.garbage import Kind
 from tradex.maintenance.vacuum import vacuum
 from tradex.publish.pointers import Pointer
 

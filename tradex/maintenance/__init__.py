@@ -1,1 +1,1 @@
-"""Verify and vacuum."""
+"""Verify, vacuum and rebuild."""

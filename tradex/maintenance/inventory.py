@@ -101,6 +101,12 @@ class Inventory(ABC):
             else:
                 self._fault(file.key)
 
+    def restore_faulty(self) -> None:
+        """Ask `restore` again for each faulty file. What a restored manifest names is not walked."""
+        for key in list(self.faults):
+            if key in self.files and self._restore(self.files[key]):
+                del self.faults[key]
+
     def _is_intact(self, file: File) -> bool:
         return is_intact(self.store, file.key, file.hash or "")
 

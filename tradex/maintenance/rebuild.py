@@ -5,7 +5,6 @@ from collections.abc import Collection
 from pathlib import Path
 
 from msgspec import Struct
-from sqlalchemy import select
 
 from tradex.backend import Backend
 from tradex.config.definition import Definition
@@ -16,17 +15,15 @@ from tradex.gold.published import Published
 from tradex.gold.publishing import record_results
 from tradex.jobs.request import JobRequest
 from tradex.jobs.submitters import Mark
-from tradex.maintenance import ledger_repair
-from tradex.maintenance.chores import run_chore
-from tradex.maintenance.dataset_repair import DatasetRepair
-from tradex.maintenance.donors import Donors
 from tradex.maintenance.findings import Finding
 from tradex.maintenance.inventory import DatasetFiles, File, ResultFiles, dataset_layouts, pointer_at, result_layouts
-from tradex.maintenance.result_repair import ResultRepair
+from tradex.maintenance.local_jobs import run_here
+from tradex.maintenance.repair import ledger as ledger_repair
+from tradex.maintenance.repair.context import Repair
+from tradex.maintenance.repair.datasets import DatasetRepair
+from tradex.maintenance.repair.results import ResultRepair
 from tradex.maintenance.verify import verify
-from tradex.maintenance.workshop import Workshop
-from tradex.models.job_tables import runs
-from tradex.models.states import WRITING
+from tradex.models import audit, upkeep
 from tradex.publish.layout import ResultLayout
 from tradex.publish.results import Result
 
@@ -36,6 +33,8 @@ class Rebuilt(Struct, frozen=True):
     repaired: list[str]
     restored: list[str]
     notes: list[str]
+    # What could not be had again, in a sentence each.
+    lost: list[str]
     problems: list[Finding]
     error: TradexError | None
 
@@ -50,14 +49,14 @@ def rebuild(backend: Backend, definition: Definition, folder: Path | None, *, wi
     try:
         with backend.store.scratch(SCRATCH) as scratch:
             suspects = {problem.key for problem in found.problems if problem.key}
-            shop = Workshop(backend, definition, folder, Donors(backend.store, scratch), intact, suspects)
-            error = _repair(shop, found.findings, without_lost)
+            repair = Repair(backend, definition, folder, scratch, intact, suspects)
+            error = _repair(repair, found.findings, without_lost)
     finally:
         mark.remove()
-    _restore_history(shop, {finding.name for finding in found.findings})
+    _restore_history(repair, {finding.name for finding in found.findings})
     left = verify(backend, definition, intact).problems
     repaired = {problem.name for problem in found.problems} - {problem.name for problem in left}
-    return Rebuilt(sorted(repaired), list(dict.fromkeys(shop.donors.restored)), shop.notes, left, error)
+    return Rebuilt(sorted(repaired), list(dict.fromkeys(repair.restored)), repair.notes, repair.lost, left, error)
 
 
 def _wait_for_writers(backend: Backend) -> None:
@@ -65,8 +64,8 @@ def _wait_for_writers(backend: Backend) -> None:
     while True:
         with backend.ledger.write() as db:
             ledger_repair.end_broken_work(db)
-            writer = db.execute(select(runs.c.name, runs.c.job_id).where(runs.c.status.in_(WRITING))).first()
-        if writer is None:
+            writer = audit.any_writer(db)
+        if writer is None or writer.job_id is None:
             return
         if time.monotonic() > deadline:
             raise TradexError(
@@ -75,66 +74,66 @@ def _wait_for_writers(backend: Backend) -> None:
         time.sleep(0.2)
 
 
-def _repair(shop: Workshop, findings: Collection[Finding], without_lost: bool) -> TradexError | None:
-    backend, definition = shop.backend, shop.definition
+def _repair(repair: Repair, findings: Collection[Finding], without_lost: bool) -> TradexError | None:
+    backend, definition = repair.backend, repair.definition
     troubled = {finding.name for finding in findings}
-    repairs = [DatasetRepair(shop, name, gives_up=without_lost) for name in definition.datasets if name in troubled]
-    fit = [repair.name for repair in repairs if repair.run()]
+    datasets = [DatasetRepair(repair, name, gives_up=without_lost) for name in definition.datasets if name in troubled]
+    fit = [dataset.name for dataset in datasets if dataset.run()]
     # A finding about no file is about the ledger.
     misinformed = {finding.name for finding in findings if finding.level == "problem" and not finding.key}
     with backend.ledger.write() as db:
         for name in fit:
-            ledger_repair.unsettle(db, name, forgets_runs=name in misinformed)
+            upkeep.unsettle(db, name, forgets_runs=name in misinformed)
     errors = []
     if fit:
-        errors.append(run_chore(backend, definition, JobRequest(targets=()), fit, operation="rebuild").exception())
-    for repair in repairs:
-        for key in repair.to_retract:
-            retraction = run_chore(
-                backend, definition, JobRequest(targets=()), [repair.name], operation="retract", target=key
+        errors.append(run_here(backend, definition, JobRequest(targets=()), fit, operation="rebuild").exception())
+    for dataset in datasets:
+        for key in dataset.to_retract:
+            retraction = run_here(
+                backend, definition, JobRequest(targets=()), [dataset.name], operation="retract", target=key
             )
             errors.append(retraction.exception())
-    _repair_results(shop, [layout for layout in result_layouts(backend.store, definition) if layout.name in troubled])
-    errors.append(_recompute(shop, {repair.name for repair in repairs} - set(fit)))
+    _repair_results(repair, [layout for layout in result_layouts(backend.store, definition) if layout.name in troubled])
+    errors.append(_recompute(repair, {dataset.name for dataset in datasets} - set(fit)))
     return next(filter(None, errors), None)
 
 
-def _repair_results(shop: Workshop, layouts: Collection[ResultLayout]) -> None:
-    store, definition = shop.backend.store, shop.definition
+def _repair_results(repair: Repair, layouts: Collection[ResultLayout]) -> None:
+    store, definition = repair.backend.store, repair.definition
     # The graph cannot be read while a pointer is damaged, and each version is computed from its inputs' files.
     for layout in layouts:
-        ResultRepair(shop, layout).mend_pointer()
+        ResultRepair(repair, layout).mend_pointer()
     try:
         graph = Graph(Published(store, definition))
         order = {name: place for place, name in enumerate(graph.in_order(graph.results))}
     except StoreError:
         order = {}
     for layout in sorted(layouts, key=lambda layout: order.get(layout.name, len(order))):
-        ResultRepair(shop, layout).run()
+        ResultRepair(repair, layout).run()
     defined = (layout for layout in layouts if definition.kind_of(layout.name) == layout.kind)
     current = [result for layout in defined if (result := pointer_at(store, layout.current, Result).value)]
-    with shop.backend.ledger.write() as db:
+    with repair.backend.ledger.write() as db:
         record_results(db, current, store.bucket)
 
 
-def _recompute(shop: Workshop, unfit: Collection[str]) -> TradexError | None:
+def _recompute(repair: Repair, unfit: Collection[str]) -> TradexError | None:
     try:
-        graph = Graph(Published(shop.backend.store, shop.definition))
+        graph = Graph(Published(repair.backend.store, repair.definition))
         # What reads a dataset that is still damaged keeps its last rows.
         targets = tuple(sorted(set(graph.results) - graph.downstream(unfit)))
     except StoreError as error:
         return error
-    return run_chore(shop.backend, shop.definition, JobRequest(targets=targets), ()).exception()
+    return run_here(repair.backend, repair.definition, JobRequest(targets=targets), ()).exception()
 
 
-def _restore_history(shop: Workshop, troubled: Collection[str]) -> None:
-    backend, store, definition = shop.backend, shop.backend.store, shop.definition
+def _restore_history(repair: Repair, troubled: Collection[str]) -> None:
+    backend, store, definition = repair.backend, repair.backend.store, repair.definition
     for dataset in dataset_layouts(store, definition):
         files = DatasetFiles(store, dataset)
         with backend.ledger.write() as db:
             ledger_repair.restore_dataset_runs(db, files)
-        if shop.folder and dataset.name in troubled and dataset.name in definition.datasets and not files.faults:
-            ledger_repair.note_repeats(backend, definition, shop.folder, files)
+        if repair.folder and dataset.name in troubled and dataset.name in definition.datasets and not files.faults:
+            ledger_repair.note_repeats(backend, definition, repair.folder, files)
     for result in result_layouts(store, definition):
         versions = ResultFiles(store, result)
         with backend.ledger.write() as db:

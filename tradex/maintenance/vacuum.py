@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
 
 from msgspec import Struct, field
-from sqlalchemy import select
 
 from tradex.backend import Backend
 from tradex.clock import utc_now
@@ -17,10 +16,9 @@ from tradex.errors import StoreError
 from tradex.jobs import submitters
 from tradex.jobs.reconciler import end_orphans
 from tradex.jobs.request import JobRequest
-from tradex.maintenance import caches, garbage
-from tradex.maintenance.activity import busy_since, trim_ledger
-from tradex.maintenance.chores import run_chore
-from tradex.maintenance.garbage import Garbage, Kind
+from tradex.maintenance.cleanup import caches, garbage
+from tradex.maintenance.cleanup.activity import busy_since, trim_ledger
+from tradex.maintenance.cleanup.garbage import Garbage, Kind
 from tradex.maintenance.inventory import (
     DatasetFiles,
     ResultFiles,
@@ -30,8 +28,8 @@ from tradex.maintenance.inventory import (
     pointer_at,
     result_layouts,
 )
-from tradex.maintenance.standing import standing
-from tradex.models.job_tables import runs
+from tradex.maintenance.local_jobs import run_here
+from tradex.models import audit
 from tradex.models.states import RunState
 from tradex.publish.datasets import Head, Snapshot
 from tradex.publish.layout import CACHE, DatasetLayout, ResultLayout
@@ -95,7 +93,7 @@ class _Vacuum:
     def _is_ours(self, name: str) -> bool:
         """Another project may share the store, and its jobs are in a ledger of its own."""
         with self.backend.ledger.read() as db:
-            return self.definition.kind_of(name) is not None or standing(db, name).is_known
+            return self.definition.kind_of(name) is not None or audit.node_state(db, name).is_known
 
     def _sweep(self, datasets: Sequence[DatasetLayout], results: Sequence[ResultLayout]) -> None:
         for dataset in datasets:
@@ -147,7 +145,7 @@ class _Vacuum:
 
     def _has_failed(self, run_id: str) -> bool:
         with self.backend.ledger.read() as db:
-            return db.scalar(select(runs.c.status).where(runs.c.id == run_id)) in _FAILURES
+            return audit.run_status(db, run_id) in _FAILURES
 
     def _ripe(self, found: Iterable[Garbage], changed: datetime, busy: Sequence[datetime]) -> list[Garbage]:
         """`changed` is when the pointers last moved: what they do not name, they have not named since."""
@@ -178,7 +176,7 @@ class _Vacuum:
             with self.backend.ledger.write() as db:
                 if not self.dry_run:
                     end_orphans(db)
-                    if standing(db, name).has_writer or not is_unmoved():
+                    if audit.node_state(db, name).has_writer or not is_unmoved():
                         self.swept.spared += len(ripe) - start
                         return
                 self._remove(ripe[start : start + _DELETES_PER_TURN])
@@ -188,7 +186,7 @@ class _Vacuum:
         self.swept.compacted = planned
         if planned and not self.dry_run:
             request = JobRequest(targets=tuple(planned))
-            if error := run_chore(self.backend, self.definition, request, planned, operation="compact").exception():
+            if error := run_here(self.backend, self.definition, request, planned, operation="compact").exception():
                 raise error
 
     def _joins(self, layout: DatasetLayout) -> tuple[int, int] | None:
@@ -196,7 +194,7 @@ class _Vacuum:
         if name in self.unsafe or name not in self.definition.datasets or not (head and head.snapshot):
             return None
         with self.backend.ledger.read() as db:
-            state = standing(db, name)
+            state = audit.node_state(db, name)
         # A run that succeeds would hide that the dataset is failing.
         is_at_rest = not state.has_writer and state.status == RunState.SUCCEEDED
         if not is_at_rest or head.definition != silver_fingerprint(self.definition, name):

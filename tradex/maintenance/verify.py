@@ -4,17 +4,18 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from msgspec import Struct
-from sqlalchemy import Connection, func, select
 
 from tradex.backend import Backend
 from tradex.config.definition import Definition
 from tradex.errors import StoreError
-from tradex.maintenance import dataset_checks, row_checks
+from tradex.maintenance.checks import datasets as dataset_checks
+from tradex.maintenance.checks.jobs import job_findings
+from tradex.maintenance.checks.rows import result_faults
 from tradex.maintenance.findings import Finding, note, problem, problems_among
 from tradex.maintenance.inventory import DatasetFiles, File, ResultFiles, dataset_layouts, result_layouts
-from tradex.maintenance.ledger_checks import job_findings
-from tradex.maintenance.standing import Standing, knows_run, standing
-from tradex.models.state_tables import gold_partitions
+from tradex.models import audit
+from tradex.models.audit import NodeState
+from tradex.models.ledger import Transaction
 from tradex.publish.layout import DatasetLayout, ResultLayout
 
 _LOOKS = 3
@@ -34,9 +35,9 @@ def verify(backend: Backend, definition: Definition, intact: set[File] | None = 
     checker = _Checker(backend, definition, set() if intact is None else intact)
     findings: list[Finding] = []
     for dataset in dataset_layouts(backend.store, definition):
-        findings += checker.steadily(dataset.name, dataset.head, partial(checker.dataset, dataset))
+        findings += checker.confirmed(dataset.name, dataset.head, partial(checker.dataset, dataset))
     for result in result_layouts(backend.store, definition):
-        findings += checker.steadily(result.name, result.current, partial(checker.result, result))
+        findings += checker.confirmed(result.name, result.current, partial(checker.result, result))
     with backend.ledger.read() as db:
         findings += job_findings(db)
     return Verdict(list(dict.fromkeys(findings)), len(checker.seen))
@@ -47,27 +48,27 @@ class _Checker:
         self.store, self.ledger, self.definition, self.intact = backend.store, backend.ledger, definition, intact
         self.seen: set[str] = set()
 
-    def _standing(self, name: str) -> Standing:
+    def _state(self, name: str) -> NodeState:
         with self.ledger.read() as db:
-            return standing(db, name)
+            return audit.node_state(db, name)
 
-    def steadily(self, name: str, pointer: str, check: Callable[[Standing], Iterator[Finding]]) -> list[Finding]:
-        """A run that comes between two reads can fake a problem, but not the same one at every look."""
+    def confirmed(self, name: str, pointer: str, check: Callable[[NodeState], Iterator[Finding]]) -> list[Finding]:
+        """The findings of a check, which is repeated if a run came between its reads and may have faked a problem."""
         lasting: list[Finding] | None = None
         for _ in range(_LOOKS):
-            before, raw = self._standing(name), self.store.find(pointer)
+            before, raw = self._state(name), self.store.find(pointer)
             found: list[Finding] = []
             try:
                 found.extend(check(before))
             except StoreError as error:
                 found.append(problem(name, str(error).partition(" Run `tradex verify`")[0]))
-            is_steady = not before.has_writer and (before, raw) == (self._standing(name), self.store.find(pointer))
+            is_steady = not before.has_writer and (before, raw) == (self._state(name), self.store.find(pointer))
             if is_steady or not problems_among(found):
                 return found
             lasting = [finding for finding in found if finding.key and (lasting is None or finding in lasting)]
         return lasting or []
 
-    def dataset(self, layout: DatasetLayout, state: Standing) -> Iterator[Finding]:
+    def dataset(self, layout: DatasetLayout, state: NodeState) -> Iterator[Finding]:
         files, is_defined = DatasetFiles(self.store, layout), layout.name in self.definition.datasets
         files.check_hashes(self.intact)
         self.seen.update(files.files)
@@ -75,19 +76,16 @@ class _Checker:
         yield from dataset_checks.row_findings(files)
         if state.has_writer:
             yield _under_way(layout.name)
-            return
-        with self.ledger.read() as db:
-            # Reading the plain tree may take longer than a transaction is allowed to stand idle.
-            db.execution_options(isolation_level="AUTOCOMMIT")
-            yield from dataset_checks.consequence_findings(db, files, state, is_defined)
+        else:
+            yield from dataset_checks.consequence_findings(self.ledger, files, state, is_defined)
 
-    def result(self, layout: ResultLayout, state: Standing) -> Iterator[Finding]:
+    def result(self, layout: ResultLayout, state: NodeState) -> Iterator[Finding]:
         files, name = ResultFiles(self.store, layout), layout.name
         files.check_hashes(self.intact)
         self.seen.update(files.files)
         yield from (problem(name, f"{key} is {fault}.", key=key) for key, fault in files.faults.items())
         if (result := files.current.value) and files.is_whole(layout.current):
-            faults = row_checks.result_faults(self.store, self.definition, result)
+            faults = result_faults(self.store, self.definition, result)
             yield from (problem(name, fault, key=layout.current) for fault in faults)
         if state.has_writer:
             yield _under_way(name)
@@ -100,10 +98,10 @@ def _under_way(name: str) -> Finding:
     return note(name, "A run is writing it, so only its published files were checked.", "Verify again when it ends.")
 
 
-def _result_in_ledger(db: Connection, files: ResultFiles, state: Standing) -> Iterator[Finding]:
+def _result_in_ledger(db: Transaction, files: ResultFiles, state: NodeState) -> Iterator[Finding]:
     layout, result = files.layout, files.current.value
-    listed = select(func.max(gold_partitions.c.version_ts), func.sum(gold_partitions.c.row_count))
-    version, rows = db.execute(listed.where(gold_partitions.c.result_key == layout.name)).one()
+    listed = audit.result_listing(db, layout.name)
+    version, rows = listed.version, listed.rows
     if result is None:
         # The name may have been another kind of result's.
         other = ResultLayout("metric" if layout.kind == "report" else "report", layout.name)
@@ -112,7 +110,7 @@ def _result_in_ledger(db: Connection, files: ResultFiles, state: Standing) -> It
     elif result.run_id == state.settled:
         if (version, rows) != (result.version_ts, result.row_count):
             yield problem(layout.name, "The ledger's gold_partitions are not those of the current version.")
-    elif knows_run(db, result.run_id):
+    elif audit.run_status(db, result.run_id):
         yield note(layout.name, "A run was cut short after its commit.")
     else:
         yield problem(layout.name, "The ledger does not know the run that the store holds.")

@@ -75,7 +75,7 @@ def rebuild(
 
     workspace = open_workspace()
     done = restoring.rebuild(workspace.backend, workspace.definition, workspace.folder, without_lost=without_lost)
-    for line in done.notes:
+    for line in (*done.notes, *done.lost):
         warn(line)
     if done.repaired:
         print(f"Restored {counted(len(done.restored), 'file')}, and the state of {', '.join(done.repaired)}.")
@@ -86,7 +86,10 @@ def rebuild(
     if done.problems:
         say(f"Error: {counted(len(done.problems), 'problem')} could not be repaired.")
         raise typer.Exit(1)
-    print("All is in order." if done.repaired else "Nothing to restore: all is in order.")
+    if done.lost:
+        print(f"What is left is sound, but not all could be restored: see the {counted(len(done.lost), 'warning')}.")
+    else:
+        print("All is in order." if done.repaired else "Nothing to restore: all is in order.")
 
 
 @app.command()

@@ -17,10 +17,10 @@ from tradex.jobs.submission import Submission
 CLIENT = "maintenance"
 
 
-def run_chore(
+def run_here(
     backend: Backend, definition: Definition, request: JobRequest, datasets: Collection[str], **operation: Any
 ) -> JobOutcome:
-    """One operation on each of the datasets, and then the request."""
+    """Run one operation on each of the datasets, and then the request, as one job."""
     here = replace(backend, settings=dataclasses.replace(backend.settings, broker_url=None))
     submission = Submission(here, definition, None, CLIENT)
     for name in datasets:

@@ -37,8 +37,8 @@ HasFailed = Callable[[str], bool]
 _TEMPORARY = re.compile(r".*/(\.[0-9a-f]{12}\.tmp|attempt-[0-9a-f]{12}/.*)")
 _MERGED = re.compile(r"[a-z]+-[0-9a-f]{32}\.(parquet|json|bin)")
 _OF_A_VERSION = re.compile(
-    rf"({VERSION_NAME.pattern})/(data/(.*/)?part-\d+-[0-9a-f]{{12}}\.parquet|(quarantine|series-[0-9a-f]{{12}})\.parquet"
-    r"|manifest\.json)"
+    rf"({VERSION_NAME.pattern})/(data/(.*/)?part-\d+-[0-9a-f]{{12}}\.parquet|"
+    r"(quarantine|(quarantine|series)-[0-9a-f]{12})\.parquet|manifest\.json)"
 )
 _OF_A_RUN = re.compile(r"(bronze/source_system=[^/]+/dataset=[^/]+/ingest_date=[^/]+/run_id=[^/]+/)(.+)")
 _CACHED = re.compile(rf"{CACHE}[a-z]+/[0-9a-f]{{32}}/[^/]+")

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 
-from sqlalchemy import Connection, select
-
 from tradex.bronze.runs import SUCCESS, BronzeRun
-from tradex.maintenance import row_checks
+from tradex.maintenance.checks.rows import dataset_faults
 from tradex.maintenance.findings import REBUILD, Finding, note, problem
 from tradex.maintenance.inventory import DatasetFiles
-from tradex.maintenance.standing import Standing, knows_run
-from tradex.models.state_tables import bronze_runs, pipeline_state, silver_partitions
+from tradex.models import audit
+from tradex.models.audit import NodeState
+from tradex.models.ledger import Ledger
 from tradex.models.states import RunState
 from tradex.parallel import io_map
 from tradex.publish.datasets import Head, Projection, Snapshot
@@ -48,7 +47,7 @@ def file_findings(files: DatasetFiles, is_defined: bool) -> Iterator[Finding]:
 def row_findings(files: DatasetFiles) -> Iterator[Finding]:
     name, head, projection = files.layout.name, files.head.value, files.projection.value
     if head and head.snapshot and files.is_whole(head.snapshot) and (snapshot := files.peek(Snapshot, head.snapshot)):
-        for fault in row_checks.dataset_faults(Parts(files.store, snapshot)):
+        for fault in dataset_faults(Parts(files.store, snapshot)):
             yield problem(name, fault, key=head.snapshot)
     rows = files.snapshot_rows.get(projection.snapshot) if projection else None
     if projection and rows is not None and rows != projection.total_data_points:
@@ -56,8 +55,8 @@ def row_findings(files: DatasetFiles) -> Iterator[Finding]:
         yield problem(name, f"{key} states {projection.total_data_points:,} rows, and has {rows:,}.", key=key)
 
 
-def consequence_findings(db: Connection, files: DatasetFiles, state: Standing, is_defined: bool) -> Iterator[Finding]:
-    """What a writer brings up to date after it has swapped a pointer. Only for a dataset with no writer."""
+def consequence_findings(ledger: Ledger, files: DatasetFiles, state: NodeState, is_defined: bool) -> Iterator[Finding]:
+    """Check what a writer brings up to date after it has swapped a pointer. Only for a dataset with no writer."""
     layout, head, projection = files.layout, files.head.value, files.projection.value
     name = layout.name
     if not is_defined:
@@ -66,10 +65,12 @@ def consequence_findings(db: Connection, files: DatasetFiles, state: Standing, i
         yield problem(name, f"{layout.head} is missing, and so is all of its Bronze.", key=layout.head)
     if head is None:
         return
+    with ledger.read() as db:
+        listed, knows_run = audit.dataset_listing(db, name), audit.run_status(db, head.run_id) is not None
     if head.token == state.settled:
         yield from _marks(files, head)
-        yield from _head_in_ledger(db, files, head)
-    elif knows_run(db, head.run_id):
+        yield from _head_in_ledger(listed, files, head)
+    elif knows_run:
         yield note(name, "A run was cut short after its commit.")
     else:
         yield problem(name, "The ledger does not know the runs that the store holds.")
@@ -82,7 +83,7 @@ def consequence_findings(db: Connection, files: DatasetFiles, state: Standing, i
         yield note(name, "A run was cut short after its projection, so the plain tree may be behind.")
     else:
         yield from _tree(files, projection)
-        yield from _projection_in_ledger(db, files, projection)
+        yield from _projection_in_ledger(listed, files, projection)
         if projection.version_id != head.version_id and state.status != RunState.SUCCEEDED:
             yield note(name, f"{head.version_id} is not projected yet.")
 
@@ -120,21 +121,17 @@ def _tree(files: DatasetFiles, projection: Projection) -> Iterator[Finding]:
         yield problem(layout.name, f"{key} is in the plain tree, and not in the projection.", repair, key)
 
 
-def _head_in_ledger(db: Connection, files: DatasetFiles, head: Head) -> Iterator[Finding]:
+def _head_in_ledger(listed: audit.DatasetListing, files: DatasetFiles, head: Head) -> Iterator[Finding]:
     name = files.layout.name
-    state = db.execute(select(pipeline_state).where(pipeline_state.c.dataset_key == name)).first()
-    if state is None or state.last_success_cursor_value != head.cursor:
+    if not listed.has_cursor_row or listed.cursor != head.cursor:
         yield problem(name, "The ledger's pipeline_state does not have the cursor that the store has.")
-    successful = select(bronze_runs.c.run_id).where(
-        bronze_runs.c.dataset_key == name, bronze_runs.c.status == "SUCCESS"
-    )
-    if not files.faults and set(db.scalars(successful)) != {run.run_id for run in files.runs}:
+    if not files.faults and listed.successful_runs != {run.run_id for run in files.runs}:
         yield problem(name, "The ledger's bronze_runs are not the successful runs that the store has.")
 
 
-def _projection_in_ledger(db: Connection, files: DatasetFiles, projection: Projection) -> Iterator[Finding]:
-    name, columns = files.layout.name, silver_partitions.c
-    listed = dict(db.execute(select(columns.partition, columns.row_count).where(columns.dataset_key == name)).all())
-    snapshot = files.peek(Snapshot, projection.snapshot)
-    if snapshot and listed != {partition.name: partition.rows for partition in snapshot.partitions if partition.rows}:
+def _projection_in_ledger(
+    listed: audit.DatasetListing, files: DatasetFiles, projection: Projection
+) -> Iterator[Finding]:
+    name, snapshot = files.layout.name, files.peek(Snapshot, projection.snapshot)
+    if snapshot and listed.partition_rows != {one.name: one.rows for one in snapshot.partitions if one.rows}:
         yield problem(name, "The ledger's silver_partitions are not those of the projection.")

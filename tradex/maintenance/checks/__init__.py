@@ -1,0 +1,1 @@
+"""What `tradex verify` checks."""

@@ -1,0 +1,23 @@
+"""The invariants of jobs, barriers and runs. Each check is one query, so it sees one state of a busy ledger."""
+
+from collections.abc import Iterator
+
+from tradex.clock import utc_now
+from tradex.jobs.owners import is_dead
+from tradex.maintenance.findings import Finding, note, problem
+from tradex.models import audit
+from tradex.models.ledger import Transaction
+
+
+def job_findings(db: Transaction) -> Iterator[Finding]:
+    for run in audit.stuck_runs(db):
+        yield problem(run.name, f"Run {run.id} is {run.status}, but no job is running it, so it holds up the next.")
+    for barrier in audit.miscounted_barriers(db):
+        yield problem(
+            f"job {barrier.job_id[:8]}",
+            f"The barrier of {barrier.stage}, shard {barrier.shard}, is {barrier.status} with {barrier.chunks_done:,} "
+            f"of {barrier.chunks_sent:,} chunks done, which its steps do not bear out.",
+        )
+    for job in audit.running_jobs(db):
+        if job.process and (is_dead(job.process) or (job.lease_until and job.lease_until < utc_now())):
+            yield note(f"job {job.id[:8]}", "The process that ran it was stopped.")

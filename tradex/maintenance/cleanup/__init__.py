@@ -1,0 +1,1 @@
+"""What `tradex vacuum` may remove."""

@@ -1,0 +1,45 @@
+"""The work under way, which vacuum must stay clear of, and the ledger's rows of work long ended."""
+
+from datetime import datetime, timedelta
+
+from tradex.backend import Backend
+from tradex.clock import utc_now
+from tradex.jobs import submitters
+from tradex.jobs.owners import is_dead
+from tradex.models import audit, upkeep
+from tradex.models.ledger import Transaction
+
+# The store's clock is not the ledger's, and S3 counts in whole seconds.
+_CLOCK_SLACK = timedelta(minutes=1)
+# A program may ask after its job for this long, even if the job did nothing.
+_KEEP_EMPTY_JOBS = timedelta(days=1)
+_JOBS_PER_TRANSACTION = 200
+
+
+def _active_jobs(db: Transaction) -> dict[str, datetime]:
+    found = [*audit.running_jobs(db), *audit.ending_jobs(db, utc_now())]
+    return {job.id: job.created_at for job in found if not is_dead(job.process)}
+
+
+def busy_since(backend: Backend) -> list[datetime]:
+    """For each piece of work under way, a time before it could have written or pinned a file."""
+    # A mark goes only once its job is recorded, so in this order one of the two is seen.
+    starts = [entry.modified for entry, is_live in submitters.marks(backend.store, utc_now()) if is_live]
+    with backend.ledger.read() as db:
+        return [start - _CLOCK_SLACK for start in (*starts, *_active_jobs(db).values())]
+
+
+def trim_ledger(backend: Backend, before: datetime, *, dry_run: bool) -> int:
+    """Remove the steps and barriers of jobs that ended before a time. Gives how many there were."""
+    with backend.ledger.read() as db:
+        old = sorted(upkeep.jobs_with_steps(db, before) - _active_jobs(db).keys())
+    count = 0
+    for start in range(0, len(old), _JOBS_PER_TRANSACTION):
+        with backend.ledger.write() as db:
+            count += upkeep.count_steps(db, chosen := old[start : start + _JOBS_PER_TRANSACTION])
+            if not dry_run:
+                upkeep.delete_steps(db, chosen)
+    if not dry_run:
+        with backend.ledger.write() as db:
+            upkeep.delete_empty_jobs(db, min(before, utc_now() - _KEEP_EMPTY_JOBS))
+    return count

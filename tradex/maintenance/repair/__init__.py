@@ -1,0 +1,1 @@
+"""What `tradex rebuild` repairs: from a copy that has the right bytes, or else by computing again."""

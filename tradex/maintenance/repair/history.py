@@ -1,0 +1,284 @@
+"""Replaying a dataset's Bronze runs to make its broken versions, and its head, again. Sound versions are kept."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from msgspec import Struct
+
+from tradex.bronze.runs import BronzeRun
+from tradex.clock import to_micros, version_name
+from tradex.columnar import parquet
+from tradex.config.definition import Definition
+from tradex.errors import ConfigError, DataError
+from tradex.jobs.request import load_definition
+from tradex.maintenance.inventory import DatasetFiles, File
+from tradex.maintenance.repair.context import Repair
+from tradex.models import audit
+from tradex.models.runs import new_id
+from tradex.publish.datasets import BadRows, Head, KeySegment, Snapshot, Version
+from tradex.silver import bad_rows, watermarks
+from tradex.silver.building import Built, build
+from tradex.silver.draft import Stored
+from tradex.silver.parts import Parts
+from tradex.silver.replay import NeedsReplay, Outcome, Replay
+from tradex.silver.spec import silver_fingerprint
+from tradex.silver.versions import record_index, write_version
+from tradex.store.local import LocalStore
+from tradex.store.records import is_intact
+
+
+class Change(Struct, frozen=True):
+    """A past commit of a dataset: a Bronze run, a version, or both. It is named as a version of its time would be."""
+
+    name: str
+    run: BronzeRun | None
+    version: Version | None
+    # None where the manifests that would tell are lost.
+    is_version: bool | None
+
+
+class _Replayed(Struct, frozen=True):
+    """The dataset after the changes so far, which the next run can be applied to."""
+
+    snapshot_key: str
+    key_index: tuple[KeySegment, ...]
+    definition: str
+
+
+class HistoryRepair:
+    def __init__(self, repair: Repair, files: DatasetFiles) -> None:
+        self.repair, self.files, self.store, self.layout = repair, files, files.store, files.layout
+        self.given_up = {file.key for run in files.runs for file in run.files if file.key in files.faults}
+        self.runs: list[BronzeRun] = []
+        self.versions: list[Version] = []
+        self.bad_rows: tuple[BadRows, ...] = ()
+        self.replayed: _Replayed | None = None
+
+    def run(self) -> None:
+        for change in _changes(self.files, self.repair.intact):
+            self.runs += [_without(change.run, self.given_up)] if change.run else []
+            try:
+                version = self._mend(change)
+            except (ConfigError, DataError):
+                # Today's definition may refuse a file that a later run retracted. Verify names what stays broken.
+                self.replayed = version = None
+            self.versions += [version] if version else []
+            self._note_bad_rows(change.run, version)
+        try:
+            self._mend_head()
+        except (ConfigError, DataError) as error:
+            self.repair.notes.append(f"{self.layout.name}: its runs cannot be replayed. {error}")
+
+    def _is_sound(self, key: str, snapshot: str | None) -> bool:
+        return self.files.is_whole(key) and not {key, snapshot} & self.repair.doubted
+
+    def _mend(self, change: Change) -> Version | None:
+        """The version that a change made, whole again, if it made one."""
+        run, old, key = change.run, change.version, self.layout.version_manifest(change.name)
+
+        def is_sound() -> bool:
+            return self._is_sound(key, old.snapshot) if old else change.is_version is False
+
+        if is_sound() and not (run and run.record_index in self.files.faults) and (old or not self.replayed):
+            self.replayed = None
+            return old
+        definition = self._definition_of(change)
+        built = self._build(definition, run)
+        self.repair.add_copies(built.draft.folder.iterdir())
+        self.files.restore_faulty()
+        if run and run.record_index in self.files.faults:
+            dataset, copy = definition.datasets[self.layout.name], self.repair.new_path()
+            copy.write_bytes(record_index(built.outcome, dataset.key, dataset.kind == "series").to_bytes())
+            self.repair.add_copies([copy])
+            self.files.restore_faulty()
+        if is_sound() or not (change.is_version or self._is_news(built, run)):
+            self._save(definition, built, None)
+            return old
+        return self._write_version(change, definition, self._save(definition, built, change.name), built.outcome)
+
+    def _definition_of(self, change: Change) -> Definition:
+        """The project file that was in force at a change if the ledger remembers it, or else today's."""
+        ledger, made_by = self.repair.backend.ledger, change.run or change.version
+        with ledger.read() as db:
+            digest = audit.definition_of_run(db, made_by.run_id) if made_by else None
+        if digest:
+            return load_definition(ledger, digest)
+        return self._definition_with(change.version.definition if change.version else None)
+
+    def _definition_with(self, stated: str | None) -> Definition:
+        name = self.layout.name
+        known = (one for one in self.repair.definitions if name in one.datasets)
+        return next((one for one in known if silver_fingerprint(one, name) == stated), self.repair.definition)
+
+    def _previous(self) -> Snapshot | None:
+        key = self.replayed.snapshot_key if self.replayed else self.versions[-1].snapshot if self.versions else None
+        return Snapshot.load(self.store, key) if key else None
+
+    def _build(self, definition: Definition, run: BronzeRun | None) -> Built:
+        """The rows after the runs so far, of which `run` is the newest. Its own rows are counted."""
+        name, before, fresh = self.layout.name, self.replayed, run.run_id if run else None
+        (folder := self.repair.new_path()).mkdir()
+        built = None
+        if run and run.operation == "ingest" and before and before.definition == silver_fingerprint(definition, name):
+            with suppress(NeedsReplay):
+                replay = Replay(definition, name, self.runs[-1:], False, fresh)
+                built = build(self.store, replay, folder, self._previous(), before.key_index)
+        built = built or build(self.store, Replay(definition, name, self.runs, True, fresh), folder, self._previous())
+        if run and run.holds_records:
+            bad_rows.drop_known(self.store, self.bad_rows, built.outcome)
+        built.draft.snapshot = built.draft.preview()
+        return built
+
+    def _is_news(self, built: Built, run: BronzeRun | None) -> bool:
+        """Whether a run changed enough to have made a version."""
+        counts, before, after = built.outcome.counts, self._previous(), built.draft.snapshot
+        differs = before is None or (before.digest, before.held_rows) != (after.digest, after.held_rows)
+        has_news = counts.ignored or counts.held or counts.quarantined or built.outcome.codes
+        return bool(differs or has_news or (run and run.retracted))
+
+    def _save(self, definition: Definition, built: Built, version_id: str | None) -> Stored:
+        reusable = {}
+        if version_id is None:
+            named = (file for file in self.files.files.values() if file.rows and file.key not in self.files.faults)
+            reusable = {file.hash or "": file.key for file in named}
+        elif built.replayed and (before := self._previous()):
+            parts = Parts(self.store, before)
+            reusable = {part.hash: part.key for name in parts.names() for part in parts.of(name)}
+        saved = built.draft.save(self.layout, version_id, reusable)
+        key_index, index_keys = built.index.save()
+        self.store.sync([*saved.written, *index_keys])
+        # These are named by their content, so any that was faulty has its bytes again.
+        self.repair.restored += [key for key in (*saved.written, *index_keys) if self.files.faults.pop(key, None)]
+        self.replayed = _Replayed(saved.snapshot_key, key_index, silver_fingerprint(definition, self.layout.name))
+        return saved
+
+    def _write_version(self, change: Change, definition: Definition, saved: Stored, outcome: Outcome) -> Version:
+        run, old, key = change.run, change.version, self.layout.version_manifest(change.name)
+        recorded, aside = old or run, LocalStore(self.repair.new_path())
+        # Written aside first, since its quarantine must not take the place of a file with other bytes.
+        write_version(
+            aside,
+            definition,
+            self.layout,
+            saved,
+            outcome,
+            version_id=change.name,
+            parent=self.versions[-1].version_id if self.versions else None,
+            run_id=recorded.run_id if recorded else new_id(),
+            run=run,
+            reason=old.reason if old else run.operation if run else "definition",
+            created_at=datetime.strptime(change.name, "v%Y%m%d_%H%M%S_%f").replace(tzinfo=UTC),
+            watermark=recorded.watermark if recorded else self.versions[-1].watermark if self.versions else None,
+        )
+        version = self._place_quarantine(Version.load(aside, key), old, aside)
+        if version != old:
+            self.repair.put(key, version.to_bytes())
+        lacks_file = any(file.key in self.given_up for past in self.files.runs[: len(self.runs)] for file in past.files)
+        if lacks_file or (old and (old.definition, old.total_rows) != (version.definition, version.total_rows)):
+            self.repair.altered.add(key)
+        return version
+
+    def _place_quarantine(self, version: Version, old: Version | None, aside: LocalStore) -> Version:
+        if (usual := version.quarantine) is None:
+            return version
+        hashes = dict(version.file_hashes)
+        key, digest = usual, hashes.pop(usual)
+        if old and old.quarantine:
+            is_taken = (old.quarantine, old.file_hashes[old.quarantine]) != (usual, digest)
+        else:
+            is_taken = self.store.exists(usual) and not is_intact(self.store, usual, digest)
+        if is_taken:
+            key = f"{usual.removesuffix('.parquet')}-{digest[:12]}.parquet"
+        if not is_intact(self.store, key, digest):
+            self.repair.put(key, aside.get(usual))
+        return version.replace(quarantine=key, file_hashes=hashes | {key: digest})
+
+    def _note_bad_rows(self, run: BronzeRun | None, version: Version | None) -> None:
+        key = version.quarantine if version else None
+        own = Outcome(quarantined=[parquet.read(self.store.path(key))] if key else [])
+        put_right = _put_right(run, self.files.runs)
+        self.bad_rows = bad_rows.standing_after(self.bad_rows, put_right, own, key or "")
+
+    def _mend_head(self) -> None:
+        files, old = self.files, self.files.head.value
+        self.repair.put(last_run := files.copy_key(files.runs[-1]), files.runs[-1].to_bytes())
+        newest = self.versions[-1] if self.versions else None
+        if old and self._is_sound(self.layout.head, old.snapshot):
+            head = old.replace(last_run=last_run, bad_rows=self.bad_rows)
+        else:
+            if self.replayed is None:
+                definition = self._definition_with(newest and newest.definition)
+                self._save(definition, self._build(definition, None), None)
+            assert self.replayed
+            head = (old or self._head_from_runs(self.replayed)).replace(
+                last_run=last_run,
+                bad_rows=self.bad_rows,
+                snapshot=self.replayed.snapshot_key,
+                key_index=self.replayed.key_index,
+                # If that is not today's, the job that follows replays the dataset into a new version.
+                definition=newest.definition if newest else self.replayed.definition,
+                version_id=newest and newest.version_id,
+            )
+        if head != old:
+            self.repair.commit(self.layout.name, files.head, head.replace(token=os.urandom(8).hex()))
+
+    def _head_from_runs(self, replayed: _Replayed) -> Head:
+        """All that a lost head said of the cursor and the clock, as far as the runs and versions tell it."""
+        last, parts = self.runs[-1], Parts(self.store, Snapshot.load(self.store, replayed.snapshot_key))
+        latest = max([last, *self.versions], key=lambda made: made.created_at)
+        edge = watermarks.frontier(parts, to_micros(latest.created_at))
+        with_news = [version.created_at for version in self.versions if version.counts.new + version.counts.revised]
+        return Head(
+            token="",
+            run_id=latest.run_id,
+            definition=replayed.definition,
+            last_run=None,
+            snapshot=None,
+            version_id=None,
+            cursor_type=last.cursor_type,
+            cursor=last.cursor_end,
+            validators=last.validators,
+            watermark=latest.watermark,
+            newest=edge.newest,
+            next_event=edge.upcoming,
+            committed_at=latest.created_at,
+            last_new_at=max(with_news, default=self.runs[0].created_at),
+            held_rows=parts.snapshot.held_rows,
+            events=next((run.events for run in reversed(self.runs) if run.events), ()),
+        )
+
+
+def _changes(files: DatasetFiles, intact: set[File]) -> Iterator[Change]:
+    """Oldest first. Versions that the walk from the head did not reach are added to `files`."""
+    runs = {version_name(run.created_at): run for run in files.runs}
+    for name in runs.keys() - files.versions.keys():
+        if files.peek(Version, files.layout.version_manifest(name)):
+            files.add_versions(name)
+    files.check_hashes(intact)
+    spans = [(version.parent or "", name) for name, version in files.versions.items() if version]
+    spans += [(head.version_id or "", "w")] if (head := files.head.value) else []
+    for name in sorted({*runs, *files.versions}):
+        is_passed_over = name not in files.versions and any(first < name < last for first, last in spans)
+        is_version = True if name in files.versions else False if is_passed_over else None
+        yield Change(name, runs.get(name), files.versions.get(name), is_version)
+
+
+def _put_right(run: BronzeRun | None, history: list[BronzeRun]) -> set[str]:
+    if run is None:
+        return set()
+    if run.retracted:
+        return {file.path for earlier in history for file in earlier.files if file.key in run.retracted}
+    corrections = [] if run.holds_records else [file for file in run.files if file.corrects]
+    return {name for file in corrections for name in (file.path, file.origin)}
+
+
+def _without(run: BronzeRun, lost: set[str]) -> BronzeRun:
+    def unless_lost(key: str | None) -> str | None:
+        return None if key in lost else key
+
+    kept = (file for file in run.files if file.key not in lost)
+    return run.replace(
+        files=tuple(f.replace(finishes=unless_lost(f.finishes), rewrites=unless_lost(f.rewrites)) for f in kept)
+    )

@@ -1,0 +1,81 @@
+"""Restoring what the ledger knew, as far as the store tells it."""
+
+from pathlib import Path
+
+from msgspec import to_builtins
+
+from tradex.backend import Backend
+from tradex.bronze import index
+from tradex.bronze.runs import BronzeFile
+from tradex.clock import utc_now
+from tradex.config.definition import Definition
+from tradex.errors import ConfigError, SourceError
+from tradex.jobs.reconciler import end_orphans
+from tradex.jobs.submission import Submission
+from tradex.maintenance.inventory import DatasetFiles, ResultFiles
+from tradex.maintenance.local_jobs import CLIENT
+from tradex.models import audit, jobs, runs, upkeep
+from tradex.models.ledger import Transaction
+from tradex.models.states import JobState, RunState
+from tradex.models.upkeep import PastMetricRun, PastRun
+from tradex.publish.results import Result
+from tradex.publish.summary import Summary
+from tradex.store.records import hash_stream
+
+
+def end_broken_work(db: Transaction) -> None:
+    end_orphans(db)
+    for job_id in {barrier.job_id for barrier in audit.miscounted_barriers(db)}:
+        jobs.stop(db, job_id, JobState.FAILED, "Its counts were wrong, so `tradex rebuild` ended it.")
+        upkeep.delete_steps(db, [job_id])
+    stuck = [run.id for run in audit.stuck_runs(db)]
+    runs.fail(db, stuck, "No job was running it, so `tradex rebuild` ended it.", RunState.CANCELED)
+
+
+def restore_dataset_runs(db: Transaction, files: DatasetFiles) -> None:
+    past = {run.run_id: (run.created_at, Summary(files=len(run.files))) for run in files.runs}
+    for version in filter(None, files.versions.values()):
+        summary = Summary(version.version_id, version.total_rows, version.counts, len(version.source_files))
+        past[version.run_id] = version.created_at, summary
+    name = files.layout.name
+    upkeep.restore_runs(db, [PastRun(run, "ingest", name, at, to_builtins(said)) for run, (at, said) in past.items()])
+
+
+def restore_result_runs(db: Transaction, files: ResultFiles) -> None:
+    name, current = files.layout.name, files.current.value
+    results = [result for result in (*files.versions.values(), current) if result]
+    upkeep.restore_runs(db, [_past_run(result) for result in results])
+    if files.layout.kind == "metric":
+        past = [PastMetricRun(r.run_id, r.created_at, r.version_ts, r.manifest_key, r.row_count) for r in results]
+        upkeep.restore_metric_runs(db, name, past)
+    if current:
+        upkeep.restore_last_run(db, name, current.run_id)
+
+
+def _past_run(result: Result) -> PastRun:
+    summary = Summary(result.version_ts, result.row_count, trigger=result.trigger)
+    return PastRun(result.run_id, result.kind, result.name, result.created_at, to_builtins(summary))
+
+
+def note_repeats(backend: Backend, definition: Definition, folder: Path, files: DatasetFiles) -> None:
+    """Index again the files that were skipped for repeating another's bytes, of which only the ledger knew."""
+    name, loaded = files.layout.name, {(file.size, file.hash) for run in files.runs for file in run.files}
+    sizes, twins = {size for size, _ in loaded}, []
+    source = definition.datasets[name].source
+    # The network may be off.
+    if source is None or any(pattern.startswith("s3://") for pattern in source.patterns):
+        return
+    try:
+        pending = Submission(backend, definition, folder, CLIENT).look_at(name)
+    except (ConfigError, SourceError, OSError):
+        return
+    for found in (file for file in pending.files if file.size in sizes and file.path not in pending.known):
+        with found.open() as stream:
+            digest = hash_stream(stream)
+        if (found.size, digest) in loaded:
+            path = found.path
+            twin = BronzeFile(key="", path=path, origin=path, size=found.size, hash=digest, seen_at=utc_now())
+            twins.append(twin.replace(signature=found.signature))
+    arrivals = index.sort_arrivals(backend.ledger, backend.store, name, definition.datasets[name], twins)
+    with backend.ledger.write() as db:
+        index.note_files(db, name, arrivals.repeats)
