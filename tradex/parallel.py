@@ -15,9 +15,9 @@ from weakref import WeakSet
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 # Each thread holds one chunk, so this cap is what bounds memory on a large machine.
-CPU_THREADS = min(_CORES, 4)
+CPU_THREADS = min(CORES, 4)
 IO_THREADS = 12
 _ITEMS_AHEAD = 4
 

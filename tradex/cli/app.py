@@ -1,4 +1,4 @@
-"""The command group, and what its commands share. Command modules import the engine only when they run."""
+"""The command group, and what its commands share."""
 
 import sys
 from enum import StrEnum
@@ -21,13 +21,13 @@ app = typer.Typer(
 )
 
 
-class Format(StrEnum):
+class OutputFormat(StrEnum):
     TABLE = "table"
     CSV = "csv"
     JSON = "json"
 
 
-FormatOption = Annotated[Format, typer.Option("--format", help="How to print the result.")]
+FormatOption = Annotated[OutputFormat, typer.Option("--format", help="How to print the result.")]
 
 
 class Options(Struct):

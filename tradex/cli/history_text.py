@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import asdict
 
-from tradex.cli.app import Format
+from tradex.cli.app import OutputFormat
 from tradex.cli.tables import Line, print_aligned, print_csv, print_records, print_rows, print_section, tell
 from tradex.jobs.preview import Foreseen
 from tradex.plurals import counted, listed
@@ -18,10 +18,10 @@ _FILES_SHOWN = 50
 _COUNTS = ("added", "revised", "replaced", "ignored", "held", "quarantined")
 
 
-def print_versions(entries: Sequence[VersionEntry], style: Format, timezone: str) -> None:
-    if style == Format.JSON:
+def print_versions(entries: Sequence[VersionEntry], style: OutputFormat, timezone: str) -> None:
+    if style == OutputFormat.JSON:
         print(as_json(entries))
-    elif style == Format.CSV:
+    elif style == OutputFormat.CSV:
         print_csv(VersionEntry.__struct_fields__, ({**asdict(e), "files": "; ".join(e.files)} for e in entries))
     else:
         print_section([_version_line(entry, timezone) for entry in entries])
@@ -38,18 +38,18 @@ def _version_line(entry: VersionEntry, timezone: str) -> Line:
     }
 
 
-def print_diff(found: Diff, style: Format) -> None:
-    if style != Format.TABLE or found.table.num_rows:
+def print_diff(found: Diff, style: OutputFormat) -> None:
+    if style != OutputFormat.TABLE or found.table.num_rows:
         print_rows(found.rows, style)
-    if style == Format.TABLE:
+    if style == OutputFormat.TABLE:
         counts = ", ".join(f"{count:,} {change}" for change, count in found.counts.items())
         tell(f"From {found.old or 'nothing'} to {found.new}: {counts}")
 
 
-def print_why(found: Why, style: Format, timezone: str) -> None:
-    if style == Format.JSON:
+def print_why(found: Why, style: OutputFormat, timezone: str) -> None:
+    if style == OutputFormat.JSON:
         print(as_json({**asdict(found), "last_run": found.last_run and run_document(found.last_run)}))
-    elif style == Format.CSV:
+    elif style == OutputFormat.CSV:
         standing = {"state": found.state, "reason": found.reason, "trigger": found.trigger}
         records = [
             {**asdict(origin), **(asdict(file) if file else {}), **({} if origin.depth else standing)}
@@ -82,8 +82,8 @@ def _explain(found: Why, timezone: str) -> None:
             tell(f"{indent}  {file.path}, loaded {local_time(file.loaded_at, timezone)} by run {file.run_id[:8]}")
 
 
-def print_preview(foreseen: Sequence[Foreseen], style: Format) -> None:
-    if style != Format.TABLE:
+def print_preview(foreseen: Sequence[Foreseen], style: OutputFormat) -> None:
+    if style != OutputFormat.TABLE:
         print_records(Foreseen.__struct_fields__, foreseen, style)
     elif work := [(one.action, one.kind, one.name, one.reason) for one in foreseen if one.action != "skip"]:
         print_aligned(("would", "kind", "name", "why"), work)

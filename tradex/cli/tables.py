@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 from rich.cells import cell_len
 
-from tradex.cli.app import Format, printable, say
+from tradex.cli.app import OutputFormat, printable, say
 from tradex.plurals import counted
 from tradex.queries.documents import as_json, plain
 from tradex.queries.exports import export
@@ -23,7 +23,7 @@ _TERMINAL_ROWS = 60
 Line = Mapping[str, str | int | None]
 
 
-def output_rows(rows: Rows, file: Path | None, style: Format) -> None:
+def output_rows(rows: Rows, file: Path | None, style: OutputFormat) -> None:
     """Write the rows to a file, or with no file print them."""
     if file:
         export(rows, file)
@@ -32,12 +32,12 @@ def output_rows(rows: Rows, file: Path | None, style: Format) -> None:
         print_rows(rows, style)
 
 
-def print_rows(rows: Rows, style: Format) -> None:
-    if style == Format.TABLE:
+def print_rows(rows: Rows, style: OutputFormat) -> None:
+    if style == OutputFormat.TABLE:
         print_table(rows, _TERMINAL_ROWS if sys.stdout.isatty() else None)
     else:
         sys.stdout.flush()
-        sys.stdout.buffer.writelines(csv_blocks(rows) if style == Format.CSV else json_blocks(rows))
+        sys.stdout.buffer.writelines(csv_blocks(rows) if style == OutputFormat.CSV else json_blocks(rows))
         sys.stdout.buffer.flush()
     for note in rows.notes:
         say(f"Note: {note}")
@@ -93,9 +93,9 @@ def print_section(lines: Sequence[Line], *, spaced: bool = False) -> None:
         print_aligned(heads, cells, [any(isinstance(line[head], int) for line in lines) for head in heads])
 
 
-def print_records(names: Sequence[str], records: Iterable[Any], style: Format) -> None:
+def print_records(names: Sequence[str], records: Iterable[Any], style: OutputFormat) -> None:
     """Structs or mappings, as JSON or as CSV with these columns."""
-    if style == Format.JSON:
+    if style == OutputFormat.JSON:
         print(as_json(list(records)))
     else:
         print_csv(names, records)

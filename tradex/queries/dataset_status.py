@@ -66,7 +66,9 @@ def dataset_status(
     published: Published, name: str, node: NodeRow | None, now: datetime, *, running: bool, with_gaps: bool
 ) -> DatasetStatus:
     dataset = published.definition.datasets[name]
-    status = DatasetStatus(name, dataset.kind, dataset.description, source_of(dataset), running=running)
+    status = DatasetStatus(
+        name, dataset.kind, dataset.description, dataset.effective_source.description, running=running
+    )
     if node and node.consecutive_failures:
         status = replace(status, consecutive_failures=node.consecutive_failures, error=node.error)
     try:
@@ -79,14 +81,6 @@ def dataset_status(
     state, reason = _state(dataset, status, staleness)
     succeeded = (node.last_success_at if node else None) or status.last_success_at
     return replace(status, state=state, reason=reason, stale=staleness is not None, last_success_at=succeeded)
-
-
-def source_of(dataset: Dataset) -> str:
-    """In a few words, and with no address, which could hold a key."""
-    if dataset.source is None:
-        return "written from Python"
-    others = {"http": "an HTTP API", "feed": "a feed", "external": "another system"}
-    return others.get(dataset.source.system) or ", ".join(dataset.source.files)
 
 
 def _with_head(status: DatasetStatus, head: Head, timezone: str, now: datetime) -> DatasetStatus:

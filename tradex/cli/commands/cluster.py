@@ -29,6 +29,7 @@ def worker(
     ] = None,
 ) -> None:
     """Do the cluster's work. It needs the TRADEX_ settings, and no project folder."""
+    from tradex.parallel import CORES
     from tradex.tasks.selection import Selection
 
     selection = Selection.of(shard, stages)
@@ -38,7 +39,7 @@ def worker(
     process = celery.Worker(
         hostname=f"{selection.label}-{os.getpid()}@{socket.gethostname()}",
         selection=selection,
-        concurrency=concurrency or max(2, _cores()),
+        concurrency=concurrency or max(2, CORES),
         loglevel="DEBUG" if options.debug else "INFO",
         quiet=True,
         without_mingle=True,
@@ -46,10 +47,6 @@ def worker(
     )
     process.start()
     raise typer.Exit(process.exitcode or 0)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @app.command()

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tradex.cli.app import Format, FormatOption, app, open_workspace
+from tradex.cli.app import FormatOption, OutputFormat, app, open_workspace
 from tradex.cli.completion import Name, project_names
 from tradex.errors import ConfigError
 
@@ -21,7 +21,7 @@ def run(
     detach: Annotated[bool, typer.Option("--detach", help="Print the job's id, and do not wait.")] = False,
     client_id: Annotated[str, typer.Option(help="Keeps this job's routing and counts apart from others'.")] = "default",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would run and why, and change nothing.")] = False,
-    style: FormatOption = Format.TABLE,
+    style: FormatOption = OutputFormat.TABLE,
 ) -> None:
     """Bring datasets, reports and metrics up to date."""
     if dry_run:
@@ -30,7 +30,7 @@ def run(
 
         print_preview(preview(open_workspace().orders(client_id), names or ()), style)
         return
-    if style != Format.TABLE:
+    if style != OutputFormat.TABLE:
         raise ConfigError("--format goes with --dry-run. For what a run did, use `tradex runs --format`.")
     from tradex.cli.progress import follow
 

@@ -1,20 +1,17 @@
 """The commands that keep a project in order."""
 
-import csv
-import json
 import logging
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from msgspec.structs import asdict
 
-from tradex.cli.app import Format, FormatOption, app, open_workspace, options, printable, say, warn
+from tradex.cli.app import FormatOption, OutputFormat, app, open_workspace, options, printable, say, warn
 from tradex.errors import ConfigError
 from tradex.plurals import counted
 
@@ -27,15 +24,6 @@ if TYPE_CHECKING:
 _FINDINGS_SHOWN = 40
 
 
-def _print_records(columns: Sequence[str], records: Sequence[Mapping[str, object]], style: Format) -> None:
-    if style == Format.JSON:
-        print(json.dumps(records, indent=2))
-        return
-    writer = csv.DictWriter(sys.stdout, columns, lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(records)
-
-
 def _print_findings(findings: Sequence["Finding"]) -> None:
     ordered = sorted(findings, key=lambda finding: finding.level != "problem")
     for finding in ordered[:_FINDINGS_SHOWN]:
@@ -45,19 +33,20 @@ def _print_findings(findings: Sequence["Finding"]) -> None:
 
 
 @app.command()
-def verify(style: FormatOption = Format.TABLE) -> None:
+def verify(style: FormatOption = OutputFormat.TABLE) -> None:
     """Check every stored file, and the ledger against the store."""
+    from tradex.cli.tables import print_records
     from tradex.maintenance import verify as checking
 
     workspace = open_workspace()
     verdict = checking.verify(workspace.backend, workspace.definition)
     checked = f"{counted(verdict.files, 'file')} checked"
-    if style == Format.TABLE:
+    if style == OutputFormat.TABLE:
         _print_findings(verdict.findings)
         if not verdict.problems:
             print(f"All is in order: {checked}.")
     else:
-        _print_records(("level", "name", "what", "repair", "key"), [asdict(one) for one in verdict.findings], style)
+        print_records(("level", "name", "what", "repair", "key"), verdict.findings, style)
     if verdict.problems:
         sys.stdout.flush()
         say(f"Error: {counted(len(verdict.problems), 'problem')}, in {checked}.")
@@ -98,9 +87,10 @@ def vacuum(
     older_than: Annotated[
         str, typer.Option(metavar="DURATION", help="How long a file must have been out of use.")
     ] = "24h",
-    style: FormatOption = Format.TABLE,
+    style: FormatOption = OutputFormat.TABLE,
 ) -> None:
     """Delete the files that nothing needs any more, and join a table's small files."""
+    from tradex.cli.tables import print_records
     from tradex.config.durations import parse_duration
     from tradex.maintenance import vacuum as sweeping
 
@@ -108,14 +98,14 @@ def vacuum(
     swept = sweeping.vacuum(workspace.backend, workspace.definition, grace, dry_run=dry_run)
     for warning in swept.warnings:
         warn(warning)
-    if style == Format.TABLE:
-        print("\n".join(_told(swept, dry_run)))
+    if style == OutputFormat.TABLE:
+        print("\n".join(_vacuum_lines(swept, dry_run)))
     else:
         removed = [{"kind": one.kind, "key": one.entry.key, "bytes": one.entry.size} for one in swept.removed]
-        _print_records(("kind", "key", "bytes"), removed, style)
+        print_records(("kind", "key", "bytes"), removed, style)
 
 
-def _told(swept: "Swept", dry_run: bool) -> Iterator[str]:
+def _vacuum_lines(swept: "Swept", dry_run: bool) -> Iterator[str]:
     removed, joined = ("Would remove", "Would join") if dry_run else ("Removed", "Joined")
     for kind in dict.fromkeys(one.kind for one in swept.removed):
         sizes = [one.entry.size for one in swept.removed if one.kind == kind]

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from tradex.cli.app import Format, FormatOption, app, open_workspace, say
+from tradex.cli.app import FormatOption, OutputFormat, app, open_workspace, say
 from tradex.cli.commands.jobs import From, To
 from tradex.cli.commands.show import AsOf, Output
 from tradex.cli.completion import project_names
@@ -20,7 +20,7 @@ def sql(
     query: Annotated[str, typer.Argument(metavar="QUERY", help="One SELECT, in DuckDB's dialect.")],
     as_of: AsOf = None,
     output: Output = None,
-    style: FormatOption = Format.TABLE,
+    style: FormatOption = OutputFormat.TABLE,
 ) -> None:
     """Query datasets, reports and metrics by name."""
     from tradex.cli.tables import output_rows

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tradex.cli.app import Format, FormatOption, app, open_workspace
+from tradex.cli.app import FormatOption, OutputFormat, app, open_workspace
 from tradex.cli.commands.jobs import From, To
 from tradex.cli.completion import project_names
 from tradex.errors import ConfigError
@@ -28,7 +28,7 @@ def show(
     output: Output = None,
     held: Annotated[bool, typer.Option("--held", help="A dataset's rows that came too late.")] = False,
     quarantined: Annotated[bool, typer.Option("--quarantined", help="A dataset's bad rows.")] = False,
-    style: FormatOption = Format.TABLE,
+    style: FormatOption = OutputFormat.TABLE,
 ) -> None:
     """Print a dataset, series, report or metric."""
     from tradex.cli.tables import output_rows

@@ -1,17 +1,17 @@
-"""The commands that say where things stand, and how they got there."""
+"""The commands that show the state and the history of a project."""
 
 from typing import Annotated
 
 import typer
 
-from tradex.cli.app import Format, FormatOption, app, open_workspace, say
+from tradex.cli.app import FormatOption, OutputFormat, app, open_workspace, say
 from tradex.cli.completion import Name
 
 _RUNS_IN_A_TABLE = 40
 
 
 @app.command()
-def status(style: FormatOption = Format.TABLE) -> None:
+def status(style: FormatOption = OutputFormat.TABLE) -> None:
     """Show where everything stands. What is failing or waiting comes first."""
     from tradex.cli.status_text import print_status, print_status_csv
     from tradex.queries.documents import as_json
@@ -19,10 +19,10 @@ def status(style: FormatOption = Format.TABLE) -> None:
 
     workspace = open_workspace()
     found = project_status(workspace.backend, workspace.definition, warnings=workspace.broker_warnings())
-    if style == Format.JSON:
+    if style == OutputFormat.JSON:
         print(as_json(found))
     else:
-        (print_status_csv if style == Format.CSV else print_status)(found)
+        (print_status_csv if style == OutputFormat.CSV else print_status)(found)
 
 
 @app.command()
@@ -30,12 +30,12 @@ def runs(
     identifier: Annotated[
         str | None, typer.Argument(metavar="[ID]", help="A run or a job. The start of its id is enough.")
     ] = None,
-    style: FormatOption = Format.TABLE,
+    style: FormatOption = OutputFormat.TABLE,
 ) -> None:
     """List runs, newest first, or show one with its stages and shards."""
-    from msgspec.structs import asdict
 
-    from tradex.cli.status_text import RUN_FIELDS, print_csv, print_detail, print_runs
+    from tradex.cli.status_text import RUN_FIELDS, print_detail, print_runs
+    from tradex.cli.tables import print_csv, print_records
     from tradex.models.history import StageRow
     from tradex.queries.documents import as_json
     from tradex.queries.runs import detail_document, identify, job_detail, list_runs, run_document
@@ -45,16 +45,14 @@ def runs(
     if identifier is not None:
         found = identify(backend, identifier)
         job = job_detail(backend, found.job_id) if found.job_id else None
-        if style == Format.JSON:
+        if style == OutputFormat.JSON:
             print(as_json(detail_document(found.run, job)))
-        elif style == Format.CSV:
-            print_csv(list(StageRow.__struct_fields__), map(asdict, job.stages if job else ()))
+        elif style == OutputFormat.CSV:
+            print_csv(StageRow.__struct_fields__, job.stages if job else ())
         else:
             print_detail(found.run, job, zone)
-    elif style == Format.JSON:
-        print(as_json([run_document(run) for run in list_runs(backend)]))
-    elif style == Format.CSV:
-        print_csv(RUN_FIELDS, map(run_document, list_runs(backend)))
+    elif style != OutputFormat.TABLE:
+        print_records(RUN_FIELDS, map(run_document, list_runs(backend)), style)
     else:
         newest = list_runs(backend, limit=_RUNS_IN_A_TABLE + 1)
         print_runs(newest[:_RUNS_IN_A_TABLE], zone)
@@ -79,7 +77,7 @@ def cancel(identifier: Annotated[str, typer.Argument(metavar="ID", help="A job, 
 
 
 @app.command()
-def versions(name: Name, style: FormatOption = Format.TABLE) -> None:
+def versions(name: Name, style: FormatOption = OutputFormat.TABLE) -> None:
     """List the versions of a dataset, series, report or metric, newest first."""
     from tradex.cli.history_text import print_versions
     from tradex.queries.names import find
@@ -99,7 +97,7 @@ def diff(
         str | None, typer.Argument(help="A version or a time. Default: the version before the last.")
     ] = None,
     new: Annotated[str | None, typer.Argument(help="A version or a time. Default: the last version.")] = None,
-    style: FormatOption = Format.TABLE,
+    style: FormatOption = OutputFormat.TABLE,
 ) -> None:
     """Show what was added, revised and removed between two versions or times."""
     from tradex.cli.history_text import print_diff
@@ -109,7 +107,7 @@ def diff(
 
 
 @app.command()
-def why(name: Name, style: FormatOption = Format.TABLE) -> None:
+def why(name: Name, style: FormatOption = OutputFormat.TABLE) -> None:
     """Say what triggered the last run, which versions and files it used, or what it waits for."""
     from tradex.cli.history_text import print_why
     from tradex.queries.status import project_status
