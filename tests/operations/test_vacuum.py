@@ -14,7 +14,7 @@ from tradex.jobs import steps
 from tradex.jobs.submission import Submission
 from tradex.maintenance.cleanup.garbage import Kind
 from tradex.maintenance.vacuum import vacuum
-from tradex.publish.pointers import Pointer
+from tradex.store.local import LocalStore
 
 HOUR = timedelta(hours=1)
 
@@ -33,7 +33,7 @@ def test_orphans_go_and_every_answer_stays(any_store, monkeypatch):
     clock.advance(days=1)
     extra = any_store.put("sales/b.csv", sales((4, "02-12", 9)))
     with monkeypatch.context() as patch, pytest.raises(TradexError, match="no commit"):
-        patch.setattr(Pointer, "swap", refuse)
+        patch.setattr(type(any_store.store), "swap", refuse)
         project.run()
     extra.unlink()
     foreign = ["notes.txt", "datasets/sales/merged/mine.csv", "datasets/theirs/staging/a", "metrics/converted/x/y"]
@@ -86,8 +86,8 @@ def test_the_grace_counts_from_when_a_file_was_last_named(site):
     ("owner", "method", "when"),
     [
         (Submission, "record", lambda *_: True),
-        (Pointer, "swap", lambda pointer, _: "head" in pointer.key),
-        (Pointer, "swap", lambda pointer, _: "reports/" in pointer.key),
+        (LocalStore, "swap", lambda store, key, *_: "head" in key),
+        (LocalStore, "swap", lambda store, key, *_: "reports/" in key),
         (steps, "_perform", lambda attempt, step, own: step.kind == "chunks"),
     ],
     ids=["copied", "version written", "report written", "inputs pinned"],
