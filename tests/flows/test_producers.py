@@ -1,11 +1,28 @@
 """A producer that is registered from outside the package is planned, checked and read like any other."""
 
+import runpy
+
+import jsonschema
 import pytest
 
-import tests.plugins.toy_producer  # noqa: F401
 from tests.support.sites import FakeClock
+from tradex.config.json_schema import json_schema
+from tradex.config.producers import PRODUCERS
 
 SALES = "datasets: {sales: {source: {files: sales*.csv}, event_time: day}}\n"
+
+
+@pytest.fixture(autouse=True)
+def tally(monkeypatch):
+    # Other tests compare the schema and the reference with the producers that are shipped.
+    monkeypatch.setattr(PRODUCERS, "_members", {key: PRODUCERS[key] for key in PRODUCERS if key != "tally"})
+    runpy.run_module("tests.plugins.toy_producer")
+
+
+def test_the_schema_for_editors_has_the_key_of_a_registered_producer():
+    validator = jsonschema.Draft7Validator(json_schema())
+    assert validator.is_valid({"reports": {"counts": {"tally": ["sales"]}, "all": {"from": "sales"}}})
+    assert not validator.is_valid({"reports": {"counts": {"tally": {"sales": 1}}}})
 
 
 def test_a_registered_producer_follows_its_inputs_and_its_definition(site):
@@ -48,6 +65,7 @@ def test_a_registered_producer_follows_its_inputs_and_its_definition(site):
         ("{tally: [sales], sql: SELECT 1}", "A report with tally takes no sql."),
         ("{tally: [[sales]]}", "line 2, reports.counts.tally: Write one value here, not a list."),
         ("{tally: [sales], cheks: []}", 'Did you mean "checks"?'),
+        ("{taly: [sales]}", 'Did you mean "tally"?'),
         ("{expression: A + 1}", '"expression" is not a key here.'),
         ("{source: sales}", 'Did you mean "from"?'),
     ],

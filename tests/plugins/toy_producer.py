@@ -3,6 +3,7 @@
 import pyarrow as pa
 from pydantic import BaseModel
 
+from tradex.config.base import Texts
 from tradex.config.producers import PRODUCERS
 from tradex.gold.producer import Needs, Producer
 from tradex.gold.rows import TableRows
@@ -23,7 +24,7 @@ class TallyRows(TableRows):
 
 class Tally(Producer):
     class keys(BaseModel):
-        tally: list[str]
+        tally: Texts
 
     def needs(self, published, name):
         return Needs(list(published.definition.reports[name].options.tally))

@@ -12,6 +12,7 @@ from tradex.config.base import Section
 from tradex.config.datasets import COLUMN_TYPES, Dataset, SeriesSpec
 from tradex.config.definition import Definition
 from tradex.config.durations import DURATION_PATTERN
+from tradex.config.producers import PRODUCERS
 from tradex.config.results import Aggregator, Metric, Order, Report
 from tradex.config.sources import SOURCES, stands_alone
 
@@ -68,7 +69,7 @@ def json_schema() -> Schema:
     root = _object(Definition, definitions)
     del root["properties"]["lines"]
     definitions["SeriesSpec"]["anyOf"][0].pop("required")
-    definitions["Report"]["anyOf"] = [{"required": ["from"]}, {"required": ["sql"]}]
+    definitions["Report"]["anyOf"] = [{"required": [key]} for key in PRODUCERS if key in Report.keys_by_spelling()]
     one_source = definitions["Source"] | {"minProperties": 1, "maxProperties": 1}
     definitions["Source"] = _either(one_source, *({"const": key} for key in SOURCES if stands_alone(key)))
     return {

@@ -16,6 +16,7 @@ from pydantic import (
     model_serializer,
     model_validator,
 )
+from pydantic.fields import FieldInfo
 
 from tradex.config.base import Duration, KeyProblem, Section, Text, Texts, listed, refuse_repeats
 from tradex.config.producers import PRODUCERS
@@ -147,6 +148,12 @@ class Report(Section):
         """The values of the producer's own keys, as an instance of its `keys`."""
         return self._own and self._own[1]
 
+    @classmethod
+    def keys_by_spelling(cls) -> dict[str, FieldInfo]:
+        """With the keys that producers bring, so that editors and "Did you mean" know them."""
+        own = (item for producer in PRODUCERS.values() if producer.keys for item in producer.keys.model_fields.items())
+        return super().keys_by_spelling() | {key: FieldInfo(annotation=it.annotation, default=None) for key, it in own}
+
     @field_validator("order_by", mode="before")
     @classmethod
     def _from_one_order(cls, value: Any) -> Any:
@@ -158,7 +165,7 @@ class Report(Section):
     @classmethod
     def _with_own_keys(cls, value: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
         for name in PRODUCERS if isinstance(value, dict) else ():
-            if name in value and name not in cls.keys_by_spelling() and (keys := PRODUCERS[name].keys):
+            if name in value and name not in _STEPS and (keys := PRODUCERS[name].keys):
                 report = validate({key: item for key, item in value.items() if key not in keys.model_fields})
                 own = keys.model_validate({key: value[key] for key in keys.model_fields if key in value})
                 report._own = name, own  # noqa: SLF001

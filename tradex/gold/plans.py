@@ -38,6 +38,7 @@ class Plan(ABC):
 
     def __init__(self, published: Published) -> None:
         self.published, self.definition = published, published.definition
+        self.tasks: list[Task] = []
         self._opened = Inputs(self.definition, Cache(published.store), {})
 
     def inputs(self, task: Task) -> Inputs:
@@ -47,9 +48,9 @@ class Plan(ABC):
         known.sources |= Inputs.pinned(self.published.store, self.definition, unopened, known.cache).sources
         return Inputs(self.definition, known.cache, {pin.name: known.sources[pin.name] for pin in task.inputs})
 
-    @abstractmethod
     def add(self, task: Task) -> None:
-        """Take on a due result. Raises if its definition does not fit its inputs."""
+        """Take on a due result. May raise if its definition does not fit its inputs."""
+        self.tasks.append(task)
 
     @abstractmethod
     def stages(self) -> Iterator[Barrier | Publication]:
@@ -62,11 +63,10 @@ class WholePlan(Plan):
     def __init__(self, published: Published, rows: Callable[[Inputs, str, Providers], ResultRows]) -> None:
         super().__init__(published)
         self._rows = rows
-        self._tasks: list[Task] = []
 
     def add(self, task: Task) -> None:
         self._rows(self.inputs(task), task.name, task.providers).validate()
-        self._tasks.append(task)
+        super().add(task)
 
     def stages(self) -> Iterator[Publication]:
-        return (Publication(task.name, [[task]]) for task in self._tasks)
+        return (Publication(task.name, [[task]]) for task in self.tasks)

@@ -117,6 +117,7 @@ class Publisher:
         )
 
     def _place(self, file: OutputFile, key: str) -> OutputFile:
+        """Give a file its key in the new version. An older version's file stays where it is if a copy would cost."""
         if file.key is None:
             return file
         if "/" not in file.key:

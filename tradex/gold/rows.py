@@ -12,6 +12,7 @@ import pyarrow as pa
 from msgspec import Struct, field
 
 from tradex.columnar import parquet
+from tradex.columnar.arrays import no_rows
 from tradex.columnar.times import integers
 from tradex.gold.inputs import FreshResult, Inputs
 from tradex.gold.problems import located
@@ -109,7 +110,7 @@ class TableRows(ResultRows):
 
     def in_memory(self) -> FreshResult:
         schema = self.schema
-        table = pa.concat_tables([schema.empty_table(), *(self.checked(piece).cast(schema) for piece in self.pieces())])
+        table = pa.concat_tables([no_rows(schema), *(self.checked(piece).cast(schema) for piece in self.pieces())])
         return FreshResult(table, self._series([table]) if self.spec.series else None, self.cutoff)
 
     def write(self, destination: Destination) -> Output:

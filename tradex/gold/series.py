@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tradex.columnar.arrays import to_arrow, type_name
+from tradex.columnar.arrays import no_rows, to_arrow, type_name
 from tradex.columnar.ranking import sort_rows
 from tradex.columnar.times import event_times, integers
 from tradex.config.results import SeriesOutput
@@ -24,7 +24,7 @@ _LONGEST_CODE = 255
 
 def to_series(name: str, spec: SeriesOutput, tables: Iterable[pa.Table], timezone: str) -> pa.Table:
     schema = observations.stored_schema(timezone)
-    pieces = [schema.empty_table(), *(_observations(spec, table, timezone, schema) for table in tables)]
+    pieces = [no_rows(schema), *(_observations(spec, table, timezone, schema) for table in tables)]
     table = sort_rows(pa.concat_tables(pieces), [(CODE, False), (TIME, False)]).combine_chunks()
     if table.num_rows:
         ranks, codes = observations.code_ranks(table)
@@ -56,7 +56,7 @@ def _observations(spec: SeriesOutput, table: pa.Table, timezone: str, schema: pa
         raise FormulaError(f'The value column "{spec.value}" is {type_name(kind)}, not a number.')
     table = table.select(used).drop_null()
     if not table.num_rows:
-        return schema.empty_table()
+        return no_rows(schema)
     parts = [
         table[text].cast(pa.string()) if place % 2 else pa.repeat(text, table.num_rows)
         for place, text in enumerate(pieces)

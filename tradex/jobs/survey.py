@@ -18,6 +18,8 @@ _MOST_RUNS = 3
 
 
 class Survey(Struct):
+    """The results in a job's scope, sorted by what is to become of each."""
+
     due: list[Task] = field(default_factory=list)
     fresh: list[str] = field(default_factory=list)
     waiting: dict[str, str] = field(default_factory=dict)
@@ -31,6 +33,7 @@ class Survey(Struct):
 
 
 def scope(graph: Graph, request: JobRequest) -> set[str]:
+    """The datasets and results that a request covers."""
     if request.targets is None:
         return {*graph.definition.datasets, *graph.results}
     return graph.upstream(graph.downstream(request.targets) if request.downstream else request.targets)
@@ -44,6 +47,7 @@ def survey(
     locked: Collection[str],
     asked_at: datetime | None = None,
 ) -> Survey:
+    """Judge each result in scope. `ran` counts the job's runs so far, and `locked` names what others are writing."""
     found, runs = Survey(), Counter(ran)
     names = graph.in_order(scope(graph, request))
     graph.published.prefetch(graph.upstream(names))

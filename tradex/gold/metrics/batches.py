@@ -8,7 +8,6 @@ from tradex.gold.cache import Cache
 from tradex.gold.inputs import Inputs
 from tradex.gold.metrics.values import MetricRows, MetricValues
 from tradex.gold.plans import Plan, Publication
-from tradex.gold.published import Published
 from tradex.publish.results import Task
 from tradex.sharding import routes
 from tradex.store.base import Store
@@ -18,16 +17,9 @@ _SHORT_TIMEOUT = timedelta(minutes=5)
 
 
 class MetricPlan(Plan):
-    def __init__(self, published: Published) -> None:
-        super().__init__(published)
-        self._tasks: list[Task] = []
-
-    def add(self, task: Task) -> None:
-        self._tasks.append(task)
-
     def stages(self) -> Iterator[Publication]:
         metrics = self.definition.metrics
-        ordered = sorted(self._tasks, key=lambda task: [pin.name for pin in task.inputs])
+        ordered = sorted(self.tasks, key=lambda task: [pin.name for pin in task.inputs])
         # A batch shares its time, which a short timeout cannot afford.
         alone = [[task] for task in ordered if metrics[task.name].timeout < _SHORT_TIMEOUT]
         together = [task for task in ordered if metrics[task.name].timeout >= _SHORT_TIMEOUT]

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from tradex.columnar.arrays import plain, to_arrow
+from tradex.columnar.arrays import no_rows, plain, to_arrow
 from tradex.columnar.ranking import sort_rows, top
 from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.rows.values import evaluate, mask
@@ -71,7 +71,7 @@ class ReportRows(TableRows):
     def no_rows(self) -> pa.Table:
         """Found by running every step on no rows, which also finds what is wrong with the definition."""
         origin = self.aggregation or self.chain
-        return self._finish(self._narrow(origin.no_rows() if origin else self._upstream.schema.empty_table()), None)
+        return self._finish(self._narrow(origin.no_rows() if origin else no_rows(self._upstream.schema)), None)
 
     def files(self, destination: Destination) -> list[OutputFile]:
         if self.chain and self.is_row_by_row:

@@ -73,6 +73,7 @@ class ReportPlan(Plan):
             # A backfill trusts nothing that is kept, so its own step does all the work.
             self._readers[key] = _Reader(None, None, []) if task.redo else self._reader(rows)
         self._readers[key].tasks.append(task)
+        super().add(task)
 
     def _reader(self, rows: ReportRows) -> _Reader:
         if aggregation := rows.aggregation:

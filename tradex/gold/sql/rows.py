@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
+from tradex.columnar.arrays import no_rows
 from tradex.gold.rows import TableRows
 from tradex.gold.sql import engine, syntax
 from tradex.silver.views import View
@@ -14,7 +15,7 @@ class SqlRows(TableRows):
         query = self.spec.sql or ""
         with self.located("sql"):
             syntax.require_steady(syntax.parse(query))
-            return engine.columns_of(query, self.inputs.sources, self.definition.timezone).empty_table()
+            return no_rows(engine.columns_of(query, self.inputs.sources, self.definition.timezone))
 
     def pieces(self) -> Iterator[pa.Table]:
         query, timezone = self.spec.sql or "", self.definition.timezone
