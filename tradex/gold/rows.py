@@ -64,6 +64,9 @@ class Destination(Struct, frozen=True):
 class ResultRows(ABC):
     """One result over given inputs. Nothing is computed until it is asked for."""
 
+    # Whether a version depends on the one before it, and not on its inputs alone.
+    keeps_old_values = False
+
     @abstractmethod
     def in_memory(self) -> FreshResult: ...
 

@@ -11,8 +11,7 @@ from tradex.config.definition import Definition
 from tradex.errors import StoreError, TradexError
 from tradex.gold.cache import SCRATCH
 from tradex.gold.graph import Graph
-from tradex.gold.published import Published
-from tradex.gold.publishing import record_results
+from tradex.gold.published import Published, record_results
 from tradex.jobs.request import JobRequest
 from tradex.jobs.submitters import Mark
 from tradex.maintenance.findings import Finding

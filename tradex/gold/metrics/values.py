@@ -15,7 +15,7 @@ from tradex.columnar.times import Flags, Integers
 from tradex.expressions.metrics.parser import parse_metric
 from tradex.expressions.metrics.values import Series, evaluate
 from tradex.gold.fingerprints import metric_fingerprint
-from tradex.gold.inputs import FreshResult, Inputs, Providers
+from tradex.gold.inputs import FreshResult, Inputs, Providers, StoredResult
 from tradex.gold.problems import located
 from tradex.gold.rows import Destination, Output, ResultRows
 from tradex.publish.results import OutputFile
@@ -46,29 +46,21 @@ class MetricValues:
         with located(self.definition, "metrics", name, "expression"):
             return evaluate(formula, series, self.definition.timezone)
 
-    def table(self, name: str, series: Series) -> pa.Table:
-        schema = observations.stored_schema(self.definition.timezone)
-        columns = [
-            to_arrow(series.times, kind=schema[0].type),
-            pa.repeat(name, len(series.times)),
-            to_arrow(series.values),
-        ]
-        return pa.table(columns, schema)
-
 
 class MetricRows(ResultRows):
     def __init__(self, values: MetricValues, name: str, providers: Providers) -> None:
         self.values, self.name, self.providers = values, name, providers
         self.definition, self.spec = values.definition, values.definition.metrics[name]
+        self.keeps_old_values = self.spec.reprocess_window is not None
 
     def in_memory(self) -> FreshResult:
         series = self.values.compute(self.name, self.providers)
-        table = self.values.table(self.name, series)
+        table = self._table(series)
         return FreshResult(observations.as_shown(table), table, series.watermark)
 
     def write(self, destination: Destination) -> Output:
         series, warnings = self._frozen(self.values.compute(self.name, self.providers), destination)
-        table = self.values.table(self.name, series)
+        table = self._table(series)
         if self.spec.checks:
             where = self.definition.where("metrics", self.name, "checks")
             require_checks(observations.as_shown(table), self.spec.checks, self.definition.timezone, where)
@@ -85,16 +77,25 @@ class MetricRows(ResultRows):
         if window is None or not current or current.definition != metric_fingerprint(self.definition, name):
             return series, []
         cache = self.values.inputs.cache
-        old = Inputs.pinned(cache.store, self.definition, [current.pin], cache).series(name, [name])[name]
-        series, withheld = freeze(series, old, window, destination.redo)
+        old = Inputs(self.definition, cache, {name: StoredResult(cache.store, current, current.cutoff)})
+        series, withheld = _freeze(series, old.series(name, [name])[name], window, destination.redo)
         warning = (
             f"{withheld:,} results older than the reprocess_window would change, and are frozen. "
             f"To recompute them: tradex backfill {name}"
         )
         return series, [warning] if withheld else []
 
+    def _table(self, series: Series) -> pa.Table:
+        schema = observations.stored_schema(self.definition.timezone)
+        columns = [
+            to_arrow(series.times, kind=schema[0].type),
+            pa.repeat(self.name, len(series.times)),
+            to_arrow(series.values),
+        ]
+        return pa.table(columns, schema)
 
-def freeze(new: Series, old: Series, window: timedelta, released: tuple[int, int] | None) -> tuple[Series, int]:
+
+def _freeze(new: Series, old: Series, window: timedelta, released: tuple[int, int] | None) -> tuple[Series, int]:
     """Keep the results older than the window as they were. Also gives how many of them would have changed."""
     if not len(old.times):
         return new, 0

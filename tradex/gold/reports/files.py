@@ -2,8 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 from msgspec import Struct
@@ -58,7 +56,3 @@ def write_partitions(
     if not any(file.key for file in files):
         files.append(destination.write([], schema).replace(partition="(no rows)"))
     return files
-
-
-def write_report(rows: Any, current: Result | None, folder: Path, groups: object) -> None:
-    rows.write(Destination(folder, current))

@@ -12,7 +12,7 @@ from tradex.columnar import parquet
 from tradex.columnar.hashing import hash_rows
 from tradex.columnar.times import event_times
 from tradex.config.definition import Definition
-from tradex.gold.due import result_fingerprint
+from tradex.gold.producer import result_fingerprint
 from tradex.parallel import cpu_map
 from tradex.publish.datasets import Part
 from tradex.publish.results import Result

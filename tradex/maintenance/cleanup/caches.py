@@ -10,8 +10,6 @@ from tradex.gold.cache import Cache
 from tradex.gold.graph import Graph
 from tradex.gold.inputs import Inputs
 from tradex.gold.published import Published
-from tradex.gold.reports.leaders import leaders_key
-from tradex.gold.reports.rows import ReportRows
 from tradex.publish.layout import CACHE
 from tradex.store.base import Store
 
@@ -32,24 +30,10 @@ class _Listener(Cache, frozen=True):
 
 def keys_in_use(store: Store, definition: Definition) -> set[str]:
     cache, graph = _Listener(store, writes=False), Graph(Published(store, definition))
-    for name, report in definition.reports.items():
+    for name in definition.reports:
         # A report that cannot run has no use for a cache.
         with suppress(ConfigError, DataError, StoreError):
             pins = [graph.published.pin(source) for source in graph.needs(name).inputs]
-            if not report.sql and all(pins):
-                _ask(ReportRows(Inputs.pinned(store, definition, filter(None, pins), cache), name))
+            if all(pins):
+                graph.rows(name, Inputs.pinned(store, definition, filter(None, pins), cache)).visit_cache()
     return cache.asked
-
-
-def _ask(rows: ReportRows) -> None:
-    reader = rows.aggregation or rows
-    # Asks for the kept top of the earlier partitions.
-    rows.outstanding()
-    if rows.aggregation and (total := rows.aggregation.outstanding()[0]):
-        rows.inputs.cache.has(leaders_key(rows.identity, total))
-    for chunk in reader.chain.view.chunks() if reader.chain else ():
-        reader.is_kept(chunk)
-        chain = reader.chain
-        while chain and chain.parent:
-            chain.is_kept(chunk)
-            chain = chain.parent

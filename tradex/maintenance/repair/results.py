@@ -7,20 +7,17 @@ from tradex.columnar import parquet
 from tradex.config.definition import Definition
 from tradex.errors import ConfigError, DataError, StoreError
 from tradex.gold.cache import Cache
-from tradex.gold.due import result_fingerprint
 from tradex.gold.graph import Graph
-from tradex.gold.inputs import Inputs, StoredResult
-from tradex.gold.metrics.values import MetricValues, freeze
+from tradex.gold.inputs import Inputs
+from tradex.gold.producer import result_fingerprint
 from tradex.gold.published import Published
-from tradex.gold.publishing import Output
-from tradex.gold.reports.files import write_report
-from tradex.gold.reports.rows import ReportRows
+from tradex.gold.rows import Destination, Output
 from tradex.maintenance.inventory import DatasetFiles, ResultFiles
 from tradex.maintenance.repair.context import Repair
 from tradex.models import audit, upkeep
 from tradex.publish.layout import DatasetLayout, ResultLayout
 from tradex.publish.results import OutputFile, Pin, Result
-from tradex.store.records import fingerprint, seal
+from tradex.store.records import fingerprint
 
 
 class ResultRepair:
@@ -131,25 +128,16 @@ class ResultRepair:
         return pin
 
     def _compute(self, inputs: Inputs, version: Result, previous: Result | None, folder: Path) -> Output:
-        name = self.name
-        if self.layout.kind == "report":
-            rows = ReportRows(inputs, name)
-            return write_report(rows, None, folder, rows.aggregation.tables() if rows.aggregation else None)
-        needs = Graph(Published(self.store, inputs.definition)).needs(name)
-        if needs.error or needs.missing or not set(needs.inputs) <= set(inputs.sources):
-            raise ConfigError(f"{name} reads other inputs than it did.")
-        values = MetricValues(inputs, [needs.providers])
-        series, window = values.compute(name, needs.providers), inputs.definition.metrics[name].reprocess_window
-        if window is not None and version.previous:
-            # Which frozen values a backfill released is not stored.
-            if previous is None or version.trigger == "a backfill":
-                raise DataError(f"The frozen values of {version.manifest_key} are not known.")
-            if previous.definition == version.definition:
-                old = Inputs(inputs.definition, inputs.cache, {name: StoredResult(self.store, previous, None)})
-                series = freeze(series, old.series(name, [name])[name], window, None)[0]
-        parquet.write(table := values.table(name, series), folder / "values")
-        file = OutputFile(key="values", rows=table.num_rows, hash=seal(folder / "values")[1])
-        return Output([file], parquet.schema_from_text(version.arrow_schema), series.watermark)
+        graph = Graph(Published(self.store, inputs.definition))
+        if not set(graph.needs(self.name).inputs) <= set(inputs.sources):
+            raise ConfigError(f"{self.name} reads other inputs than it did.")
+        rows = graph.rows(self.name, inputs)
+        if not (rows.keeps_old_values and version.previous):
+            return rows.write(Destination(folder))
+        # Which frozen values a backfill released is not stored.
+        if previous is None or version.trigger == "a backfill":
+            raise DataError(f"The frozen values of {version.manifest_key} are not known.")
+        return rows.write(Destination(folder, previous))
 
     def _link(self, files: ResultFiles, versions: list[Result]) -> None:
         """Make these versions the whole history, and point at the newest."""
