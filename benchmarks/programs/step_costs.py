@@ -49,7 +49,7 @@ def main(folder: str) -> None:
         return call
 
     # A worker has these loaded before its first step.
-    for name in ("gold.steps", "gold.reports.stages", "silver.ingest", "silver.tables"):
+    for name in ("gold.steps", "gold.reports.stages", "silver.step", "silver.tables.builder"):
         import_module(f"tradex.{name}")
     with (
         patch.object(Ledger, "write", timed_write),

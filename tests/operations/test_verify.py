@@ -6,7 +6,7 @@ from tests.operations import shop
 from tests.operations.shop import one_key, paused_at, problems, sales
 from tradex import TradexError
 from tradex.errors import StoreError
-from tradex.silver import ingest, settling
+from tradex.silver import catch_up, step
 from tradex.silver.tables import key_index
 from tradex.store.local import LocalStore
 
@@ -67,7 +67,7 @@ def test_a_key_that_is_stored_twice_is_found(site, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("owner", "method"), [(LocalStore, "swap"), (settling, "mark_successful"), (ingest, "refresh_tree")]
+    ("owner", "method"), [(LocalStore, "swap"), (catch_up, "mark_successful"), (step, "refresh_tree")]
 )
 def test_a_run_under_way_and_one_cut_short_are_no_problem(old_shop, monkeypatch, owner, method):
     def crash(*arguments):

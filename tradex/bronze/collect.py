@@ -30,7 +30,6 @@ class Collected(Struct):
     has_rows: bool = False
     arrivals: index.Arrivals = field(default_factory=index.Arrivals)
     events: tuple[dict[str, Any], ...] = ()
-    retracted: tuple[str, ...] = ()
     warnings: list[str] = field(default_factory=list)
 
 
@@ -42,13 +41,22 @@ def is_remote(dataset: Dataset) -> bool:
     return dataset.effective_source.is_polled
 
 
-def collect(attempt: Attempt, name: str, request: IngestRequest, into: Collected, folder: Path, now: datetime) -> None:
+def collect(
+    attempt: Attempt,
+    name: str,
+    request: IngestRequest,
+    into: Collected,
+    folder: Path,
+    now: datetime,
+    *,
+    backfills: bool,
+) -> None:
     """Take the files that the submitter has put in Bronze, or else what the source fetches."""
     backend, dataset = attempt.backend, attempt.definition.datasets[name]
-    fetched = Fetched() if request.files else _fetch(attempt, name, request, into, folder / "pages", now)
+    fetched = Fetched() if request.files else _fetch(attempt, name, request, into, folder / "pages", now, backfills)
     into.events = fetched.events
     into.warnings += fetched.warnings
-    if fetched.position and (request.reset_cursor or request.operation != "backfill"):
+    if fetched.position and (request.reset_cursor or not backfills):
         into.cursor_type, into.cursor = fetched.cursor_type, fetched.position.cursor
         into.validators = dict(fetched.position.validators)
     files = list(request.files)
@@ -64,9 +72,9 @@ def collect(attempt: Attempt, name: str, request: IngestRequest, into: Collected
 
 
 def _fetch(
-    attempt: Attempt, name: str, request: IngestRequest, last: Collected, folder: Path, now: datetime
+    attempt: Attempt, name: str, request: IngestRequest, last: Collected, folder: Path, now: datetime, backfills: bool
 ) -> Fetched:
-    dataset, backfills = attempt.definition.datasets[name], request.operation == "backfill"
+    dataset = attempt.definition.datasets[name]
     start, end = (None if edge is None else from_micros(edge) for edge in (request.start, request.end))
     folder.mkdir()
     fetch = Fetch(

@@ -1,13 +1,12 @@
 """What a job asks of one dataset."""
 
-from typing import Literal
-
 from tradex.bronze.runs import BronzeFile
 from tradex.store.records import Record
 
 
 class IngestRequest(Record, frozen=True, kw_only=True):
-    operation: Literal["ingest", "backfill", "retract", "project", "rebuild", "compact", "advance"] = "ingest"
+    # A name in `silver.operations.registry`.
+    operation: str = "ingest"
     # Where the run's bytes go, and those that the submitter has put there.
     prefix: str
     files: tuple[BronzeFile, ...] = ()

@@ -74,10 +74,10 @@ def _start_runs(db: Transaction, attempt: Attempt) -> Sequence[StepRun]:
 
 def _perform(attempt: Attempt, step: RunningStep, own: Sequence[StepRun]) -> None:
     if step.kind == "ingest":
-        from tradex.silver.ingest import Ingest
+        from tradex.silver.step import write_dataset
 
         for run in own:
-            Ingest(attempt, run.id, run.name, IngestRequest.from_document(run.request)).run()
+            write_dataset(attempt, run.id, run.name, IngestRequest.from_document(run.request))
         return
     from tradex.gold.steps import perform
 

@@ -126,7 +126,7 @@ class Submission:
         self.mark.place()
         if not self.backend.on_celery and sum(file.size for file in files) > _LONG_COPY_BYTES:
             # Importing takes one core, and copying leaves room for it.
-            behind(lambda: import_module("tradex.silver.ingest"))
+            behind(lambda: import_module("tradex.silver.step"))
         copies = intake.copy_in(self.backend.store, prefix, files, lambda: self.report(f"copying {pending.name}"))
         return tuple(file.replace(origin=_origin(file.path, pending)) for file in copies)
 

@@ -33,7 +33,7 @@ from tradex.models import audit
 from tradex.models.states import RunState
 from tradex.publish.datasets import Head, Snapshot
 from tradex.publish.layout import CACHE, DatasetLayout, ResultLayout
-from tradex.silver.compaction import joinable
+from tradex.silver.operations.compact import joinable
 from tradex.silver.parts import Parts
 from tradex.silver.spec import silver_fingerprint
 from tradex.store.base import Entry

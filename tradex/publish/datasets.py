@@ -59,7 +59,7 @@ class Partition(Record, frozen=True, kw_only=True):
 
 
 class Snapshot(Manifest, frozen=True, kw_only=True):
-    """A whole state of a dataset."""
+    """A whole state of a dataset: its schema, and the parts of each partition."""
 
     kind: Literal["table", "series"]
     arrow_schema: str
@@ -137,7 +137,7 @@ class BadRows(Record, frozen=True, kw_only=True):
 
 
 class Head(Manifest, frozen=True, kw_only=True):
-    """Silver's commit point: a run has succeeded once the head names it."""
+    """The pointer to a dataset's newest snapshot, version and run. A run has succeeded once the head names it."""
 
     token: str
     run_id: str
@@ -166,7 +166,7 @@ class Head(Manifest, frozen=True, kw_only=True):
 
 
 class Projection(Manifest, frozen=True, kw_only=True):
-    """The commit point for readers."""
+    """The pointer to the snapshot that readers see."""
 
     dataset_id: str
     token: str

@@ -20,9 +20,6 @@ class Pointer(Struct, Generic[M], frozen=True):
     value: M | None
     raw: bytes | None
 
-    def swap(self, value: M) -> "Pointer[M]":
-        return self.commit(value, (), lambda: None)
-
     def commit(self, value: M, written: Collection[str], fence: Callable[[], None]) -> "Pointer[M]":
         """Commit this pointer alone. `fence` raises if the writer may no longer publish."""
 

@@ -9,7 +9,7 @@ from tradex.store.records import Manifest, Record
 
 
 class Pin(Record, frozen=True, kw_only=True):
-    """One input, as it stood when a run's turn came."""
+    """One input, as it was when the run started."""
 
     name: str
     kind: Literal["dataset", "report", "metric"]

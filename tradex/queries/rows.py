@@ -187,4 +187,4 @@ class RowReader:
     def quarantined(self, name: str) -> Rows:
         """The bad rows of files that have not been corrected or retracted since."""
         _, head = self._head(name)
-        return Rows(quarantine.SCHEMA, bad_rows.read_standing(self.store, head.bad_rows if head else ()))
+        return Rows(quarantine.SCHEMA, bad_rows.read_listed(self.store, head.bad_rows if head else ()))

@@ -11,7 +11,7 @@ from msgspec import Struct
 from tradex.columnar import parquet
 from tradex.columnar.times import Flags
 from tradex.parallel import io_map
-from tradex.publish.datasets import Listing, Part, Partition, Role, Snapshot
+from tradex.publish.datasets import KeySegment, Listing, Part, Partition, Role, Snapshot
 from tradex.publish.layout import DatasetLayout, within
 from tradex.silver.parts import Parts, parts_of
 from tradex.store.base import Store
@@ -39,9 +39,11 @@ def put_addressed(store: Store, prefix: str, kind: str, manifest: Manifest) -> s
 
 
 class Draft(Parts):
-    def __init__(self, store: Store, snapshot: Snapshot, folder: Path) -> None:
+    def __init__(self, store: Store, snapshot: Snapshot, folder: Path, key_index: tuple[KeySegment, ...] = ()) -> None:
         super().__init__(store, snapshot)
-        self.folder = folder
+        self.folder, self.key_index = folder, key_index
+        # Staged files other than parts, by the key that each will have.
+        self.attached: dict[str, Path] = {}
         self.deltas: list[Part] = []
         self._touched: set[str] = set()
         # Partitions whose files were rearranged and whose rows were not.
@@ -157,7 +159,8 @@ class Draft(Parts):
                 key = f"{layout.merged}{part.role}-{part.hash}.parquet"
             keys[part.key] = key
             moves[key] = part
-        io_map(lambda key: self.store.put_file(key, self.path(moves[key])), moves)
+        files = {key: self.path(part) for key, part in moves.items()} | self.attached
+        io_map(lambda key: self.store.put_file(key, files[key]), files)
         for name in self._touched:
             self._listed[name] = [part.replace(key=keys.get(part.key, part.key)) for part in self.of(name)]
         snapshot = self.preview()
@@ -167,7 +170,7 @@ class Draft(Parts):
         listings = [partition.listing for partition in listed.values() if partition.listing]
         key = put_addressed(self.store, layout.merged, "snapshot", snapshot)
         in_version = [part.replace(key=key) for key, part in moves.items() if not key.startswith(layout.merged)]
-        return Stored(snapshot, key, in_version, [*moves, *listings, key])
+        return Stored(snapshot, key, in_version, [*files, *listings, key])
 
     def _list_apart(self, layout: DatasetLayout, partition: Partition) -> Partition:
         listing = put_addressed(self.store, layout.merged, "parts", Listing(parts=partition.parts))

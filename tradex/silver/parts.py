@@ -4,11 +4,12 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from tradex.clock import EARLIEST, LATEST
 from tradex.columnar import parquet
-from tradex.columnar.times import Integers, event_times
+from tradex.columnar.times import Flags, Integers, event_times
 from tradex.errors import StoreError
 from tradex.publish.datasets import Listing, Part, Partition, Role, Snapshot
 from tradex.store.base import Store
@@ -16,6 +17,10 @@ from tradex.store.base import Store
 
 def parts_of(store: Store, partition: Partition) -> tuple[Part, ...]:
     return Listing.load(store, partition.listing).parts if partition.listing else partition.parts
+
+
+def rows_from(part: Part, origin: str) -> Flags:
+    return np.repeat([name == origin for name, _ in part.origins], [count for _, count in part.origins])
 
 
 class Parts:

@@ -34,16 +34,13 @@ def project(
     target = version_id or head.version_id
     if target is None or head.snapshot is None:
         return pointer
+    snapshot_key, watermark = head.snapshot, head.watermark
     if target != head.version_id:
         known = {version.version_id: version for version in versions_back(store, layout, head.version_id)}
         if target not in known:
             raise ConfigError(f'{layout.name} has no version "{target}".{suggest(target, known)}')
-    if old and target != head.version_id and target in old.projected_versions:
-        target, snapshot_key, watermark = old.version_id, old.snapshot, old.watermark
-    elif target == head.version_id:
-        snapshot_key, watermark = head.snapshot, head.watermark
-    else:
-        snapshot_key, watermark = known[target].snapshot, known[target].watermark
+        chosen = old if old and target in old.projected_versions else known[target]
+        target, snapshot_key, watermark = chosen.version_id, chosen.snapshot, chosen.watermark
     if old and (old.version_id, old.snapshot, old.watermark) == (target, snapshot_key, watermark) and not force:
         return pointer
 
@@ -53,15 +50,13 @@ def project(
     snapshot = Snapshot.load(store, snapshot_key)
     earlier = Snapshot.load(store, old.snapshot) if old and continues and not force else None
     _validate(Parts(store, snapshot), earlier)
+    carried = old.projected_versions if old and continues else ()
     same_rows = old is not None and continues and old.digest == snapshot.digest
     projection = Projection(
         dataset_id=layout.name,
         token=os.urandom(8).hex(),
         version_id=target,
-        projected_versions=(
-            *(old.projected_versions if old and continues else ()),
-            *(v.version_id for v in pending[::-1]),
-        ),
+        projected_versions=(*carried, *(version.version_id for version in reversed(pending))),
         last_projection_date=now,
         total_data_points=snapshot.rows,
         partitions=tuple(partition.name for partition in snapshot.partitions if partition.rows),
@@ -92,10 +87,7 @@ def _visible(store: Store, partition: Partition | None) -> list[Part]:
 def _validate(parts: Parts, earlier: Snapshot | None) -> None:
     """Each file that is new to readers has the dataset's schema and the rows that the manifest counts."""
     for name, partition, before in changed_partitions(parts.snapshot, earlier):
-        visible, checked = (
-            _visible(parts.store, partition),
-            {part.key for part in _visible(parts.store, before)},
-        )
+        visible, checked = _visible(parts.store, partition), {part.key for part in _visible(parts.store, before)}
         faulty = [part.key for part in visible if part.key not in checked and not _is_as_stated(parts, part)]
         if faulty or sum(part.rows for part in visible) != (partition.rows if partition else 0):
             raise StoreError(

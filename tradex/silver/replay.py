@@ -1,4 +1,4 @@
-"""What Silver is a function of: a definition, and the successful runs in order."""
+"""What goes into a dataset's rows, a definition and the successful runs in order, and what comes of it."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from tradex.bronze.runs import BronzeFile, BronzeRun
 from tradex.clock import to_micros
 from tradex.columnar.times import Flags, Integers
-from tradex.config.datasets import Dataset, ReadHints
+from tradex.config.datasets import Dataset, ReadHints, read_hints
 from tradex.config.definition import Definition
 from tradex.publish.summary import Counts
 from tradex.silver.spec import used_columns
@@ -41,9 +41,7 @@ class Replay(Struct, frozen=True, dict=True):
 
     @cached_property
     def hints(self) -> ReadHints:
-        http = self.dataset.source and self.dataset.source.http
-        read = self.dataset.read
-        return read.model_copy(update={"records": http.records}) if http and http.records else read
+        return read_hints(self.dataset)
 
     @cached_property
     def used_columns(self) -> frozenset[str]:
@@ -90,6 +88,7 @@ class Outcome(Struct):
     """What the fresh run did."""
 
     counts: Counts = field(default_factory=Counts)
+    replayed: bool = False
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     quarantined: list[pa.Table] = field(default_factory=list)
@@ -97,6 +96,7 @@ class Outcome(Struct):
     revision_example: str | None = None
     # The new records of an HTTP source or a feed, with the columns that name them.
     records: list[pa.Table] = field(default_factory=list)
+    record_key: Sequence[str] = ()
     # The series that the version adds to.
     codes: set[str] = field(default_factory=set)
     # The corrected files of which no earlier row is left.
@@ -106,6 +106,7 @@ class Outcome(Struct):
         self.counts.add(other.counts)
         self.revision_example = self.revision_example or other.revision_example
         self.records += other.records
+        self.codes |= other.codes
 
     def describe(self, readings: Sequence[tuple[str, str]]) -> None:
         """Say, from (file, description), how the files were read: one line for each way."""

@@ -12,11 +12,10 @@ from tradex.clock import iso
 from tradex.columnar import parquet
 from tradex.columnar.hashing import hash_rows
 from tradex.config.definition import Definition
-from tradex.publish.datasets import DateRange, Version
+from tradex.publish.datasets import DateRange, Snapshot, Version
 from tradex.publish.layout import DatasetLayout
 from tradex.silver.draft import Stored
 from tradex.silver.replay import Outcome
-from tradex.silver.series.observations import CODE, TIME
 from tradex.silver.spec import silver_fingerprint
 from tradex.store.base import Store
 from tradex.store.records import hash_bytes
@@ -31,6 +30,13 @@ def versions_back(store: Store, layout: DatasetLayout, version_id: str | None) -
 
 def quarantine_key(layout: DatasetLayout, version_id: str) -> str:
     return f"{layout.version(version_id)}quarantine.parquet"
+
+
+def makes_version(before: Snapshot | None, after: Snapshot, outcome: Outcome, run: BronzeRun | None) -> bool:
+    """Whether a run changed enough to be a version."""
+    counts = outcome.counts
+    has_news = counts.ignored or counts.held or counts.quarantined or outcome.codes or (run and run.retracted)
+    return bool(has_news) or before is None or (before.digest, before.held_rows) != (after.digest, after.held_rows)
 
 
 def write_version(
@@ -48,7 +54,7 @@ def write_version(
     created_at: datetime,
     watermark: int | None,
 ) -> list[str]:
-    """Returns the keys written."""
+    """Write a version's manifest and its quarantined rows. Returns the keys written."""
     parts = stored.version_parts
     hashes = {part.key: part.hash for part in parts}
     written, quarantine = [layout.version_manifest(version_id)], None
@@ -89,11 +95,11 @@ def write_version(
     return written
 
 
-def record_index(outcome: Outcome, key: tuple[str, ...], is_series: bool) -> RecordIndex:
+def record_index(outcome: Outcome) -> RecordIndex:
     records: list[tuple[str, str]] = []
     for table in outcome.records:
         if table.num_rows:
-            named_by = [CODE, TIME] if is_series else key or table.column_names[:1]
+            named_by = outcome.record_key or table.column_names[:1]
             cells = [table[name].cast(pa.string()) for name in named_by]
             names = pc.utf8_slice_codeunits(pc.binary_join_element_wise(*cells, "|", null_handling="replace"), 0, 500)
             hashes = hash_rows(table, table.column_names).astype(str).tolist()

@@ -23,7 +23,7 @@ from tradex.publish.datasets import Head, Part, Projection, Snapshot, Version
 from tradex.publish.layout import DatasetLayout, segment
 from tradex.publish.pointers import read_pointer
 from tradex.silver import watermarks
-from tradex.silver.building import build
+from tradex.silver.kinds import build
 from tradex.silver.parts import Parts
 from tradex.silver.replay import Replay
 from tradex.silver.series import observations
@@ -119,18 +119,13 @@ class View(Struct, frozen=True, dict=True):
 
 @contextmanager
 def view_as_of(
-    store: Store,
-    definition: Definition,
-    layout: DatasetLayout,
-    projection: Projection,
-    as_of: int,
-    now: datetime,
+    store: Store, definition: Definition, layout: DatasetLayout, projection: Projection, as_of: int, now: datetime
 ) -> Iterator[View]:
     """What the dataset would hold from only the vintages up to a time."""
     current = View.of(store, projection.snapshot, projection.watermark)
     dataset = definition.datasets.get(layout.name)
-    is_settled = as_of >= to_micros(projection.last_projection_date)
-    if is_settled and (not current.is_series or as_of >= (current.snapshot.last_vintage or 0)):
+    is_after_projection = as_of >= to_micros(projection.last_projection_date)
+    if is_after_projection and (not current.is_series or as_of >= (current.snapshot.last_vintage or 0)):
         yield current
         return
     moment = min(as_of, to_micros(now))
@@ -150,8 +145,7 @@ def view_as_of(
         yield View(Parts(store, current.snapshot.replace(partitions=())), None)
         return
     with tempfile.TemporaryDirectory(prefix="tradex-") as folder:
-        draft = build(store, Replay(definition, layout.name, runs, from_nothing=True), Path(folder), None).draft
-        draft.snapshot = draft.preview()
+        draft, _ = build(store, Replay(definition, layout.name, runs, from_nothing=True), Path(folder), None)
         newest = watermarks.frontier(draft, to_micros(runs[-1].created_at)).newest
         yield View(draft, watermarks.advance(dataset, runs[-1].watermark, newest, None))
 

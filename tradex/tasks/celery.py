@@ -19,7 +19,7 @@ __all__ = ["app"]
 
 # Loaded once before the pool forks, so that its children share them.
 _ENGINE = (
-    "tradex.silver.ingest",
+    "tradex.silver.step",
     "tradex.gold.steps",
     "tradex.gold.reports.stages",
     "tradex.gold.metrics.batches",

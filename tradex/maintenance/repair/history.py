@@ -19,12 +19,12 @@ from tradex.models import audit
 from tradex.models.runs import new_id
 from tradex.publish.datasets import BadRows, Head, KeySegment, Snapshot, Version
 from tradex.silver import bad_rows, watermarks
-from tradex.silver.building import Built, build
-from tradex.silver.draft import Stored
+from tradex.silver.draft import Draft, Stored
+from tradex.silver.kinds import build
 from tradex.silver.parts import Parts
 from tradex.silver.replay import NeedsReplay, Outcome, Replay
 from tradex.silver.spec import silver_fingerprint
-from tradex.silver.versions import record_index, write_version
+from tradex.silver.versions import makes_version, record_index, write_version
 from tradex.store.local import LocalStore
 from tradex.store.records import is_intact
 
@@ -85,18 +85,18 @@ class HistoryRepair:
             self.replayed = None
             return old
         definition = self._definition_of(change)
-        built = self._build(definition, run)
-        self.repair.add_copies(built.draft.folder.iterdir())
+        draft, outcome = self._build(definition, run)
+        self.repair.add_copies(draft.folder.iterdir())
         self.files.restore_faulty()
         if run and run.record_index in self.files.faults:
-            dataset, copy = definition.datasets[self.layout.name], self.repair.new_path()
-            copy.write_bytes(record_index(built.outcome, dataset.key, dataset.kind == "series").to_bytes())
+            copy = self.repair.new_path()
+            copy.write_bytes(record_index(outcome).to_bytes())
             self.repair.add_copies([copy])
             self.files.restore_faulty()
-        if is_sound() or not (change.is_version or self._is_news(built, run)):
-            self._save(definition, built, None)
+        if is_sound() or not (change.is_version or makes_version(self._previous(), draft.snapshot, outcome, run)):
+            self._save(definition, draft, outcome, None)
             return old
-        return self._write_version(change, definition, self._save(definition, built, change.name), built.outcome)
+        return self._write_version(change, definition, self._save(definition, draft, outcome, change.name), outcome)
 
     def _definition_of(self, change: Change) -> Definition:
         """The project file that was in force at a change if the ledger remembers it, or else today's."""
@@ -116,7 +116,7 @@ class HistoryRepair:
         key = self.replayed.snapshot_key if self.replayed else self.versions[-1].snapshot if self.versions else None
         return Snapshot.load(self.store, key) if key else None
 
-    def _build(self, definition: Definition, run: BronzeRun | None) -> Built:
+    def _build(self, definition: Definition, run: BronzeRun | None) -> tuple[Draft, Outcome]:
         """The rows after the runs so far, of which `run` is the newest. Its own rows are counted."""
         name, before, fresh = self.layout.name, self.replayed, run.run_id if run else None
         (folder := self.repair.new_path()).mkdir()
@@ -125,33 +125,26 @@ class HistoryRepair:
             with suppress(NeedsReplay):
                 replay = Replay(definition, name, self.runs[-1:], False, fresh)
                 built = build(self.store, replay, folder, self._previous(), before.key_index)
-        built = built or build(self.store, Replay(definition, name, self.runs, True, fresh), folder, self._previous())
+        replay = Replay(definition, name, self.runs, True, fresh)
+        draft, outcome = built or build(self.store, replay, folder, self._previous())
         if run and run.holds_records:
-            bad_rows.drop_known(self.store, self.bad_rows, built.outcome)
-        built.draft.snapshot = built.draft.preview()
-        return built
+            bad_rows.drop_known(self.store, self.bad_rows, outcome)
+        return draft, outcome
 
-    def _is_news(self, built: Built, run: BronzeRun | None) -> bool:
-        """Whether a run changed enough to have made a version."""
-        counts, before, after = built.outcome.counts, self._previous(), built.draft.snapshot
-        differs = before is None or (before.digest, before.held_rows) != (after.digest, after.held_rows)
-        has_news = counts.ignored or counts.held or counts.quarantined or built.outcome.codes
-        return bool(differs or has_news or (run and run.retracted))
-
-    def _save(self, definition: Definition, built: Built, version_id: str | None) -> Stored:
+    def _save(self, definition: Definition, draft: Draft, outcome: Outcome, version_id: str | None) -> Stored:
         reusable = {}
         if version_id is None:
             named = (file for file in self.files.files.values() if file.rows and file.key not in self.files.faults)
             reusable = {file.hash or "": file.key for file in named}
-        elif built.replayed and (before := self._previous()):
+        elif outcome.replayed and (before := self._previous()):
             parts = Parts(self.store, before)
             reusable = {part.hash: part.key for name in parts.names() for part in parts.of(name)}
-        saved = built.draft.save(self.layout, version_id, reusable)
-        key_index, index_keys = built.index.save()
-        self.store.sync([*saved.written, *index_keys])
+        saved = draft.save(self.layout, version_id, reusable)
+        self.store.sync(saved.written)
         # These are named by their content, so any that was faulty has its bytes again.
-        self.repair.restored += [key for key in (*saved.written, *index_keys) if self.files.faults.pop(key, None)]
-        self.replayed = _Replayed(saved.snapshot_key, key_index, silver_fingerprint(definition, self.layout.name))
+        self.repair.restored += [key for key in saved.written if self.files.faults.pop(key, None)]
+        fingerprint = silver_fingerprint(definition, self.layout.name)
+        self.replayed = _Replayed(saved.snapshot_key, draft.key_index, fingerprint)
         return saved
 
     def _write_version(self, change: Change, definition: Definition, saved: Stored, outcome: Outcome) -> Version:
@@ -198,8 +191,8 @@ class HistoryRepair:
     def _note_bad_rows(self, run: BronzeRun | None, version: Version | None) -> None:
         key = version.quarantine if version else None
         own = Outcome(quarantined=[parquet.read(self.store.path(key))] if key else [])
-        put_right = _put_right(run, self.files.runs)
-        self.bad_rows = bad_rows.standing_after(self.bad_rows, put_right, own, key or "")
+        put_right = bad_rows.put_right(run, lambda: self.files.runs) if run else ()
+        self.bad_rows = bad_rows.remaining(self.bad_rows, put_right, own, key or "")
 
     def _mend_head(self) -> None:
         files, old = self.files, self.files.head.value
@@ -210,7 +203,7 @@ class HistoryRepair:
         else:
             if self.replayed is None:
                 definition = self._definition_with(newest and newest.definition)
-                self._save(definition, self._build(definition, None), None)
+                self._save(definition, *self._build(definition, None), None)
             assert self.replayed
             head = (old or self._head_from_runs(self.replayed)).replace(
                 last_run=last_run,
@@ -263,15 +256,6 @@ def _changes(files: DatasetFiles, intact: set[File]) -> Iterator[Change]:
         is_passed_over = name not in files.versions and any(first < name < last for first, last in spans)
         is_version = True if name in files.versions else False if is_passed_over else None
         yield Change(name, runs.get(name), files.versions.get(name), is_version)
-
-
-def _put_right(run: BronzeRun | None, history: list[BronzeRun]) -> set[str]:
-    if run is None:
-        return set()
-    if run.retracted:
-        return {file.path for earlier in history for file in earlier.files if file.key in run.retracted}
-    corrections = [] if run.holds_records else [file for file in run.files if file.corrects]
-    return {name for file in corrections for name in (file.path, file.origin)}
 
 
 def _without(run: BronzeRun, lost: set[str]) -> BronzeRun:

@@ -20,18 +20,7 @@ from tradex.silver.parts import Parts
 from tradex.silver.replay import NeedsReplay, Outcome, Replay
 from tradex.silver.series import observations
 from tradex.silver.series.claims import FRESH, LATE, SOURCE, STORED, read_claims, tagged
-from tradex.silver.series.observations import (
-    CODE,
-    HISTORY,
-    OBSERVATION,
-    RETRACTED,
-    TIME,
-    VALUE,
-    VINTAGE,
-    Merged,
-    for_writing,
-    plain,
-)
+from tradex.silver.series.observations import CODE, HISTORY, OBSERVATION, RETRACTED, TIME, VALUE, VINTAGE, for_writing
 
 _FOLD_ROWS = 200_000
 _NOW = LATEST - 1
@@ -42,15 +31,17 @@ class _Result(Struct):
     delta: Part | None = None
     codes: list[str] = field(default_factory=list)
     past_codes: list[str] = field(default_factory=list)
-    delta_codes: list[str] = field(default_factory=list)
     outcome: Outcome = field(default_factory=Outcome)
 
 
 def build_series(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
-    """`before` is the previous state, of which a replay's version repeats nothing."""
-    if replay.finished_by and not replay.from_nothing:
+    """Apply runs to series. A replay's version holds only what the state `before` did not."""
+    if replay.from_nothing:
+        draft.snapshot = draft.snapshot.replace(event_time=(TIME,))
+        draft.set_schema(observations.stored_schema(replay.timezone))
+    elif replay.finished_by:
         raise NeedsReplay
-    outcome = Outcome()
+    outcome = Outcome(record_key=(CODE, TIME))
     last_vintage = draft.snapshot.last_vintage
     incoming = _gather(replay, draft, outcome)
     merger = _Merger(replay, draft, before, last_vintage)
@@ -60,7 +51,6 @@ def build_series(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
         outcome.absorb(result.outcome)
         codes.update(result.codes)
         past_codes.update(result.past_codes)
-        outcome.codes.update(result.delta_codes)
         if result.parts is not None:
             for part in list(draft.of(name)):
                 draft.exchange(part, None)
@@ -160,7 +150,7 @@ class _Merger(Struct, frozen=True):
             result.parts = [*parts, *held]
         return result
 
-    def _count(self, merged: Merged, outcome: Outcome) -> Flags:
+    def _count(self, merged: observations.Merged, outcome: Outcome) -> Flags:
         """Count the fresh claims, and say which incoming claims add to the history."""
         table, counts = merged.table, outcome.counts
         source = integers(table[SOURCE])
@@ -181,7 +171,7 @@ class _Merger(Struct, frozen=True):
             moment = new[TIME].replace(tzinfo=None).isoformat().removesuffix("T00:00:00")
             outcome.revision_example = f"{new[CODE]} on {moment} is {old[VALUE]}, and now {new[VALUE]}"
         if self.replay.runs[-1].holds_records:
-            outcome.records.append(plain(table.filter(fresh & adds).select(OBSERVATION)))
+            outcome.records.append(observations.plain(table.filter(fresh & adds).select(OBSERVATION)))
         return adds
 
     def _write(self, name: str, history: pa.Table, result: _Result) -> list[Part]:
@@ -193,7 +183,7 @@ class _Merger(Struct, frozen=True):
         result.codes = _codes(current)
         result.past_codes = _codes(history) if replay.retracted_at else []
         delta = self._delta(name, history)
-        result.delta_codes = result.codes if delta is history else _codes(delta)
+        result.outcome.codes.update(result.codes if delta is history else _codes(delta))
         vintages = integers(history[VINTAGE])
         has_one_vintage = current.num_rows == history.num_rows and vintages.min() == vintages.max()
         if has_one_vintage and delta is history:
@@ -213,7 +203,7 @@ class _Merger(Struct, frozen=True):
         """What the previous state did not know."""
         novel = integers(history[SOURCE]) != STORED
         if self.before and (known := observations.read_history(self.before, name)):
-            sides = [plain(table.select(OBSERVATION)) for table in (history, known)]
+            sides = [observations.plain(table.select(OBSERVATION)) for table in (history, known)]
             if sides[0].schema == sides[1].schema:
                 ours, theirs = row_ids(sides, OBSERVATION)
                 novel = ~np.isin(ours, theirs) | (integers(history[SOURCE]) == FRESH)

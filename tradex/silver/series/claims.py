@@ -14,17 +14,8 @@ from tradex.models.catalog import SeriesLabel
 from tradex.readers.series.reader import SeriesReading, read_series
 from tradex.silver import quarantine
 from tradex.silver.replay import Replay
-from tradex.silver.series.observations import (
-    CODE,
-    CODED,
-    OBSERVATION,
-    RETRACTED,
-    TIME,
-    VALUE,
-    VINTAGE,
-    as_shown,
-    constant,
-)
+from tradex.silver.series import observations
+from tradex.silver.series.observations import CODE, CODED, OBSERVATION, RETRACTED, TIME, VALUE, VINTAGE
 from tradex.store.base import Store
 
 # Where a claim comes from: the stored history, an earlier run that is replayed, or the run being counted.
@@ -57,7 +48,7 @@ class Claims(Struct):
         alike = {VINTAGE: to_micros(self.run.created_at), RETRACTED: replay.retracted_at.get(self.file.key, LATEST)}
         history = piece.select(OBSERVATION)
         for name, value in alike.items():
-            column = piece[name] if name in piece.column_names else constant(value, piece.num_rows)
+            column = piece[name] if name in piece.column_names else observations.constant(value, piece.num_rows)
             history = history.append_column(name, column)
         late = replay.too_late(self.run, integers(piece[TIME]))
         return tagged(history, FRESH if replay.is_fresh(self.run) else REPLAYED, late)
@@ -124,7 +115,7 @@ def _screen(
     checks, where = replay.dataset.checks, replay.definition.where("datasets", replay.name, "checks")
     if not checks or not (replay.is_fresh(run) or replay.quarantines(run)):
         return table, quarantined
-    shown, bad = as_shown(table), np.zeros(table.num_rows, np.bool_)
+    shown, bad = observations.as_shown(table), np.zeros(table.num_rows, np.bool_)
     for reason, failing in quarantine.failed_checks(shown, checks, replay.timezone, where):
         if not replay.quarantines(run):
             raise DataError(f"{file.path}: {reason} ({quarantine.spell(shown.filter(failing))}). {quarantine.ADVICE}")

@@ -1,25 +1,29 @@
-"""Applying runs to a table."""
+"""Applying runs to a table: stage each delivery, take out what it replaces, and add its rows."""
 
+from tradex.publish.layout import DatasetLayout
 from tradex.silver import quarantine
 from tradex.silver.draft import Draft
+from tradex.silver.parts import Parts
 from tradex.silver.replay import Outcome, Replay
+from tradex.silver.tables.admission import Admission
 from tradex.silver.tables.copies import stage_copies
-from tradex.silver.tables.corrections import Correction
 from tradex.silver.tables.key_index import KeyIndex
-from tradex.silver.tables.keys import Admission
 from tradex.silver.tables.repeats import copied_from, drop_repeated_keys
-from tradex.silver.tables.staging import Staged, Stager, units_of
+from tradex.silver.tables.replacement import plan_replacement
+from tradex.silver.tables.rules.registry import LOAD_RULES
+from tradex.silver.tables.staging import Staged, Stager, deliveries_of
 
 
-def build_table(replay: Replay, draft: Draft, index: KeyIndex) -> Outcome:
+def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
+    index = KeyIndex(draft, DatasetLayout.of(replay.name, replay.dataset).merged)
     stager = Stager(replay, draft, index)
-    staged = stage_copies(stager, list(units_of(replay)))
+    staged = stage_copies(stager, list(deliveries_of(replay)))
     index.extend([part for one in staged for part in one.parts])
-    outcome = Outcome()
+    outcome = Outcome(record_key=replay.dataset.key)
     for number, one in enumerate(staged, 1):
-        _apply(stager, one, outcome if replay.is_fresh(one.unit.run) else Outcome())
+        _apply(stager, one, outcome if replay.is_fresh(one.delivery.run) else Outcome())
         replay.report(f"merged {number:,} of {len(staged):,} files")
-    fresh = [one for one in staged if replay.is_fresh(one.unit.run)]
+    fresh = [one for one in staged if replay.is_fresh(one.delivery.run)]
     where = replay.definition.where("datasets", replay.name, "checks")
     if any(one.parts for one in staged):
         # On no rows, which finds a check on a column that no file has.
@@ -27,45 +31,41 @@ def build_table(replay: Replay, draft: Draft, index: KeyIndex) -> Outcome:
     if len(fresh) < len(staged):
         for part in draft.between() if replay.dataset.checks else ():
             quarantine.require_checks(draft.read(part), replay.dataset.checks, replay.timezone, where)
-    outcome.describe([(one.unit.label, one.description) for one in fresh])
+    outcome.describe([(one.delivery.label, one.description) for one in fresh])
     return outcome
 
 
 def _apply(stager: Stager, staged: Staged, total: Outcome) -> None:
-    unit, replay = staged.unit, stager.replay
-    own = Outcome()
+    delivery, replay, draft = staged.delivery, stager.replay, stager.draft
+    own, label = Outcome(), delivery.label
     counts = own.counts
     parts = drop_repeated_keys(stager, staged, counts)
-    is_new_file = not (unit.file.corrects or unit.run.holds_records or replay.dataset.replace_by)
-    if (
-        is_new_file
-        and not replay.dataset.key
-        and replay.is_fresh(unit.run)
-        and (twin := copied_from(stager.draft, parts))
-    ):
+    is_new_file = not (delivery.file.corrects or delivery.run.holds_records or replay.dataset.replace_by)
+    if is_new_file and not replay.dataset.key and replay.is_fresh(delivery.run) and (twin := copied_from(draft, parts)):
         total.warnings.append(
-            f"{unit.label} mostly repeats the rows of {twin}, and with no key both count. If it is the same export "
-            f"again, set key or replace_by, or take it out: tradex retract {replay.name} {unit.label}"
+            f"{label} mostly repeats the rows of {twin}, and with no key both count. If it is the same "
+            f"export again, set key or replace_by, or take it out: tradex retract {replay.name} {label}"
         )
-    correction = Correction(stager, unit, counts)
-    admission = Admission(stager, unit.run, own)
-    admission.admit_all(correction.apply(parts), correction.freed, corrects=unit.file.corrects)
+    asked = (rule(replay, draft, delivery, parts) for rule in LOAD_RULES.values())
+    rules = [rule for rule in asked if rule.applies()]
+    replacement = plan_replacement(replay, draft, delivery, parts, rules)
+    Admission(stager, delivery, rules, own).admit_all(*replacement.apply(draft, delivery, counts))
 
     counts.read = staged.read
     counts.quarantined = sum(table.num_rows for table in staged.quarantined)
-    if unit.file.corrects and not unit.run.holds_records:
-        total.notes.append(f"{unit.label} changed: {counts.replaced:,} of its rows replaced, {counts.stayed:,} stayed")
+    if delivery.file.corrects and not delivery.run.holds_records:
+        total.notes.append(f"{label} changed: {counts.replaced:,} of its rows replaced, {counts.stayed:,} stayed")
         if counts.replaced and (replay.dataset.is_lookup or not counts.stayed):
-            total.emptied.add(unit.file.origin)
-    if unit.file.is_empty and counts.replaced:
-        total.warnings.append(f"{unit.label} answered with no records, so all {counts.replaced:,} rows are gone.")
-    if correction.withheld:
+            total.emptied.add(delivery.file.origin)
+    if delivery.file.is_empty and counts.replaced:
+        total.warnings.append(f"{label} answered with no records, so all {counts.replaced:,} rows are gone.")
+    if replacement.withheld:
         total.warnings.append(
-            f"{unit.label} would replace {correction.withheld:,} rows older than the reprocess_window. "
+            f"{label} would replace {replacement.withheld:,} rows older than the reprocess_window. "
             f"They stay until: tradex backfill {replay.name}"
         )
     if missing := stager.missing_from(staged):
-        total.warnings.append(f"{unit.label} lacks {', '.join(missing)}: its rows are blank there.")
+        total.warnings.append(f"{label} lacks {', '.join(missing)}: its rows are blank there.")
     total.absorb(own)
     total.quarantined += staged.quarantined
     total.warnings += staged.warnings

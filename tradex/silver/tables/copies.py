@@ -1,4 +1,4 @@
-"""Copies of a file that a later copy has wholly replaced. A mistake that was corrected must not haunt a replay."""
+"""Staging the copies of a file. One that a later copy wholly replaces neither fails a replay nor widens a type."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,46 +11,60 @@ from tradex.columnar.times import Flags, Integers
 from tradex.errors import DataError
 from tradex.readers.tables import TableOptions, read_table
 from tradex.silver.replay import NeedsReplay
-from tradex.silver.tables.corrections import corrected_spans, within
-from tradex.silver.tables.staging import Staged, Stager, Unit
+from tradex.silver.tables.rules.correction import Correction
+from tradex.silver.tables.staging import Delivery, Staged, Stager
 
 
-def stage_copies(stager: Stager, units: Sequence[Unit]) -> list[Staged]:
-    """Stage every unit, so that the columns and their types are those of the copies that still count."""
-    if not units and stager.replay.from_nothing:
+def stage_copies(stager: Stager, deliveries: Sequence[Delivery]) -> list[Staged]:
+    """Stage every delivery, so that the columns and their types are those of the copies that still count."""
+    if not deliveries and stager.replay.from_nothing:
         _keep_columns(stager)
-    staged = stager.stage_all(units)
+    staged = stager.stage_all(deliveries)
     stager.require_used_columns(staged)
+    for one in staged:
+        one.delivery = _with_cut_time(stager, one.delivery)
     replaced = _wholly_replaced(stager, staged)
     for place, one in enumerate(staged):
         if place in replaced:
-            one.unit = one.unit.lenient()
+            one.delivery = one.delivery.lenient()
         elif one.fault:
             raise one.fault
-    if not any(_narrows(stager, unit) for unit in units):
+    if not any(_narrows(stager, delivery) for delivery in deliveries):
         return staged
     if not stager.replay.from_nothing:
         raise NeedsReplay
     stager.known = pa.schema([])
-    current = iter(stager.stage_all([unit for place, unit in enumerate(units) if place not in replaced]))
+    current = iter(stager.stage_all([one.delivery for place, one in enumerate(staged) if place not in replaced]))
     return [_refit(stager, one) if place in replaced else next(current) for place, one in enumerate(staged)]
+
+
+def _with_cut_time(stager: Stager, delivery: Delivery) -> Delivery:
+    if not delivery.file.finishes or stager.replay.dataset.is_lookup:
+        return delivery
+    last_times, _ = read_table(
+        stager.draft.store.path(delivery.file.finishes),
+        delivery.label,
+        replace(stager.options(delivery.lenient().run, pa.schema([])), declared={}),
+        lambda batches: [int(stager.draft.times_of(batch.slice(len(batch) - 1))[0]) for batch in batches],
+    )
+    return replace(delivery, cut_at=last_times[-1]) if last_times else delivery
 
 
 def _keep_columns(stager: Stager) -> None:
     """With every file retracted, the last still gives its columns, so that reports come out empty."""
     if loads := [run for run in stager.replay.runs if run.files]:
         with suppress(DataError):
-            stager.stage_all([Unit(loads[-1], loads[-1].files[-1:], 0).lenient()])
+            stager.stage_all([Delivery(loads[-1], loads[-1].files[-1:], 0).lenient()])
 
 
 def _wholly_replaced(stager: Stager, staged: Sequence[Staged]) -> set[int]:
     later: dict[str, list[Staged]] = defaultdict(list)
     found = set()
     for place, one in reversed(list(enumerate(staged))):
-        copies = later[one.unit.file.origin]
+        copies = later[one.delivery.file.origin]
         if any(_covers(stager, copy, one) for copy in (*copies[:1], *copies[1:][-1:])):
             found.add(place)
-        if one.unit.file.corrects:
+        if one.delivery.file.corrects:
             copies.append(one)
     return found
 
@@ -58,10 +72,10 @@ def _wholly_replaced(stager: Stager, staged: Sequence[Staged]) -> set[int]:
 def _covers(stager: Stager, new: Staged, old: Staged) -> bool:
     if stager.replay.dataset.is_lookup:
         return True
-    spans = corrected_spans(stager, new.unit, new.parts)
+    correction = Correction(stager.replay, stager.draft, new.delivery, new.parts)
 
     def is_replaced(times: Integers) -> Flags:
-        return within(times, spans) & ~stager.replay.too_late(new.unit.run, times)
+        return correction.covers(times) & ~stager.replay.too_late(new.delivery.run, times)
 
     def all_replaced(batches: Iterator[pa.Table]) -> bool:
         return all(is_replaced(stager.draft.times_of(batch)).all() for batch in batches)
@@ -69,20 +83,21 @@ def _covers(stager: Stager, new: Staged, old: Staged) -> bool:
     if not old.fault:
         return all(is_replaced(stager.draft.times(part)).all() for part in old.parts)
     # Its parts lack the rows that do not fit, and those must be replaced too.
-    options = replace(_untyped(stager, old.unit), required=(), quarantine=old.unit.run.quarantine)
+    run, file = old.delivery.run, old.delivery.file
+    options = replace(_untyped(stager, old.delivery), required=(), quarantine=run.quarantine)
     try:
-        return read_table(stager.readable(old.unit.run, old.unit.file), old.unit.label, options, all_replaced)[0]
+        return read_table(stager.draft.store.path(file.key), file.path, options, all_replaced)[0]
     except DataError:
         return False
 
 
-def _untyped(stager: Stager, unit: Unit) -> TableOptions:
-    return replace(stager.options(unit.lenient().run, pa.schema([])), numeric=frozenset(), declared={})
+def _untyped(stager: Stager, delivery: Delivery) -> TableOptions:
+    return replace(stager.options(delivery.lenient().run, pa.schema([])), numeric=frozenset(), declared={})
 
 
-def _narrows(stager: Stager, unit: Unit) -> bool:
+def _narrows(stager: Stager, delivery: Delivery) -> bool:
     """Whether the earlier copy of a file had a column, or text in one, that this copy has not."""
-    if not unit.file.rewrites or (new := _own_types(stager, unit, unit.file.key)) is None:
+    if not delivery.file.rewrites or (new := _own_types(stager, delivery, delivery.file.key)) is None:
         return False
 
     def is_wider(types: dict[str, pa.DataType]) -> bool:
@@ -91,18 +106,18 @@ def _narrows(stager: Stager, unit: Unit) -> bool:
             for name, kind in types.items()
         )
 
-    return is_wider(_types(stager.known)) and is_wider(_own_types(stager, unit, unit.file.rewrites) or {})
+    return is_wider(_types(stager.known)) and is_wider(_own_types(stager, delivery, delivery.file.rewrites) or {})
 
 
 def _types(schema: pa.Schema) -> dict[str, pa.DataType]:
     return {field.name.casefold(): field.type for field in schema}
 
 
-def _own_types(stager: Stager, unit: Unit, key: str) -> dict[str, pa.DataType] | None:
+def _own_types(stager: Stager, delivery: Delivery, key: str) -> dict[str, pa.DataType] | None:
     """What a copy shows when it is read alone."""
-    path = stager.readable(unit.run, unit.file.replace(key=key))
+    path = stager.draft.store.path(key)
     try:
-        _, reading = read_table(path, unit.label, _untyped(stager, unit), lambda batches: None)
+        _, reading = read_table(path, delivery.label, _untyped(stager, delivery), lambda batches: None)
     except DataError:
         return None
     return _types(reading.schema)

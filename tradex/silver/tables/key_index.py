@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from msgspec import Struct
 from numpy.typing import NDArray
 
 from tradex.columnar.arrays import distinct
@@ -39,16 +38,12 @@ def among(needles: Hashes, ordered: Hashes) -> Flags:
     return ordered[np.minimum(ordered.searchsorted(needles), len(ordered) - 1)] == needles
 
 
-class _Segment(Struct, frozen=True):
-    record: KeySegment
-    staged: Path | None = None
-
-
 class KeyIndex:
-    def __init__(self, draft: Draft, stored: Sequence[KeySegment], prefix: str) -> None:
+    def __init__(self, draft: Draft, prefix: str) -> None:
         self.draft, self.prefix = draft, prefix
         self.columns = draft.snapshot.key
-        self._segments = [_Segment(record) for record in stored]
+        self._segments = list(draft.key_index)
+        self._staged: dict[str, Path] = {}
         self._incoming: dict[str, Hashes | Path] = {}
         # The hashes that occur more than once, among the stored and the incoming rows together.
         self.suspects: Hashes = np.empty(0, np.uint64)
@@ -71,8 +66,8 @@ class KeyIndex:
         kept = self._incoming[part.key]
         return _mapped(kept) if isinstance(kept, Path) else kept
 
-    def _load(self, segment: _Segment) -> Hashes:
-        return _mapped(segment.staged or self.draft.store.path(segment.record.key))
+    def _load(self, segment: KeySegment) -> Hashes:
+        return _mapped(self._staged.get(segment.key) or self.draft.store.path(segment.key))
 
     def is_suspect(self, part: Part) -> bool:
         if not len(self.suspects):
@@ -80,15 +75,17 @@ class KeyIndex:
         return part.key not in self._incoming or bool(among(self._entries_of(part) & ~_SLOT, self.suspects).any())
 
     def extend(self, parts: Sequence[Part]) -> None:
-        """Index all the staged parts at once, one range of hashes at a time, and find the suspects."""
+        """Index the staged parts, one range of hashes at a time, find the suspects, and give the draft the segments."""
         total = sum(part.rows for part in parts) if self.columns else 0
         ranges = -(-total // _SEGMENT_ENTRIES)
         results = cpu_map(lambda number: self._index_range(parts, number, ranges), range(ranges))
         self.suspects = np.concatenate([self.suspects, *(suspects for suspects, _ in results)])
         self._segments += [segment for _, segment in results if segment]
         self._merge_small()
+        self.draft.key_index = tuple(self._segments)
+        self.draft.attached = {s.key: self._staged[s.key] for s in self._segments if s.key in self._staged}
 
-    def _index_range(self, parts: Sequence[Part], number: int, ranges: int) -> tuple[Hashes, _Segment | None]:
+    def _index_range(self, parts: Sequence[Part], number: int, ranges: int) -> tuple[Hashes, KeySegment | None]:
         low = np.uint64((number << 48) // ranges << 16)
         high = np.uint64((((number + 1) << 48) // ranges << 16) - 1)
         # Copies, so that one part is mapped at a time.
@@ -104,7 +101,7 @@ class KeyIndex:
     def _lookup(self, hashes: Hashes) -> Iterator[Hashes]:
         """The entries for sorted hashes."""
         for segment in self._segments:
-            needles = _within(hashes, np.uint64(segment.record.lowest) & ~_SLOT, np.uint64(segment.record.highest))
+            needles = _within(hashes, np.uint64(segment.lowest) & ~_SLOT, np.uint64(segment.highest))
             if not len(needles):
                 continue
             entries = self._load(segment)
@@ -119,36 +116,25 @@ class KeyIndex:
         slots = set(distinct(found & _SLOT).tolist())
         return [name for name in self.draft.names() if slot_of(name) in slots]
 
-    def _stage(self, entries: Hashes) -> _Segment:
+    def _stage(self, entries: Hashes) -> KeySegment:
         digest = hash_bytes(entries.data)
         path = self.draft.folder / f"keys-{digest}"
         path.write_bytes(entries.data)
         disk.start_flush(path)
         key = f"{self.prefix}keys-{digest}.bin"
-        record = KeySegment(
-            key=key, hash=digest, entries=len(entries), lowest=int(entries[0]), highest=int(entries[-1])
-        )
-        return _Segment(record, path)
+        self._staged[key] = path
+        return KeySegment(key=key, hash=digest, entries=len(entries), lowest=int(entries[0]), highest=int(entries[-1]))
 
     def _merge_small(self) -> None:
         taken, total = 0, 0
         for segment in reversed(self._segments):
-            size = segment.record.entries
+            size = segment.entries
             if taken and (size > 2 * total or total + size > _SEGMENT_ENTRIES):
                 break
             taken, total = taken + 1, total + size
-        if taken > 1 and self._segments[-1].staged:
+        if taken > 1 and self._segments[-1].key in self._staged:
             merged = np.sort(np.concatenate([self._load(segment) for segment in self._segments[-taken:]]))
             self._segments[-taken:] = [self._stage(merged)]
-
-    def save(self) -> tuple[tuple[KeySegment, ...], list[str]]:
-        """The segments, and the keys that were written."""
-        written = []
-        for segment in self._segments:
-            if segment.staged:
-                self.draft.store.put_file(segment.record.key, segment.staged)
-                written.append(segment.record.key)
-        return tuple(segment.record for segment in self._segments), written
 
 
 def _mapped(path: Path) -> Hashes:

@@ -23,7 +23,7 @@ _PARTS_COMPARED = 8
 
 
 def drop_repeated_keys(stager: Stager, staged: Staged, counts: Counts) -> list[Part]:
-    """Leave each key once in a unit. Different rows under one key are bad, except among a poll's pages."""
+    """Leave each key once in a delivery. Different rows under one key are bad, except among a poll's pages."""
     draft, index = stager.draft, stager.index
     suspicious = [part for part in staged.parts if index.is_suspect(part)]
     if not suspicious:
@@ -46,7 +46,7 @@ def drop_repeated_keys(stager: Stager, staged: Staged, counts: Counts) -> list[P
 
 
 def _judge(stager: Stager, staged: Staged, table: pa.Table, counts: Counts) -> Flags:
-    key, run = stager.index.columns, staged.unit.run
+    key, run = stager.index.columns, staged.delivery.run
     [keys], [rows] = row_ids([table], key), row_ids([table], table.column_names)
     takes_last = run.holds_records and stager.draft.snapshot.revisions == "latest"
     order = slice(None, None, -1 if takes_last else 1)
@@ -63,20 +63,20 @@ def _judge(stager: Stager, staged: Staged, table: pa.Table, counts: Counts) -> F
         if not stager.replay.quarantines(run):
             places = " and ".join(_places_of(stager, staged, example)) or "two lines"
             message = (
-                f"{staged.unit.label}, {places}: different rows have the same key ({quarantine.spell(example)}), "
+                f"{staged.delivery.label}, {places}: different rows have the same key ({quarantine.spell(example)}), "
                 f"so key: [{', '.join(key)}] is not unique here; {clashing.sum():,} rows clash. Nothing was "
                 "published. Add a column to the key, remove the key, or set bad_rows: quarantine."
             )
-            raise DataError(stager.replay.blame(run, staged.unit.file, message))
+            raise DataError(stager.replay.blame(run, staged.delivery.file, message))
         reason = "another row of the file has the same key"
-        staged.quarantined.append(quarantine.from_rows(staged.unit.label, reason, table.filter(clashing)))
+        staged.quarantined.append(quarantine.from_rows(staged.delivery.label, reason, table.filter(clashing)))
     counts.duplicate += int((~winners & ~clashing).sum())
     return winners & ~clashing
 
 
 def _places_of(stager: Stager, staged: Staged, example: pa.Table) -> list[str]:
     """The lines of two different rows with a key. Parts do not know their lines, so the file is read again."""
-    run, file, key = staged.unit.run, staged.unit.file, stager.index.columns
+    run, file, key = staged.delivery.run, staged.delivery.file, stager.index.columns
     wanted = hash_rows(example, key)[0]
 
     def search(batches: Iterator[pa.Table]) -> list[int]:
@@ -90,7 +90,8 @@ def _places_of(stager: Stager, staged: Staged, example: pa.Table) -> list[str]:
             offset += batch.num_rows
         return sorted(first_row_of.values())[:2]
 
-    found, reading = read_table(stager.readable(run, file), file.path, stager.options(run, stager.known), search)
+    path = stager.draft.store.path(file.key)
+    found, reading = read_table(path, file.path, stager.options(run, stager.known), search)
     return [reading.locate(row) for row in found]
 
 

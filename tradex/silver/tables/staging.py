@@ -1,7 +1,6 @@
 """From Bronze files to staged parts that all have one schema."""
 
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +20,6 @@ from tradex.silver import quarantine
 from tradex.silver.draft import Draft
 from tradex.silver.replay import NeedsReplay, Replay
 from tradex.silver.tables.key_index import KeyIndex
-from tradex.store.records import fingerprint
 
 # A part is also a chunk, so these bound the memory of every later step.
 PART_ROWS = 500_000
@@ -29,15 +27,17 @@ PART_BYTES = 48 << 20
 _RANKS_PER_RUN = 1 << 24
 
 
-class Unit(Struct, frozen=True):
+class Delivery(Struct, frozen=True):
     """What is applied at once: a file, or all the pages of one poll."""
 
     run: BronzeRun
     files: tuple[BronzeFile, ...]
     rank: int
     has_later_copy: bool = False
+    # The event time of the half-written line that ended the file's earlier copy.
+    cut_at: int | None = None
 
-    def lenient(self) -> "Unit":
+    def lenient(self) -> "Delivery":
         """The same, with its bad rows left out instead of refused."""
         return replace(self, run=self.run.replace(quarantine=True))
 
@@ -51,7 +51,7 @@ class Unit(Struct, frozen=True):
 
 
 class Staged(Struct):
-    unit: Unit
+    delivery: Delivery
     schema: pa.Schema
     parts: list[Part] = field(default_factory=list)
     columns: set[str] = field(default_factory=set)
@@ -64,14 +64,14 @@ class Staged(Struct):
     fault: DataError | None = None
 
 
-def units_of(replay: Replay) -> Iterator[Unit]:
-    standing = [(run, [file for file in run.files if file.key not in replay.retracted_at]) for run in replay.runs]
-    corrected_in = {file.origin: run.sequence for run, files in standing for file in files if file.corrects}
-    for run, files in standing:
+def deliveries_of(replay: Replay) -> Iterator[Delivery]:
+    kept = [(run, [file for file in run.files if file.key not in replay.retracted_at]) for run in replay.runs]
+    corrected_in = {file.origin: run.sequence for run, files in kept for file in files if file.corrects}
+    for run, files in kept:
         is_poll = bool(files) and files[0].origin == REMOTE
         for place, group in enumerate([tuple(files)] if is_poll else [(file,) for file in files]):
             has_later_copy = corrected_in.get(group[0].origin, 0) > run.sequence
-            yield Unit(run, group, run.sequence * _RANKS_PER_RUN + place, has_later_copy)
+            yield Delivery(run, group, run.sequence * _RANKS_PER_RUN + place, has_later_copy)
 
 
 def unite(known: pa.Schema, other: pa.Schema) -> pa.Schema:
@@ -98,20 +98,20 @@ class Stager:
         self.replay, self.draft, self.index = replay, draft, index
         self.known = draft.schema
 
-    def stage_all(self, units: Sequence[Unit]) -> list[Staged]:
+    def stage_all(self, deliveries: Sequence[Delivery]) -> list[Staged]:
         staged: list[Staged] = []
-        for result in cpu_stream(self._stage, units):
+        for result in cpu_stream(self._stage, deliveries):
             if _turns_to_text(self.known, result.schema):
                 # It may have been read before the files ahead of it, and so without the reader's warning.
-                result = self._stage(result.unit)
+                result = self._stage(result.delivery)
             self.known = unite(self.known, result.schema)
             if self.known != self.draft.schema and not self.replay.from_nothing:
                 raise NeedsReplay
             staged.append(result)
-            self.replay.report(f"read {len(staged):,} of {len(units):,} files")
+            self.replay.report(f"read {len(staged):,} of {len(deliveries):,} files")
         # Files read before another widened a column are read again, so that text stays as typed.
         while stale := [place for place, one in enumerate(staged) if one.parts and one.schema != self.known]:
-            for place, result in zip(stale, cpu_map(self._stage, [units[p] for p in stale]), strict=True):
+            for place, result in zip(stale, cpu_map(self._stage, [deliveries[p] for p in stale]), strict=True):
                 staged[place] = replace(result, warnings=[*dict.fromkeys(staged[place].warnings + result.warnings)])
                 self.known = unite(self.known, result.schema)
         self.draft.set_schema(self.known)
@@ -119,7 +119,7 @@ class Stager:
 
     def missing_from(self, staged: Staged) -> list[str]:
         """The dataset's columns that a file of this run lacks. Records often leave out a blank field."""
-        if not self.replay.is_fresh(staged.unit.run) or staged.unit.run.holds_records or not staged.read:
+        if not self.replay.is_fresh(staged.delivery.run) or staged.delivery.run.holds_records or not staged.read:
             return []
         present = {name.casefold() for name in staged.columns}
         return [name for name in self.known.names if name.casefold() not in present]
@@ -128,8 +128,9 @@ class Stager:
         for one in staged:
             if needed := [name for name in self.missing_from(one) if name in self.replay.used_columns]:
                 raise DataError(
-                    f'{one.unit.label} has no column "{needed[0]}", which {self.replay.name} has and a result uses. '
-                    f"Its columns: {', '.join(sorted(one.columns))}. Nothing was published. Add it, or remove the file."
+                    f'{one.delivery.label} has no column "{needed[0]}", which {self.replay.name} has and a result '
+                    f"uses. Its columns: {', '.join(sorted(one.columns))}. Nothing was published. "
+                    "Add it, or remove the file."
                 )
         present = {name.casefold() for name in self.known.names}
         for name in self.replay.dataset.columns if any(one.read for one in staged) else ():
@@ -152,37 +153,26 @@ class Stager:
             event_time=dataset.event_time,
             required=dataset.key,
             quarantine=self.replay.quarantines(run),
+            format=run.format,
         )
 
-    def readable(self, run: BronzeRun, file: BronzeFile) -> Path:
-        path = self.draft.store.path(file.key)
-        if run.source_system != "feed" and not (file.origin == REMOTE and file.key.endswith(".xml")):
-            return path
-        from tradex.readers.formats.feeds import read_feed
-
-        entries = read_feed(path, file.path, self.replay.timezone)
-        converted = self.draft.folder / f"feed-{fingerprint(file.key)}"
-        with pa.ipc.new_file(str(converted), entries.schema) as writer:
-            writer.write_table(entries)
-        return converted
-
-    def _stage(self, unit: Unit) -> Staged:
+    def _stage(self, delivery: Delivery) -> Staged:
         try:
-            return self._stage_pages(unit)
+            return self._stage_pages(delivery)
         except DataError as error:
-            if not unit.has_later_copy:
+            if not delivery.has_later_copy:
                 raise
             try:
-                return replace(self._stage_pages(unit.lenient()), fault=error)
+                return replace(self._stage_pages(delivery.lenient()), fault=error)
             except DataError:
-                return Staged(unit, self.known, fault=error)
+                return Staged(delivery, self.known, fault=error)
 
-    def _stage_pages(self, unit: Unit) -> Staged:
+    def _stage_pages(self, delivery: Delivery) -> Staged:
         known = self.known
         while True:
-            staged = Staged(unit, known)
+            staged = Staged(delivery, known)
             pending: list[pa.Table] = []
-            for place, file in enumerate(file for file in unit.files if not file.is_empty):
+            for place, file in enumerate(file for file in delivery.files if not file.is_empty):
                 self._read(staged, file, pending)
                 if place and staged.schema != known:
                     break
@@ -193,7 +183,7 @@ class Stager:
             known = staged.schema
 
     def _read(self, staged: Staged, file: BronzeFile, pending: list[pa.Table]) -> None:
-        run, known = staged.unit.run, staged.schema
+        run, known = staged.delivery.run, staged.schema
         before = (list(staged.parts), list(staged.quarantined), list(pending))
 
         def consume(batches: Iterator[pa.Table]) -> None:
@@ -210,7 +200,7 @@ class Stager:
                     self._flush(staged, pending)
 
         try:
-            self._take_stock(staged, file, self._read_table(run, file, known, consume))
+            self._note_reading(staged, file, self._read_table(run, file, known, consume))
         except MissingColumnError as error:
             raise MissingColumnError(self.replay.blame(run, file, str(error)), error.column) from None
         except DataError as error:
@@ -219,7 +209,7 @@ class Stager:
     def _read_table(
         self, run: BronzeRun, file: BronzeFile, known: pa.Schema, consume: Callable[[Iterator[pa.Table]], None]
     ) -> TableReading:
-        options, path = self.options(run, known), self.readable(run, file)
+        options, path = self.options(run, known), self.draft.store.path(file.key)
         # A column may have been added after this file was loaded, and records leave out blank fields.
         may_lack = run.holds_records or not self.replay.is_fresh(run)
         while True:
@@ -230,14 +220,14 @@ class Stager:
                     raise
                 options = replace(options, declared={c: t for c, t in options.declared.items() if c != error.column})
 
-    def _take_stock(self, staged: Staged, file: BronzeFile, reading: TableReading) -> None:
+    def _note_reading(self, staged: Staged, file: BronzeFile, reading: TableReading) -> None:
         if staged.first_bad:
             row, reason = staged.first_bad
             raise DataError(f"{file.path}, {reading.locate(row)}: {reason}. {quarantine.ADVICE}")
         staged.schema = unite(staged.schema, reading.schema)
         staged.columns |= set(reading.schema.names)
         staged.read += reading.rows + len(reading.bad)
-        staged.description = "a feed" if staged.unit.run.source_system == "feed" else reading.description
+        staged.description = reading.description
         staged.warnings += reading.warnings
         if reading.bad:
             staged.quarantined.append(quarantine.from_reader(file.path, reading.bad))
@@ -245,8 +235,8 @@ class Stager:
     def _screen(self, staged: Staged, file: BronzeFile, table: pa.Table, offset: int) -> pa.Table:
         """Take out the rows that have no key or fail a check."""
         bad = np.zeros(table.num_rows, np.bool_)
-        for reason, failing in self._faults(staged.unit.run, table):
-            if self.replay.quarantines(staged.unit.run):
+        for reason, failing in self._faults(staged.delivery.run, table):
+            if self.replay.quarantines(staged.delivery.run):
                 staged.quarantined.append(quarantine.from_rows(file.path, reason, table.filter(failing & ~bad)))
             elif staged.first_bad is None:
                 row = int(failing.argmax())
@@ -271,13 +261,13 @@ class Stager:
             return
         table = pa.concat_tables(pending)
         pending.clear()
-        dataset, unit = self.replay.dataset, staged.unit
+        dataset, delivery = self.replay.dataset, staged.delivery
         pieces = [("", table)]
         if not dataset.is_lookup:
             pieces = split_by_period(
                 table, self.draft.times_of(table), self.replay.timezone, dataset.partition_strategy
             )
         for name, piece in pieces:
-            part = self.draft.write(piece, name, origins=[(unit.file.origin, piece.num_rows)], rank=unit.rank)
+            part = self.draft.write(piece, name, origins=[(delivery.file.origin, piece.num_rows)], rank=delivery.rank)
             self.index.remember(part, piece)
             staged.parts.append(part)

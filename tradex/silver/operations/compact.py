@@ -1,17 +1,16 @@
-"""Joining a table's small files. The rows, their order and the digests stay, so nothing downstream is due."""
+"""Join a table's small files. The rows, their order and the digests stay, so nothing downstream is due."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from pathlib import Path
 
 import pyarrow as pa
 
 from tradex.bronze.runs import REMOTE
-from tradex.publish.datasets import Part, Snapshot
-from tradex.publish.layout import DatasetLayout
-from tradex.silver.draft import Draft, Stored
+from tradex.publish.datasets import Part
+from tradex.silver.draft import Draft
+from tradex.silver.operations.base import Operation
 from tradex.silver.parts import Parts
-from tradex.store.base import Store
+from tradex.silver.write import Write
 
 # A joined file is a chunk, which a step holds in memory.
 _MOST_ROWS = 500_000
@@ -51,15 +50,20 @@ def _neighbours(visible: Sequence[Part], keeps_ranks: bool) -> Iterator[list[Par
     yield group
 
 
-def compact(store: Store, layout: DatasetLayout, snapshot: Snapshot, folder: Path) -> Stored | None:
-    """None if there is nothing to join."""
-    draft = Draft(store, snapshot, folder)
-    for first, *rest in list(joinable(draft)):
-        draft.exchange(first, _joined(draft, [first, *rest]))
-        for part in rest:
-            draft.exchange(part, None)
-        draft.same_rows.add(first.partition)
-    return draft.save(layout, None, {}) if draft.is_touched else None
+class Compact(Operation):
+    def change(self, write: Write) -> None:
+        if not (write.head and write.stored):
+            return
+        draft = Draft(write.store, write.stored, write.folder)
+        for first, *rest in list(joinable(draft)):
+            draft.exchange(first, _joined(draft, [first, *rest]))
+            for part in rest:
+                draft.exchange(part, None)
+            draft.same_rows.add(first.partition)
+        if draft.is_touched:
+            saved = draft.save(write.layout, None, {})
+            write.summary.notes.append("its small files were joined")
+            write.move_head(write.head.replace(snapshot=saved.snapshot_key), saved.written)
 
 
 def _joined(draft: Draft, group: Sequence[Part]) -> Part:

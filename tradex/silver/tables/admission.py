@@ -7,17 +7,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
-from tradex.bronze.runs import BronzeRun
 from tradex.columnar.arrays import to_arrow
 from tradex.columnar.hashing import hash_rows
 from tradex.columnar.matching import row_ids, rows_equal, surplus
 from tradex.columnar.times import Flags, Integers
 from tradex.publish.datasets import Part
 from tradex.silver import quarantine
+from tradex.silver.parts import rows_from
 from tradex.silver.replay import Outcome
-from tradex.silver.tables.corrections import rows_from
 from tradex.silver.tables.key_index import Hashes, among
-from tradex.silver.tables.staging import Stager
+from tradex.silver.tables.rules.base import LoadRule, any_of
+from tradex.silver.tables.staging import Delivery, Stager
 
 
 class _Match(Struct, frozen=True):
@@ -29,27 +29,28 @@ class _Match(Struct, frozen=True):
 
 
 class Admission:
-    def __init__(self, stager: Stager, run: BronzeRun, outcome: Outcome) -> None:
+    def __init__(self, stager: Stager, delivery: Delivery, rules: Sequence[LoadRule], outcome: Outcome) -> None:
         self.draft, self.index, self.replay = stager.draft, stager.index, stager.replay
-        self.run, self.outcome, self.counts = run, outcome, outcome.counts
+        self.run, self.file, self.rules = delivery.run, delivery.file, rules
+        self.outcome, self.counts = outcome, outcome.counts
         self.applies_revisions = self.draft.snapshot.revisions == "latest"
 
-    def admit_all(self, parts: Sequence[Part], freed: Sequence[pa.Table], *, corrects: bool) -> None:
-        """`freed` are the keys that these parts' file has just given up."""
-        if corrects:
+    def admit_all(self, parts: Sequence[Part], freed: Sequence[pa.Table]) -> None:
+        """Add a delivery's parts. `freed` are the keys of the rows that it has just taken out."""
+        if self.file.corrects:
             self._forget_own_shadows(parts)
         # Under `first` a file keeps the keys that it holds. Under `latest` it revises what others still say.
         if self.applies_revisions:
             self._restore(freed)
         for part in parts:
-            self._admit(part, corrects)
+            self._admit(part)
         if not self.applies_revisions:
             self._restore(freed)
 
     def _forget_own_shadows(self, parts: Sequence[Part]) -> None:
-        """What a file said of a key on a day that it no longer covers gives way to what it says now."""
+        """Drop a corrected file's shadow rows for the keys that it now holds, whatever their day."""
         shadows = list(self.draft.between(roles=("shadow",))) if parts and self.index.columns else []
-        own = [(shadow, rows) for shadow in shadows if (rows := rows_from(shadow, parts[0].origins[0][0])).any()]
+        own = [(shadow, rows) for shadow in shadows if (rows := rows_from(shadow, self.file.origin)).any()]
         if own:
             stated = np.sort(np.concatenate([self._key_hashes(part) for part in parts]))
             for shadow, rows in own:
@@ -58,7 +59,7 @@ class Admission:
     def _key_hashes(self, part: Part) -> Hashes:
         return hash_rows(self.draft.read(part, self.index.columns), self.index.columns)
 
-    def _admit(self, part: Part, corrects: bool) -> None:
+    def _admit(self, part: Part) -> None:
         may_be_late = self.run.horizon is not None and part.first < self.run.horizon
         if not may_be_late and not self.run.holds_records and not self.index.is_suspect(part):
             self.counts.new += part.rows
@@ -67,8 +68,8 @@ class Admission:
         table = self.draft.read(part)
         late = self.replay.too_late(self.run, self.draft.times_of(table))
         matches = list(self._matches(part, table))
-        stated, (part, table) = part, self._with_blanks_filled(part, table, matches, corrects)
-        matched, same, wins = self._meet_stored(part, table, matches, late, corrects)
+        stated, (part, table) = part, self._with_blanks_filled(part, table, matches)
+        matched, same, wins = self._meet_stored(part, table, matches, late)
         loses = matched & ~same & ~wins
         held = self._not_held_yet(part, table, late & (~matched | wins))
         shown = ~late & (~matched | wins)
@@ -89,16 +90,15 @@ class Admission:
             # If a correction later takes the winning row away, this file still says what it said.
             self.draft.add(self.draft.extract(stated, same | loses, "shadow", table if stated is part else None))
 
-    def _with_blanks_filled(
-        self, part: Part, table: pa.Table, matches: Sequence[_Match], corrects: bool
-    ) -> tuple[Part, pa.Table]:
-        """A blank erases nothing: it stands for the stored value, unless a file corrects its own row."""
+    def _with_blanks_filled(self, part: Part, table: pa.Table, matches: Sequence[_Match]) -> tuple[Part, pa.Table]:
+        """Give each blank the value stored under its key, unless a rule keeps it."""
         gaps = [name for name in table.column_names if table[name].null_count and table[name].type != pa.null()]
         if not gaps or not matches:
             return part, table
         places, pieces = np.full(part.rows, -1), [table.select(gaps).slice(0, 0)]
         for match in matches:
-            others = ~(rows_from(match.part, part.origins[0][0])[match.stored] & corrects)
+            own = rows_from(match.part, self.file.origin)[match.stored]
+            others = ~any_of((rule.keeps_blanks(own) for rule in self.rules), len(own))
             places[match.incoming[others]] = sum(map(len, pieces)) + np.arange(others.sum())
             pieces.append(self.draft.read(match.part, gaps).take(match.stored[others]))
         stored, filled = pa.concat_tables(pieces).take(to_arrow(places, places >= 0)), table
@@ -110,7 +110,7 @@ class Admission:
         return self.draft.write(filled, part.partition, origins=part.origins, rank=part.rank), filled
 
     def _meet_stored(
-        self, part: Part, table: pa.Table, matches: Sequence[_Match], late: Flags, corrects: bool
+        self, part: Part, table: pa.Table, matches: Sequence[_Match], late: Flags
     ) -> tuple[Flags, Flags, Flags]:
         """Which rows have a stored key, which of them repeat the stored row, and which take its place."""
         matched, same, wins = (np.zeros(part.rows, np.bool_) for _ in range(3))
@@ -118,15 +118,15 @@ class Admission:
             whole = self.draft.read(match.part)
             stored, incoming = whole.take(match.stored), table.take(match.incoming)
             equal = rows_equal(stored, incoming)
-            own = rows_from(match.part, part.origins[0][0])
-            winning = ~equal & ((own[match.stored] & corrects) | self.applies_revisions)
+            own = rows_from(match.part, self.file.origin)
+            winning = ~equal & any_of((r.wins(stored, incoming, own[match.stored]) for r in self.rules), len(equal))
             matched[match.incoming], same[match.incoming], wins[match.incoming] = True, equal, winning
             if (~equal & ~winning).any() and not self.outcome.revision_example:
                 self.outcome.revision_example = self._example(stored, incoming, int((~equal & ~winning).argmax()))
             displaced = np.zeros(match.part.rows, np.bool_)
             displaced[match.stored[winning & ~late[match.incoming]]] = True
             self.counts.replaced += int(displaced.sum())
-            if corrects:
+            if self.file.corrects:
                 self.counts.stayed -= int((displaced & own).sum())
             for origin in {name for name, _ in match.part.origins} if displaced.any() else ():
                 rows = displaced & ~own & rows_from(match.part, origin)

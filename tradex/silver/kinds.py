@@ -1,0 +1,45 @@
+"""The kinds of dataset, table and series, and the one call that applies runs to either."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import pyarrow as pa
+
+from tradex.columnar import parquet
+from tradex.publish.datasets import KeySegment, Snapshot
+from tradex.registry import Registry
+from tradex.silver.draft import Draft
+from tradex.silver.parts import Parts
+from tradex.silver.replay import Outcome, Replay
+from tradex.store.base import Store
+
+# A kind applies runs to a draft, which is blank if they are all the runs. It is then given the state before.
+KINDS = Registry[Callable[[Replay, Draft, Parts | None], Outcome]](
+    table="tradex.silver.tables.builder:build_table",
+    series="tradex.silver.series.builder:build_series",
+)
+
+
+def build(
+    store: Store, replay: Replay, folder: Path, stored: Snapshot | None, keys: tuple[KeySegment, ...] = ()
+) -> tuple[Draft, Outcome]:
+    """The next state of a dataset. Raises NeedsReplay if `replay` holds only the newest run and needs all."""
+    dataset, folder, before = replay.dataset, Path(tempfile.mkdtemp(dir=folder)), None
+    if stored and not replay.from_nothing:
+        draft = Draft(store, stored, folder, keys)
+    else:
+        blank = Snapshot(
+            kind=dataset.kind,
+            arrow_schema=parquet.schema_to_text(pa.schema([])),
+            timezone=replay.timezone,
+            event_time=dataset.event_time,
+            key=dataset.key,
+            revisions=dataset.revisions or "first",
+        )
+        draft = Draft(store, blank, folder)
+        before = Parts(store, stored) if stored and stored.kind == dataset.kind else None
+    outcome = KINDS[dataset.kind](replay, draft, before)
+    outcome.replayed = replay.from_nothing
+    draft.snapshot = draft.preview()
+    return draft, outcome

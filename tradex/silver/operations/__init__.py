@@ -1,0 +1,1 @@
+"""The ways to change a dataset, one module each."""

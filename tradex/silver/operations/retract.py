@@ -1,0 +1,27 @@
+"""Take a file or a whole run out, by replaying the others."""
+
+from tradex.bronze.collect import to_retract
+from tradex.clock import iso
+from tradex.publish.datasets import Snapshot
+from tradex.silver.commit import commit
+from tradex.silver.operations.base import Operation
+from tradex.silver.write import Write
+
+
+class Retract(Operation):
+    def change(self, write: Write) -> None:
+        target = write.request.target or ""
+        keys = to_retract(write.name, target, lambda: write.history)
+        before = write.stored
+        commit(write, write.new_run("retract").replace(retracted=keys) if keys else None)
+        head, notes = write.head, write.summary.notes
+        if not keys:
+            notes.append(f"{target} is retracted already")
+        elif before and head and head.snapshot:
+            after = Snapshot.load(write.store, head.snapshot)
+            notes.append(f"{target} is retracted: {before.rows:,} rows before, {after.rows:,} now")
+            if head.watermark is not None and (head.newest is None or head.newest < head.watermark):
+                notes.append(
+                    f"the watermark stays at {iso(head.watermark)}, past the newest row. "
+                    f"To move it back: tradex backfill {write.name} --reset-cursor"
+                )

@@ -1,0 +1,57 @@
+"""`replace_by`: a delivery replaces every stored row of each group that it holds."""
+
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from tradex.clock import DAY
+from tradex.columnar.hashing import hash_rows
+from tradex.columnar.times import Flags
+from tradex.errors import FormulaError
+from tradex.expressions.rows.parser import parse_row
+from tradex.expressions.rows.values import evaluate
+from tradex.publish.datasets import Part
+from tradex.silver.tables.key_index import Hashes, among
+from tradex.silver.tables.rules.base import LoadRule
+
+# How many days apart two rows can be that agree on this function of their event time.
+_SPANS = {"date": 2, "year_month": 32, "year_quarter": 93, "year_half": 185, "year": 367}
+
+
+class ReplaceBy(LoadRule, frozen=True):
+    def applies(self) -> bool:
+        return bool(self.replay.dataset.replace_by and self.incoming)
+
+    def span(self) -> tuple[int, int]:
+        return self._held[1]
+
+    def removes(self, stored: Part) -> Flags | bool:
+        groups, (first, last) = self._held
+        return stored.first <= last and stored.last >= first and among(self._groups(stored), groups)
+
+    @cached_property
+    def _held(self) -> tuple[Hashes, tuple[int, int]]:
+        """The delivery's groups, and the times to which they can extend."""
+        groups, reach = np.unique(np.concatenate([self._groups(part) for part in self.incoming])), self._reach()
+        return groups, (min(p.first for p in self.incoming) - reach, max(p.last for p in self.incoming) + reach)
+
+    def _groups(self, part: Part) -> Hashes:
+        formulas = [parse_row(text) for text in self.replay.dataset.replace_by]
+        needed = set().union(*(formula.columns for formula in formulas))
+        table = self.files.read(part, sorted(needed) if needed <= set(self.files.schema.names) else None)
+        try:
+            values = {str(n): evaluate(formula, table, self.replay.timezone) for n, formula in enumerate(formulas)}
+        except FormulaError as error:
+            where = self.replay.definition.where("datasets", self.replay.name, "replace_by")
+            raise FormulaError(f"{where}: {error}") from None
+        return hash_rows(pa.table(values), list(values))
+
+    def _reach(self) -> int:
+        dataset = self.replay.dataset
+        if dataset.is_lookup:
+            return 0
+        column = f"`{dataset.event_time[0]}`"
+        days = {parse_row(f"{name}({column})").canonical: span for name, span in _SPANS.items()}
+        days[parse_row(column).canonical] = _SPANS["date"]
+        return min(days.get(parse_row(text).canonical, 4_000_000) for text in dataset.replace_by) * DAY

@@ -1,0 +1,132 @@
+"""One run's write to a dataset: what it found there, what it brings, and the two pointers that it may move."""
+
+import os
+from collections.abc import Collection
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+
+from tradex.bronze.collect import Collected, collect
+from tradex.bronze.request import IngestRequest
+from tradex.bronze.runs import BronzeRun, history, newest_first
+from tradex.clock import later_than, to_micros
+from tradex.publish.attempt import Attempt
+from tradex.publish.datasets import Head, Projection, Snapshot
+from tradex.publish.layout import DatasetLayout
+from tradex.publish.pointers import Pointer, read_pointer
+from tradex.publish.summary import Summary
+from tradex.silver.projection import project
+from tradex.silver.spec import silver_fingerprint, spelt_columns, used_columns
+from tradex.store.records import FORMAT_VERSION
+
+
+class Write:
+    # Scratch space, while the operation's `change` runs.
+    folder: Path
+
+    def __init__(self, attempt: Attempt, run_id: str, name: str, request: IngestRequest) -> None:
+        self.attempt, self.run_id, self.name, self.request = attempt, run_id, name, request
+        self.store, self.definition = attempt.backend.store, attempt.definition
+        self.dataset = self.definition.datasets[name]
+        self.layout = DatasetLayout.of(name, self.dataset)
+        self._pointer = read_pointer(self.store, self.layout.head, Head)
+        # The head as it was found, and as it is now.
+        self.found = self.head = self._pointer.value
+        self.summary = Summary()
+        # Whether the head has gained a Bronze run, which keeps the files that it loaded.
+        self.kept_run = False
+
+    @cached_property
+    def history(self) -> list[BronzeRun]:
+        """The successful runs before this one, oldest first."""
+        return history(self.store, self.name, self.found)
+
+    @cached_property
+    def last(self) -> BronzeRun | None:
+        """The last of them, which stands in for a head that was lost."""
+        return next(newest_first(self.store, self.found) if self.found else reversed(self.history), None)
+
+    @cached_property
+    def stored(self) -> Snapshot | None:
+        """The snapshot to build on. With none, every run is replayed."""
+        return Snapshot.load(self.store, self.found.snapshot) if self.found and self.found.snapshot else None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return silver_fingerprint(self.definition, self.name)
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether there are runs, and no snapshot of them by today's definition."""
+        return bool(self.last) and not (self.stored and self.found and self.found.definition == self.fingerprint)
+
+    @cached_property
+    def now(self) -> datetime:
+        before = self.found.committed_at if self.found else self.last.created_at if self.last else None
+        return later_than(before, self.attempt.backend.clock())
+
+    @cached_property
+    def collected(self) -> Collected:
+        """Until `collect`, no files and the cursor where it stood."""
+        if head := self.found:
+            return Collected(head.cursor_type, head.cursor, head.validators, has_rows=bool(head.version_id))
+        last = self.last
+        return Collected(last.cursor_type, last.cursor_end, last.validators) if last else Collected("none", None, {})
+
+    def collect(self, *, backfills: bool = False) -> None:
+        """Bring what the source has into Bronze: what is new, or for a backfill the request's range."""
+        collect(self.attempt, self.name, self.request, self.collected, self.folder, self.now, backfills=backfills)
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self.collected.arrivals.to_load) or self.collected.cursor != (self.last and self.last.cursor_end)
+
+    def new_run(self, operation: str) -> BronzeRun:
+        """The entry in Bronze's log for what was collected, with all that a replay needs to repeat it."""
+        collected, last = self.collected, self.last
+        window, newest = self.dataset.reprocess_window, self.found.newest if self.found else None
+        return BronzeRun(
+            run_id=self.run_id,
+            dataset_key=self.name,
+            source_system=self.dataset.effective_source.system,
+            operation=operation,
+            prefix=self.request.prefix,
+            sequence=last.sequence + 1 if last else 1,
+            previous=last.manifest_key if last else None,
+            created_at=self.now,
+            cursor_type=collected.cursor_type,
+            cursor_start=last.cursor_end if last else None,
+            cursor_end=collected.cursor,
+            validators=collected.validators,
+            files=tuple(collected.arrivals.to_load),
+            numeric=tuple(sorted(used_columns(self.definition, self.name)[1])),
+            spelt=tuple(sorted(spelt_columns(self.definition, self.name))),
+            quarantine=self.dataset.bad_rows == "quarantine",
+            horizon=None if window is None or newest is None else newest - to_micros(window),
+            events=collected.events,
+        )
+
+    def fence(self) -> None:
+        self.attempt.fence(self.run_id)
+
+    def move_head(self, head: Head, written: Collection[str]) -> None:
+        """The moment at which the run succeeds."""
+        head = head.replace(
+            format_version=FORMAT_VERSION, token=os.urandom(8).hex(), run_id=self.run_id, committed_at=self.now
+        )
+        self.head = self._pointer.commit(head, written, self.fence).value
+
+    @cached_property
+    def projection(self) -> Pointer[Projection]:
+        return read_pointer(self.store, self.layout.projection, Projection)
+
+    def project(self, version_id: str | None = None) -> bool:
+        """Show a version to readers, by default the newest. False if that changes nothing."""
+        old, force = self.projection, self.request.force
+        if self.head:
+            self.attempt.report("projecting")
+            now = self.attempt.backend.clock()
+            self.projection = project(
+                self.store, self.layout, old, self.head, now, self.fence, version_id=version_id, force=force
+            )
+        return self.projection is not old
