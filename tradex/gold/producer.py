@@ -62,6 +62,16 @@ class Producer(ABC):
         """Whether the rows can change when a watermark moves past the last row of the inputs."""
         return False
 
+    def formula(self, definition: Definition, name: str) -> str | None:
+        """The text that defines a result, for `why` and the page."""
+        return None
+
+    def row_key(
+        self, definition: Definition, name: str, columns: Sequence[str], labels: list[str]
+    ) -> Sequence[str] | None:
+        """The columns by which `diff` pairs a report's rows. By default `labels`, those that hold no numbers."""
+        return labels or None
+
     def plan(self, published: Published, client_id: str) -> "Plan":
         """An empty plan, to which one wave's due results are added."""
         from tradex.gold.plans import WholePlan

@@ -14,6 +14,7 @@ from tradex.columnar import parquet
 from tradex.config.definition import Definition
 from tradex.errors import ConfigError, MissingObjectError, TradexError
 from tradex.gold.inputs import StoredResult
+from tradex.gold.producer import producer_of
 from tradex.instants import VERSION, last_instant
 from tradex.publish.datasets import Part, Projection, Version
 from tradex.publish.layout import DatasetLayout
@@ -173,16 +174,7 @@ def _read_file(store: Store, key: str) -> Iterable[pa.Table]:
 
 
 def _report_key(definition: Definition, name: str, schema: pa.Schema) -> Sequence[str] | None:
-    """The columns that name a report's row: its dataset's key, or all that is not computed."""
-    computed: set[str] = set()
-    report = definition.reports.get(name)
-    while report and report.source:
-        computed |= report.derive.keys()
-        if aggregator := definition.aggregators.get(report.source):
-            return [column for column in schema.names if column not in computed | aggregator.measures.keys()]
-        if dataset := definition.datasets.get(report.source):
-            key = _SERIES_KEY if dataset.kind == "series" else dataset.key
-            return key if key and set(key) <= set(schema.names) else None
-        report = definition.reports.get(report.source)
-    # Nothing says what names the rows of a query, so its numbers are taken for the values.
-    return [f.name for f in schema if not is_number(f.type)] or None
+    labels = [field.name for field in schema if not is_number(field.type)]
+    if name not in definition.reports:
+        return labels or None
+    return producer_of(definition, name).row_key(definition, name, schema.names, labels)

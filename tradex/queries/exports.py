@@ -91,7 +91,7 @@ def _write_cell(sheet: Any, line: int, place: int, value: Any, formats: dict[typ
         sheet.write(line, place, value, formats.get(type(value)))
 
 
-_WRITERS: dict[str, Callable[[Rows, Path], None]] = {
+_WRITERS: dict[str, Callable[[Rows, Path], object]] = {
     "csv": partial(_write_text, csv_blocks),
     "json": partial(_write_text, json_blocks),
     "parquet": lambda rows, path: parquet.write_stream(path, rows.pieces, rows.schema),

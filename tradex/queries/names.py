@@ -36,9 +36,7 @@ def find(graph: Graph, name: str) -> Named:
     if name in definition.datasets:
         return Named(name, published.layout(name), published.get(name))
     if name in definition.reports or name in definition.metrics:
-        return Named(
-            name, ResultLayout("report" if name in definition.reports else "metric", name), published.get(name)
-        )
+        return Named(name, ResultLayout(definition.result_kind(name), name), published.get(name))
     holder, _, code = name.partition(":")
     is_qualified = holder in graph.holders.get(code, ())
     holders = [holder] if is_qualified else graph.holders.get(name, [])

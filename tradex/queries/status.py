@@ -146,8 +146,7 @@ class _Results:
 
     def _from_ledger(self, name: str) -> ResultStatus:
         definition = self.graph.definition
-        spec = definition.reports.get(name) or definition.metrics[name]
-        status = ResultStatus(name, "report" if name in definition.reports else "metric", spec.description)
+        status = ResultStatus(name, definition.result_kind(name), definition.result(name).description)
         if (node := self.known.get(name)) is None:
             return status
         return replace(

@@ -1,10 +1,8 @@
 """Why a dataset, series, report or metric is as it is."""
 
-import json
-
 from msgspec import Struct
 
-from tradex.config.definition import Definition
+from tradex.gold.producer import producer_of
 from tradex.jobs.outcome import Run
 from tradex.models.states import WAITING
 from tradex.plurals import listed
@@ -37,26 +35,20 @@ class Why(Struct, frozen=True):
 def why(reader: RowReader, status: ProjectStatus, name: str) -> Why:
     backend, definition, graph = reader.backend, reader.definition, reader.graph
     named = find(graph, name)
-    standing = status.of(named.name)
+    state = status.of(named.name)
+    is_result = named.name in graph.results
     recent = list_runs(backend, name=named.name, limit=2)
     return Why(
         name=named.name,
-        state=standing.state if standing else "removed",
-        reason=standing.reason if standing else "it has left the project file, and keeps its history",
-        waits_for=standing.waits_for if isinstance(standing, ResultStatus) else None,
-        error=standing.error if standing else None,
-        formula=_formula(definition, named.name),
+        state=state.state if state else "removed",
+        reason=state.reason if state else "it has left the project file, and keeps its history",
+        waits_for=state.waits_for if isinstance(state, ResultStatus) else None,
+        error=state.error if state else None,
+        formula=producer_of(definition, named.name).formula(definition, named.name) if is_result else None,
         trigger=_trigger(backend.store, named),
         last_run=next((run for run in recent if run.status not in WAITING), None),
         lineage=lineage(graph, named),
     )
-
-
-def _formula(definition: Definition, name: str) -> str | None:
-    if metric := definition.metrics.get(name):
-        expression = metric.expression
-        return expression if isinstance(expression, str) else json.dumps(expression, ensure_ascii=False)
-    return definition.reports[name].sql if name in definition.reports else None
 
 
 def _trigger(store: Store, named: Named) -> str | None:

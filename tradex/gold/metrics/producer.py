@@ -1,5 +1,6 @@
 """The producer of metrics. What one reads depends on where its series are today."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -48,6 +49,10 @@ class MetricProducer(Producer):
 
     def follows_watermarks(self, definition: Definition, name: str) -> bool:
         return _reads_watermark(parse_metric(definition.metrics[name].expression).tree)
+
+    def formula(self, definition: Definition, name: str) -> str:
+        expression = definition.metrics[name].expression
+        return expression if isinstance(expression, str) else json.dumps(expression, ensure_ascii=False)
 
     def plan(self, published: Published, client_id: str) -> "Plan":
         from tradex.gold.metrics.batches import MetricPlan

@@ -28,6 +28,22 @@ class ReportProducer(Producer):
 
         return ReportRows(inputs, name)
 
+    def row_key(
+        self, definition: Definition, name: str, columns: Sequence[str], labels: list[str]
+    ) -> Sequence[str] | None:
+        """Its dataset's key, or all of its aggregator's columns that are not computed."""
+        computed: set[str] = set()
+        report = definition.reports.get(name)
+        while report and report.source:
+            computed |= report.derive.keys()
+            if aggregator := definition.aggregators.get(report.source):
+                return [column for column in columns if column not in computed | aggregator.measures.keys()]
+            if dataset := definition.datasets.get(report.source):
+                key = ("series", "obs_time") if dataset.kind == "series" else dataset.key
+                return key if key and set(key) <= set(columns) else None
+            report = definition.reports.get(report.source)
+        return labels or None
+
     def plan(self, published: Published, client_id: str) -> "Plan":
         from tradex.gold.reports.stages import ReportPlan
 

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from tradex.config.definition import Definition
 from tradex.gold.producer import Needs, Producer
 from tradex.gold.published import Published
 
@@ -28,6 +29,9 @@ class SqlProducer(Producer):
         from tradex.gold.sql.rows import SqlRows
 
         return SqlRows(inputs, name)
+
+    def formula(self, definition: Definition, name: str) -> str | None:
+        return definition.reports[name].sql
 
 
 PRODUCER = SqlProducer()
