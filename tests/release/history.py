@@ -92,11 +92,11 @@ _FILES = {
     },
     "2025-03-04": {},
     NEXT_DAY: {
-        # The repeat of sale 1 is found only if the stored key index is still understood.
         "sales/05.csv": _SALES + "1,2025-02-27 10:00,1,10.10\n9,2025-03-05 10:00,3,45.50\n10,2025-03-02 16:00,1,2.00\n",
         "sales/february.csv": _FEBRUARY.format("21.00"),
         "visits.csv": _VISITS + "2025-03-02 09:30,back\n2025-03-05 09:00,front\n",
         "stock/05.csv": _STOCK + "2025-03-01,2,20\n2025-03-05,3,12\n",
+        # This order is found again only if the stored key index is still understood.
         "orders/05.jsonl": _ORDER.format(2, "sent"),
         "prices/2025-03-05.csv": _PRICES + "2025-02-01,104,82.5\n2025-03-01,105,83\n",
     },
