@@ -7,15 +7,28 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.cluster import running_workers
 from tests.support.servers import SETTINGS, Servers, take_settings
+from tests.support.shared_worker import running_shared_worker
 from tests.support.sites import Site
 from tradex.errors import ConfigError
 
 _PASSED = pytest.StashKey[bool]()
 
 
-def pytest_configure():
+def pytest_configure(config):
     take_settings(os.environ)
+    config.addinivalue_line("markers", "both_runners: `site` and `any_store` also come on Celery")
+    config.addinivalue_line("markers", "local_runner(reason): an exception to the file's both_runners")
+
+
+def pytest_generate_tests(metafunc):
+    marked = metafunc.definition.get_closest_marker
+    on_workers = ["workers"] if marked("both_runners") and not marked("local_runner") else []
+    if "any_store" in metafunc.fixturenames:
+        metafunc.parametrize("any_store", ["laptop", "servers", *on_workers], indirect=True)
+    elif "site" in metafunc.fixturenames and on_workers:
+        metafunc.parametrize("site", ["laptop", *on_workers], indirect=True)
 
 
 def pytest_collection_finish():
@@ -76,22 +89,33 @@ def samples():
     return folder
 
 
-def _site(request, tmp_path, monkeypatch, mode):
-    if mode != "laptop":
-        monkeypatch.setenv("TRADEX_DATABASE_URL", request.getfixturevalue("database_url"))
-        monkeypatch.setenv("TRADEX_STORE_URL", request.getfixturevalue("s3_url"))
-    if mode == "celery":
-        monkeypatch.setenv("TRADEX_BROKER_URL", request.getfixturevalue("broker_url"))
-        monkeypatch.setenv("TRADEX_RESULT_BACKEND", request.getfixturevalue("redis_url"))
-    site = Site(tmp_path / "project")
-    with ExitStack() as stack:
-        if mode == "celery":
-            from tests.support.cluster import running_workers
+@pytest.fixture(scope="session")
+def shared_worker(servers, tmp_path_factory):
+    with running_shared_worker(servers, tmp_path_factory.mktemp("worker")) as worker:
+        yield worker
 
+
+def _site(request, tmp_path, monkeypatch, mode):
+    with ExitStack() as stack:
+        settings = {}
+        if mode == "workers":
+            settings = stack.enter_context(request.getfixturevalue("shared_worker").lent())
+        elif mode == "celery":
+            settings = request.getfixturevalue("cluster_settings")
+        elif mode == "servers":
+            settings = dict(zip(SETTINGS, map(request.getfixturevalue, ("database_url", "s3_url")), strict=False))
+        for name, value in settings.items():
+            monkeypatch.setenv(name, value)
+        if mode == "celery":
             stack.enter_context(running_workers(tmp_path / "workers"))
+        site = Site(tmp_path / "project")
+        if mode == "workers":
+            # Tests that look at the store's files find them in the usual place.
+            (site.folder / ".tradex").mkdir()
+            (site.folder / ".tradex" / "store").symlink_to(settings["TRADEX_STORE_URL"])
         yield site
-    if request.node.stash.get(_PASSED, False) and site.verifies and _loads(site):
-        site.cli("verify")
+        if request.node.stash.get(_PASSED, False) and site.verifies and _loads(site):
+            site.cli("verify")
 
 
 def _loads(site):
@@ -104,13 +128,13 @@ def _loads(site):
 
 @pytest.fixture
 def site(request, tmp_path, monkeypatch):
-    """A project on SQLite and a folder."""
-    yield from _site(request, tmp_path, monkeypatch, "laptop")
+    """A project on SQLite and a folder. Under `both_runners`, also on the shared Celery worker."""
+    yield from _site(request, tmp_path, monkeypatch, getattr(request, "param", "laptop"))
 
 
-@pytest.fixture(params=["laptop", "servers"])
+@pytest.fixture
 def any_store(request, tmp_path, monkeypatch):
-    """A project on the local runner: once as on a laptop, once on PostgreSQL and S3."""
+    """A project on the local runner: once as on a laptop, once on PostgreSQL and S3. See also `site`."""
     yield from _site(request, tmp_path, monkeypatch, request.param)
 
 

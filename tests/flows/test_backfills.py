@@ -5,6 +5,8 @@ import pytest
 from tests.support.api_server import Answer, ApiServer
 from tests.support.shop import TOTALS, amounts, export, load, open_shop, state, stored_objects
 
+pytestmark = pytest.mark.both_runners
+
 WITH_METRIC = TOTALS | {
     "reports": {"totals": {"from": "days", "series": {"time": "day", "code": "takings", "value": "total"}}},
     "metrics": {"half": "takings / 2"},

@@ -5,6 +5,8 @@ import pytest
 from tests.support.shop import TOTALS, amounts, export, load, open_shop, state
 from tradex import TradexError
 
+pytestmark = pytest.mark.both_runners
+
 HEADER = "id,at,amount\n"
 GOOD = "".join(f"{number},2024-01-06,1\n" for number in range(100, 310))
 ELSEWHERE = {

@@ -5,6 +5,8 @@ import pytest
 from tests.support.shop import TOTALS, amounts, export, load, open_shop, state
 from tests.support.sites import FakeClock
 
+pytestmark = pytest.mark.both_runners
+
 keyed_or_not = pytest.mark.parametrize("key", [["id"], None], ids=["keyed", "keyless"])
 
 
@@ -92,6 +94,7 @@ def test_replace_by_lets_a_day_exported_again_replace_only_its_own_groups(site, 
     assert amounts(site) == [(1, 10), (2, 20), (3, 30), (4, 40)]
 
 
+@pytest.mark.local_runner("a fake clock")
 def test_a_retracted_file_leaves_reports_and_replays_and_stays_in_earlier_reads(any_store):
     site = any_store
     open_shop(site, TOTALS, key=["id"])
@@ -140,6 +143,7 @@ def test_retract_follows_a_rename_and_explains_a_copy_or_an_unknown_name(site):
     assert amounts(site) == [(2, 20)]
 
 
+@pytest.mark.local_runner("a fake clock")
 def test_a_table_and_its_reports_can_be_read_as_of_any_earlier_time(site):
     open_shop(site, TOTALS, key=["id"])
     project = site.project(clock=(clock := FakeClock("2024-03-01T12:00")))

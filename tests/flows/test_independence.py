@@ -1,13 +1,18 @@
 """What happens to one result or job does not reach another."""
 
+import pytest
+
 from tests.support.sites import FakeClock
 from tradex.gold.metrics.values import MetricValues
 from tradex.jobs import local
 from tradex.jobs.orders import Orders
 
+pytestmark = pytest.mark.both_runners
+
 RATES = "datasets: {rates: {kind: series, source: {files: rates.csv}}}\n"
 
 
+@pytest.mark.local_runner("patched code")
 def test_an_unexpected_error_in_one_metric_spares_the_rest_of_its_batch(site, monkeypatch):
     site.put("rates.csv", "date,A\n2024-01-01,2\n")
     site.configure(RATES + "metrics: {broken: A + 1, fine: A * 2}")
@@ -46,6 +51,7 @@ def test_a_query_follows_the_cutoff_of_a_report_whose_rows_did_not_change(site):
     assert site.rows("both") == [("1", "2")]
 
 
+@pytest.mark.local_runner("a fake clock")
 def test_an_update_of_one_input_leaves_a_new_metric_pending_on_the_other(site):
     site.put("rates.csv", "date,A\n2024-01-01,2\n")
     site.configure("""

@@ -10,6 +10,8 @@ from tests.support.api_server import Answer, ApiServer, Fred, XRecentSearch, pag
 from tests.support.shop import TOTALS, amounts, open_shop, state, stored_objects
 from tests.support.sites import FakeClock
 
+pytestmark = pytest.mark.both_runners
+
 
 @pytest.fixture
 def server():
@@ -50,6 +52,7 @@ def test_a_record_that_arrives_later_with_the_last_cursor_value_is_loaded_once(s
     assert [request.query["since"] for request in server.requests] == ["2024-01-01", "2024-01-05", "2024-01-05"]
 
 
+@pytest.mark.local_runner("slow")
 def test_fifty_thousand_records_with_one_cursor_value_all_load(site, server):
     records = [sale(number) for number in range(50_000)]
     open_shop(site, TOTALS, source=source(server, paged(records, 5000, "at")), key=["id"])
@@ -142,6 +145,7 @@ def test_the_five_state_tables_follow_successful_runs_only(any_store, server):
     assert site.ledger("SELECT result_key, sum(row_count) FROM gold_partitions GROUP BY 1") == [("totals", 2)]
 
 
+@pytest.mark.local_runner("its own environment")
 def test_secrets_reach_no_file_of_the_store_no_ledger_row_and_no_output(site, server, monkeypatch):
     secrets = {"API_KEY": "k3y-in-the-query", "TOKEN": "t0ken-in-a-header"}
     for name, value in secrets.items():
@@ -185,6 +189,7 @@ def test_the_published_feeds_load_and_polling_again_adds_nothing(site, server, s
         assert (title, published) in [(row["title"], row["published"].isoformat()) for row in table.to_pylist()]
 
 
+@pytest.mark.local_runner("a fake clock")
 def test_the_fred_recipe_loads_twenty_series_and_their_revisions(site, server, monkeypatch):
     monkeypatch.setenv("FRED_API_KEY", "k" * 32)
     server.route("/fred/series/observations", fred := Fred("k" * 32, today="2024-06-15", most_rows=2))
@@ -210,6 +215,7 @@ def test_the_fred_recipe_loads_twenty_series_and_their_revisions(site, server, m
     assert stored_objects(site, "datasets/fred_GDP/versions/") == versions
 
 
+@pytest.mark.local_runner("a fake clock")
 def test_the_x_recipe_loads_every_post_once_and_its_watermark_follows_a_quiet_clock(site, server, monkeypatch):
     monkeypatch.setenv("X_BEARER_TOKEN", "AAAA%2Ftoken")
     now = datetime(2024, 6, 15, 12, tzinfo=UTC)

@@ -7,6 +7,8 @@ import yaml
 from tests.support.series import days, keys, manifest, metric_runs, redone, shown, wide
 from tests.support.sites import FakeClock
 
+pytestmark = pytest.mark.both_runners
+
 
 def configure(site, metrics, **settings):
     """The datasets a and b, which hold the series A and B."""
@@ -193,6 +195,7 @@ def test_a_metric_stops_at_its_inputs_lowest_watermark_unless_it_fills_forward(s
     assert len(values(site, "filled")) == 4
 
 
+@pytest.mark.local_runner("a fake clock")
 def test_idle_timeout_releases_the_last_month_of_a_source_that_went_quiet(site):
     configure(site, {"monthly": 'resample(A, "month", "sum")', "rounded": "round(monthly, 0)"}, idle_timeout="7d")
     put(site, A=[1] * 29, B=[1])

@@ -10,6 +10,8 @@ import pytest
 from tests.support.series import days, keys, manifest, shown, versions, wide
 from tradex.errors import StoreError
 
+pytestmark = pytest.mark.both_runners
+
 ROOT = "datasets/rates/"
 TREE = f"{ROOT}projections/data/"
 LAYOUTS = {
@@ -103,6 +105,7 @@ def test_a_disabled_projection_publishes_nothing_and_says_so(site):
     assert shown(site, "twice") == {"2024-01-01": 2}
 
 
+@pytest.mark.local_runner("patched code")
 def test_a_failure_in_the_merge_the_commit_the_copy_or_the_clean_up_loses_nothing(any_store, monkeypatch):
     site = any_store
     configure(site)

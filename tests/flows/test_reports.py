@@ -8,6 +8,8 @@ from tests.support.sales import project_text, sorted_rows
 from tests.support.shop import export, load, open_shop
 from tradex.demo.sales import NEXT_DAY, write_day, write_sales
 
+pytestmark = pytest.mark.both_runners
+
 MORE = """
 aggregators:
   categories:

@@ -9,6 +9,8 @@ import pytest
 from tests.support.series import days, keys, manifest, observed, shown, versions, wide
 from tests.support.sites import FakeClock
 
+pytestmark = pytest.mark.both_runners
+
 
 def configure(site, settings=""):
     site.configure(f"datasets:\n  rates: {{kind: series, source: {{files: in/*.csv}}, {settings}}}")
@@ -215,6 +217,7 @@ def test_a_value_cut_from_an_unfinished_last_line_is_replaced_when_the_file_grow
     assert shown(site, "A") == days("2024-01-01", 1.25, 41.5, 7)
 
 
+@pytest.mark.local_runner("a fake clock")
 def test_a_row_in_the_future_is_stored_and_reaches_metrics_when_its_time_comes(site):
     site.configure("datasets: {rates: {kind: series, source: {files: a.csv}}}\nmetrics: {twice: A * 2}")
     site.put("a.csv", wide(A={"2025-01-10": 1, "2025-02-01": 2}))

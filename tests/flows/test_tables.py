@@ -13,6 +13,8 @@ from tests.support.sales import REPORTS, expected_reports, project_text, sorted_
 from tests.support.shop import TOTALS, amounts, export, load, open_shop, state, stored_objects
 from tradex.store.urls import open_store
 
+pytestmark = pytest.mark.both_runners
+
 
 def test_a_run_with_nothing_new_writes_nothing_and_starts_nothing(any_store):
     site = any_store

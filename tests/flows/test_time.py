@@ -9,6 +9,8 @@ from tests.support.api_server import ApiServer, paged
 from tests.support.shop import TOTALS, amounts, export, load, open_shop, state
 from tests.support.sites import FakeClock
 
+pytestmark = pytest.mark.both_runners
+
 DAILY = TOTALS | {
     "reports": {"totals": {"from": "days", "series": {"time": "day", "code": "takings", "value": "total"}}},
     "metrics": {"weekly": 'resample(takings, "week", "sum")'},
@@ -44,6 +46,7 @@ def test_allowed_lateness_keeps_the_newest_rows_out_of_reports_and_says_so(site)
     assert site.rows("totals") == [("2023-01-01", "16"), ("2024-01-04", "3"), ("2024-01-05", "4")]
 
 
+@pytest.mark.local_runner("a fake clock")
 def test_a_row_dated_2062_moves_no_watermark_or_cursor_and_makes_no_row_late(site, api):
     source, records = api
     open_shop(site, TOTALS, source=source, key=["id"], reprocess_window="2d")
@@ -58,6 +61,7 @@ def test_a_row_dated_2062_moves_no_watermark_or_cursor_and_makes_no_row_late(sit
     assert site.rows("totals") == [("2024-01-05", "1"), ("2024-01-06", "1")]
 
 
+@pytest.mark.local_runner("a fake clock")
 def test_a_future_row_is_pointed_out_and_reaches_reports_when_its_time_comes(site, caplog):
     open_shop(site, TOTALS)
     project = site.project(clock=(clock := FakeClock("2024-01-05T18:00")))
@@ -70,6 +74,7 @@ def test_a_future_row_is_pointed_out_and_reaches_reports_when_its_time_comes(sit
     assert site.rows("totals") == [("2024-01-05", "10"), ("2024-01-09", "20")]
 
 
+@pytest.mark.local_runner("a fake clock")
 @pytest.mark.parametrize(("idle_timeout", "weeks"), [("1d", [("2024-01-01", "weekly", "5")]), (None, [])])
 def test_a_quiet_weekend_is_no_failure_and_with_idle_timeout_stalls_no_metric(site, api, idle_timeout, weeks):
     source, records = api
@@ -85,6 +90,7 @@ def test_a_quiet_weekend_is_no_failure_and_with_idle_timeout_stalls_no_metric(si
     assert state(site)["consecutive_failures"] == 0
 
 
+@pytest.mark.local_runner("a fake clock")
 @pytest.mark.parametrize(("day", "hours"), [("2024-03-10", 23), ("2024-11-03", 25)])
 def test_days_of_23_and_25_hours_lose_and_repeat_no_row(site, api, day, hours):
     source, records = api
@@ -114,6 +120,7 @@ def test_half_past_eleven_belongs_to_its_local_day_and_month_however_it_is_writt
     assert amounts(site) == [(2, 2), (3, 4), (5, 8)]
 
 
+@pytest.mark.local_runner("a fake clock")
 def test_a_dataset_with_no_new_row_for_longer_than_expected_is_stale(site):
     open_shop(site, expect_every="2d")
     export(site, "a", "1,2024-01-05,10")

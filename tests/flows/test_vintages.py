@@ -8,6 +8,8 @@ import pytest
 from tests.support.series import shown, wide
 from tests.support.sites import FakeClock
 
+pytestmark = pytest.mark.both_runners
+
 # The third goes back to the first's value, so it says nothing new until the second is known.
 RELEASES = {"2024-02-10": 100, "2024-03-10": 105, "2024-04-10": 100}
 
@@ -52,6 +54,7 @@ def test_a_file_name_without_a_date_is_refused_when_it_should_state_the_vintage(
     assert "in/latest.csv" in error and "date" in error
 
 
+@pytest.mark.local_runner("a fake clock")
 def test_the_default_vintage_is_the_time_of_the_run_and_a_date_includes_its_whole_day(site):
     configure(site, "revisions: latest")
     clock = FakeClock()

@@ -11,6 +11,8 @@ import pytest
 from tests.support.series import keys, observed, shown, versions
 from tradex import TradexError
 
+pytestmark = pytest.mark.both_runners
+
 TEXTS = ["2024-01-01", "2024-02-01"]
 TIMES = pd.to_datetime(TEXTS)
 VALUES = [1.5, 2.0]
