@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import asdict
 
 from tradex.cli.app import OutputFormat
-from tradex.cli.tables import Line, print_aligned, print_csv, print_records, print_rows, print_section, tell
+from tradex.cli.tables import TableLine, print_aligned, print_csv, print_records, print_rows, print_section, tell
 from tradex.jobs.preview import Foreseen
 from tradex.plurals import counted, listed
 from tradex.queries.diff import Diff
@@ -27,7 +27,7 @@ def print_versions(entries: Sequence[VersionEntry], style: OutputFormat, timezon
         print_section([_version_line(entry, timezone) for entry in entries])
 
 
-def _version_line(entry: VersionEntry, timezone: str) -> Line:
+def _version_line(entry: VersionEntry, timezone: str) -> TableLine:
     return {
         "version": entry.version,
         "made": local_time(entry.created_at, timezone),

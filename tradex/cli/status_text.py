@@ -5,7 +5,7 @@ from datetime import datetime
 
 from msgspec.structs import asdict
 
-from tradex.cli.tables import Line, print_aligned, print_csv, print_section, tell
+from tradex.cli.tables import TableLine, print_aligned, print_csv, print_section, tell
 from tradex.jobs.outcome import Run
 from tradex.models.history import StageRow
 from tradex.plurals import counted, listed
@@ -60,7 +60,7 @@ def print_status(status: ProjectStatus) -> None:
                 tell(f"  no row between {when(gap.after)} and {when(gap.before)} ({length})")
 
 
-def _dataset_line(dataset: DatasetStatus, timezone: str) -> Line:
+def _dataset_line(dataset: DatasetStatus, timezone: str) -> TableLine:
     return {
         "dataset": dataset.name,
         "state": dataset.state,
@@ -78,7 +78,7 @@ def _dataset_line(dataset: DatasetStatus, timezone: str) -> Line:
     }
 
 
-def _result_line(result: ResultStatus, timezone: str) -> Line:
+def _result_line(result: ResultStatus, timezone: str) -> TableLine:
     return {
         result.kind: result.name,
         "status": result.status,
@@ -131,7 +131,7 @@ def print_detail(run: Run | None, job: JobDetail | None, timezone: str) -> None:
     print_section([_stage_line(stage) for stage in job.stages], spaced=True)
 
 
-def _stage_line(stage: StageRow) -> Line:
+def _stage_line(stage: StageRow) -> TableLine:
     return {
         "stage": stage.stage,
         "table": stage.table,

@@ -20,7 +20,7 @@ from tradex.readers.values.types import is_number
 _TERMINAL_ROWS = 60
 
 # One line of a table, by heading.
-Line = Mapping[str, str | int | None]
+TableLine = Mapping[str, str | int | None]
 
 
 def output_rows(rows: Rows, file: Path | None, style: OutputFormat) -> None:
@@ -84,7 +84,7 @@ def tell(line: str = "") -> None:
     print(printable(line))
 
 
-def print_section(lines: Sequence[Line], *, spaced: bool = False) -> None:
+def print_section(lines: Sequence[TableLine], *, spaced: bool = False) -> None:
     """A table, without the columns that are empty."""
     if lines:
         heads = [head for head in lines[0] if any(line[head] not in (None, "") for line in lines)]

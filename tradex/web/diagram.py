@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from tradex.queries.dataset_status import DatasetStatus
 from tradex.queries.status import ProjectStatus, ResultStatus
 
-Node = DatasetStatus | ResultStatus
+NodeStatus = DatasetStatus | ResultStatus
 
 WIDTH = 264
 _BETWEEN_COLUMNS = 92
@@ -22,7 +22,7 @@ _MOST_IN_A_COLUMN = 14
 class Box(Struct, eq=False):
     """One node, or several that are alike. With none, a lane for an edge that passes a column."""
 
-    nodes: Sequence[Node]
+    nodes: Sequence[NodeStatus]
     column: int
     sources: list["Box"] = field(default_factory=list)
     y: float = 0
@@ -77,12 +77,12 @@ def diagram(status: ProjectStatus) -> Diagram:
     )
 
 
-def _inputs(node: Node) -> tuple[str, ...]:
+def _inputs(node: NodeStatus) -> tuple[str, ...]:
     return node.inputs if isinstance(node, ResultStatus) else ()
 
 
 def _columns(status: ProjectStatus) -> list[list[Box]]:
-    layers: list[list[Node]] = [list(status.datasets.values())]
+    layers: list[list[NodeStatus]] = [list(status.datasets.values())]
     placed, left = set(status.datasets), list(status.results.values())
     while left:
         # What is in a cycle is never ready, and goes last.
@@ -93,12 +93,12 @@ def _columns(status: ProjectStatus) -> list[list[Box]]:
     return [[Box(nodes, number) for nodes in _gathered(layer)] for number, layer in enumerate(layers)]
 
 
-def _gathered(nodes: Sequence[Node]) -> list[Sequence[Node]]:
+def _gathered(nodes: Sequence[NodeStatus]) -> list[Sequence[NodeStatus]]:
     """The nodes of each box. In a crowded column, those with the same inputs, or else the same state, share one."""
-    boxes: list[Sequence[Node]] = [[node] for node in nodes]
+    boxes: list[Sequence[NodeStatus]] = [[node] for node in nodes]
     for by_inputs in (True, False):
         if len(boxes) > _MOST_IN_A_COLUMN:
-            alike: dict[Hashable, list[Node]] = defaultdict(list)
+            alike: dict[Hashable, list[NodeStatus]] = defaultdict(list)
             for node in nodes:
                 alike[node.kind, node.state, by_inputs and _inputs(node)].append(node)
             boxes = [b for same in alike.values() for b in ([same] if len(same) > _MOST_ALIKE else [[n] for n in same])]
