@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from tradex.models.base import metadata
+from tradex.models.tables.columns import metadata
 
 context.configure(
     connection=context.config.attributes["connection"],

@@ -11,7 +11,7 @@ from sqlalchemy import select
 
 from tests.chaos import s3_proxy
 from tradex.errors import TransientError
-from tradex.models.job_tables import barriers, jobs, queues, steps
+from tradex.models.tables.jobs import barriers, jobs, queues, steps
 from tradex.sharding.barriers import StepGroup
 from tradex.tasks.broker import broker_for
 

@@ -38,6 +38,3 @@ def advance(backend: Backend, job_id: str) -> list[StepGroup]:
                 else:
                     jobs.stop(db, job_id, JobState.FAILED, str(error))
             return []
-
-
-end_job = jobs.stop

@@ -9,7 +9,6 @@ from msgspec.structs import astuple
 from tradex.backend import Backend
 from tradex.errors import ConfigError, JobFailedError, TradexError
 from tradex.models import barriers, jobs, runs, steps
-from tradex.models.job_tables import runs as runs_table
 from tradex.models.states import JobState, RunState
 from tradex.publish.summary import Counts, Summary
 
@@ -34,9 +33,6 @@ class Run(Struct, frozen=True):
         columns: dict[str, Any] = {name: getattr(row, name) for name in cls.__struct_fields__}
         columns["summary"] = summary
         return cls(**columns)
-
-
-RUN_COLUMNS = [runs_table.c[name] for name in Run.__struct_fields__]
 
 
 class JobOutcome(Struct, frozen=True):

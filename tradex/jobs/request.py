@@ -4,7 +4,6 @@ from functools import lru_cache
 
 from tradex.config.definition import Definition
 from tradex.models import definitions
-from tradex.models.definitions import latest_hash as latest_hash
 from tradex.models.ledger import Ledger, Transaction
 from tradex.sharding.routes import queues_of
 from tradex.store.records import Record, hash_bytes

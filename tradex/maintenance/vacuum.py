@@ -29,7 +29,7 @@ from tradex.maintenance.inventory import (
     result_layouts,
 )
 from tradex.maintenance.local_jobs import run_here
-from tradex.models import audit
+from tradex.models import audit, runs
 from tradex.models.states import RunState
 from tradex.publish.datasets import Head, Snapshot
 from tradex.publish.layout import CACHE, DatasetLayout, ResultLayout
@@ -145,7 +145,7 @@ class _Vacuum:
 
     def _has_failed(self, run_id: str) -> bool:
         with self.backend.ledger.read() as db:
-            return audit.run_status(db, run_id) in _FAILURES
+            return runs.status(db, run_id) in _FAILURES
 
     def _ripe(self, found: Iterable[Garbage], changed: datetime, busy: Sequence[datetime]) -> list[Garbage]:
         """`changed` is when the pointers last moved: what they do not name, they have not named since."""

@@ -13,7 +13,7 @@ from tradex.maintenance.checks.jobs import job_findings
 from tradex.maintenance.checks.rows import result_faults
 from tradex.maintenance.findings import Finding, note, problem, problems_among
 from tradex.maintenance.inventory import DatasetFiles, File, ResultFiles, dataset_layouts, result_layouts
-from tradex.models import audit
+from tradex.models import audit, runs
 from tradex.models.audit import NodeState
 from tradex.models.ledger import Transaction
 from tradex.publish.layout import DatasetLayout, ResultLayout
@@ -110,7 +110,7 @@ def _result_in_ledger(db: Transaction, files: ResultFiles, state: NodeState) -> 
     elif result.run_id == state.settled:
         if (version, rows) != (result.version_ts, result.row_count):
             yield problem(layout.name, "The ledger's gold_partitions are not those of the current version.")
-    elif audit.run_status(db, result.run_id):
+    elif runs.status(db, result.run_id):
         yield note(layout.name, "A run was cut short after its commit.")
     else:
         yield problem(layout.name, "The ledger does not know the run that the store holds.")

@@ -5,9 +5,13 @@ from datetime import datetime
 from msgspec import Struct
 from sqlalchemy import ColumnElement, Connection, ScalarSelect, func, select
 
-from tradex.models.job_tables import barriers, definitions, jobs, runs, steps
-from tradex.models.state_tables import bronze_runs, gold_partitions, nodes, pipeline_state, silver_partitions
+from tradex.models.barriers import BarrierRow
+from tradex.models.jobs import running
+from tradex.models.runs import RunRow
+from tradex.models.statements import fetch, select_as
 from tradex.models.states import WRITING, BarrierState, JobState, RunState, StepState
+from tradex.models.tables.jobs import barriers, jobs, runs, steps
+from tradex.models.tables.state import bronze_runs, gold_partitions, nodes, pipeline_state, silver_partitions
 
 
 class NodeState(Struct, frozen=True):
@@ -33,22 +37,6 @@ class ResultListing(Struct, frozen=True):
     rows: int | None
 
 
-class UnfinishedRun(Struct, frozen=True):
-    id: str
-    name: str
-    status: str
-    job_id: str | None
-
-
-class MiscountedBarrier(Struct, frozen=True):
-    job_id: str
-    stage: str
-    shard: int
-    status: str
-    chunks_done: int
-    chunks_sent: int
-
-
 class WorkingJob(Struct, frozen=True):
     id: str
     created_at: datetime
@@ -57,7 +45,7 @@ class WorkingJob(Struct, frozen=True):
     lease_until: datetime | None
 
 
-_UNFINISHED = select(runs.c.id, runs.c.name, runs.c.status, runs.c.job_id)
+_RUNS = select_as(RunRow, runs)
 
 
 def node_state(db: Connection, name: str) -> NodeState:
@@ -66,11 +54,6 @@ def node_state(db: Connection, name: str) -> NodeState:
     if row := db.execute(columns.where(nodes.c.name == name)).first():
         return NodeState(True, *row)
     return NodeState(is_known=False, has_writer=bool(db.scalar(select(writer))))
-
-
-def run_status(db: Connection, run_id: str) -> str | None:
-    """None for a run that the ledger does not know."""
-    return db.scalar(select(runs.c.status).where(runs.c.id == run_id))
 
 
 def dataset_listing(db: Connection, name: str) -> DatasetListing:
@@ -91,29 +74,22 @@ def result_listing(db: Connection, name: str) -> ResultListing:
     return ResultListing(*db.execute(listed.where(gold_partitions.c.result_key == name)).one())
 
 
-def definition_hashes(db: Connection) -> list[str]:
-    """The most recently used first."""
-    return list(db.scalars(select(definitions.c.hash).order_by(definitions.c.used_at.desc())))
-
-
 def definition_of_run(db: Connection, run_id: str) -> str | None:
     return db.scalar(select(jobs.c.definition_hash).join_from(runs, jobs).where(runs.c.id == run_id))
 
 
-def any_writer(db: Connection) -> UnfinishedRun | None:
-    row = db.execute(_UNFINISHED.where(runs.c.status.in_(WRITING))).first()
-    return UnfinishedRun(*row) if row else None
+def any_writer(db: Connection) -> RunRow | None:
+    return next(iter(fetch(db, RunRow, _RUNS.where(runs.c.status.in_(WRITING)).limit(1))), None)
 
 
-def stuck_runs(db: Connection) -> list[UnfinishedRun]:
+def stuck_runs(db: Connection) -> list[RunRow]:
     """Unfinished runs that no job is running. A metric's queued run is not one, since any job may take it."""
     needs_job = runs.c.status.in_(WRITING) | ((runs.c.status == RunState.QUEUED) & (runs.c.kind != "metric"))
     under_way = select(jobs.c.id).where(jobs.c.status == JobState.RUNNING)
-    stuck = _UNFINISHED.where(needs_job, runs.c.job_id.is_(None) | runs.c.job_id.not_in(under_way))
-    return [UnfinishedRun(*row) for row in db.execute(stuck)]
+    return fetch(db, RunRow, _RUNS.where(needs_job, runs.c.job_id.is_(None) | runs.c.job_id.not_in(under_way)))
 
 
-def miscounted_barriers(db: Connection) -> list[MiscountedBarrier]:
+def miscounted_barriers(db: Connection) -> list[BarrierRow]:
     """Barriers whose counts their steps do not bear out."""
 
     def chunks(*which: ColumnElement[bool]) -> ScalarSelect[int]:
@@ -126,13 +102,11 @@ def miscounted_barriers(db: Connection) -> list[MiscountedBarrier]:
         | (own.chunks_done != chunks(steps.c.status.in_((StepState.DONE, StepState.FAILED))))
         | ((own.status == BarrierState.FORWARDED) & (own.chunks_done != own.chunks_sent))
     )
-    found = select(own.job_id, own.stage, own.shard, own.status, own.chunks_done, own.chunks_sent).where(is_wrong)
-    return [MiscountedBarrier(*row) for row in db.execute(found)]
+    return fetch(db, BarrierRow, select_as(BarrierRow, barriers).where(is_wrong))
 
 
 def running_jobs(db: Connection) -> list[WorkingJob]:
-    running = select(jobs.c.id, jobs.c.created_at, jobs.c.owner, jobs.c.lease_until)
-    return [WorkingJob(*row) for row in db.execute(running.where(jobs.c.status == JobState.RUNNING))]
+    return [WorkingJob(job.id, job.created_at, job.owner, job.lease_until) for job in running(db)]
 
 
 def ending_jobs(db: Connection, now: datetime) -> list[WorkingJob]:

@@ -7,9 +7,9 @@ from msgspec.structs import asdict
 from sqlalchemy import Connection, bindparam
 
 from tradex.clock import utc_now
-from tradex.models.job_tables import barriers
-from tradex.models.rows import fetch, select_as
+from tradex.models.statements import fetch, select_as
 from tradex.models.states import CLOSED, BarrierState
+from tradex.models.tables.jobs import barriers
 
 
 class BarrierRow(Struct, frozen=True):

@@ -8,9 +8,8 @@ from msgspec import Struct
 from msgspec.structs import asdict
 from sqlalchemy import Connection, select
 
-from tradex.models.base import insert_new, upsert
-from tradex.models.lookups import rows_among
-from tradex.models.state_tables import bronze_record_index, bronze_runs
+from tradex.models.statements import insert_new, rows_among, upsert
+from tradex.models.tables.state import bronze_record_index, bronze_runs
 
 _SUCCESS = "SUCCESS"
 _entry = bronze_record_index.c

@@ -9,8 +9,9 @@ from sqlalchemy import Connection, select
 from tradex.clock import utc_now
 from tradex.config.results import Metric
 from tradex.models import runs
-from tradex.models.base import insert_new, upsert
-from tradex.models.control_tables import (
+from tradex.models.statements import insert_new, upsert
+from tradex.models.states import WAITING, RunState
+from tradex.models.tables.control import (
     dataset_series,
     datasets,
     metric_dependencies,
@@ -18,9 +19,8 @@ from tradex.models.control_tables import (
     metrics,
     series,
 )
-from tradex.models.job_tables import runs as runs_table
-from tradex.models.state_tables import nodes
-from tradex.models.states import WAITING, RunState
+from tradex.models.tables.jobs import runs as runs_table
+from tradex.models.tables.state import nodes
 
 
 class SeriesLabel(Struct, frozen=True):

@@ -8,8 +8,8 @@ from msgspec.structs import asdict
 from sqlalchemy import Connection, select
 
 from tradex.clock import utc_now
-from tradex.models.base import upsert
-from tradex.models.state_tables import bronze_runs, nodes, pipeline_state, silver_partitions
+from tradex.models.statements import upsert
+from tradex.models.tables.state import bronze_runs, nodes, pipeline_state, silver_partitions
 
 
 class StateRow(Struct, frozen=True):

@@ -8,9 +8,10 @@ from msgspec.structs import asdict
 from sqlalchemy import Connection, select
 
 from tradex.clock import utc_now
-from tradex.models.base import insert_new
-from tradex.models.job_tables import definitions, queues
-from tradex.models.rows import fetch, select_as
+from tradex.models.statements import fetch, insert_new, select_as
+from tradex.models.tables.jobs import definitions, queues
+
+_LATEST_FIRST = select(definitions.c.hash).order_by(definitions.c.used_at.desc())
 
 
 class Queue(Struct, frozen=True):
@@ -32,8 +33,13 @@ def body(db: Connection, digest: str) -> str:
     return str(db.execute(select(definitions.c.body).where(definitions.c.hash == digest)).scalar_one())
 
 
+def hashes(db: Connection) -> list[str]:
+    """The most recently used first."""
+    return list(db.scalars(_LATEST_FIRST))
+
+
 def latest_hash(db: Connection) -> str | None:
-    return db.scalar(select(definitions.c.hash).order_by(definitions.c.used_at.desc()).limit(1))
+    return db.scalar(_LATEST_FIRST.limit(1))
 
 
 def known_queues(db: Connection) -> list[Queue]:

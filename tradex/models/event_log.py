@@ -6,8 +6,8 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from tradex.clock import utc_now
-from tradex.models.base import insert_new
-from tradex.models.control_tables import event_log
+from tradex.models.statements import insert_new
+from tradex.models.tables.control import event_log
 
 
 def key_of(event: Mapping[str, Any]) -> str:

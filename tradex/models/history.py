@@ -5,11 +5,11 @@ from datetime import datetime
 from msgspec import Struct
 from sqlalchemy import ColumnElement, Connection, func, select
 
-from tradex.models.job_tables import barriers, jobs, runs, steps
-from tradex.models.rows import fetch, select_as
 from tradex.models.runs import RunRow
-from tradex.models.state_tables import nodes
+from tradex.models.statements import fetch, select_as
 from tradex.models.states import StepState
+from tradex.models.tables.jobs import barriers, jobs, runs, steps
+from tradex.models.tables.state import nodes
 
 
 class StageRow(Struct, frozen=True):

@@ -10,10 +10,10 @@ from sqlalchemy import Connection, bindparam
 
 from tradex.clock import utc_now
 from tradex.models import barriers, runs, steps
-from tradex.models.job_tables import jobs
-from tradex.models.job_tables import runs as runs_table
-from tradex.models.rows import fetch, select_as
+from tradex.models.statements import fetch, select_as
 from tradex.models.states import JobState, RunState
+from tradex.models.tables.jobs import jobs
+from tradex.models.tables.jobs import runs as runs_table
 
 
 class JobRow(Struct, frozen=True):

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 from sqlalchemy import Column, Connection, MetaData, String, Table, inspect, select
 
 from tradex.errors import StoreError
-from tradex.models import base, control_tables, job_tables, state_tables
+from tradex.models.tables import columns, control, jobs, state
 
 if TYPE_CHECKING:
     from alembic.config import Config
 
 # The newest revision under alembic/versions. Knowing it spares a current ledger Alembic's import.
 HEAD = "0001"
-TABLE_MODULES = (control_tables, job_tables, state_tables)
+TABLE_MODULES = (control, jobs, state)
 
 _version = Table("alembic_version", MetaData(), Column("version_num", String(32), primary_key=True))
 
@@ -33,8 +33,8 @@ def upgrade(db: Connection) -> None:
     if revision is None:
         # A test holds this equal to running every migration, which takes ten times as long.
         if db.dialect.name == "postgresql":
-            base.for_postgresql()
-        base.metadata.create_all(db, checkfirst=False)
+            columns.for_postgresql()
+        columns.metadata.create_all(db, checkfirst=False)
         _version.create(db, checkfirst=True)
         db.execute(_version.insert().values(version_num=HEAD))
         return

@@ -7,10 +7,9 @@ from msgspec import Struct
 from sqlalchemy import Connection
 
 from tradex.clock import utc_now
-from tradex.models.base import insert_new, upsert
-from tradex.models.rows import fetch, select_as
-from tradex.models.state_tables import nodes
+from tradex.models.statements import fetch, insert_new, select_as, upsert
 from tradex.models.states import RunState
+from tradex.models.tables.state import nodes
 
 
 class NodeRow(Struct, frozen=True):

@@ -6,8 +6,8 @@ from typing import Any
 from msgspec import Struct
 from sqlalchemy import Connection
 
-from tradex.models.rows import fetch, select_as
-from tradex.models.state_tables import outbox
+from tradex.models.statements import fetch, select_as
+from tradex.models.tables.state import outbox
 
 # An execution option. Without a broker nobody would ever empty the table.
 ENABLED = "tradex_outbox"

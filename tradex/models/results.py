@@ -8,8 +8,8 @@ from msgspec.structs import asdict
 from sqlalchemy import Connection
 
 from tradex.clock import utc_now
-from tradex.models.base import upsert
-from tradex.models.state_tables import gold_partitions, nodes
+from tradex.models.statements import upsert
+from tradex.models.tables.state import gold_partitions, nodes
 
 
 class ResultPartition(Struct, frozen=True):

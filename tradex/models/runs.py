@@ -8,18 +8,17 @@ from typing import Any, Literal, TypedDict
 
 from msgspec import Struct
 from msgspec.structs import asdict
-from sqlalchemy import ColumnElement, Connection, Table, Update, bindparam, select
+from sqlalchemy import ColumnElement, Connection, Update, bindparam, select
 
 from tradex.clock import iso, utc_now
 from tradex.errors import ConfigError, IllegalTransitionError
 from tradex.models import outbox
-from tradex.models.base import insert_new
-from tradex.models.control_tables import metric_runs
-from tradex.models.job_tables import runs
-from tradex.models.nodes import mark_healthy as mark_healthy
-from tradex.models.rows import fetch, select_as
-from tradex.models.state_tables import bronze_runs, nodes
+from tradex.models.nodes import mark_healthy
+from tradex.models.statements import fetch, insert_new, select_as, update_each
 from tradex.models.states import TRANSITIONS, UNFINISHED, WRITING, RunState
+from tradex.models.tables.control import metric_runs
+from tradex.models.tables.jobs import runs
+from tradex.models.tables.state import bronze_runs, nodes
 
 RunKind = Literal["ingest", "projection", "report", "metric"]
 
@@ -96,8 +95,9 @@ def create(db: Connection, new: Sequence[NewRun]) -> None:
         db.execute(metric_runs.insert(), of_metrics)
 
 
-def find(db: Connection, run_id: str) -> RunRow | None:
-    return next(iter(fetch(db, RunRow, select_as(RunRow, runs).where(runs.c.id == run_id))), None)
+def status(db: Connection, run_id: str) -> str | None:
+    """None for a run that the ledger does not know."""
+    return db.scalar(select(runs.c.status).where(runs.c.id == run_id))
 
 
 def of_job(db: Connection, job_id: str) -> list[RunRow]:
@@ -136,8 +136,6 @@ def move(db: Connection, state: RunState, changes: Mapping[str, RunChange]) -> N
 
 def fail(db: Connection, ids: Collection[str], error: Exception | str, state: RunState = RunState.FAILED) -> set[str]:
     """End those of the runs that have not ended yet, and give their ids."""
-    if isinstance(ids, ColumnElement):
-        ids = db.scalars(select(runs.c.id).where(ids, runs.c.status.in_(UNFINISHED))).all()
     change = RunChange(error=str(error).replace("\0", ""), config_error=isinstance(error, ConfigError))
     return _move(db, state, dict.fromkeys(ids, change))
 
@@ -196,21 +194,6 @@ def _move(db: Connection, state: RunState, changes: Mapping[str, RunChange]) -> 
 def _transition(state: RunState) -> Update:
     is_legal = runs.c.status.in_([old for old, following in TRANSITIONS.items() if state in following])
     return runs.update().where(runs.c.id.in_(bindparam("ids")), is_legal).returning(*_BRIEFS.selected_columns)
-
-
-def update_each(db: Connection, table: Table, values: Mapping[str, Mapping[str, Any]]) -> None:
-    """Update rows by primary key, with those of the values that the table has columns for."""
-    rows = [
-        {"_key": key, **{name: value for name, value in row.items() if name in table.c}} for key, row in values.items()
-    ]
-    if rows:
-        db.execute(_update_by_key(table), rows)
-
-
-@cache
-def _update_by_key(table: Table) -> Update:
-    [primary] = table.primary_key
-    return table.update().where(primary == bindparam("_key"))
 
 
 def _record_outcomes(

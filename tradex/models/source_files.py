@@ -7,10 +7,8 @@ from msgspec import Struct
 from msgspec.structs import asdict
 from sqlalchemy import Connection, select
 
-from tradex.models.base import upsert
-from tradex.models.lookups import rows_among
-from tradex.models.rows import select_as
-from tradex.models.state_tables import source_files
+from tradex.models.statements import rows_among, select_as, upsert
+from tradex.models.tables.state import source_files
 
 
 class KnownFile(Struct, frozen=True):

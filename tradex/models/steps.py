@@ -13,10 +13,10 @@ from tradex.clock import utc_now
 from tradex.errors import TradexError
 from tradex.models import runs
 from tradex.models.barriers import count_chunks
-from tradex.models.job_tables import barriers, jobs, steps
-from tradex.models.job_tables import runs as runs_table
-from tradex.models.rows import fetch, select_as
+from tradex.models.statements import fetch, select_as
 from tradex.models.states import BarrierState, RunState, StepState
+from tradex.models.tables.jobs import barriers, jobs, steps
+from tradex.models.tables.jobs import runs as runs_table
 
 
 class NewStep(Struct, frozen=True):
@@ -137,7 +137,8 @@ def put_back(db: Connection, step: RunningStep, error: str, delay_seconds: float
 
 def end(db: Connection, step: RunningStep, error: TradexError | None) -> bool:
     """An error fails the step's runs too. True if its barrier can now close."""
-    text, state = error and str(error).replace("\0", ""), StepState.FAILED if error else StepState.DONE
+    text = str(error).replace("\0", "") if error else None
+    state = StepState.FAILED if error else StepState.DONE
     if not _update(db, step, status=state, error=text, finished_at=utc_now(), payload=None, token=None):
         return False
     if error:

@@ -9,8 +9,9 @@ from sqlalchemy import Connection, bindparam, select
 
 from tradex.clock import utc_now
 from tradex.models import catalog, outbox, runs
-from tradex.models.base import insert_new, upsert
-from tradex.models.control_tables import (
+from tradex.models.statements import insert_new, upsert
+from tradex.models.states import WAITING, RunState
+from tradex.models.tables.control import (
     dataset_updates,
     datasets,
     event_log,
@@ -18,9 +19,8 @@ from tradex.models.control_tables import (
     metric_runs,
     run_dataset_updates,
 )
-from tradex.models.control_tables import metric_run_pending_datasets as pending
-from tradex.models.state_tables import nodes
-from tradex.models.states import WAITING, RunState
+from tradex.models.tables.control import metric_run_pending_datasets as pending
+from tradex.models.tables.state import nodes
 
 PROJECTION_UPDATE = "projection_update"
 

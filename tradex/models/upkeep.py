@@ -7,11 +7,11 @@ from typing import Any
 from msgspec import Struct
 from sqlalchemy import Connection, func, select
 
-from tradex.models.base import insert_new
-from tradex.models.control_tables import metric_runs, metrics
-from tradex.models.job_tables import barriers, jobs, runs, steps
-from tradex.models.state_tables import bronze_runs, gold_partitions, nodes
+from tradex.models.statements import insert_new
 from tradex.models.states import JobState, RunState
+from tradex.models.tables.control import metric_runs, metrics
+from tradex.models.tables.jobs import barriers, jobs, runs, steps
+from tradex.models.tables.state import bronze_runs, gold_partitions, nodes
 
 _HAS_BARRIERS = select(barriers.c.id).where(barriers.c.job_id == jobs.c.id).exists()
 

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from tradex.backend import Backend
 from tradex.config.definition import Definition
 from tradex.errors import LeaseLostError
-from tradex.models import fences
+from tradex.models import steps
 from tradex.models.ledger import Transaction
 
 
@@ -30,7 +30,7 @@ class Attempt(Struct):
 
     def still_running(self, db: Transaction, run_ids: Collection[str]) -> set[str]:
         """Those of the runs that this attempt may still publish."""
-        running = fences.running_runs(db, self.step_id, self.token)
+        running = steps.running_runs(db, self.step_id, self.token)
         if running is None:
             raise LeaseLostError(f"Step {self.step_id} was canceled or taken over.")
         return running.intersection(run_ids)

@@ -6,7 +6,7 @@ from tradex.bronze.runs import SUCCESS, BronzeRun
 from tradex.maintenance.checks.rows import dataset_faults
 from tradex.maintenance.findings import REBUILD, Finding, note, problem
 from tradex.maintenance.inventory import DatasetFiles
-from tradex.models import audit
+from tradex.models import audit, runs
 from tradex.models.audit import NodeState
 from tradex.models.ledger import Ledger
 from tradex.models.states import RunState
@@ -66,7 +66,7 @@ def consequence_findings(ledger: Ledger, files: DatasetFiles, state: NodeState, 
     if head is None:
         return
     with ledger.read() as db:
-        listed, knows_run = audit.dataset_listing(db, name), audit.run_status(db, head.run_id) is not None
+        listed, knows_run = audit.dataset_listing(db, name), runs.status(db, head.run_id) is not None
     if head.token == state.settled:
         yield from _marks(files, head)
         yield from _head_in_ledger(listed, files, head)

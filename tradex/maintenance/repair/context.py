@@ -14,7 +14,7 @@ from tradex.config.definition import Definition
 from tradex.errors import ConflictError, MissingObjectError
 from tradex.jobs.request import load_definition
 from tradex.maintenance.inventory import File, M
-from tradex.models import audit
+from tradex.models import audit, definitions
 from tradex.publish.pointers import Pointer
 from tradex.store.records import hash_stream
 
@@ -41,7 +41,7 @@ class Repair(Struct, dict=True):
     def definitions(self) -> list[Definition]:
         """Today's, then the earlier ones that the ledger remembers."""
         with self.backend.ledger.read() as db:
-            digests = audit.definition_hashes(db)
+            digests = definitions.hashes(db)
         return [self.definition, *(load_definition(self.backend.ledger, digest) for digest in digests)]
 
     @property

@@ -1,23 +1,18 @@
 """Column types and helpers that all the ledger's tables share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
-from functools import cache
-from importlib import import_module
-from typing import Any, TypeAlias
+from typing import Any
 
 from sqlalchemy import (
     JSON,
     Column,
-    Connection,
     DateTime,
     Dialect,
     ForeignKey,
     Index,
     MetaData,
-    Row,
     String,
-    Table,
     TypeDecorator,
     text,
 )
@@ -25,8 +20,6 @@ from sqlalchemy import (
 from tradex.clock import utc_now
 
 metadata = MetaData()
-
-AnyRow: TypeAlias = Row[*tuple[Any, ...]]
 
 NAME = String(255)
 PATH = String(500)
@@ -86,25 +79,3 @@ def for_postgresql() -> None:
 
 def one_of(column: str, values: Sequence[str]) -> str:
     return f"{column} IN ({', '.join(repr(str(value)) for value in values)})"
-
-
-@cache
-def _insert(dialect: str, table: Table, changed: tuple[str, ...]) -> Any:
-    """An insert that updates `changed` on a conflict. Cached, since building it takes longer than running it."""
-    statement = import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
-    keys = [column.name for column in table.primary_key]
-    if changes := {name: statement.excluded[name] for name in changed if name not in keys}:
-        return statement.on_conflict_do_update(index_elements=keys, set_=changes)
-    return statement.on_conflict_do_nothing()
-
-
-def insert_new(db: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Insert those of the rows that break no unique rule."""
-    if rows:
-        db.execute(_insert(db.dialect.name, table, ()), list(rows))
-
-
-def upsert(db: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Insert rows, or set the given columns of those already there."""
-    if rows:
-        db.execute(_insert(db.dialect.name, table, tuple(rows[0])), list(rows))

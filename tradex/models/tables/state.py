@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Column, Index, Integer, Table, Text
 
-from tradex.models.base import NAME, WORD, Document, Moment, metadata, stamp
+from tradex.models.tables.columns import NAME, WORD, Document, Moment, metadata, stamp
 
 pipeline_state = Table(
     "pipeline_state",

@@ -2,7 +2,8 @@
 
 from sqlalchemy import Boolean, CheckConstraint, Column, Index, Integer, String, Table, Text, false, text
 
-from tradex.models.base import (
+from tradex.models.states import WAITING, RunState
+from tradex.models.tables.columns import (
     NAME,
     PATH,
     WORD,
@@ -14,7 +15,6 @@ from tradex.models.base import (
     refers,
     stamp,
 )
-from tradex.models.states import WAITING, RunState
 
 metrics = Table(
     "metrics",

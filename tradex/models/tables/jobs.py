@@ -2,8 +2,8 @@
 
 from sqlalchemy import Boolean, CheckConstraint, Column, Index, Integer, Table, Text, bindparam, false
 
-from tradex.models.base import NAME, WORD, Document, Moment, metadata, one_of, partial_index, refers, stamp
 from tradex.models.states import WRITING, RunState
+from tradex.models.tables.columns import NAME, WORD, Document, Moment, metadata, one_of, partial_index, refers, stamp
 
 definitions = Table(
     "definitions",

@@ -1,0 +1,1 @@
+"""The schema. A change here needs a revision under alembic/versions."""
