@@ -9,6 +9,7 @@ from tradex.gold.cache import Cache
 from tradex.gold.inputs import Inputs, Providers
 from tradex.gold.published import Published
 from tradex.gold.rows import ResultRows
+from tradex.models.definitions import Queue
 from tradex.publish.results import Task
 from tradex.sharding import routes
 from tradex.sharding.barriers import Barrier, Step, StepKind
@@ -20,7 +21,7 @@ class Publication(Struct, frozen=True):
     table: str
     batches: Sequence[Sequence[Task]]
     after: Sequence[Barrier] = ()
-    queue: routes.Queue = routes.REPORTS
+    queue: Queue = routes.REPORTS
     kind: StepKind = "reports"
 
     def barrier(self, started: Mapping[str, Task]) -> Barrier:
