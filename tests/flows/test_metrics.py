@@ -64,8 +64,7 @@ def test_the_specifications_trees_and_their_formulas_give_the_same_values(site):
     assert [kinds[f"text.{name}"] for name in ("add", "sma", "mean")] == ["series_math", "window_op", "composite"]
 
 
-def test_a_result_is_a_version_in_the_store_with_its_manifest(any_runner):
-    site = any_runner
+def test_a_result_is_a_version_in_the_store_with_its_manifest(site):
     start(site, {"ratio.a_to_b": "A / B"})
     root = "metrics/ratio.a_to_b/"
     first = manifest(site, f"{root}current/manifest.json")

@@ -132,8 +132,8 @@ def test_errors_give_duckdbs_cause_and_leave_no_output_file(filled, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_report_reads_up_to_its_inputs_lowest_watermark_and_follows_them(any_runner):
-    site = any_runner
+@pytest.mark.both_runners
+def test_a_report_reads_up_to_its_inputs_lowest_watermark_and_follows_them(site):
     counts = '(FROM visits SELECT count(*)), (FROM "rate.doubled" SELECT count(*))'
     query = f"SELECT sum(amount), {counts} FROM sales JOIN shops USING (shop)"
     fill(site, f"reports:\n  seen:\n    sql: {query}\n")

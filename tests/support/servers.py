@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Iterator, MutableMapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from urllib.parse import urlsplit
 
 import pytest
@@ -35,6 +36,13 @@ def _with_path(url: str, path: str) -> str:
 
 def _unique_name() -> str:
     return f"test_{uuid.uuid4().hex[:12]}"
+
+
+@cache
+def _s3():
+    import boto3
+
+    return boto3.Session().resource("s3")
 
 
 @dataclass(frozen=True)
@@ -76,12 +84,10 @@ class Servers:
 
     @contextmanager
     def new_s3_prefix(self) -> Iterator[str]:
-        import boto3
-
         url, name = urlsplit(self.url("TRADEX_STORE_URL")), _unique_name()
         if url.scheme != "s3" or not os.environ.get("AWS_ENDPOINT_URL"):
             unavailable("needs an s3:// TRADEX_STORE_URL, and AWS_ENDPOINT_URL naming a test server")
-        bucket = boto3.Session().resource("s3").Bucket(url.netloc)
+        bucket = _s3().Bucket(url.netloc)
         try:
             yield f"s3://{url.netloc}/{name}"
         finally:
