@@ -1,6 +1,6 @@
 """Collect what a run brings into Bronze, whatever its source."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -9,10 +9,8 @@ from msgspec import Struct, field
 
 from tradex.bronze import index, intake
 from tradex.bronze.request import IngestRequest
-from tradex.bronze.runs import REMOTE, BronzeFile, BronzeRun
+from tradex.bronze.runs import REMOTE, BronzeFile
 from tradex.clock import from_micros
-from tradex.config.datasets import Dataset
-from tradex.errors import ConfigError, suggest
 from tradex.models import source_files
 from tradex.publish.attempt import Attempt
 from tradex.sources.fetches import Fetch, Fetched, FetchedPage, Position
@@ -31,14 +29,6 @@ class Collected(Struct):
     arrivals: index.Arrivals = field(default_factory=index.Arrivals)
     events: tuple[dict[str, Any], ...] = ()
     warnings: list[str] = field(default_factory=list)
-
-
-def source_system(dataset: Dataset) -> str:
-    return dataset.effective_source.system
-
-
-def is_remote(dataset: Dataset) -> bool:
-    return dataset.effective_source.is_polled
 
 
 def collect(
@@ -99,23 +89,3 @@ def _keep_pages(store: Store, prefix: str, pages: Sequence[FetchedPage], is_whol
         file.replace(path=page.request, origin=REMOTE, signature="", corrects=is_whole, is_empty=not page.records)
         for page, file in zip(pages, kept, strict=True)
     ]
-
-
-def to_retract(name: str, target: str, history: Callable[[], list[BronzeRun]]) -> tuple[str, ...]:
-    """The Bronze keys of a run, or of every copy of a file, that are not retracted yet."""
-    runs = history()
-    chosen = [run for run in runs if len(target) >= 8 and run.run_id.startswith(target)]
-    files = [file for run in chosen or runs for file in run.files]
-    if exact := [file for file in files if file.key == target]:
-        files = exact
-    elif not chosen:
-        origins = {file.origin for file in files if file.path == target}
-        origins = origins or {file.origin for file in files if file.path.endswith(f"/{target}")}
-        if not origins:
-            offer = suggest(target, {file.path for file in files})
-            raise ConfigError(f'{name} has loaded no file or run "{target}".{offer}')
-        if len(origins) > 1:
-            raise ConfigError(f'"{target}" could be {" or ".join(sorted(origins))}. Give the whole path.')
-        files = [file for file in files if file.origin in origins]
-    gone = {key for run in runs for key in run.retracted}
-    return tuple(file.key for file in files if file.key not in gone)

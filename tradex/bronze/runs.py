@@ -1,12 +1,13 @@
 """Bronze runs: the log from which Silver can always be made again."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any
 
 from msgspec import field
 
 from tradex.config.sources import SOURCES, Written
+from tradex.errors import ConfigError, suggest
 from tradex.publish.datasets import Head
 from tradex.publish.layout import segment
 from tradex.store.base import Store
@@ -112,3 +113,23 @@ def mark_successful(store: Store, run: BronzeRun) -> None:
         store.sync([run.manifest_key])
         store.put(run.prefix + SUCCESS, b"")
         store.sync([run.prefix + SUCCESS])
+
+
+def to_retract(name: str, target: str, history: Callable[[], list[BronzeRun]]) -> tuple[str, ...]:
+    """The Bronze keys of a run, or of every copy of a file, that are not retracted yet."""
+    runs = history()
+    chosen = [run for run in runs if len(target) >= 8 and run.run_id.startswith(target)]
+    files = [file for run in chosen or runs for file in run.files]
+    if exact := [file for file in files if file.key == target]:
+        files = exact
+    elif not chosen:
+        origins = {file.origin for file in files if file.path == target}
+        origins = origins or {file.origin for file in files if file.path.endswith(f"/{target}")}
+        if not origins:
+            offer = suggest(target, {file.path for file in files})
+            raise ConfigError(f'{name} has loaded no file or run "{target}".{offer}')
+        if len(origins) > 1:
+            raise ConfigError(f'"{target}" could be {" or ".join(sorted(origins))}. Give the whole path.')
+        files = [file for file in files if file.origin in origins]
+    gone = {key for run in runs for key in run.retracted}
+    return tuple(file.key for file in files if file.key not in gone)

@@ -44,15 +44,6 @@ class Source(Section):
         """Defaults for the keys of its dataset, given the `kind` that is written there."""
         return {}
 
-    def __getattr__(self, name: str) -> Any:
-        return (
-            (_BLANKS[name] or None)
-            if name == "http"
-            else ()
-            if name == "files"
-            else object.__getattribute__(self, name)
-        )
-
     @property
     def system(self) -> str:
         """Its name in Bronze."""

@@ -20,7 +20,6 @@ from tradex.sources.files import SourceFile
 from tradex.store.base import Store
 from tradex.store.urls import open_store
 
-event_key, log_event = event_log.key_of, event_log.add
 _REQUIRED = ("dataset_id", "version_manifest_path", "projections_path")
 _LONGEST_KEY = 500
 _RETRIED = "Each run tries the event again, until it works or a later one comes."

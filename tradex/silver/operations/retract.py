@@ -1,6 +1,6 @@
 """Take a file or a whole run out, by replaying the others."""
 
-from tradex.bronze.collect import to_retract
+from tradex.bronze.runs import to_retract
 from tradex.clock import iso
 from tradex.publish.datasets import Snapshot
 from tradex.silver.commit import commit
