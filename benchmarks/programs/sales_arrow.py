@@ -134,5 +134,6 @@ def main(data: Path, output: Path) -> None:
 
 if __name__ == "__main__":
     # Otherwise Arrow imports pandas, to convert the first Python value.
+    sys.modules["pandas"] = None
     tune_process()
     main(*map(Path, sys.argv[1:]))

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from tradex.charts.chart import MOST_BARS, MOST_LINES, MOST_PANELS, Bars, Chart, Line
 from tradex.clock import DAY, EARLIEST, LATEST
-from tradex.columnar.arrays import Floats
+from tradex.columnar.arrays import Floats, no_rows
 from tradex.columnar.times import Integers, event_times, local_times
 from tradex.errors import ConfigError, DataError
 from tradex.queries.rows import RowReader, Rows
@@ -50,7 +50,7 @@ def build_chart(reader: RowReader, names: Sequence[str], as_of: int | None, span
 
 
 def _whole(name: str, rows: Rows) -> pa.Table:
-    pieces, count = [rows.schema.empty_table()], 0
+    pieces, count = [no_rows(rows.schema)], 0
     for piece in rows.pieces:
         pieces.append(piece)
         if (count := count + piece.num_rows) > _MOST_ROWS:

@@ -6,20 +6,9 @@ import os
 import sys
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -2, -3, -8
-# Arrow loads these if they are there: pandas when it first meets a Python value, the others with Parquet.
-_UNUSED = frozenset({"pandas", "pyarrow._azurefs", "pyarrow._gcsfs", "pyarrow._hdfs", "pyarrow._s3fs"})
-
-
-class _WithoutUnused:
-    """Loading them takes longer than most commands do."""
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name in _UNUSED:
-            raise ModuleNotFoundError(f"The tradex command does not use {name}.", name=name)
 
 
 def tune_process() -> None:
-    sys.meta_path.insert(0, _WithoutUnused())
     # Looking for plugins reads the metadata of every installed package.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # Nothing here multiplies matrices, and starting their threads delays the import of NumPy.

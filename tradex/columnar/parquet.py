@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tradex.columnar.arrays import value_type
+from tradex.columnar.arrays import no_rows, value_type
 
 _SAMPLE_ROWS = 2000
 _GROUP_ROWS = 250_000
@@ -70,7 +70,7 @@ def write_stream(path: Path, tables: Iterable[pa.Table], schema: pa.Schema) -> i
 
 
 def _even_groups(tables: Iterable[pa.Table], schema: pa.Schema) -> Iterator[pa.Table]:
-    pending, yielded = schema.empty_table(), False
+    pending, yielded = no_rows(schema), False
     for table in tables:
         pending = pa.concat_tables([pending, table.cast(schema)])
         while pending.num_rows >= _GROUP_ROWS:

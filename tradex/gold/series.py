@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tradex.columnar.arrays import no_rows, to_arrow, type_name
+from tradex.columnar.arrays import no_rows, scalar, texts_of, to_arrow, type_name
 from tradex.columnar.ranking import sort_rows
 from tradex.columnar.times import event_times, integers
 from tradex.config.results import SeriesOutput
@@ -58,7 +58,7 @@ def _observations(spec: SeriesOutput, table: pa.Table, timezone: str, schema: pa
     if not table.num_rows:
         return no_rows(schema)
     parts = [
-        table[text].cast(pa.string()) if place % 2 else pa.repeat(text, table.num_rows)
+        table[text].cast(pa.string()) if place % 2 else pa.repeat(scalar(text), table.num_rows)
         for place, text in enumerate(pieces)
     ]
     # Through text, a decimal becomes the float that is nearest to it.
@@ -66,7 +66,7 @@ def _observations(spec: SeriesOutput, table: pa.Table, timezone: str, schema: pa
     times = event_times(pa.table({TIME: _moments(table[spec.time], spec.time)}), [TIME], timezone)
     columns = [
         to_arrow(times, kind=schema[0].type),
-        pc.binary_join_element_wise(*parts, ""),
+        pc.binary_join_element_wise(*parts, scalar("")),
         values.cast(pa.float64(), safe=False),
     ]
     result = pa.table(columns, schema)
@@ -77,8 +77,10 @@ def _moments(column: pa.ChunkedArray, name: str) -> pa.Array | pa.ChunkedArray:
     if pa.types.is_timestamp(column.type) or pa.types.is_date32(column.type):
         return column
     coded = column.cast(pa.string()).combine_chunks().dictionary_encode()
-    return pa.array([_period_start(text, name) for text in coded.dictionary.to_pylist()], pa.date32()).take(
-        coded.indices
+    return (
+        texts_of([str(_period_start(text, name)) for text in coded.dictionary.to_pylist()])
+        .cast(pa.date32())
+        .take(coded.indices)
     )
 
 

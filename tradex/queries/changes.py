@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pyarrow as pa
 
+from tradex.columnar.arrays import no_rows
 from tradex.columnar.matching import row_ids, surplus
 from tradex.columnar.ranking import sort_rows
 
@@ -32,7 +33,7 @@ def conformed(pieces: Iterable[pa.Table], schema: pa.Schema) -> pa.Table:
         return piece[field.name].cast(field.type, safe=False) if is_there else pa.nulls(piece.num_rows, field.type)
 
     tables = (pa.table([column(piece, field) for field in schema], schema=schema) for piece in pieces)
-    return pa.concat_tables([schema.empty_table(), *tables])
+    return pa.concat_tables([no_rows(schema), *tables])
 
 
 def unmatched(old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.Table]:

@@ -11,6 +11,7 @@ from msgspec import Struct, field
 from tradex import instants
 from tradex.backend import Backend
 from tradex.clock import EARLIEST, LATEST, to_micros
+from tradex.columnar.arrays import keep, no_rows, texts_of
 from tradex.columnar.ranking import sort_rows
 from tradex.columnar.times import event_times
 from tradex.config.definition import Definition
@@ -43,7 +44,7 @@ class Rows(Struct):
         return cls(table.schema, [table], is_series)
 
     def table(self) -> pa.Table:
-        return pa.concat_tables([self.schema.empty_table(), *self.pieces])
+        return pa.concat_tables([no_rows(self.schema), *self.pieces])
 
 
 class RowReader:
@@ -143,13 +144,13 @@ class RowReader:
     def _within(self, table: pa.Table, column: str, span: tuple[int, int]) -> pa.Table:
         table = table.filter(table[column].is_valid())
         times = event_times(table, [column], self.definition.timezone)
-        return table.filter((times >= span[0]) & (times <= span[1]))
+        return keep(table, (times >= span[0]) & (times <= span[1]))
 
     def _several(self, found: Sequence[Named], as_of: int | None, span: tuple[int, int]) -> Rows:
         asked: dict[str, list[Named]] = defaultdict(list)
         for named in found:
             asked[named.name].append(named)
-        tables = [observations.stored_schema(self.definition.timezone).empty_table()]
+        tables = [no_rows(observations.stored_schema(self.definition.timezone))]
         for group in asked.values():
             wanted = {named.code for named in group if named.code} if all(named.code for named in group) else None
             tables.append(observations.plain(self._series(group[0], wanted, as_of, span)).cast(tables[0].schema))
@@ -167,7 +168,7 @@ class RowReader:
             with self._view(named, as_of) as view:
                 return view.series(codes, *span)
         table = observations.plain(self._computed(named, as_of).series())
-        return self._within(table.filter(pc.is_in(table[CODE], pa.array(list(codes)))) if codes else table, TIME, span)
+        return self._within(table.filter(pc.is_in(table[CODE], texts_of(list(codes)))) if codes else table, TIME, span)
 
     def _head(self, name: str) -> tuple[DatasetLayout, Head | None]:
         layout = find(self.graph, name).layout

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tradex.clock import DAY
+from tradex.columnar.arrays import null, scalar, texts_of, to_arrow
 from tradex.columnar.times import integers, local_times
 from tradex.queries.rows import Rows
 
@@ -27,7 +28,7 @@ def holds_dates(series: pa.Table) -> pa.ChunkedArray:
     times, zone = integers(series["obs_time"]), series.schema.field("obs_time").type.tz
     # Where a clock change skips midnight, the day starts an hour later.
     starts_a_day = local_times(times, zone) // DAY != local_times(times - 1, zone) // DAY
-    return pc.invert(pc.is_in(series["series"], series["series"].filter(~starts_a_day).unique()))
+    return pc.invert(pc.is_in(series["series"], series["series"].filter(to_arrow(~starts_a_day)).unique()))
 
 
 def _spell(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -41,9 +42,9 @@ def _spell(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_floating(kind) and pc.any(has_exponent := pc.match_substring(text, "e+")).as_py():
         # Arrow writes 12345678901.5 with an exponent.
         whole = text.combine_chunks()
-        marked = pc.fill_null(has_exponent, False).combine_chunks()
+        marked = pc.fill_null(has_exponent, scalar(False)).combine_chunks()
         plain = [repr(value).removesuffix(".0") for value in column.filter(marked).to_pylist()]
-        return pa.chunked_array([pc.replace_with_mask(whole, marked, pa.array(plain, pa.string()))])
+        return pa.chunked_array([pc.replace_with_mask(whole, marked, texts_of(plain))])
     return text
 
 
@@ -55,41 +56,40 @@ def _batches(rows: Rows) -> Iterator[pa.Table]:
 
 def _joined(lines: pa.ChunkedArray, separator: str) -> bytes:
     whole = lines.combine_chunks()
-    return (
-        pc.binary_join(pa.ListArray.from_arrays(np.array([0, len(whole)], np.int32), whole), separator)[0]
-        .as_buffer()
-        .to_pybytes()
-    )
+    one_list = pa.ListArray.from_arrays(to_arrow(np.array([0, len(whole)], np.int32)), whole)
+    return pc.binary_join(one_list, scalar(separator))[0].as_buffer().to_pybytes()
+
+
+def _glued(*parts: pa.ChunkedArray | str, between: str = "") -> pa.ChunkedArray:
+    return pc.binary_join_element_wise(*(scalar(part) if isinstance(part, str) else part for part in (*parts, between)))
 
 
 def _csv_cell(text: pa.ChunkedArray, is_alone: bool) -> pa.ChunkedArray:
-    text = pc.fill_null(text, "")
+    text = pc.fill_null(text, scalar(""))
     needs_quotes = pc.match_substring_regex(text, '[",\r\n]|^$' if is_alone else '[",\r\n]')
     if not pc.any(needs_quotes).as_py():
         return text
-    return pc.if_else(
-        needs_quotes, pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', ""), text
-    )
+    return pc.if_else(needs_quotes, _glued('"', pc.replace_substring(text, '"', '""'), '"'), text)
 
 
 def csv_blocks(rows: Rows) -> Iterator[bytes]:
     if not rows.schema.names:
         return
-    yield _joined(_csv_cell(pa.chunked_array([rows.schema.names]), False), ",") + b"\n"
+    yield _joined(_csv_cell(pa.chunked_array([texts_of(rows.schema.names)]), False), ",") + b"\n"
     for text in _batches(rows):
         cells = [_csv_cell(column, text.num_columns == 1) for column in text.columns]
-        yield _joined(pc.binary_join_element_wise(*cells, ","), "\n") + b"\n"
+        yield _joined(_glued(*cells, between=","), "\n") + b"\n"
 
 
 def _json_cell(text: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
     if pa.types.is_floating(kind):
-        text = pc.if_else(pc.match_substring_regex(text, "nan|inf"), None, text)
+        text = pc.if_else(pc.match_substring_regex(text, "nan|inf"), null(text.type), text)
     elif not (pa.types.is_integer(kind) or pa.types.is_decimal(kind) or pa.types.is_boolean(kind)):
         if pc.any(pc.match_substring_regex(text, r'["\\\x00-\x1f]')).as_py():
             for character in ("\\", '"', *map(chr, range(32))):
                 text = pc.replace_substring(text, character, json.dumps(character)[1:-1])
-        text = pc.binary_join_element_wise('"', text, '"', "")
-    return pc.fill_null(text, "null")
+        text = _glued('"', text, '"')
+    return pc.fill_null(text, scalar("null"))
 
 
 def json_blocks(rows: Rows) -> Iterator[bytes]:
@@ -102,6 +102,6 @@ def json_blocks(rows: Rows) -> Iterator[bytes]:
                 f"{', ' if place else '{'}{json.dumps(field.name, ensure_ascii=False)}: ",
                 _json_cell(text[place], field.type),
             ]
-        yield opening + _joined(pc.binary_join_element_wise(*parts, "}", ""), ",\n")
+        yield opening + _joined(_glued(*parts, "}"), ",\n")
         opening = b",\n"
     yield b"[]\n" if opening == b"[\n" else b"\n]\n"

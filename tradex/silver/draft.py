@@ -9,6 +9,7 @@ import pyarrow as pa
 from msgspec import Struct
 
 from tradex.columnar import parquet
+from tradex.columnar.arrays import keep
 from tradex.columnar.times import Flags
 from tradex.parallel import io_map
 from tradex.publish.datasets import KeySegment, Listing, Part, Partition, Role, Snapshot
@@ -95,7 +96,7 @@ class Draft(Parts):
         kept = np.diff(np.cumsum(rows)[ends - 1], prepend=0)
         ranks = tuple(rank for rank, n in zip(part.ranks, kept, strict=False) if n)
         return self.write(
-            (self.read(part) if table is None else table).filter(rows),
+            keep(self.read(part) if table is None else table, rows),
             part.partition,
             role,
             merged=role != "rows" or part.role != "rows" or not part.key.startswith(_ARRIVED),

@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from tradex.bronze.runs import history
 from tradex.clock import EARLIEST, LATEST, from_micros, to_micros, version_name
+from tradex.columnar.arrays import keep, no_rows, take
 from tradex.columnar.times import integers
 from tradex.config.datasets import Dataset
 from tradex.config.definition import Definition
@@ -54,7 +55,7 @@ class View(Struct, frozen=True, dict=True):
 
     @cached_property
     def empty(self) -> pa.Table:
-        table = self.parts.schema.empty_table()
+        table = no_rows(self.parts.schema)
         return observations.as_shown(table) if self.is_series else table
 
     def chunks(self, first: int = EARLIEST, last: int = LATEST) -> list[Part]:
@@ -84,7 +85,7 @@ class View(Struct, frozen=True, dict=True):
             if first <= chunk.first and chunk.last <= last:
                 return table
             times = self.parts.times_of(table)
-            return table.filter((times >= first) & (times <= last))
+            return keep(table, (times >= first) & (times <= last))
 
         return cpu_stream(read, self.chunks(first, last))
 
@@ -99,15 +100,15 @@ class View(Struct, frozen=True, dict=True):
             if first <= chunk.first and chunk.last <= last:
                 return table
             times = integers(table[TIME])
-            return table.filter((times >= first) & (times <= last))
+            return keep(table, (times >= first) & (times <= last))
 
         chunks = sorted(self._chunks_with(codes, first, last), key=lambda chunk: chunk.first)
         pieces = [piece for piece in cpu_stream(read, chunks) if piece.num_rows]
         if not pieces:
-            return self.parts.schema.empty_table()
+            return no_rows(self.parts.schema)
         table = pa.concat_tables(pieces).unify_dictionaries().combine_chunks()
         ranks, present = observations.code_ranks(table)
-        return table.take(np.argsort(ranks.astype(np.uint16) if len(present) < 1 << 16 else ranks, kind="stable"))
+        return take(table, np.argsort(ranks.astype(np.uint16) if len(present) < 1 << 16 else ranks, kind="stable"))
 
     def _chunks_with(self, codes: Collection[str] | None, first: int, last: int) -> list[Part]:
         chunks = self.chunks(first, last)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tradex.clock import to_micros
 from tradex.columnar import parquet
-from tradex.columnar.arrays import to_arrow
+from tradex.columnar.arrays import scalar, to_arrow
 from tradex.columnar.times import Flags, Integers
 from tradex.expressions.metrics.parser import parse_metric
 from tradex.expressions.metrics.values import Series, evaluate
@@ -89,7 +89,7 @@ class MetricRows(ResultRows):
         schema = observations.stored_schema(self.definition.timezone)
         columns = [
             to_arrow(series.times, kind=schema[0].type),
-            pa.repeat(self.name, len(series.times)),
+            pa.repeat(scalar(self.name), len(series.times)),
             to_arrow(series.values),
         ]
         return pa.table(columns, schema)

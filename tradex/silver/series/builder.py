@@ -8,7 +8,7 @@ import pyarrow as pa
 from msgspec import Struct, field
 
 from tradex.clock import LATEST
-from tradex.columnar.arrays import distinct
+from tradex.columnar.arrays import distinct, keep, take
 from tradex.columnar.matching import row_ids
 from tradex.columnar.times import Flags, integers, split_by_period
 from tradex.parallel import cpu_map, cpu_stream
@@ -134,17 +134,17 @@ class _Merger(Struct, frozen=True):
         claims = pa.concat_tables(tables)
         late = integers(claims[LATE]).astype(np.bool_)
         stored = observations.read_history(self.draft, name)
-        in_time = claims.filter(~late) if late.any() else claims
+        in_time = keep(claims, ~late)
         parts = [part for part in self.draft.of(name) if part.role != "held"]
         history = tagged(stored, STORED) if stored else in_time.slice(0, 0)
         if in_time.num_rows:
             merged = observations.merge(pa.concat_tables([history, in_time]))
             adds = self._count(merged, result.outcome)
-            history = merged.table.filter(~merged.confirms) if merged.confirms.any() else merged.table
+            history = keep(merged.table, ~merged.confirms)
             if adds.any():
                 parts = result.parts = self._write(name, history, result)
         held = [part for part in self.draft.of(name) if part.role == "held"]
-        if late.any() and (more := self._hold(name, history, held, claims.filter(late), result.outcome)):
+        if late.any() and (more := self._hold(name, history, held, keep(claims, late), result.outcome)):
             held, result.parts = [*held, more], parts
         if result.parts is not None:
             result.parts = [*parts, *held]
@@ -167,7 +167,7 @@ class _Merger(Struct, frozen=True):
         counts.ignored = effects.ignored
         counts.duplicate += int(fresh.sum()) - effects.new - effects.revised - effects.ignored
         if effects.example:
-            old, new = table.select(OBSERVATION).take(list(effects.example)).to_pylist()
+            old, new = take(table.select(OBSERVATION), np.array(effects.example)).to_pylist()
             moment = new[TIME].replace(tzinfo=None).isoformat().removesuffix("T00:00:00")
             outcome.revision_example = f"{new[CODE]} on {moment} is {old[VALUE]}, and now {new[VALUE]}"
         if self.replay.runs[-1].holds_records:
@@ -207,7 +207,7 @@ class _Merger(Struct, frozen=True):
             if sides[0].schema == sides[1].schema:
                 ours, theirs = row_ids(sides, OBSERVATION)
                 novel = ~np.isin(ours, theirs) | (integers(history[SOURCE]) == FRESH)
-        return history if novel.all() else history.filter(novel)
+        return keep(history, novel)
 
     def _hold(self, name: str, history: pa.Table, held: list[Part], late: pa.Table, outcome: Outcome) -> Part | None:
         earlier = [tagged(observations.read_part(self.draft, part), STORED) for part in held]
@@ -219,7 +219,7 @@ class _Merger(Struct, frozen=True):
         outcome.counts.duplicate += int((fresh & ~keeps).sum())
         if not keeps.any():
             return None
-        return self.draft.write(for_writing(merged.table.filter(keeps).select(HISTORY)), name, "held", merged=True)
+        return self.draft.write(for_writing(keep(merged.table, keeps).select(HISTORY)), name, "held", merged=True)
 
 
 def _codes(table: pa.Table) -> list[str]:

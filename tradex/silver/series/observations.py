@@ -14,7 +14,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from tradex.clock import LATEST
-from tradex.columnar.arrays import distinct, stored, to_arrow, whole
+from tradex.columnar.arrays import distinct, keep, stored, texts_of, to_arrow, whole
 from tradex.columnar.times import Flags, Integers, integers
 from tradex.publish.datasets import Part
 from tradex.silver.parts import Parts
@@ -63,7 +63,9 @@ def for_writing(table: pa.Table) -> pa.Table:
     used = np.zeros(len(codes), np.bool_)
     used[distinct(ranks)] = True
     indices = ranks if used.all() else (np.cumsum(used, dtype=np.int32) - 1).take(ranks)
-    column = pa.DictionaryArray.from_arrays(to_arrow(indices), list(compress(codes, used)), safe=False)
+    column = pa.DictionaryArray.from_arrays(
+        to_arrow(indices), texts_of(list(compress(codes, used)), keeps_empty=True), safe=False
+    )
     return table.set_column(1, CODE, column).combine_chunks()
 
 
@@ -93,12 +95,12 @@ def read_part(parts: Parts, part: Part) -> pa.Table:
 def known_at(history: pa.Table, moment: int, revisions: Literal["first", "latest"]) -> pa.Table:
     """One value for each (series, time), from the vintages up to a moment."""
     usable = (integers(history[VINTAGE]) <= moment) & (integers(history[RETRACTED]) > moment)
-    table = (history if usable.all() else history.filter(usable)).select(OBSERVATION)
+    table = keep(history, usable).select(OBSERVATION)
     if not table.num_rows:
         return table
     follows = _follows(code_ranks(table)[0], integers(table[TIME]))
     chosen = ~follows if revisions == "first" else ~np.append(follows[1:], False)
-    return table if chosen.all() else table.filter(chosen)
+    return keep(table, chosen)
 
 
 class Merged(Struct, frozen=True):

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
-from tradex.columnar.arrays import to_arrow
+from tradex.columnar.arrays import take, to_arrow
 from tradex.columnar.hashing import hash_rows
 from tradex.columnar.matching import row_ids, rows_equal, surplus
 from tradex.columnar.times import Flags, Integers
@@ -100,7 +100,7 @@ class Admission:
             own = rows_from(match.part, self.file.origin)[match.stored]
             others = ~any_of((rule.keeps_blanks(own) for rule in self.rules), len(own))
             places[match.incoming[others]] = sum(map(len, pieces)) + np.arange(others.sum())
-            pieces.append(self.draft.read(match.part, gaps).take(match.stored[others]))
+            pieces.append(take(self.draft.read(match.part, gaps), match.stored[others]))
         stored, filled = pa.concat_tables(pieces).take(to_arrow(places, places >= 0)), table
         for name in gaps:
             if (column := pc.coalesce(table[name], stored[name])).null_count < table[name].null_count:
@@ -116,7 +116,7 @@ class Admission:
         matched, same, wins = (np.zeros(part.rows, np.bool_) for _ in range(3))
         for match in matches:
             whole = self.draft.read(match.part)
-            stored, incoming = whole.take(match.stored), table.take(match.incoming)
+            stored, incoming = take(whole, match.stored), take(table, match.incoming)
             equal = rows_equal(stored, incoming)
             own = rows_from(match.part, self.file.origin)
             winning = ~equal & any_of((r.wins(stored, incoming, own[match.stored]) for r in self.rules), len(equal))
@@ -148,7 +148,7 @@ class Admission:
             if not len(near := np.flatnonzero(among(theirs, ordered))):
                 continue
             ours = np.flatnonzero(among(hashes, np.sort(theirs[near])))
-            their_ids, our_ids = row_ids([keys.take(near), table.select(key).take(ours)], key)
+            their_ids, our_ids = row_ids([take(keys, near), take(table.select(key), ours)], key)
             _, in_theirs, in_ours = np.intersect1d(their_ids, our_ids, assume_unique=True, return_indices=True)
             yield _Match(stored, near[in_theirs], ours[in_ours])
             if not (left := left - len(in_ours)):

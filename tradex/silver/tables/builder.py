@@ -1,5 +1,6 @@
 """Applying runs to a table: stage each delivery, take out what it replaces, and add its rows."""
 
+from tradex.columnar.arrays import no_rows
 from tradex.publish.layout import DatasetLayout
 from tradex.silver import quarantine
 from tradex.silver.draft import Draft
@@ -27,7 +28,7 @@ def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
     where = replay.definition.where("datasets", replay.name, "checks")
     if any(one.parts for one in staged):
         # On no rows, which finds a check on a column that no file has.
-        quarantine.require_checks(draft.schema.empty_table(), replay.dataset.checks, replay.timezone, where)
+        quarantine.require_checks(no_rows(draft.schema), replay.dataset.checks, replay.timezone, where)
     if len(fresh) < len(staged):
         for part in draft.between() if replay.dataset.checks else ():
             quarantine.require_checks(draft.read(part), replay.dataset.checks, replay.timezone, where)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
+from tradex.columnar.arrays import keep, take
 from tradex.columnar.hashing import hash_rows
 from tradex.columnar.matching import row_ids
 from tradex.columnar.times import Flags
@@ -38,7 +39,7 @@ def drop_repeated_keys(stager: Stager, staged: Staged, counts: Counts) -> list[P
         involved = [(part, rows) for part, rows in zip(suspicious, chosen, strict=True) if rows.any()]
         if not involved:
             continue
-        winners = _judge(stager, staged, pa.concat_tables(draft.read(p).filter(rows) for p, rows in involved), counts)
+        winners = _judge(stager, staged, pa.concat_tables(keep(draft.read(p), rows) for p, rows in involved), counts)
         for part, rows in involved:
             keep[part.key][rows], winners = np.split(winners, [rows.sum()])
     remaining = (draft.extract(part, keep[part.key]) if part.key in keep else part for part in staged.parts)
@@ -84,7 +85,7 @@ def _places_of(stager: Stager, staged: Staged, example: pa.Table) -> list[str]:
         offset = 0
         for batch in batches:
             if len(first_row_of) < 2 and len(rows := np.flatnonzero(hash_rows(batch, key) == wanted)):
-                contents, places = np.unique(hash_rows(batch.take(rows), batch.column_names), return_index=True)
+                contents, places = np.unique(hash_rows(take(batch, rows), batch.column_names), return_index=True)
                 for content, place in zip(contents.tolist(), places, strict=True):
                     first_row_of.setdefault(content, offset + int(rows[place]))
             offset += batch.num_rows
@@ -104,14 +105,14 @@ def copied_from(draft: Draft, parts: Sequence[Part]) -> str | None:
     if not near:
         return None
     table = draft.read(probe)
-    sample = table.take(np.unique(np.linspace(0, probe.rows - 1, _SAMPLE_ROWS).astype(np.int64)))
+    sample = take(table, np.unique(np.linspace(0, probe.rows - 1, _SAMPLE_ROWS).astype(np.int64)))
     wanted, times = hash_rows(sample, sample.column_names), np.unique(draft.times_of(sample))
     near.sort(key=lambda part: (part.first != probe.first, abs(part.rows - probe.rows)))
     found = np.zeros(len(wanted), np.bool_)
     for part in near[:_PARTS_COMPARED]:
         rows = np.isin(draft.times(part), times)
         if rows.any():
-            found |= np.isin(wanted, hash_rows(draft.read(part).filter(rows), sample.column_names))
+            found |= np.isin(wanted, hash_rows(keep(draft.read(part), rows), sample.column_names))
         if found.mean() > 0.5:
             return part.origins[0][0]
     return None

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct, field
 
+from tradex.columnar.arrays import keep
 from tradex.columnar.hashing import hash_rows
 from tradex.columnar.matching import surplus
 from tradex.columnar.times import Flags
@@ -39,7 +40,7 @@ class Replacement(Struct):
                 counts.replaced += int(rows.sum())
                 counts.stayed -= int((rows & rows_from(part, file.origin)).sum()) if file.corrects else 0
                 if key := draft.snapshot.key:
-                    freed.append(draft.read(part, key).filter(rows))
+                    freed.append(keep(draft.read(part, key), rows))
             draft.drop_rows(part, rows)
         counts.duplicate += sum(int((~rows).sum()) for _, rows in self.added if rows is not None)
         kept = (part if rows is None else draft.extract(part, rows) for part, rows in self.added)
