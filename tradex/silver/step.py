@@ -6,6 +6,7 @@ from msgspec import to_builtins
 
 from tradex.bronze import index
 from tradex.bronze.request import IngestRequest
+from tradex.bronze.runs import SUCCESS
 from tradex.errors import StoreError, TransientError
 from tradex.models import event_log, nodes, runs
 from tradex.models.states import RunState
@@ -53,7 +54,8 @@ def _recall(write: Write) -> bool:
     """Whether an earlier attempt at this run has committed. If so, the summary is taken from its version."""
     head = write.head
     if not head or head.run_id != write.run_id:
-        return False
+        # A ledger restored from a backup asks again for runs that later ones have followed.
+        return write.store.exists(write.request.prefix + SUCCESS)
     if head.version_id:
         version = Version.load(write.store, write.layout.version_manifest(head.version_id))
         if version.run_id == write.run_id:
