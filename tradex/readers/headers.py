@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 
 from tradex.errors import DataError
-from tradex.readers.formats.base import Rows
 
 _VALUE = re.compile(r"[-+($€£ ]*\d[\d\s.,:/'TZe+-]*[%)€]?")
 _PERIOD = re.compile(r"(19|20)\d\d([-/]\d\d?){0,2}")
@@ -22,7 +21,7 @@ def is_value(cell: str) -> bool:
     return _VALUE.fullmatch(cell) is not None
 
 
-def find_header(rows: Rows, name: str, expected: Collection[str] = ()) -> int:
+def find_header(rows: Sequence[Sequence[str]], name: str, expected: Collection[str] = ()) -> int:
     """The row that names the columns: the widest row of labels above the data."""
     filled = [0 if is_comment(row) else sum(map(bool, row)) for row in rows]
     if not any(filled):
@@ -48,7 +47,7 @@ def find_header(rows: Rows, name: str, expected: Collection[str] = ()) -> int:
     return best
 
 
-def _outranks(rows: Rows, filled: list[int], index: int, best: int) -> bool:
+def _outranks(rows: Sequence[Sequence[str]], filled: list[int], index: int, best: int) -> bool:
     """Whether a later row of labels shows that the best one so far was a title."""
     after_gap = filled[index - 1] == 0
     between = [rows[other] for other in range(best + 1, index) if filled[other]]

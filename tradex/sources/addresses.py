@@ -11,7 +11,7 @@ import httpx
 from tradex.config.base import listed
 from tradex.config.environment import VARIABLE, expand
 from tradex.errors import ConfigError
-from tradex.sources.http import HttpSource
+from tradex.sources.http_settings import HttpSource
 from tradex.sources.masking import basic_token, is_credential
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")

@@ -12,7 +12,7 @@ from tradex.config.durations import format_duration, is_duration, parse_duration
 from tradex.config.environment import expand
 from tradex.errors import ConfigError
 from tradex.readers.values.days import read_day, without_clock
-from tradex.sources.http import Cursor
+from tradex.sources.http_settings import Cursor
 
 _EPOCH_UNITS = {"unix": 1, "unix_ms": 1_000}
 _EPOCH = re.compile(r"([0-9]{9,10})(?:\.[0-9]+|[0-9]{3}|[0-9]{6}|[0-9]{9})?")

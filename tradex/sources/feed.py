@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from tradex.config.base import Section, Text
 from tradex.config.sources import Source
 from tradex.sources.fetches import Fetch, Fetched
-from tradex.sources.http import HttpSource, WebAddress
+from tradex.sources.http_settings import HttpSource, WebAddress
 
 
 class FeedSource(Section):

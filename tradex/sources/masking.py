@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from tradex.config.base import listed
 from tradex.config.environment import expand, variables_in
-from tradex.sources.http import HttpSource
+from tradex.sources.http_settings import HttpSource
 
 MASK = "***"
 _CREDENTIAL = re.compile(

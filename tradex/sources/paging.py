@@ -9,7 +9,7 @@ from tradex import limits
 from tradex.errors import ConfigError, SourceError
 from tradex.sources.addresses import with_credentials, with_param
 from tradex.sources.answers import ABSENT, Contents, at_path, leaves
-from tradex.sources.http import Paginate
+from tradex.sources.http_settings import Paginate
 from tradex.sources.transport import Answer
 
 # A filtered search may have an empty page or two before its next records.

@@ -13,7 +13,7 @@ from tradex.sources.addresses import Address, first_address
 from tradex.sources.answers import Inspector
 from tradex.sources.cursors import TimeCursor, first_mark, last_token
 from tradex.sources.fetches import Fetch, Fetched, Position, Window
-from tradex.sources.http import Cursor, HttpSource
+from tradex.sources.http_settings import Cursor, HttpSource
 from tradex.sources.masking import Secrets, quiet_http_logs
 from tradex.sources.pages import Download
 from tradex.sources.paging import Pager

@@ -16,7 +16,7 @@ from tradex import limits
 from tradex.config.durations import format_duration
 from tradex.errors import SourceError
 from tradex.sources.addresses import Address, same_origin
-from tradex.sources.http import HttpSource
+from tradex.sources.http_settings import HttpSource
 from tradex.sources.masking import Secrets
 
 LONGEST_WAIT_SECONDS = 15 * 60
