@@ -32,7 +32,7 @@ def drop_repeated_keys(stager: Stager, staged: Staged, counts: Counts) -> list[P
     hashes = [index.hashes(draft.read(part, index.columns)) for part in suspicious]
     ordered = np.sort(np.concatenate(hashes))
     repeated = ordered[1:][ordered[1:] == ordered[:-1]]
-    keep = {part.key: np.ones(part.rows, np.bool_) for part in suspicious}
+    kept = {part.key: np.ones(part.rows, np.bool_) for part in suspicious}
     passes = -(-len(repeated) // _ROWS_PER_PASS)
     for number in range(passes):
         chosen = [among(own, repeated) & ((own >> np.uint64(16)) % np.uint64(passes) == number) for own in hashes]
@@ -41,8 +41,8 @@ def drop_repeated_keys(stager: Stager, staged: Staged, counts: Counts) -> list[P
             continue
         winners = _judge(stager, staged, pa.concat_tables(keep(draft.read(p), rows) for p, rows in involved), counts)
         for part, rows in involved:
-            keep[part.key][rows], winners = np.split(winners, [rows.sum()])
-    remaining = (draft.extract(part, keep[part.key]) if part.key in keep else part for part in staged.parts)
+            kept[part.key][rows], winners = np.split(winners, [rows.sum()])
+    remaining = (draft.extract(part, kept[part.key]) if part.key in kept else part for part in staged.parts)
     return [part for part in remaining if part]
 
 
