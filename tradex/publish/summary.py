@@ -25,8 +25,7 @@ class Counts(Struct):
 
     @property
     def unaccounted(self) -> int:
-        kept = self.new + self.revised + self.held
-        return self.read - kept - self.duplicate - self.ignored - self.quarantined
+        return self.read - self.new - self.revised - self.held - self.duplicate - self.ignored - self.quarantined
 
 
 class Summary(Struct):

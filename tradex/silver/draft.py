@@ -166,16 +166,12 @@ class Draft(Parts):
             self._listed[name] = [part.replace(key=keys.get(part.key, part.key)) for part in self.of(name)]
         snapshot = self.preview()
         crowded = [partition for partition in snapshot.partitions if len(partition.parts) > _LISTED_IN_PLACE]
-        listed = {new.name: new for new in io_map(lambda old: self._list_apart(layout, old), crowded)}
-        snapshot = snapshot.replace(partitions=tuple(listed.get(old.name, old) for old in snapshot.partitions))
-        listings = [partition.listing for partition in listed.values() if partition.listing]
+        listings = io_map(lambda p: put_addressed(self.store, layout.merged, "parts", Listing(parts=p.parts)), crowded)
+        apart = {old.name: old.replace(parts=(), listing=key) for old, key in zip(crowded, listings, strict=True)}
+        snapshot = snapshot.replace(partitions=tuple(apart.get(old.name, old) for old in snapshot.partitions))
         key = put_addressed(self.store, layout.merged, "snapshot", snapshot)
         in_version = [part.replace(key=key) for key, part in moves.items() if not key.startswith(layout.merged)]
         return Stored(snapshot, key, in_version, [*files, *listings, key])
-
-    def _list_apart(self, layout: DatasetLayout, partition: Partition) -> Partition:
-        listing = put_addressed(self.store, layout.merged, "parts", Listing(parts=partition.parts))
-        return partition.replace(parts=(), listing=listing)
 
 
 def _is_staged(part: Part) -> bool:
@@ -183,14 +179,11 @@ def _is_staged(part: Part) -> bool:
 
 
 def _sum_up(name: str, parts: list[Part]) -> Partition:
-    def rows(role: Role) -> int:
-        return sum(part.rows for part in parts if part.role == role)
-
     return Partition(
         name=name,
-        rows=rows("rows"),
-        held=rows("held"),
-        shadowed=rows("shadow"),
+        rows=sum(part.rows for part in parts if part.role == "rows"),
+        held=sum(part.rows for part in parts if part.role == "held"),
+        shadowed=sum(part.rows for part in parts if part.role == "shadow"),
         first=min(part.first for part in parts),
         last=max(part.last for part in parts),
         digest=fingerprint([part.hash for part in parts if part.role == "rows"]),

@@ -7,20 +7,9 @@ from tradex.expressions.rows.parser import Measure, RowFormula, parse_measure, p
 from tradex.store.records import fingerprint
 
 _SHAPING_KEYS = {
-    "kind",
-    "read",
-    "event_time",
-    "key",
-    "replace_by",
-    "columns",
-    "time",
-    "code",
-    "value",
-    "series",
-    "prefix",
-    "vintage",
-    "revisions",
-    "checks",
+    *("kind", "read", "columns", "checks", "revisions"),
+    *("event_time", "key", "replace_by"),
+    *("time", "code", "value", "series", "prefix", "vintage"),
 }
 
 

@@ -18,7 +18,6 @@ from tradex.columnar.arrays import keep, no_rows, take
 from tradex.columnar.times import integers
 from tradex.config.datasets import Dataset
 from tradex.config.definition import Definition
-from tradex.errors import MissingObjectError
 from tradex.parallel import cpu_stream
 from tradex.publish.datasets import Head, Part, Projection, Snapshot, Version
 from tradex.publish.layout import DatasetLayout, segment
@@ -134,7 +133,8 @@ def view_as_of(
         yield View(current.parts, _series_watermark(current, dataset, as_of, moment), as_of)
         return
     place = bisect_right(projection.projected_versions, version_name(from_micros(moment)))
-    version = _find_version(store, layout, projection.projected_versions[place - 1]) if place else None
+    key = layout.version_manifest(projection.projected_versions[place - 1]) if place else None
+    version = read_pointer(store, key, Version).value if key else None
     if version and (dataset is None or version.definition == silver_fingerprint(definition, layout.name)):
         yield View.of(store, version.snapshot, version.watermark)
         return
@@ -149,13 +149,6 @@ def view_as_of(
         draft, _ = build(store, Replay(definition, layout.name, runs, from_nothing=True), Path(folder), None)
         newest = watermarks.frontier(draft, to_micros(runs[-1].created_at)).newest
         yield View(draft, watermarks.advance(dataset, runs[-1].watermark, newest, None))
-
-
-def _find_version(store: Store, layout: DatasetLayout, version_id: str) -> Version | None:
-    try:
-        return Version.load(store, layout.version_manifest(version_id))
-    except MissingObjectError:
-        return None
 
 
 def _series_watermark(current: View, dataset: Dataset | None, as_of: int, moment: int) -> int | None:

@@ -8,14 +8,14 @@ import pyarrow.compute as pc
 from msgspec import Struct
 
 from tradex.columnar.arrays import take, to_arrow
-from tradex.columnar.hashing import hash_rows
+from tradex.columnar.hashing import Hashes, hash_rows
 from tradex.columnar.matching import row_ids, rows_equal, surplus
 from tradex.columnar.times import Flags, Integers
 from tradex.publish.datasets import Part
 from tradex.silver import quarantine
 from tradex.silver.parts import rows_from
 from tradex.silver.replay import Outcome
-from tradex.silver.tables.key_index import Hashes, among
+from tradex.silver.tables.key_index import among
 from tradex.silver.tables.rules.base import LoadRule, any_of
 from tradex.silver.tables.staging import Delivery, Stager
 
@@ -71,7 +71,9 @@ class Admission:
         stated, (part, table) = part, self._with_blanks_filled(part, table, matches)
         matched, same, wins = self._meet_stored(part, table, matches, late)
         loses = matched & ~same & ~wins
-        held = self._not_held_yet(part, table, late & (~matched | wins))
+        held = late & (~matched | wins)
+        if self.index.columns:
+            held = self._absent(part, table, held, "held")
         shown = ~late & (~matched | wins)
         self.counts.new += int((shown & ~matched).sum())
         self.counts.revised += int((shown & matched).sum())
@@ -153,9 +155,6 @@ class Admission:
             yield _Match(stored, near[in_theirs], ours[in_ours])
             if not (left := left - len(in_ours)):
                 return
-
-    def _not_held_yet(self, part: Part, table: pa.Table, rows: Flags) -> Flags:
-        return self._absent(part, table, rows, "held") if self.index.columns else rows
 
     def _absent(self, part: Part, table: pa.Table, rows: Flags, role: str) -> Flags:
         """Those of the rows that the partition does not keep in this role already."""

@@ -10,18 +10,15 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from tradex.columnar.arrays import distinct
-from tradex.columnar.hashing import hash_rows
+from tradex.columnar.hashing import Hashes, hash_rows
 from tradex.columnar.times import Flags
 from tradex.parallel import cpu_map
 from tradex.publish.datasets import KeySegment, Part
 from tradex.silver.draft import Draft
 from tradex.store import disk
 from tradex.store.records import hash_bytes
-
-Hashes = NDArray[np.uint64]
 
 _SLOT = np.uint64(0xFFFF)
 _SEGMENT_ENTRIES = 2_000_000

@@ -8,7 +8,7 @@ import pyarrow as pa
 from msgspec import Struct, field
 
 from tradex.columnar.arrays import keep
-from tradex.columnar.hashing import hash_rows
+from tradex.columnar.hashing import Hashes, hash_rows
 from tradex.columnar.matching import surplus
 from tradex.columnar.times import Flags
 from tradex.publish.datasets import Part
@@ -16,7 +16,6 @@ from tradex.publish.summary import Counts
 from tradex.silver.draft import Draft
 from tradex.silver.parts import Parts, rows_from
 from tradex.silver.replay import Replay
-from tradex.silver.tables.key_index import Hashes
 from tradex.silver.tables.rules.base import LoadRule, any_of
 from tradex.silver.tables.staging import Delivery
 
