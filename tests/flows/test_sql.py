@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.sites import Site
 from tradex.config.loader import parse_project
-from tradex.errors import ConfigError, FormulaError
+from tradex.errors import FormulaError
 from tradex.gold.sql import syntax as sql_syntax
 from tradex.gold.sql.engine import table_names
 
@@ -161,12 +161,6 @@ def test_a_run_with_nothing_new_does_not_start_duckdb(site):
     site.configure(PROJECT + "reports:\n  all: {sql: FROM shops}\n")
     site.cli("run")
     assert len(site.rows("all")) == 2
-
-
-def test_without_duckdb_the_error_says_what_to_install(monkeypatch):
-    monkeypatch.setitem(sys.modules, "duckdb", None)
-    with pytest.raises(ConfigError, match=r"pip install 'tradex-pipeline\[sql\]'"):
-        table_names("from sales", DEFINITION)
 
 
 def test_queries_over_many_chunks_and_a_new_column_equal_duckdbs_over_the_rows(site):

@@ -1,14 +1,13 @@
 """The steps that bring one producer's due results up to date."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
 from tradex.gold.cache import Cache
-from tradex.gold.inputs import Inputs, Providers
+from tradex.gold.inputs import Inputs
+from tradex.gold.producer import producer_of
 from tradex.gold.published import Published
-from tradex.gold.rows import ResultRows
 from tradex.models.definitions import Queue
 from tradex.publish.results import Task
 from tradex.sharding import routes
@@ -34,11 +33,11 @@ class Publication(Struct, frozen=True):
         return Barrier(self.queue, self.table, steps, self.after)
 
 
-class Plan(ABC):
-    """One producer's part of a wave."""
+class Plan:
+    """One producer's part of a wave. By default it has one step for each result, which computes it whole."""
 
-    def __init__(self, published: Published) -> None:
-        self.published, self.definition = published, published.definition
+    def __init__(self, published: Published, client_id: str) -> None:
+        self.published, self.definition, self.client_id = published, published.definition, client_id
         self.tasks: list[Task] = []
         self._opened = Inputs(self.definition, Cache(published.store), {})
 
@@ -51,23 +50,9 @@ class Plan(ABC):
 
     def add(self, task: Task) -> None:
         """Take on a due result. May raise if its definition does not fit its inputs."""
+        producer_of(self.definition, task.name).rows(self.inputs(task), task.name, task.providers).validate()
         self.tasks.append(task)
 
-    @abstractmethod
     def stages(self) -> Iterator[Barrier | Publication]:
         """The stages for all that was added, each after those that it waits for."""
-
-
-class WholePlan(Plan):
-    """One step for each result, which computes it whole."""
-
-    def __init__(self, published: Published, rows: Callable[[Inputs, str, Providers], ResultRows]) -> None:
-        super().__init__(published)
-        self._rows = rows
-
-    def add(self, task: Task) -> None:
-        self._rows(self.inputs(task), task.name, task.providers).validate()
-        super().add(task)
-
-    def stages(self) -> Iterator[Publication]:
         return (Publication(task.name, [[task]]) for task in self.tasks)

@@ -74,9 +74,9 @@ class Producer(ABC):
 
     def plan(self, published: Published, client_id: str) -> "Plan":
         """An empty plan, to which one wave's due results are added."""
-        from tradex.gold.plans import WholePlan
+        from tradex.gold.plans import Plan
 
-        return WholePlan(published, self.rows)
+        return Plan(published, client_id)
 
     def prepare(self, attempt: Attempt, payload: Mapping[str, Any]) -> None:
         """Do a step that its plan put before the publishing, and whose payload names it as "producer"."""

@@ -1,6 +1,6 @@
 """Metrics in a wave: their place in the catalog, their waiting runs, and their events."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from tradex.expressions.metrics.parser import parse_metric
 from tradex.gold.graph import Graph
 from tradex.jobs.request import JobRequest
-from tradex.jobs.result_runs import ResultRuns
 from tradex.jobs.survey import Survey, scope
 from tradex.models import catalog, definitions, nodes, outbox, runs, updates
 from tradex.models.catalog import MetricEntry
@@ -21,20 +20,25 @@ from tradex.publish.results import Task
 from tradex.store.records import fingerprint
 
 
-class MetricRuns(ResultRuns):
-    """A metric has one waiting run, which any update of its inputs wakes, and which a wave takes over."""
+class MetricRuns:
+    """A metric has one waiting run, which any update of its inputs wakes, and which a wave takes over.
 
-    kind = "metric"
+    All but `__init__` run in the wave's transaction, so they read nothing new from the store.
+    """
 
     def __init__(self, graph: Graph, job: JobRow, known: Mapping[str, NodeRow]) -> None:
-        super().__init__(graph, job, known)
+        self.graph, self.definition, self.job, self.known = graph, graph.definition, job, known
         unseen = [name for name in self.definition.metrics if name not in known]
         covered = scope(graph, JobRequest.from_document(job.request)) if unseen else ()
         # The metrics outside this job that the ledger has never seen, and so would not wake.
         self._newcomers = [_catalog_entry(graph, name) for name in unseen if name not in covered]
 
+    def _own(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if name in self.definition.metrics]
+
     def register(self, db: Transaction, found: Survey) -> None:
-        judged = self.own([*(task.name for task in found.due), *found.fresh, *found.waiting])
+        """Note what the surveyed metrics read, before any update is recorded."""
+        judged = self._own([*(task.name for task in found.due), *found.fresh, *found.waiting, *found.wrong])
         entries = [_catalog_entry(self.graph, name) for name in judged]
         registered = {name: node.registered for name, node in self.known.items() if node.registered}
         catalog.register_metrics(db, [entry for entry in entries if registered.get(entry.code) != entry.fingerprint])
@@ -45,9 +49,9 @@ class MetricRuns(ResultRuns):
             catalog.retire_metrics(db, gone)
 
     def settle(self, db: Transaction, fresh: Collection[str], waiting: Collection[str]) -> None:
-        if fresh:
+        if fresh := self._own(fresh):
             runs.discard(db, [run_id for run_id, _ in updates.waiting_runs(db, self._unmoved(db, fresh)).values()])
-        updates.wake(db, waiting)
+        updates.wake(db, self._own(waiting))
 
     def _unmoved(self, db: Transaction, names: Collection[str]) -> set[str]:
         """Those whose inputs have had no update since they were found up to date."""
@@ -60,15 +64,13 @@ class MetricRuns(ResultRuns):
         return {name for name in names if all(map(is_latest, self.graph.needs(name).inputs))}
 
     def open(self, db: Transaction, names: Collection[str]) -> dict[str, str]:
-        waiting = updates.wake(db, names)
+        waiting = updates.wake(db, self._own(names))
         runs.move(db, RunState.QUEUED, {run: {} for run, status in waiting.values() if status == RunState.PENDING})
         return {name: run_id for name, (run_id, _) in waiting.items()}
 
-    def refuse(self, db: Transaction, names: Collection[str]) -> dict[str, str]:
-        catalog.register_metrics(db, [_catalog_entry(self.graph, name) for name in names])
-        return self.open(db, names)
-
-    def start(self, db: Transaction, tasks: Sequence[Task]) -> list[Task]:
+    def start(self, db: Transaction, due: Mapping[str, Task]) -> dict[str, Task]:
+        """The metrics' tasks as their steps are to get them."""
+        tasks = [due[name] for name in self._own(due)]
         update_of = self.graph.published.update
         read = {task.name: [update for pin in task.inputs if (update := update_of(pin.name))] for task in tasks}
         # A pointer may be ahead of the ledger after a crash.
@@ -76,11 +78,11 @@ class MetricRuns(ResultRuns):
         # A step has no use for the codes, which may be thousands.
         started = [
             task.replace(updates=tuple(replace(update, series_codes=()) for update in read[task.name]))
-            for task in super().start(db, tasks)
+            for task in tasks
         ]
         updates.pin(db, {task.run_id: task.updates for task in started})
         outbox.add(db, "metric_run_requested", (_requested(self.graph, task) for task in started))
-        return started
+        return {task.name: task for task in started}
 
 
 def _catalog_entry(graph: Graph, name: str) -> MetricEntry:

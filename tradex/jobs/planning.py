@@ -1,7 +1,7 @@
 """Planning a job one wave at a time: its datasets first, then each result once its inputs have run."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from tradex.backend import Backend
@@ -11,14 +11,12 @@ from tradex.gold.producer import Producer, producer_of
 from tradex.gold.published import Published, record_results
 from tradex.jobs.metric_runs import MetricRuns
 from tradex.jobs.request import JobRequest, load_definition
-from tradex.jobs.result_runs import ResultRuns
 from tradex.jobs.survey import Survey, survey
 from tradex.models import jobs, nodes, runs
 from tradex.models.jobs import JobRow
 from tradex.models.ledger import Transaction
 from tradex.models.runs import RunBrief
 from tradex.models.states import JobState, RunState
-from tradex.publish.results import Task
 from tradex.sharding import barriers, routes
 from tradex.sharding.barriers import Barrier, Step
 
@@ -80,7 +78,7 @@ class _Wave:
         with backend.ledger.read() as db:
             self.nodes = nodes.read(db)
             self.locked = runs.being_written(db)
-        self.kinds = [kind(self.graph, job, self.nodes) for kind in (ResultRuns, MetricRuns)]
+        self.metrics = MetricRuns(self.graph, job, self.nodes)
 
     def plan(self) -> bool:
         request = JobRequest.from_document(self.job.request)
@@ -92,8 +90,7 @@ class _Wave:
             stable = self._stable(db)
             if not stable.issuperset(task.name for task in found.due):
                 raise _Outdated
-            for kind in self.kinds:
-                kind.register(db, found)
+            self.metrics.register(db, found)
             self._settle(db, found, stable)
             self._refuse(db, found)
             self._start(db, found, stages)
@@ -105,8 +102,7 @@ class _Wave:
     def _stages(self, found: Survey) -> "list[Barrier | Publication]":
         """Have each producer plan its due results. One that it refuses moves to `found.wrong`."""
         plans: dict[Producer, Plan] = {}
-        due = {task.name: task for task in found.due}
-        for task in (due[name] for kind in self.kinds for name in kind.own(due)):
+        for task in sorted(found.due, key=lambda task: task.name in self.definition.metrics):
             if (producer := producer_of(self.definition, task.name)) not in plans:
                 plans[producer] = producer.plan(self.published, self.job.client_id)
             try:
@@ -131,19 +127,23 @@ class _Wave:
         nodes.mark_healthy(
             db, [n for n in fresh if n in behind or known[n].status != RunState.SUCCEEDED or known[n].waits_for]
         )
-        for kind in self.kinds:
-            kind.settle(db, kind.own(fresh), kind.own(found.waiting))
+        self.metrics.settle(db, fresh, found.waiting)
         nodes.mark_waiting(db, found.waiting | found.held)
 
     def _refuse(self, db: Transaction, found: Survey) -> None:
-        ids = {name: run for kind in self.kinds for name, run in kind.refuse(db, kind.own(found.wrong)).items()}
+        ids = self._open(db, found.wrong)
         runs.assign(db, ids.values(), self.job.id)
         for name, error in found.wrong.items():
             runs.fail(db, [ids[name]], error)
 
     def _start(self, db: Transaction, found: Survey, stages: "Sequence[Barrier | Publication]") -> None:
-        due = {task.name: task for task in found.due}
-        started: dict[str, Task] = {}
-        for kind in self.kinds:
-            started |= {task.name: task for task in kind.start(db, [due[name] for name in kind.own(due)])}
+        ids = self._open(db, [task.name for task in found.due])
+        started = {task.name: task.replace(run_id=ids[task.name]) for task in found.due}
+        started |= self.metrics.start(db, started)
         _dispatch(db, self.job, [stage if isinstance(stage, Barrier) else stage.barrier(started) for stage in stages])
+
+    def _open(self, db: Transaction, names: Collection[str]) -> dict[str, str]:
+        """The id of a queued run for each result. A report's is made now, and a metric has one waiting."""
+        new = [runs.NewRun(runs.new_id(), "report", name) for name in names if name in self.definition.reports]
+        runs.create(db, new)
+        return {run.name: run.id for run in new} | self.metrics.open(db, names)

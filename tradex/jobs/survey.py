@@ -1,6 +1,5 @@
 """What a job should do next, judged from the store's pointers. It reads, and changes nothing."""
 
-from collections import Counter
 from collections.abc import Collection, Mapping
 from datetime import datetime
 
@@ -28,8 +27,6 @@ class Survey(Struct):
     wrong: dict[str, TradexError] = field(default_factory=dict)
     # Due, but another job is writing them.
     taken: list[str] = field(default_factory=list)
-    # To be judged once their inputs have run: name -> those inputs.
-    later: dict[str, list[str]] = field(default_factory=dict)
 
 
 def scope(graph: Graph, request: JobRequest) -> set[str]:
@@ -48,25 +45,24 @@ def survey(
     asked_at: datetime | None = None,
 ) -> Survey:
     """Judge each result in scope. `ran` counts the job's runs so far, and `locked` names what others are writing."""
-    found, runs = Survey(), Counter(ran)
+    found = Survey()
     names = graph.in_order(scope(graph, request))
     graph.published.prefetch(graph.upstream(names))
     causes = {name: name for name in failed}
     unsettled: set[str] = set()
     for name in names:
         needs = graph.needs(name)
-        if name in causes or runs[name] >= _MOST_RUNS:
+        if name in causes or ran.get(name, 0) >= _MOST_RUNS:
             continue
         if cause := next((causes[source] for source in needs.inputs if source in causes), None):
             causes[name] = cause
             found.held[name] = f"not run, since {cause} failed"
             continue
-        if (busy := [source for source in needs.inputs if source in unsettled]) and not needs.error:
-            found.later[name] = busy
+        if not (needs.error or unsettled.isdisjoint(needs.inputs)):
             unsettled.add(name)
             continue
         try:
-            verdict = assess(graph, name, None if runs[name] else (request.redo or {}).get(name))
+            verdict = assess(graph, name, None if name in ran else (request.redo or {}).get(name))
         except Exception as raw:
             found.wrong[name], causes[name] = own_fault(raw), name
             continue

@@ -17,6 +17,9 @@ _SHORT_TIMEOUT = timedelta(minutes=5)
 
 
 class MetricPlan(Plan):
+    def add(self, task: Task) -> None:
+        self.tasks.append(task)
+
     def stages(self) -> Iterator[Publication]:
         metrics = self.definition.metrics
         ordered = sorted(self.tasks, key=lambda task: [pin.name for pin in task.inputs])

@@ -58,8 +58,7 @@ class _Reader(Struct):
 
 class ReportPlan(Plan):
     def __init__(self, published: Published, client_id: str) -> None:
-        super().__init__(published)
-        self.client_id = client_id
+        super().__init__(published, client_id)
         self.shards = range(1, self.definition.shards + 1)
         self._readers: dict[tuple[str, bool], _Reader] = {}
         self._filters: dict[tuple[str, tuple[str, ...]], list[Barrier]] = {}
@@ -73,7 +72,6 @@ class ReportPlan(Plan):
             # A backfill trusts nothing that is kept, so its own step does all the work.
             self._readers[key] = _Reader(None, None, []) if task.redo else self._reader(rows)
         self._readers[key].tasks.append(task)
-        super().add(task)
 
     def _reader(self, rows: ReportRows) -> _Reader:
         if aggregation := rows.aggregation:

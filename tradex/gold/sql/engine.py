@@ -5,20 +5,17 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import duckdb
 import pyarrow as pa
+from duckdb.sqltypes import DuckDBPyType
 
 from tradex.config.definition import Definition
 from tradex.errors import DataError, FormulaError, suggest
 from tradex.gold.inputs import Computed
-from tradex.gold.sql import syntax as sql_syntax
+from tradex.gold.sql import syntax
 from tradex.gold.sql.tables import TableFiles, schema_of
 from tradex.silver.views import View
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyRelation
-    from duckdb.sqltypes import DuckDBPyType
 
 Sources = Mapping[str, View | Computed]
 
@@ -31,7 +28,7 @@ def table_names(query: str, definition: Definition) -> list[str]:
     """The datasets, reports and metrics that a query reads."""
     known = {name.lower(): name for name in (*definition.datasets, *definition.reports, *definition.metrics)}
     names = []
-    for path in sql_syntax.table_paths(sql_syntax.parse(query)):
+    for path in syntax.table_paths(syntax.parse(query)):
         spelt = ".".join(path)
         if spelt.lower() not in known:
             if spelt in definition.aggregators:
@@ -77,17 +74,16 @@ def _failed(error: Exception) -> DataError:
 @contextmanager
 def _relation(
     query: str, sources: Sources, timezone: str, lasts: Mapping[str, int] | None
-) -> Iterator["DuckDBPyRelation"]:
+) -> Iterator[duckdb.DuckDBPyRelation]:
     """Without `lasts`, the tables are empty."""
-    duckdb = sql_syntax.duckdb_module()
-    sql_syntax.parse(query)
+    syntax.parse(query)
     with tempfile.TemporaryDirectory(prefix="tradex-") as scratch:
         maker = TableFiles(Path(scratch))
         files = {
             name: maker.no_rows(source) if lasts is None else maker.up_to(source, lasts.get(name))
             for name, source in sources.items()
         }
-        settings = {**sql_syntax.SEALED, "memory_limit": _MEMORY, "temp_directory": f"{scratch}/spilled"}
+        settings = {**syntax.SEALED, "memory_limit": _MEMORY, "temp_directory": f"{scratch}/spilled"}
         try:
             with duckdb.connect(config=settings) as db:
                 db.execute(
@@ -105,14 +101,14 @@ def _relation(
                     f"CAST(#{place} AS {_our_type(kind)}) AS {_name(name)}"
                     for place, (name, kind) in enumerate(zip(_distinct(asked.columns), asked.types, strict=True), 1)
                 )
-                yield db.sql(sql_syntax.in_fixed_order(query, len(asked.columns))).project(columns)
+                yield db.sql(syntax.in_fixed_order(query, len(asked.columns))).project(columns)
         except (duckdb.BinderException, duckdb.CatalogException, duckdb.ParserException) as error:
             raise FormulaError(str(error)) from None
         except duckdb.Error as error:
             raise _failed(error) from None
 
 
-def _our_type(kind: "DuckDBPyType") -> str:
+def _our_type(kind: DuckDBPyType) -> str:
     """A time without an offset is in the project's timezone. What has no column type of ours becomes text."""
     if kind.id.endswith(("int", "integer")) or kind.id == "bignum":
         return "BIGINT"

@@ -3,14 +3,12 @@
 import json
 from collections.abc import Iterator
 from functools import cache
-from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import duckdb
 
 from tradex import limits
-from tradex.errors import ConfigError, FormulaError
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
+from tradex.errors import FormulaError
 
 Node = dict[str, Any]
 
@@ -30,17 +28,9 @@ _UNSTEADY = _CLOCK_WORDS | {
 }
 
 
-def duckdb_module() -> ModuleType:
-    try:
-        import duckdb
-    except ImportError:
-        raise ConfigError("SQL needs DuckDB, which is not installed. Run: pip install 'tradex-pipeline[sql]'") from None
-    return duckdb
-
-
 @cache
-def _parser() -> "DuckDBPyConnection":
-    return duckdb_module().connect(config={**SEALED, "enable_external_access": False})
+def _parser() -> duckdb.DuckDBPyConnection:
+    return duckdb.connect(config={**SEALED, "enable_external_access": False})
 
 
 def _call(function: str, text: str) -> str:
@@ -49,7 +39,6 @@ def _call(function: str, text: str) -> str:
 
 
 def parse(query: str) -> Node:
-    duckdb = duckdb_module()
     if len(query) > limits.FORMULA_CHARACTERS:
         raise FormulaError(f"A query is at most {limits.FORMULA_CHARACTERS:,} characters long. Split it into reports.")
     try:
