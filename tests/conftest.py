@@ -1,11 +1,18 @@
 """Tests run in the laptop mode unless they ask for a server by one of these fixtures."""
 
+# ruff: noqa: E402
+
 import gc
 import os
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+
+from tradex.cli.process import tune_process
+
+# As the command does, and like it before NumPy and Arrow are loaded.
+tune_process()
 
 from tests.support.cluster import running_workers
 from tests.support.servers import SETTINGS, Servers, take_settings
@@ -34,7 +41,6 @@ def pytest_generate_tests(metafunc):
 def pytest_collection_finish():
     # The libraries are most of the heap, and each full collection would walk them all again.
     gc.freeze()
-    gc.set_threshold(50_000)
 
 
 @pytest.hookimpl(wrapper=True)

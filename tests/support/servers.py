@@ -39,10 +39,10 @@ def _unique_name() -> str:
 
 
 @cache
-def _s3():
+def _s3(endpoint: str):
     import boto3
 
-    return boto3.Session().resource("s3")
+    return boto3.Session().resource("s3", endpoint_url=endpoint)
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class Servers:
         url, name = urlsplit(self.url("TRADEX_STORE_URL")), _unique_name()
         if url.scheme != "s3" or not os.environ.get("AWS_ENDPOINT_URL"):
             unavailable("needs an s3:// TRADEX_STORE_URL, and AWS_ENDPOINT_URL naming a test server")
-        bucket = _s3().Bucket(url.netloc)
+        bucket = _s3(os.environ["AWS_ENDPOINT_URL"]).Bucket(url.netloc)
         try:
             yield f"s3://{url.netloc}/{name}"
         finally:
