@@ -74,11 +74,10 @@ def operands_of(node: Node) -> tuple[Node, ...]:
     return node.operands if isinstance(node, SeriesArithmetic | Composite) else ()
 
 
-def references(node: Node) -> Iterator[SeriesRef]:
-    if isinstance(node, SeriesRef):
-        yield node
+def walk(node: Node) -> Iterator[Node]:
+    yield node
     for operand in operands_of(node):
-        yield from references(operand)
+        yield from walk(operand)
 
 
 def has_times(node: Node) -> bool:

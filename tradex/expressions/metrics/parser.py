@@ -20,8 +20,8 @@ from tradex.expressions.metrics.nodes import (
     SeriesCall,
     SeriesRef,
     has_times,
-    references,
     spell,
+    walk,
 )
 from tradex.expressions.metrics.settings import check_setting
 from tradex.expressions.syntax import Grammar, Name, Syntax
@@ -53,6 +53,10 @@ class MetricFormula:
         return json.loads(self.given_tree) if self.given_tree else trees.to_tree(self.root)
 
     @property
+    def functions(self) -> set[str]:
+        return {node.function for node in walk(self.root) if isinstance(node, SeriesCall)}
+
+    @property
     def expression_type(self) -> str:
         if isinstance(self.root, SeriesCall):
             return "window_op"
@@ -80,7 +84,8 @@ def _parse(text: str) -> MetricFormula:
                 "no series gives the result its times: numbers and at() have none. "
                 'Use a series too, as in x / at(x, "2019-04-01").'
             )
-    return MetricFormula(text, spell(root), tuple(dict.fromkeys(references(root))), root)
+    refs = dict.fromkeys(node for node in walk(root) if isinstance(node, SeriesRef))
+    return MetricFormula(text, spell(root), tuple(refs), root)
 
 
 def _node(source: Syntax, node: ast.expr, depth: int) -> Node:

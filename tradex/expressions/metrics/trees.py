@@ -52,11 +52,7 @@ def _to_tree(node: Node, flat: bool) -> Tree:
             return {"op": function, "operands": trees}
         case SeriesCall(function, _, settings):
             signature = FUNCTIONS[function]
-            return {
-                "op": signature.op,
-                "series": trees[0],
-                **dict(zip(signature.settings, settings, strict=False)),
-            }
+            return {"op": signature.op, "series": trees[0], **dict(zip(signature.settings, settings, strict=False))}
     return {"value": node}
 
 

@@ -1,8 +1,8 @@
 """The producer of metrics. What one reads depends on where its series are today."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from tradex.config.definition import Definition
 from tradex.errors import ConfigError
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from tradex.gold.rows import ResultRows
 
 # These give other values when a watermark moves past the last observation.
-_WATERMARK_FUNCTIONS = ("resample", "at")
+_WATERMARK_FUNCTIONS = {"resample", "at"}
 
 
 class MetricProducer(Producer):
@@ -48,7 +48,7 @@ class MetricProducer(Producer):
         return metric_fingerprint(definition, name)
 
     def follows_watermarks(self, definition: Definition, name: str) -> bool:
-        return _reads_watermark(parse_metric(definition.metrics[name].expression).tree)
+        return bool(parse_metric(definition.metrics[name].expression).functions & _WATERMARK_FUNCTIONS)
 
     def formula(self, definition: Definition, name: str) -> str:
         expression = definition.metrics[name].expression
@@ -63,12 +63,6 @@ class MetricProducer(Producer):
         from tradex.gold.metrics.batches import shared_rows
 
         return shared_rows(store, definition, tasks)
-
-
-def _reads_watermark(tree: Any) -> bool:
-    if isinstance(tree, Mapping):
-        return tree.get("op") in _WATERMARK_FUNCTIONS or any(map(_reads_watermark, tree.values()))
-    return isinstance(tree, list | tuple) and any(map(_reads_watermark, tree))
 
 
 PRODUCER = MetricProducer()
