@@ -65,7 +65,7 @@ def send_alerts(backend: Backend, definition: Definition) -> list[str]:
         warnings.append(f"The alert was not sent: {error} It is tried again later.")
     with backend.ledger.write() as db:
         for change in claimed:
-            nodes.swap_alerted(db, change.name, change.claim(since), change.told if warnings else change.state)
+            nodes.swap(db, change.name, "alerted", change.claim(since), change.told if warnings else change.state)
     return warnings
 
 
@@ -89,7 +89,7 @@ def _claim(backend: Backend, changes: Sequence[_Change], since: str) -> list[_Ch
     if not changes:
         return []
     with backend.ledger.write() as db:
-        return [change for change in changes if nodes.swap_alerted(db, change.name, change.found, change.claim(since))]
+        return [one for one in changes if nodes.swap(db, one.name, "alerted", one.found, one.claim(since))]
 
 
 def _text(project: str, changes: Sequence[_Change]) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 from msgspec import Struct, field
@@ -73,10 +74,10 @@ class _Tick:
     def jobs(self) -> Iterator[str]:
         resting = {name: dataset for name, dataset in self.definition.datasets.items() if name not in self.busy}
         polls = {name: slot for name, dataset in resting.items() if (slot := self._poll_slot(name, dataset))}
-        yield from self._order(polls, lambda orders, names: orders.run(names, downstream=True))
+        yield from self._order(polls, partial(Orders.run, downstream=True))
         ripe = [name for name in resting if name not in polls and self._has_ripe_rows(name)]
-        yield from self._order(dict.fromkeys(ripe), _advance)
-        yield from self._order(dict.fromkeys(self._due_results(), self.now), _recompute)
+        yield from self._order(dict.fromkeys(ripe), partial(Orders.operate, operation="advance"))
+        yield from self._order(dict.fromkeys(self._due_results(), self.now), Orders.recompute)
 
     def _last(self, name: str) -> datetime | None:
         return self.nodes[name].scheduled_at if name in self.nodes else None
@@ -155,7 +156,7 @@ class _Tick:
             return [
                 name
                 for name, slot in slots.items()
-                if nodes.swap_scheduled_at(db, name, self._last(name), slot or self._last(name))
+                if nodes.swap(db, name, "scheduled_at", self._last(name), slot or self._last(name))
             ]
 
     def _order(self, slots: Mapping[str, datetime | None], order: Callable[[Orders, list[str]], str]) -> Iterator[str]:
@@ -167,7 +168,7 @@ class _Tick:
         except BaseException:
             with self.backend.ledger.write() as db:
                 for name in names:
-                    nodes.swap_scheduled_at(db, name, slots[name] or self._last(name), self._last(name))
+                    nodes.swap(db, name, "scheduled_at", slots[name] or self._last(name), self._last(name))
             raise
         yield job_id
 
@@ -178,11 +179,3 @@ def _is_due(graph: Graph, name: str) -> bool:
     except (ConfigError, StoreError):
         # Its run fails with this cause, which is how anyone hears of it.
         return True
-
-
-def _advance(orders: Orders, names: list[str]) -> str:
-    return orders.operate(names, operation="advance")
-
-
-def _recompute(orders: Orders, names: list[str]) -> str:
-    return orders.submission.record(JobRequest(targets=tuple(names), downstream=True))

@@ -128,8 +128,3 @@ def note_run(db: Transaction, dataset: Dataset, run: BronzeRun, records: RecordI
     brought += [("file", _identity(dataset, f), f.origin) for f in run.files if f.signature or not run.holds_records]
     bronze_runs.put(db, row, brought, run.emptied)
     note_files(db, run.dataset_key, run.files)
-
-
-def forget_dataset(db: Transaction, name: str) -> None:
-    source_files.forget(db, name)
-    bronze_runs.forget(db, name)

@@ -45,9 +45,9 @@ class Orders:
             self.submission.update(name)
         return self.submission.record(JobRequest(targets=targets, downstream=downstream))
 
-    def recompute(self) -> str:
-        """Every result that is due, from the data already published."""
-        return self.submission.record(JobRequest())
+    def recompute(self, names: Sequence[str]) -> str:
+        """These results and their readers, where they are due, from the data already published."""
+        return self.submission.record(JobRequest(targets=tuple(names), downstream=True))
 
     def write(self, name: str, frame: Any) -> str:
         from tradex.bronze.frames import frame_writer

@@ -1,10 +1,10 @@
 """How a job is doing, and how it ended."""
 
 from datetime import datetime
-from typing import Any, Self
+from typing import Self
 
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import asdict, astuple
 
 from tradex.backend import Backend
 from tradex.errors import ConfigError, JobFailedError, TradexError
@@ -30,9 +30,7 @@ class Run(Struct, frozen=True):
     def from_row(cls, row: runs.RunRow) -> Self:
         stored = row.summary or {}
         summary = Summary(**{**stored, "counts": Counts(**stored["counts"]) if stored.get("counts") else None})
-        columns: dict[str, Any] = {name: getattr(row, name) for name in cls.__struct_fields__}
-        columns["summary"] = summary
-        return cls(**columns)
+        return cls(**asdict(row) | {"summary": summary})
 
 
 class JobOutcome(Struct, frozen=True):

@@ -6,7 +6,7 @@ from msgspec import Struct
 from sqlalchemy import ColumnElement, Connection, ScalarSelect, func, select
 
 from tradex.models.barriers import BarrierRow
-from tradex.models.jobs import running
+from tradex.models.jobs import JobRow
 from tradex.models.runs import RunRow
 from tradex.models.statements import fetch, select_as
 from tradex.models.states import WRITING, BarrierState, JobState, RunState, StepState
@@ -35,14 +35,6 @@ class DatasetListing(Struct, frozen=True):
 class ResultListing(Struct, frozen=True):
     version: str | None
     rows: int | None
-
-
-class WorkingJob(Struct, frozen=True):
-    id: str
-    created_at: datetime
-    # The process that runs the job or its step, and until when it may. None on Celery.
-    process: str | None
-    lease_until: datetime | None
 
 
 _RUNS = select_as(RunRow, runs)
@@ -105,12 +97,8 @@ def miscounted_barriers(db: Connection) -> list[BarrierRow]:
     return fetch(db, BarrierRow, select_as(BarrierRow, barriers).where(is_wrong))
 
 
-def running_jobs(db: Connection) -> list[WorkingJob]:
-    return [WorkingJob(job.id, job.created_at, job.owner, job.lease_until) for job in running(db)]
-
-
-def ending_jobs(db: Connection, now: datetime) -> list[WorkingJob]:
-    """Canceled jobs with a step that still has its lease, and so may have passed its fence."""
-    ending = select(jobs.c.id, jobs.c.created_at, steps.c.worker, steps.c.lease_until).join_from(steps, jobs)
-    ending = ending.where(steps.c.status == StepState.SKIPPED, steps.c.lease_until > now)
-    return [WorkingJob(*row) for row in db.execute(ending)]
+def ending_jobs(db: Connection, now: datetime) -> list[JobRow]:
+    """Canceled jobs with a step that still has its lease, and so may have passed its fence. Its worker is the owner."""
+    columns = {**jobs.c, "owner": steps.c.worker}
+    ending = select(*(columns[name] for name in JobRow.__struct_fields__)).join_from(steps, jobs)
+    return fetch(db, JobRow, ending.where(steps.c.status == StepState.SKIPPED, steps.c.lease_until > now))

@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 from sqlalchemy import Connection, select
 
 from tradex.models.statements import insert_new, rows_among, upsert
-from tradex.models.tables.state import bronze_record_index, bronze_runs
+from tradex.models.tables.state import bronze_record_index, bronze_runs, source_files
 
 _SUCCESS = "SUCCESS"
 _entry = bronze_record_index.c
@@ -49,6 +49,7 @@ def loaded(db: Connection, name: str, hashes: Sequence[str]) -> dict[str, str]:
 
 
 def forget(db: Connection, name: str) -> None:
-    """Failed runs stay, because the store has no record of them."""
+    """Forget a dataset's runs, hashes and files. Failed runs stay, because the store has no record of them."""
+    db.execute(source_files.delete().where(source_files.c.dataset_key == name))
     db.execute(bronze_record_index.delete().where(_entry.dataset_key == name))
     db.execute(bronze_runs.delete().where(bronze_runs.c.dataset_key == name, bronze_runs.c.status == _SUCCESS))

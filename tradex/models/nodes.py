@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from datetime import datetime
+from typing import Literal
 
 from msgspec import Struct
 from sqlalchemy import Connection
@@ -48,17 +49,8 @@ def mark_waiting(db: Connection, reasons: Mapping[str, str]) -> None:
     upsert(db, nodes, [{"name": name, "waits_for": reason} for name, reason in reasons.items()])
 
 
-def swap_scheduled_at(db: Connection, name: str, old: datetime | None, new: datetime | None) -> bool:
-    """False if it no longer is `old`."""
-    return _swap(db, name, "scheduled_at", old, new)
-
-
-def swap_alerted(db: Connection, name: str, old: str | None, new: str | None) -> bool:
-    """False if it no longer is `old`."""
-    return _swap(db, name, "alerted", old, new)
-
-
-def _swap(db: Connection, name: str, column: str, old: object, new: object) -> bool:
+def swap(db: Connection, name: str, column: Literal["scheduled_at", "alerted"], old: object, new: object) -> bool:
+    """Set one column of a node. False if it no longer is `old`."""
     insert_new(db, nodes, [{"name": name}])
     unchanged = nodes.update().where(nodes.c.name == name, nodes.c[column].is_not_distinct_from(old))
     return bool(db.execute(unchanged.values({column: new})).rowcount)

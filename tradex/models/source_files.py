@@ -47,7 +47,3 @@ def touch(db: Connection, name: str, path: str, size: int, signature: str) -> No
     """Give a file a new signature, unless a copy of another size was loaded meanwhile."""
     chosen = source_files.update().where(_file.dataset_key == name, _file.path == path, _file.size == size)
     db.execute(chosen.values(signature=signature))
-
-
-def forget(db: Connection, name: str) -> None:
-    db.execute(source_files.delete().where(_file.dataset_key == name))

@@ -9,6 +9,7 @@ from sqlalchemy import Connection, bindparam, select
 
 from tradex.clock import utc_now
 from tradex.models import catalog, outbox, runs
+from tradex.models.event_log import key_of
 from tradex.models.statements import insert_new, upsert
 from tradex.models.states import WAITING, RunState
 from tradex.models.tables.control import (
@@ -43,10 +44,6 @@ class Update(Struct, frozen=True):
         return str(uuid.uuid5(uuid.NAMESPACE_URL, f"tradex:{self.dataset_id}:{self.version}"))
 
     @property
-    def event_key(self) -> str:
-        return f"{self.dataset_id}:{self.version_manifest_path}"
-
-    @property
     def event(self) -> dict[str, Any]:
         return {
             "event": PROJECTION_UPDATE,
@@ -68,9 +65,9 @@ def record(db: Connection, updates: Collection[Update]) -> None:
     upsert(db, datasets, [_dataset_row(update) | {"updated_at": now} for update in new])
     catalog.list_series(db, {update.dataset_id: update.series_codes for update in new})
     logged = {"event_type": PROJECTION_UPDATE, "processed_at": now}
-    upsert(db, event_log, [{"event_key": u.event_key, "event_payload": u.event, **logged} for u in new])
+    upsert(db, event_log, [{"event_key": key_of(u.event), "event_payload": u.event, **logged} for u in new])
     # A store rebuilt under a ledger that survived gives an old event a new version.
-    db.execute(dataset_updates.delete().where(dataset_updates.c.event_key.in_([u.event_key for u in new])))
+    db.execute(dataset_updates.delete().where(dataset_updates.c.event_key.in_([key_of(u.event) for u in new])))
     db.execute(dataset_updates.insert(), [_update_row(update) for update in new])
     upsert(db, nodes, [{"name": update.dataset_id, "latest_update_id": update.id} for update in new])
     outbox.add(db, PROJECTION_UPDATE, (update.event for update in new if update.announce))
@@ -148,5 +145,5 @@ def _update_row(update: Update) -> dict[str, Any]:
         "version_manifest_path": update.version_manifest_path,
         "projections_path": update.projections_path,
         "bucket": update.bucket,
-        "event_key": update.event_key,
+        "event_key": key_of(update.event),
     }

@@ -1,6 +1,6 @@
 """What vacuum and rebuild change in the ledger: old steps are removed, and lost runs are put back."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from datetime import datetime
 from typing import Any
 
@@ -24,14 +24,8 @@ class PastRun(Struct, frozen=True):
     name: str
     at: datetime
     summary: dict[str, Any]
-
-
-class PastMetricRun(Struct, frozen=True):
-    id: str
-    at: datetime
-    version: str
-    manifest_key: str
-    rows: int
+    # Only a result's run has one.
+    manifest_key: str | None = None
 
 
 def jobs_with_steps(db: Connection, ended_before: datetime) -> set[str]:
@@ -76,12 +70,16 @@ def restore_runs(db: Connection, past: Collection[PastRun]) -> None:
     insert_new(db, runs, rows)
 
 
-def restore_metric_runs(db: Connection, name: str, past: Sequence[PastMetricRun]) -> None:
+def restore_metric_runs(db: Connection, name: str, past: Collection[PastRun]) -> None:
     if db.scalar(select(metrics.c.id).where(metrics.c.id == name)):
         rows = [
             {"id": run.id, "metric_id": name, "metric_code": name, "status": RunState.SUCCEEDED}
             | {"requested_at": run.at, "finished_at": run.at}
-            | {"version_ts": run.version, "manifest_path": run.manifest_key, "row_count": run.rows}
+            | {
+                "version_ts": run.summary["version"],
+                "manifest_path": run.manifest_key,
+                "row_count": run.summary["rows"],
+            }
             for run in past
         ]
         insert_new(db, metric_runs, rows)

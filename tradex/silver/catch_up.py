@@ -3,7 +3,7 @@
 from tradex.bronze import index
 from tradex.bronze.runs import mark_successful, newest_first
 from tradex.clock import from_micros
-from tradex.models import catalog, dataset_state, event_log, updates
+from tradex.models import bronze_runs, catalog, dataset_state, event_log, updates
 from tradex.models.dataset_state import PartitionRow, StateRow
 from tradex.models.ledger import Transaction
 from tradex.publish.datasets import Head, Projection, Snapshot
@@ -29,7 +29,7 @@ def catch_up(write: Write) -> None:
         write.attempt.fence(write.run_id, db)
         if not found:
             # The ledger's last run is not in the store, so all that it says of the dataset is suspect.
-            index.forget_dataset(db, write.name)
+            bronze_runs.forget(db, write.name)
         for run, records in reversed(missing):
             index.note_run(db, write.dataset, run, records)
             event_log.mark_processed(db, run.events, run.run_id)

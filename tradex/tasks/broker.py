@@ -60,11 +60,7 @@ class Broker:
     def depths(self, names: Iterable[str]) -> dict[str, Depth]:
         """Each queue's messages and consumers. Asking brings back a queue that was deleted."""
         queues = [topology.task_queue(name) for name in names]
-
-        def work(channel: Any) -> dict[str, Depth]:
-            return {queue.name: Depth(*queue(channel).queue_declare()[1:]) for queue in queues}
-
-        return self._on_channel(work)
+        return self._on_channel(lambda channel: {q.name: Depth(*q(channel).queue_declare()[1:]) for q in queues})
 
     def send(self, groups: Sequence[StepGroup]) -> None:
         places: Counter[tuple[str, str]] = Counter()

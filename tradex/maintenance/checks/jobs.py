@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tradex.clock import utc_now
 from tradex.jobs.owners import is_dead
 from tradex.maintenance.findings import Finding, note, problem
-from tradex.models import audit
+from tradex.models import audit, jobs
 from tradex.models.ledger import Transaction
 
 
@@ -18,6 +18,6 @@ def job_findings(db: Transaction) -> Iterator[Finding]:
             f"The barrier of {barrier.stage}, shard {barrier.shard}, is {barrier.status} with {barrier.chunks_done:,} "
             f"of {barrier.chunks_sent:,} chunks done, which its steps do not bear out.",
         )
-    for job in audit.running_jobs(db):
-        if job.process and (is_dead(job.process) or (job.lease_until and job.lease_until < utc_now())):
+    for job in jobs.running(db):
+        if job.owner and (is_dead(job.owner) or (job.lease_until and job.lease_until < utc_now())):
             yield note(f"job {job.id[:8]}", "The process that ran it was stopped.")

@@ -6,7 +6,7 @@ from tradex.backend import Backend
 from tradex.clock import utc_now
 from tradex.jobs import submitters
 from tradex.jobs.owners import is_dead
-from tradex.models import audit, upkeep
+from tradex.models import audit, jobs, upkeep
 from tradex.models.ledger import Transaction
 
 # The store's clock is not the ledger's, and S3 counts in whole seconds.
@@ -17,8 +17,8 @@ _JOBS_PER_TRANSACTION = 200
 
 
 def _active_jobs(db: Transaction) -> dict[str, datetime]:
-    found = [*audit.running_jobs(db), *audit.ending_jobs(db, utc_now())]
-    return {job.id: job.created_at for job in found if not is_dead(job.process)}
+    found = [*jobs.running(db), *audit.ending_jobs(db, utc_now())]
+    return {job.id: job.created_at for job in found if not is_dead(job.owner)}
 
 
 def busy_since(backend: Backend) -> list[datetime]:

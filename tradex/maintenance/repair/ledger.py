@@ -17,7 +17,7 @@ from tradex.maintenance.local_jobs import CLIENT
 from tradex.models import audit, jobs, runs, upkeep
 from tradex.models.ledger import Transaction
 from tradex.models.states import JobState, RunState
-from tradex.models.upkeep import PastMetricRun, PastRun
+from tradex.models.upkeep import PastRun
 from tradex.publish.results import Result
 from tradex.publish.summary import Summary
 from tradex.store.records import hash_stream
@@ -43,10 +43,9 @@ def restore_dataset_runs(db: Transaction, files: DatasetFiles) -> None:
 
 def restore_result_runs(db: Transaction, files: ResultFiles) -> None:
     name, current = files.layout.name, files.current.value
-    results = [result for result in (*files.versions.values(), current) if result]
-    upkeep.restore_runs(db, [_past_run(result) for result in results])
+    past = [_past_run(result) for result in (*files.versions.values(), current) if result]
+    upkeep.restore_runs(db, past)
     if files.layout.kind == "metric":
-        past = [PastMetricRun(r.run_id, r.created_at, r.version_ts, r.manifest_key, r.row_count) for r in results]
         upkeep.restore_metric_runs(db, name, past)
     if current:
         upkeep.restore_last_run(db, name, current.run_id)
@@ -54,7 +53,9 @@ def restore_result_runs(db: Transaction, files: ResultFiles) -> None:
 
 def _past_run(result: Result) -> PastRun:
     summary = Summary(result.version_ts, result.row_count, trigger=result.trigger)
-    return PastRun(result.run_id, result.kind, result.name, result.created_at, to_builtins(summary))
+    return PastRun(
+        result.run_id, result.kind, result.name, result.created_at, to_builtins(summary), result.manifest_key
+    )
 
 
 def note_repeats(backend: Backend, definition: Definition, folder: Path, files: DatasetFiles) -> None:

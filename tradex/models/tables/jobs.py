@@ -1,6 +1,6 @@
 """Jobs, and the runs, barriers and steps that they are made of."""
 
-from sqlalchemy import Boolean, CheckConstraint, Column, Index, Integer, Table, Text, bindparam, false
+from sqlalchemy import Boolean, CheckConstraint, Column, Index, Integer, Table, Text, false
 
 from tradex.models.states import WRITING, RunState
 from tradex.models.tables.columns import NAME, WORD, Document, Moment, metadata, one_of, partial_index, refers, stamp
@@ -44,7 +44,6 @@ jobs = Table(
     Column("finished_at", Moment),
     Index("idx_jobs_status", "status"),
 )
-JOB_BY_ID = jobs.select().where(jobs.c.id == bindparam("job"))
 
 runs = Table(
     "runs",
