@@ -33,11 +33,15 @@ class Section(BaseModel):
     # For the JSON schema: what may be written in place of the mapping, and text keys that a validator folds away.
     short_form: ClassVar[dict[str, Any] | None] = None
     folded_keys: ClassVar[tuple[str, ...]] = ()
+    # The key whose text may be written in place of the whole mapping.
+    main_key: ClassVar[str | None] = None
 
     @model_validator(mode="before")
     @classmethod
-    def _without_blank_keys(cls, value: Any) -> Any:
-        """A key with nothing after it says no more than its absence."""
+    def _spelt_out(cls, value: Any) -> Any:
+        """Text stands for the main key, and a key with nothing after it says no more than its absence."""
+        if cls.main_key and isinstance(value, str):
+            return {cls.main_key: value}
         if not isinstance(value, dict) or None not in value.values():
             return value
         known = cls.keys_by_spelling()

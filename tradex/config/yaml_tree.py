@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from tradex import limits
 from tradex.config.definition import PROJECT_FILE
@@ -84,7 +85,7 @@ def _build(text: str) -> Node:
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in anchors:
                 raise error_at(line, f"*{event.anchor} names no anchor that ends before it. {_QUOTE}")
-            node, anchor = _moved(anchors[event.anchor], line), None
+            node, anchor = replace(anchors[event.anchor], line=line), None
         elif isinstance(event, yaml.CollectionEndEvent):
             closed = stack.pop()
             node, anchor = _collection(closed), closed.start.anchor
@@ -138,12 +139,8 @@ def _mapping(items: list[Node]) -> dict[str, Node]:
             first = own[key.value].line
             raise error_at(key.line, f'the key "{key.value}" is already on line {first}. Remove or rename one.')
         else:
-            own[key.value] = _moved(value, key.line)
+            own[key.value] = replace(value, line=key.line)
     return merged | own
-
-
-def _moved(node: Node, line: int) -> Node:
-    return node if node.line == line else Node(node.value, line, node.size, node.height)
 
 
 def _check_depth(depth: int, line: int) -> None:

@@ -31,6 +31,7 @@ class ExternalSource(Section):
 
     short_form: ClassVar = {"anyOf": [{"type": "string"}, {"const": True}]}
     folded_keys = ("bucket",)
+    main_key = "url"
 
     url: Text | None = None
 
@@ -41,8 +42,6 @@ class ExternalSource(Section):
             return {}
         if value is False or value in ("false", "False", "no"):
             raise ValueError("A dataset that is not external leaves this key out. Remove it.")
-        if isinstance(value, str):
-            return {"url": value}
         if isinstance(value, dict) and isinstance(bucket := value.get("bucket"), str):
             if "url" in value:
                 raise KeyProblem("Give url or bucket, not both.", "bucket")

@@ -1,7 +1,7 @@
 """The settings of an `http` source."""
 
 from datetime import datetime, timedelta
-from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+from typing import Annotated, ClassVar, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -33,6 +33,7 @@ class Cursor(Section):
     """Where the next run starts."""
 
     short_form: ClassVar = {"enum": list(get_args(CursorType))}
+    main_key = "type"
 
     type: CursorType = "none"
     field: Text | None = None
@@ -42,11 +43,6 @@ class Cursor(Section):
     format: Text | None = None
     param: Text | None = None
     path: Text | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_type(cls, value: Any) -> Any:
-        return {"type": value} if isinstance(value, str) else value
 
     @property
     def is_time(self) -> bool:
@@ -75,6 +71,7 @@ class Paginate(Section):
     """How one run gets from a page to the next."""
 
     short_form: ClassVar = {"enum": ["offset", "page_number", "next_link"]}
+    main_key = "type"
 
     type: Literal["page_token", "offset", "page_number", "next_link"]
     param: Text | None = None
@@ -82,11 +79,6 @@ class Paginate(Section):
     start: int | None = Field(default=None, ge=0)
     more: Text | None = None
     total: Text | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_type(cls, value: Any) -> Any:
-        return {"type": value} if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _can_find_its_token(self) -> Self:
@@ -99,6 +91,7 @@ class HttpSource(Section):
     """An API, or a file behind a URL."""
 
     short_form: ClassVar = {"type": "string"}
+    main_key = "url"
 
     url: WebAddress
     params: dict[str, str | tuple[str, ...]] = Field(default_factory=dict)
@@ -108,11 +101,6 @@ class HttpSource(Section):
     paginate: Paginate | None = None
     timeout: Duration = timedelta(seconds=30)
     retries: int = Field(default=4, ge=0, le=20)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_url(cls, value: Any) -> Any:
-        return {"url": value} if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _can_keep_its_cursor(self) -> Self:

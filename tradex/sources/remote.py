@@ -46,10 +46,7 @@ def fetch_pages(source: HttpSource, fetch: Fetch, *, is_feed: bool = False) -> F
     is_whole = dataset.is_lookup and cursor.type == "none"
     download = Download(inspector, fetch.folder, is_feed, cursor.path, fetch.has_rows and is_whole)
     conditions = _conditions(position, address) if is_conditional else {}
-    with (
-        quiet_http_logs(),
-        closing(Transport(source, address, secrets, clock.now, fetch.sleep, fetch.tick)) as transport,
-    ):
+    with quiet_http_logs(), closing(Transport(source, address, secrets, fetch)) as transport:
         answer = download.run(transport, pager.first_url if pager else address.url, pager, conditions)
     if answer.status == httpx.codes.NOT_MODIFIED:
         return Fetched(position=position, cursor_type=cursor.type)

@@ -3,7 +3,7 @@
 import re
 import ssl
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import cache
@@ -16,6 +16,7 @@ from tradex import limits
 from tradex.config.durations import format_duration
 from tradex.errors import SourceError
 from tradex.sources.addresses import Address, same_origin
+from tradex.sources.fetches import Fetch
 from tradex.sources.http_settings import HttpSource
 from tradex.sources.masking import Secrets
 
@@ -56,17 +57,8 @@ class RefusedError(SourceError):
 class Transport:
     """The connections of one fetch. The source's headers go to its own origin only."""
 
-    def __init__(
-        self,
-        source: HttpSource,
-        address: Address,
-        secrets: Secrets,
-        now: datetime,
-        sleep: Callable[[float], object],
-        tick: Callable[[], None],
-    ) -> None:
-        self._source, self._address, self._secrets = source, address, secrets
-        self._now, self._sleep, self._tick = now, sleep, tick
+    def __init__(self, source: HttpSource, address: Address, secrets: Secrets, fetch: Fetch) -> None:
+        self._source, self._address, self._secrets, self._fetch = source, address, secrets, fetch
         self._client = httpx.Client(
             timeout=source.timeout.total_seconds(),
             verify=_tls_context(),
@@ -81,16 +73,13 @@ class Transport:
             retry=tenacity.retry_if_exception(lambda error: isinstance(error, RefusedError) and error.may_pass),
             stop=tenacity.stop_after_attempt(self._source.retries + 1),
             wait=_pause,
-            sleep=self._pause_for,
+            sleep=lambda seconds: self._fetch.sleep(float(seconds)),
             reraise=True,
         )
         return retrying(self._attempt, url, conditions)
 
-    def _pause_for(self, seconds: float) -> None:
-        self._sleep(float(seconds))
-
     def _attempt(self, url: httpx.URL, conditions: Mapping[str, str]) -> Answer:
-        self._tick()
+        self._fetch.tick()
         request = self._secrets.mask(str(url))
         try:
             return self._follow(url, conditions, request)
@@ -132,7 +121,7 @@ class Transport:
 
     def _refusal(self, response: httpx.Response, content: bytes, request: str, url: httpx.URL) -> RefusedError:
         status = response.status_code
-        wait = _asked_wait(response, self._now)
+        wait = _asked_wait(response, self._fetch.now)
         may_pass = status in _PASSING_STATUSES or (status == httpx.codes.FORBIDDEN and wait > 0)
         fix = _FIXES.get(status, "Run again later." if may_pass else "Check the url and params.")
         if may_pass and wait > LONGEST_WAIT_SECONDS:

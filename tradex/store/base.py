@@ -28,12 +28,8 @@ class Store(ABC):
     copies_are_free = False
 
     @abstractmethod
-    def get(self, key: str) -> bytes:
-        """The bytes stored now, never a cached copy."""
-
-    @abstractmethod
     def open(self, key: str) -> AbstractContextManager[BinaryIO]:
-        """Like `get`, as a stream."""
+        """The bytes stored now, never a cached copy."""
 
     @abstractmethod
     def path(self, key: str) -> Path:
@@ -81,6 +77,10 @@ class Store(ABC):
 
     def clear(self, prefix: str) -> None:
         self.delete([entry.key for entry in self.entries(prefix)])
+
+    def get(self, key: str) -> bytes:
+        with self.open(key) as stream:
+            return stream.read()
 
     def find(self, key: str) -> bytes | None:
         try:

@@ -27,10 +27,6 @@ class LocalStore(Store):
     def _at(self, key: str) -> Path:
         return self.root / checked(key)
 
-    def get(self, key: str) -> bytes:
-        with self.open(key) as stream:
-            return stream.read()
-
     def open(self, key: str) -> BinaryIO:
         try:
             return self._at(key).open("rb")

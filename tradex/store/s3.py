@@ -1,5 +1,6 @@
 """A store on S3, or on anything that speaks its protocol and honours conditional writes."""
 
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -82,10 +83,6 @@ class S3Store(Store):
         except (BotoCoreError, Boto3Error, HTTPError) as error:
             raise TransientError(f"{place}: S3 did not answer ({type(error).__name__}).") from error
 
-    def get(self, key: str) -> bytes:
-        with self.open(key) as stream:
-            return stream.read()
-
     @contextmanager
     def open(self, key: str) -> Iterator[BinaryIO]:
         with self._errors(key), closing(self._client.get_object(**self._at(key))["Body"]) as body:
@@ -96,8 +93,7 @@ class S3Store(Store):
             return kept
         with self.scratch("") as folder, self.open(key) as body:
             with (folder / "object").open("wb") as file:
-                while block := body.read(1 << 20):
-                    file.write(block)
+                shutil.copyfileobj(body, file, 1 << 20)
             return self._mirror.keep(key, folder / "object")
 
     def put(self, key: str, data: bytes) -> None:
