@@ -12,7 +12,7 @@ import typer
 
 import tradex
 from tests.release import history
-from tests.support.browsing import serving
+from tests.support.cluster import TRADEX, Cluster, free_port
 from tradex.cli.app import app
 from tradex.models.ledger import Ledger
 
@@ -125,7 +125,10 @@ def _settings():
 
 
 def _routes(site, ids):
-    with serving(site.project()) as address, httpx.Client(base_url=address, trust_env=False) as client:
+    port, code = free_port(), str(Path(tradex.__file__).parents[1])
+    client = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False)
+    with Cluster(site.folder.parent / "page", prints_logs=False) as processes, client:
+        processes.start(*TRADEX, "-C", site.folder, "serve", "--port", port, PYTHONPATH=code).wait_for(f":{port}/")
         for route in (*_OTHER_ROUTES, *_PAGES, *(f"api/{page}" for page in _PAGES)):
             answer = client.get(f"/{route.format(**ids)}")
             yield f"/{route} answers {answer.status_code} {answer.headers['content-type'].partition(';')[0]}"
