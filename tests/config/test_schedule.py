@@ -3,8 +3,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tradex.config.durations import format_duration, parse_duration
 from tradex.config.schedule import next_after
+from tradex.durations import format_duration, parse_duration
 from tradex.errors import ConfigError
 
 

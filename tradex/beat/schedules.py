@@ -11,8 +11,8 @@ from tradex.backend import Backend
 from tradex.clock import to_micros
 from tradex.config.datasets import Dataset
 from tradex.config.definition import Definition
-from tradex.config.durations import is_duration
 from tradex.config.schedule import next_after
+from tradex.durations import is_duration
 from tradex.errors import ConfigError, StoreError
 from tradex.gold.due import assess
 from tradex.gold.graph import Graph

@@ -13,7 +13,7 @@ from pydantic import (
 )
 from pydantic.fields import FieldInfo
 
-from tradex.config.durations import format_duration, parse_duration
+from tradex.durations import format_duration, parse_duration
 from tradex.errors import ConfigError
 
 

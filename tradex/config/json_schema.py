@@ -11,10 +11,10 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from tradex.config.base import Section
 from tradex.config.datasets import COLUMN_TYPES, Dataset, SeriesSpec
 from tradex.config.definition import Definition
-from tradex.config.durations import DURATION_PATTERN
 from tradex.config.producers import PRODUCERS
 from tradex.config.results import Aggregator, Metric, Order, Report
 from tradex.config.sources import SOURCES, stands_alone
+from tradex.durations import DURATION_PATTERN
 
 Schema = dict[str, Any]
 

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
-from tradex.config.durations import is_duration, parse_duration
+from tradex.durations import is_duration, parse_duration
 from tradex.errors import ConfigError
 
 

@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo
 from msgspec import Struct
 
 from tradex.config.datasets import ReadHints
-from tradex.config.durations import format_duration, is_duration, parse_duration
 from tradex.config.environment import expand
+from tradex.durations import format_duration, is_duration, parse_duration
 from tradex.errors import ConfigError
 from tradex.readers.values.days import read_day, without_clock
 from tradex.sources.http_settings import Cursor

@@ -6,8 +6,8 @@ from typing import Annotated, ClassVar, Literal, Self, get_args
 from pydantic import AfterValidator, Field, model_validator
 
 from tradex.config.base import Duration, KeyProblem, Section, Text, listed
-from tradex.config.durations import is_duration
 from tradex.config.environment import VARIABLE
+from tradex.durations import is_duration
 
 CursorType = Literal["start_time", "date", "page_token", "offset", "none"]
 _TIME_KEYS = ("field", "start", "lookback", "max_age", "format", "param")

@@ -13,7 +13,7 @@ import tenacity
 from msgspec import Struct
 
 from tradex import limits
-from tradex.config.durations import format_duration
+from tradex.durations import format_duration
 from tradex.errors import SourceError
 from tradex.sources.addresses import Address, same_origin
 from tradex.sources.fetches import Fetch

@@ -91,7 +91,7 @@ def vacuum(
 ) -> None:
     """Delete the files that nothing needs any more, and join a table's small files."""
     from tradex.cli.tables import print_records
-    from tradex.config.durations import parse_duration
+    from tradex.durations import parse_duration
     from tradex.maintenance import vacuum as sweeping
 
     grace, workspace = parse_duration(older_than), open_workspace()

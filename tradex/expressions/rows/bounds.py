@@ -19,9 +19,16 @@ from tradex.expressions.rows.parser import RowFormula
 from tradex.expressions.rows.types import as_array, kind_of
 from tradex.expressions.rows.values import Evaluator
 
-_RISING = ("year", "date", "year_month", "year_quarter", "year_half")
+_RISING = ("year", "date", "year_week", "year_month", "year_quarter", "year_half")
 # These start again, so they rise only while the other function stays the same.
-_RISING_WITHIN = {"month": "year", "weekday": "date", "hour": "date", "time": "date"}
+_RISING_WITHIN = {
+    "month": "year",
+    "day": "year_month",
+    "week": "year_week",
+    "weekday": "date",
+    "hour": "date",
+    "time": "date",
+}
 _LONGEST_LIST = 64
 
 

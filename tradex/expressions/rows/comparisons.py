@@ -70,12 +70,12 @@ def _in_type_of(subject: Operand, item: Operand, timezone: str) -> pa.Scalar | N
 
 def _alike(left: Operand, right: Operand, timezone: str) -> tuple[Value, Value]:
     """Both sides in one type."""
-    first, second = _read_text(left, right.value, timezone), _read_text(right, left.value, timezone)
+    first, second = read_text(left, right.value, timezone), read_text(right, left.value, timezone)
     kinds = {kind_of(first), kind_of(second)}
     if kinds <= set(NUMBERS):
         return _alike_numbers(first, second)
     if kinds == {"date", "timestamp"}:
-        return _as_timestamp(first, timezone), _as_timestamp(second, timezone)
+        return as_timestamp(first, timezone), as_timestamp(second, timezone)
     if len(kinds) == 1 and kinds <= set(_COMPARABLE):
         return first, second
     raise FormulaError(
@@ -84,7 +84,7 @@ def _alike(left: Operand, right: Operand, timezone: str) -> tuple[Value, Value]:
     )
 
 
-def _read_text(operand: Operand, other: Value, timezone: str) -> Value:
+def read_text(operand: Operand, other: Value, timezone: str) -> Value:
     """A text in quotes is a date or a time when it is compared with one."""
     text = operand.node.value if isinstance(operand.node, Literal) else None
     if not isinstance(text, str) or kind_of(other) not in ("date", "time", "timestamp"):
@@ -97,7 +97,7 @@ def _read_text(operand: Operand, other: Value, timezone: str) -> Value:
     return scalar(moment, timezone)
 
 
-def _as_timestamp(value: Value, timezone: str) -> Value:
+def as_timestamp(value: Value, timezone: str) -> Value:
     if kind_of(value) == "timestamp":
         return value
     starts = midnights(as_array(value), timezone)

@@ -1,11 +1,14 @@
 """Parse row formulas, such as `final_amount >= 75`, and measures, such as `sum(quantity * price)`."""
 
 import ast
+from collections.abc import Container
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import lru_cache
 from itertools import pairwise
 
+from tradex import limits
+from tradex.durations import is_duration
 from tradex.errors import FormulaError, suggest
 from tradex.expressions import moments, syntax
 from tradex.expressions.rows.nodes import (
@@ -25,11 +28,29 @@ from tradex.expressions.rows.nodes import (
 from tradex.expressions.syntax import DECIMAL_DIGITS, Grammar, Name, Syntax
 
 MEASURES = ("count", "count_distinct", "sum", "mean", "min", "max")
-DATE_FUNCTIONS = ("year", "month", "weekday", "date", "year_month", "year_quarter", "year_half")
+DATE_FUNCTIONS = (
+    "year",
+    "month",
+    "week",
+    "day",
+    "weekday",
+    "date",
+    "year_week",
+    "year_month",
+    "year_quarter",
+    "year_half",
+)
 TIME_FUNCTIONS = ("hour", "time")
 # For each function: how many arguments it may have, and how it is written.
-_FUNCTIONS = {
-    **{name: ((1,), f"{name}(x)") for name in ("is_null", "lower", "abs", *DATE_FUNCTIONS, *TIME_FUNCTIONS)},
+_FUNCTIONS: dict[str, tuple[Container[int], str]] = {
+    **{
+        name: ((1,), f"{name}(x)")
+        for name in ("is_null", "lower", "upper", "trim", "abs", *DATE_FUNCTIONS, *TIME_FUNCTIONS)
+    },
+    "coalesce": (range(2, limits.FORMULA_CHARACTERS), "coalesce(x, 0)"),
+    "where": ((3,), "where(x > 0, a, b)"),
+    "concat": (range(1, limits.FORMULA_CHARACTERS), 'concat(a, "-", b)'),
+    "extract": ((2,), 'extract(x, "[0-9]+")'),
     "contains": ((2,), 'contains(x, "text")'),
     "round": ((1, 2), "round(x, 2)"),
 }
@@ -105,23 +126,36 @@ def parse_measure(text: str) -> Measure:
             raise FormulaError(f"{function} takes one argument. Write it as {function}(amount).")
         root = _node(source, call.args[0], 1)
     argument = _formula(spell(root), root)
-    numeric = argument.numeric_columns
-    if function in ("sum", "mean") and isinstance(root, Column):
-        numeric = argument.columns
+    numeric = argument.numeric_columns | (_columns_given_by(root) if function in ("sum", "mean") else set())
     return Measure(text, f"{function}({argument.canonical})", function, argument, argument.columns, numeric)
 
 
 def _formula(text: str, root: Node) -> RowFormula:
     nodes = list(walk(root))
     columns = frozenset(node.name for node in nodes if isinstance(node, Column))
-    numeric = frozenset(
-        operand.name for node in nodes for operand in _numeric_operands(node) if isinstance(operand, Column)
-    )
+    numeric = frozenset().union(*(_columns_given_by(operand) for node in nodes for operand in _numeric_operands(node)))
     return RowFormula(text, spell(root), columns, numeric, root)
+
+
+def _columns_given_by(node: Node) -> set[str]:
+    """The columns whose values a node may hand on as they are."""
+    match node:
+        case Column(name):
+            return {name}
+        case Call("coalesce", [*options]) | Call("where", [_, *options]):
+            return set().union(*map(_columns_given_by, options))
+    return set()
+
+
+def duration_in(node: Node) -> str | None:
+    """The text of a constant such as "7h"."""
+    return node.value if isinstance(node, Literal) and isinstance(node.value, str) and is_duration(node.value) else None
 
 
 def _numeric_operands(node: Node) -> list[Node]:
     match node:
+        case Arithmetic() if not _is_number(node):
+            return []
         case Arithmetic(operands) | Call("abs" | "round" | "-", operands):
             return list(operands)
         case Comparison(operands, operators):
@@ -137,8 +171,10 @@ def _numeric_operands(node: Node) -> list[Node]:
 def _is_number(node: Node) -> bool:
     if isinstance(node, Literal):
         return type(node.value) in (int, float, Decimal)
-    numeric = ("abs", "round", "-", "year", "month", "hour", "weekday")
-    return isinstance(node, Arithmetic) or (isinstance(node, Call) and node.function in numeric)
+    if isinstance(node, Arithmetic):
+        return not any(map(duration_in, node.operands))
+    numeric = ("abs", "round", "-", "year", "month", "week", "day", "hour", "weekday")
+    return isinstance(node, Call) and node.function in numeric
 
 
 def _node(source: Syntax, node: ast.expr, depth: int) -> Node:
@@ -226,6 +262,8 @@ def _call(function: str, operands: tuple[Node, ...]) -> Node:
             return Literal(moments.read_date(text))
         case "time", [Literal(str(text))]:
             return Literal(moments.read_time(text))
+        case "extract", [_, pattern] if not (isinstance(pattern, Literal) and isinstance(pattern.value, str)):
+            raise FormulaError(f"extract needs a pattern in quotes. Write it as {usage}.")
         case "round", [operand]:
             return Call(function, (operand, Literal(0)))
         case "round", [_, digits]:

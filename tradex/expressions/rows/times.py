@@ -8,7 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from tradex.clock import to_micros
 from tradex.columnar.arrays import scalar, stored, texts_of, to_arrow, validity
+from tradex.durations import days_and_rest
 from tradex.expressions import calendars
 from tradex.expressions.calendars import Integers
 from tradex.expressions.moments import DAY, HOUR
@@ -67,6 +69,20 @@ def midnights(array: pa.Array, timezone: str) -> pa.Array:
     return to_arrow(starts, validity(array), pa.timestamp("us", timezone))
 
 
+def moved(array: pa.Array, duration: str, sign: int, timezone: str) -> pa.Array:
+    """Times plus or minus a duration. Days keep the time of day where the clocks change, and hours do not."""
+    days, rest = days_and_rest(duration)
+    days, micros, kind = sign * days, sign * to_micros(rest), kind_of(array)
+    if kind == "null":
+        return array
+    if kind == "time":
+        return to_arrow((_counts(array) + micros) % DAY, validity(array), array.type)
+    if kind == "date" and not micros:
+        return to_arrow(_counts(array) + days, validity(array), array.type)
+    stamps = midnights(array, timezone) if kind == "date" else array
+    return to_arrow(calendars.earlier(_counts(stamps), timezone, days=-days) + micros, validity(array), stamps.type)
+
+
 def in_zone(array: pa.Array, timezone: str) -> pa.Array:
     """Timestamps in microseconds and in the project's zone, where those without a zone are read."""
     array = array.cast(pa.timestamp("us", array.type.tz), safe=False)
@@ -93,7 +109,11 @@ def _parts_of_days(function: str, days: Integers) -> tuple[NDArray[Any], pa.Arra
     """A number for each day; for a label, its place among the labels that come with it."""
     if function == "weekday":
         return calendars.weekdays(days), None
+    if function in ("week", "year_week"):
+        return _weeks(days, labelled=function == "year_week")
     months = calendars.months_of(days)
+    if function == "day":
+        return days - calendars.first_days(months) + 1, None
     if function not in _LABELS:
         return (months // 12 + 1970 if function == "year" else months % 12 + 1), None
     length, spelling = _LABELS[function]
@@ -101,6 +121,16 @@ def _parts_of_days(function: str, days: Integers) -> tuple[NDArray[Any], pa.Arra
     years, parts = np.divmod(periods, 12 // length)
     labels = [spelling.format(year, part) for year, part in zip(years + 1970, parts + 1, strict=True)]
     return places.astype(np.int32), texts_of(labels)
+
+
+def _weeks(days: Integers, *, labelled: bool) -> tuple[NDArray[Any], pa.Array | None]:
+    """ISO weeks: each starts on a Monday, and belongs to the year of its Thursday."""
+    thursdays, places = np.unique(days - calendars.weekdays(days) + 3, return_inverse=True)
+    years = calendars.months_of(thursdays) // 12
+    weeks = (thursdays - calendars.first_days(years * 12)) // 7 + 1
+    if not labelled:
+        return weeks[places], None
+    return places, texts_of([f"{year:04d}-W{week:02d}" for year, week in zip(years + 1970, weeks, strict=True)])
 
 
 def _counts(array: pa.Array) -> NDArray[Any]:

@@ -1,5 +1,6 @@
 """Work out a row formula for every row of a table."""
 
+from collections.abc import Sequence
 from functools import reduce
 from itertools import pairwise
 
@@ -7,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
-from tradex.columnar.arrays import null, scalar
+from tradex.columnar.arrays import scalar
 from tradex.errors import DataError, FormulaError, suggest
 from tradex.expressions import syntax
-from tradex.expressions.rows import numbers, times
+from tradex.expressions.rows import numbers, texts, times
+from tradex.expressions.rows.choices import in_one_type
 from tradex.expressions.rows.comparisons import Operand, compare, is_among
 from tradex.expressions.rows.nodes import (
     Arithmetic,
@@ -22,7 +24,7 @@ from tradex.expressions.rows.nodes import (
     Membership,
     Node,
 )
-from tradex.expressions.rows.parser import DATE_FUNCTIONS, TIME_FUNCTIONS, RowFormula
+from tradex.expressions.rows.parser import DATE_FUNCTIONS, TIME_FUNCTIONS, RowFormula, duration_in
 from tradex.expressions.rows.types import NUMBERS, Value, as_array, decoded, describe, kind_of, retype_advice
 
 _STANDARD_TYPES = {
@@ -38,6 +40,9 @@ _TEXT = ("a text", ("text",))
 _CONDITION = ("a condition", ("boolean",))
 _DATE = ("a date or a timestamp", ("timestamp", "date"))
 _TIME = ("a timestamp or a time", ("timestamp", "time"))
+_MOMENT = ("a timestamp, a date or a time", ("timestamp", "date", "time"))
+_SPELLABLE = ("a text, an exact number or a date", ("text", "integer", "decimal", "date"))
+_TEXT_KERNELS = {"lower": "utf8_lower", "upper": "utf8_upper", "trim": "utf8_trim_whitespace"}
 
 
 def evaluate(formula: RowFormula, table: pa.Table, timezone: str) -> pa.Array | pa.ChunkedArray:
@@ -100,10 +105,7 @@ class Evaluator(Struct, frozen=True):
             case Literal(constant):
                 return scalar(constant)
             case Arithmetic(operands, operators):
-                result = self._number(operands[0], operators[0])
-                for operator, operand in zip(operators, operands[1:], strict=True):
-                    result = numbers.calculate(operator, result, self._number(operand, operator))
-                return result
+                return self._calculate(operands, operators)
             case Comparison(operands, operators):
                 pairs = zip(operators, pairwise(map(self.operand, operands)), strict=True)
                 return reduce(pc.and_kleene, (compare(op, *pair, self.timezone) for op, pair in pairs))
@@ -147,14 +149,49 @@ class Evaluator(Struct, frozen=True):
     def _text(self, node: Node, user: str) -> Value:
         return self._typed(node, user, _TEXT).cast(pa.string())
 
+    def _calculate(self, operands: Sequence[Node], operators: Sequence[str]) -> Value:
+        if operators[0] == "+" and duration_in(operands[0]):
+            operands = (operands[1], operands[0], *operands[2:])
+        steps = list(zip(operators, operands[1:], strict=True))
+        if all(operator in "+-" and duration_in(operand) for operator, operand in steps):
+            start = self._typed(operands[0], f"{operators[0]} with a duration", _MOMENT)
+            result = as_array(start)
+            for operator, operand in steps:
+                result = times.moved(result, duration_in(operand) or "", -1 if operator == "-" else 1, self.timezone)
+            return result[0] if isinstance(start, pa.Scalar) else result
+        if isinstance(operands[1], Literal) and kind_of(self.value(operands[0])) in _MOMENT[1]:
+            raise FormulaError('a time moves by a duration in quotes, such as "30m", "7h", "1d" or "2w".')
+        result = self._number(operands[0], operators[0])
+        for operator, operand in steps:
+            result = numbers.calculate(operator, result, self._number(operand, operator))
+        return result
+
+    def _options(self, function: str, nodes: Sequence[Node]) -> list[Value]:
+        return in_one_type(function, [self.operand(node) for node in nodes], self.timezone)
+
     def _call(self, call: Call) -> Value:
+        function = call.function
+        match function, call.operands:
+            case "is_null", [argument]:
+                return pc.is_null(decoded(self.value(argument)), nan_is_null=True)
+            case "coalesce", options:
+                return pc.coalesce(*self._options(function, options))
+            case "where", [condition, *branches]:
+                chosen = pc.coalesce(self._typed(condition, function, _CONDITION).cast(pa.bool_()), scalar(False))
+                return pc.if_else(chosen, *self._options(function, branches))
+            case "concat", parts:
+                return texts.concat([self._typed(part, function, _SPELLABLE).cast(pa.string()) for part in parts])
+            case "contains", [text, part]:
+                return texts.contains(self._text(text, function), self._text(part, function))
+            case "extract", [text, Literal(str(pattern))]:
+                return texts.extract(self._text(text, function), pattern)
+            case _, [text] if function in _TEXT_KERNELS:
+                return pc.call_function(_TEXT_KERNELS[function], [self._text(text, function)])
+        return self._call_on_array(call)
+
+    def _call_on_array(self, call: Call) -> Value:
+        """The functions that take no scalar, so that a constant goes in as one row."""
         function, argument = call.function, call.operands[0]
-        if function == "is_null":
-            return pc.is_null(decoded(self.value(argument)), nan_is_null=True)
-        if function == "lower":
-            return pc.utf8_lower(self._text(argument, function))
-        if function == "contains":
-            return _contains(self._text(argument, function), self._text(call.operands[1], function))
         if function in DATE_FUNCTIONS:
             value = self._typed(argument, function, _DATE)
             result = times.date_part(function, as_array(value), self.timezone)
@@ -168,9 +205,3 @@ class Evaluator(Struct, frozen=True):
         else:
             result = numbers.apply_sign(function, as_array(value))
         return decoded(result)[0] if isinstance(value, pa.Scalar) else result
-
-
-def _contains(texts: Value, part: Value) -> Value:
-    if not isinstance(part, pa.Scalar):
-        raise FormulaError('contains looks for a text in quotes. Write it as contains(x, "text").')
-    return pc.match_substring(texts, part.as_py()) if part.is_valid else null(pa.bool_())

@@ -26,6 +26,15 @@ def parse_duration(text: str) -> timedelta:
     return timedelta(seconds=seconds)
 
 
+def days_and_rest(text: str) -> tuple[int, timedelta]:
+    """The whole days that are written as days or weeks, which follow the calendar, and the time that is left."""
+    total = parse_duration(text)
+    days = int(
+        sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART, text) if unit in "dw") // 86_400
+    )
+    return days, total - timedelta(days=days)
+
+
 def format_duration(duration: timedelta) -> str:
     """The exact spelling in the largest unit, up to days, that divides it."""
     if duration:
