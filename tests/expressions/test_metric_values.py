@@ -151,6 +151,57 @@ def test_two_filled_series_meet_on_the_times_of_either():
     }
 
 
+def test_a_missing_value_is_neither_true_nor_false():
+    x = counted(-1, 4, 0)
+    assert by_date(run("log(x) > 0", x=x)) == {"2024-01-02": 1}
+    assert by_date(run("sqrt(x) ** 0 or 1", x=x)) == {"2024-01-02": 1, "2024-01-03": 1}
+    assert run("-x ** 2 + (0 <= x < 4)", x=x).values.tolist() == [-1, -16, 1]
+
+
+def test_a_number_or_a_filled_series_in_coalesce_stands_in_at_the_times_of_the_arithmetic():
+    x, y = counted(1, 2, 3, 4), series({"2024-01-02": 10}, "2024-01-03")
+    assert run("x + coalesce(y, 0)", x=x, y=y).values.tolist() == [1, 12, 3]
+    assert run("x + coalesce(ffill(y), 0)", x=x, y=y).values.tolist() == [1, 12, 13, 14]
+
+
+def test_coalesce_and_fill_go_past_the_end_of_a_series_as_far_as_its_dataset_is_complete():
+    flash = counted(1, 2, 3)
+    final = Series(flash.times[:1], np.array([9.0]), int(flash.times[0]), horizon=flash.watermark)
+    assert run("coalesce(final, flash)", final=final, flash=flash).values.tolist() == [9, 2, 3]
+    assert run('fill(final * 2, 0, "day")', final=final).values.tolist() == [18, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("dates", "period", "added"),
+    [
+        (["2024-01-01", "2024-01-03", "2024-01-17"], "week", "2024-01-08"),
+        (["2024-01-05", "2024-01-19"], "week", "2024-01-12"),
+        (["2024-01-01", "2024-03-01"], "month", "2024-02-01"),
+        (["2024-01-31", "2024-03-31"], "month", "2024-02-29"),
+    ],
+)
+def test_a_filled_period_is_dated_as_the_series_dates_the_others(dates, period, added):
+    given = dict.fromkeys(dates, 1)
+    assert by_date(run(f'fill(x, 0, "{period}")', x=series(given))) == {**given, added: 0}
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "counts"),
+    [
+        ("2024-10-26 00:00", "2024-10-27 23:00", [24, 25]),
+        ("2024-10-26 00:00", "2024-10-27 22:00", [24]),
+        ("2024-10-26 05:00", "2024-10-28 01:00", [25]),
+    ],
+)
+def test_only_whole_days_and_hours_are_published(first, last, counts):
+    times = pd.date_range(first, last, freq="h", tz="Europe/Berlin").as_unit("us").asi8
+    x = Series(times, np.ones(len(times)), int(times[-1]))
+    assert run('resample(x, "day", "count")', "Europe/Berlin", x=x).values.tolist() == counts
+    assert run('resample(x, "hour", "sum")', "Europe/Berlin", x=x).times.tolist() == times.tolist()
+    quarters = series(pd.Series(1.0, pd.date_range("2024-01-01 09:00", periods=7, freq="15min")))
+    assert run('resample(x, "hour", "count")', x=quarters).values.tolist() == [4]
+
+
 def test_a_base_date_without_a_value_is_an_error_once_the_series_has_passed_it():
     x = series({"2024-01-05": 2, "2024-01-08": 4, "2024-01-09 16:00": 8})
     assert run('x / at(x, "2024-01-09")', x=x).values.tolist() == [0.25, 0.5, 1]

@@ -38,6 +38,12 @@ def test_references_are_distinct_and_in_order():
         ({"op": "ratio", "left": A, "right": {"value": -2}, "scale": 1}, "A / -2", "series_math"),
         ({"op": "sum", "series": A, "window": 3}, "rolling_sum(A, 3)", "window_op"),
         ({"op": "lag", "series": A, "window": 7}, "lag(A, 7)", "window_op"),
+        ({"op": "lag", "series": A, "window": "3mo"}, 'lag(A, "3mo")', "window_op"),
+        ({"op": "power", "left": {"value": -2}, "right": A}, "(-2) ** A", "series_math"),
+        ({"op": "not", "series": {"op": "ge", "left": A, "right": B}}, "(not A >= B)", "window_op"),
+        ({"op": "rolling_corr", "left": A, "right": B, "window": 5}, "rolling_corr(A, B, 5)", "window_op"),
+        ({"op": "fill", "series": A, "value": 0, "period": "day"}, 'fill(A, 0, "day")', "window_op"),
+        ({"op": "where", "operands": [A, B, {"value": 0}]}, "where(A, B, 0)", "composite"),
         ({"op": "max", "operands": [A, B]}, "max(A, B)", "composite"),
         (
             {"op": "pct_change", "series": {"seriesCode": "a b"}, "span": "1y"},
@@ -50,6 +56,11 @@ def test_a_tree_means_its_formula_and_is_kept_as_written(tree, text, expression_
     formula = parse_metric(tree)
     assert (formula.text, formula.expression_type, formula.tree) == (text, expression_type, tree)
     assert {formula} == {parse_metric(text)}
+
+
+def test_a_series_may_be_called_or():
+    assert [ref.code for ref in parse_metric("or + and / not").refs] == ["or", "and", "not"]
+    assert [ref.code for ref in parse_metric("`or` > 1 or ca").refs] == ["or", "ca"]
 
 
 def test_a_tree_from_yaml_becomes_plain_json():
@@ -68,6 +79,8 @@ def test_any_formula_comes_back_from_its_tree_and_its_canonical_spelling():
     texts = [random_formula(rng, ["A", "x:b.1", "c d"], 4).text for _ in range(200)]
     texts += [
         "-A * -(B / 2) - -1e-7",
+        "(A ** 2) ** B ** -A ** 2",
+        "not (A - B) > 1 or 0 < A <= B and not A == (B < 1)",
         " - ".join(f"s{n} * 2" for n in range(900)),
         "abs(" * 64 + "A" + ")" * 64,
     ]
@@ -94,7 +107,14 @@ def test_any_formula_comes_back_from_its_tree_and_its_canonical_spelling():
         ('resample(A, "monthly", "mean")', 'Did you mean "month"'),
         ('A / at(A, "April")', "not a date"),
         ('"A" + 1', "backticks"),
-        ("A ** 2", "Metrics have"),
+        ("A // 2", "Metrics have"),
+        ("A ^ 2", r"x \*\* 2"),
+        ("where(A > 1, A)", "wrong number"),
+        ("rolling_corr(A, 5)", "wrong number"),
+        ("rolling_std(A, 1)", "from 2"),
+        ("shift(A, -1)", "whole number"),
+        ('fill(A, B, "day")', "must be a number"),
+        ('fill(A, 0, "days")', 'Did you mean "day"'),
         ("A, B", "comma"),
         ("sum()", "no arguments"),
         ('__import__("os")', "no function"),

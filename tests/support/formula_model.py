@@ -19,8 +19,11 @@ import pandas as pd
 
 DAY = pd.Timedelta(days=1)
 OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
+TESTS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq, "!=": operator.ne}
+OPERATORS |= {**TESTS, "**": operator.pow, "and": np.logical_and, "or": np.logical_or}
 WINDOWS = {"sma": statistics.fmean, "rolling_sum": math.fsum, "rolling_max": max, "rolling_min": min}
-PERIODS = {"week": "W-SUN", "month": "M", "quarter": "Q", "year": "Y"}
+PERIODS = {"day": "D", "week": "W-SUN", "month": "M", "quarter": "Q", "year": "Y"}
+METHODS = ["mean", "sum", "first", "last", "max", "min", "count"]
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,12 @@ def random_formula(rng, codes, depth=3):
     def positive():
         return with_number(each("abs", inner()), "+", 1)
 
+    def test():
+        compared = with_number(
+            series(rng.choice(list(codes))), rng.choice(list(TESTS)), rng.choice([20.00001, 60.00001])
+        )
+        return rng.choice([compared, negated(compared), arithmetic(compared, rng.choice(["and", "or"]), plain)])
+
     span = rng.choice([None, "1d", "10d", "2w", "1mo", "3mo", "1y"])
     choices = [
         lambda: arithmetic(inner(), rng.choice("+-*"), inner()),
@@ -76,12 +85,23 @@ def random_formula(rng, codes, depth=3):
         lambda: composite(rng.choice(["sum", "avg", "max", "min"]), [inner() for _ in range(rng.randint(2, 3))]),
         lambda: window(rng.choice([*WINDOWS, "ema"]), inner(), rng.randint(1, 9)),
         lambda: window("zscore", plain, rng.randint(3, 9)),
-        lambda: lag(inner(), rng.choice([0, 1, 7, 45])),
+        lambda: lag(inner(), rng.choice([0, 1, 7, 45, "2w", "3mo"])),
         lambda: change("change", inner(), span),
         lambda: change("pct_change", positive(), span),
-        lambda: resample(inner(), rng.choice(list(PERIODS)), rng.choice(["mean", "sum", "first", "last"])),
+        lambda: resample(inner(), rng.choice(list(PERIODS)), rng.choice(METHODS)),
         lambda: each("log", positive()),
         lambda: rounded(inner(), rng.randint(0, 2)),
+        lambda: with_number(positive(), "**", rng.choice([2, 0.5, -1])),
+        lambda: each("sqrt", positive()),
+        lambda: each("exp", each("log", positive())),
+        lambda: where(test(), inner(), inner()),
+        lambda: coalesce(plain, window("sma", inner(), 2)),
+        lambda: along("shift", inner(), rng.randint(0, 3)),
+        lambda: along(rng.choice(["cumsum", "cummax", "cummin"]), inner()),
+        lambda: along("cumprod", with_number(positive(), "**", 0.001)),
+        lambda: window("rolling_std", plain, rng.randint(2, 9)),
+        lambda: correlation(series(next(iter(codes))), series(rng.choice(list(codes)[:2])), rng.randint(3, 9)),
+        lambda: fill(inner(), rng.choice([0, 1.5]), rng.choice(["day", "weekday"])),
     ]
     return rng.choice(choices)()
 
@@ -157,16 +177,57 @@ def window(name, operand, size):
         if name == "zscore":
             before = values.shift().rolling(size)
             return (values - before.mean()) / before.apply(lambda part: part.std(ddof=1), raw=True)
+        if name == "rolling_std":
+            return values.rolling(size).apply(statistics.stdev, raw=True)
         return values.rolling(size).apply(WINDOWS[name], raw=True)
 
     return _of_values(f"{name}({operand.text}, {size})", operand, compute)
 
 
-def lag(operand, days):
-    def compute(values):
-        return _for_each_date(values, lambda date: _last(values, date - days * DAY))
+def along(name, operand, *settings):
+    text = f"{name}({', '.join([operand.text, *map(str, settings)])})"
+    return _of_values(text, operand, lambda values: getattr(values, name)(*settings))
 
-    return _of_values(f"lag({operand.text}, {days})", operand, compute)
+
+def correlation(left, right, size):
+    text = f"rolling_corr({left.text}, {right.text}, {size})"
+    return _on_shared_dates(text, [left, right], lambda frame: frame[0].rolling(size).corr(frame[1]))
+
+
+def negated(operand):
+    return _of_values(f"(not {operand.text})", operand, lambda values: values == 0)
+
+
+def where(test, then, otherwise):
+    text = f"where({test.text}, {then.text}, {otherwise.text})"
+    return _on_shared_dates(text, [test, then, otherwise], lambda frame: frame[1].where(frame[0] != 0, frame[2]))
+
+
+def coalesce(first, other):
+    def compute(*sides):
+        values = sides[0].values.combine_first(sides[1].values).sort_index()
+        return min(sides, key=lambda side: side.watermark).having(values)
+
+    return _of(f"coalesce({first.text}, {other.text})", [first, other], compute)
+
+
+def fill(operand, value, period):
+    def compute(known):
+        if known.values.empty:
+            return known
+        days = pd.date_range(known.values.index[0], known.watermark, freq="B" if period == "weekday" else "D")
+        return known.having(known.values.reindex(days.union(known.values.index), fill_value=value))
+
+    return _of(f'fill({operand.text}, {value}, "{period}")', [operand], compute)
+
+
+def lag(operand, days):
+    span, spelt = (days, f'"{days}"') if isinstance(days, str) else (f"{days}d", days)
+
+    def compute(values):
+        return _for_each_date(values, lambda date: _last(values, _before(date, span)))
+
+    return _of_values(f"lag({operand.text}, {spelt})", operand, compute)
 
 
 def change(name, operand, span):
@@ -192,6 +253,8 @@ def _own_frequency(dates):
 def resample(operand, period, method):
     def compute(known):
         dates, frequency = known.values.index, PERIODS[period]
+        if period == "day":
+            return known.having(known.values.groupby(dates).agg(method))
         unit = "D" if period == "week" else min(_own_frequency(dates), frequency, key="DMQY".index)
         current = known.watermark.to_period(frequency)
         finished = known.watermark.to_period(unit) == current.end_time.to_period(unit)

@@ -8,6 +8,10 @@ from msgspec import Struct
 
 from tradex.expressions.syntax import PRECEDENCE, interleave, spell_name, spell_text
 
+COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+KEYWORDS = ("and", "or", "not")
+LEVELS = {"or": -2, "and": -1, **dict.fromkeys(COMPARISONS, 0), **PRECEDENCE}
+
 
 class SeriesRef(Struct, frozen=True):
     code: str
@@ -30,11 +34,11 @@ class Composite(Struct, frozen=True):
 
 
 class SeriesCall(Struct, frozen=True):
-    """A function of one operand, with settings such as a window or a span."""
+    """A function of one or two series, with settings such as a window or a span."""
 
     function: str
-    operand: Node
-    settings: tuple[int | str, ...]
+    operands: tuple[Node, ...]
+    settings: tuple[float | str, ...] = ()
 
 
 Node = SeriesRef | float | SeriesArithmetic | Composite | SeriesCall
@@ -45,33 +49,36 @@ class Signature(Struct, frozen=True):
     usage: str
     settings: tuple[str, ...] = ()  # their keys in a JSON tree
     required: int = 0
+    operands: tuple[str, ...] = ("series",)  # and the keys of these
 
 
-COMPOSITES = ("sum", "avg", "max", "min")
-POINTWISE = ("log", "abs", "round")
+COMPOSITES = ("sum", "avg", "max", "min", "where", "coalesce")
+POINTWISE = ("log", "abs", "round", "sqrt", "exp", "not")
+CUMULATIVE = ("cumsum", "cumprod", "cummax", "cummin")
 FUNCTIONS = {
     "sma": Signature("sma", "sma(x, 20)", ("window",), 1),
     "ema": Signature("ema", "ema(x, 20)", ("window",), 1),
     "rolling_sum": Signature("sum", "rolling_sum(x, 20)", ("window",), 1),
     "rolling_max": Signature("max", "rolling_max(x, 20)", ("window",), 1),
     "rolling_min": Signature("min", "rolling_min(x, 20)", ("window",), 1),
+    "rolling_std": Signature("rolling_std", "rolling_std(x, 20)", ("window",), 1),
+    "rolling_corr": Signature("rolling_corr", "rolling_corr(x, y, 20)", ("window",), 1, ("left", "right")),
     "zscore": Signature("zscore", "zscore(x, 20)", ("window",), 1),
     "lag": Signature("lag", "lag(x, 7)", ("window",), 1),
+    "shift": Signature("shift", "shift(x, 1)", ("window",), 1),
     "change": Signature("change", 'change(x, "1y")', ("span",)),
     "pct_change": Signature("pct_change", 'pct_change(x, "1y")', ("span",)),
     "resample": Signature("resample", 'resample(x, "month", "mean")', ("period", "method"), 2),
     "ffill": Signature("ffill", 'ffill(x, "90d")', ("limit",)),
+    "fill": Signature("fill", 'fill(x, 0, "day")', ("value", "period"), 2),
     "at": Signature("at", 'at(x, "2019-04-01")', ("date",), 1),
-    "log": Signature("log", "log(x)"),
-    "abs": Signature("abs", "abs(x)"),
     "round": Signature("round", "round(x, 2)", ("digits",)),
+    **{name: Signature(name, f"{name}(x)") for name in ("log", "abs", "sqrt", "exp", "not", *CUMULATIVE)},
 }
 
 
 def operands_of(node: Node) -> tuple[Node, ...]:
-    if isinstance(node, SeriesCall):
-        return (node.operand,)
-    return node.operands if isinstance(node, SeriesArithmetic | Composite) else ()
+    return node.operands if isinstance(node, SeriesArithmetic | Composite | SeriesCall) else ()
 
 
 def walk(node: Node) -> Iterator[Node]:
@@ -92,16 +99,18 @@ def spell(node: Node) -> str:
         case SeriesRef():
             return spell_name(str(node))
         case SeriesArithmetic(operands, operators):
-            level = PRECEDENCE[operators[0]]
-            return interleave([_enclose(operand, level) for operand in operands], operators)
+            return interleave([_enclose(operand, operators[0]) for operand in operands], operators)
         case Composite(function, operands):
             return f"{function}({', '.join(map(spell, operands))})"
-        case SeriesCall(function, operand, settings):
-            spelt = [spell_text(value) if isinstance(value, str) else str(value) for value in settings]
-            return f"{function}({', '.join([spell(operand), *spelt])})"
+        case SeriesCall("not", [operand]):
+            return f"(not {_enclose(operand, 'and')})"
+        case SeriesCall(function, operands, settings):
+            spelt = [spell_text(value) if isinstance(value, str) else spell(value) for value in settings]
+            return f"{function}({', '.join([*map(spell, operands), *spelt])})"
     return repr(node).removesuffix(".0")
 
 
-def _enclose(node: Node, level: int) -> str:
-    looser = isinstance(node, SeriesArithmetic) and PRECEDENCE[node.operators[0]] <= level
-    return f"({spell(node)})" if looser else spell(node)
+def _enclose(node: Node, operator: str) -> str:
+    looser = isinstance(node, SeriesArithmetic) and LEVELS[node.operators[0]] <= LEVELS[operator]
+    is_signed = operator == "**" and isinstance(node, float) and spell(node).startswith("-")
+    return f"({spell(node)})" if looser or is_signed else spell(node)

@@ -3,16 +3,21 @@
 import ast
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 from tradex.errors import FormulaError, suggest
 from tradex.expressions import syntax
 from tradex.expressions.metrics import trees
 from tradex.expressions.metrics.nodes import (
+    COMPARISONS,
     COMPOSITES,
     FUNCTIONS,
+    KEYWORDS,
+    LEVELS,
     POINTWISE,
     Composite,
     Node,
@@ -28,14 +33,15 @@ from tradex.expressions.syntax import Grammar, Name, Syntax
 
 __all__ = ["MetricFormula", "SeriesRef", "parse_metric"]
 
-_GRAMMAR = Grammar(
-    spellings={symbol: symbol for symbol in "+-*/,()"},
-    advice={
-        "=": "Arguments have no names: write sma(x, 20).",
-        **dict.fromkeys(("**", "//", "^", "<", ">", "<=", ">=", "==", "!="), "Metrics have + - * and /."),
-    },
-    example="(A - B) / 100",
-)
+_SYMBOLS = {symbol: symbol for symbol in (*"+-*/,()", "**", *COMPARISONS)} | {"&": "and", "|": "or", "~": "not"}
+_ADVICE = {
+    "=": "Compare with ==. Arguments have no names: write sma(x, 20).",
+    "^": "Write a power as x ** 2.",
+    **dict.fromkeys(("//", "%"), "Metrics have + - * / and **."),
+}
+_WITHOUT_KEYWORDS = Grammar(_SYMBOLS, _ADVICE, "(A - B) / 100")
+_GRAMMAR = Grammar(_SYMBOLS | {word: word for word in KEYWORDS}, _ADVICE, _WITHOUT_KEYWORDS.example)
+_COMPARED = dict(zip((ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq), COMPARISONS, strict=True))
 
 
 @dataclass(frozen=True)
@@ -77,8 +83,7 @@ def parse_metric(expression: str | Mapping[str, Any]) -> MetricFormula:
 @lru_cache(maxsize=4096)
 def _parse(text: str) -> MetricFormula:
     with syntax.naming(text):
-        source = syntax.read(text, _GRAMMAR)
-        root = _node(source, source.root, 0)
+        root = _root(text)
         if not has_times(root):
             raise FormulaError(
                 "no series gives the result its times: numbers and at() have none. "
@@ -86,6 +91,15 @@ def _parse(text: str) -> MetricFormula:
             )
     refs = dict.fromkeys(node for node in walk(root) if isinstance(node, SeriesRef))
     return MetricFormula(text, spell(root), tuple(refs), root)
+
+
+def _root(text: str) -> Node:
+    # A series may be called `or`, as Oregon's is, wherever that word cannot be the operator.
+    with suppress(FormulaError):
+        source = syntax.read(text, _WITHOUT_KEYWORDS)
+        return _node(source, source.root, 0)
+    source = syntax.read(text, _GRAMMAR)
+    return _node(source, source.root, 0)
 
 
 def _node(source: Syntax, node: ast.expr, depth: int) -> Node:
@@ -96,6 +110,15 @@ def _node(source: Syntax, node: ast.expr, depth: int) -> Node:
         case ast.BinOp():
             operands, operators = syntax.chain(node)
             return _arithmetic([_node(source, operand, depth + 1) for operand in operands], operators)
+        case ast.Compare():
+            sides = pairwise(_node(source, operand, depth + 1) for operand in (node.left, *node.comparators))
+            tests = [SeriesArithmetic(pair, (_COMPARED[type(op)],)) for op, pair in zip(node.ops, sides, strict=True)]
+            return tests[0] if len(tests) == 1 else _arithmetic([*tests], ("and",) * (len(tests) - 1))
+        case ast.BoolOp():
+            words = ("and" if isinstance(node.op, ast.And) else "or",) * (len(node.values) - 1)
+            return _arithmetic([_node(source, operand, depth + 1) for operand in node.values], words)
+        case ast.UnaryOp(op=ast.Not()):
+            return SeriesCall("not", (_node(source, node.operand, depth + 1),))
         case ast.UnaryOp():
             operand = _node(source, node.operand, depth + 1)
             if isinstance(node.op, ast.UAdd):
@@ -121,7 +144,7 @@ def _leaf(atom: syntax.Atom) -> Node:
 def _arithmetic(operands: list[Node], operators: tuple[str, ...]) -> SeriesArithmetic:
     first = operands[0]
     # So that `-a * b` has the same tree as its spelling, `a * -1 * b`.
-    if isinstance(first, SeriesArithmetic) and syntax.PRECEDENCE[first.operators[0]] == syntax.PRECEDENCE[operators[0]]:
+    if isinstance(first, SeriesArithmetic) and LEVELS[first.operators[0]] == LEVELS[operators[0]] != LEVELS["**"]:
         return SeriesArithmetic((*first.operands, *operands[1:]), first.operators + operators)
     return SeriesArithmetic(tuple(operands), operators)
 
@@ -134,21 +157,24 @@ def _call(source: Syntax, call: ast.Call, depth: int) -> Node:
     if function in COMPOSITES:
         if not call.args:
             raise FormulaError(f"{function} has no arguments. Write it as {function}(a, b).")
+        if function == "where" and len(call.args) != 3:
+            raise FormulaError("where has the wrong number of arguments. Write it as where(x > 0, x, 0).")
         return Composite(function, tuple(_node(source, argument, depth) for argument in call.args))
-    if function not in FUNCTIONS:
+    if function not in FUNCTIONS or function in KEYWORDS:
         advice = suggest("avg" if function == "mean" else function, [*FUNCTIONS, *COMPOSITES])
         raise FormulaError(f'there is no function "{function}".{advice}')
     signature = FUNCTIONS[function]
-    if not signature.required <= len(call.args) - 1 <= len(signature.settings):
+    count = len(signature.operands)
+    if not signature.required <= len(call.args) - count <= len(signature.settings):
         raise FormulaError(f"{function} has the wrong number of arguments. Write it as {signature.usage}.")
-    operand = _node(source, call.args[0], depth)
-    if function not in POINTWISE and not has_times(operand):
+    operands = tuple(_node(source, argument, depth) for argument in call.args[:count])
+    if function not in POINTWISE and not all(map(has_times, operands)):
         raise FormulaError(f"{function} needs a series first, not a number. Write it as {signature.usage}.")
     settings = tuple(
         check_setting(function, key, _setting(source, argument, depth))
-        for key, argument in zip(signature.settings, call.args[1:], strict=False)
+        for key, argument in zip(signature.settings, call.args[count:], strict=False)
     )
-    return SeriesCall(function, operand, settings)
+    return SeriesCall(function, operands, settings)
 
 
 def _setting(source: Syntax, node: ast.expr, depth: int) -> str | Node:

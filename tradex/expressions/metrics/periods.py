@@ -1,13 +1,15 @@
-"""Resample a series to whole weeks, months, quarters or years."""
+"""Resample a series to whole periods, and fill the periods that it lacks."""
 
 import numpy as np
 
 from tradex.expressions import calendars
 from tradex.expressions.calendars import Floats, Integers
-from tradex.expressions.moments import DAY
+from tradex.expressions.moments import DAY, HOUR
 from tradex.expressions.series import Series, observed
 
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
+_LENGTHS = {"hour": HOUR, "day": DAY}
+_REDUCTIONS: dict[str, np.ufunc] = {"max": np.maximum, "min": np.minimum}
 # A weekend and a holiday can put a period's first or last working day this far from its edge.
 _DAYS_OFF = 4
 
@@ -15,6 +17,8 @@ _DAYS_OFF = 4
 def resample(series: Series, period: str, method: str, timezone: str) -> Series:
     if series.watermark is None:
         return series  # Only an empty series has none.
+    if period in _LENGTHS:
+        return _resample_by_clock(series, series.watermark, _LENGTHS[period], method, timezone)
     days = calendars.local_days(series.times, timezone)
     reached = calendars.local_days(np.array([series.watermark]), timezone)
     unfinished = _first_days(_periods(_first_open_day(days, reached, period), period), period)
@@ -29,6 +33,55 @@ def resample(series: Series, period: str, method: str, timezone: str) -> Series:
     values = _reduce(series.values, edges, method)
     whole = starts + _DAYS_OFF >= days[0]
     return observed(calendars.from_wall(starts[whole] * DAY, timezone), values[whole], watermark)
+
+
+def _resample_by_clock(series: Series, watermark: int, length: int, method: str, timezone: str) -> Series:
+    times = series.times
+    starts = _clock_starts(times, length, timezone)
+    # An observation stands for the time until the next is due, and a bare date for its day.
+    are_dates = np.array_equal(starts, times)
+    step = length if are_dates else int(np.diff(times).min()) if len(times) > 1 else 1
+    if not are_dates:
+        [unfinished] = _clock_starts(np.array([max(times[-1] + step, watermark + 1)]), length, timezone)
+        watermark = min(watermark, int(unfinished) - 1)
+    if not len(times):
+        return Series(times, series.values, watermark)
+    edges = np.append(0, np.flatnonzero(np.diff(np.maximum.accumulate(starts))) + 1)
+    offsets = (times - starts)[edges]
+    # Of a series that runs round the clock, a first period that starts late is not whole.
+    first = int(len(edges) > 1 and offsets[0] >= step > offsets[1])
+    return observed(starts[edges][first:], _reduce(series.values, edges, method)[first:], watermark)
+
+
+def _clock_starts(times: Integers, length: int, timezone: str) -> Integers:
+    walls = calendars.to_wall(times, timezone)
+    # An hour that the clocks repeat is two hours.
+    return calendars.from_wall(walls - walls % DAY, timezone) if length == DAY else times - walls % length
+
+
+def fill(series: Series, value: float, period: str, timezone: str) -> Series:
+    """The series with a value in each period that has none, as far as its dataset is complete."""
+    if not len(series.times) or (reach := series.reach) is None:
+        return series
+    days = calendars.local_days(np.append(series.times, reach), timezone)
+    periods = days if period.endswith("day") else _periods(days, period)
+    lacking = np.setdiff1d(np.arange(periods[0], periods[-1] + 1), periods[:-1])
+    if period == "weekday":
+        lacking = lacking[calendars.weekdays(lacking) < 5]
+    elif period != "day":
+        lacking = _usual_days(lacking, period, days[:-1])
+    added = calendars.from_wall(lacking * DAY, timezone)
+    places = series.times.searchsorted(added)
+    return observed(np.insert(series.times, places, added), np.insert(series.values, places, value), reach)
+
+
+def _usual_days(periods: Integers, period: str, days: Integers) -> Integers:
+    """The start of each period, unless the series keeps to another weekday, or to the ends of months."""
+    if len(days) > 1 and period == "week" and not np.ptp(calendars.weekdays(days)):
+        return _first_days(periods, period) + calendars.weekdays(days[:1])
+    if len(days) > 1 and period == "month" and (calendars.months_of(days + 1) > calendars.months_of(days)).all():
+        return _first_days(periods + 1, period) - 1
+    return _first_days(periods, period)
 
 
 def _periods(days: Integers, period: str) -> Integers:
@@ -64,5 +117,7 @@ def _reduce(values: Floats, edges: Integers, method: str) -> Floats:
         return values[edges]
     if method == "last":
         return values[ends - 1]
-    sums = np.add.reduceat(values, edges)
-    return sums if method == "sum" else sums / (ends - edges)
+    if method == "count":
+        return (ends - edges).astype(np.float64)
+    totals = _REDUCTIONS.get(method, np.add).reduceat(values, edges)
+    return totals / (ends - edges) if method == "mean" else totals

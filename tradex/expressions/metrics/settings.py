@@ -9,8 +9,12 @@ from tradex.expressions import moments
 from tradex.expressions.metrics.nodes import FUNCTIONS
 from tradex.expressions.syntax import DECIMAL_DIGITS, shorten
 
-PERIODS = ("week", "month", "quarter", "year")
-METHODS = ("mean", "sum", "first", "last")
+_CHOICES = {
+    ("resample", "period"): ("hour", "day", "week", "month", "quarter", "year"),
+    ("resample", "method"): ("mean", "sum", "first", "last", "max", "min", "count"),
+    ("fill", "period"): ("day", "weekday", "week", "month"),
+}
+_SHORTEST_WINDOWS = {"lag": 0, "shift": 0, "zscore": 2, "rolling_std": 2, "rolling_corr": 2}
 _SPAN_UNITS = {"d": (1, 0), "w": (7, 0), "mo": (0, 1), "y": (0, 12)}
 # These two keep date arithmetic far inside 64 bits of microseconds.
 _LONGEST_SPAN = 99_999
@@ -35,10 +39,16 @@ def read_span(text: str) -> Span:
     return Span(days * int(parts[1]), months * int(parts[1]))
 
 
-def check_setting(function: str, key: str, value: object) -> int | str:
+def check_setting(function: str, key: str, value: object) -> float | str:
     usage = f"Write it as {FUNCTIONS[function].usage}."
+    if function == "lag" and isinstance(value, str):
+        key = "span"
+    if key == "value":
+        if not isinstance(value, float):
+            raise FormulaError(f"the value of {function} must be a number. {usage}")
+        return value + 0.0
     if key in ("window", "digits"):
-        low, high = {"lag": 0, "zscore": 2}.get(function, 1), _LONGEST_WINDOW
+        low, high = _SHORTEST_WINDOWS.get(function, 1), _LONGEST_WINDOW
         if key == "digits":
             low, high = 1 - DECIMAL_DIGITS, DECIMAL_DIGITS - 1
         if not isinstance(value, float) or not value.is_integer() or not low <= value <= high:
@@ -50,6 +60,6 @@ def check_setting(function: str, key: str, value: object) -> int | str:
         moments.read_moment(value)
     elif key in ("span", "limit"):
         read_span(value)
-    elif value not in (choices := PERIODS if key == "period" else METHODS):
+    elif value not in (choices := _CHOICES[function, key]):
         raise FormulaError(f'"{shorten(value)}" is not a {key} of {function}.{suggest(value, choices)}')
     return value

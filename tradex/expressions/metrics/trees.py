@@ -10,6 +10,7 @@ from tradex.expressions import syntax
 from tradex.expressions.metrics.nodes import (
     COMPOSITES,
     FUNCTIONS,
+    KEYWORDS,
     Composite,
     Node,
     SeriesArithmetic,
@@ -20,7 +21,11 @@ from tradex.expressions.metrics.nodes import (
 
 Tree = dict[str, Any]
 
-_SYMBOLS = {"add": "+", "subtract": "-", "multiply": "*", "ratio": "/"}
+_SYMBOLS = {
+    **{"add": "+", "subtract": "-", "multiply": "*", "ratio": "/", "power": "**", "and": "and", "or": "or"},
+    **{"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="},
+}
+_CHAINS = ({"+", "-"}, {"*", "/"}, {"and"}, {"or"})
 _OPS = {symbol: op for op, symbol in _SYMBOLS.items()}
 _FUNCTIONS = {signature.op: name for name, signature in FUNCTIONS.items()} | {name: name for name in FUNCTIONS}
 _CODE_KEYS = ("seriesCode", "series_code")
@@ -52,7 +57,8 @@ def _to_tree(node: Node, flat: bool) -> Tree:
             return {"op": function, "operands": trees}
         case SeriesCall(function, _, settings):
             signature = FUNCTIONS[function]
-            return {"op": signature.op, "series": trees[0], **dict(zip(signature.settings, settings, strict=False))}
+            keys = (*signature.operands, *signature.settings)
+            return {"op": signature.op, **dict(zip(keys, (*trees, *settings), strict=False))}
     return {"value": node}
 
 
@@ -61,7 +67,7 @@ def to_formula(tree: object, depth: int = 0) -> str:
     syntax.check_depth(depth)
     if not isinstance(tree, Mapping):
         if isinstance(tree, str):
-            return syntax.spell_name(tree)
+            return _name(tree)
         return _number(tree, "an operand that is not a tree such as {seriesCode: X}")
     if "op" in tree:
         formula = _operation(tree, depth + 1)
@@ -72,7 +78,7 @@ def to_formula(tree: object, depth: int = 0) -> str:
             _check_keys(tree, "a series", [key])
             if type(tree[key]) not in (str, int) or tree[key] == "":
                 raise FormulaError(f"{key} must be the code of a series. Put it in quotes.")
-            return syntax.spell_name(str(tree[key]))
+            return _name(str(tree[key]))
     if "value" in tree:
         _check_keys(tree, "a number", ["value"])
         return _number(tree["value"], "value")
@@ -85,23 +91,30 @@ def _operation(tree: Mapping[str, Any], depth: int) -> str:
     if op in _SYMBOLS:
         _check_keys(tree, f"op {op}", ["op", "left", "right"], ["scale"])
         left, right = _operands([tree["left"], tree["right"]], depth)
-        formula = f"{left} {_SYMBOLS[op]} {right}"
+        formula = f"({left}) ** {right}" if op == "power" else f"{left} {_SYMBOLS[op]} {right}"
         if tree.get("scale") is None or (scale := _number(tree["scale"], "scale")) == "1.0":
             return f"({formula})"
         return f"(({formula}) * {scale})"
     if op == "chain":
         _check_keys(tree, "op chain", ["op", "operands", "ops"])
         return _chain(_operands(tree["operands"], depth), tree["ops"])
-    if op in COMPOSITES and (op == "avg" or not {"series", "window"} & set(tree) or "operands" in tree):
+    if op in COMPOSITES and (op not in _FUNCTIONS or not {"series", "window"} & set(tree) or "operands" in tree):
         _check_keys(tree, f"op {op}", ["op", "operands"])
         return f"{op}({', '.join(_operands(tree['operands'], depth))})"
     if op not in _FUNCTIONS:
         advice = suggest("ratio" if op == "divide" else op, [*_SYMBOLS, *COMPOSITES, *_FUNCTIONS])
         raise FormulaError(f'there is no op "{syntax.shorten(op)}".{advice}')
     signature = FUNCTIONS[_FUNCTIONS[op]]
-    _check_keys(tree, f"op {op}", ["op", "series", *signature.settings[: signature.required]], signature.settings)
+    needed = ["op", *signature.operands, *signature.settings[: signature.required]]
+    _check_keys(tree, f"op {op}", needed, signature.settings)
+    operands = _operands([tree[key] for key in signature.operands], depth)
     settings = [_setting(tree[key], key) for key in signature.settings if key in tree]
-    return f"{_FUNCTIONS[op]}({', '.join([to_formula(tree['series'], depth), *settings])})"
+    call = f"{_FUNCTIONS[op]}({', '.join([*operands, *settings])})"
+    return f"({call})" if op in KEYWORDS else call
+
+
+def _name(code: str) -> str:
+    return syntax.spell_name(code, force_quotes=code in KEYWORDS)
 
 
 def _operands(trees: object, depth: int) -> list[str]:
@@ -119,7 +132,7 @@ def _operands(trees: object, depth: int) -> list[str]:
 def _chain(operands: list[str], ops: object) -> str:
     if isinstance(ops, list) and len(ops) == len(operands) - 1:
         symbols = tuple(_SYMBOLS.get(op, "") if isinstance(op, str) else "" for op in ops)
-        if set(symbols) <= {"+", "-"} or set(symbols) <= {"*", "/"}:
+        if any(set(symbols) <= chain for chain in _CHAINS):
             return f"({syntax.interleave(operands, symbols)})"
     raise FormulaError("ops must list one op between each two operands: add and subtract, or multiply and ratio.")
 

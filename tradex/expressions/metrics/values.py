@@ -1,36 +1,45 @@
 """Work out a metric formula from its input series."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
-from typing import TypeGuard
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from tradex.errors import DataError, FormulaError, suggest
 from tradex.expressions import calendars, moments
 from tradex.expressions.calendars import Floats, Integers
 from tradex.expressions.metrics.nodes import (
+    CUMULATIVE,
     POINTWISE,
     Composite,
     Node,
     SeriesArithmetic,
     SeriesCall,
     SeriesRef,
+    has_times,
     operands_of,
     spell,
+    walk,
 )
 from tradex.expressions.metrics.parser import MetricFormula
-from tradex.expressions.metrics.periods import resample
+from tradex.expressions.metrics.periods import fill, resample
 from tradex.expressions.metrics.settings import read_span
-from tradex.expressions.metrics.windows import apply_window
+from tradex.expressions.metrics.windows import accumulate, apply_window, correlate
 from tradex.expressions.rounding import round_half_away
 from tradex.expressions.series import Series, observed
 
 __all__ = ["Series", "evaluate"]
 
 _OPERATIONS: dict[str, np.ufunc] = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
+# These make a number even of a missing value.
+_TOTAL_OPERATIONS: dict[str, np.ufunc] = {
+    **{"**": np.power, "and": np.logical_and, "or": np.logical_or, "==": np.equal, "!=": np.not_equal},
+    **{"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal},
+}
+_POINTWISE: dict[str, np.ufunc] = {"log": np.log, "abs": np.abs, "sqrt": np.sqrt, "exp": np.exp}
 _REDUCTIONS: dict[str, np.ufunc] = {"sum": np.add, "avg": np.add, "max": np.maximum, "min": np.minimum}
 _CHANGE_GRACE_DAYS = 6
 
@@ -48,10 +57,15 @@ def evaluate(formula: MetricFormula, inputs: Mapping[SeriesRef, Series], timezon
 
 
 def _cut(series: Series) -> Series:
-    series = observed(series.times, series.values, series.watermark)
-    if series.watermark is None and len(series.times):
-        return Series(series.times, series.values, int(series.times[-1]))
-    return series
+    seen = observed(series.times, series.values, series.watermark)
+    is_unmarked = seen.watermark is None and len(seen.times)
+    watermark = int(seen.times[-1]) if is_unmarked else seen.watermark
+    return replace(series, times=seen.times, values=seen.values, watermark=watermark)
+
+
+class _Marks(NamedTuple):
+    watermark: int | None
+    reach: int | None
 
 
 class _Evaluation(Struct, frozen=True):
@@ -59,31 +73,53 @@ class _Evaluation(Struct, frozen=True):
     timezone: str
 
     def series(self, node: Node) -> Series:
-        if isinstance(node, SeriesRef):
-            return self.inputs[node]
-        if not isinstance(node, SeriesCall) or node.function in (*POINTWISE, "ffill"):
-            return self._combine(node)
-        operand = self.series(node.operand)
-        if node.function == "resample":
-            period, method = map(str, node.settings)
-            return resample(operand, period, method, self.timezone)
-        if node.function == "lag":
-            targets = calendars.earlier(operand.times, self.timezone, days=int(node.settings[0]))
-            values = _last_values(operand, targets)
-        elif node.function in ("change", "pct_change"):
-            base = self._base_of_change(operand, node.settings)
-            values = operand.values - base if node.function == "change" else (operand.values / base - 1) * 100
-        else:
-            values = apply_window(node.function, operand.values, int(node.settings[0]))
-        return observed(operand.times[len(operand.times) - len(values) :], values, operand.watermark)
+        match node:
+            case SeriesRef():
+                return self.inputs[node]
+            case SeriesCall("resample", [operand], [period, method]):
+                return resample(self.series(operand), str(period), str(method), self.timezone)
+            case SeriesCall("fill", [operand], [value, period]):
+                return fill(self.series(operand), float(value), str(period), self.timezone)
+            case SeriesCall("rolling_corr", operands, [size]):
+                sides = [self.series(operand) for operand in operands]
+                times = _shared_times(*(side.times for side in sides))
+                left, right = (_last_values(side, times) for side in sides)
+                values = correlate(left, right, int(size))
+                return observed(
+                    times[len(times) - len(values) :],
+                    values,
+                    *_lowest(_Marks(side.watermark, side.reach) for side in sides),
+                )
+            case SeriesCall(function, [operand], settings) if function not in (*POINTWISE, "ffill"):
+                series = self.series(operand)
+                values = self._along(function, series, settings)
+                return observed(
+                    series.times[len(series.times) - len(values) :], values, series.watermark, series.horizon
+                )
+        return self._combine(node)
 
-    def _base_of_change(self, series: Series, settings: Sequence[int | str]) -> Floats:
+    def _along(self, function: str, series: Series, settings: Sequence[float | str]) -> Floats:
+        """The values, for the end of a series, of a function that looks back along it."""
+        match function, settings:
+            case "lag", [str(span)]:
+                return _last_values(series, self._span_earlier(series.times, span))
+            case "lag", [days]:
+                return _last_values(series, calendars.earlier(series.times, self.timezone, days=int(days)))
+            case "change", _:
+                return series.values - self._base_of_change(series, settings)
+            case "pct_change", _:
+                return (series.values / self._base_of_change(series, settings) - 1) * 100
+            case _ if function in CUMULATIVE:
+                return accumulate(function, series.values)
+        return apply_window(function, series.values, int(settings[0]))
+
+    def _base_of_change(self, series: Series, settings: Sequence[float | str]) -> Floats:
         if not settings:
             return np.append(np.nan, series.values)[:-1]
         targets = self._span_earlier(series.times, settings[0])
         return _last_values(series, targets, calendars.earlier(targets, self.timezone, days=_CHANGE_GRACE_DAYS))
 
-    def _span_earlier(self, times: Integers, span: int | str) -> Integers:
+    def _span_earlier(self, times: Integers, span: float | str) -> Integers:
         return calendars.earlier(times, self.timezone, **asdict(read_span(str(span))))
 
     def _combine(self, node: Node) -> Series:
@@ -91,37 +127,50 @@ class _Evaluation(Struct, frozen=True):
 
         So `ffill` fills wherever it stands in the arithmetic: `a / (ffill(b) / 100)` has all the times of a.
         """
-        terms = {term: self.series(term.operand if _is_fill(term) else term) for term in dict.fromkeys(_terms(node))}
+        terms = {
+            term: self.series(operands_of(term)[0] if _is_fill(term) else term) for term in dict.fromkeys(_terms(node))
+        }
         exact = [series for term, series in terms.items() if not _is_fill(term)]
-        leading = exact or list(terms.values())
-        times = reduce(_shared_times if exact else np.union1d, (series.times for series in leading))
-        watermarks = [series.watermark for series in leading if series.watermark is not None]
-        cutoff = (min if exact else max)(watermarks, default=None)
-        return observed(times, self._values(node, terms, times), cutoff)
+        join = np.union1d if not exact or any(map(_is_coalesce, walk(node))) else _shared_times
+        times = reduce(join, (series.times for series in exact or terms.values()))
+        latest = max((series.watermark for series in terms.values() if series.watermark is not None), default=None)
+        marks = _marks(node, terms) if exact else _Marks(latest, None)
+        return observed(times, self._values(node, terms, times), *marks)
 
     def _values(self, node: Node, terms: Mapping[Node, Series], times: Integers) -> Floats:
         """One value for each time, with NaN where there is none."""
+
+        def of(operand: Node) -> Floats:
+            return self._values(operand, terms, times)
+
         match node:
             case float():
                 return np.full(len(times), node)
             case SeriesArithmetic(operands, operators):
-                values = self._values(operands[0], terms, times)
+                values = of(operands[0])
                 for operator, operand in zip(operators, operands[1:], strict=True):
-                    values = _OPERATIONS[operator](values, self._values(operand, terms, times))
+                    values = _operate(operator, values, of(operand))
+            case Composite("where", operands):
+                test, then, otherwise = sides = [of(operand) for operand in operands]
+                values = np.where(np.isnan(sides).any(axis=0), np.nan, np.where(test, then, otherwise))
+            case Composite("coalesce", operands):
+                values = reduce(lambda first, other: np.where(np.isnan(first), other, first), map(of, operands))
             case Composite(function, operands):
-                values = reduce(_REDUCTIONS[function], (self._values(one, terms, times) for one in operands))
+                values = reduce(_REDUCTIONS[function], map(of, operands))
                 if function == "avg":
                     values = values / len(operands)
-            case SeriesCall("log" | "abs" as function, operand):
-                values = (np.log if function == "log" else np.abs)(self._values(operand, terms, times))
-            case SeriesCall("round", operand, digits):
-                values = round_half_away(self._values(operand, terms, times), int(digits[0]) if digits else 0)
-            case SeriesCall("at", operand, [moment]):
+            case SeriesCall(function, [operand]) if function in _POINTWISE:
+                values = _POINTWISE[function](of(operand))
+            case SeriesCall("not", [operand]):
+                values = _operate("==", of(operand), of(0.0))
+            case SeriesCall("round", [operand], digits):
+                values = round_half_away(of(operand), int(digits[0]) if digits else 0)
+            case SeriesCall("at", [operand], [moment]):
                 return np.full(len(times), self._value_at(operand, str(moment)))
             case SeriesCall("ffill", _, [limit]):
                 return _last_values(terms[node], times, self._span_earlier(times, limit))
             case _:
-                return _last_values(terms[node], times)
+                return _last_values(terms[node], times, None if _is_fill(node) else times)
         # An infinity would turn back into a number further up, as in 1 / (1 / 0). Adding zero drops -0.0.
         return np.where(np.isfinite(values), values + 0.0, np.nan)
 
@@ -144,8 +193,39 @@ class _Evaluation(Struct, frozen=True):
         return f'"{wall.isoformat(" ").removesuffix(" 00:00:00")}"'
 
 
-def _is_fill(node: Node) -> TypeGuard[SeriesCall]:
+def _operate(operator: str, left: Floats, right: Floats) -> Floats:
+    if operator in _OPERATIONS:
+        return _OPERATIONS[operator](left, right)
+    return np.where(np.isnan(left) | np.isnan(right), np.nan, _TOTAL_OPERATIONS[operator](left, right))
+
+
+def _marks(node: Node, terms: Mapping[Node, Series]) -> _Marks:
+    """How far a stretch of arithmetic is complete. Numbers and filled series hold nothing back."""
+    if _is_fill(node) or not has_times(node):
+        return _Marks(None, None)
+    if node in terms:
+        return _Marks(terms[node].watermark, terms[node].reach)
+    sides = [_marks(operand, terms) for operand in operands_of(node)]
+    lowest = _lowest(sides)
+    if not _is_coalesce(node) or lowest.reach is None:
+        return lowest
+    # One side goes on where another ends, as far as all their datasets are complete.
+    last = max(lowest.reach if side.watermark is None else side.watermark for side in sides)
+    return _Marks(min(last, lowest.reach), lowest.reach)
+
+
+def _lowest(marks: Iterable[_Marks]) -> _Marks:
+    return _Marks(
+        *(min((mark for mark in kind if mark is not None), default=None) for kind in zip(*marks, strict=True))
+    )
+
+
+def _is_fill(node: Node) -> bool:
     return isinstance(node, SeriesCall) and node.function == "ffill"
+
+
+def _is_coalesce(node: Node) -> bool:
+    return isinstance(node, Composite) and node.function == "coalesce"
 
 
 def _terms(node: Node) -> Iterator[Node]:
@@ -167,7 +247,7 @@ def _shared_times(left: Integers, right: Integers) -> Integers:
 
 def _last_values(series: Series, times: Integers, oldest: Integers | None = None) -> Floats:
     """The last value at or before each time; NaN where there is none, or it is from before `oldest`."""
-    if np.array_equal(series.times, times):
+    if series.times is times or np.array_equal(series.times, times):
         return series.values
     if not len(series.times):
         return np.full(len(times), np.nan)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from tradex.gold.rows import ResultRows
 
 # These give other values when a watermark moves past the last observation.
-_WATERMARK_FUNCTIONS = {"resample", "at"}
+_WATERMARK_FUNCTIONS = {"resample", "at", "fill"}
 
 
 class MetricProducer(Producer):
