@@ -10,6 +10,9 @@ from tradex.gold.producer import result_fingerprint
 from tradex.publish.results import Pin, Result, Task
 from tradex.store.records import fingerprint
 
+# The trigger of a version that a backfill made. Manifests store it.
+BACKFILL = "a backfill"
+
 
 class Waiting(Struct, frozen=True):
     reason: str
@@ -50,7 +53,7 @@ def assess(graph: Graph, name: str, redo: tuple[int, int] | None = None) -> Task
         basis=basis,
         definition=spec,
         inputs=tuple(pins),
-        trigger="a backfill" if redo else _trigger(current, spec, pins),
+        trigger=BACKFILL if redo else _trigger(current, spec, pins),
         providers=needs.providers,
         updates=(),
         redo=redo,

@@ -1,4 +1,4 @@
-"""Which kept results of stages the next run would look for."""
+"""Which cached results of stages the next run would look for."""
 
 from contextlib import suppress
 
@@ -14,8 +14,8 @@ from tradex.publish.layout import CACHE
 from tradex.store.base import Store
 
 
-class _Listener(Cache, frozen=True):
-    """Gold alone knows how its keys are made, so it is asked for each, and overheard."""
+class _RecordingCache(Cache, frozen=True):
+    """A cache that records the keys it is asked for, since only Gold knows how they are made."""
 
     asked: set[str] = field(default_factory=set)
 
@@ -29,7 +29,7 @@ class _Listener(Cache, frozen=True):
 
 
 def keys_in_use(store: Store, definition: Definition) -> set[str]:
-    cache, graph = _Listener(store, writes=False), Graph(Published(store, definition))
+    cache, graph = _RecordingCache(store, writes=False), Graph(Published(store, definition))
     for name in definition.reports:
         # A report that cannot run has no use for a cache.
         with suppress(ConfigError, DataError, StoreError):

@@ -1,17 +1,17 @@
 """Repairing a report or a metric, by computing each broken version again from the inputs that it names."""
 
 from contextlib import suppress
-from pathlib import Path
 
 from tradex.columnar import parquet
 from tradex.config.definition import Definition
 from tradex.errors import ConfigError, DataError, StoreError
 from tradex.gold.cache import Cache
+from tradex.gold.due import BACKFILL
 from tradex.gold.graph import Graph
 from tradex.gold.inputs import Inputs
 from tradex.gold.producer import result_fingerprint
 from tradex.gold.published import Published
-from tradex.gold.rows import Destination, Output
+from tradex.gold.rows import Destination
 from tradex.maintenance.inventory import DatasetFiles, ResultFiles
 from tradex.maintenance.repair.context import Repair
 from tradex.models import audit, upkeep
@@ -55,16 +55,19 @@ class ResultRepair:
         for twin in (file for file in files.files.values() if file.hash in faulty and file in repair.intact):
             repair.add_stored_copy(twin.key)
         files.restore_faulty()
-        whole: dict[str, Result] = {}
+        newest, lost = None, []
         for name, version in sorted(files.versions.items()):
-            if version and files.is_whole(version.manifest_key):
-                whole[name] = version
-            elif version:
-                # Whatever stops this leaves the version to be reported as lost.
-                with suppress(ConfigError, DataError, StoreError):
-                    whole[name] = self._recompute(files, version, whole.get(version.previous or ""))
-        self._report_lost(sorted(files.versions.keys() - whole.keys()))
-        self._link(files, list(whole.values()))
+            if whole := version and self._made_whole(files, version, newest):
+                newest = whole.replace(previous=newest and newest.version_ts)
+                if newest != version:
+                    repair.put(newest.manifest_key, newest.to_bytes())
+            else:
+                lost.append(name)
+        self._report_lost(lost)
+        self._point_at(files, newest)
+        # Others read a version's folder whole, so a damaged file must not lie beside its replacement.
+        named = ResultFiles(self.store, self.layout).files
+        self.store.delete([key for key in files.faults if key.endswith(".parquet") and key not in named])
 
     def _files(self) -> ResultFiles:
         files = ResultFiles(self.store, self.layout, self.repair.restore)
@@ -75,32 +78,43 @@ class ResultRepair:
         if versions:
             self.repair.lost.append(f"{self.name}: {', '.join(versions)} cannot be made again, and left its history.")
 
+    def _made_whole(self, files: ResultFiles, version: Result, previous: Result | None) -> Result | None:
+        """None if the version's rows cannot be had any more."""
+        with suppress(ConfigError, DataError, StoreError):
+            return version if files.is_whole(version.manifest_key) else self._recompute(files, version, previous)
+        return None
+
     def _recompute(self, files: ResultFiles, version: Result, previous: Result | None) -> Result:
-        """The version with a new file in the place of each that is faulty. Raises if its rows cannot be had."""
+        """The version with a new file in the place of each that is faulty."""
         known = (one for one in self.repair.definitions if one.kind_of(self.name) == self.layout.kind)
         definition = next((one for one in known if result_fingerprint(one, self.name) == version.definition), None)
         if definition is None:
             raise ConfigError(f"The definition of {version.manifest_key} is not known any more.")
-        cache = Cache(self.store, reads=False, writes=False)
-        inputs = Inputs.pinned(
-            self.store, definition, [self._checked(definition, pin) for pin in version.inputs], cache
-        )
+        graph = Graph(Published(self.store, definition))
+        if set(graph.needs(self.name).inputs) != {pin.name for pin in version.inputs}:
+            raise ConfigError(f"{self.name} reads other inputs than it did.")
+        pins = [self._checked(definition, pin) for pin in version.inputs]
+        inputs = Inputs.pinned(self.store, definition, pins, Cache(self.store, reads=False, writes=False))
+        # Frozen values come from the version before, and no manifest says which of them a backfill released.
+        follows = version.trigger != BACKFILL and version.previous == (previous and previous.version_ts)
+        rows = graph.rows(self.name, inputs)
+        is_repeatable = follows or not (version.previous and rows.keeps_old_values)
         (folder := self.repair.new_path()).mkdir()
-        output = self._compute(inputs, version, previous, folder)
+        output = rows.write(Destination(folder, previous if follows and rows.keeps_old_values else None))
         self.repair.add_copies(folder.iterdir())
         files.restore_faulty()
+        is_repeatable &= output.schema.equals(parquet.schema_from_text(version.arrow_schema))
         made = {file.partition: file for file in output.files}
 
         def mended(old: OutputFile, new: OutputFile | None, stem: str) -> OutputFile:
             if old.key not in files.faults:
                 return old
-            if not (new and new.key and new.rows == old.rows and same_schema):
+            if not (is_repeatable and new and new.key and new.rows == old.rows):
                 raise DataError(f"The inputs of {version.manifest_key} no longer give its rows.")
             self.store.put_file(key := f"{stem}-{new.hash[:12]}.parquet", folder / new.key)
             self.repair.keep([key])
             return old.replace(key=key, hash=new.hash)
 
-        same_schema = output.schema.equals(parquet.schema_from_text(version.arrow_schema))
         prefix, series = self.layout.data(version.version_ts), version.series_file
         parts = [mended(old, made.get(old.partition), f"{prefix}part-{n:05}") for n, old in enumerate(version.files)]
         series = series and mended(series, output.series_file, f"{self.layout.root}{version.version_ts}/series")
@@ -127,26 +141,8 @@ class ResultRepair:
             raise StoreError(f"{pin.version} of {pin.name} cannot be had.")
         return pin
 
-    def _compute(self, inputs: Inputs, version: Result, previous: Result | None, folder: Path) -> Output:
-        graph = Graph(Published(self.store, inputs.definition))
-        if not set(graph.needs(self.name).inputs) <= set(inputs.sources):
-            raise ConfigError(f"{self.name} reads other inputs than it did.")
-        rows = graph.rows(self.name, inputs)
-        if not (rows.keeps_old_values and version.previous):
-            return rows.write(Destination(folder))
-        # Which frozen values a backfill released is not stored.
-        if previous is None or version.trigger == "a backfill":
-            raise DataError(f"The frozen values of {version.manifest_key} are not known.")
-        return rows.write(Destination(folder, previous))
-
-    def _link(self, files: ResultFiles, versions: list[Result]) -> None:
-        """Make these versions the whole history, and point at the newest."""
+    def _point_at(self, files: ResultFiles, newest: Result | None) -> None:
         layout, old = self.layout, files.current.value
-        newest: Result | None = None
-        for version in versions:
-            newest = version.replace(previous=newest and newest.version_ts)
-            if newest != files.versions[version.version_ts]:
-                self.repair.put(newest.manifest_key, newest.to_bytes())
         if newest is None:
             self.repair.fence(self.name)
             self.store.delete([layout.current])
@@ -161,6 +157,3 @@ class ResultRepair:
             current = newest.replace(basis="")
         if current != old:
             self.repair.commit(self.name, files.current, current)
-        # Others read a version's folder whole, so a damaged file must not lie beside its replacement.
-        named = ResultFiles(self.store, layout).files
-        self.store.delete([key for key in files.faults if key.endswith(".parquet") and key not in named])
