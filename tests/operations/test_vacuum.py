@@ -104,6 +104,18 @@ def test_a_job_under_way_loses_nothing(old_shop, monkeypatch, owner, method, whe
     assert old_shop.rows("converted")[-1] == ("2025-02-20", "converted", "40")
 
 
+def test_a_version_is_not_removed_because_the_ledger_says_that_its_run_failed(old_shop):
+    old_shop.store.delete(["reports/daily/current/manifest.json"])
+    before = keys(old_shop, "reports/daily/")
+    # As in a ledger restored from a backup, whose unfinished runs were then ended.
+    old_shop.ledger("UPDATE runs SET status = 'failed'")
+
+    sweep(old_shop)
+
+    assert keys(old_shop, "reports/daily/") == before
+    old_shop.cli("rebuild")
+
+
 def test_a_dataset_with_a_damaged_manifest_is_left_alone(old_shop):
     old_shop.store.delete([shop.one_key(old_shop, "datasets/sales/versions/", "manifest", 1)])
     before = keys(old_shop, "datasets/sales/")

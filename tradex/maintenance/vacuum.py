@@ -130,7 +130,7 @@ class _Vacuum:
         files = ResultFiles(self.store, layout)
         if not self._is_unsafe(layout.name, files.faults):
             changed = self._changed_at(entries, layout.current)
-            self._remove(self._ripe(garbage.of_result(files, entries, self._has_failed), changed, busy))
+            self._remove(self._ripe(garbage.of_result(files, entries), changed, busy))
 
     def _is_unsafe(self, name: str, faults: Iterable[str]) -> bool:
         if key := next(iter(faults), None):

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from enum import StrEnum
+from typing import TypeVar
 
 from msgspec import Struct
 
@@ -33,6 +34,7 @@ class Garbage(Struct, frozen=True):
 
 
 HasFailed = Callable[[str], bool]
+V = TypeVar("V", Version, Result)
 
 _TEMPORARY = re.compile(r".*/(\.[0-9a-f]{12}\.tmp|attempt-[0-9a-f]{12}/.*)")
 _MERGED = re.compile(r"[a-z]+-[0-9a-f]{32}\.(parquet|json|bin)")
@@ -45,10 +47,15 @@ _CACHED = re.compile(rf"{CACHE}[a-z]+/[0-9a-f]{{32}}/[^/]+")
 
 
 def of_dataset(files: DatasetFiles, entries: Sequence[Entry], has_failed: HasFailed) -> Iterator[Garbage]:
-    layout = files.layout
+    layout, succeeded = files.layout, {run.run_id for run in files.runs}
     versions = f"{layout.root}versions/"
     chain = {name: version.run_id for name, version in files.versions.items() if version}
-    foreign = _keep_strays(files, Version, _manifests(entries, versions), chain, has_failed)
+
+    def is_abandoned(version: Version) -> bool:
+        # The ledger may be an old backup, so Bronze must agree that this first load never succeeded.
+        return version.parent is None and version.run_id not in succeeded and has_failed(version.run_id)
+
+    foreign = _keep_strays(files, Version, _manifests(entries, versions), chain, is_abandoned)
     # With these a lost Bronze manifest can be put back.
     copies = {files.copy_key(run) for run in files.runs}
     for entry in entries:
@@ -77,10 +84,10 @@ def of_bronze(files: DatasetFiles, entries: Sequence[Entry]) -> Iterator[Garbage
             yield from (Garbage(Kind.FAILED_RUN, entry) for entry in own.values())
 
 
-def of_result(files: ResultFiles, entries: Sequence[Entry], has_failed: HasFailed) -> Iterator[Garbage]:
+def of_result(files: ResultFiles, entries: Sequence[Entry]) -> Iterator[Garbage]:
     root = files.layout.root
     chain = {name: result.run_id for name, result in files.versions.items() if result}
-    foreign = _keep_strays(files, Result, _manifests(entries, root), chain, has_failed)
+    foreign = _keep_strays(files, Result, _manifests(entries, root), chain, lambda result: False)
     for entry in entries:
         if entry.key in files.files:
             continue
@@ -106,17 +113,17 @@ def _manifests(entries: Sequence[Entry], prefix: str) -> dict[str, str]:
 
 def _keep_strays(
     files: Inventory,
-    kind: type[Version] | type[Result],
+    kind: type[V],
     manifests: Mapping[str, str],
     chain: Mapping[str, str],
-    has_failed: HasFailed,
+    is_abandoned: Callable[[V], bool],
 ) -> set[str]:
     """Add to `files` the versions from before a pointer was lost. Gives those whose manifests are not TradeX's."""
     foreign, first, on_chain = set(), min(chain, default="w"), set(chain.values())
     for name in sorted(manifests.keys() - chain.keys()):
         stray = files.peek(kind, manifests[name])
-        if not isinstance(stray, Version | Result):
+        if stray is None:
             foreign.add(name)
-        elif name < first and stray.run_id not in on_chain and not has_failed(stray.run_id):
+        elif name < first and stray.run_id not in on_chain and not is_abandoned(stray):
             files.add_versions(name)
     return foreign
