@@ -202,7 +202,7 @@ class HistoryRepair:
             head = old.replace(last_run=last_run, bad_rows=self.bad_rows)
         else:
             if self.replayed is None:
-                definition = self._definition_with(newest and newest.definition)
+                definition = self._definition_with(newest.definition if newest else None)
                 self._save(definition, *self._build(definition, None), None)
             assert self.replayed
             head = (old or self._head_from_runs(self.replayed)).replace(
@@ -220,7 +220,8 @@ class HistoryRepair:
     def _head_from_runs(self, replayed: _Replayed) -> Head:
         """All that a lost head said of the cursor and the clock, as far as the runs and versions tell it."""
         last, parts = self.runs[-1], Parts(self.store, Snapshot.load(self.store, replayed.snapshot_key))
-        latest = max([last, *self.versions], key=lambda made: made.created_at)
+        commits: list[BronzeRun | Version] = [last, *self.versions]
+        latest = max(commits, key=lambda commit: commit.created_at)
         edge = watermarks.frontier(parts, to_micros(latest.created_at))
         with_news = [version.created_at for version in self.versions if version.counts.new + version.counts.revised]
         return Head(
