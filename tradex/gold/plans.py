@@ -1,13 +1,13 @@
 """The steps that bring one producer's due results up to date."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
 from tradex.gold.cache import Cache
-from tradex.gold.inputs import Inputs
-from tradex.gold.producer import producer_of
+from tradex.gold.inputs import Inputs, Providers
 from tradex.gold.published import Published
+from tradex.gold.rows import ResultRows
 from tradex.models.definitions import Queue
 from tradex.publish.results import Task
 from tradex.sharding import routes
@@ -36,9 +36,12 @@ class Publication(Struct, frozen=True):
 class Plan:
     """One producer's part of a wave. By default it has one step for each result, which computes it whole."""
 
-    def __init__(self, published: Published, client_id: str) -> None:
+    def __init__(
+        self, published: Published, client_id: str, rows: Callable[[Inputs, str, Providers], ResultRows]
+    ) -> None:
         self.published, self.definition, self.client_id = published, published.definition, client_id
         self.tasks: list[Task] = []
+        self._rows = rows
         self._opened = Inputs(self.definition, Cache(published.store), {})
 
     def inputs(self, task: Task) -> Inputs:
@@ -50,7 +53,7 @@ class Plan:
 
     def add(self, task: Task) -> None:
         """Take on a due result. May raise if its definition does not fit its inputs."""
-        producer_of(self.definition, task.name).rows(self.inputs(task), task.name, task.providers).validate()
+        self._rows(self.inputs(task), task.name, task.providers).validate()
         self.tasks.append(task)
 
     def stages(self) -> Iterator[Barrier | Publication]:

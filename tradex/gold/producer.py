@@ -76,7 +76,7 @@ class Producer(ABC):
         """An empty plan, to which one wave's due results are added."""
         from tradex.gold.plans import Plan
 
-        return Plan(published, client_id)
+        return Plan(published, client_id, self.rows)
 
     def prepare(self, attempt: Attempt, payload: Mapping[str, Any]) -> None:
         """Do a step that its plan put before the publishing, and whose payload names it as "producer"."""

@@ -57,7 +57,7 @@ class MetricProducer(Producer):
     def plan(self, published: Published, client_id: str) -> "Plan":
         from tradex.gold.metrics.batches import MetricPlan
 
-        return MetricPlan(published, client_id)
+        return MetricPlan(published, client_id, self.rows)
 
     def batch(self, store: Store, definition: Definition, tasks: Sequence[Task]) -> Callable[[Task], "ResultRows"]:
         from tradex.gold.metrics.batches import shared_rows

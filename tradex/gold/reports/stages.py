@@ -58,7 +58,7 @@ class _Reader(Struct):
 
 class ReportPlan(Plan):
     def __init__(self, published: Published, client_id: str) -> None:
-        super().__init__(published, client_id)
+        super().__init__(published, client_id, lambda inputs, name, _: ReportRows(inputs, name))
         self.shards = range(1, self.definition.shards + 1)
         self._readers: dict[tuple[str, bool], _Reader] = {}
         self._filters: dict[tuple[str, tuple[str, ...]], list[Barrier]] = {}
