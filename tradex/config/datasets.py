@@ -5,11 +5,12 @@ import re
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from tradex.config.base import Duration, KeyProblem, Section, Text, Texts, listed, refuse_repeats
 from tradex.config.sources import SOURCES, AnySource, Source, Written, named_sources
 from tradex.errors import suggest
+from tradex.periods import Weekday
 
 PartitionStrategy = Literal["year", "year_month", "event_date", "series_year", "series_year_month"]
 COLUMN_TYPES = ("text", "integer", "float", "decimal(2)", "boolean", "date", "timestamp")
@@ -63,6 +64,13 @@ class SeriesSpec(Section):
     frequency: str | None = None
 
 
+class Completeness(Section):
+    """What a row shows to be complete: only its own group `per`, and the `whole` period that it falls in."""
+
+    per: Texts = ()
+    whole: Literal["hour", "day", "week", "month"] | None = None
+
+
 class ProjectionSpec(Section):
     """How versions are merged into the published view."""
 
@@ -111,6 +119,10 @@ class Dataset(Section):
     bad_rows: Literal["fail", "quarantine"] = "fail"
     checks: Texts = ()
     allowed_lateness: Duration = timedelta(0)
+    complete: Completeness = Field(default_factory=Completeness)
+    sparse: bool = False
+    business_days: Annotated[tuple[Weekday, ...], BeforeValidator(listed)] = ()
+    future: bool = False
     reprocess_window: Duration | None = None
     idle_timeout: Duration | None = None
     expect_every: Duration | None = None
@@ -125,6 +137,11 @@ class Dataset(Section):
     @property
     def is_lookup(self) -> bool:
         return self.kind == "table" and not self.event_time
+
+    @property
+    def lateness(self) -> timedelta:
+        """How far the watermark trails. Among rare rows, the newest would wait for the next without end."""
+        return timedelta(0) if self.sparse else self.allowed_lateness
 
     @property
     def partition_strategy(self) -> PartitionStrategy:
@@ -167,6 +184,18 @@ class Dataset(Section):
             raise KeyProblem("Give one column, or [date column, time column].", "event_time")
         for key in ("event_time", "key", "value"):
             refuse_repeats(key, getattr(self, key))
+        return self
+
+    @model_validator(mode="after")
+    def _has_times_to_complete(self) -> Self:
+        per = self.complete.per
+        for key, value in (("complete", per or self.complete.whole), ("business_days", self.business_days)):
+            if value and self.is_lookup:
+                raise KeyProblem(f"{key} is for rows that have a time. Name its column with event_time.", key)
+        if self.kind == "series" and per not in ((), ("series",), (self.code,)):
+            raise KeyProblem(
+                "The groups of a dataset of series are its series. Write per: [series].", "complete", "per"
+            )
         return self
 
 

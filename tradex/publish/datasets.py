@@ -136,6 +136,17 @@ class BadRows(Record, frozen=True, kw_only=True):
     rows: int
 
 
+class GroupEnd(Record, frozen=True, kw_only=True):
+    """How far one group of `complete.per` has come."""
+
+    values: tuple[str | None, ...]
+    newest: int
+    # The time up to which its rows make it complete.
+    reach: int
+    # When `newest` last moved on.
+    heard_at: datetime
+
+
 class Head(Manifest, frozen=True, kw_only=True):
     """The pointer to a dataset's newest snapshot, version and run. A run has succeeded once the head names it."""
 
@@ -154,6 +165,10 @@ class Head(Manifest, frozen=True, kw_only=True):
     # The newest event that was not in the future, and the first that was.
     newest: int | None = None
     next_event: int | None = None
+    # With keys such as `complete`: their fingerprint, the time up to which `newest` makes it complete, and each group.
+    rules: str = ""
+    reach: int | None = None
+    groups: tuple[GroupEnd, ...] = ()
     committed_at: datetime
     last_new_at: datetime
     held_rows: int = 0

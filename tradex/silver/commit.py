@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from tradex.bronze.runs import BronzeRun
-from tradex.clock import to_micros, version_name
+from tradex.clock import version_name
 from tradex.errors import MissingColumnError
 from tradex.publish.datasets import Head
 from tradex.publish.summary import Counts, Summary
@@ -60,21 +60,18 @@ def _is_empty_poll(run: BronzeRun, draft: Draft, outcome: Outcome) -> bool:
 def _next_head(write: Write, parts: Parts | None, counts: Counts, polled: bool, resets_watermark: bool) -> Head:
     """The head for these rows. It still names the old snapshot, version and run."""
     old, dataset, collected, now = write.found or _first_head(write), write.dataset, write.collected, write.now
-    edge = watermarks.frontier(parts, to_micros(now)) if parts else watermarks.Frontier()
     last_new_at = now if counts.new + counts.revised else old.last_new_at
-    idle_at = now if polled and last_new_at != now and watermarks.is_idle(dataset, last_new_at, now) else None
-    return old.replace(
+    head = old.replace(
         definition=write.fingerprint,
         cursor_type=collected.cursor_type,
         cursor=collected.cursor,
         validators=collected.validators,
-        watermark=watermarks.advance(dataset, None if resets_watermark else old.watermark, edge.newest, idle_at),
-        newest=edge.newest,
-        next_event=edge.upcoming,
         last_new_at=last_new_at,
         held_rows=parts.snapshot.held_rows if parts else 0,
         events=collected.events or old.events,
     )
+    before = Parts(write.store, write.stored) if write.stored and not write.is_outdated else None
+    return watermarks.measured(dataset, head, parts, before, now, polled=polled, resets=resets_watermark)
 
 
 def _first_head(write: Write) -> Head:

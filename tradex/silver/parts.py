@@ -36,6 +36,12 @@ class Parts:
     def schema(self) -> pa.Schema:
         return parquet.schema_from_text(self.snapshot.arrow_schema)
 
+    @property
+    def is_dated(self) -> bool:
+        """Whether the event time is a date, with no time of day."""
+        columns = self.snapshot.event_time
+        return len(columns) == 1 and pa.types.is_date(self.schema.field(columns[0]).type)
+
     def names(self) -> list[str]:
         return sorted({*self.partitions, *self._listed})
 

@@ -136,7 +136,8 @@ def view_as_of(
     key = layout.version_manifest(projection.projected_versions[place - 1]) if place else None
     version = read_pointer(store, key, Version).value if key else None
     if version and (dataset is None or version.definition == silver_fingerprint(definition, layout.name)):
-        yield View.of(store, version.snapshot, version.watermark)
+        parts = Parts(store, Snapshot.load(store, version.snapshot))
+        yield View(parts, _table_watermark(parts, dataset, version.watermark, version.created_at))
         return
     # No version was made from these runs by today's definition, so one is made now and thrown away.
     moment = min(moment, to_micros(projection.last_projection_date))
@@ -147,15 +148,30 @@ def view_as_of(
         return
     with tempfile.TemporaryDirectory(prefix="tradex-") as folder:
         draft, _ = build(store, Replay(definition, layout.name, runs, from_nothing=True), Path(folder), None)
-        newest = watermarks.frontier(draft, to_micros(runs[-1].created_at)).newest
-        yield View(draft, watermarks.advance(dataset, runs[-1].watermark, newest, None))
+        own = watermarks.of_rows(dataset, draft, to_micros(runs[-1].created_at))
+        recorded = _table_watermark(draft, dataset, runs[-1].watermark, runs[-1].created_at)
+        marks = [mark for mark in (own, recorded) if mark is not None and not dataset.is_lookup]
+        yield View(draft, max(marks, default=None))
+
+
+def _table_watermark(parts: Parts, dataset: Dataset | None, recorded: int | None, made_at: datetime) -> int | None:
+    """The recorded one may be from before `complete` was set. It stands where it may have followed the clock."""
+    if dataset and watermarks.rules_of(dataset) and dataset.idle_timeout is None:
+        return watermarks.of_rows(dataset, parts, to_micros(made_at))
+    return recorded
 
 
 def _series_watermark(current: View, dataset: Dataset | None, as_of: int, moment: int) -> int | None:
     view = View(current.parts, None, as_of)
-    newest = _newest_observation(view, moment)
+    until = watermarks.present(dataset, moment) if dataset else moment
+    newest = newest_observation(view, until)
     if dataset is None or newest is None:
         return newest
+    if dataset.complete.per:
+        table = view.series(last=until)
+        is_last = np.diff(observations.code_ranks(table)[0], append=-1) != 0
+        newest = int(integers(table[TIME])[is_last].min())
+    newest = watermarks.reach(dataset, newest, view.snapshot.timezone)
     reached = watermarks.advance(dataset, None, newest, None)
     if dataset.idle_timeout is None or current.watermark is None:
         return reached
@@ -163,7 +179,7 @@ def _series_watermark(current: View, dataset: Dataset | None, as_of: int, moment
     if not watermarks.is_idle(dataset, quiet_since, then):
         return reached
     # It followed the clock, but no further than runs have taken it since.
-    followed = min(moment - to_micros(dataset.allowed_lateness), current.watermark)
+    followed = min(moment - to_micros(dataset.lateness), current.watermark)
     return watermarks.advance(dataset, followed, newest, None)
 
 
@@ -175,7 +191,7 @@ def _newest_vintage(view: View, moment: int) -> int:
     return max(map(newest, view.chunks()))
 
 
-def _newest_observation(view: View, moment: int) -> int | None:
+def newest_observation(view: View, moment: int) -> int | None:
     newest = None
     for chunk in sorted(view.chunks(last=moment), key=lambda chunk: -chunk.last):
         if newest is not None and chunk.last <= newest:

@@ -7,10 +7,14 @@ from msgspec import Struct
 
 from tradex.clock import LATEST, to_micros
 from tradex.config.datasets import Dataset
-from tradex.publish.datasets import Head
+from tradex.periods import past_days_off, period_end
+from tradex.publish.datasets import GroupEnd, Head
+from tradex.store.records import fingerprint
 
 if TYPE_CHECKING:
     from tradex.silver.parts import Parts
+
+_RULES = {"complete", "sparse", "business_days", "future"}
 
 
 class Frontier(Struct, frozen=True):
@@ -39,22 +43,119 @@ def frontier(parts: "Parts", now: int) -> Frontier:
     return Frontier(newest, None if upcoming == LATEST else upcoming)
 
 
+def present(dataset: Dataset, now: int) -> int:
+    """The last time whose rows count."""
+    return LATEST if dataset.future else now
+
+
+def rules_of(dataset: Dataset) -> str:
+    """Stands for the keys that say what a row completes. Under other rules, an old watermark proves nothing."""
+    rules = dataset.model_dump(mode="json", include=_RULES, exclude_defaults=True)
+    return fingerprint(rules) if rules else ""
+
+
+def reach(dataset: Dataset, newest: int, timezone: str, *, dated: bool = False) -> int:
+    """How far rows up to `newest` make the data complete. `dated` says that their times are dates."""
+    whole = dataset.complete.whole
+    end = period_end(newest, whole, timezone) if whole else newest
+    ends_a_day = dated or (whole is not None and end == period_end(end, "day", timezone))
+    return past_days_off(end, dataset.business_days, timezone) if ends_a_day else end
+
+
+def mark(dataset: Dataset, newest: int, timezone: str) -> int:
+    """The watermark that rows up to `newest` give by themselves."""
+    return reach(dataset, newest, timezone) - to_micros(dataset.lateness)
+
+
 def is_idle(dataset: Dataset, last_new_at: datetime, now: datetime) -> bool:
     return dataset.idle_timeout is not None and now - last_new_at >= dataset.idle_timeout
 
 
-def advance(dataset: Dataset, previous: int | None, newest: int | None, idle_at: datetime | None) -> int | None:
+def advance(dataset: Dataset, previous: int | None, reached: int | None, idle_at: datetime | None) -> int | None:
     """The watermark after a successful run. `idle_at` is its time, if the source has long been quiet."""
     if dataset.is_lookup:
         return None
-    reached = [time for time in (newest, to_micros(idle_at) if idle_at else None) if time is not None]
-    marks = [time - to_micros(dataset.allowed_lateness) for time in reached]
+    times = [time for time in (reached, to_micros(idle_at) if idle_at else None) if time is not None]
+    marks = [time - to_micros(dataset.lateness) for time in times]
     return max((mark for mark in (previous, *marks) if mark is not None), default=None)
 
 
 def may_advance(dataset: Dataset, head: Head, now: datetime) -> bool:
     """Whether a run that brings nothing would move the watermark all the same."""
-    if head.next_event is not None and head.next_event <= to_micros(now):
+    if head.rules != rules_of(dataset) or (head.next_event is not None and head.next_event <= to_micros(now)):
         return True
-    idle_at = now if is_idle(dataset, head.last_new_at, now) else None
-    return advance(dataset, head.watermark, head.newest, idle_at) != head.watermark
+    return _watermark(dataset, head, head.watermark, now) != head.watermark
+
+
+def awaited_groups(dataset: Dataset, head: Head, now: datetime | None) -> list[GroupEnd]:
+    """The groups that are behind another, the slowest first. At `now`, those that are silent no longer count."""
+    furthest = max((group.reach for group in head.groups), default=0)
+    behind = [g for g in head.groups if g.reach < furthest and not (now and is_idle(dataset, g.heard_at, now))]
+    return sorted(behind, key=lambda group: group.reach)
+
+
+def _watermark(dataset: Dataset, head: Head, previous: int | None, asked_at: datetime | None) -> int | None:
+    """Silence counts only if the source was asked."""
+    awaited = awaited_groups(dataset, head, asked_at)
+    reached = awaited[0].reach if awaited else head.newest if head.reach is None else head.reach
+    is_quiet = asked_at is not None and asked_at != head.last_new_at and is_idle(dataset, head.last_new_at, asked_at)
+    return advance(dataset, previous, reached, asked_at if is_quiet else None)
+
+
+def measured(
+    dataset: Dataset,
+    head: Head,
+    parts: "Parts | None",
+    before: "Parts | None",
+    now: datetime,
+    *,
+    polled: bool = False,
+    resets: bool = False,
+) -> Head:
+    """The head with the watermark of `parts`. It comes with that of `before`, and with its new `last_new_at`."""
+    rules, until = rules_of(dataset), present(dataset, to_micros(now))
+    is_same = rules == head.rules
+    edge = frontier(parts, until) if parts else Frontier()
+    groups: tuple[GroupEnd, ...] = ()
+    reached = None
+    if parts and edge.newest is not None and rules:
+        reached = _reach_in(dataset, parts, edge.newest)
+        if dataset.complete.per:
+            groups = _groups(dataset, head, parts, before if is_same else None, until, now)
+    new = head.replace(rules=rules, newest=edge.newest, next_event=edge.upcoming, reach=reached, groups=groups)
+    previous = head.watermark if is_same and not resets else None
+    return new.replace(watermark=_watermark(dataset, new, previous, now if polled else None))
+
+
+def of_rows(dataset: Dataset, parts: "Parts", now: int) -> int | None:
+    """The watermark that these rows give by themselves, with no regard to earlier runs or to silence."""
+    from tradex.silver.group_ends import GroupScan
+
+    until, per = present(dataset, now), dataset.complete.per
+    if (newest := frontier(parts, until).newest) is None:
+        return None
+    lowest = min(GroupScan(parts, per, until).whole().values(), default=newest) if per else newest
+    return advance(dataset, None, _reach_in(dataset, parts, lowest), None)
+
+
+def _reach_in(dataset: Dataset, parts: "Parts", newest: int) -> int:
+    return reach(dataset, newest, parts.snapshot.timezone, dated=parts.is_dated)
+
+
+def _groups(
+    dataset: Dataset, head: Head, parts: "Parts", before: "Parts | None", until: int, now: datetime
+) -> tuple[GroupEnd, ...]:
+    from tradex.silver.group_ends import GroupScan
+
+    scan, old = GroupScan(parts, dataset.complete.per, until), {group.values: group for group in head.groups}
+    known = {values: group.newest for values, group in old.items()}
+    ends = scan.since(before, known, head.next_event) if before else scan.whole()
+    return tuple(
+        GroupEnd(
+            values=values,
+            newest=newest,
+            reach=_reach_in(dataset, parts, newest),
+            heard_at=old[values].heard_at if values in old and newest <= known[values] else now,
+        )
+        for values, newest in sorted(ends.items(), key=str)
+    )
