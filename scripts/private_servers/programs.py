@@ -43,13 +43,15 @@ POSTGRES = Program("initdb", None if IS_ROOT else "postgresql", "postgresql", "u
 RABBITMQ = Program("rabbitmq-server", "rabbitmq-server", "rabbitmq-server", "usr/lib/rabbitmq/bin/rabbitmq-server")
 REDIS = Program("redis-server", "redis-server", "redis-server")
 MINIO = Program("minio", "minio-server", None)
+# Debian's core package has the server's programs, and starts no service.
+MARIADB = Program("mariadbd", None, "mariadb-server-core", "usr/sbin/mariadbd")
 COMPOSE = Program("docker-compose", "docker-compose", "docker-compose")
 PROMTOOL = Program("promtool", None, None)
 CHROMEDRIVER = Program("chromedriver", None, "chromium-driver")
 
 
 def install_servers() -> None:
-    for program in (POSTGRES, RABBITMQ, REDIS, MINIO):
+    for program in (POSTGRES, RABBITMQ, REDIS, MINIO, MARIADB):
         _install(program)
 
 

@@ -1,4 +1,4 @@
-"""Start, restart and stop the four servers."""
+"""Start, restart and stop the five servers."""
 
 import os
 import pwd
@@ -156,6 +156,34 @@ def _minio_is_ready(site: Site) -> bool:
     return _serves(site.ports["minio"], "/minio/health/cluster")
 
 
+def _start_mariadb(site: Site) -> None:
+    home, server = site.home("mariadb"), programs.MARIADB.path()
+    options = ["--no-defaults", "--innodb-log-file-size=8M", *(["--user=root"] if programs.IS_ROOT else [])]
+    if not (home / "data").exists():
+        shutil.rmtree(home / "new", ignore_errors=True)
+        installer = shutil.which("mariadb-install-db") or server.with_name("mariadb-install-db")
+        command = [installer, *options, f"--datadir={home / 'new'}", "--skip-test-db", "--skip-name-resolve"]
+        if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+            raise ServiceError(f"cannot make a database in {home}:\n{done.stdout}{done.stderr}")
+        (home / "new").rename(home / "data")
+    (home / "start.sql").write_text(
+        f"CREATE DATABASE IF NOT EXISTS {NAME};\n"
+        f"GRANT ALL ON *.* TO {NAME}@'{HOST}' IDENTIFIED BY '{site.password}' WITH GRANT OPTION;\n"
+    )
+    files = [f"--datadir={home / 'data'}", f"--init-file={home / 'start.sql'}", "--socket=socket"]
+    listen = [f"--bind-address={HOST}", f"--port={site.ports['mariadb']}", "--skip-name-resolve"]
+    site.process("mariadb").start([server, *options, *files, *listen, "--character-set-server=utf8mb4"], home, {})
+
+
+def _mariadb_is_ready(site: Site) -> bool:
+    # It listens before it has run start.sql, and greets only after.
+    try:
+        with socket.create_connection((HOST, site.ports["mariadb"]), timeout=2) as connection:
+            return b"MariaDB" in connection.recv(256)
+    except OSError:
+        return False
+
+
 @dataclass(frozen=True)
 class Server:
     start: Callable[[Site], None]
@@ -168,6 +196,7 @@ SERVERS = {
     "rabbitmq": Server(_start_rabbitmq, _rabbitmq_is_ready),
     "redis": Server(_start_redis, _redis_is_ready),
     "minio": Server(_start_minio, _minio_is_ready),
+    "mariadb": Server(_start_mariadb, _mariadb_is_ready),
     # SIGTERM would wait for every client to leave, and SIGKILL would leave their processes behind.
     "postgres": Server(_start_postgres, _postgres_is_ready, signal.SIGINT, signal.SIGQUIT),
 }

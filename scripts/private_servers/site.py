@@ -13,7 +13,7 @@ from private_servers.processes import Process, ServiceError
 HOST = "127.0.0.1"
 # The user, the database and the bucket.
 NAME = "tradex"
-_LISTENERS = ("postgres", "rabbitmq", "management", "distribution", "epmd", "redis", "minio")
+_LISTENERS = ("postgres", "rabbitmq", "management", "distribution", "epmd", "redis", "minio", "mariadb")
 # Below the ports that the system hands to clients, so that none takes a server's while it restarts.
 _PORTS = range(20_000, 32_000)
 
@@ -75,6 +75,7 @@ class Site:
             "TRADEX_BROKER_URL": f"amqp://{login}:{self.ports['rabbitmq']}//",
             "TRADEX_RESULT_BACKEND": f"redis://:{self.password}@{HOST}:{self.ports['redis']}/0",
             "FLOWER_BROKER_API": f"http://{login}:{self.ports['management']}/api/",
+            "TEST_MARIADB_URL": f"mysql://{login}:{self.ports['mariadb']}/{NAME}",
             "AWS_ENDPOINT_URL": f"http://{HOST}:{self.ports['minio']}",
             "AWS_ACCESS_KEY_ID": NAME,
             "AWS_SECRET_ACCESS_KEY": self.password,

@@ -23,17 +23,31 @@ class Request:
     path: str
     query: dict
     headers: dict
+    method: str = "GET"
+    body: bytes = b""
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+    @property
+    def form(self):
+        return dict(parse_qsl(self.body.decode()))
 
 
 @dataclass(frozen=True)
 class Answer:
-    """A body that is not bytes or text goes as JSON. `cut_after` drops the connection mid-body."""
+    """A body that is not bytes or text goes as JSON. `cut_after` drops the connection mid-body.
+
+    `trickles` is the part, "headers" or "body", that comes a byte at a time and never ends.
+    """
 
     body: object = b""
     status: int = 200
     headers: dict = field(default_factory=dict)
     cut_after: int | None = None
     hangs: bool = False
+    trickles: str | None = None
 
 
 class ApiServer:
@@ -83,8 +97,14 @@ class _Handler(BaseHTTPRequestHandler):
         parts = urlsplit(self.path)
         headers = {name.lower(): value for name, value in self.headers.items()}
         query = dict(parse_qsl(parts.query, keep_blank_values=True))
-        answer = self.server.api.answer(Request(self.path, parts.path, query, headers))
-        self.close_connection = answer.hangs or answer.cut_after is not None
+        sent = self.rfile.read(int(headers.get("content-length", 0)))
+        answer = self.server.api.answer(Request(self.path, parts.path, query, headers, self.command, sent))
+        self.close_connection = answer.hangs or answer.trickles or answer.cut_after is not None
+        if answer.trickles:
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n" + (b"\r\nn\n" if answer.trickles == "body" else b"X-Slow: "))
+            while not self.server.api.closing.wait(0.02):
+                self.wfile.write(b"1")
+            return
         if answer.hangs:
             self.server.api.closing.wait()
             return
@@ -98,6 +118,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body[: answer.cut_after])
+
+    do_POST = do_GET
 
     def handle(self):
         try:

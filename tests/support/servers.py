@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import pytest
 
 SETTINGS = ("TRADEX_DATABASE_URL", "TRADEX_STORE_URL", "TRADEX_BROKER_URL", "TRADEX_RESULT_BACKEND")
-_TAKEN = (*SETTINGS, "FLOWER_BROKER_API")
+_TAKEN = (*SETTINGS, "FLOWER_BROKER_API", "TEST_MARIADB_URL")
 _HANDED_ON = "PYTEST_TRADEX_SERVERS"
 _REDIS_CLAIM_SECONDS = 3600
 
@@ -81,6 +81,19 @@ class Servers:
             yield _with_path(url, name)
         finally:
             execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+    @contextmanager
+    def new_mariadb(self) -> Iterator[str]:
+        from sqlalchemy import NullPool, create_engine
+
+        url, name = self.url("TEST_MARIADB_URL"), _unique_name()
+        engine = create_engine(url.replace("mysql:", "mysql+pymysql:"), poolclass=NullPool)
+        with engine.connect() as connection:
+            connection.exec_driver_sql(f"CREATE DATABASE {name}")
+            try:
+                yield _with_path(url, name)
+            finally:
+                connection.exec_driver_sql(f"DROP DATABASE {name}")
 
     @contextmanager
     def new_s3_prefix(self) -> Iterator[str]:

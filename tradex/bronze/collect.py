@@ -13,6 +13,7 @@ from tradex.bronze.runs import REMOTE, BronzeFile
 from tradex.clock import from_micros
 from tradex.models import source_files
 from tradex.publish.attempt import Attempt
+from tradex.publish.layout import DatasetLayout
 from tradex.sources.fetches import Fetch, Fetched, FetchedPage, Position
 from tradex.sources.files import SourceFile
 from tradex.store.base import Store
@@ -77,6 +78,9 @@ def _fetch(
         window=(start, end) if backfills else None,
         folder=folder,
         has_rows=last.has_rows,
+        journal=None
+        if backfills or last.has_rows or last.cursor
+        else f"{DatasetLayout.of(name, dataset).staging}pages/",
         tick=lambda: attempt.report("fetching"),
     )
     return dataset.effective_source.fetch(fetch) or Fetched()

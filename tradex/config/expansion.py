@@ -1,6 +1,7 @@
 """From the YAML tree to plain values: `for_each` written out, `${NAME}` read, lines noted."""
 
 import itertools
+import json
 import math
 import re
 from collections.abc import Iterator, Mapping
@@ -15,6 +16,7 @@ from tradex.errors import ConfigError
 REPEATABLE = ("datasets", "aggregators", "reports", "metrics")
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([^{}]+)\}")
 _NUMBER = re.compile(r"[-+]?([0-9]{1,40}(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
+_JSON_WORD = re.compile(r"true|false|-?(0|[1-9][0-9]{0,39})(\.[0-9]+)?")
 _TEXT_IN_TREES = ("seriesCode", "series_code", "dataset", "datasetId", "dataset_id")
 
 KeyPath = tuple[str | int, ...]
@@ -63,6 +65,8 @@ class _Writer:
         if node.value is None:
             return None
         text = self._text(node.value, path, variables, node.line)
+        if node.is_plain and path[2:5] == ("source", "http", "body") and _JSON_WORD.fullmatch(text):
+            return json.loads(text)
         return _as_number(text) if _holds_numbers(path) else text
 
     def _mapping(self, items: dict[str, Node], path: KeyPath, variables: Mapping[str, str], line: int) -> Any:

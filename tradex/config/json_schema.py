@@ -112,6 +112,8 @@ def _schema(annotation: Any, definitions: Schema) -> Schema:
         return _either({"enum": list(arguments)}, _FILLED_IN)
     if origin is tuple:
         return _one_or_many(_schema(arguments[0], definitions))
+    if origin in (dict, list) and arguments[-1] is Any:
+        return {"type": "object" if origin is dict else "array"}
     if origin is dict:
         return _mapping(_schema(arguments[1], definitions))
     if annotation in (str, Any):

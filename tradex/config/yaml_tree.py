@@ -29,6 +29,8 @@ class Node(Struct, frozen=True):
     line: int
     size: int = NODE_SIZE
     height: int = 0
+    # Text without quotes, which may stand for a number where no model says so.
+    is_plain: bool = False
 
 
 class _Open(Struct):
@@ -110,7 +112,7 @@ def _scalar(event: Any, parent: _Open, text: str) -> Node:
         raise error_at(line, "inside {…} or […], YAML ends a formula at its first comma. Put it in quotes.")
     if is_plain and value in _NULLS and not parent.wants_key:
         return Node(None, line)
-    return Node(value, line, NODE_SIZE + len(value))
+    return Node(value, line, NODE_SIZE + len(value), is_plain=is_plain)
 
 
 def _collection(closed: _Open) -> Node:

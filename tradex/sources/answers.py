@@ -1,29 +1,25 @@
 """Look inside an answer: is it data, how many records does it hold, and what dates them."""
 
 import codecs
-import gzip
-import io
 import json
 import re
-import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
-from tradex import limits
 from tradex.config.datasets import ReadHints
 from tradex.errors import DataError, SourceError, suggest
 from tradex.readers import non_data
 from tradex.readers.formats.feeds import read_feed
 from tradex.readers.headers import fold
 from tradex.readers.tables import TableOptions, open_table
+from tradex.sources.decoding import BINARY
 from tradex.sources.masking import Secrets
-from tradex.sources.transport import Answer, check_size, excerpt
+from tradex.sources.transport import Answer, excerpt
 
 ABSENT = object()
-_GZIP = b"\x1f\x8b"
-_BINARY = {b"PK\x03\x04": ".xlsx", b"\xd0\xcf\x11\xe0": ".xls", b"PAR1": ".parquet", b"ARROW1": ".arrow"}
 _FEED = re.compile(rb"<(rss|(\w+:)?(feed|RDF))[\s>]")
 _HTML = re.compile(rb"<(!doctype html|html|head|body|h1|p|br|div|title|script)[\s/>]", re.IGNORECASE)
 _COUNT = re.compile(r"count$|^total|^results?$", re.IGNORECASE)
@@ -37,23 +33,14 @@ class Contents(Struct, frozen=True):
     values: list[Any]
     records: bytes
     document: Any = None
-
-
-def unpacked(answer: Answer) -> bytes:
-    """The answer's bytes, out of their gzip if it is a .gz file."""
-    if not answer.content.startswith(_GZIP):
-        return answer.content
-    try:
-        content = gzip.GzipFile(fileobj=io.BytesIO(answer.content)).read(limits.ANSWER_BYTES + 1)
-    except (OSError, EOFError, zlib.error):
-        raise SourceError(f"{answer.request}: the compressed answer is damaged. Run again later.") from None
-    check_size(len(content), answer.request)
-    return content
+    # What names each record, with a hash of the record.
+    identities: Sequence[tuple[tuple[Any, ...], int]] = ()
+    has_relative_links: bool = False
 
 
 def suffix_of(content: bytes, answer: Answer, secrets: Secrets) -> str:
     """The file ending that fits the content. An HTML page is refused."""
-    if suffix := next((suffix for magic, suffix in _BINARY.items() if content.startswith(magic)), None):
+    if suffix := next((suffix for magic, suffix in BINARY.items() if content.startswith(magic)), None):
         return suffix
     start = content[:4096].removeprefix(codecs.BOM_UTF8).lstrip()
     if start.startswith(b"<"):
@@ -69,7 +56,7 @@ def suffix_of(content: bytes, answer: Answer, secrets: Secrets) -> str:
 
 
 def is_text(suffix: str) -> bool:
-    return suffix not in _BINARY.values()
+    return suffix not in BINARY.values()
 
 
 def at_path(document: Any, path: str) -> Any:
@@ -105,13 +92,16 @@ class Inspector(Struct, frozen=True):
     token_path: str | None
     timezone: str
     secrets: Secrets
+    # The fields that name a record, where the pages are to be compared.
+    key: tuple[str, ...] = ()
 
     def inspect(self, path: Path, content: bytes, answer: Answer, is_feed: bool) -> Contents:
         try:
             if is_feed:
                 feed = read_feed(path, "the answer", self.timezone)
                 values = self._column(feed.column_names, feed.columns, answer) if feed.num_rows else []
-                return Contents(feed.num_rows, values, repr(feed.to_pylist()).encode())
+                is_relative = any(link and "://" not in link for link in feed["link"].to_pylist())
+                return Contents(feed.num_rows, values, repr(feed.to_pylist()).encode(), has_relative_links=is_relative)
             if not content.strip():
                 return Contents(0, [], b"")
             document = _document(content)
@@ -143,12 +133,13 @@ class Inspector(Struct, frozen=True):
         """Cells as they are written: typing them, and judging bad rows, is the ingest's work."""
         options = TableOptions(self.hints, self.timezone, spelt=(self.field,) if self.field else ())
         source = open_table(path, "the answer", options)
-        count, values, rows = 0, [], []
+        count, values, rows, identities = 0, [], [], []
         for batch in source.batches():
             blank = int(non_data.empty_rows(batch.columns, batch.rows).sum()) if source.above else 0
             count += batch.rows - blank
             if batch.rows > blank:
                 values += self._column(source.names, batch.columns, answer, document)
+            identities += self._identities(source.names, batch.columns)
             if document is not None:
                 rows += [column.to_pylist() for column in batch.columns]
         if not count and source.above and self._is_a_sentence(source.names, answer):
@@ -157,7 +148,17 @@ class Inspector(Struct, frozen=True):
                 "Check the url and the key, or run again later."
             )
         records = content if document is None else repr([source.names, rows]).encode()
-        return Contents(count, values, records, document)
+        return Contents(count, values, records, document, identities)
+
+    def _identities(self, names: list[str], columns: list[Any]) -> list[tuple[tuple[Any, ...], int]]:
+        by_name = dict(zip(map(fold, names), columns, strict=False))
+        if not self.key or not by_name.keys() >= set(map(fold, self.key)):
+            return []
+        keys = zip(*(by_name[fold(name)].to_pylist() for name in self.key), strict=True)
+        rows = zip(*(by_name[name].to_pylist() for name in sorted(by_name)), strict=True)
+        return [
+            (key, hash(row)) for key, row in zip(keys, rows, strict=True) if all(part not in (None, "") for part in key)
+        ]
 
     def _is_a_sentence(self, header: list[str], answer: Answer) -> bool:
         lacks_field = self.field is not None and fold(self.field) not in map(fold, header)

@@ -37,6 +37,8 @@ class Fetch(Struct, frozen=True, kw_only=True):
     folder: Path
     # Whether the dataset has had rows, which an empty answer could take away.
     has_rows: bool = False
+    # For a first load: a prefix in the store, where a try that is cut off may leave what it has for the next.
+    journal: str | None = None
     # To be called before each slow step. It raises if the run is no longer wanted.
     tick: Callable[[], None] = lambda: None
     sleep: Callable[[float], object] = time.sleep

@@ -1,14 +1,17 @@
 """The settings of an `http` source."""
 
+import re
+from collections.abc import Iterator
 from datetime import datetime, timedelta
-from typing import Annotated, ClassVar, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from tradex.config.base import Duration, KeyProblem, Section, Text, listed
+from tradex.config.base import Duration, KeyProblem, Section, Text
 from tradex.config.environment import VARIABLE
 from tradex.durations import is_duration
 
+HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 CursorType = Literal["start_time", "date", "page_token", "offset", "none"]
 _TIME_KEYS = ("field", "start", "lookback", "max_age", "format", "param")
 _CURSOR_KEYS = {
@@ -18,6 +21,27 @@ _CURSOR_KEYS = {
     "offset": ("field", "start", "param"),
     "none": (),
 }
+# By type: the keys that it needs, and those that it may have.
+_AUTH_KEYS = {
+    "basic": (("user",), ("password",)),
+    "bearer": (("token",), ()),
+    "oauth2": (("token_url", "client_id"), ("client_secret", "refresh_token", "scope")),
+}
+
+
+def _is_unset(value: object) -> bool:
+    """Keys that came after the first release are stored only where used, so that no definition's hash changes."""
+    return value is None
+
+
+def _upper(value: Any) -> Any:
+    return value.upper() if isinstance(value, str) else value
+
+
+def _header_name(name: str) -> str:
+    if not HEADER_NAME.fullmatch(name):
+        raise ValueError("Give the name of a header, such as X-Next-Page.")
+    return name
 
 
 def _web_address(url: str) -> str:
@@ -26,6 +50,7 @@ def _web_address(url: str) -> str:
     return url
 
 
+HeaderName = Annotated[str, AfterValidator(_header_name)]
 WebAddress = Annotated[str, AfterValidator(_web_address)]
 
 
@@ -79,11 +104,55 @@ class Paginate(Section):
     start: int | None = Field(default=None, ge=0)
     more: Text | None = None
     total: Text | None = None
+    pages: Text | None = Field(default=None, exclude_if=_is_unset)
+    header: HeaderName | None = Field(default=None, exclude_if=_is_unset)
+    place: Literal["query", "body"] | None = Field(default=None, alias="in", exclude_if=_is_unset)
+
+    @property
+    def is_counted(self) -> bool:
+        return self.type in ("offset", "page_number")
+
+    @property
+    def looks_in(self) -> str:
+        """Where the token or link is looked for, in words."""
+        return f'at "{self.path}"' if self.path else f"in the header {self.header or 'Link'}"
 
     @model_validator(mode="after")
     def _can_find_its_token(self) -> Self:
-        if self.type == "page_token" and self.path is None:
+        if self.type == "page_token" and not (self.path or self.header):
             raise ValueError("Say where an answer holds the next page's token, such as path: meta.next_token.")
+        if self.header and (self.path or self.is_counted):
+            raise KeyProblem("header is where a page_token or next_link is, in place of path. Remove one.", "header")
+        if self.place and self.type == "next_link":
+            raise KeyProblem("A link is followed as it is. Remove this key.", "in")
+        if self.pages and self.total:
+            raise KeyProblem("Give a count of records or of pages, not both.", "pages")
+        return self
+
+
+class Auth(Section):
+    """How requests log in."""
+
+    type: Literal["basic", "bearer", "oauth2"]
+    user: Text | None = None
+    password: str | None = None
+    token: Text | None = None
+    token_url: WebAddress | None = None
+    client_id: Text | None = None
+    client_secret: Text | None = None
+    refresh_token: Text | None = None
+    scope: Text | None = None
+
+    @model_validator(mode="after")
+    def _fits_its_type(self) -> Self:
+        needed, optional = _AUTH_KEYS[self.type]
+        for key, value in self:
+            if value is None and key in needed:
+                raise ValueError(f'The key "{key}" is missing, and {self.type} needs it. Add it.')
+            if value is not None and key not in ("type", *needed, *optional):
+                raise KeyProblem(f"{self.type} takes {', '.join((*needed, *optional))}, and no {key}. Remove it.", key)
+        if self.type == "oauth2" and not (self.client_secret or self.refresh_token):
+            raise ValueError("oauth2 needs a client_secret, a refresh_token or both. Add one.")
         return self
 
 
@@ -101,6 +170,21 @@ class HttpSource(Section):
     paginate: Paginate | None = None
     timeout: Duration = timedelta(seconds=30)
     retries: int = Field(default=4, ge=0, le=20)
+    method: Annotated[Literal["GET", "POST"] | None, BeforeValidator(_upper)] = Field(None, exclude_if=_is_unset)
+    body: dict[str, Any] | list[Any] | None = Field(default=None, exclude_if=_is_unset)
+    auth: Auth | None = Field(default=None, exclude_if=_is_unset)
+
+    @property
+    def verb(self) -> str:
+        return self.method or ("GET" if self.body is None else "POST")
+
+    @model_validator(mode="after")
+    def _can_be_sent(self) -> Self:
+        if self.paginate and self.paginate.place == "body" and (self.verb == "GET" or isinstance(self.body, list)):
+            raise KeyProblem("To page in the body, set method: POST, and make any body a mapping.", "paginate", "in")
+        if self.auth and "authorization" in map(str.lower, self.headers):
+            raise KeyProblem("auth sets the header Authorization, which headers has too. Remove one.", "auth")
+        return self
 
     @model_validator(mode="after")
     def _can_keep_its_cursor(self) -> Self:
@@ -116,5 +200,16 @@ class HttpSource(Section):
         return self
 
     def mentions(self, placeholder: str) -> bool:
-        values = (text for value in self.params.values() for text in listed(value))
-        return any(placeholder in text for text in (self.url, *values, *self.headers.values()))
+        return placeholder in self.url or any(placeholder in text for _, text in self.named_texts())
+
+    def named_texts(self) -> Iterator[tuple[str, str]]:
+        """Each text that is sent in a parameter, a header or the body, with its name there."""
+        return _named_texts("", [self.params, self.headers, self.body])
+
+
+def _named_texts(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(value, str):
+        yield name, value
+    elif isinstance(value, dict | list | tuple):
+        for key, item in value.items() if isinstance(value, dict) else ((name, item) for item in value):
+            yield from _named_texts(key, item)

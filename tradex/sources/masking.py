@@ -3,12 +3,11 @@
 import base64
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
 
-from tradex.config.base import listed
 from tradex.config.environment import expand, variables_in
 from tradex.sources.http_settings import HttpSource
 
@@ -34,11 +33,12 @@ class Secrets:
     """The values of a source's variables, and whatever else in it looks like a credential."""
 
     def __init__(self, source: HttpSource) -> None:
-        pairs = [(name, text) for name, value in source.params.items() for text in listed(value)]
-        pairs += source.headers.items()
-        names = variables_in(" ".join([source.url, *(text for _, text in pairs)]))
+        pairs = list(source.named_texts())
+        logins = {key: text for key, text in source.auth or () if text}
+        names = variables_in(" ".join([source.url, *(text for _, text in pairs), *logins.values()]))
         variables = {name: expand(f"${{{name}}}").strip() for name in names}
         credentials = {v for name, v in variables.items() if is_credential(name) or _OPAQUE.fullmatch(v)}
+        credentials |= _login_credentials({key: expand(text) for key, text in logins.items()})
         url = expand(source.url)
         doubtful: set[str] = set()
         for name, text in [*parse_qsl(url.partition("?")[2]), *pairs]:
@@ -53,8 +53,23 @@ class Secrets:
         labels |= {value: f"${{{name}}}" for name, value in variables.items()}
         self._credentials = credentials
         self._masks = [
-            (value, _spellings(value), labels[value]) for value in sorted(labels, key=len, reverse=True) if value
+            (value, _spellings(value), labels[value]) for value in sorted(labels, key=lambda v: (-len(v), v)) if value
         ]
+        self._forms = [form for value, *_ in self._masks for form in (value, quote(value, safe=""), quote_plus(value))]
+
+    def add(self, *credentials: str) -> None:
+        """Mask these too, which a server has handed out."""
+        new = set(filter(None, credentials)) - self._credentials
+        self._credentials |= new
+        self._masks[:0] = [(value, _spellings(value), MASK) for value in new]
+
+    def hidden(self, text: str) -> str:
+        """A link or token with a number in place of each of the source's own secrets, for `revealed` to undo."""
+        pattern = "|".join(map(re.escape, self._forms))
+        return re.sub(pattern, lambda form: f"\0{self._forms.index(form[0])}\0", text) if pattern else text
+
+    def revealed(self, text: str) -> str:
+        return re.sub(r"\0([0-9]+)\0", lambda number: self._forms[int(number[1])], text)
 
     def mask(self, text: str) -> str:
         """Hide the secrets in a URL or in a server's words, for a message."""
@@ -83,7 +98,7 @@ class Secrets:
 
 
 def basic_token(user: str, password: str) -> str:
-    return base64.b64encode(f"{unquote(user)}:{unquote(password)}".encode()).decode()
+    return base64.b64encode(f"{user}:{password}".encode()).decode()
 
 
 def _user_credentials(url: str) -> set[str]:
@@ -91,8 +106,16 @@ def _user_credentials(url: str) -> set[str]:
         parts = urlsplit(url)
     except ValueError:
         return set()
-    user, password = parts.username or "", parts.password or ""
-    return {unquote(password or user), basic_token(user, password)} if user or password else set()
+    return _login_credentials({"user": unquote(parts.username or ""), "password": unquote(parts.password or "")})
+
+
+def _login_credentials(login: Mapping[str, str]) -> set[str]:
+    """A user with no password is itself the key."""
+    user, password = login.get("user", ""), login.get("password", "")
+    found = {password or user, *(login.get(key, "").strip() for key in ("token", "client_secret", "refresh_token"))}
+    for name, word in ((user, password), (login.get("client_id", "").strip(), login.get("client_secret", "").strip())):
+        found.add(basic_token(name, word) if name or word else "")
+    return found - {""}
 
 
 def _spellings(value: str) -> bytes:

@@ -7,10 +7,14 @@ from typing import Any
 import httpx
 from msgspec import Struct, field
 
-from tradex.sources.answers import ABSENT, Contents, Inspector, at_path, is_text, suffix_of, unpacked
+from tradex.readers.formats.feeds import with_base
+from tradex.sources.addresses import Request
+from tradex.sources.answers import ABSENT, Contents, Inspector, at_path, is_text, suffix_of
+from tradex.sources.decoding import GZIP, RefusedError, inflated
 from tradex.sources.fetches import FetchedPage
+from tradex.sources.journal import Journal
 from tradex.sources.paging import Pager
-from tradex.sources.transport import Answer, RefusedError, Transport
+from tradex.sources.transport import Answer, Transport
 
 
 class Download(Struct):
@@ -20,22 +24,30 @@ class Download(Struct):
     into: Path
     is_feed: bool
     cursor_path: str | None
-    keeps_empty: bool = False
+    keeps_empty: bool
+    pager: Pager | None
+    journal: Journal | None
     pages: list[FetchedPage] = field(default_factory=list)
     marks: list[Any] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
-    def run(self, transport: Transport, url: httpx.URL, pager: Pager | None, conditions: Mapping[str, str]) -> Answer:
-        """Keep each page from `url` on, and give the last answer."""
+    def run(self, transport: Transport, first: Request, conditions: Mapping[str, str]) -> Answer:
+        """Keep each page from `first` on, and give the last answer."""
+        pager, journal = self.pager, self.journal
+
+        def ask(request: Request) -> Answer:
+            return (journal and journal.recall(request)) or transport.send(request, conditions)
+
         try:
-            answer = transport.get(url, conditions)
+            answer = ask(first)
             while answer.status != httpx.codes.NOT_MODIFIED:
-                contents = self._take(answer, pager)
-                following = pager and contents and pager.following(answer, contents)
-                if not pager or not following:
+                taken = self._take(answer)
+                if not (pager and taken and (following := pager.following(answer, taken[0]))):
                     break
+                if journal:
+                    journal.keep(taken[1], pager.tally.counts_in(answer.headers), pager.pointer)
                 try:
-                    answer = transport.get(following, {})
+                    answer = ask(following)
                 except RefusedError as refusal:
                     if pager.ends_with(refusal.status):
                         break
@@ -49,22 +61,24 @@ class Download(Struct):
         for page in self.pages:
             page.path.unlink(missing_ok=True)
 
-    def _take(self, answer: Answer, pager: Pager | None) -> Contents | None:
-        """Keep an answer that holds records. None if it repeats an earlier one."""
+    def _take(self, answer: Answer) -> tuple[Contents, bytes] | None:
+        """Keep an answer that holds records. Gives its contents and masked bytes, or None if it is a repeat."""
         secrets = self.inspector.secrets
-        content = unpacked(answer)
+        content = inflated(answer.content, answer.request) if answer.content.startswith(GZIP) else answer.content
         suffix = suffix_of(content, answer, secrets)
         if self.is_feed:
             suffix = ".xml"
-        self.into.mkdir(parents=True, exist_ok=True)
         scratch = self.into / "answer.part"
         try:
             scratch.write_bytes(answer.content)
             contents = self.inspector.inspect(scratch, content, answer, is_feed=suffix == ".xml")
-            if pager and pager.repeats(contents):
+            if self.pager and self.pager.repeats(contents):
                 return None
+            masked = secrets.mask_page(content, contents.records) if is_text(suffix) else content
+            if contents.has_relative_links:
+                base = answer.url.copy_with(query=None)
+                masked = with_base(masked, str(base.join("/") if secrets.holds_credential(str(base)) else base))
             if contents.count or (self.keeps_empty and content.strip() and not self.pages):
-                masked = secrets.mask_page(content, contents.records) if is_text(suffix) else content
                 if masked != content:
                     scratch.write_bytes(masked)
                 elif content is not answer.content:
@@ -78,4 +92,4 @@ class Download(Struct):
         self.marks += contents.values
         if self.cursor_path and (mark := at_path(contents.document, self.cursor_path)) not in (ABSENT, None):
             self.marks.append(mark)
-        return contents
+        return contents, masked

@@ -1,135 +1,157 @@
 """From one page to the next, and when to stop."""
 
 import hashlib
+import re
 from typing import Any
 
 import httpx
 
 from tradex import limits
 from tradex.errors import ConfigError, SourceError
-from tradex.sources.addresses import with_credentials, with_param
+from tradex.sources.addresses import Request, with_credentials
 from tradex.sources.answers import ABSENT, Contents, at_path, leaves
+from tradex.sources.headers import next_link
 from tradex.sources.http_settings import Paginate
+from tradex.sources.tally import Tally
 from tradex.sources.transport import Answer
 
 # A filtered search may have an empty page or two before its next records.
 EMPTY_PAGES = 10
 _PARAMS = {"page_token": "page_token", "offset": "offset", "page_number": "page", "next_link": ""}
-_MORE = ("has_more", "hasMore", "more", "has_next", "meta.has_more")
+_LEADS_ON = re.compile(r"next|cursor|token|after|continu|scroll|marker|bookmark", re.IGNORECASE)
+_LEADS_ELSEWHERE = re.compile(
+    r"prev|before|self|current|start|sync|delta|csrf|xsrf|access|retry|request|limit|update|nextjs", re.IGNORECASE
+)
 
 
 class Pager:
-    """The walk through one fetch's pages. `doubt` says why records may be left unread, if they may."""
+    """The walk through one fetch's pages. `doubt` says why records may be left unread, if they may.
 
-    def __init__(self, spec: Paginate, first: httpx.URL, cursor_path: str | None) -> None:
+    `is_proven` says that an earlier fetch found a token or link where `spec` looks for one.
+    """
+
+    def __init__(self, spec: Paginate, first: Request, cursor_path: str | None, is_proven: bool) -> None:
         self.doubt: str | None = None
-        self.token: str | None = None
+        self.warnings: list[str] = []
+        # The last token or link that led on.
+        self.pointer: str | int | None = None
+        self.is_proven = is_proven
+        # Of each page's records.
+        self.digests: set[bytes] = set()
         self._spec, self._first, self._cursor_path = spec, first, cursor_path
         self._param = spec.param or _PARAMS[spec.type]
-        self._is_counted = spec.type in ("offset", "page_number")
-        self._start = self._first_number() if self._is_counted else 0
-        self._pages = self._records = self._empty = self._largest = 0
-        self._may_have_ended = False
-        self._seen: set[bytes] = set()
-        self.first_url = with_param(first, self._param, str(self._start)) if self._is_counted else first
-        self._asked = {str(self.first_url)}
+        self._start = self._first_number() if spec.is_counted else 0
+        self.tally = Tally(spec, first, max(self._start - (spec.type == "page_number" and spec.start != 0), 0))
+        self._empty = 0
+        self.first = self._asking(self._start) if spec.is_counted else first
+        self._asked = {self.first.identity()}
 
     def repeats(self, contents: Contents) -> bool:
         """Whether these records came on an earlier page, which ends the walk."""
         digest = hashlib.sha256(contents.records).digest()
-        if contents.count and digest in self._seen:
-            self.doubt = f"the server repeated an earlier page as page {self._pages + 1}, so paging is stuck"
+        if contents.count and digest in self.digests:
+            if not self.tally.may_have_ended:
+                self.doubt = f"the server repeated an earlier page as page {self.tally.pages + 1}, so paging is stuck"
             return True
-        self._seen.add(digest)
+        self.digests.add(digest)
         return False
 
     def ends_with(self, status: int) -> bool:
         """Whether an error means the end, as a 404 past the last page does. After a full page it could be a fault."""
-        return self._is_counted and self._may_have_ended and status in (404, 416)
+        return self.tally.may_have_ended and status in (404, 416)
 
-    def following(self, answer: Answer, contents: Contents) -> httpx.URL | None:
-        self._pages += 1
-        self._records += contents.count
+    def following(self, answer: Answer, contents: Contents) -> Request | None:
+        tally = self.tally
+        tally.add(answer, contents)
         self._empty = 0 if contents.count else self._empty + 1
-        more = self._says_more(answer, contents.document)
-        if more is False:
+        if tally.more is False:
             return None
-        url = self._by_count(contents, more) if self._is_counted else self._by_pointer(answer, contents, more)
-        if url is None:
+        request = self._by_count(contents) if self._spec.is_counted else self._by_pointer(answer, contents)
+        if request is None:
             return None
-        if str(url) in self._asked:
-            self.doubt = f"the server repeated a page token or link on page {self._pages}"
+        if request.identity() in self._asked:
+            self.doubt = f"the server repeated a page token or link on page {tally.pages}"
         elif self._empty >= EMPTY_PAGES:
             self.doubt = f"the server said there was more after {self._empty} empty pages in a row"
-        elif self._pages >= limits.PAGES:
+        elif tally.pages >= limits.PAGES:
             raise SourceError(
                 f"{answer.request}: the fetch passes the limit of {limits.PAGES:,} pages. "
                 "Ask for larger pages, or start later."
             )
-        self._asked.add(str(url))
-        return None if self.doubt else url
+        self._asked.add(request.identity())
+        return None if self.doubt else request
 
-    def _by_count(self, contents: Contents, more: bool | None) -> httpx.URL | None:
+    def _asking(self, value: str | int) -> Request:
+        return self._first.setting(self._param, value, in_body=self._spec.place == "body")
+
+    def _by_count(self, contents: Contents) -> Request | None:
+        tally = self.tally
         if not contents.count:
-            if more:
-                self.doubt = f"page {self._pages} was empty, though the server said there was more"
+            if tally.more:
+                self.doubt = f"page {tally.pages} was empty, though the server said there was more"
             return None
-        is_last = contents.count < self._largest or at_path(contents.document, "next") is None
-        self._may_have_ended = more is None and is_last
-        self._largest = max(self._largest, contents.count)
-        step = self._records if self._spec.type == "offset" else self._pages
-        return with_param(self._first, self._param, str(self._start + step))
+        return self._asking(self._start + (tally.records if self._spec.type == "offset" else tally.pages))
 
-    def _by_pointer(self, answer: Answer, contents: Contents, more: bool | None) -> httpx.URL | None:
-        path = self._spec.path
-        if path and contents.document is None and answer.status != httpx.codes.NO_CONTENT:
-            raise SourceError(f'{answer.request}: the answer is not JSON, so it has no "{path}". Check paginate.')
-        pointer = at_path(contents.document, path) if path else answer.next_link or ABSENT
+    def _by_pointer(self, answer: Answer, contents: Contents) -> Request | None:
+        pointer = self._pointer_in(answer, contents) if answer.pointer is None else answer.pointer
+        self.is_proven |= pointer is not ABSENT
         if pointer is ABSENT or pointer is None or pointer is False or pointer == "":
-            if more:
-                self.doubt = f"page {self._pages} said there was more, but not where"
-            elif pointer is ABSENT and self._pages == 1:
-                self._doubt_the_path(contents.document)
+            if not self.is_proven:
+                self._doubt_the_place(answer, contents)
+            if self.tally.more:
+                self.doubt = f"page {self.tally.pages} said there was more, but not where"
             return None
         if isinstance(pointer, dict | list | bool):
-            raise SourceError(f'{answer.request}: "{path}" holds no token or link. Check paginate\'s path.')
+            raise SourceError(f'{answer.request}: "{self._spec.path}" holds no token or link. Check paginate\'s path.')
         if self._spec.type == "page_token":
-            self.token = str(pointer)
-            return with_param(self._first, self._param, self.token)
+            self.pointer = pointer if isinstance(pointer, int) else str(pointer)
+            return self._asking(self.pointer)
         try:
-            return with_credentials(answer.url.join(str(pointer)), self._first)
+            url = answer.url.join(str(pointer))
         except httpx.InvalidURL:
             raise SourceError(f"{answer.request}: its next link is not a URL. Check paginate's path.") from None
+        self.pointer = str(url)
+        return Request(with_credentials(url, self._first.url), self._first.body)
 
-    def _doubt_the_path(self, document: Any) -> None:
-        """Note a token that is plainly somewhere else, since a wrong path looks like a last page."""
-        for path, value in leaves(document).items():
-            if value and "next" in path.lower() and path != self._cursor_path:
-                self.doubt = f'paginate finds no next page, yet the answer has "{path}" (try path: {path})'
+    def _pointer_in(self, answer: Answer, contents: Contents) -> Any:
+        path, header = self._spec.path, self._spec.header
+        if header and header.lower() != "link":
+            return answer.headers.get(header, ABSENT)
+        if not path:
+            return next_link(answer.headers) or ABSENT
+        if contents.document is None and answer.status != httpx.codes.NO_CONTENT:
+            raise SourceError(f'{answer.request}: the answer is not JSON, so it has no "{path}". Check paginate.')
+        return at_path(contents.document, path)
 
-    def _says_more(self, answer: Answer, document: Any) -> bool | None:
-        """What the server says of further pages, if anything."""
-        spec = self._spec
-        if spec.more:
-            return self._stated(answer, document, "more", spec.more) not in (False, None, "", "false")
-        if spec.total:
-            total = str(self._stated(answer, document, "total", spec.total))
-            if not total.isdecimal():
-                raise SourceError(f'{answer.request}: "{spec.total}" is not a count. Check paginate\'s total.')
-            return (self._start if spec.type == "offset" else 0) + self._records < int(total)
-        if self._is_counted and spec.path and at_path(document, spec.path) is None:
+    def _doubt_the_place(self, answer: Answer, contents: Contents) -> None:
+        """Refuse a token that is plainly somewhere else, since a wrong path looks like a last page."""
+        places = [("path", *leaf) for leaf in leaves(contents.document).items() if leaf[0] != self._cursor_path]
+        places += [("header", *header) for header in answer.headers.items()]
+        for key, name, value in places:
+            if self._could_lead_on(name, value):
+                raise SourceError(
+                    f"{answer.request}: paginate finds no next page {self._spec.looks_in}, yet the answer has "
+                    f'"{name}". To follow that, try {key}: {name}. If there is no other page, remove paginate.'
+                )
+        if contents.count and (self._spec.path or self._spec.header) and not self.tally.may_have_ended:
+            self.warnings.append(
+                f"No answer has yet had a next page {self._spec.looks_in}, so only the first page was read. "
+                "If there are more, correct paginate."
+            )
+
+    def _could_lead_on(self, name: str, value: Any) -> bool:
+        if (
+            not (value and isinstance(value, str | int))
+            or isinstance(value, bool)
+            or str(value) in self._first.url.params.values()
+        ):
             return False
-        flags = (at_path(document, path) for path in filter(None, (spec.path, *_MORE)))
-        return next((flag for flag in flags if isinstance(flag, bool)), None)
-
-    def _stated(self, answer: Answer, document: Any, key: str, path: str) -> Any:
-        if (value := at_path(document, path)) is ABSENT:
-            raise SourceError(f'{answer.request}: the answer has no "{path}". Check paginate\'s {key}.')
-        return value
+        fits = self._spec.type == "page_token" or "next" in name.lower()
+        return fits and bool(_LEADS_ON.search(name)) and not _LEADS_ELSEWHERE.search(name)
 
     def _first_number(self) -> int:
         usual = int(self._spec.type == "page_number") if self._spec.start is None else self._spec.start
-        given = self._first.params.get(self._param, str(usual))
-        if not given.isdecimal():
+        sent = leaves(self._first.body, 8) if self._spec.place == "body" else self._first.url.params
+        if not (given := str(sent.get(self._param, usual))).isdecimal():
             raise ConfigError(f'paginate counts in the parameter "{self._param}". Make it a number, or remove it.')
         return int(given)

@@ -1,7 +1,7 @@
 """Fetch an `http` source, or a `feed` by URL, from where the last successful run stopped."""
 
 from contextlib import closing
-from datetime import UTC
+from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 import httpx
@@ -12,14 +12,21 @@ from tradex.errors import SourceError
 from tradex.sources.addresses import Address, first_address
 from tradex.sources.answers import Inspector
 from tradex.sources.cursors import TimeCursor, first_mark, last_token
+from tradex.sources.decoding import RefusedError
 from tradex.sources.fetches import Fetch, Fetched, Position, Window
+from tradex.sources.headers import http_date
 from tradex.sources.http_settings import Cursor, HttpSource
+from tradex.sources.journal import Journal
 from tradex.sources.masking import Secrets, quiet_http_logs
 from tradex.sources.pages import Download
 from tradex.sources.paging import Pager
-from tradex.sources.transport import Answer, Transport, http_date
+from tradex.sources.transport import Answer, Transport
+from tradex.store.records import fingerprint
 
 _CONDITIONS = {"etag": "If-None-Match", "last-modified": "If-Modified-Since"}
+# Kept among the validators: where a next page's token or link has been found.
+_PROVEN = "next page"
+_STALE_STATUSES = (400, 404, 410, 422)
 
 
 class _Span(Struct, frozen=True):
@@ -33,36 +40,109 @@ class _Span(Struct, frozen=True):
 
 def fetch_pages(source: HttpSource, fetch: Fetch, *, is_feed: bool = False) -> Fetched:
     """Write every page into the fetch's folder, or raise SourceError and leave none."""
-    dataset, position, window, hints = fetch.dataset, fetch.position, fetch.window, read_hints(fetch.dataset)
-    cursor, paginate, secrets = source.cursor, source.paginate, Secrets(source)
-    clock = TimeCursor(cursor, hints, ZoneInfo(fetch.timezone), fetch.now.astimezone(UTC))
-    span = _span(clock, position.cursor, window)
-    address = first_address(source, span.start, span.end)
-    pager = Pager(paginate, address.url, cursor.path) if paginate else None
-    # That a first page is unchanged says nothing of the later ones.
-    is_conditional = window is None and pager is None
-    token_path = paginate.path if paginate else None
-    inspector = Inspector(hints, _cursor_field(dataset, cursor), token_path, fetch.timezone, secrets)
-    is_whole = dataset.is_lookup and cursor.type == "none"
-    download = Download(inspector, fetch.folder, is_feed, cursor.path, fetch.has_rows and is_whole)
-    conditions = _conditions(position, address) if is_conditional else {}
-    with quiet_http_logs(), closing(Transport(source, address, secrets, fetch)) as transport:
-        answer = download.run(transport, pager.first_url if pager else address.url, pager, conditions)
-    if answer.status == httpx.codes.NOT_MODIFIED:
-        return Fetched(position=position, cursor_type=cursor.type)
-    if pager and pager.doubt and is_whole:
-        download.discard()
-        raise SourceError(
-            f"{answer.request}: {secrets.mask(pager.doubt)}. Part of a lookup table would replace the "
-            "whole, so nothing was kept. Check paginate, or run again later."
+    secrets = Secrets(source)
+    journal = _journal(source, fetch, secrets)
+    try:
+        fetched = _Poll(source, fetch, secrets, journal, is_feed).run()
+    except SourceError as error:
+        status = error.status if isinstance(error, RefusedError) else None
+        if journal and (status is None or status in _STALE_STATUSES):
+            journal.clear()
+            if status and journal.recalled and not journal.has_gone_on:
+                # The token or link that the last try ended with has expired.
+                return fetch_pages(source, fetch, is_feed=is_feed)
+        raise
+    if journal:
+        # Should the records prove bad, the next run must not read them again.
+        journal.clear()
+    return fetched
+
+
+def _journal(source: HttpSource, fetch: Fetch, secrets: Secrets) -> Journal | None:
+    def request_at(now: datetime) -> str:
+        span = _span(_clock(source, fetch, now), None, None)
+        address = first_address(source, span.start, span.end)
+        return fingerprint(source.model_dump_json(), read_hints(fetch.dataset).model_dump_json(), address.fingerprint())
+
+    if not (source.paginate and fetch.journal):
+        return None
+    return Journal(fetch.backend.store, fetch.journal, secrets, fetch.now, request_at)
+
+
+class _Poll:
+    def __init__(self, source: HttpSource, fetch: Fetch, secrets: Secrets, journal: Journal | None, is_feed: bool):
+        self.source, self.fetch, self.secrets, self.journal, self.is_feed = source, fetch, secrets, journal, is_feed
+        # What changed on the first pages since they were read must lie after the cursor.
+        self.clock = _clock(source, fetch, journal.started if journal else fetch.now)
+        self.span = _span(self.clock, fetch.position.cursor, fetch.window)
+        self.address = first_address(source, self.span.start, self.span.end)
+        self.is_whole = fetch.dataset.is_lookup and source.cursor.type == "none"
+        # That a first page is unchanged says nothing of the later ones.
+        self.is_conditional = fetch.window is None and source.paginate is None and source.verb == "GET"
+
+    def run(self) -> Fetched:
+        position, secrets, journal = self.fetch.position, self.secrets, self.journal
+        with quiet_http_logs(), closing(Transport(self.source, self.address, secrets, self.fetch)) as transport:
+            download, answer = self._steady_walk(transport)
+        pager, cursor_type = download.pager, self.source.cursor.type
+        if answer.status == httpx.codes.NOT_MODIFIED:
+            return Fetched(position=position, cursor_type=cursor_type)
+        if pager and pager.doubt and self.is_whole:
+            download.discard()
+            raise SourceError(
+                f"{answer.request}: {secrets.mask(pager.doubt)}. Part of a lookup table or a snapshot would replace "
+                "the whole, so nothing was kept. Check paginate, or run again later."
+            )
+        reached, warnings = _reached(self.clock, position.cursor, self.span, download, pager)
+        validators = _validators(answer, self.address, secrets) if self.is_conditional else position.validators
+        if pager and pager.is_proven and self.source.paginate:
+            validators = {_PROVEN: self.source.paginate.looks_in}
+        warnings = [*self.span.warnings, *dict.fromkeys(download.warnings), *warnings]
+        warnings += [*(pager.warnings if pager else ()), *(transport.grant.warnings if transport.grant else ())]
+        if journal and journal.recalled:
+            warnings.append(
+                f"The load went on from {journal.recalled:,} of its pages, read since {journal.started:%F}."
+            )
+        return Fetched(
+            pages=download.pages, position=Position(reached, validators), cursor_type=cursor_type, warnings=warnings
         )
 
-    reached, warnings = _reached(clock, position.cursor, span, download, pager)
-    validators = _validators(answer, address, secrets) if is_conditional else position.validators
-    warnings = [*span.warnings, *dict.fromkeys(download.warnings), *warnings]
-    return Fetched(
-        pages=download.pages, position=Position(reached, validators), cursor_type=cursor.type, warnings=warnings
-    )
+    def _steady_walk(self, transport: Transport) -> tuple[Download, Answer]:
+        """Walk twice if a record seems to have moved between pages, for then another has been passed over."""
+        download, answer = self._walk(transport, self.journal)
+        if not ((first := download.pager) and first.tally.movement) or first.doubt:
+            return download, answer
+        if self.journal and self.journal.recalled:
+            first.doubt = f"the list changed between the tries of this load ({first.tally.movement})"
+            return download, answer
+        download.discard()
+        download, answer = self._walk(transport, None)
+        second = download.pager or first
+        # A log of changes has several states of one record, and the same ones each time.
+        if second.tally.movement and (second.tally.is_sure_of_movement or second.digests != first.digests):
+            download.discard()
+            raise SourceError(
+                f"{answer.request}: {self.secrets.mask(second.tally.movement)}, so records moved between pages and "
+                "some may be missing. Nothing was kept. Ask the API for a fixed order, such as by id, or run again."
+            )
+        return download, answer
+
+    def _walk(self, transport: Transport, journal: Journal | None) -> tuple[Download, Answer]:
+        fetch, cursor, paginate, first = self.fetch, self.source.cursor, self.source.paginate, self.address.request
+        pager = paginate and Pager(
+            paginate, first, cursor.path, is_proven=fetch.position.validators.get(_PROVEN) == paginate.looks_in
+        )
+        field, token_path = _cursor_field(fetch.dataset, cursor), paginate.path if paginate else None
+        key = (fetch.dataset.key or ("id",)) if paginate and paginate.is_counted else ()
+        inspector = Inspector(self.clock.hints, field, token_path, fetch.timezone, self.secrets, key)
+        keeps_empty = fetch.has_rows and self.is_whole
+        download = Download(inspector, fetch.folder, self.is_feed, cursor.path, keeps_empty, pager, journal)
+        conditions = _conditions(fetch.position, self.address) if self.is_conditional else {}
+        return download, download.run(transport, pager.first if pager else first, conditions)
+
+
+def _clock(source: HttpSource, fetch: Fetch, now: datetime) -> TimeCursor:
+    return TimeCursor(source.cursor, read_hints(fetch.dataset), ZoneInfo(fetch.timezone), now.astimezone(UTC))
 
 
 def _cursor_field(dataset: Dataset, cursor: Cursor) -> str | None:
@@ -103,7 +183,7 @@ def _reached(
     if cursor.type == "offset":
         offset = int(span.start or 0) + sum(page.records for page in download.pages)
         return str(max(offset, int(first_mark(cursor, stored) or 0))), []
-    tokens = download.marks if cursor.path or cursor.field else [pager and pager.token]
+    tokens = download.marks if cursor.path or cursor.field else [pager and pager.pointer]
     token = last_token(stored, [str(token) for token in tokens if token is not None])
     if token and secrets.holds_credential(token):
         return stored, ["The cursor stays, because the server's token holds a secret. Use another type of cursor."]

@@ -5,10 +5,12 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any
+from urllib.parse import urljoin
 from xml.sax import SAXException
 from zoneinfo import ZoneInfo
 
@@ -22,6 +24,8 @@ from tradex.readers.streams import Bytes
 
 _OPENED = re.compile(r"<(rss|(\w+:)?(feed|RDF))[\s>]")
 _CLOSED = re.compile(rb"</(rss|(\w+:)?(feed|RDF))\s*>")
+_BASE = re.compile(rb'<\?tradex base="([!#-~]+)"\?>\Z')
+_BASE_BYTES = 1 << 17
 # Zones that feeds use, and that the mail parser would take for no zone at all.
 _ZONES = {
     "-0000": "+0000",
@@ -66,11 +70,16 @@ def read_feed(path: Path, name: str, timezone: str) -> pa.Table:
     An entry with no id takes its link, or a hash of its text. One with no date takes the feed's. One whose
     date cannot be read has none. Of entries that share an id, the last updated stands.
     """
-    feed = _parse(Bytes(path, name).whole(), name)
+    content = Bytes(path, name).whole()
+    feed = _parse(content, name)
     zone = ZoneInfo(timezone)
     entries = _by_id(feed["entries"], feed["feed"].get("link"), zone)
     feed_date = _date(feed["feed"], ("published", "updated"), zone)
     dates = [_date(entry, ("published", "updated", "created"), zone, default=feed_date) for entry in entries.values()]
+    if base := _BASE.search(content[-_BASE_BYTES:]):
+        for entry in entries.values():
+            with suppress(ValueError):
+                entry["link"] = entry.get("link") and urljoin(base[1].decode(), entry["link"])
     return pa.table(
         {
             "id": pa.array(list(entries), pa.string()),
@@ -81,6 +90,11 @@ def read_feed(path: Path, name: str, timezone: str) -> pa.Table:
             },
         }
     )
+
+
+def with_base(content: bytes, url: str) -> bytes:
+    """A feed with a note after its end of where it came from, which its relative links start at."""
+    return content + f'\n<?tradex base="{url}"?>'.encode()
 
 
 def _parse(content: bytes, name: str) -> Any:
