@@ -45,13 +45,15 @@ REDIS = Program("redis-server", "redis-server", "redis-server")
 MINIO = Program("minio", "minio-server", None)
 # Debian's core package has the server's programs, and starts no service.
 MARIADB = Program("mariadbd", None, "mariadb-server-core", "usr/sbin/mariadbd")
+# Its installer calls this.
+MARIADB_DEFAULTS = Program("my_print_defaults", None, "mariadb-client-core")
 COMPOSE = Program("docker-compose", "docker-compose", "docker-compose")
 PROMTOOL = Program("promtool", None, None)
 CHROMEDRIVER = Program("chromedriver", None, "chromium-driver")
 
 
 def install_servers() -> None:
-    for program in (POSTGRES, RABBITMQ, REDIS, MINIO, MARIADB):
+    for program in (POSTGRES, RABBITMQ, REDIS, MINIO, MARIADB, MARIADB_DEFAULTS):
         _install(program)
 
 

@@ -41,7 +41,7 @@ class Fetch(Struct, frozen=True, kw_only=True):
     journal: str | None = None
     # To be called before each slow step. It raises if the run is no longer wanted.
     tick: Callable[[], None] = lambda: None
-    sleep: Callable[[float], object] = time.sleep
+    sleep: Callable[[float], None] = time.sleep
 
 
 class FetchedPage(Struct, frozen=True):

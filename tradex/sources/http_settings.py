@@ -170,7 +170,9 @@ class HttpSource(Section):
     paginate: Paginate | None = None
     timeout: Duration = timedelta(seconds=30)
     retries: int = Field(default=4, ge=0, le=20)
-    method: Annotated[Literal["GET", "POST"] | None, BeforeValidator(_upper)] = Field(None, exclude_if=_is_unset)
+    method: Annotated[Literal["GET", "POST"] | None, BeforeValidator(_upper)] = Field(
+        default=None, exclude_if=_is_unset
+    )
     body: dict[str, Any] | list[Any] | None = Field(default=None, exclude_if=_is_unset)
     auth: Auth | None = Field(default=None, exclude_if=_is_unset)
 

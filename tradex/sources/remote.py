@@ -129,9 +129,8 @@ class _Poll:
 
     def _walk(self, transport: Transport, journal: Journal | None) -> tuple[Download, Answer]:
         fetch, cursor, paginate, first = self.fetch, self.source.cursor, self.source.paginate, self.address.request
-        pager = paginate and Pager(
-            paginate, first, cursor.path, is_proven=fetch.position.validators.get(_PROVEN) == paginate.looks_in
-        )
+        is_proven = paginate is not None and fetch.position.validators.get(_PROVEN) == paginate.looks_in
+        pager = Pager(paginate, first, cursor.path, is_proven) if paginate else None
         field, token_path = _cursor_field(fetch.dataset, cursor), paginate.path if paginate else None
         key = (fetch.dataset.key or ("id",)) if paginate and paginate.is_counted else ()
         inspector = Inspector(self.clock.hints, field, token_path, fetch.timezone, self.secrets, key)
