@@ -3,6 +3,7 @@
 import codecs
 import re
 from datetime import timedelta
+from operator import not_
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
@@ -15,9 +16,11 @@ from tradex.periods import Weekday
 PartitionStrategy = Literal["year", "year_month", "event_date", "series_year", "series_year_month"]
 COLUMN_TYPES = ("text", "integer", "float", "decimal(2)", "boolean", "date", "timestamp")
 SERIES_KEY = ("obs_time", "internal_series_code")
+# What `derive` reads a file's path as.
+FILE_COLUMN = "_file"
 _MOST_DECIMALS = 18
 _ONLY_FOR = {
-    "table": ("event_time", "replace_by"),
+    "table": ("event_time", "replace_by", "rename", "derive", "drop"),
     "series": ("time", "code", "value", "series", "prefix", "vintage"),
 }
 
@@ -109,6 +112,10 @@ class Dataset(Section):
     key: Texts = ()
     replace_by: Texts = ()
     columns: dict[str, Annotated[str, AfterValidator(_column_type)]] = Field(default_factory=dict)
+    # Left out of a stored definition while they are empty, so that the hash of an older one holds.
+    rename: dict[Text, Text] = Field(default_factory=dict, exclude_if=not_)
+    derive: dict[Text, Text] = Field(default_factory=dict, exclude_if=not_)
+    drop: Texts = Field(default=(), exclude_if=not_)
     time: Text | None = None
     code: Text | None = None
     value: Texts = ()
@@ -182,7 +189,7 @@ class Dataset(Section):
             )
         if len(self.event_time) > 2:
             raise KeyProblem("Give one column, or [date column, time column].", "event_time")
-        for key in ("event_time", "key", "value"):
+        for key in ("event_time", "key", "value", "drop"):
             refuse_repeats(key, getattr(self, key))
         return self
 

@@ -47,6 +47,11 @@ def _timezone(name: str) -> Iterator[Problem]:
 def _dataset(path: KeyPath, dataset: Dataset) -> Iterator[Problem]:
     yield from _formulas((*path, "checks"), dataset.checks)
     yield from _formulas((*path, "replace_by"), dataset.replace_by)
+    yield from _formulas((*path, "derive"), dataset.derive)
+    for index, column in enumerate(dataset.drop):
+        for key in ("key", "event_time"):
+            if column.casefold() in map(str.casefold, getattr(dataset, key)):
+                yield (*path, "drop", index), f'"{column}" is in {key}, so it cannot be dropped. Remove it from one.'
     if dataset.schedule is not None:
         yield from _attempt((*path, "schedule"), check_schedule, dataset.schedule)
     for below, message in dataset.effective_source.problems(dataset):

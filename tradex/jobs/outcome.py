@@ -1,7 +1,7 @@
 """How a job is doing, and how it ended."""
 
 from datetime import datetime
-from typing import Self
+from typing import Any, Self
 
 from msgspec import Struct
 from msgspec.structs import asdict, astuple
@@ -30,7 +30,8 @@ class Run(Struct, frozen=True):
     def from_row(cls, row: runs.RunRow) -> Self:
         stored = row.summary or {}
         summary = Summary(**{**stored, "counts": Counts(**stored["counts"]) if stored.get("counts") else None})
-        return cls(**asdict(row) | {"summary": summary})
+        columns: dict[str, Any] = asdict(row) | {"summary": summary}
+        return cls(**columns)
 
 
 class JobOutcome(Struct, frozen=True):

@@ -7,6 +7,7 @@ from msgspec import field
 
 from tradex.models.catalog import SeriesLabel
 from tradex.models.updates import Update
+from tradex.publish.attention import Notice
 from tradex.publish.layout import DatasetLayout
 from tradex.publish.summary import Counts
 from tradex.store.records import Manifest, Record
@@ -75,6 +76,10 @@ class Snapshot(Manifest, frozen=True, kw_only=True):
     described: tuple[SeriesLabel, ...] = ()
     states_vintages: bool = False
     last_vintage: int | None = None
+    # Tables: the columns that some delivery has lacked, and those that the newest one did.
+    sparse_columns: tuple[str, ...] = ()
+    last_lacked: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
 
     @property
     def rows(self) -> int:
@@ -173,6 +178,7 @@ class Head(Manifest, frozen=True, kw_only=True):
     last_new_at: datetime
     held_rows: int = 0
     bad_rows: tuple[BadRows, ...] = ()
+    notices: tuple[Notice, ...] = ()
     events: tuple[dict[str, Any], ...] = ()
 
     @property

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Literal
 
 from tradex.models.updates import Update
+from tradex.publish.attention import Notice
 from tradex.publish.layout import ResultKind, ResultLayout
 from tradex.store.records import Manifest, Record
 
@@ -62,6 +63,7 @@ class Result(Manifest, frozen=True, kw_only=True):
     trigger: str
     # When the job that computed it was submitted.
     asked_at: datetime | None = None
+    notices: tuple[Notice, ...] = ()
 
     @property
     def layout(self) -> ResultLayout:

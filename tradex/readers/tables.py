@@ -1,6 +1,6 @@
 """Read a file as a table: typed batches of one schema, and an account of the rows left out."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -8,12 +8,13 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from tradex.columnar.arrays import to_arrow
 from tradex.config.datasets import ReadHints
-from tradex.errors import MissingColumnError, suggest
+from tradex.errors import DataError, MissingColumnError, suggest
 from tradex.readers import non_data
-from tradex.readers.formats.base import Batch, DataFile, Format, ReadAgain
+from tradex.readers.formats.base import Batch, DataFile, Format, ReadAgain, row_text
 from tradex.readers.formats.registry import open_file
 from tradex.readers.headers import find_header, fold, name_columns
 from tradex.readers.problems import BadRow, Offer, quoted
@@ -42,6 +43,14 @@ class TableOptions(Struct, frozen=True):
     quarantine: bool = False
     # The name of the format, where the source allows only one.
     format: str | None = None
+    # New names for headers. The other options go by these.
+    rename: Mapping[str, str] = field(default_factory=dict)
+    # Columns whose values no bad row may show.
+    hidden: tuple[str, ...] = ()
+
+    def hides(self, column: str) -> bool:
+        """Whether a column is hidden, or is a field inside a record that is."""
+        return any(f"{fold(column)}.".startswith(f"{fold(name)}.") for name in self.hidden)
 
     def spellings(self) -> list[str]:
         return [*self.known.names, *self.declared, *self.required, *self.event_time, *sorted(self.numeric), *self.spelt]
@@ -53,15 +62,24 @@ class TableReading(Struct, frozen=True):
     bad: list[BadRow]
     description: str
     warnings: list[str]
-    # The place of a good row, counted from 0. It may read the file again.
-    locate: Callable[[int], str]
+    # The places of good rows, counted from 0. It may read the file again.
+    locate_all: Callable[[Sequence[int]], list[str]]
     # The hints that would read another file as this one was read.
     habits: list[Offer]
+
+    def locate(self, row: int) -> str:
+        return self.locate_all([row])[0]
+
+
+def rows_before_removal(rows: Sequence[int], removed: cells.Integers) -> list[int]:
+    """The numbers that rows had before those in `removed`, which is sorted, were taken out."""
+    numbers = np.array(rows, np.int64)
+    return (numbers + np.searchsorted(removed - np.arange(len(removed)), numbers, side="right")).tolist()
 
 
 def open_table(path: Path, name: str, options: TableOptions) -> Format:
     """The file's cells as they are written."""
-    header = partial(find_header, name=name, expected=options.spellings())
+    header = partial(find_header, name=name, expected=[*options.spellings(), *options.rename])
     return open_file(DataFile(Bytes(path, name), options.hints, options.timezone, header), options.format)
 
 
@@ -96,15 +114,17 @@ class _Attempt:
         self, source: Format, options: TableOptions, conventions: Conventions, columns: dict[str, ColumnReader]
     ) -> None:
         self._source, self._options, self._conventions = source, options, conventions
-        names, self._warnings = name_columns(source.name, source.names, options.spellings())
+        names, self._warnings = name_columns(source.name, _renamed(source, options.rename), options.spellings())
         for name in names:
             if name not in columns:
-                columns[name] = _new_column(name, options, conventions, source.typed)
+                columns[name] = new_column(name, options, conventions, typed=source.typed)
         self._columns = [columns[name] for name in names]
         self._rows_seen = 0
         self._left_out: list[cells.Integers] = []
         self._faults: dict[int, tuple[str | None, str]] = {}
         self._bad: list[BadRow] = []
+        # What bad rows show in the place of their text, where that has hidden columns.
+        self._shown: dict[int, str] = {}
 
     def batches(self) -> Iterator[pa.Table]:
         if self._source.above:
@@ -126,20 +146,22 @@ class _Attempt:
         self._conventions.settle()
         if self._faults:
             places = self._source.places(self._faults)
+            places |= {row: replace(places[row], text=text) for row, text in self._shown.items()}
             self._bad = [places[row].bad_row(*fault) for row, fault in sorted(self._faults.items())]
 
     def reading(self) -> TableReading:
         left_out = np.concatenate([np.zeros(0, np.int64), *self._left_out])
         source = self._source
 
-        def locate(good_row: int) -> str:
-            skipped = np.searchsorted(left_out - np.arange(len(left_out)), good_row, side="right")
-            return source.place(int(good_row + skipped)).where
+        def locate_all(good_rows: Sequence[int]) -> list[str]:
+            rows = rows_before_removal(good_rows, left_out)
+            places = source.places(rows) if rows else {}
+            return [places[row].where for row in rows]
 
         description = ", ".join([source.describe(), *self._conventions.describe()])
         warnings = [*source.warnings, *self._warnings, *self._doubts()]
         rows, habits = self._rows_seen - len(left_out), self._conventions.habits()
-        return TableReading(self._schema(), rows, self._bad, description, warnings, locate, habits)
+        return TableReading(self._schema(), rows, self._bad, description, warnings, locate_all, habits)
 
     def _parser_types(self, first_cells: Mapping[int, pa.Array]) -> dict[int, pa.DataType]:
         types = {index: self._columns[index].parser_type(texts) for index, texts in first_cells.items()}
@@ -175,11 +197,11 @@ class _Attempt:
                 complaints: dict[object, str] = {}
                 for index in np.flatnonzero(bad)[: None if self._options.quarantine else 1].tolist():
                     if (value := given[index].as_py()) not in complaints:
-                        complaints[value] = column.complaint(value)
+                        complaints[value] = complaint(column, value, self._options)
                     faults.setdefault(int(rows[index]), (column, complaints[value]))
         table = pa.Table.from_arrays([typed[index] for index in self._kept()], schema=self._schema())
         if faults:
-            self._record(faults)
+            self._record(faults, batch)
             left_out[list(faults)] = True
             table = table.filter(to_arrow(~left_out[rows])) if table.num_rows else table
         self._left_out.append(np.flatnonzero(left_out) + self._rows_seen)
@@ -209,14 +231,19 @@ class _Attempt:
                 )
         return skipped
 
-    def _record(self, faults: dict[int, tuple[ColumnReader | None, str]]) -> None:
+    def _record(self, faults: dict[int, tuple[ColumnReader | None, str]], batch: Batch) -> None:
         if not self._options.quarantine:
             row = min(faults)
             column, reason = faults[row]
             place = self._source.place(self._rows_seen + row)
             may_be_text = column is not None and column.role is Role.FREE
             raise place.bad_row(column.name if column else None, reason).refusal(self._source.name, may_be_text)
+        hides = self._options.hides
+        shown = [own for own, column in zip(batch.columns, self._columns, strict=True) if not hides(column.name)]
         for row, (column, reason) in faults.items():
+            if self._options.hidden:
+                # In a row that does not split into its columns, any cell could be a hidden one.
+                self._shown[self._rows_seen + row] = row_text(shown, row) if column else ""
             self._faults[self._rows_seen + row] = column.name if column else None, reason
 
     def _kept(self) -> list[int]:
@@ -254,7 +281,23 @@ class _Attempt:
                 )
 
 
-def _new_column(name: str, options: TableOptions, conventions: Conventions, typed: bool) -> ColumnReader:
+def complaint(column: ColumnReader, value: object, options: TableOptions) -> str:
+    return "it is not of this column's type" if options.hides(column.name) else column.complaint(value)
+
+
+def _renamed(source: Format, rename: Mapping[str, str]) -> list[str]:
+    new_names, old_names = {fold(old): new for old, new in rename.items()}, dict[str, str]()
+    names = [new_names.get(fold(header), header) for header in source.names]
+    for header, name in zip(source.names, names, strict=True):
+        if fold(first := old_names.setdefault(fold(name), header)) != fold(header):
+            raise DataError(
+                f'{source.name} has both "{first}" and "{header}", which rename would both call "{name}". '
+                "Nothing was published. To take whichever has a value, use coalesce under derive instead."
+            )
+    return names
+
+
+def new_column(name: str, options: TableOptions, conventions: Conventions, *, typed: bool = False) -> ColumnReader:
     key = fold(name)
     declared = next((kind for column, kind in options.declared.items() if fold(column) == key), None)
     position = options.known.get_field_index(name)

@@ -68,6 +68,7 @@ def _next_head(write: Write, parts: Parts | None, counts: Counts, polled: bool, 
         validators=collected.validators,
         last_new_at=last_new_at,
         held_rows=parts.snapshot.held_rows if parts else 0,
+        notices=parts.snapshot.notices if parts else (),
         events=collected.events or old.events,
     )
     before = Parts(write.store, write.stored) if write.stored and not write.is_outdated else None

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from tradex.clock import iso
 from tradex.errors import ConfigError, MissingColumnError
+from tradex.expressions.rows.parser import parse_row
 from tradex.plurals import counted
 from tradex.publish.datasets import Head
+from tradex.silver.attention import revisions_ignored
 from tradex.silver.replay import Outcome
 from tradex.silver.write import Write
 
@@ -13,11 +15,7 @@ from tradex.silver.write import Write
 def warnings_of(write: Write, outcome: Outcome, head: Head) -> Iterator[str]:
     counts = outcome.counts
     if counts.ignored:
-        example = f", such as {outcome.revision_example}" if outcome.revision_example else ""
-        yield (
-            f"{counted(counts.ignored, 'stored value')} arrived revised{example}. The stored ones stand. "
-            "To apply revisions, these too, set revisions: latest."
-        )
+        yield revisions_ignored(outcome)
     if counts.held:
         yield (
             f"{counted(counts.held, 'row')} held, for being older than the reprocess_window. "
@@ -42,6 +40,7 @@ def located(write: Write, error: MissingColumnError) -> Exception:
     dataset = write.dataset
     keys = [key for key in ("key", "event_time", "columns", "value") if error.column in getattr(dataset, key)]
     keys += [key for key in ("time", "code", "vintage") if error.column in (getattr(dataset, key) or "")]
+    keys += ["derive"] if any(error.column in parse_row(text).columns for text in dataset.derive.values()) else []
     cause, _, advice = str(error).partition("\n")
     message = f"{cause} ({write.definition.where('datasets', write.name, *keys[:1], error.column)} names it.)"
     message += f"\n{advice}" if advice else ""

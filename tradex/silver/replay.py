@@ -107,6 +107,10 @@ class Outcome(Struct):
         self.revision_example = self.revision_example or other.revision_example
         self.records += other.records
         self.codes |= other.codes
+        self.emptied |= other.emptied
+        self.notes += other.notes
+        self.warnings += other.warnings
+        self.quarantined += other.quarantined
 
     def describe(self, readings: Sequence[tuple[str, str]]) -> None:
         """Say, from (file, description), how the files were read: one line for each way."""

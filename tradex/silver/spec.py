@@ -9,6 +9,7 @@ from tradex.store.records import fingerprint
 _SHAPING_KEYS = {
     *("kind", "read", "columns", "checks", "revisions"),
     *("event_time", "key", "replace_by"),
+    *("rename", "derive", "drop"),
     *("time", "code", "value", "series", "prefix", "vintage"),
 }
 

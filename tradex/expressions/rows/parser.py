@@ -126,24 +126,24 @@ def parse_measure(text: str) -> Measure:
             raise FormulaError(f"{function} takes one argument. Write it as {function}(amount).")
         root = _node(source, call.args[0], 1)
     argument = _formula(spell(root), root)
-    numeric = argument.numeric_columns | (_columns_given_by(root) if function in ("sum", "mean") else set())
+    numeric = argument.numeric_columns | (columns_given_by(root) if function in ("sum", "mean") else set())
     return Measure(text, f"{function}({argument.canonical})", function, argument, argument.columns, numeric)
 
 
 def _formula(text: str, root: Node) -> RowFormula:
     nodes = list(walk(root))
     columns = frozenset(node.name for node in nodes if isinstance(node, Column))
-    numeric = frozenset().union(*(_columns_given_by(operand) for node in nodes for operand in _numeric_operands(node)))
+    numeric = frozenset().union(*(columns_given_by(operand) for node in nodes for operand in _numeric_operands(node)))
     return RowFormula(text, spell(root), columns, numeric, root)
 
 
-def _columns_given_by(node: Node) -> set[str]:
+def columns_given_by(node: Node) -> set[str]:
     """The columns whose values a node may hand on as they are."""
     match node:
         case Column(name):
             return {name}
         case Call("coalesce", [*options]) | Call("where", [_, *options]):
-            return set().union(*map(_columns_given_by, options))
+            return set().union(*map(columns_given_by, options))
     return set()
 
 

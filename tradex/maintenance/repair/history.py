@@ -240,6 +240,7 @@ class HistoryRepair:
             committed_at=latest.created_at,
             last_new_at=max(with_news, default=self.runs[0].created_at),
             held_rows=parts.snapshot.held_rows,
+            notices=parts.snapshot.notices,
             events=next((run.events for run in reversed(self.runs) if run.events), ()),
         )
 

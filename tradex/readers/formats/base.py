@@ -91,8 +91,7 @@ class Format(ABC):
         for batch in self.batches():
             for row in rows:
                 if first <= row < first + batch.rows:
-                    cells = (cell_text(column[row - first].as_py()) or "" for column in batch.columns)
-                    found[row] = Place(f"row {row + 1}", ",".join(cells))
+                    found[row] = Place(f"row {row + 1}", row_text(batch.columns, row - first))
             first += batch.rows
         return found
 
@@ -105,6 +104,10 @@ def check_width(name: str, columns: int) -> None:
         raise DataError(
             f"{name} has {columns:,} columns, and the limit is {limits.COLUMNS:,}. Check its line ends, or split it."
         )
+
+
+def row_text(columns: Sequence[pa.Array | pa.ChunkedArray], row: int) -> str:
+    return ",".join(cell_text(column[row].as_py()) or "" for column in columns)
 
 
 def cell_text(value: Any) -> str | None:

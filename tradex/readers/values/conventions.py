@@ -4,7 +4,7 @@ Each column is read by its own proof, else by that of the others. Until there is
 a guess, and `settle` checks every guess against the whole file.
 """
 
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from msgspec import Struct, field
 
 from tradex.columnar.arrays import texts_of
 from tradex.config.datasets import ReadHints
-from tradex.readers.formats.base import Format, ReadAgain
+from tradex.readers.formats.base import ReadAgain
 from tradex.readers.problems import AmbiguityError, Offer, quoted
 from tradex.readers.values.cells import Mask, integers_of, present
 from tradex.readers.values.days import read_day, without_clock
@@ -50,8 +50,16 @@ class Habit(Struct, Generic[T]):
         self.guessed.pop(column, None)
 
 
+class Spelling(Protocol):
+    """What a format tells of how its values are written."""
+
+    name: str
+    own_mark: str | None
+    delimiter: str | None
+
+
 class Conventions:
-    def __init__(self, source: Format, hints: ReadHints) -> None:
+    def __init__(self, source: Spelling, hints: ReadHints) -> None:
         self._source = source
         self._date_format = hints.date_format
         self.swaps_iso = (hints.date_format or "").startswith("%Y-%d")

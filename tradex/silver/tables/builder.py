@@ -1,11 +1,15 @@
 """Applying runs to a table: stage each delivery, take out what it replaces, and add its rows."""
 
+from collections.abc import Sequence
+
 from tradex.columnar.arrays import no_rows
+from tradex.publish.attention import Notice
 from tradex.publish.layout import DatasetLayout
-from tradex.silver import quarantine
+from tradex.silver import attention, quarantine
 from tradex.silver.draft import Draft
 from tradex.silver.parts import Parts
 from tradex.silver.replay import Outcome, Replay
+from tradex.silver.tables import missing_columns
 from tradex.silver.tables.admission import Admission
 from tradex.silver.tables.copies import stage_copies
 from tradex.silver.tables.key_index import KeyIndex
@@ -21,9 +25,14 @@ def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
     staged = stage_copies(stager, list(deliveries_of(replay)))
     index.extend([part for one in staged for part in one.parts])
     outcome = Outcome(record_key=replay.dataset.key)
+    missing = missing_columns.find(replay, draft, staged)
     for number, one in enumerate(staged, 1):
-        _apply(stager, one, outcome if replay.is_fresh(one.delivery.run) else Outcome())
+        own = _deliver(stager, one, missing.get(one.delivery.rank, []))
+        if replay.is_fresh(one.delivery.run):
+            outcome.absorb(own)
         replay.report(f"merged {number:,} of {len(staged):,} files")
+    if outcome.counts.replaced or replay.from_nothing:
+        missing_columns.clear_replaced(draft)
     fresh = [one for one in staged if replay.is_fresh(one.delivery.run)]
     where = replay.definition.where("datasets", replay.name, "checks")
     if any(one.parts for one in staged):
@@ -34,6 +43,23 @@ def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
             quarantine.require_checks(draft.read(part), replay.dataset.checks, replay.timezone, where)
     outcome.describe([(one.delivery.label, one.description) for one in fresh])
     return outcome
+
+
+def _deliver(stager: Stager, staged: Staged, missing: Sequence[missing_columns.MissingColumn]) -> Outcome:
+    """Apply one delivery, and bring the notices on its file up to date."""
+    replay, draft, file, own = stager.replay, stager.draft, staged.delivery.file, Outcome()
+    missing_columns.refuse_used(replay, staged, missing)
+    earlier = attention.clear(draft, file.origin) if file.corrects else []
+    _apply(stager, staged, own)
+    # Rows of an earlier copy that this one says nothing of are as they were.
+    for notice in earlier if own.counts.stayed > own.counts.duplicate else ():
+        if notice.column:
+            attention.add(draft, notice)
+    if own.counts.ignored:
+        message = f"{file.path}: {attention.revisions_ignored(own)}"
+        attention.add(draft, Notice(kind="ignored", subject=file.origin, message=message, cause=file.hash))
+    missing_columns.report(replay, draft, staged, missing, own)
+    return own
 
 
 def _apply(stager: Stager, staged: Staged, total: Outcome) -> None:
@@ -65,8 +91,6 @@ def _apply(stager: Stager, staged: Staged, total: Outcome) -> None:
             f"{label} would replace {replacement.withheld:,} rows older than the reprocess_window. "
             f"They stay until: tradex backfill {replay.name}"
         )
-    if missing := stager.missing_from(staged):
-        total.warnings.append(f"{label} lacks {', '.join(missing)}: its rows are blank there.")
     total.absorb(own)
     total.quarantined += staged.quarantined
     total.warnings += staged.warnings

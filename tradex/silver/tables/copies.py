@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from tradex.columnar.times import Flags, Integers
 from tradex.errors import DataError
-from tradex.readers.tables import TableOptions, read_table
+from tradex.readers.tables import TableOptions
 from tradex.silver.replay import NeedsReplay
+from tradex.silver.tables.missing_columns import require_named_columns
 from tradex.silver.tables.rules.correction import Correction
 from tradex.silver.tables.staging import Delivery, Staged, Stager
 
@@ -20,7 +21,7 @@ def stage_copies(stager: Stager, deliveries: Sequence[Delivery]) -> list[Staged]
     if not deliveries and stager.replay.from_nothing:
         _keep_columns(stager)
     staged = stager.stage_all(deliveries)
-    stager.require_used_columns(staged)
+    require_named_columns(stager.replay, stager.known.names, staged)
     for one in staged:
         one.delivery = _with_cut_time(stager, one.delivery)
     replaced = _wholly_replaced(stager, staged)
@@ -41,9 +42,8 @@ def stage_copies(stager: Stager, deliveries: Sequence[Delivery]) -> list[Staged]
 def _with_cut_time(stager: Stager, delivery: Delivery) -> Delivery:
     if not delivery.file.finishes or stager.replay.dataset.is_lookup:
         return delivery
-    last_times, _ = read_table(
-        stager.draft.store.path(delivery.file.finishes),
-        delivery.label,
+    last_times, _ = stager.read(
+        delivery.file.replace(key=delivery.file.finishes),
         replace(stager.options(delivery.lenient().run, pa.schema([])), declared={}),
         lambda batches: [int(stager.draft.times_of(batch.slice(len(batch) - 1))[0]) for batch in batches],
     )
@@ -86,7 +86,7 @@ def _covers(stager: Stager, new: Staged, old: Staged) -> bool:
     run, file = old.delivery.run, old.delivery.file
     options = replace(_untyped(stager, old.delivery), required=(), quarantine=run.quarantine)
     try:
-        return read_table(stager.draft.store.path(file.key), file.path, options, all_replaced)[0]
+        return stager.read(file, options, all_replaced)[0]
     except DataError:
         return False
 
@@ -115,12 +115,11 @@ def _types(schema: pa.Schema) -> dict[str, pa.DataType]:
 
 def _own_types(stager: Stager, delivery: Delivery, key: str) -> dict[str, pa.DataType] | None:
     """What a copy shows when it is read alone."""
-    path = stager.draft.store.path(key)
     try:
-        _, reading = read_table(path, delivery.label, _untyped(stager, delivery), lambda batches: None)
+        _, shaped = stager.read(delivery.file.replace(key=key), _untyped(stager, delivery), lambda batches: None)
     except DataError:
         return None
-    return _types(reading.schema)
+    return _types(shaped.reading.schema)
 
 
 def _refit(stager: Stager, old: Staged) -> Staged:

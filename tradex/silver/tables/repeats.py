@@ -12,7 +12,6 @@ from tradex.columnar.times import Flags
 from tradex.errors import DataError
 from tradex.publish.datasets import Part
 from tradex.publish.summary import Counts
-from tradex.readers.tables import read_table
 from tradex.silver import quarantine
 from tradex.silver.draft import Draft
 from tradex.silver.tables.key_index import among
@@ -91,9 +90,8 @@ def _places_of(stager: Stager, staged: Staged, example: pa.Table) -> list[str]:
             offset += batch.num_rows
         return sorted(first_row_of.values())[:2]
 
-    path = stager.draft.store.path(file.key)
-    found, reading = read_table(path, file.path, stager.options(run, stager.known), search)
-    return [reading.locate(row) for row in found]
+    found, shaped = stager.read(file, stager.options(run, stager.known), search)
+    return shaped.reading.locate_all(found)
 
 
 def copied_from(draft: Draft, parts: Sequence[Part]) -> str | None:

@@ -1,6 +1,7 @@
 """From Bronze files to staged parts that all have one schema."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -10,16 +11,20 @@ from msgspec.structs import replace
 from tradex.bronze.runs import REMOTE, BronzeFile, BronzeRun
 from tradex.columnar.arrays import is_true
 from tradex.columnar.times import Flags, split_by_period
-from tradex.errors import DataError, MissingColumnError, suggest
+from tradex.errors import DataError, MissingColumnError
 from tradex.expressions.rows.parser import parse_row
+from tradex.expressions.syntax import spell_name
 from tradex.parallel import cpu_map, cpu_stream, read_ahead
 from tradex.publish.datasets import Part
-from tradex.readers.tables import TableOptions, TableReading, read_table
-from tradex.readers.values.types import is_number, widen
+from tradex.readers.tables import TableOptions
+from tradex.readers.values.types import is_moment, is_number, widen
 from tradex.silver import quarantine
 from tradex.silver.draft import Draft
 from tradex.silver.replay import NeedsReplay, Replay
 from tradex.silver.tables.key_index import KeyIndex
+from tradex.silver.tables.shaping import Shaped, read_shaped
+
+T = TypeVar("T")
 
 # A part is also a chunk, so these bound the memory of every later step.
 PART_ROWS = 500_000
@@ -55,6 +60,8 @@ class Staged(Struct):
     schema: pa.Schema
     parts: list[Part] = field(default_factory=list)
     columns: set[str] = field(default_factory=set)
+    # Derived columns, each with a column that it needs and the delivery lacks.
+    unfounded: dict[str, str] = field(default_factory=dict)
     read: int = 0
     quarantined: list[pa.Table] = field(default_factory=list)
     description: str = ""
@@ -93,6 +100,12 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
     return pa.table(columns, schema)
 
 
+def _how_to_fill(column: pa.Field) -> str:
+    stand_in = "0" if is_number(column.type) else '"1900-01-01"' if is_moment(column.type) else '"none"'
+    formula = f"coalesce({spell_name(column.name)}, {stand_in})"
+    return f"If it may be blank, give it a value: derive: {{{column.name}: '{formula}'}}."
+
+
 class Stager:
     def __init__(self, replay: Replay, draft: Draft, index: KeyIndex) -> None:
         self.replay, self.draft, self.index = replay, draft, index
@@ -117,29 +130,11 @@ class Stager:
         self.draft.set_schema(self.known)
         return staged
 
-    def missing_from(self, staged: Staged) -> list[str]:
-        """The dataset's columns that a file of this run lacks. Records often leave out a blank field."""
-        if not self.replay.is_fresh(staged.delivery.run) or staged.delivery.run.holds_records or not staged.read:
-            return []
-        present = {name.casefold() for name in staged.columns}
-        return [name for name in self.known.names if name.casefold() not in present]
-
-    def require_used_columns(self, staged: Sequence[Staged]) -> None:
-        for one in staged:
-            if needed := [name for name in self.missing_from(one) if name in self.replay.used_columns]:
-                raise DataError(
-                    f'{one.delivery.label} has no column "{needed[0]}", which {self.replay.name} has and a result '
-                    f"uses. Its columns: {', '.join(sorted(one.columns))}. Nothing was published. "
-                    "Add it, or remove the file."
-                )
-        present = {name.casefold() for name in self.known.names}
-        for name in self.replay.dataset.columns if any(one.read for one in staged) else ():
-            if name.casefold() not in present:
-                offer = suggest(name, self.known.names)
-                raise MissingColumnError(
-                    f'No file or record of {self.replay.name} has a column "{name}".{offer} Nothing was published.',
-                    name,
-                )
+    def read(
+        self, file: BronzeFile, options: TableOptions, consume: Callable[[Iterator[pa.Table]], T]
+    ) -> tuple[T, Shaped]:
+        """Stream a file's rows into `consume`, in the dataset's columns."""
+        return read_shaped(self.replay, self.draft.store.path(file.key), file, options, consume)
 
     def options(self, run: BronzeRun, known: pa.Schema) -> TableOptions:
         dataset = self.replay.dataset
@@ -208,23 +203,28 @@ class Stager:
 
     def _read_table(
         self, run: BronzeRun, file: BronzeFile, known: pa.Schema, consume: Callable[[Iterator[pa.Table]], None]
-    ) -> TableReading:
-        options, path = self.options(run, known), self.draft.store.path(file.key)
+    ) -> Shaped:
+        options = self.options(run, known)
         # A column may have been added after this file was loaded, and records leave out blank fields.
         may_lack = run.holds_records or not self.replay.is_fresh(run)
         while True:
             try:
-                return read_table(path, file.path, options, consume)[1]
+                return self.read(file, options, consume)[1]
             except MissingColumnError as error:
                 if not may_lack or error.column in (*options.required, *options.event_time):
                     raise
                 options = replace(options, declared={c: t for c, t in options.declared.items() if c != error.column})
 
-    def _note_reading(self, staged: Staged, file: BronzeFile, reading: TableReading) -> None:
+    def _note_reading(self, staged: Staged, file: BronzeFile, shaped: Shaped) -> None:
+        reading = shaped.reading
         if staged.first_bad:
             row, reason = staged.first_bad
-            raise DataError(f"{file.path}, {reading.locate(row)}: {reason}. {quarantine.ADVICE}")
+            raise DataError(f"{file.path}, {reading.locate(row)}: {reason}")
         staged.schema = unite(staged.schema, reading.schema)
+        # A derived column stands if any page had what it needs.
+        lacking = {name: lacked for name, lacked in shaped.unfounded.items() if name in staged.unfounded}
+        if reading.rows:
+            staged.unfounded = lacking if staged.read else dict(shaped.unfounded)
         staged.columns |= set(reading.schema.names)
         staged.read += reading.rows + len(reading.bad)
         staged.description = reading.description
@@ -235,26 +235,29 @@ class Stager:
     def _screen(self, staged: Staged, file: BronzeFile, table: pa.Table, offset: int) -> pa.Table:
         """Take out the rows that have no key or fail a check."""
         bad = np.zeros(table.num_rows, np.bool_)
-        for reason, failing in self._faults(staged.delivery.run, table):
+        for reason, advice, failing in self._faults(staged.delivery.run, table):
             if self.replay.quarantines(staged.delivery.run):
                 staged.quarantined.append(quarantine.from_rows(file.path, reason, table.filter(failing & ~bad)))
             elif staged.first_bad is None:
                 row = int(failing.argmax())
-                staged.first_bad = (offset + row, f"{reason} ({quarantine.spell(table, row)})")
+                staged.first_bad = (offset + row, f"{reason} ({quarantine.spell(table, row)}). {advice}")
             bad |= failing
         return table.filter(~bad) if bad.any() else table
 
-    def _faults(self, run: BronzeRun, table: pa.Table) -> Iterator[tuple[str, Flags]]:
+    def _faults(self, run: BronzeRun, table: pa.Table) -> Iterator[tuple[str, str, Flags]]:
+        """Why rows are bad, what to do about it, and which they are."""
         replay = self.replay
         for name in replay.dataset.key if table.num_rows else ():
             if table[name].null_count:
-                yield f'the key column "{name}" is blank', is_true(table[name].is_null())
+                advice = f"{quarantine.ADVICE} {_how_to_fill(table.field(name))}"
+                yield f'the key column "{name}" is blank', advice, is_true(table[name].is_null())
         # An old row may have been corrected since, so a replay checks the rows that it ends with instead.
         if table.num_rows and (replay.is_fresh(run) or replay.quarantines(run)):
             where = replay.definition.where("datasets", replay.name, "checks")
             # A file that lacks a column is read again once another has brought it.
             checks = [text for text in replay.dataset.checks if parse_row(text).columns <= set(table.column_names)]
-            yield from quarantine.failed_checks(table, checks, replay.timezone, where)
+            for reason, failing in quarantine.failed_checks(table, checks, replay.timezone, where):
+                yield reason, quarantine.ADVICE, failing
 
     def _flush(self, staged: Staged, pending: list[pa.Table]) -> None:
         if not pending:

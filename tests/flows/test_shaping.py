@@ -1,0 +1,122 @@
+"""rename, derive, drop, and the columns that a path gives."""
+
+import random
+
+import duckdb
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+
+from tests.support.shop import TOTALS, amounts, export, load, open_shop, stored_objects
+
+
+def columns(site, *names):
+    return sorted(zip(*site.project().read_arrow("sales").select(names).to_pydict().values(), strict=True))
+
+
+def test_renamed_columns_are_typed_keyed_and_checked_under_their_new_names(site):
+    rename = {"No.": "id", "Paid": "at", "Net": "amount"}
+    open_shop(site, TOTALS, key=["id"], rename=rename, columns={"amount": "decimal(2)"}, checks=["amount > 0"])
+    export(site, "a", "1,2024-01-05,0.10")
+    load(site, "b", "1,2024-01-05,0.10", "2,2024-01-05,0.20", header="no.,PAID,Net")
+    assert site.rows("totals") == [("2024-01-05", "0.30")]
+    assert 'line 2: the check "amount > 0"' in load(site, "c", "3,2024-01-06,-1", header="No.,Paid,Net", status=1).err
+    assert 'both "Net" and "amount"' in load(site, "c", "3,2024-01-06,1,2", header="id,at,Net,amount", status=1).err
+
+
+def test_a_derived_column_may_overwrite_be_the_event_time_and_read_the_path(site):
+    derive = {"at": 'extract(_file, "[0-9-]{10}")', "id": "lower(id)", "amount": "amount / 100", "twice": "amount * 2"}
+    open_shop(site, TOTALS, key=["id"], derive=derive, columns={"amount": "decimal(2)"})
+    load(site, "2024-01-05", "7,1050", header="id,amount")
+    load(site, "2024-02-06", "AB,10", "ab,10", "007,20", header="id,amount")
+    assert site.rows("totals") == [("2024-01-05", "10.50"), ("2024-02-06", "0.30")]
+    assert [(key, str(twice)) for key, twice in columns(site, "id", "twice")] == [
+        ("007", "0.40"),
+        ("7", "21.00"),
+        ("ab", "0.20"),
+    ]
+
+
+def test_a_derived_value_that_does_not_fit_is_a_bad_row_with_its_line(site):
+    keys = {
+        "derive": {"half": "amount / 2"},
+        "columns": {"amount": "integer", "half": "integer"},
+        "checks": ["half < 9"],
+    }
+    open_shop(site, **keys)
+    lines = ("1,2024-01-05,2", "2,2024-01-05,3", "3,2024-01-05,20", "4,2024-01-05,4")
+    assert 'in/a.csv, line 3, column "half": "1.5" is not a whole number' in load(site, "a", *lines, status=1).err
+    open_shop(site, bad_rows="quarantine", **keys)
+    load(site, "a", "0,2024-01-05,x", *lines)
+    assert amounts(site) == [(1, 2), (4, 4)]
+    bad = site.cli("show", "sales", "--quarantined", "--format", "json").json()
+    assert {(row["where"], row["column"]) for row in bad} == {("line 2", "amount"), ("line 4", "half"), (None, None)}
+
+
+def test_a_dropped_column_reaches_no_silver_file_and_spoils_no_row(site):
+    derive = {"domain": 'extract(mail, "@.*")', "half": "amount / 2"}
+    types = {"amount": "integer", "half": "integer"}
+    open_shop(site, key=["id"], drop=["mail"], derive=derive, columns=types, checks=["id < 9"], bad_rows="quarantine")
+    lines = [
+        "1,2024-01-05,2",
+        "2,2024-01-05,x",
+        "3,2024-01-05,3",
+        "9,2024-01-05,2",
+        ",2024-01-05,2",
+        "5,2024-01-05,2,2",
+    ]
+    load(site, "a", *(f"{line},secret@home" for line in lines), header="id,at,amount,Mail")
+    assert columns(site, "id", "domain") == [(1, "@home")]
+    bad = site.cli("show", "sales", "--quarantined", "--format", "csv").out
+    assert len(bad.splitlines()) == 6
+    assert "2,2024-01-05,x" in bad
+    for key, data in stored_objects(site, "datasets/").items():
+        held = str(pq.read_table(site.store.path(key)).to_pylist()).encode() if key.endswith(".parquet") else data
+        assert b"secret" not in held, key
+
+
+def test_a_misspelt_name_is_pointed_out(site):
+    open_shop(site, derive={"gross": "amont * 2"})
+    assert 'column "amont". Did you mean "amount"?' in load(site, "a", "1,2024-01-05,1", status=2).err
+    open_shop(site, drop=["amont"])
+    assert 'no column "amont" to drop, and its "amount" is stored' in site.cli("run").err
+    open_shop(site, drop=["at"])
+    assert '"at" is in event_time, so it cannot be dropped' in site.cli("run", status=2).err
+
+
+def test_a_blank_part_of_a_key_is_mended_as_its_error_says(site):
+    open_shop(site, key=["id", "till"])
+    refusal = load(site, "a", "1,2024-01-05,5,A", "1,2024-01-05,6,", header="id,at,amount,till", status=1).err
+    assert """derive: {till: 'coalesce(till, "none")'}""" in refusal
+    open_shop(site, key=["id", "till"], derive={"till": 'coalesce(till, "none")'})
+    load(site, "b", "2,2024-01-05,7,12", header="id,at,amount,till")
+    load(site, "c", "3,2024-01-05,8")
+    assert columns(site, "id", "till") == [(1, "A"), (1, "none"), (2, "12"), (3, "none")]
+
+
+def test_a_frame_and_json_records_are_shaped_like_a_file(site):
+    keys = {"rename": {"paid": "at"}, "derive": {"at": 'date(at - "7h")'}, "drop": ["note"]}
+    open_shop(site, TOTALS, source={"files": "in/*.json"}, **keys)
+    site.put("in/a.json", '[{"id": 1, "paid": "2024-01-06T03:00:00", "amount": 1, "note": {"a": 1}}]')
+    site.cli("run")
+    frame = pd.DataFrame({"id": [2], "paid": pd.to_datetime(["2024-01-06 08:00"]), "amount": [2], "note": [0.5]})
+    site.project().write("sales", frame)
+    site.cli("run")
+    assert site.rows("totals") == [("2024-01-05", "1"), ("2024-01-06", "2")]
+    assert site.project().read_arrow("sales").column_names == ["id", "at", "amount"]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_shaping_equals_duckdb_whether_it_was_set_from_the_start_or_later(site, seed):
+    rng = random.Random(seed)
+    derive = {"cents": "round(amount * 100)", "shop": 'coalesce(upper(shop), "WEB")', "id": 'concat(shop, "-", id)'}
+    keys = {"rename": {"net": "amount"}, "derive": derive, "drop": ["amount"]}
+    for number in range(4):
+        open_shop(site, **(keys if number >= seed * 3 else {}))
+        shops = rng.choice([["a", "b", ""], ["1", "2"], [""]])
+        lines = [f"{row},2024-01-0{number + 1},{rng.randrange(999) / 100},{rng.choice(shops)}" for row in range(20)]
+        load(site, f"f{number}", *lines, header=f"id,at,{rng.choice(['net', 'amount']) if number else 'net'},shop")
+    query = """
+        SELECT coalesce(upper(shop), 'WEB') || '-' || id, round(amount::DOUBLE * 100)
+        FROM read_csv(?, header = false, skip = 1, all_varchar = true, names = ['id', 'at', 'amount', 'shop'])"""
+    assert columns(site, "id", "cents") == sorted(duckdb.execute(query, [f"{site.folder}/in/*.csv"]).fetchall())

@@ -1,0 +1,39 @@
+"""Raising and clearing a dataset's notices. They are part of its snapshot, so a replay makes them again."""
+
+from tradex.plurals import counted
+from tradex.publish.attention import Notice
+from tradex.silver.draft import Draft
+from tradex.silver.replay import Outcome
+
+# Every snapshot holds the notices, so one stands for all the older ones of its kind. No correction clears it.
+_MOST_OF_A_KIND = 12
+EARLIER = "(earlier)"
+
+
+def add(draft: Draft, notice: Notice) -> None:
+    """Raise a notice, in the place of any of its kind with the same subject."""
+    others, alike = list[Notice](), list[Notice]()
+    for old in draft.snapshot.notices:
+        if (old.kind, old.column) != (notice.kind, notice.column):
+            others.append(old)
+        elif old.subject != notice.subject:
+            alike.append(old)
+    if len(alike) >= _MOST_OF_A_KIND:
+        alike[:2] = [alike[1].replace(subject=EARLIER)]
+    draft.snapshot = draft.snapshot.replace(notices=(*others, *alike, notice))
+
+
+def clear(draft: Draft, subject: str, kind: str | None = None) -> list[Notice]:
+    """Take back the notices on a subject, or those of one kind. Returns them."""
+    notices = draft.snapshot.notices
+    gone = [notice for notice in notices if notice.subject == subject and kind in (None, notice.kind)]
+    draft.snapshot = draft.snapshot.replace(notices=tuple(notice for notice in notices if notice not in gone))
+    return gone
+
+
+def revisions_ignored(outcome: Outcome) -> str:
+    example = f", such as {outcome.revision_example}" if outcome.revision_example else ""
+    return (
+        f"{counted(outcome.counts.ignored, 'stored value')} arrived revised{example}. The stored ones stand. "
+        "To apply revisions, these too, set revisions: latest."
+    )

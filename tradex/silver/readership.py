@@ -1,0 +1,34 @@
+"""Whether any result reads a column of a dataset."""
+
+import re
+
+from tradex.config.definition import Definition
+from tradex.silver.spec import used_columns
+
+_NOT_CODE = re.compile(r"'[^']*'|--[^\n]*|/\*.*?\*/", re.DOTALL)
+_INNERMOST_BRACKETS = re.compile(r"\([^()]*\)")
+_ALL_COLUMNS = re.compile(r"(\bselect|\bdistinct|[,.])\s*\*|\bcolumns\b", re.IGNORECASE)
+
+
+def is_read(definition: Definition, name: str, column: str) -> bool:
+    """A query is judged by its words, since `status` asks this and should not wait for DuckDB to start."""
+    if column in used_columns(definition, name)[0]:
+        return True
+    for report in definition.reports.values():
+        if report.source == name and not report.select:
+            return True
+        code = _NOT_CODE.sub(" ", report.sql or "")
+        if _names(code, name) and (_names(code, column) or _gives_all_columns(code)):
+            return True
+    return False
+
+
+def _names(code: str, word: str) -> bool:
+    return re.search(rf"(?<!\w){re.escape(word)}(?!\w)", code, re.IGNORECASE) is not None
+
+
+def _gives_all_columns(code: str) -> bool:
+    """A star inside brackets hands on only what the query around it names."""
+    while (outer := _INNERMOST_BRACKETS.sub(" ", code)) != code:
+        code = outer
+    return bool(_ALL_COLUMNS.search(code)) or not _names(code, "select")

@@ -1,0 +1,133 @@
+"""Columns that a table has and a delivery lacks: which are refused, which need attention, and which are usual."""
+
+from collections.abc import Collection, Iterable, Sequence
+from itertools import groupby
+
+from msgspec import Struct
+
+from tradex.errors import DataError, MissingColumnError, suggest
+from tradex.publish.attention import Notice
+from tradex.silver import attention
+from tradex.silver.draft import Draft
+from tradex.silver.readership import is_read
+from tradex.silver.replay import Outcome, Replay
+from tradex.silver.tables.staging import Staged
+
+MISSING_COLUMN = "missing_column"
+
+
+class MissingColumn(Struct, frozen=True):
+    """A column that one delivery lacks."""
+
+    column: str
+    # Whether the delivery before it had the column, and whether all those before it did.
+    was_in_last: bool
+    was_in_all: bool
+    advice: str
+
+
+def require_named_columns(replay: Replay, names: Sequence[str], staged: Sequence[Staged]) -> None:
+    """Refuse a name under `columns` or `derive` that nothing has."""
+    if not (filled := [one for one in staged if one.read]):
+        return
+    present = {name.casefold() for name in names}
+    absent = [name for name in replay.dataset.columns if name.casefold() not in present | _dropped(replay)]
+    if replay.from_nothing:
+        absent += [lacked for name, lacked in filled[0].unfounded.items() if all(name in o.unfounded for o in filled)]
+    for name in absent[:1]:
+        offer = suggest(name, [other for other in names if other not in replay.dataset.derive])
+        raise MissingColumnError(
+            f'No file or record of {replay.name} has a column "{name}".{offer} Nothing was published.', name
+        )
+
+
+def _dropped(replay: Replay) -> set[str]:
+    return {name.casefold() for name in replay.dataset.drop}
+
+
+def find(replay: Replay, draft: Draft, staged: Sequence[Staged]) -> dict[int, list[MissingColumn]]:
+    """By each delivery's rank. A column that a later run added is not missing, unless it took the place of another."""
+    names, filled = draft.schema.names, [one for one in staged if one.read]
+    has = {one.delivery.rank: _columns_of(one, names) for one in filled}
+    sparse, absent = set(draft.snapshot.sparse_columns), set(draft.snapshot.last_lacked)
+    varying = sparse.union(*(set(names) - own for own in has.values()))
+    seen = set() if replay.from_nothing else set(names)
+    found = {}
+    for _, group in groupby(filled, key=lambda one: one.delivery.run.sequence):
+        of_run = list(group)
+        expected = seen.union(*(has[one.delivery.rank] for one in of_run))
+        for one in of_run:
+            own, in_last, in_all = has[one.delivery.rank], seen - absent, seen - sparse
+            absent = set(names) - own
+            if _may_leave_out(replay, one):
+                lacked = absent & in_all if own - seen else set()
+            else:
+                lacked = absent if own - has[filled[-1].delivery.rank] else absent & expected
+            found[one.delivery.rank] = [
+                MissingColumn(name, name in in_last, name in in_all, _advice(one, name, own & varying))
+                for name in names
+                if name in lacked
+            ]
+            seen |= own
+            sparse |= absent
+    draft.snapshot = draft.snapshot.replace(sparse_columns=tuple(sorted(sparse)), last_lacked=tuple(sorted(absent)))
+    return found
+
+
+def _columns_of(staged: Staged, names: Iterable[str]) -> set[str]:
+    own = {name.casefold() for name in staged.columns - staged.unfounded.keys()}
+    return {name for name in names if name.casefold() in own}
+
+
+def _may_leave_out(replay: Replay, staged: Staged) -> bool:
+    """Records leave out their blank fields, and an upsert its unchanged ones. Only a renamed one then counts."""
+    return staged.delivery.run.holds_records or getattr(replay.dataset, "load", None) == "upsert"
+
+
+def _advice(staged: Staged, column: str, others: Collection[str]) -> str:
+    from difflib import get_close_matches
+
+    if needed := staged.unfounded.get(column):
+        return f'It is derived from "{needed}". If that has another name there, set rename: {{that name: {needed}}}.'
+    if near := get_close_matches(column, sorted(others), 1, 0):
+        return f'If it is "{near[0]}" there, set rename: {{{near[0]}: {column}}}.'
+    return f"If it has another name there, set rename: {{that name: {column}}}."
+
+
+def refuse_used(replay: Replay, staged: Staged, missing: Iterable[MissingColumn]) -> None:
+    """Refuse a new file that lacks a column which a formula of the project file uses."""
+    if not replay.is_fresh(staged.delivery.run) or _may_leave_out(replay, staged):
+        return
+    for one in missing:
+        if one.column in replay.used_columns:
+            raise DataError(
+                f'{staged.delivery.label} has no column "{one.column}", which {replay.name} has and a result uses. '
+                f"Its columns: {', '.join(sorted(staged.columns))}. Nothing was published. "
+                f"Add it, or remove the file. {one.advice}"
+            )
+
+
+def report(replay: Replay, draft: Draft, staged: Staged, missing: Iterable[MissingColumn], outcome: Outcome) -> None:
+    """Raise a notice for each, since a result may read it later. One that none reads is told of only as it goes."""
+    file, unread = staged.delivery.file, []
+    for one in missing:
+        message = f'{file.path} lacks "{one.column}", which a result reads. {one.advice}'
+        notice = Notice(kind=MISSING_COLUMN, subject=file.origin, message=message, cause=file.hash, column=one.column)
+        attention.add(draft, notice)
+        if not replay.is_fresh(staged.delivery.run):
+            continue
+        if is_read(replay.definition, replay.name, one.column):
+            outcome.warnings.append(message)
+        elif one.was_in_last:
+            unread.append(one)
+    if unread:
+        lines = outcome.warnings if any(one.was_in_all for one in unread) else outcome.notes
+        lines.append(f"{file.path} lacks {', '.join(one.column for one in unread)}: its rows are blank there.")
+
+
+def clear_replaced(draft: Draft) -> None:
+    """Clear the notices on the files of which no row is left."""
+    subjects = {notice.subject for notice in draft.snapshot.notices if notice.kind == MISSING_COLUMN}
+    if subjects := subjects - {attention.EARLIER}:
+        for subject in subjects - {origin for part in draft.between() for origin, _ in part.origins}:
+            attention.clear(draft, subject, MISSING_COLUMN)
