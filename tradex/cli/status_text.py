@@ -33,7 +33,7 @@ def print_status_csv(status: ProjectStatus) -> None:
         {**asdict(dataset), "kind": "dataset", "gaps": len(dataset.gaps)} for dataset in status.datasets.values()
     ]
     records += [{**asdict(result), "inputs": " ".join(result.inputs)} for result in status.results.values()]
-    print_csv(list(fields), records)
+    print_csv(list(fields), [record | {"notices": len(record["notices"])} for record in records])
 
 
 def print_status(status: ProjectStatus) -> None:
@@ -46,6 +46,10 @@ def print_status(status: ProjectStatus) -> None:
         tell(f"warning: {warning}")
     for concern, names in grouped(status.attention):
         tell(f"{concern.state.replace('_', ' ')}: {listed(names, _NAMES_SHOWN)}: {concern.reason}")
+    if names := list(dict.fromkeys(concern.name for concern in status.attention if concern.needs_attention)):
+        tell(
+            f"Needs attention: {listed(names, _NAMES_SHOWN)}. Mend it, or if it is as it should be: tradex dismiss NAME"
+        )
     for job in status.jobs:
         tell(f"running: job {job.id[:8]}: {job.chunks_done:,} of {job.chunks_sent:,} chunks done; {job.activity}")
     print_section([_dataset_line(dataset, status.timezone) for dataset in status.datasets.values()], spaced=True)

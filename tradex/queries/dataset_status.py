@@ -12,8 +12,10 @@ from tradex.errors import StoreError
 from tradex.gold.published import Published
 from tradex.models.nodes import NodeRow
 from tradex.plurals import counted
+from tradex.publish.attention import Notice
 from tradex.publish.datasets import Head, Projection, Snapshot
 from tradex.publish.pointers import read_pointer
+from tradex.queries import attention
 from tradex.queries.documents import duration, moment
 from tradex.queries.gaps import Gap, find_gaps
 from tradex.silver.parts import Parts
@@ -55,6 +57,8 @@ class DatasetStatus(Struct, frozen=True):
     # True also when `state` is failing.
     stale: bool = False
     gaps: tuple[Gap, ...] = ()
+    # What needs attention, less what was dismissed.
+    notices: tuple[Notice, ...] = ()
 
     def set_aside(self, which: str) -> str:
         """Its held or quarantined rows, in words."""
@@ -74,6 +78,8 @@ def dataset_status(
     try:
         if head := read_pointer(published.store, published.layout(name).head, Head).value:
             status = _with_head(status, head, published.definition.timezone, now)
+            notices = list(attention.of_head(published.definition, name, head))
+            status = replace(status, notices=attention.undismissed(published.store, name, notices))
             status = _with_projection(status, head, published, now, with_gaps)
     except StoreError as error:
         status = replace(status, error=str(error))

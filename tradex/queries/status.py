@@ -1,6 +1,6 @@
 """Where everything stands. The store's pointers say what there is, and the ledger what went wrong."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Literal
 
@@ -18,14 +18,18 @@ from tradex.models import jobs, nodes, runs
 from tradex.models.nodes import NodeRow
 from tradex.models.states import WRITING, RunState
 from tradex.parallel import io_map
+from tradex.plurals import listed
+from tradex.publish.attention import Notice
+from tradex.queries.attention import QUARANTINED, undismissed
 from tradex.queries.dataset_status import DatasetStatus, dataset_status
 from tradex.queries.documents import moment
 
 ResultState = Literal["ok", "failing", "waiting", "running", "due", "held_back"]
 
 NOT_RUN = "not_run"
+_SUBJECTS_NAMED = 3
 _FAILURES = (RunState.FAILED, RunState.TIMED_OUT)
-_URGENCY = ("failing", "stale", "waiting", "unprojected", "empty", "held", "quarantined", "due", "held_back")
+_URGENCY = ("failing", "stale", "waiting", "unprojected", "empty", "held", QUARANTINED, "due", "held_back")
 
 
 class ResultStatus(Struct, frozen=True):
@@ -48,6 +52,8 @@ class ResultStatus(Struct, frozen=True):
     consecutive_failures: int = 0
     due: bool = False
     inputs: tuple[str, ...] = ()
+    # What needs attention, less what was dismissed.
+    notices: tuple[Notice, ...] = ()
 
 
 class ActiveJob(Struct, frozen=True):
@@ -64,13 +70,15 @@ class Concern(Struct, frozen=True):
     kind: str
     state: str
     reason: str
+    # Whether it stays until a person mends or dismisses it. Its state is then the kind of its notices.
+    needs_attention: bool = False
 
 
 class ProjectStatus(Struct, frozen=True):
     project: str
     timezone: str
     checked_at: datetime
-    # What is failing or waiting, the worst first.
+    # What is failing, needs attention or is waiting, the worst first.
     attention: tuple[Concern, ...]
     datasets: Mapping[str, DatasetStatus]
     reports: Mapping[str, ResultStatus]
@@ -82,6 +90,11 @@ class ProjectStatus(Struct, frozen=True):
     @property
     def results(self) -> dict[str, ResultStatus]:
         return {**self.reports, **self.metrics}
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether nothing is failing, is stale or needs attention."""
+        return not any(one.needs_attention or one.state in ("failing", "stale") for one in self.attention)
 
     def of(self, name: str) -> DatasetStatus | ResultStatus | None:
         return self.datasets.get(name) or self.reports.get(name) or self.metrics.get(name)
@@ -169,6 +182,7 @@ class _Results:
             published_at=result.created_at,
             cutoff=moment(result.cutoff),
             held_back=result.held_back,
+            notices=undismissed(self.graph.published.store, status.name, result.notices),
         )
 
     def _judged(self, status: ResultStatus) -> ResultStatus:
@@ -203,11 +217,26 @@ def _concerns(datasets: Mapping[str, DatasetStatus], results: Mapping[str, Resul
         if dataset.held_rows:
             late = f"{dataset.set_aside('held')}; `tradex backfill {name}` applies held rows"
             found.append(Concern(name, "dataset", "held", late))
-        if dataset.quarantined_rows:
-            bad = f"{dataset.set_aside('quarantined')}; see `tradex show {name} --quarantined`"
-            found.append(Concern(name, "dataset", "quarantined", bad))
-    found += [Concern(r.name, r.kind, r.state, r.reason or r.state) for r in results.values() if r.state in _URGENCY]
-    return tuple(sorted(found, key=lambda concern: _URGENCY.index(concern.state)))
+        found += _from_notices(dataset, "dataset")
+    for result in results.values():
+        if result.state in _URGENCY:
+            found.append(Concern(result.name, result.kind, result.state, result.reason or result.state))
+        found += _from_notices(result, result.kind)
+    return tuple(sorted(found, key=lambda one: _URGENCY.index(QUARANTINED if one.needs_attention else one.state)))
+
+
+def _from_notices(status: DatasetStatus | ResultStatus, kind: str) -> Iterator[Concern]:
+    """One for each kind of notice and each column, in the words of the newest."""
+    alike: dict[tuple[str, str | None], list[Notice]] = {}
+    for notice in status.notices:
+        alike.setdefault((notice.kind, notice.column), []).append(notice)
+    for (state, _), (*earlier, newest) in alike.items():
+        reason = newest.message
+        if state == QUARANTINED and isinstance(status, DatasetStatus):
+            reason = f"{status.set_aside(state)}; see `tradex show {status.name} --quarantined`"
+        elif earlier:
+            reason += f" Likewise: {listed([notice.subject for notice in reversed(earlier)], _SUBJECTS_NAMED)}."
+        yield Concern(status.name, kind, state, reason, needs_attention=True)
 
 
 def grouped(concerns: Iterable[Concern]) -> list[tuple[Concern, list[str]]]:

@@ -3,11 +3,13 @@
 from tradex.plurals import counted
 from tradex.publish.attention import Notice
 from tradex.silver.draft import Draft
-from tradex.silver.replay import Outcome
+from tradex.silver.parts import Parts
+from tradex.silver.replay import Outcome, Replay
 
 # Every snapshot holds the notices, so one stands for all the older ones of its kind. No correction clears it.
 _MOST_OF_A_KIND = 12
-EARLIER = "(earlier)"
+EARLIER = "earlier deliveries"
+IGNORED = "ignored"
 
 
 def add(draft: Draft, notice: Notice) -> None:
@@ -29,6 +31,16 @@ def clear(draft: Draft, subject: str, kind: str | None = None) -> list[Notice]:
     gone = [notice for notice in notices if notice.subject == subject and kind in (None, notice.kind)]
     draft.snapshot = draft.snapshot.replace(notices=tuple(notice for notice in notices if notice not in gone))
     return gone
+
+
+def note_series_revisions(replay: Replay, draft: Draft, before: Parts | None, outcome: Outcome) -> None:
+    """Raise a notice for a run whose revisions were ignored. A replay counts no earlier run, so it keeps theirs."""
+    kept = {run.run_id for run in replay.runs if any(file.key not in replay.retracted_at for file in run.files)}
+    for notice in before.snapshot.notices if before and draft.snapshot.revisions == "first" else ():
+        if notice.kind == IGNORED and notice.cause in kept:
+            add(draft, notice)
+    if outcome.counts.ignored and (run_id := replay.fresh):
+        add(draft, Notice(kind=IGNORED, subject=f"run {run_id[:8]}", message=revisions_ignored(outcome), cause=run_id))
 
 
 def revisions_ignored(outcome: Outcome) -> str:

@@ -11,7 +11,12 @@ _RUNS_IN_A_TABLE = 40
 
 
 @app.command()
-def status(style: FormatOption = OutputFormat.TABLE) -> None:
+def status(
+    style: FormatOption = OutputFormat.TABLE,
+    check: Annotated[
+        bool, typer.Option("--check", help="Exit with 1 if anything is failing, is stale or needs attention.")
+    ] = False,
+) -> None:
     """Show where everything stands. What is failing or waiting comes first."""
     from tradex.cli.status_text import print_status, print_status_csv
     from tradex.queries.documents import as_json
@@ -23,6 +28,21 @@ def status(style: FormatOption = OutputFormat.TABLE) -> None:
         print(as_json(found))
     else:
         (print_status_csv if style == OutputFormat.CSV else print_status)(found)
+    if check and not found.is_sound:
+        raise typer.Exit(1)
+
+
+@app.command()
+def dismiss(name: Name) -> None:
+    """Take what needs attention in a dataset, report or metric off the status. Anything new shows again."""
+    from tradex.cli.tables import tell
+    from tradex.queries import attention
+
+    notices = attention.dismiss(open_workspace().reader().graph.published, name)
+    for notice in notices:
+        tell(f"dismissed: {name}: {notice.message}")
+    if not notices:
+        tell(f"Nothing in {name} needs attention.")
 
 
 @app.command()

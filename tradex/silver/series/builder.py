@@ -14,7 +14,7 @@ from tradex.columnar.times import Flags, integers, split_by_period
 from tradex.parallel import cpu_map, cpu_stream
 from tradex.publish.datasets import Part
 from tradex.publish.layout import segment
-from tradex.silver import quarantine
+from tradex.silver import attention, quarantine
 from tradex.silver.draft import Draft
 from tradex.silver.parts import Parts
 from tradex.silver.replay import NeedsReplay, Outcome, Replay
@@ -61,6 +61,7 @@ def build_series(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
     draft.snapshot = draft.snapshot.replace(
         series_codes=tuple(sorted(codes)), retracted_codes=tuple(sorted(past_codes - codes))
     )
+    attention.note_series_revisions(replay, draft, before, outcome)
     return outcome
 
 

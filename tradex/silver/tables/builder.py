@@ -57,7 +57,7 @@ def _deliver(stager: Stager, staged: Staged, missing: Sequence[missing_columns.M
             attention.add(draft, notice)
     if own.counts.ignored:
         message = f"{file.path}: {attention.revisions_ignored(own)}"
-        attention.add(draft, Notice(kind="ignored", subject=file.origin, message=message, cause=file.hash))
+        attention.add(draft, Notice(kind=attention.IGNORED, subject=file.origin, message=message, cause=file.hash))
     missing_columns.report(replay, draft, staged, missing, own)
     return own
 

@@ -1,0 +1,123 @@
+"""What stays in the status until it is mended or dismissed."""
+
+import shutil
+
+import pytest
+
+from tests.support.shop import export, load, open_shop
+
+SUM = {"reports": {"total": {"sql": "SELECT sum(amount) AS total FROM sales"}}}
+
+
+def flagged(site):
+    """The states that need attention, on which --check must agree."""
+    answer = site.cli("status", "--check", "--format", "json", status=None)
+    states = [concern["state"] for concern in answer.json()["attention"] if concern["needs_attention"]]
+    assert answer.status == bool(states)
+    return states
+
+
+FAULTS = {
+    "ignored": ("id,at,amount", "{n},2024-01-05,99"),
+    "missing_column": ("id,at,net", "1{n},2024-01-06,5"),
+    "quarantined": ("id,at,amount", "1{n},never,5"),
+}
+
+
+def spoil(site, kind, number):
+    header, line = FAULTS[kind]
+    return load(site, f"b{number}", line.format(n=number), header=header)
+
+
+@pytest.fixture
+def shop(site):
+    open_shop(site, SUM, key=["id"], bad_rows="quarantine")
+    load(site, "a", "1,2024-01-05,10", "2,2024-01-05,20")
+    return site
+
+
+@pytest.mark.parametrize("kind", FAULTS)
+def test_a_notice_outlasts_good_runs_and_replays_until_its_file_is_corrected_or_retracted(shop, kind):
+    spoil(shop, kind, 1)
+    spoil(shop, kind, 2)
+    load(shop, "c", "3,2024-01-07,30")
+    shop.cli("backfill", "sales")
+    assert "Needs attention: sales" in shop.cli("status").out
+    load(shop, "b1", "21,2024-01-05,5", "22,2024-01-06,5")
+    assert flagged(shop) == [kind]
+    shop.cli("retract", "sales", "in/b2.csv")
+    assert flagged(shop) == []
+    assert "everything is up to date" in shop.cli("status").out
+
+
+@pytest.mark.parametrize("kind", FAULTS)
+def test_notices_and_dismissals_are_restored_from_bronze_and_a_new_fault_shows_again(shop, kind):
+    def restore():
+        state = shop.folder / ".tradex"
+        for path in (*state.glob("ledger.db*"), *(path for path in state.glob("store/*") if path.name != "bronze")):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        shop.cli("rebuild")
+
+    spoil(shop, kind, 1)
+    restore()
+    assert flagged(shop) == [kind]
+    assert "in/b1.csv" in shop.cli("dismiss", "sales").out
+    shop.cli("vacuum", "--older-than", "0s")
+    restore()
+    assert flagged(shop) == []
+    spoil(shop, kind, 2)
+    assert flagged(shop) == [kind]
+
+
+def test_a_column_that_a_query_reads_is_missed_until_rename_brings_it_back(shop):
+    assert "set rename: {net: amount}" in spoil(shop, "missing_column", 1).err
+    open_shop(shop, SUM, key=["id"], rename={"net": "amount"})
+    shop.cli("run")
+    assert (flagged(shop), shop.rows("total")) == ([], [("35",)])
+
+
+def test_an_extra_column_makes_no_noise_until_a_result_reads_it(shop):
+    load(shop, "b", "3,2024-01-06,1,web", header="id,at,amount,channel")
+    assert "warning" not in load(shop, "c", "4,2024-01-07,1").err
+    assert "channel" not in load(shop, "d", "5,2024-01-08,1").err
+    assert flagged(shop) == []
+    open_shop(shop, {"reports": {"web": {"sql": "SELECT count(*) FROM sales WHERE channel = 'web'"}}}, key=["id"])
+    assert flagged(shop) == ["missing_column"]
+
+
+def test_a_file_that_rolls_on_leaves_its_blank_rows_flagged(shop):
+    spoil(shop, "missing_column", 1)
+    load(shop, "b1", "20,2024-01-09,5")
+    assert flagged(shop) == ["missing_column"]
+
+
+def test_many_notices_of_a_kind_stay_few_and_are_not_forgotten(shop):
+    for number in range(20):
+        export(shop, f"b{number}", f"1,2024-01-05,{100 + number}")
+    shop.cli("run")
+    assert len(shop.status()["datasets"]["sales"]["notices"]) < 20
+    for number in range(1, 20):
+        export(shop, f"b{number}", f"{100 + number},2024-01-05,1")
+    shop.cli("run")
+    assert flagged(shop) == ["ignored"]
+
+
+def test_an_ignored_revision_of_a_series_stays_until_revisions_apply(site):
+    project = "datasets:\n  rates: {kind: series, source: {files: '*.csv'}%s}"
+    site.configure(project % "")
+    for number in (1, 2):
+        site.put(f"{number}.csv", f"date,RATE\n2024-01-05,{number}\n")
+        site.cli("run")
+    site.cli("backfill", "rates")
+    assert flagged(site) == ["ignored"]
+    site.configure(project % ", revisions: latest")
+    site.cli("run")
+    assert flagged(site) == []
+
+
+def test_check_fails_for_a_failing_dataset_and_dismiss_does_not_hide_that(site):
+    open_shop(site)
+    load(site, "a", "1,never,10", status=1)
+    assert "Nothing in sales needs attention" in site.cli("dismiss", "sales").out
+    site.cli("status", "--check", status=1)
+    assert 'Did you mean "sales"' in site.cli("dismiss", "sale", status=2).err
