@@ -13,6 +13,7 @@ from tradex.config.settings import Settings
 from tradex.errors import TradexError
 from tradex.job import JobWatch, runner_for
 from tradex.jobs.orders import Orders
+from tradex.publish.identity import Deployment
 
 if TYPE_CHECKING:
     from tradex.queries.rows import RowReader
@@ -39,7 +40,15 @@ class Workspace:
 
     @cached_property
     def backend(self) -> Backend:
-        return Backend.open(self._settings, self._clock)
+        backend = Backend.open(self._settings, self._clock)
+        Deployment(backend).check(self.definition, self.folder)
+        return backend
+
+    def adopt(self) -> Backend:
+        """Make this project, and the ledger and store that the settings name, belong together."""
+        backend = Backend.open(self._settings, self._clock)
+        Deployment(backend).adopt(self.definition, self.folder)
+        return backend
 
     def reader(self) -> "RowReader":
         from tradex.queries.rows import RowReader
@@ -60,6 +69,7 @@ class Workspace:
         """Submit a job to the runner that the settings choose. `report` is told which files are being copied."""
         orders = self.orders(client_id)
         orders.submission.report = report
+        orders.submission.warnings += Deployment(self.backend).claim(orders.definition, self.folder)
         runner = runner_for(self.backend, self.folder if detach else None)
         job_id = order(orders)
         runner.start(job_id)

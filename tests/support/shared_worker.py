@@ -18,7 +18,7 @@ class SharedWorker:
         self.engine = create_engine(make_url(database_url).set(drivername="postgresql+psycopg2"))
         self._start()
         tables = MetaData()
-        tables.reflect(self.engine, only=lambda name, _: name != "alembic_version")
+        tables.reflect(self.engine, only=lambda name, _: name not in ("alembic_version", "identity"))
         self._emptying = "; ".join(f"DELETE FROM {table.name}" for table in reversed(tables.sorted_tables))
 
     def _start(self):

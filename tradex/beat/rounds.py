@@ -5,19 +5,22 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 
 from tradex.backend import Backend
 from tradex.beat import schedules
 from tradex.beat.alerts import send_alerts
+from tradex.clock import utc_now
 from tradex.config.definition import PROJECT_FILE, Definition
 from tradex.config.loader import load
 from tradex.failures import explain
 from tradex.jobs.outcome import job_outcome, job_state
 from tradex.jobs.reconciler import RECONCILES_PER_LEASE
-from tradex.jobs.request import latest_definition
+from tradex.jobs.request import latest_definition, successor
 from tradex.jobs.runner import Runner
 from tradex.models.states import JobState
+from tradex.publish.identity import Deployment
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +33,8 @@ class Beat:
 
     def __init__(self, backend: Backend, folder: Path | None, runner: Runner) -> None:
         self.backend, self.folder, self.runner = backend, folder, runner
-        self._definition = load(folder) if folder else None
+        self._definition = self._own = load(folder) if folder else None
+        self._written_at = utc_now()
         self._read: bytes | None = None
         self._memory = schedules.Memory()
         self._started: list[str] = []
@@ -48,6 +52,7 @@ class Beat:
         if now >= self._next_reconcile:
             self._next_reconcile = now + lease / RECONCILES_PER_LEASE
             with self._surviving("reconciling"):
+                self._check_deployment()
                 self.runner.reconcile_all()
         with self._surviving("reading the project file"):
             self._refresh()
@@ -68,8 +73,7 @@ class Beat:
     def _refresh(self) -> None:
         """Read the project file again. One that does not load leaves the last good one in force."""
         if self.folder:
-            if (text := (self.folder / PROJECT_FILE).read_bytes()) != self._read:
-                self._definition, self._read = load(self.folder), text
+            self._refresh_from(self.folder)
             return
         latest = latest_definition(self.backend.ledger)
         if latest and latest != self._definition:
@@ -77,6 +81,25 @@ class Beat:
                 if (dataset.schedule or dataset.idle_timeout) and dataset.effective_source.has_local_files:
                     log.warning("%s reads local files, so only a beat in the project's folder can run it.", name)
         self._definition = latest
+
+    def _refresh_from(self, folder: Path) -> None:
+        """A stale folder must not undo the project file that a colleague has submitted since."""
+        file = folder / PROJECT_FILE
+        if (text := file.read_bytes()) != self._read or self._own is None:
+            self._written_at = utc_now() if self._read else datetime.fromtimestamp(file.stat().st_mtime, UTC)
+            self._own, self._read = load(folder), text
+        newer = successor(self.backend.ledger, self._own, self._written_at)
+        if newer and newer != self._definition:
+            log.warning("A newer project file was run from elsewhere, and beat goes by that. Update %s.", file)
+        self._definition = newer or self._own
+
+    def _check_deployment(self) -> None:
+        deployment = Deployment(self.backend)
+        if not (self.folder and self._definition):
+            deployment.check_worker()
+            return
+        for warning in deployment.claim(self._definition, self.folder):
+            log.warning("%s", warning)
 
     def _tick(self, definition: Definition) -> None:
         for job_id in schedules.tick(self.backend, definition, self.folder, self.backend.clock(), self._memory):

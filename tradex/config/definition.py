@@ -40,6 +40,11 @@ class Definition(Section):
     metrics: dict[str, Metric] = Field(default_factory=dict)
     lines: dict[str, int] = Field(default_factory=dict)
 
+    @property
+    def states_project(self) -> bool:
+        """Whether the file names the project, which is otherwise called after its folder."""
+        return line_key("project") in self.lines
+
     def to_json(self) -> str:
         return self.model_dump_json()
 

@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 from tradex.errors import ConfigError
 
@@ -26,7 +27,7 @@ class Settings:
         state = folder / STATE_FOLDER
         store = os.environ.get("TRADEX_STORE_URL", "").removeprefix("file://") or str(state / "store")
         settings = cls(
-            database_url=os.environ.get("TRADEX_DATABASE_URL") or f"sqlite:///{state / 'ledger.db'}",
+            database_url=os.environ.get("TRADEX_DATABASE_URL") or f"sqlite:///{quote(str(_default_ledger(state)))}",
             store_url=store if "://" in store else str(folder / Path(store).expanduser()),
             broker_url=os.environ.get("TRADEX_BROKER_URL") or None,
             result_backend=os.environ.get("TRADEX_RESULT_BACKEND") or None,
@@ -39,6 +40,13 @@ class Settings:
                 "Set it to a redis:// URL, or unset the broker to run on this machine alone."
             )
         return settings
+
+
+def _default_ledger(state: Path) -> Path:
+    """Format 1 read the path as a URL, so a project under `why?` or `Q1%20x` has its ledger elsewhere, and keeps it."""
+    inside = state / "ledger.db"
+    astray = Path(unquote(str(inside).partition("?")[0]))
+    return astray if astray != inside and astray.is_file() and state.is_dir() and not inside.exists() else inside
 
 
 def _seconds(variable: str, default: float) -> float:

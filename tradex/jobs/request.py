@@ -1,5 +1,6 @@
 """What a job was asked to do, and the definition that it does it by."""
 
+from datetime import datetime
 from functools import lru_cache
 
 from tradex.config.definition import Definition
@@ -29,6 +30,17 @@ def store_definition(db: Transaction, definition: Definition) -> str:
 def load_definition(ledger: Ledger, digest: str) -> Definition:
     with ledger.read() as db:
         return Definition.from_json(definitions.body(db, digest))
+
+
+def successor(ledger: Ledger, definition: Definition, written_at: datetime) -> Definition | None:
+    """The definition that someone has submitted in place of this one, since this one's file was written."""
+    own = hash_bytes(definition.to_json().encode())
+    with ledger.read() as db:
+        latest = definitions.latest_hash(db)
+        if latest in (None, own) or not definitions.last_used(db, own):
+            return None
+        used_at = definitions.last_used(db, latest or "")
+    return load_definition(ledger, latest) if used_at and used_at > written_at else None
 
 
 def latest_definition(ledger: Ledger) -> Definition | None:

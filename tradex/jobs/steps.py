@@ -20,6 +20,7 @@ from tradex.models.runs import StepRun
 from tradex.models.states import RunState
 from tradex.models.steps import RunningStep
 from tradex.publish.attempt import Attempt
+from tradex.publish.identity import Deployment
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,8 @@ def run_step(backend: Backend, step_id: str) -> bool:
     log.info("step started", extra=context)
     error = None
     try:
+        if backend.on_celery:
+            Deployment(backend).check_worker()
         with _heartbeat(attempt, step, own):
             _perform(attempt, step, own)
     except Exception as raw:

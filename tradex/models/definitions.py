@@ -1,6 +1,7 @@
 """The project files that jobs were submitted with, by hash, and the queues that they call for."""
 
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
@@ -40,6 +41,10 @@ def hashes(db: Connection) -> list[str]:
 
 def latest_hash(db: Connection) -> str | None:
     return db.scalar(_LATEST_FIRST.limit(1))
+
+
+def last_used(db: Connection, digest: str) -> datetime | None:
+    return db.scalar(select(definitions.c.used_at).where(definitions.c.hash == digest))
 
 
 def known_queues(db: Connection) -> list[Queue]:

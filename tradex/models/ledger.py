@@ -47,6 +47,12 @@ class Ledger:
             with self.write() as db:
                 migrations.upgrade(db)
 
+    @property
+    def place(self) -> str:
+        """Where it is, for messages: with no login."""
+        url = self.engine.url
+        return str(url.database) if self.is_sqlite else f"{url.host or 'localhost'}:{url.port or 5432}/{url.database}"
+
     @contextmanager
     def read(self) -> Iterator[Transaction]:
         with _translated(), self.engine.connect() as db:

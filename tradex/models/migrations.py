@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from alembic.config import Config
 
 # The newest revision under alembic/versions. Knowing it spares a current ledger Alembic's import.
-HEAD = "0001"
+HEAD = "0002"
 TABLE_MODULES = (control, jobs, state)
 
 _version = Table("alembic_version", MetaData(), Column("version_num", String(32), primary_key=True))

@@ -44,6 +44,7 @@ class Broker:
 
     def __init__(self, settings: Settings) -> None:
         self._url = require_cluster(settings).broker_url or ""
+        self.place = self._url.rpartition("@")[2].rpartition("://")[2].partition("?")[0]
         self._app = App(lambda: settings)
         # Celery makes these on first use, and not under a lock.
         _ = self._app.tasks, self._app.amqp.queues, self._app.backend, self._app.producer_pool
@@ -61,6 +62,15 @@ class Broker:
         """Each queue's messages and consumers. Asking brings back a queue that was deleted."""
         queues = [topology.task_queue(name) for name in names]
         return self._on_channel(lambda channel: {q.name: Depth(*q(channel).queue_declare()[1:]) for q in queues})
+
+    def foreign_workers(self, ledger_id: str) -> int:
+        """How many workers on this virtual host go by another ledger."""
+
+        def count(channel: Any) -> int:
+            everyone, own = (topology.presence_queue(one)(channel).queue_declare()[2] for one in (None, ledger_id))
+            return everyone - own
+
+        return self._on_channel(count)
 
     def send(self, groups: Sequence[StepGroup]) -> None:
         places: Counter[tuple[str, str]] = Counter()
@@ -121,9 +131,8 @@ class Broker:
         try:
             yield
         except _FAULTS as error:
-            place = self._url.rpartition("@")[2].rpartition("://")[2].partition("?")[0]
             cause = mask_passwords(str(error)).rstrip(".") or type(error).__name__
-            raise TransientError(f"The broker at {place} cannot be reached: {cause}.") from None
+            raise TransientError(f"The broker at {self.place} cannot be reached: {cause}.") from None
 
 
 @lru_cache(maxsize=16)

@@ -9,7 +9,7 @@ from kombu import Consumer, Message
 
 from tradex.errors import ConfigError, TradexError, TransientError, suggest
 from tradex.jobs.reconciler import RECONCILES_PER_LEASE, cluster_jobs
-from tradex.models import definitions
+from tradex.models import definitions, identity
 from tradex.sharding import routes
 from tradex.sources.external import parse_event
 from tradex.tasks import events, topology
@@ -49,9 +49,11 @@ class LedgerWatch(bootsteps.StartStopStep):
         self._timer: Any = None
         self._next_reconcile = 0.0
         self._trouble: str | None = None
+        self._presence: tuple[str, Consumer] | None = None
 
     def start(self, consumer: Any) -> None:
         topology.INBOUND.declare(channel=consumer.connection.default_channel)
+        self._presence = None
         self._look(consumer, is_starting=True)
         self._timer = consumer.timer.call_repeatedly(_WATCH_SECONDS, self._look, (consumer,))
 
@@ -65,6 +67,7 @@ class LedgerWatch(bootsteps.StartStopStep):
         try:
             ledger = process_backend().ledger
             try:
+                self._show_presence(consumer, identity.get(ledger).ledger_id)
                 names = self._new_queues(self._selection) if self._selection else []
                 _serve(consumer, names, is_starting)
                 if _is_monitor(consumer):
@@ -78,6 +81,16 @@ class LedgerWatch(bootsteps.StartStopStep):
             if self._trouble != str(error):
                 log.warning("%s", error)
             self._trouble = str(error)
+
+    def _show_presence(self, consumer: Any, ledger_id: str) -> None:
+        """Let submitters count the workers of each ledger."""
+        if self._presence and self._presence[0] == ledger_id:
+            return
+        if self._presence:
+            self._presence[1].cancel()
+        queues = [topology.presence_queue(ledger_id), topology.presence_queue()]
+        self._presence = ledger_id, Consumer(consumer.connection.default_channel, queues, no_ack=True)
+        self._presence[1].consume()
 
     def _new_queues(self, selection: Selection) -> list[str]:
         with process_backend().ledger.read() as db:

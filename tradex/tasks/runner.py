@@ -4,12 +4,13 @@ import logging
 import shlex
 import time
 from collections.abc import Iterable, Sequence
+from typing import NoReturn
 
 from tradex.backend import Backend
-from tradex.errors import TradexError, TransientError
+from tradex.errors import ConfigError, TradexError, TransientError
 from tradex.jobs import monitor, reconciler
 from tradex.jobs.outcome import job_state
-from tradex.models import barriers, definitions, jobs, runs
+from tradex.models import barriers, definitions, identity, jobs, runs
 from tradex.models.states import CLOSED, JobState
 from tradex.sharding import routes
 from tradex.tasks import events, topology
@@ -33,15 +34,37 @@ class CeleryRunner:
     def start(self, job_id: str) -> None:
         try:
             self._broker.declare()
+            is_shared = self._shares_its_host()
         except TransientError as error:
-            reason = f"{error} Nothing was run. Start RabbitMQ, or correct TRADEX_BROKER_URL."
-            with self.backend.ledger.write() as db:
-                jobs.stop(db, job_id, JobState.FAILED, reason)
-            raise TransientError(reason) from None
+            self._refuse(
+                job_id, TransientError(f"{error} Nothing was run. Start RabbitMQ, or correct TRADEX_BROKER_URL.")
+            )
+        if is_shared:
+            message = (
+                f"A worker at {self._broker.place} goes by another ledger than {self.backend.ledger.place}, and would "
+                "take this job's steps. Nothing was run. Give each project a virtual host of its own in "
+                "TRADEX_BROKER_URL, and all of its workers the same TRADEX_DATABASE_URL."
+            )
+            self._refuse(job_id, ConfigError(message))
         try:
             self.advance(job_id)
         except TransientError as error:
             log.info("left to the reconciler: %s", error, extra={"job": job_id})
+
+    def _shares_its_host(self) -> bool:
+        ledger_id = identity.get(self.backend.ledger).ledger_id
+        # Workers take a moment to notice that their ledger was made anew.
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while self._broker.foreign_workers(ledger_id) > 0:
+            if time.monotonic() > deadline:
+                return True
+            time.sleep(_POLL_SECONDS)
+        return False
+
+    def _refuse(self, job_id: str, error: TradexError) -> NoReturn:
+        with self.backend.ledger.write() as db:
+            jobs.stop(db, job_id, JobState.FAILED, str(error))
+        raise error from None
 
     def tend(self, job_id: str, seconds: float) -> Sequence[str]:
         deadline, warnings = time.monotonic() + seconds, []

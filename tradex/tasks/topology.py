@@ -24,6 +24,11 @@ def queue_names(known: Iterable[definitions.Queue]) -> list[str]:
     return sorted({queue.name for queue in (*SHARED, *known)})
 
 
+def presence_queue(ledger_id: str | None = None) -> Queue:
+    """It carries no message. Its consumers are the workers of one ledger, or with no id those of any."""
+    return Queue(f"tradex.workers.{ledger_id}" if ledger_id else "tradex.workers", expires=60)
+
+
 def task_queue(name: str) -> Queue:
     bindings = [binding(COORDINATION, "coordination.barrier.#")] if name == routes.MONITOR.name else []
     queue = Queue(name, queue_arguments={"x-queue-type": "classic", "x-max-priority": TOP_PRIORITY}, bindings=bindings)

@@ -8,8 +8,9 @@ from typing import Any
 
 from celery.exceptions import Reject
 
-from tradex.errors import TradexError, TransientError
+from tradex.errors import ConfigError, TradexError, TransientError
 from tradex.jobs import steps
+from tradex.publish.identity import Deployment
 from tradex.sources.external import parse_event
 from tradex.tasks import events
 from tradex.tasks.app import CLOSE_BARRIER, RECONCILE, RUN_STEP, TAKE_EVENT, app, process_backend
@@ -22,8 +23,14 @@ log = logging.getLogger(__name__)
 def _left_to_the_reconciler(**context: str) -> Iterator[None]:
     try:
         yield
-    except TransientError as error:
+    except (TransientError, ConfigError) as error:
         log.warning("left to the reconciler: %s", error, extra=context)
+
+
+def _planner() -> CeleryRunner:
+    """From the wrong store, a plan would find nothing to do and end the job."""
+    Deployment(process_backend()).check_worker()
+    return CeleryRunner(process_backend())
 
 
 @app.task(name=RUN_STEP, shared=False)
@@ -36,7 +43,7 @@ def run_step(step_id: str) -> None:
 @app.task(name=CLOSE_BARRIER, shared=False)
 def close_barrier(job_id: str) -> None:
     with _left_to_the_reconciler(job=job_id):
-        runner = CeleryRunner(process_backend())
+        runner = _planner()
         runner.advance(job_id)
         runner.advance_blocked()
 
@@ -44,7 +51,7 @@ def close_barrier(job_id: str) -> None:
 @app.task(name=RECONCILE, shared=False)
 def reconcile() -> None:
     with _left_to_the_reconciler():
-        CeleryRunner(process_backend()).reconcile_all()
+        _planner().reconcile_all()
 
 
 # The ledger does not know of this event yet, so the broker must keep it until it does.
@@ -53,7 +60,7 @@ def take_event(event: dict[str, Any]) -> None:
     try:
         if job_id := events.take(process_backend(), parse_event(event)):
             log.info("event taken", extra={"job": job_id})
-            CeleryRunner(process_backend()).start(job_id)
+            _planner().start(job_id)
     except TransientError as error:
         log.warning("event put back: %s", error)
         time.sleep(1)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tradex.cli.app import app, options, say, warn
+from tradex.cli.app import app, open_workspace, options, say, warn
 from tradex.errors import ConfigError, TransientError
 
 
@@ -59,6 +59,13 @@ def flower(
     from tradex.tasks.celery import serve_flower
 
     serve_flower(address, port)
+
+
+@app.command()
+def adopt() -> None:
+    """Declare that this project, and the ledger and store that the settings name, belong together."""
+    backend = open_workspace().adopt()
+    say(f"The store at {backend.store.url} and the ledger at {backend.ledger.place} now belong to this project.")
 
 
 @app.command()

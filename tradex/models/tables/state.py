@@ -110,3 +110,13 @@ outbox = Table(
     Column("payload", Document, nullable=False),
     stamp(),
 )
+
+# One row: this ledger's own id, and the store that it indexes.
+identity = Table(
+    "identity",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("ledger_id", NAME, nullable=False),
+    Column("store_id", NAME),
+    Column("store_url", Text),
+)
