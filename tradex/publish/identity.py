@@ -78,6 +78,8 @@ class Deployment:
         """Record that the three belong together, whatever they knew before."""
         ledger = self.backend.ledger
         indexed = self.indexed or identity.get(ledger)
+        if indexed.store_url != self.url or not self.stored:
+            self.backend.store.probe()
         wanted = StoreIdentity(
             store_id=self.stored.store_id if self.stored else uuid.uuid4().hex,
             ledger_id=indexed.ledger_id,

@@ -72,6 +72,9 @@ class Store(ABC):
     def scratch(self, prefix: str) -> AbstractContextManager[Path]:
         """A private local folder for `put_file`, under `prefix` if the store is itself a folder."""
 
+    def probe(self) -> None:  # noqa: B027 (a folder needs none)
+        """Refuse a store on which `swap` would not be safe."""
+
     def start_sync(self, keys: Iterable[str]) -> None:  # noqa: B027 (most stores have nothing to do)
         """Begin what `sync` will have to wait for."""
 

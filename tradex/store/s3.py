@@ -2,15 +2,15 @@
 
 import shutil
 import tempfile
+import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import boto3
 from boto3.exceptions import Boto3Error
-from boto3.s3.transfer import S3Transfer
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
 from botocore.loaders import create_loader
@@ -25,9 +25,10 @@ from tradex.store.mirror import Mirror
 
 _MISSING = {"NoSuchKey", "404", "NotFound"}
 _LOST_RACE = {"PreconditionFailed", "ConditionalRequestConflict"}
-_PASSING = {"RequestTimeout", "SlowDown", "IncompleteBody", "429"}
+_PASSING = {"RequestTimeout", "SlowDown", "IncompleteBody", "InternalError", "ServiceUnavailable", "429"}
 _ONE_REQUEST_BYTES = 64 << 20
 _DELETES_PER_REQUEST = 1000
+_TRIES = 3
 
 
 # Parsing S3's description is most of the price of a client, so sessions share what is parsed.
@@ -49,7 +50,10 @@ class S3Store(Store):
             max_pool_connections=32,
             connect_timeout=5,
             read_timeout=30,
-            retries={"mode": "standard", "total_max_attempts": 3},
+            retries={"mode": "standard", "total_max_attempts": _TRIES},
+            # Stores other than Amazon's refuse the checksums that boto3 adds unasked.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
         )
         with self._errors(""):
             self._client = _session().client("s3", config=config)
@@ -104,8 +108,8 @@ class S3Store(Store):
     def put_file(self, key: str, file: Path) -> None:
         with self._errors(key):
             if file.stat().st_size > _ONE_REQUEST_BYTES:
-                with S3Transfer(manager=TransferManager(self._client, executor_cls=ThreadPool)) as transfer:
-                    transfer.upload_file(str(file), self.bucket, self._at(key)["Key"])
+                with TransferManager(self._client, executor_cls=ThreadPool) as transfer:
+                    transfer.upload(str(file), self.bucket, self._at(key)["Key"]).result()
             else:
                 with file.open("rb") as body:
                     self._client.put_object(**self._at(key), Body=body)
@@ -129,6 +133,19 @@ class S3Store(Store):
             # The write may have landed and only its answer been lost.
             if self.find(key) != data:
                 raise
+
+    def probe(self) -> None:
+        self.put(key := f"cache/.{uuid.uuid4().hex[:12]}.tmp", b"first")
+        try:
+            for header, condition in (("If-None-Match", {"IfNoneMatch": "*"}), ("If-Match", {"IfMatch": f'"{0:032}"'})):
+                with suppress(ConflictError), self._errors(key):
+                    self._client.put_object(**self._at(key), Body=b"second", **condition)
+                    raise StoreError(
+                        f"{self.url} ignores {header} on a write, so two runs could overwrite each other. "
+                        "Nothing was stored. Use a service that honours conditional writes, or a shared folder."
+                    )
+        finally:
+            self.delete([key])
 
     def sync(self, keys: Iterable[str]) -> None:
         """S3 answers a write only once it is durable."""
@@ -166,13 +183,22 @@ class S3Store(Store):
         doomed = list(keys)
         for start in range(0, len(doomed), _DELETES_PER_REQUEST):
             batch = doomed[start : start + _DELETES_PER_REQUEST]
-            objects = [{"Key": self._at(key)["Key"]} for key in batch]
-            with self._errors(batch[0]):
-                answer = self._client.delete_objects(Bucket=self.bucket, Delete={"Objects": objects})
-            if refused := answer.get("Errors"):
-                raise StoreError(f"S3 would not delete {refused[0]['Key']}: {refused[0]['Code']}.")
+            self._delete_batch(batch)
             for key in batch:
                 self._mirror.forget(key)
+
+    def _delete_batch(self, keys: list[str]) -> None:
+        """S3 answers for each key apart, so boto3 does not try those again that failed."""
+        objects = [{"Key": self._at(key)["Key"]} for key in keys]
+        for _ in range(_TRIES):
+            with self._errors(keys[0]):
+                failed = self._client.delete_objects(Bucket=self.bucket, Delete={"Objects": objects}).get("Errors")
+            if not failed:
+                return
+            if refused := next((one for one in failed if one["Code"] not in _PASSING), None):
+                raise StoreError(f"S3 would not delete {refused['Key']}: {refused['Code']}.")
+            objects = [{"Key": one["Key"]} for one in failed]
+        raise TransientError(f"S3 could not delete {failed[0]['Key']}: {failed[0]['Code']}.")
 
     @contextmanager
     def scratch(self, prefix: str) -> Iterator[Path]:
