@@ -3,7 +3,8 @@
 #   POSTGRES_PASSWORD, RABBITMQ_PASSWORD, REDIS_PASSWORD, MINIO_PASSWORD, TRADEX_FLOWER_PASSWORD
 #       Eight or more letters and digits each, since they go into URLs.
 #   TRADEX_PROJECT
-#       The folder with tradex.yaml. A .env file in it gives every process the project's own secrets.
+#       The folder with tradex.yaml. A .env file in it gives every process the project's own secrets,
+#       and TRADEX_ALERT_URL.
 #
 #   docker compose up --build --wait
 #   docker compose run --rm client tradex run
@@ -14,7 +15,6 @@ x-settings: &settings
   TRADEX_STORE_URL: s3://tradex/store
   TRADEX_BROKER_URL: amqp://tradex:${RABBITMQ_PASSWORD:?}@rabbitmq:5672//
   TRADEX_RESULT_BACKEND: redis://:${REDIS_PASSWORD:?}@redis:6379/0
-  TRADEX_ALERT_URL:
   AWS_ENDPOINT_URL: http://minio:9000
   AWS_ACCESS_KEY_ID: tradex
   AWS_SECRET_ACCESS_KEY: ${MINIO_PASSWORD:?}

@@ -49,6 +49,7 @@ MARIADB = Program("mariadbd", None, "mariadb-server-core", "usr/sbin/mariadbd")
 MARIADB_DEFAULTS = Program("my_print_defaults", None, "mariadb-client-core")
 COMPOSE = Program("docker-compose", "docker-compose", "docker-compose")
 PROMTOOL = Program("promtool", None, None)
+PGBOUNCER = Program("pgbouncer", None, "pgbouncer", "usr/sbin/pgbouncer")
 CHROMEDRIVER = Program("chromedriver", None, "chromium-driver")
 
 
@@ -58,12 +59,13 @@ def install_servers() -> None:
 
 
 def install_checks() -> None:
-    """The programs that check the compose file, the alert rules and the web page."""
+    """The programs that check the compose file, pooling, the alert rules and the web page."""
     TOOLS.mkdir(parents=True, exist_ok=True)
-    _install(COMPOSE)
-    if not (link := TOOLS / COMPOSE.name).exists():
-        link.unlink(missing_ok=True)
-        link.symlink_to(COMPOSE.path())
+    for program in (COMPOSE, PGBOUNCER):
+        _install(program)
+        if not (link := TOOLS / program.name).exists():
+            link.unlink(missing_ok=True)
+            link.symlink_to(program.path())
     if not PROMTOOL.find():
         _unpack_promtool()
     _install(CHROMEDRIVER)

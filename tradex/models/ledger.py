@@ -22,10 +22,10 @@ from tradex.models import migrations, outbox
 Transaction: TypeAlias = Connection
 
 _SQLITE_WAIT_SECONDS = 120
-_TAKE_TURN = "SELECT pg_advisory_xact_lock(7472616465)"
-_TRY_RELAY_LOCK = "SELECT pg_try_advisory_xact_lock(7472616466)"
-# A frozen process loses its transaction well before its lease.
-_POSTGRESQL_OPTIONS = "-c idle_in_transaction_session_timeout=15000"
+# A frozen process loses its lock well before its lease. Set for each transaction, as a pooler shares the session.
+_IMPATIENCE = "set_config('idle_in_transaction_session_timeout', '15000', true)"
+_TAKE_TURN = f"SELECT pg_advisory_xact_lock(7472616465), {_IMPATIENCE}"
+_TRY_RELAY_LOCK = f"SELECT pg_try_advisory_xact_lock(7472616466), {_IMPATIENCE}"
 
 
 class Ledger:
@@ -95,10 +95,7 @@ def _engine(text: str) -> Engine:
             pool_pre_ping=True,
             max_overflow=-1,
             hide_parameters=True,
-            connect_args={
-                "connect_timeout": 10,
-                "options": f"{_POSTGRESQL_OPTIONS} {url.query.get('options', '')}",
-            },
+            connect_args={"connect_timeout": 10},
         )
     if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
         raise ConfigError("TRADEX_DATABASE_URL must name PostgreSQL or an SQLite file.")

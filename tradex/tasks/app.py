@@ -1,9 +1,11 @@
 """The Celery app. Importing it reads no setting and opens no connection."""
 
 import os
+import ssl
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from celery import Celery
@@ -64,17 +66,29 @@ class App(Celery):
     def _configuration(self) -> dict[str, Any]:
         settings = self._read_settings()
         self.backend_cls = settings.result_backend
+        is_redis_tls = (settings.result_backend or "").startswith("rediss://")
         return {
             **_CONFIGURATION,
+            # Celery refuses a rediss:// URL that does not say whether to check. One that says so overrides this.
+            "redis_backend_use_ssl": {"ssl_cert_reqs": ssl.CERT_REQUIRED} if is_redis_tls else None,
             "broker_url": settings.broker_url,
             "result_backend": settings.result_backend,
             "task_queues": [topology.task_queue(queue.name) for queue in topology.SHARED],
         }
 
     def connection_for_write(self, url: str | None = None, **options: Any) -> Any:
-        return super().connection_for_write(url or require_cluster(self._read_settings()).broker_url, **options)
+        address = url or require_cluster(self._read_settings()).broker_url or ""
+        connection = super().connection_for_write(address, **options)
+        if address.startswith("amqps://"):
+            # Without a host name, py-amqp neither sends it nor checks the certificate against it.
+            connection.ssl = {"server_hostname": connection.hostname}
+        return connection
 
     connection_for_read = connection = connection_for_write
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pool that is spawned, as on macOS, loads the worker's app anew."""
+        return resolve_name, ("tradex.tasks.celery:app",)
 
 
 def require_cluster(settings: Settings) -> Settings:
