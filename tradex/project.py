@@ -64,11 +64,15 @@ class Project:
         as_of: Moment | None = None,
         start: Moment | None = None,
         end: Moment | None = None,
+        wide: bool = False,
     ) -> "pd.DataFrame":
-        """A dataset, series, report or metric, or several series. A date includes its whole day."""
+        """A dataset, series, report or metric, or several series. A date includes its whole day.
+
+        A name may be a pattern such as "PX.*". `wide` gives a column for each series.
+        """
         from tradex.queries.frames import to_frame
 
-        return to_frame(self.read_arrow(name, as_of=as_of, start=start, end=end))
+        return to_frame(self.read_arrow(name, as_of=as_of, start=start, end=end, wide=wide))
 
     def read_arrow(
         self,
@@ -77,9 +81,13 @@ class Project:
         as_of: Moment | None = None,
         start: Moment | None = None,
         end: Moment | None = None,
+        wide: bool = False,
     ) -> "pa.Table":
-        with self._workspace.reader().between(arguments.names(name), start, end, as_of) as rows:
-            return rows.table()
+        from tradex.queries.wide import widened
+
+        names = arguments.names(name)
+        with self._workspace.reader().between(names, start, end, as_of) as rows:
+            return (widened(rows, names) if wide else rows).table()
 
     def _start(self, order: Order, client_id: str = DEFAULT_CLIENT) -> Job:
         return Job(self._workspace.start(order, client_id))

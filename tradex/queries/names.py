@@ -1,5 +1,8 @@
 """What a name that a user gives stands for."""
 
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
 from msgspec import Struct
 
 from tradex.config.names import name_problem
@@ -28,6 +31,25 @@ class Named(Struct, frozen=True):
                 f"{self.name} has no published data yet. Run `tradex run`{then}; `tradex status` says more."
             )
         return self.current
+
+
+def expand(graph: Graph, names: Iterable[str]) -> list[str]:
+    """The names, with the series and metrics that match in the place of each pattern, such as `PX.*`."""
+    return list(dict.fromkeys(match for name in names for match in _matches(graph, name)))
+
+
+def _matches(graph: Graph, name: str) -> list[str]:
+    holder, _, code = name.partition(":")
+    if not {"*", "?"} & set(name) or name in graph.holders or holder in graph.holders.get(code, ()):
+        return [name]
+    if code and holder in graph.published.series_sources:
+        known = [f"{holder}:{held}" for held, holders in graph.holders.items() if holder in holders]
+    else:
+        known = [*graph.holders, *graph.definition.metrics]
+    # Brackets are common in codes, so they stand for themselves.
+    if found := sorted(one for one in known if fnmatchcase(one, name.replace("[", "[[]"))):
+        return found
+    raise ConfigError(f'No series or metric matches "{name}".{suggest(name, known)}')
 
 
 def find(graph: Graph, name: str) -> Named:

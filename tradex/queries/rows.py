@@ -24,7 +24,7 @@ from tradex.publish.datasets import Head, Projection
 from tradex.publish.layout import DatasetLayout, ResultLayout
 from tradex.publish.pointers import read_pointer
 from tradex.publish.results import Result
-from tradex.queries.names import Named, find
+from tradex.queries.names import Named, expand, find
 from tradex.silver import bad_rows, quarantine
 from tradex.silver.series import observations
 from tradex.silver.series.observations import CODE, TIME
@@ -59,7 +59,7 @@ class RowReader:
         self, names: Sequence[str], as_of: int | None = None, span: tuple[int, int] = (EARLIEST, LATEST)
     ) -> Iterator[Rows]:
         """The rows of one dataset, report or metric, or of several series."""
-        found = [find(self.graph, name) for name in names]
+        found = [find(self.graph, name) for name in expand(self.graph, names)]
         if len(found) != 1 or found[0].code:
             yield self._several(found, as_of, span)
         elif isinstance(found[0].layout, DatasetLayout):
