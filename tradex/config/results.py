@@ -20,6 +20,7 @@ from pydantic.fields import FieldInfo
 
 from tradex.config.base import Duration, KeyProblem, Section, Text, Texts, listed, refuse_repeats
 from tradex.config.producers import PRODUCERS
+from tradex.periods import Period
 
 _DIRECTIONS = {"asc": False, "ascending": False, "desc": True, "descending": True}
 _STEPS = ("from", "sql", "filters", "derive", "where", "top", "join", "select", "order_by")
@@ -97,6 +98,15 @@ class SeriesOutput(Section):
     value: Text
 
 
+class ReportTime(Section):
+    """The column by which a report's rows are cut, and the period that each value in it stands for."""
+
+    main_key = "column"
+
+    column: Text
+    period: Period | None = None
+
+
 class Order(Section):
     """One column of `order_by`."""
 
@@ -136,6 +146,8 @@ class Report(Section):
     order_by: tuple[Order, ...] = ()
     checks: Texts = ()
     series: SeriesOutput | None = None
+    time: ReportTime | None = None
+    alert_when: Text | None = None
     # A producer that brings keys of its own: its name, and their values.
     _own: tuple[str, BaseModel] | None = None
 
@@ -201,6 +213,7 @@ class Metric(Section):
     timeout: Duration = timedelta(minutes=10)
     checks: Texts = ()
     reprocess_window: Duration | None = None
+    alert_when: Text | None = None
     producer: ClassVar[str] = "expression"
 
     @model_validator(mode="before")

@@ -85,6 +85,8 @@ def _report(definition: Definition, path: KeyPath, report: Report) -> Iterator[P
     if report.where is not None:
         yield from _attempt((*path, "where"), parse_row, report.where)
     yield from _formulas((*path, "checks"), report.checks)
+    if report.alert_when is not None:
+        yield from _attempt((*path, "alert_when"), parse_row, report.alert_when)
 
 
 def _filters_and_joins(definition: Definition, path: KeyPath, result: Aggregator | Report) -> Iterator[Problem]:
@@ -113,6 +115,8 @@ def _metrics(definition: Definition) -> Iterator[Problem]:
     for name, metric in definition.metrics.items():
         path = ("metrics", name, "expression")
         yield from _formulas(("metrics", name, "checks"), metric.checks)
+        if metric.alert_when is not None:
+            yield from _attempt(("metrics", name, "alert_when"), _check_observation_formula, metric.alert_when)
         try:
             refs = parse_metric(metric.expression).refs
         except ConfigError as error:
@@ -126,6 +130,11 @@ def _metrics(definition: Definition) -> Iterator[Problem]:
                 yield path, f'There is no dataset of series "{holder}".{suggest(holder, holders)}'
     fix = "Break the cycle. For a series that shares a metric's name, write dataset:CODE."
     yield from _cycle("metrics", "expression", inputs, fix)
+
+
+def _check_observation_formula(text: str) -> None:
+    if unknown := sorted(parse_row(text).columns - {"obs_time", "series", "value"}):
+        raise ConfigError(f'A metric has no column "{unknown[0]}". Use value or obs_time, as in value > 5.')
 
 
 def _cycle(section: str, key: str, inputs: Mapping[str, list[str]], fix: str) -> Iterator[Problem]:

@@ -1,13 +1,16 @@
 """Whether a result is due: its definition, inputs or cutoff differ from those that its manifest records."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
 from tradex.clock import day_start, iso
+from tradex.config.definition import Definition
+from tradex.gold import old_results
 from tradex.gold.graph import Graph
 from tradex.gold.producer import result_fingerprint
 from tradex.publish.results import Pin, Result, Task
+from tradex.silver.watermarks import rules_of
 from tradex.store.records import fingerprint
 
 # The trigger of a version that a backfill made. Manifests store it.
@@ -38,9 +41,9 @@ def assess(graph: Graph, name: str, redo: tuple[int, int] | None = None) -> Task
     marks = _marks(pins, definition.timezone, name in graph.follows_watermarks)
     if name in graph.cut_exactly:
         marks = [pin.watermark for pin in pins]
-    basis = fingerprint(spec, [(pin.name, pin.digest) for pin in pins], marks)
-    current = published.result(name)
-    if current and current.basis == basis and not redo:
+    basis = fingerprint(spec, [(pin.name, pin.digest) for pin in pins], marks, *_terms(definition, pins))
+    current, fault = published.result(name), None
+    if current and current.basis == basis and not redo and not (fault := old_results.fault_of(graph, current)):
         return None
     if current and needs.waits_for_all and current.definition == spec and not redo:
         used = {pin.name: pin.digest for pin in current.inputs}
@@ -52,12 +55,25 @@ def assess(graph: Graph, name: str, redo: tuple[int, int] | None = None) -> Task
         name=name,
         basis=basis,
         definition=spec,
-        inputs=tuple(pins),
-        trigger=BACKFILL if redo else _trigger(current, spec, pins),
+        inputs=tuple(old_results.covered(graph, pin) for pin in pins),
+        trigger=BACKFILL if redo else fault or _trigger(current, spec, pins),
+        fault=fault,
         providers=needs.providers,
         updates=(),
         redo=redo,
     )
+
+
+def _terms(definition: Definition, pins: Sequence[Pin]) -> Iterator[object]:
+    """What else decides how far the inputs count. An ordinary input adds nothing, since bases are stored."""
+    for pin in pins:
+        dataset, report, own = definition.datasets.get(pin.name), definition.reports.get(pin.name), pin.coverage
+        if dataset and (rules := rules_of(dataset)):
+            yield pin.name, rules
+        if own and (own.is_held or own.is_sparse or own.mixes):
+            yield pin.name, own.is_sparse, own.mixes, own.is_held and own.limit and own.limit.to_document()
+        if own and own.time and report and report.time:
+            yield pin.name, own.time.to_document()
 
 
 def _marks(pins: Sequence[Pin], timezone: str, follows: bool) -> list[int | None]:
@@ -84,12 +100,3 @@ def _trigger(current: Result | None, spec: str, pins: Sequence[Pin]) -> str:
     return (
         ", ".join(f"the watermark of {pin.name} moved to {iso(pin.watermark)}" for pin in moved) or "its cutoff moved"
     )
-
-
-def held_back(pins: Sequence[Pin], cutoff: int | None) -> str | None:
-    """Why a result leaves out rows that its inputs have, if it does."""
-    if cutoff is None or not any(pin.last is not None and pin.last > cutoff for pin in pins):
-        return None
-    marks = [(pin.watermark, pin.name) for pin in pins if pin.watermark is not None and pin.watermark >= cutoff]
-    whose = f"the watermark of {min(marks)[1]}" if marks else "a watermark"
-    return f"held back at {iso(cutoff)} by {whose}: later rows wait until the data is complete"

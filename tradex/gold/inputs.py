@@ -14,7 +14,9 @@ from tradex.config.definition import Definition
 from tradex.expressions.metrics.values import Series
 from tradex.gold.cache import Cache
 from tradex.parallel import cpu_map
+from tradex.publish.coverage import Coverage, Limit, TimeColumn
 from tradex.publish.results import Pin, Result, Task
+from tradex.silver.ends import Neighbours, with_own_end
 from tradex.silver.series import observations
 from tradex.silver.series.observations import CODE, TIME, VALUE
 from tradex.silver.views import View
@@ -29,6 +31,7 @@ class Computed(ABC):
 
     schema: pa.Schema
     cutoff: int | None
+    coverage: Coverage | None = None
 
     @abstractmethod
     def tables(self) -> Iterator[pa.Table]:
@@ -40,8 +43,8 @@ class Computed(ABC):
 
 
 class StoredResult(Computed):
-    def __init__(self, store: Store, result: Result, cutoff: int | None) -> None:
-        self.store, self.result, self.cutoff = store, result, cutoff
+    def __init__(self, store: Store, result: Result, cutoff: int | None, coverage: Coverage | None = None) -> None:
+        self.store, self.result, self.cutoff, self.coverage = store, result, cutoff, coverage
         self.schema = parquet.schema_from_text(result.arrow_schema)
 
     def tables(self) -> Iterator[pa.Table]:
@@ -57,8 +60,11 @@ class StoredResult(Computed):
 class FreshResult(Computed):
     """Computed for one reader, and stored nowhere."""
 
-    def __init__(self, table: pa.Table, observed: pa.Table | None, cutoff: int | None) -> None:
+    def __init__(
+        self, table: pa.Table, observed: pa.Table | None, cutoff: int | None, coverage: Coverage | None = None
+    ) -> None:
         self.table, self.observed, self.cutoff, self.schema = table, observed, cutoff, table.schema
+        self.coverage = coverage
 
     def tables(self) -> Iterator[pa.Table]:
         return iter([self.table])
@@ -79,7 +85,7 @@ class Inputs:
         def opened(pin: Pin) -> View | Computed:
             if pin.kind == "dataset":
                 return View.of(store, pin.manifest, pin.watermark)
-            return StoredResult(store, Result.load(store, pin.manifest), pin.watermark)
+            return StoredResult(store, Result.load(store, pin.manifest), pin.watermark, pin.coverage)
 
         return cls(definition, cache, {name: opened(pin) for name, pin in {p.name: p for p in pins}.items()})
 
@@ -98,7 +104,29 @@ class Inputs:
         return source.watermark if isinstance(source, View) else source.cutoff
 
     def lowest_watermark(self, names: Iterable[str]) -> int | None:
-        return min((mark for name in names if (mark := self.watermark(name)) is not None), default=None)
+        """Sparse inputs hold nothing back: with no others, the highest of them counts."""
+        marks = {name: mark for name in names if (mark := self.watermark(name)) is not None}
+        dense = [mark for name, mark in marks.items() if not self.coverage(name).is_sparse]
+        return min(dense) if dense else max(marks.values(), default=None)
+
+    def coverage(self, name: str) -> Coverage:
+        """How far any input reaches."""
+        source, mark = self.sources[name], self.watermark(name)
+        if not isinstance(source, View):
+            time = TimeColumn((TIME,)) if name in self.definition.metrics else None
+            last = source.result.last if time and isinstance(source, StoredResult) else mark
+            return source.coverage or Coverage(lowest=mark, limit=Limit(name), newest=last, time=time)
+        snapshot, dataset = source.snapshot, self.definition.datasets.get(name)
+        return Coverage(
+            lowest=mark,
+            limit=Limit(name),
+            newest=snapshot.last,
+            time=TimeColumn(snapshot.event_time, dated=source.parts.is_dated) if snapshot.event_time else None,
+            is_sparse=dataset is not None and dataset.sparse,
+        )
+
+    def time_column(self, name: str) -> TimeColumn | None:
+        return self.coverage(name).time
 
     def cutoff(self, name: str) -> int:
         """The last time of a dataset that Gold may use."""
@@ -115,7 +143,7 @@ class Inputs:
         return self._lookups[name, *columns]
 
     def series(self, name: str, codes: Collection[str]) -> dict[str, Series]:
-        """A series that the input does not have comes back empty."""
+        """Each is complete to its own end. A series that the input does not have comes back empty."""
         source, watermark = self.sources[name], self.watermark(name)
         table = source.series(codes) if isinstance(source, View) else source.series()
         found = dict.fromkeys(codes, Series(np.empty(0, np.int64), np.empty(0), watermark))
@@ -125,7 +153,11 @@ class Inputs:
         ranks, present = observations.code_ranks(table)
         times, values = integers(table[TIME]), observations.floats(table[VALUE])
         edges = ranks.searchsorted(np.arange(len(present) + 1))
+        neighbours = Neighbours.in_view(source) if isinstance(source, View) else Neighbours.in_table(table)
+        dataset, timezone = self.definition.datasets.get(name), self.definition.timezone
+        is_sparse = self.coverage(name).is_sparse
         for code, start, end in zip(present, edges, edges[1:], strict=False):
             if code in codes:
-                found[code] = Series(times[start:end], values[start:end], watermark)
+                series = Series(times[start:end], values[start:end], watermark)
+                found[code] = series if is_sparse else with_own_end(series, dataset, timezone, neighbours)
         return found

@@ -12,12 +12,12 @@ from tradex.clock import later_than, version_name
 from tradex.columnar import parquet
 from tradex.errors import TradexError
 from tradex.failures import own_fault
-from tradex.gold.due import held_back
 from tradex.gold.published import record_results
 from tradex.gold.rows import Destination, Output, ResultRows
 from tradex.models import runs, updates
 from tradex.models.states import RunState
 from tradex.publish.attempt import Attempt
+from tradex.publish.coverage import Coverage
 from tradex.publish.layout import ResultLayout
 from tradex.publish.pointers import Pointer, commit, read_pointer
 from tradex.publish.results import OutputFile, Outputs, Result, Task
@@ -68,13 +68,15 @@ class Publisher:
         schema = parquet.schema_to_text(output.schema)
         hashes = [file.hash for file in (*output.files, output.series_file) if file and file.key]
         digest = fingerprint(schema, hashes)
+        coverage = output.coverage or Coverage(lowest=output.cutoff)
         provenance: dict[str, Any] = {
             "run_id": task.run_id,
             "basis": task.basis,
             "definition": task.definition,
             "inputs": task.inputs,
-            "cutoff": output.cutoff,
-            "held_back": held_back(task.inputs, output.cutoff),
+            "cutoff": coverage.cutoff,
+            "held_back": coverage.held_back(),
+            "coverage": coverage,
             "trigger": task.trigger,
             "asked_at": task.asked_at,
         }
@@ -152,12 +154,13 @@ class Publisher:
 def _outcome(ready: _Ready) -> runs.RunChange:
     result, before = ready.result, ready.pointer.value
     is_new = before is None or before is result or before.version_ts != result.version_ts
+    fault = ready.task.fault
     summary = Summary(
         version=result.version_ts if is_new else None,
         rows=result.row_count,
         trigger=result.trigger,
-        notes=[result.held_back] if result.held_back else [],
-        warnings=ready.warnings,
+        notes=result.coverage.notes() if result.coverage else [],
+        warnings=[*ready.warnings, *([f"its rows have changed, since {fault}"] if fault and is_new else [])],
     )
     return runs.RunChange(
         summary=to_builtins(summary),

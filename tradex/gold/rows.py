@@ -14,9 +14,11 @@ from msgspec import Struct, field
 from tradex.columnar import parquet
 from tradex.columnar.arrays import no_rows
 from tradex.columnar.times import integers
+from tradex.gold.cuts import combined, named_time, why_empty
 from tradex.gold.inputs import FreshResult, Inputs
-from tradex.gold.problems import located
+from tradex.gold.problems import located, require_columns
 from tradex.gold.series import to_series
+from tradex.publish.coverage import Coverage, TimeColumn
 from tradex.publish.results import OutputFile, Result
 from tradex.silver.quarantine import require_checks
 from tradex.silver.series import observations
@@ -34,6 +36,7 @@ class Output(Struct):
     series_codes: tuple[str, ...] = ()
     last: int | None = None
     warnings: list[str] = field(default_factory=list)
+    coverage: Coverage | None = None
 
 
 class Destination(Struct, frozen=True):
@@ -108,17 +111,43 @@ class TableRows(ResultRows):
     def cutoff(self) -> int | None:
         return self.inputs.lowest_watermark(self.inputs.sources)
 
+    def time_column(self) -> TimeColumn | None:
+        """The column that shows the event time of its rows, if the producer can tell. `time:` overrules it."""
+        return None
+
+    def leaves_rows_out(self) -> bool:
+        """False only if no row that its inputs have after the cutoff could count."""
+        return True
+
+    @cached_property
+    def coverage(self) -> Coverage:
+        found, named = combined(self.inputs), self.spec.time
+        time = None if found.lowest is None else self.time_column()
+        if named:
+            with self.located("time"):
+                require_columns(no_rows(self.schema), [named.column])
+                if named.period or not (time and time.columns == (named.column,)):
+                    sources = list(filter(None, map(self.inputs.time_column, self.inputs.sources)))
+                    dated = bool(sources) and all(source.dated for source in sources)
+                    time = named_time(self.schema.field(named.column), named.period, dated=dated)
+        return found.replace(time=time, is_held=found.is_held and self.leaves_rows_out())
+
+    def _coverage_of(self, rows: int) -> Coverage:
+        return self.coverage if rows else self.coverage.replace(why_empty=why_empty(self.inputs))
+
     def validate(self) -> None:
         _ = self.schema
 
     def in_memory(self) -> FreshResult:
         schema = self.schema
         table = pa.concat_tables([no_rows(schema), *(self.checked(piece).cast(schema) for piece in self.pieces())])
-        return FreshResult(table, self._series([table]) if self.spec.series else None, self.cutoff)
+        observed = self._series([table]) if self.spec.series else None
+        return FreshResult(table, observed, self.cutoff, self._coverage_of(table.num_rows))
 
     def write(self, destination: Destination) -> Output:
         self.validate()
         output = Output(self.files(destination), self.schema, self.cutoff)
+        output.coverage = self._coverage_of(sum(file.rows for file in output.files))
         if self.spec.series:
             store = self.inputs.cache.store
             series = self._series(chain.from_iterable(destination.read(store, file) for file in output.files))

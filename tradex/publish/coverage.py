@@ -51,6 +51,11 @@ class Coverage(Record, frozen=True, kw_only=True):
     def cutoff(self) -> int | None:
         return None if self.mixes else self.lowest
 
+    def notes(self) -> list[str]:
+        """All that a reader of the rows should know."""
+        emptiness = self.why_empty and f"it has no rows, since {self.why_empty}"
+        return [note for note in (self.mixture(), self.held_back(), emptiness) if note]
+
     def held_back(self, spell: Callable[[int | None], str | None] = iso) -> str | None:
         """Why it leaves out rows that its inputs have, if it does."""
         if not (self.is_held and (limit := self.limit)):

@@ -5,6 +5,7 @@ from typing import Literal
 
 from tradex.models.updates import Update
 from tradex.publish.attention import Notice
+from tradex.publish.coverage import Coverage
 from tradex.publish.layout import ResultKind, ResultLayout
 from tradex.store.records import Manifest, Record
 
@@ -20,6 +21,8 @@ class Pin(Record, frozen=True, kw_only=True):
     digest: str
     watermark: int | None
     last: int | None
+    # Of a result. A version's own manifest may have an earlier one.
+    coverage: Coverage | None = None
 
 
 class OutputFile(Record, frozen=True, kw_only=True):
@@ -60,6 +63,7 @@ class Result(Manifest, frozen=True, kw_only=True):
     inputs: tuple[Pin, ...]
     cutoff: int | None
     held_back: str | None
+    coverage: Coverage | None = None
     trigger: str
     # When the job that computed it was submitted.
     asked_at: datetime | None = None
@@ -81,8 +85,9 @@ class Result(Manifest, frozen=True, kw_only=True):
             version=self.version_ts,
             manifest=self.manifest_key,
             digest=self.digest,
-            watermark=self.cutoff,
+            watermark=self.coverage.lowest if self.coverage else self.cutoff,
             last=self.last,
+            coverage=self.coverage,
         )
 
     def update(self, bucket: str | None) -> Update:
@@ -104,4 +109,6 @@ class Task(Record, frozen=True, kw_only=True):
     updates: tuple[Update, ...]
     # A backfill's range: nothing kept is trusted, and no result in the range is frozen.
     redo: tuple[int, int] | None = None
+    # What was wrong with the current version, if that is why it runs.
+    fault: str | None = None
     asked_at: datetime | None = None

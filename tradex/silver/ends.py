@@ -1,21 +1,24 @@
 """The end of one series, which may lie before the watermark of the dataset that holds it."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
 from msgspec import Struct
+from msgspec.structs import replace
 
-from tradex.clock import DAY, day_start
+from tradex.clock import DAY, EARLIEST, LATEST, day_start
 from tradex.columnar.arrays import keep
 from tradex.columnar.times import Integers, integers
 from tradex.config.datasets import Dataset
 from tradex.expressions import calendars
+from tradex.expressions.series import Series
 from tradex.periods import WEEKDAYS, Period, Weekday, past_days_off, period_end
 from tradex.silver import watermarks
 from tradex.silver.series import observations
 from tradex.silver.series.observations import TIME
+from tradex.silver.views import View, newest_observation
 
 # How many of a series' last observations show its rhythm.
 RECENT = 24
@@ -35,6 +38,11 @@ class Neighbours(Struct, frozen=True, dict=True):
     between: Callable[[int, int], pa.Table]
 
     @classmethod
+    def in_view(cls, view: View) -> "Neighbours":
+        newest = view.snapshot.last if view.as_of is None else newest_observation(view, LATEST)
+        return cls(EARLIEST if newest is None else newest, partial(view.series, None))
+
+    @classmethod
     def in_table(cls, table: pa.Table) -> "Neighbours":
         times = integers(table[TIME])
         return cls(int(times.max()), lambda first, last: keep(table, (times >= first) & (times <= last)))
@@ -51,6 +59,14 @@ class Neighbours(Struct, frozen=True, dict=True):
             goes_on = np.isin(codes[times > time], codes[times == time]).any()
             self._resumptions[time] = int(times[times > time].min()) if goes_on else None
         return self._resumptions[time]
+
+
+def with_own_end(series: Series, dataset: Dataset | None, timezone: str, neighbours: Neighbours) -> Series:
+    """A series that came with the watermark of its dataset, which becomes its horizon."""
+    if (watermark := series.watermark) is None:
+        return series
+    end = own_end(series.times, watermark, dataset, timezone, neighbours)
+    return replace(series, watermark=end, horizon=watermark if end < watermark else None)
 
 
 def own_end(times: Integers, watermark: int, dataset: Dataset | None, timezone: str, neighbours: Neighbours) -> int:

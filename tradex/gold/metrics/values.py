@@ -16,8 +16,10 @@ from tradex.expressions.metrics.parser import parse_metric
 from tradex.expressions.metrics.values import Series, evaluate
 from tradex.gold.fingerprints import metric_fingerprint
 from tradex.gold.inputs import FreshResult, Inputs, Providers, StoredResult
+from tradex.gold.metrics.coverage import Operands
 from tradex.gold.problems import located
 from tradex.gold.rows import Destination, Output, ResultRows
+from tradex.publish.coverage import Coverage
 from tradex.publish.results import OutputFile
 from tradex.silver.quarantine import require_checks
 from tradex.silver.series import observations
@@ -40,11 +42,13 @@ class MetricValues:
             self._loaded[source] = self.inputs.series(source, self._codes[source])
         return self._loaded[source][code]
 
-    def compute(self, name: str, providers: Providers) -> Series:
+    def compute(self, name: str, providers: Providers) -> tuple[Series, Coverage]:
         formula = parse_metric(self.definition.metrics[name].expression)
         series = {ref: self._series(*providers[str(ref)]) for ref in formula.refs}
+        operands = Operands(self.inputs, formula, providers, series)
         with located(self.definition, "metrics", name, "expression"):
-            return evaluate(formula, series, self.definition.timezone)
+            result = evaluate(formula, operands.series, self.definition.timezone)
+            return result, operands.coverage(result)
 
 
 class MetricRows(ResultRows):
@@ -54,12 +58,13 @@ class MetricRows(ResultRows):
         self.keeps_old_values = self.spec.reprocess_window is not None
 
     def in_memory(self) -> FreshResult:
-        series = self.values.compute(self.name, self.providers)
+        series, coverage = self.values.compute(self.name, self.providers)
         table = self._table(series)
-        return FreshResult(observations.as_shown(table), table, series.watermark)
+        return FreshResult(observations.as_shown(table), table, series.watermark, coverage)
 
     def write(self, destination: Destination) -> Output:
-        series, warnings = self._frozen(self.values.compute(self.name, self.providers), destination)
+        computed, coverage = self.values.compute(self.name, self.providers)
+        series, warnings = self._frozen(computed, destination)
         table = self._table(series)
         if self.spec.checks:
             where = self.definition.where("metrics", self.name, "checks")
@@ -69,7 +74,9 @@ class MetricRows(ResultRows):
         file = OutputFile(key=key, rows=table.num_rows, hash=hash_bytes(data))
         last = int(series.times[-1]) if len(series.times) else None
         shown = table.schema.set(1, pa.field("series", pa.string()))
-        return Output([file], shown, series.watermark, series_codes=(self.name,), last=last, warnings=warnings)
+        return Output(
+            [file], shown, series.watermark, series_codes=(self.name,), last=last, warnings=warnings, coverage=coverage
+        )
 
     def _frozen(self, series: Series, destination: Destination) -> tuple[Series, list[str]]:
         """Apply `reprocess_window`, with a warning if it kept a value from changing."""

@@ -103,6 +103,16 @@ class Chain:
         table = self._read(chunk, wanted)
         return table if isinstance(mask, bool) else table.filter(to_arrow(mask))
 
+    def passes_later_rows(self) -> bool:
+        """Whether any row after the cutoff passes."""
+        for chunk in self.view.chunks(first=self.cutoff + 1):
+            if isinstance(mask := self.mask(chunk), bool):
+                if mask:
+                    return True
+            elif (self.view.parts.times_of(self._read(chunk, self.view.snapshot.event_time))[mask] > self.cutoff).any():
+                return True
+        return False
+
     def no_rows(self) -> pa.Table:
         """Every column and no row, after trying each filter on them."""
         for name in self.names:

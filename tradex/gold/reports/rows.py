@@ -18,8 +18,10 @@ from tradex.gold.reports.filters import Chain, passes
 from tradex.gold.reports.joins import join_all, with_join_columns
 from tradex.gold.reports.leaders import Leaders, Watcher, leaders_key
 from tradex.gold.reports.past_top import PastTop
+from tradex.gold.reports.times import report_time
 from tradex.gold.rows import Destination, TableRows
 from tradex.parallel import cpu_stream
+from tradex.publish.coverage import TimeColumn
 from tradex.publish.datasets import Part
 from tradex.publish.results import OutputFile
 from tradex.store.records import fingerprint
@@ -72,6 +74,15 @@ class ReportRows(TableRows):
         """Found by running every step on no rows, which also finds what is wrong with the definition."""
         origin = self.aggregation or self.chain
         return self._finish(self._narrow(origin.no_rows() if origin else no_rows(self._upstream.schema)), None)
+
+    def time_column(self) -> TimeColumn | None:
+        aggregator = self.definition.aggregators.get(self.spec.source or "")
+        source = self.inputs.time_column(aggregator.source if aggregator else self.spec.source or "")
+        return source and report_time(self.spec, aggregator and aggregator.by, source)
+
+    def leaves_rows_out(self) -> bool:
+        chain = self.aggregation.chain if self.aggregation else self.chain
+        return chain is None or chain.passes_later_rows()
 
     def files(self, destination: Destination) -> list[OutputFile]:
         if self.chain and self.is_row_by_row:

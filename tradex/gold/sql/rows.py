@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from tradex.columnar.arrays import no_rows
+from tradex.gold.cuts import cut_results, cuts_of
 from tradex.gold.rows import TableRows
 from tradex.gold.sql import engine, syntax
 from tradex.silver.views import View
@@ -18,16 +19,7 @@ class SqlRows(TableRows):
             return no_rows(engine.columns_of(query, self.inputs.sources, self.definition.timezone))
 
     def pieces(self) -> Iterator[pa.Table]:
-        query, timezone = self.spec.sql or "", self.definition.timezone
-        with self.located("sql"), engine.answer(query, self.inputs.sources, timezone, self._lasts()) as (_, tables):
+        query, timezone, cuts = self.spec.sql or "", self.definition.timezone, cuts_of(self.inputs)
+        lasts = {name: cut.last for name, cut in cuts.items() if isinstance(self.inputs.sources[name], View)}
+        with self.located("sql"), engine.answer(query, cut_results(self.inputs, cuts), timezone, lasts) as (_, tables):
             yield from tables
-
-    def _lasts(self) -> dict[str, int]:
-        """The last time to read of each input that has times: none is read past the lowest watermark."""
-        inputs, cutoff, lasts = self.inputs, self.cutoff, {}
-        for name, source in inputs.sources.items():
-            if isinstance(source, View) and source.snapshot.event_time:
-                lasts[name] = inputs.cutoff(name) if cutoff is None else min(cutoff, inputs.cutoff(name))
-            elif name in self.definition.metrics and cutoff is not None:
-                lasts[name] = cutoff
-        return lasts

@@ -71,7 +71,9 @@ def result_faults(store: Store, definition: Definition, result: Result) -> Itera
         yield f"Its files have {counted:,} rows, and its manifest says {result.row_count:,}."
     if result.cutoff is None:
         return
-    marks = [pin.watermark for pin in result.inputs if pin.watermark is not None]
+    sparse = {name for name, dataset in definition.datasets.items() if dataset.sparse}
+    sparse.update(pin.name for pin in result.inputs if pin.coverage and pin.coverage.is_sparse)
+    marks = [pin.watermark for pin in result.inputs if pin.watermark is not None and pin.name not in sparse]
     if result.kind == "report" and marks and result.cutoff > min(marks):
         yield f"Its cutoff, {iso(result.cutoff)}, is after a watermark of its inputs, {iso(min(marks))}."
     columns = _time_columns(definition, result)

@@ -1,0 +1,187 @@
+"""Which rows of its inputs a report may use, and how far its own rows then reach."""
+
+import re
+from collections.abc import Iterator, Mapping
+from datetime import date
+
+import numpy as np
+import pyarrow as pa
+
+from tradex.clock import DAY, day_start
+from tradex.columnar.arrays import is_text, keep, plain, stored, texts_of, type_name, validity
+from tradex.columnar.times import Flags, Integers, event_times, integers
+from tradex.errors import DataError, FormulaError
+from tradex.expressions import calendars
+from tradex.gold.inputs import Computed, Inputs
+from tradex.periods import MONTHS_IN, Period, period_start
+from tradex.publish.coverage import Coverage, TimeColumn
+from tradex.silver.series.observations import TIME
+from tradex.silver.views import View
+from tradex.store.records import Record
+
+_LABEL = re.compile(r"([0-9]{4})(?:-([QHW]?)([0-9]{1,2})(?:-([0-9]{2}))?)?")
+_LETTERS: dict[str, Period] = {"": "month", "Q": "quarter", "H": "half"}
+
+
+class Cut(Record, frozen=True):
+    """The rows of one input up to the instant `last`. Of a report's periods, only those that end by then stay."""
+
+    last: int
+    time: TimeColumn
+    timezone: str
+
+    def apply(self, table: pa.Table) -> pa.Table:
+        """A row with a blank time stays."""
+        stays = np.ones(table.num_rows, np.bool_)
+        timed = stays.copy()
+        for name in self.time.columns:
+            if (valid := validity(plain(table[name]))) is not None:
+                timed &= valid
+        if timed.any():
+            stays[timed] = self._stays(keep(table.select(self.time.columns), timed))
+        return keep(table, stays)
+
+    def _stays(self, table: pa.Table) -> Flags:
+        first = plain(table.column(0))
+        if is_text(first.type):
+            coded = first.dictionary_encode()
+            periods = [_read_label(text, table.column_names[0]) for text in coded.dictionary.to_pylist()]
+            starts = texts_of([start.isoformat() for start, _ in periods]).cast(pa.date32())
+            limits = np.array([self._first_open(period) for _, period in periods])
+            return (event_times(pa.table({"": starts}), [""], self.timezone) < limits)[stored(coded.indices)]
+        times = self._times(table)
+        if self.time.grain == "instant":
+            return times + self.time.shift <= self.last
+        return times < self._first_open(self.time.grain)
+
+    def _first_open(self, period: Period) -> int:
+        """The start of the first period that does not end by the cutoff."""
+        following = day_start(self.last, self.timezone, 1) if self.time.dated else self.last + 1
+        # A shift is made on the wall clock.
+        wall = calendars.to_wall(np.array([following]), self.timezone) - self.time.shift
+        moved = int(calendars.from_wall(wall, self.timezone)[0]) if self.time.shift else following
+        return period_start(moved, period, self.timezone)
+
+    def _times(self, table: pa.Table) -> Integers:
+        first, *second = (plain(column) for column in table.columns)
+        if pa.types.is_integer(first.type):
+            months = (integers(first) - 1970) * 12 + (integers(second[0]) - 1 if second else 0)
+            return calendars.from_wall(calendars.first_days(months) * DAY, self.timezone)
+        if second and pa.types.is_integer(second[0].type):
+            return calendars.from_wall(integers(first) * DAY + integers(second[0]) * (DAY // 24), self.timezone)
+        return event_times(table, table.column_names, self.timezone)
+
+
+def _read_label(text: str, column: str) -> tuple[date, Period]:
+    """The first day and the length of a period such as 2025, 2025-03, 2025-Q1, 2025-W09 or 2025-03-01."""
+    try:
+        if not (match := _LABEL.fullmatch(text)):
+            raise ValueError
+        year, letter, number, day = int(match[1]), match[2], int(match[3] or 1), match[4]
+        if day:
+            return date.fromisoformat(text), "day"
+        if letter == "W":
+            return date.fromisocalendar(year, number, 1), "week"
+        period = "year" if letter is None else _LETTERS[letter]
+        return date(year, (number - 1) * MONTHS_IN[period] + 1, 1), period
+    except ValueError:
+        raise DataError(
+            f'The time column "{column}" holds "{text}", which is no date or period. Name another with time.'
+        ) from None
+
+
+def named_time(column: pa.Field, period: Period | None, *, dated: bool) -> TimeColumn:
+    """The column that `time:` names. Without a `period`, its type says what a value stands for."""
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    if pa.types.is_timestamp(kind):
+        return TimeColumn((column.name,), period or "instant", dated=dated)
+    if pa.types.is_date(kind) or is_text(kind) or pa.types.is_integer(kind):
+        return TimeColumn((column.name,), "year" if pa.types.is_integer(kind) else period or "day", dated=dated)
+    raise FormulaError(f'"{column.name}" is {type_name(kind)}. Name a timestamp, a date, a year or a period.')
+
+
+def cuts_of(inputs: Inputs) -> dict[str, Cut]:
+    """The cut of each input that is not read whole."""
+    cutoff, timezone = inputs.lowest_watermark(inputs.sources), inputs.definition.timezone
+    cuts, level = {}, {}
+    for name, source in inputs.sources.items():
+        own = inputs.coverage(name)
+        if own.time is None:
+            continue
+        if isinstance(source, View):
+            cuts[name] = Cut(
+                min(inputs.cutoff(name), cutoff) if cutoff is not None else inputs.cutoff(name), own.time, timezone
+            )
+        elif cutoff is not None and (name in inputs.definition.metrics or _passes(own, cutoff)):
+            cuts[name] = Cut(cutoff, own.time, timezone)
+        elif cutoff is not None and own.time.grain != "instant":
+            level[name] = Cut(cutoff, own.time, timezone)
+    # A report that ends at the cutoff has the right part of its last period. Beside one that has lost that period,
+    # it must lose it too.
+    return cuts | level if any(cut.time.grain != "instant" for cut in cuts.values()) else cuts
+
+
+class CutResult(Computed):
+    """A report or metric without the rows that a cut removes."""
+
+    def __init__(self, whole: Computed, cut: Cut) -> None:
+        self.whole, self.cut, self.schema, self.cutoff = whole, cut, whole.schema, cut.last
+
+    def tables(self) -> Iterator[pa.Table]:
+        return map(self.cut.apply, self.whole.tables())
+
+    def series(self) -> pa.Table:
+        return self.cut.replace(time=self.cut.time.replace(columns=(TIME,))).apply(self.whole.series())
+
+
+def cut_results(inputs: Inputs, cuts: Mapping[str, Cut]) -> dict[str, View | Computed]:
+    """The inputs, with each report and metric cut. Datasets are left to the caller, which can skip whole files."""
+    return {
+        name: CutResult(source, cuts[name]) if name in cuts and isinstance(source, Computed) else source
+        for name, source in inputs.sources.items()
+    }
+
+
+def _passes(coverage: Coverage, cutoff: int | None) -> bool:
+    return cutoff is not None and coverage.newest is not None and coverage.newest > cutoff
+
+
+def combined(inputs: Inputs) -> Coverage:
+    """The coverage of a report that reads these inputs, each as `cuts_of` says."""
+    cutoff = inputs.lowest_watermark(inputs.sources)
+    timed = {name: own for name in inputs.sources if (own := inputs.coverage(name)).lowest is not None}
+    if cutoff is None:
+        return Coverage()
+    ahead = [name for name, own in timed.items() if _passes(own, cutoff)]
+    uncut = [name for name in ahead if timed[name].time is None]
+    setters = [own for own in timed.values() if own.lowest == cutoff]
+    setter = min(setters, key=lambda own: (own.is_sparse, not own.is_held))
+    reached = [
+        own.newest if name in uncut else min(own.newest, cutoff)
+        for name, own in timed.items()
+        if own.newest is not None
+    ]
+    return Coverage(
+        lowest=cutoff,
+        limit=setter.limit,
+        is_held=setter.is_held or len(ahead) > len(uncut),
+        newest=max(reached, default=None),
+        is_sparse=setter.is_sparse,
+        mixes=tuple(dict.fromkeys([*uncut, *(name for own in timed.values() for name in own.mixes)])),
+    )
+
+
+def why_empty(inputs: Inputs) -> str:
+    """Why a report of these inputs has no rows."""
+    cutoff = inputs.lowest_watermark(inputs.sources)
+    for name, source in inputs.sources.items():
+        if not isinstance(source, View):
+            if inputs.coverage(name).why_empty:
+                return f"{name} has none"
+        elif not source.snapshot.rows:
+            return f"{name} has none"
+        elif source.snapshot.event_time:
+            last = inputs.cutoff(name) if cutoff is None else min(cutoff, inputs.cutoff(name))
+            if not source.chunks(last=last):
+                return f"all the rows of {name} lie {'in the future' if cutoff is None else 'after its cutoff'}"
+    return "no row of its inputs meets its conditions"

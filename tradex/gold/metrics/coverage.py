@@ -1,0 +1,98 @@
+"""How far a metric's values reach, which series sets that, and why it may have none."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
+
+from tradex.clock import EARLIEST
+from tradex.expressions.metrics.nodes import Node, SeriesCall, SeriesRef, has_times, operands_of, spell, walk
+from tradex.expressions.metrics.parser import MetricFormula
+from tradex.expressions.metrics.values import evaluate
+from tradex.expressions.series import Series
+from tradex.gold.inputs import Inputs, Providers
+from tradex.plurals import counted
+from tradex.publish.coverage import Coverage, Limit, TimeColumn
+from tradex.silver.series.observations import TIME
+
+_EXEMPT = ("ffill", "at")
+
+
+class Operands:
+    """The series that one formula reads. A sparse one is taken to be complete as far as the others are."""
+
+    def __init__(
+        self, inputs: Inputs, formula: MetricFormula, providers: Providers, series: Mapping[SeriesRef, Series]
+    ) -> None:
+        self.formula, self.providers, self.timezone = formula, providers, inputs.definition.timezone
+        self.of_input = {ref: inputs.coverage(providers[str(ref)][0]) for ref in series}
+        self.series = dict(series)
+        sparse = [ref for ref in series if self.of_input[ref].is_sparse]
+        marks = [
+            mark for ref in _leading(formula.root) if ref not in sparse and (mark := series[ref].reach) is not None
+        ]
+        for ref in sparse if marks else ():
+            self.series[ref] = replace(series[ref], watermark=max(min(marks), series[ref].watermark or EARLIEST))
+
+    def coverage(self, result: Series) -> Coverage:
+        cutoff, owns = result.watermark, self.of_input.values()
+        limit, is_held = self._limit(cutoff) if cutoff is not None else (None, False)
+        return Coverage(
+            lowest=cutoff,
+            limit=limit,
+            is_held=is_held,
+            newest=int(result.times[-1]) if len(result.times) else None,
+            time=TimeColumn((TIME,)),
+            is_sparse=all(own.is_sparse for own in owns),
+            mixes=tuple(dict.fromkeys(name for own in owns for name in own.mixes)),
+            why_empty=None if len(result.times) else self._why_empty(self.formula.root),
+        )
+
+    def _limit(self, cutoff: int) -> tuple[Limit | None, bool]:
+        """What sets the cutoff, and whether any observation waits for it."""
+        leading = list(dict.fromkeys(_leading(self.formula.root))) or list(self.series)
+        marks = {ref: mark for ref in leading if (mark := self.series[ref].watermark) is not None and mark >= cutoff}
+        if not marks:
+            return None, False
+        ref = min(marks, key=lambda ref: (marks[ref], self.of_input[ref].is_sparse))
+        own, last = self.of_input[ref], self._last(ref)
+        others_wait = any((self._last(other) or marks[ref]) > marks[ref] for other in leading)
+        if own.lowest is None or last is None or marks[ref] >= own.lowest:
+            return own.limit, others_wait or own.is_held
+        # It has fallen behind its dataset, so even the unfinished period of a resample waits for it.
+        return Limit(*self.providers[str(ref)], last), others_wait or last > cutoff
+
+    def _last(self, ref: SeriesRef) -> int | None:
+        times = self.series[ref].times
+        return int(times[-1]) if len(times) else None
+
+    def _count(self, node: Node) -> int:
+        return len(evaluate(dataclasses.replace(self.formula, root=node), self.series, self.timezone).times)
+
+    def _why_empty(self, node: Node) -> str:
+        """Names the innermost part of the formula that has no value."""
+        if isinstance(node, SeriesRef):
+            if len(self.series[node].times):
+                return f"all the values of {node} lie after its watermark"
+            cause = self.of_input[node].why_empty
+            return f"{node} has no value" + (f": {cause}" if cause else "")
+        counts = {operand: self._count(operand) for operand in operands_of(node) if has_times(operand)}
+        if (empty := next((operand for operand, count in counts.items() if not count), None)) is not None:
+            return self._why_empty(empty)
+        if isinstance(node, SeriesCall) and node.settings and len(counts) == 1 and node.function != "round":
+            [(operand, count)] = counts.items()
+            return f"{spell(node)} needs more than the {counted(count, 'value')} that {spell(operand)} has"
+        if base := next((one for one in walk(node) if isinstance(one, SeriesCall) and one.function == "at"), None):
+            return f"{spell(base)} has no value until its series reaches that date"
+        if len(counts) > 1:
+            return f"the series in {spell(node)} give a number at no time that they share. ffill joins other times"
+        return f"{spell(node)} gives no number for the {counted(sum(counts.values()), 'value')} that it is given"
+
+
+def _leading(node: Node) -> Iterator[SeriesRef]:
+    """The series whose ends count."""
+    if isinstance(node, SeriesRef):
+        yield node
+    elif not (isinstance(node, SeriesCall) and node.function in _EXEMPT):
+        for operand in operands_of(node):
+            yield from _leading(operand)

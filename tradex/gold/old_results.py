@@ -1,0 +1,62 @@
+"""Results whose manifests have no coverage. They were cut by whole datasets, and read other reports whole."""
+
+from typing import TYPE_CHECKING
+
+from tradex.gold.graph import Graph
+from tradex.gold.producer import producer_of, result_fingerprint
+from tradex.publish.coverage import Coverage, Limit
+from tradex.publish.results import Pin, Result
+
+if TYPE_CHECKING:
+    from tradex.gold.inputs import Inputs
+
+
+def coverage_of(result: Result) -> Coverage:
+    """The stored one, or as much of one as the result's pins show."""
+    if result.coverage:
+        return result.coverage
+    cutoff = result.cutoff
+    marks = [(pin.watermark, pin.name) for pin in result.inputs if pin.watermark is not None]
+    setter = min((mark for mark in marks if cutoff is not None and mark[0] >= cutoff), default=None)
+    return Coverage(lowest=cutoff, limit=setter and Limit(setter[1]), is_held=result.held_back is not None)
+
+
+def covered(graph: Graph, pin: Pin) -> Pin:
+    """The pin of a report, with the coverage that its readers need to cut it."""
+    result = graph.published.result(pin.name) if pin.kind == "report" and pin.coverage is None else None
+    if result is None or result.definition != result_fingerprint(graph.definition, pin.name):
+        return pin
+    from tradex.gold.rows import TableRows
+
+    rows = graph.rows(pin.name, _opened(graph, result))
+    return pin.replace(coverage=rows.coverage) if isinstance(rows, TableRows) else pin
+
+
+def fault_of(graph: Graph, result: Result) -> str | None:
+    """What was wrong with the way that a result, up to date otherwise, was cut."""
+    if result.coverage or (cutoff := result.cutoff) is None:
+        return None
+    if producer_of(graph.definition, result.name).cuts_inputs:
+        ahead = [pin.name for pin in result.inputs if pin.kind == "report" and (pin.watermark or cutoff) > cutoff]
+        return f"an earlier TradeX read {', '.join(ahead)} past its cutoff" if ahead else None
+    if result.kind != "metric" or result.name not in graph.follows_watermarks | graph.cut_exactly:
+        return None
+    holders = (graph.published.get(pin.name) for pin in result.inputs)
+    if not any(holder and len(holder.series_codes) > 1 for holder in holders):
+        return None
+    now = graph.rows(result.name, _opened(graph, result)).in_memory().coverage
+    if not (now and now.limit and now.limit.series):
+        return None
+    # A cutoff that was too late matters even with the right values, where another result goes by it.
+    if now.newest != result.last or (now.lowest != cutoff and len(graph.downstream([result.name])) > 1):
+        return f"an earlier TradeX took {now.limit.series} to be complete past its end"
+    return None
+
+
+def _opened(graph: Graph, result: Result) -> "Inputs":
+    from tradex.gold.cache import Cache
+    from tradex.gold.inputs import Inputs
+
+    store = graph.published.store
+    pins = [covered(graph, graph.published.pin(pin.name) or pin) for pin in result.inputs]
+    return Inputs.pinned(store, graph.definition, pins, Cache(store, writes=False))
