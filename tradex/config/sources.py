@@ -29,6 +29,10 @@ class Source(Section):
 
     # It delivers records, which a later fetch may repeat, and not files, which a later copy corrects.
     holds_records: ClassVar[bool] = False
+    # Its records come by the million, so Bronze's index does not name each.
+    is_bulk: ClassVar[bool] = False
+    # What it delivers is the true state at that moment, so a later delivery wins whatever its times say.
+    is_current: ClassVar[bool] = False
     # The format of all that it delivers. None: the content decides.
     format: ClassVar[str | None] = None
     takes_events: ClassVar[bool] = False
@@ -72,6 +76,11 @@ class Source(Section):
     def records(self) -> str | None:
         """Where its documents hold their records, in place of the dataset's `read.records`."""
         return None
+
+    @property
+    def finds_key(self) -> bool:
+        """Whether a fetch may tell the key of a dataset that states none."""
+        return False
 
     def problems(self, dataset: "Dataset") -> Iterator["Problem"]:
         """What does not fit the dataset's other keys. Paths start at the dataset."""

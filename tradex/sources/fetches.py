@@ -1,11 +1,12 @@
 """What a source is given when it is asked to fetch, and what it gives back."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 from msgspec import Struct, field
 
 from tradex.backend import Backend
@@ -39,6 +40,8 @@ class Fetch(Struct, frozen=True, kw_only=True):
     has_rows: bool = False
     # For a first load: a prefix in the store, where a try that is cut off may leave what it has for the next.
     journal: str | None = None
+    # These columns of the rows that the dataset has now, a part at a time. Nothing, if it lacks one of them.
+    stored: Callable[[Sequence[str]], Iterable[pa.Table]] = lambda columns: ()
     # To be called before each slow step. It raises if the run is no longer wanted.
     tick: Callable[[], None] = lambda: None
     sleep: Callable[[float], None] = time.sleep
@@ -64,6 +67,8 @@ class Fetched(Struct, frozen=True, kw_only=True):
     # Kept only if the run succeeds. None leaves the cursor as it is.
     position: Position | None = None
     cursor_type: str = "none"
+    # The columns that the source itself names its rows by.
+    key: tuple[str, ...] = ()
     # The events that this fetch answers.
     events: tuple[dict[str, Any], ...] = ()
     warnings: list[str] = field(default_factory=list)
