@@ -31,6 +31,10 @@ class SourceError(TradexError):
     """A source cannot be reached, or answers with something other than data."""
 
 
+class CodeError(TradexError):
+    """A Python function of the project failed."""
+
+
 class StoreError(TradexError):
     """The store cannot be read or written, and trying again will not help."""
 

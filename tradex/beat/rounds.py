@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from pathlib import Path
 
 from tradex.backend import Backend
@@ -13,7 +12,7 @@ from tradex.beat import schedules
 from tradex.beat.alerts import send_alerts
 from tradex.clock import utc_now
 from tradex.config.definition import PROJECT_FILE, Definition
-from tradex.config.loader import load
+from tradex.config.loader import Loader
 from tradex.failures import explain
 from tradex.jobs.outcome import job_outcome, job_state
 from tradex.jobs.reconciler import RECONCILES_PER_LEASE
@@ -33,9 +32,9 @@ class Beat:
 
     def __init__(self, backend: Backend, folder: Path | None, runner: Runner) -> None:
         self.backend, self.folder, self.runner = backend, folder, runner
-        self._definition = self._own = load(folder) if folder else None
-        self._written_at = utc_now()
-        self._read: bytes | None = None
+        self._loader = Loader(folder.resolve()) if folder else None
+        self._definition = self._own = self._loader.load() if self._loader else None
+        self._written_at = self._loader.written_at() if self._loader else utc_now()
         self._memory = schedules.Memory()
         self._started: list[str] = []
         self._troubles: dict[str, str] = {}
@@ -72,8 +71,8 @@ class Beat:
 
     def _refresh(self) -> None:
         """Read the project file again. One that does not load leaves the last good one in force."""
-        if self.folder:
-            self._refresh_from(self.folder)
+        if self._loader:
+            self._refresh_from(self._loader)
             return
         latest = latest_definition(self.backend.ledger)
         if latest and latest != self._definition:
@@ -82,16 +81,15 @@ class Beat:
                     log.warning("%s reads local files, so only a beat in the project's folder can run it.", name)
         self._definition = latest
 
-    def _refresh_from(self, folder: Path) -> None:
+    def _refresh_from(self, loader: Loader) -> None:
         """A stale folder must not undo the project file that a colleague has submitted since."""
-        file = folder / PROJECT_FILE
-        if (text := file.read_bytes()) != self._read or self._own is None:
-            self._written_at = utc_now() if self._read else datetime.fromtimestamp(file.stat().st_mtime, UTC)
-            self._own, self._read = load(folder), text
-        newer = successor(self.backend.ledger, self._own, self._written_at)
+        file = loader.path / PROJECT_FILE
+        if (own := loader.load()) is not self._own:
+            self._own, self._written_at = own, utc_now()
+        newer = successor(self.backend.ledger, own, self._written_at)
         if newer and newer != self._definition:
             log.warning("A newer project file was run from elsewhere, and beat goes by that. Update %s.", file)
-        self._definition = newer or self._own
+        self._definition = newer or own
 
     def _check_deployment(self) -> None:
         deployment = Deployment(self.backend)

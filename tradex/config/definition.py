@@ -1,16 +1,21 @@
 """A whole project file, as a value that can travel through the ledger."""
 
 import json
+from operator import not_
 from typing import Literal, Self
 
 from pydantic import Field
+from pydantic.fields import FieldInfo
 
 from tradex import limits
 from tradex.config.base import Section, Text
+from tradex.config.code import Function, file_of
 from tradex.config.datasets import Dataset
 from tradex.config.results import Aggregator, Metric, Report
 
 PROJECT_FILE = "tradex.yaml"
+# Fields of a definition that no project file may set.
+FOUND_BY_LOADER = ("lines", "texts", "imports")
 Kind = Literal["dataset", "report", "metric", "aggregator"]
 
 
@@ -39,6 +44,13 @@ class Definition(Section):
     reports: dict[str, Report] = Field(default_factory=dict)
     metrics: dict[str, Metric] = Field(default_factory=dict)
     lines: dict[str, int] = Field(default_factory=dict)
+    # The text of each Python file that is used, by path, and the files that each function's own file needs.
+    texts: dict[str, str] = Field(default_factory=dict, exclude_if=not_)
+    imports: dict[str, tuple[str, ...]] = Field(default_factory=dict, exclude_if=not_)
+
+    @classmethod
+    def keys_by_spelling(cls) -> dict[str, FieldInfo]:
+        return {key: field for key, field in super().keys_by_spelling().items() if key not in FOUND_BY_LOADER}
 
     @property
     def states_project(self) -> bool:
@@ -57,6 +69,11 @@ class Definition(Section):
         if len(path) > 2 and path[0] != "datasets" and path[2] == "source":
             path = (*path[:2], "from")
         return locate(self.lines, *path)
+
+    def function(self, name: str) -> Function:
+        """The code behind such a name as "models/forecast.py:next_week"."""
+        path = file_of(name)
+        return Function(path, name.removeprefix(f"{path}:"), {file: self.texts[file] for file in self.imports[path]})
 
     def kind_of(self, name: str) -> Kind | None:
         """What a name stands for. A report wins over the aggregator whose name it shares."""

@@ -67,7 +67,6 @@ def json_schema() -> Schema:
         "Duration": _either({"type": "string", "pattern": DURATION_PATTERN}, {"const": 0}, _FILLED_IN),
     }
     root = _object(Definition, definitions)
-    del root["properties"]["lines"]
     definitions["SeriesSpec"]["anyOf"][0].pop("required")
     definitions["Report"]["anyOf"] = [{"required": [key]} for key in PRODUCERS if key in Report.keys_by_spelling()]
     one_source = definitions["Source"] | {"minProperties": 1, "maxProperties": 1}

@@ -1,33 +1,60 @@
-"""Read `tradex.yaml` into a checked Definition."""
+"""Read `tradex.yaml`, and the files that it names, into a checked Definition."""
 
-import codecs
-import os
+from collections.abc import Iterator
+from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from tradex import limits
+from tradex.config.code import file_of, modules_of
 from tradex.config.datasets import Dataset
-from tradex.config.definition import PROJECT_FILE, Definition
-from tradex.config.environment import variables_in
-from tradex.config.expansion import expand_project
+from tradex.config.definition import FOUND_BY_LOADER, PROJECT_FILE, Definition
+from tradex.config.expansion import KeyPath, expand_project
+from tradex.config.folder import ProjectFolder
 from tradex.config.problems import explain, problem_at, unknown_key
 from tradex.config.validation import problems_in
 from tradex.config.yaml_tree import error_at, parse_yaml
 from tradex.errors import ConfigError
 
 
+class Loader:
+    """Loads one project, and again only once one of its files has changed."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._last: tuple[ProjectFolder, Definition] | None = None
+
+    def load(self) -> Definition:
+        last = self._last
+        if last is None or last[0].has_changed():
+            folder = ProjectFolder(self.path)
+            self._last = last = folder, _read(folder)
+        return last[1]
+
+    def written_at(self) -> datetime:
+        """When the newest of the files that were last loaded was written."""
+        assert self._last
+        return self._last[0].written_at()
+
+
+_loader_of = lru_cache(maxsize=4)(Loader)
+
+
 def load(folder: Path) -> Definition:
-    """The project in `folder`. Whatever is wrong with its file is a ConfigError that gives the line."""
-    text = _read(folder)
-    return _parse_once(text, folder.resolve(), tuple(map(os.environ.get, variables_in(text))))
+    """The project in `folder`. Whatever is wrong with its files is a ConfigError that gives the file and line."""
+    return _loader_of(folder.resolve()).load()
 
 
-@lru_cache(maxsize=4)
-def _parse_once(text: str, folder: Path, environment: tuple[str | None, ...]) -> Definition:
-    definition = parse_project(text, folder.name or "tradex")
-    return definition.model_copy(update={"datasets": {n: _anchored(d, folder) for n, d in definition.datasets.items()}})
+def _read(folder: ProjectFolder) -> Definition:
+    path = folder.path
+    if (text := folder.text(PROJECT_FILE)) is None:
+        fix = "Go to the project's folder or name it with -C, or start one with: tradex init FILE…"
+        if (path / "tradex.yml").exists():
+            fix = f"Rename tradex.yml to {PROJECT_FILE}."
+        raise ConfigError(f"There is no {PROJECT_FILE} in {path}. {fix}")
+    definition = _with_code(parse_project(text, path.name or "tradex"), folder)
+    return definition.model_copy(update={"datasets": {n: _anchored(d, path) for n, d in definition.datasets.items()}})
 
 
 def _anchored(dataset: Dataset, folder: Path) -> Dataset:
@@ -41,8 +68,8 @@ def parse_project(text: str, default_name: str) -> Definition:
     if not isinstance(root.value, dict):
         raise error_at(root.line, "the file must be a mapping with keys such as datasets, reports and metrics.")
     project, lines = expand_project(root.value)
-    if "lines" in project:
-        raise unknown_key(lines, ("lines",))
+    for key in project.keys() & FOUND_BY_LOADER:
+        raise unknown_key(lines, (key,))
     project["project"] = project.get("project") or default_name
     try:
         definition = Definition.model_validate({**project, "lines": lines}, by_alias=True, by_name=False)
@@ -53,26 +80,19 @@ def parse_project(text: str, default_name: str) -> Definition:
     return definition
 
 
-def _read(folder: Path) -> str:
-    path = folder / PROJECT_FILE
-    try:
-        with path.open("rb") as file:
-            content = file.read(limits.PROJECT_FILE_BYTES + 1)
-    except (FileNotFoundError, NotADirectoryError):
-        fix = "Go to the project's folder or name it with -C, or start one with: tradex init FILE…"
-        if (folder / "tradex.yml").exists():
-            fix = f"Rename tradex.yml to {PROJECT_FILE}."
-        raise ConfigError(f"There is no {PROJECT_FILE} in {folder.absolute()}. {fix}") from None
-    except OSError as error:
-        raise ConfigError(f"{path} cannot be read: {error.strerror}. Check it and its permissions.") from None
-    if len(content) > limits.PROJECT_FILE_BYTES:
-        raise ConfigError(
-            f"{PROJECT_FILE} passes the limit of {limits.PROJECT_FILE_BYTES // limits.MIB} MiB. "
-            "Shorten it with for_each, or split it into several projects."
-        )
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return content.decode("utf-16" if is_wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content[: error.start].count(b"\n") + 1
-        raise error_at(line, "this is not UTF-8 text. Save the file as UTF-8.") from None
+def _with_code(definition: Definition, folder: ProjectFolder) -> Definition:
+    texts, imports = dict(definition.texts), {}
+    for key, function in _functions(definition):
+        if (path := file_of(function)) not in imports:
+            if not (modules := modules_of(path, folder)):
+                problem = f"There is no file {path}. Give its path from the project's folder."
+                raise ConfigError(problem_at(definition.lines, key, problem))
+            texts |= modules
+            imports[path] = tuple(modules)
+    return definition.model_copy(update={"texts": texts, "imports": imports})
+
+
+def _functions(definition: Definition) -> Iterator[tuple[KeyPath, str]]:
+    for name, dataset in definition.datasets.items():
+        if function := dataset.effective_source.function:
+            yield ("datasets", name, "source"), function

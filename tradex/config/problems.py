@@ -85,7 +85,7 @@ def _keys_at(path: KeyPath) -> list[str]:
             annotation = get_args(annotation)[0]
     if not _is_section(annotation):
         return []
-    keys = [key for key in annotation.keys_by_spelling() if key != "lines"]
+    keys = list(annotation.keys_by_spelling())
     return [*keys, "for_each"] if len(path) == 2 and path[0] in REPEATABLE else keys
 
 

@@ -82,6 +82,11 @@ class Source(Section):
         """Whether a fetch may tell the key of a dataset that states none."""
         return False
 
+    @property
+    def function(self) -> str | None:
+        """The project's function that it calls, whose code is then stored with the definition."""
+        return None
+
     def problems(self, dataset: "Dataset") -> Iterator["Problem"]:
         """What does not fit the dataset's other keys. Paths start at the dataset."""
         yield from ()

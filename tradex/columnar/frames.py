@@ -1,0 +1,67 @@
+"""Arrow tables as pandas frames, and programs' frames as Arrow tables."""
+
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from tradex.errors import DataError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_TIMES = frozenset({"datetime64", "datetime", "date", "period"})
+
+
+def to_frame(table: pa.Table) -> "pd.DataFrame":
+    """A frame whose integers stay integers beside a blank, where pandas would make floats and change long ids."""
+    import pandas as pd
+
+    frame = table.to_pandas()
+    for place, column in enumerate(table.columns):
+        if pa.types.is_integer(column.type) and column.null_count:
+            frame.isetitem(place, pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), column.is_null().to_numpy()))
+    return frame
+
+
+def to_table(frame: Any) -> pa.Table | None:
+    """A pandas frame, or anything that speaks Arrow, as a table. None for what is neither."""
+    if isinstance(frame, pa.Table):
+        return frame
+    try:
+        if type(frame).__module__.partition(".")[0] == "pandas":
+            return _from_pandas(frame)
+        if hasattr(frame, "__arrow_c_stream__") or isinstance(frame, pa.RecordBatch):
+            return pa.table(frame)
+    except (pa.ArrowException, ValueError) as error:
+        raise DataError(f"The frame cannot be stored: {error}. Give each column one name and one type.") from None
+    return None
+
+
+def _from_pandas(frame: Any) -> pa.Table:
+    import pandas as pd
+
+    if isinstance(frame, pd.Series):
+        frame = frame.to_frame(frame.name or "value")
+    if isinstance(frame.columns, pd.MultiIndex):
+        frame = frame.set_axis(
+            [".".join(str(level) for level in name if level != "") for name in frame.columns], axis=1
+        )
+    frame = frame.rename_axis(_index_names(frame.index))
+    if any(frame.index.names):
+        frame = frame.reset_index(drop=set(frame.index.names) <= set(frame.columns))
+    periods = {
+        name: frame[name].dt.to_timestamp() for name, kind in frame.dtypes.items() if isinstance(kind, pd.PeriodDtype)
+    }
+    return pa.Table.from_pandas(frame.assign(**periods).rename(columns=str), preserve_index=False)
+
+
+def _index_names(index: Any) -> list[Any]:
+    """Name the levels of an index that hold times or text. One that only numbers the rows is no data."""
+    kinds = [level.inferred_type for level in getattr(index, "levels", [index])]
+    label = "series" if len(kinds) == 2 and _TIMES.intersection(kinds) else "index"
+    names = list(index.names)
+    for place, kind in enumerate(kinds):
+        name = "obs_time" if kind in _TIMES else label if kind in ("string", "categorical") else None
+        if names[place] is None and name not in names and (len(index) or kind in _TIMES):
+            names[place] = name
+    return names
