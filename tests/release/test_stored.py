@@ -66,7 +66,8 @@ def test_it_gives_the_same_answers_and_a_run_redoes_nothing(released, server):
 
     before = {run["id"] for run in released.runs()}
     released.project(clock=history.evening_of(history.NEXT_DAY)).run()
-    assert {run["name"] for run in released.runs() if run["id"] not in before} <= {"reviews", "news"}
+    # Two are polled. `prices` states vintages, so it is read again for its blanks, which withdraw nothing.
+    assert {run["name"] for run in released.runs() if run["id"] not in before} <= {"reviews", "news", "prices"}
     assert versions(released) == RELEASED["versions"]
     assert server.requests and all(r.query["since"] == "2025-03-03" for r in server.requests if r.path == "/reviews")
 

@@ -21,7 +21,7 @@ FILE_COLUMN = "_file"
 _MOST_DECIMALS = 18
 _ONLY_FOR = {
     "table": ("event_time", "replace_by", "rename", "derive", "drop"),
-    "series": ("time", "code", "value", "series", "prefix", "vintage"),
+    "series": ("time", "code", "value", "series", "prefix", "vintage", "vintage_lag", "blanks", "names"),
 }
 
 
@@ -122,6 +122,9 @@ class Dataset(Section):
     series: dict[str, SeriesSpec] = Field(default_factory=dict)
     prefix: str | None = None
     vintage: Text | None = None
+    vintage_lag: Duration | None = Field(default=None, exclude_if=lambda lag: lag is None)
+    blanks: Literal["withdraw", "keep"] | None = Field(default=None, exclude_if=not_)
+    names: Text | None = Field(default=None, exclude_if=not_)
     revisions: Literal["first", "latest"] | None = None
     bad_rows: Literal["fail", "quarantine"] = "fail"
     checks: Texts = ()
@@ -149,6 +152,16 @@ class Dataset(Section):
     def lateness(self) -> timedelta:
         """How far the watermark trails. Among rare rows, the newest would wait for the next without end."""
         return timedelta(0) if self.sparse else self.allowed_lateness
+
+    @property
+    def reads_blanks(self) -> bool:
+        """Whether a blank under a stated vintage withdraws a value. That is a revision too."""
+        return self.blanks != "keep" and self.revisions != "first"
+
+    @property
+    def applies_revisions(self) -> bool:
+        """Whether a series' later value wins, even with no stated vintage."""
+        return self.revisions == "latest" or (self.revisions is None and getattr(self, "load", None) == "snapshot")
 
     @property
     def partition_strategy(self) -> PartitionStrategy:

@@ -26,7 +26,7 @@ from tradex.parallel import behind
 from tradex.publish.datasets import Head, Projection
 from tradex.publish.layout import DatasetLayout
 from tradex.publish.pointers import read_pointer
-from tradex.silver.spec import silver_fingerprint
+from tradex.silver.spec import is_outdated
 from tradex.silver.watermarks import may_advance
 from tradex.sources.files import SourceFile, scan
 
@@ -96,7 +96,7 @@ class Submission:
         )
         reasons = {
             Reason.POLLED if source.is_polled else Reason.ANNOUNCED: source.has_changed(self.backend.ledger, name),
-            Reason.REDEFINED: head is not None and head.definition != silver_fingerprint(self.definition, name),
+            Reason.REDEFINED: head is not None and is_outdated(store, self.definition, name, head),
             Reason.UNFINISHED: bool(is_unfinished),
             Reason.WATERMARK: head is not None and may_advance(dataset, head, self.backend.clock()),
         }

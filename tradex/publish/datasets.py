@@ -75,7 +75,12 @@ class Snapshot(Manifest, frozen=True, kw_only=True):
     retracted_codes: tuple[str, ...] = ()
     described: tuple[SeriesLabel, ...] = ()
     states_vintages: bool = False
+    # Whether some are only a month or a quarter.
+    vintages_are_periods: bool = False
     last_vintage: int | None = None
+    # Format 1 dropped blank cells. Since then: the last vintage that had one.
+    reads_blanks: bool = False
+    last_blank: int | None = None
     # Tables: the columns that some delivery has lacked, and those that the newest one did.
     sparse_columns: tuple[str, ...] = ()
     last_lacked: tuple[str, ...] = ()
@@ -84,6 +89,11 @@ class Snapshot(Manifest, frozen=True, kw_only=True):
     @property
     def rows(self) -> int:
         return sum(partition.rows for partition in self.partitions)
+
+    @property
+    def lacks_withdrawals(self) -> bool:
+        """Whether it must be replayed, for what the blanks of its vintages withdraw."""
+        return self.states_vintages and not self.reads_blanks
 
     @property
     def held_rows(self) -> int:

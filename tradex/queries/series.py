@@ -1,16 +1,13 @@
 """Finding series, and one series beside what was known of it earlier."""
 
 from collections import defaultdict
-from collections.abc import Collection
 from datetime import datetime
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
-from tradex.clock import LATEST, from_micros
-from tradex.columnar.times import integers
+from tradex.clock import from_micros
 from tradex.gold.graph import Graph
 from tradex.instants import first_instant
 from tradex.models.catalog import SeriesLabel
@@ -19,8 +16,8 @@ from tradex.queries.changes import CHANGE, REVISED, changes
 from tradex.queries.names import Named
 from tradex.queries.paging import PAGE_ROWS, place
 from tradex.queries.rows import RowReader
-from tradex.silver.series import observations
-from tradex.silver.series.observations import TIME, VALUE, VINTAGE
+from tradex.silver.series import states
+from tradex.silver.series.observations import TIME, VALUE
 from tradex.silver.views import View
 
 
@@ -97,19 +94,8 @@ def vintages(graph: Graph, named: Named) -> list[datetime]:
     for name in names & graph.definition.datasets.keys():
         projection = graph.published.get(name)
         if isinstance(projection, Projection) and projection.series_codes:
-            view = View(View.of(graph.published.store, projection.snapshot, None).parts, None, LATEST)
-            found |= _vintages_in(view, asked.get(name) or set(projection.series_codes))
+            view = View.of(graph.published.store, projection.snapshot, None)
+            found.update(states.vintages_in(view.histories(asked.get(name) or None)).tolist())
         elif isinstance(projection, Projection):
             found |= {first_instant(version, "UTC") for version in projection.projected_versions}
     return [from_micros(instant) for instant in sorted(found)]
-
-
-def _vintages_in(view: View, codes: Collection[str]) -> set[int]:
-    found: set[int] = set()
-    for chunk in view.chunks():
-        if chunk.vintage is None or chunk.vintage not in found:
-            known = observations.read_part(view.parts, chunk)
-            ranks, present = observations.code_ranks(known)
-            wanted = np.array([code in codes for code in present], bool)[ranks]
-            found.update(np.unique(integers(known[VINTAGE])[wanted]).tolist())
-    return found

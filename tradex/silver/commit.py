@@ -94,7 +94,7 @@ def _first_head(write: Write) -> Head:
 
 def _save(write: Write, head: Head, run: BronzeRun | None, draft: Draft, outcome: Outcome) -> None:
     store, layout, stored = write.store, write.layout, write.stored
-    is_version = write.is_outdated or makes_version(stored, draft.snapshot, outcome, run)
+    is_version = (write.is_outdated and write.is_redefined) or makes_version(stored, draft.snapshot, outcome, run)
     version_id = version_name(write.now) if is_version else None
     reusable = Parts(store, stored) if stored and outcome.replayed else None
     hashes = {p.hash: p.key for name in reusable.names() for p in reusable.of(name)} if reusable else {}
@@ -115,7 +115,8 @@ def _save(write: Write, head: Head, run: BronzeRun | None, draft: Draft, outcome
             created_at=write.now,
             watermark=head.watermark,
         )
-    replayed = ["the definition changed, so every run was replayed"] if stored and write.is_outdated else []
+    cause = "the definition changed" if write.is_redefined else "blanks under a vintage now withdraw values"
+    replayed = [f"{cause}, so every run was replayed"] if stored and write.is_outdated else []
     write.summary = Summary(
         version_id,
         counts=outcome.counts,

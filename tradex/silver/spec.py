@@ -4,13 +4,15 @@ from collections.abc import Iterator
 
 from tradex.config.definition import Definition
 from tradex.expressions.rows.parser import Measure, RowFormula, parse_measure, parse_row
+from tradex.publish.datasets import Head, Snapshot
+from tradex.store.base import Store
 from tradex.store.records import fingerprint
 
 _SHAPING_KEYS = {
     *("kind", "read", "columns", "checks", "revisions"),
     *("event_time", "key", "replace_by"),
     *("rename", "derive", "drop"),
-    *("time", "code", "value", "series", "prefix", "vintage"),
+    *("time", "code", "value", "series", "prefix", "vintage", "vintage_lag", "blanks", "names"),
 }
 
 
@@ -19,6 +21,14 @@ def silver_fingerprint(definition: Definition, name: str) -> str:
     dataset = definition.datasets[name]
     shaping = dataset.model_dump(mode="json", include=_SHAPING_KEYS, exclude_defaults=True)
     return fingerprint(shaping, dataset.partition_strategy, definition.timezone, dataset.effective_source.records)
+
+
+def is_outdated(store: Store, definition: Definition, name: str, head: Head) -> bool:
+    """Whether today's definition and rules would make other rows of a dataset's runs."""
+    if head.definition != silver_fingerprint(definition, name):
+        return True
+    is_old_series = head.format_version == 1 and definition.datasets[name].kind == "series"
+    return bool(is_old_series and head.snapshot and Snapshot.load(store, head.snapshot).lacks_withdrawals)
 
 
 def used_columns(definition: Definition, name: str) -> tuple[frozenset[str], frozenset[str]]:

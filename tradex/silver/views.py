@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -64,6 +64,20 @@ class View(Struct, frozen=True, dict=True):
         by_partition |= {part.partition: part for part in self.parts.between(first, last, ("history",))}
         return [by_partition[name] for name in sorted(by_partition)]
 
+    @property
+    def moment(self) -> int:
+        """The last vintage that counts."""
+        return LATEST - 1 if self.as_of is None else self.as_of
+
+    def histories(self, codes: Collection[str] | None = None) -> Iterator[pa.Table]:
+        """Every value that series have had, also after `as_of`, a partition at a time."""
+
+        def read(chunk: Part) -> pa.Table:
+            history = observations.read_part(self.parts, chunk)
+            return history if codes is None else observations.only(history, codes)
+
+        return cpu_stream(read, _with_series(View(self.parts, None, self.moment).chunks(), codes))
+
     def read(self, chunk: Part, columns: Sequence[str] | None = None) -> pa.Table:
         if not self.is_series:
             return self.parts.read(chunk, columns)
@@ -101,7 +115,7 @@ class View(Struct, frozen=True, dict=True):
             times = integers(table[TIME])
             return keep(table, (times >= first) & (times <= last))
 
-        chunks = sorted(self._chunks_with(codes, first, last), key=lambda chunk: chunk.first)
+        chunks = sorted(_with_series(self.chunks(first, last), codes), key=lambda chunk: chunk.first)
         pieces = [piece for piece in cpu_stream(read, chunks) if piece.num_rows]
         if not pieces:
             return no_rows(self.parts.schema)
@@ -109,12 +123,12 @@ class View(Struct, frozen=True, dict=True):
         ranks, present = observations.code_ranks(table)
         return take(table, np.argsort(ranks.astype(np.uint16) if len(present) < 1 << 16 else ranks, kind="stable"))
 
-    def _chunks_with(self, codes: Collection[str] | None, first: int, last: int) -> list[Part]:
-        chunks = self.chunks(first, last)
-        if codes is None or not chunks or chunks[0].partition.startswith(("year=", "event_date=")):
-            return chunks
-        folders = {segment(code) for code in codes}
-        return [chunk for chunk in chunks if chunk.partition.partition("/")[0] in folders]
+
+def _with_series(chunks: list[Part], codes: Collection[str] | None) -> list[Part]:
+    if codes is None or not chunks or chunks[0].partition.startswith(("year=", "event_date=")):
+        return chunks
+    folders = {segment(code) for code in codes}
+    return [chunk for chunk in chunks if chunk.partition.partition("/")[0] in folders]
 
 
 @contextmanager
@@ -171,16 +185,8 @@ def _series_watermark(current: View, dataset: Dataset | None, as_of: int, moment
         table = view.series(last=until)
         is_last = np.diff(observations.code_ranks(table)[0], append=-1) != 0
         newest = int(integers(table[TIME])[is_last].min())
-    newest = watermarks.reach(dataset, newest, view.snapshot.timezone)
-    reached = watermarks.advance(dataset, None, newest, None)
-    if dataset.idle_timeout is None or current.watermark is None:
-        return reached
-    quiet_since, then = from_micros(_newest_vintage(view, as_of)), from_micros(moment)
-    if not watermarks.is_idle(dataset, quiet_since, then):
-        return reached
-    # It followed the clock, but no further than runs have taken it since.
-    followed = min(moment - to_micros(dataset.lateness), current.watermark)
-    return watermarks.advance(dataset, followed, newest, None)
+    quiet_since = partial(_newest_vintage, view, as_of)
+    return watermarks.at_the_time(dataset, newest, view.snapshot.timezone, moment, quiet_since, current.watermark)
 
 
 def _newest_vintage(view: View, moment: int) -> int:

@@ -1,5 +1,6 @@
 """How far a dataset is complete."""
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import TYPE_CHECKING
 
@@ -78,6 +79,17 @@ def advance(dataset: Dataset, previous: int | None, reached: int | None, idle_at
     times = [time for time in (reached, to_micros(idle_at) if idle_at else None) if time is not None]
     marks = [time - to_micros(dataset.lateness) for time in times]
     return max((mark for mark in (previous, *marks) if mark is not None), default=None)
+
+
+def at_the_time(
+    dataset: Dataset, newest: int, timezone: str, moment: int, quiet_since: Callable[[], int], current: int | None
+) -> int | None:
+    """The watermark at a past moment, when series reached to `newest`. `current` is today's."""
+    followed, timeout = None, dataset.idle_timeout
+    if timeout is not None and current is not None and moment - quiet_since() >= to_micros(timeout):
+        # It followed the clock, but no further than runs have taken it since.
+        followed = min(moment - to_micros(dataset.lateness), current)
+    return advance(dataset, followed, reach(dataset, newest, timezone), None)
 
 
 def may_advance(dataset: Dataset, head: Head, now: datetime) -> bool:

@@ -58,7 +58,12 @@ class Write:
     @property
     def is_outdated(self) -> bool:
         """Whether there are runs, and no snapshot of them by today's definition."""
-        return bool(self.last) and not (self.stored and self.found and self.found.definition == self.fingerprint)
+        is_current = self.stored and not self.stored.lacks_withdrawals and not self.is_redefined
+        return bool(self.last) and not is_current
+
+    @property
+    def is_redefined(self) -> bool:
+        return not (self.found and self.found.definition == self.fingerprint)
 
     @cached_property
     def now(self) -> datetime:

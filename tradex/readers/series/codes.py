@@ -100,6 +100,26 @@ class Naming:
         ]
         return Labels(words, indices)
 
+    def row_names(self, template: str, codes: Labels, dataset: Dataset) -> list[str]:
+        """For each of the codes, what its rows call the series. Empty if no column names series."""
+        if dataset.names:
+            columns = [self._sheet.index(dataset.names, "names")]
+        else:
+            coded = [self._column(name) for name in PLACEHOLDER.findall(template) if name != "column"]
+            headers = self._sheet.names
+            columns = [
+                label
+                for code in coded
+                for label in self._layout.labels
+                if label not in coded and vocabulary.names_code_of(headers[label], headers[code])
+            ]
+        if not columns:
+            return []
+        rows = np.zeros(len(codes.words), np.int64)
+        rows[codes.indices[self._filled]] = np.flatnonzero(self._filled)
+        cells_of = [self._sheet.columns[column].take(to_arrow(rows)).to_pylist() for column in columns]
+        return [", ".join(str(word).strip() for word in words if word) for words in zip(*cells_of, strict=True)]
+
     def offer(self, template: str, headers: Sequence[str]) -> Offer | None:
         """The setting that would tell apart the rows which `template` merges, if there is one."""
         used = [self._column(name) for name in PLACEHOLDER.findall(template) if name != "column"]

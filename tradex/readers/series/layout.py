@@ -14,6 +14,7 @@ from tradex.readers.headers import fold, is_value
 from tradex.readers.problems import AmbiguityError, Offer
 from tradex.readers.series import vocabulary
 from tradex.readers.series.headers import day_of, is_number, is_period, part_of_year, period_columns
+from tradex.readers.series.vintages import is_vintage_header
 from tradex.readers.values import cells
 from tradex.readers.values.types import is_moment
 from tradex.readers.values.types import is_number as is_number_type
@@ -116,6 +117,10 @@ def find_layout(sheet: Sheet, dataset: Dataset) -> Layout:
     values = stated or _find_values(sheet, [i for i in free if fold(sheet.names[i]) not in texts], dataset)
     labels = [index for index in free if index not in values and sheet.samples[index]]
     labels = [i for i in labels if vocabulary.names_id(sheet.names[i]) or not _holds_numbers(sheet, i)]
+    if not (stated or labels or coded):
+        # Under a stated vintage, a column with nothing in it says something.
+        is_dated = dataset.vintage or all(is_vintage_header(sheet.names[index]) for index in free)
+        values = sorted({*values, *(i for i in free if is_dated and sheet.names[i] and not sheet.samples[i])})
     return Layout(time, values, sorted({*labels, *coded}), parts, clock, vintage=vintage)
 
 

@@ -32,6 +32,9 @@ class SeriesReading(Struct, frozen=True):
     habits: Sequence[Offer] = ()
     # Equal for files that are laid out alike, whatever their series.
     shape: Hashable = None
+    # Like `table`, with NaN for a value: the cells that are blank under a stated vintage.
+    blanks: pa.Table | None = None
+    vintages_are_periods: bool = False
 
 
 def read_series(path: Path, name: str, dataset: Dataset, timezone: str) -> SeriesReading:
@@ -58,6 +61,8 @@ def read_series(path: Path, name: str, dataset: Dataset, timezone: str) -> Serie
         {spec.code: spec for spec in found.specs},
         conventions.habits(),
         shape,
+        unpivot.blanks.table(timezone) if unpivot.blanks else None,
+        unpivot.vintages_are_periods,
     )
 
 

@@ -4,7 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
+from msgspec.structs import replace
 
+from tradex.clock import to_micros
 from tradex.columnar.arrays import Floats, Integers, distinct, plain, stored, texts_of, to_arrow
 from tradex.config.datasets import Dataset, SeriesSpec
 from tradex.errors import DataError, MissingColumnError, suggest
@@ -12,11 +14,12 @@ from tradex.readers.formats.base import Format
 from tradex.readers.problems import AmbiguityError, BadRow, Offer, quoted
 from tradex.readers.series import times as series_times
 from tradex.readers.series.codes import COLUMN, Naming, final_codes
-from tradex.readers.series.headers import distinct_names, part_of_year
+from tradex.readers.series.headers import distinct_names, is_period, part_of_year
 from tradex.readers.series.layout import Layout
-from tradex.readers.series.repeats import Repeats, find_repeats
+from tradex.readers.series.repeats import Repeats, find_repeats, mix
 from tradex.readers.series.rows import Body, find_faults
 from tradex.readers.series.values import read_values
+from tradex.readers.series.vintages import StatedVintages, file_vintage, header_vintages
 from tradex.readers.values.cells import Mask
 from tradex.readers.values.conventions import Conventions
 from tradex.readers.values.moments import Moments, localize
@@ -56,6 +59,9 @@ class Unpivot:
         self._headers = distinct_names(source.names, levels, layout.values)
         self.warnings: list[str] = []
         self.template = COLUMN
+        # The cells with no value under a stated vintage, as NaN.
+        self.blanks: Observations | None = None
+        self.vintages_are_periods = False
 
     def observations(self) -> Observations:
         values = read_values(self._sheet, self._layout.values, self._headers[0], self._conventions)
@@ -82,6 +88,8 @@ class Unpivot:
                 found = Observations(keys[0], keys[1], numbers, None, specs)
                 self._note_clashes(repeats, found, np.nonzero(kept)[1], naming.offer(self.template, headers))
             keys, numbers = [key[repeats.keep] for key in keys], numbers[repeats.keep]
+        if vintages is not None and self._dataset.reads_blanks:
+            self.blanks = _blanks(grids, picked & ~values.present & ~values.unreadable, keys, specs)
         used = distinct(keys[1])
         positions = keys[1] if len(used) == len(specs) else np.searchsorted(used, keys[1])
         return Observations(keys[0], positions, numbers, (*keys, None)[2], [specs[index] for index in used])
@@ -125,13 +133,18 @@ class Unpivot:
             for row in np.flatnonzero(timed & filled & ~moments.valid).tolist():
                 self._faults[row] = name, f"{quoted(column[row].as_py() or '')} is not a date, as a vintage is"
             timed &= moments.valid
-            return self._instants(moments)[None, :], headers
-        if stated := series_times.header_vintages(headers):
-            return self._instants(stated[1])[:, None], stated[0]
+            are_periods = all(map(is_period, self._sheet.samples[layout.vintage]))
+            return self._lagged(StatedVintages(moments, are_periods))[None, :], headers
+        # A header that `series` picks names a series, whatever it looks like.
+        if (found := header_vintages(headers)) and not (found[1].are_periods and self._dataset.series.keys() & headers):
+            return self._lagged(found[1])[:, None], found[0]
         if self._dataset.vintage:
-            moments = series_times.file_vintage(self._sheet.file, self._dataset.read.dayfirst)
-            return self._instants(moments)[None, :], headers
+            return self._lagged(file_vintage(self._sheet.file, self._dataset.read.dayfirst))[None, :], headers
         return None, headers
+
+    def _lagged(self, stated: StatedVintages) -> Integers:
+        self.vintages_are_periods, lag = stated.are_periods, self._dataset.vintage_lag
+        return self._instants(replace(stated.moments, micros=stated.moments.micros + (to_micros(lag) if lag else 0)))
 
     def _settle(self) -> None:
         conventions = self._conventions
@@ -161,6 +174,12 @@ class Unpivot:
             for row in np.flatnonzero(is_blank & filled).tolist():
                 self._faults[row] = None, f"it has a value, and nothing in {template} to say of which series"
         specs = {spec.code: spec for spec in picked if spec}
+        if names := naming.row_names(template, by_row, self._dataset):
+            several = len(set(per_column)) > 1
+            titles = [f"{name}, {header}" if name and several else name for header in per_column for name in names]
+            for spec, title in zip(picked, titles, strict=True):
+                if spec and title and not spec.name:
+                    specs[spec.code] = spec.model_copy(update={"name": title})
         positions = {code: position for position, code in enumerate(specs)}
         lookup = np.array([positions[spec.code] if spec else -1 for spec in picked], np.int32)
         if len(by_row.words) == 1:
@@ -208,3 +227,20 @@ class Unpivot:
 
     def _instants(self, moments: Moments) -> Integers:
         return stored(moments.timestamps(self._timezone))
+
+
+def _blanks(grids: list[Integers], blank: Mask, valued: list[Integers], specs: list[SeriesSpec]) -> Observations:
+    """The blank cells, less those for which another row has a value. The keys are times, codes and vintages."""
+    keys = [np.broadcast_to(grid, blank.shape)[blank] for grid in grids]
+    alone = ~np.isin(mix(keys), mix(valued), kind="sort") if _has_repeated_keys(grids, blank) else slice(None)
+    times, codes, vintages = (key[alone] for key in keys)
+    return Observations(times, codes, np.full(len(times), np.nan), vintages, specs)
+
+
+def _has_repeated_keys(grids: list[Integers], blank: Mask) -> bool:
+    """Whether two rows, or two columns, may be about the same observations."""
+    sides = ([grid[0] for grid in grids if grid.shape[1] > 1], [grid[:, 0] for grid in grids if grid.shape[0] > 1])
+    return bool(blank.any()) and any(
+        size > 1 and (not keys or len(distinct(mix(keys))) < size)
+        for keys, size in zip(sides, blank.shape[::-1], strict=True)
+    )

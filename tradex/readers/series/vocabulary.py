@@ -10,14 +10,16 @@ _TIME = (
     r"obs time|fecha|data|datum|periodo|periode|zeit|zeitraum|indice tiempo|tiempo|dia|mes|monat|ano|anio|"
     r"jahr|trimestre|ds|dt|d|t"
 )
-_OTHER_TIME = r"\b(realtime|real time|vintage|updated?|released?|published|revised|modified|fetched|retrieved|end)\b"
+_OTHER_TIME = (
+    r"\b(realtime|real time|vintage|updated?|released?|published|revised|modified|fetched|retrieved|end|edition|edi)\b"
+)
 _VALUE = r"(obs |observation |data )?value|valor|wert|valeur|val|v"
 _CODE = r"(internal )?(series?|ticker|symbol)( (code|id|key|name))?|code|codigo|key|unique id|id serie"
 _QUALIFIER = r"\b(status|flags?|conf|footnotes?|notes?|comments?|units?|uom|scalar|freq|frequency|source)\b"
 _ID = r"(\b|iso\d?)(code|codigo|cod)\b", r"\bid\b"
 _SUBJECT = r"name|nombre|variable|indicator|indicador|metric|country|pais|region|currency|moneda|location|geo"
 _ATTRIBUTE = (
-    r"decimals?|precision|unit mult|(power|base) ?(code|per|period|year)|scale|coordinate|sku|"
+    r"decimals?|precision|unit mult|(power|base) ?(code|per|period|year)|scale|coordinate|sku|edition|edi|"
     r"(obs )?(status|conf)|.* flags?|(unix|epoch)( time(stamp)?)?|weekday|day of week"
 )
 UNRANKED = 4
@@ -74,6 +76,14 @@ def names_series_id(name: str) -> bool:
 
 def names_id(name: str) -> bool:
     return _is(r".+ (id|code)|(id|codigo|cod)( .+)?", name) or _is(_CODE, name)
+
+
+def names_code_of(name: str, code: str) -> bool:
+    """Whether one column spells out what another abbreviates, as Country Name does Country Code."""
+    subject = re.sub(r" ?\b(code|codigo|cod|id|key|ticker|symbol)\b ?", "", words(code))
+    is_plain = subject in ("", "series", "serie", "internal series")
+    title = "(name|nombre|title|label|description)"
+    return _is(f"{subject}( {title})?|{title} {subject}", name) or (is_plain and _is(f"(series )?{title}", name))
 
 
 def names_no_measure(name: str) -> bool:

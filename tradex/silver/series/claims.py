@@ -5,10 +5,11 @@ import pyarrow as pa
 from msgspec import Struct, field
 
 from tradex.bronze.runs import BronzeFile, BronzeRun
-from tradex.clock import LATEST, to_micros
+from tradex.clock import EARLIEST, LATEST, to_micros
 from tradex.columnar.arrays import to_arrow
+from tradex.columnar.codes import encode, number
 from tradex.columnar.matching import row_ids
-from tradex.columnar.times import integers
+from tradex.columnar.times import Flags, integers
 from tradex.errors import DataError
 from tradex.models.catalog import SeriesLabel
 from tradex.readers.series.reader import SeriesReading, read_series
@@ -18,9 +19,13 @@ from tradex.silver.series import observations
 from tradex.silver.series.observations import CODE, CODED, OBSERVATION, RETRACTED, TIME, VALUE, VINTAGE
 from tradex.store.base import Store
 
-# Where a claim comes from: the stored history, an earlier run that is replayed, or the run being counted.
-SOURCE, LATE = "source", "late"
-STORED, REPLAYED, FRESH = 0, 1, 2
+# Where a claim comes from: the stored history, or a file by its number, which is negative if the file is replayed
+# and positive if its run is being counted.
+SOURCE, STORED = "source", 0
+Sources = dict[int, tuple[BronzeRun, BronzeFile]]
+LATE = "late"
+# Whether it is the first or last value that its file has for its series and vintage.
+EDGE, OLDEST, NEWEST = "edge", 1, 2
 _LONGEST_CODE = 255
 
 
@@ -34,31 +39,37 @@ class Claims(Struct):
     warnings: list[str]
     described: list[SeriesLabel]
     quarantined: list[pa.Table] = field(default_factory=list)
+    # Like `table`, with NaN for a value: the observations that the file says have none.
+    blanks: pa.Table | None = None
+    vintages_are_periods: bool = False
 
     @property
     def states_vintages(self) -> bool:
         return VINTAGE in self.table.column_names
 
     @property
-    def last_vintage(self) -> int:
-        return int(integers(self.table[VINTAGE]).max()) if self.states_vintages else to_micros(self.run.created_at)
+    def tables(self) -> list[pa.Table]:
+        return [table for table in (self.table, self.blanks) if table]
 
-    def as_history(self, replay: Replay, piece: pa.Table) -> pa.Table:
-        """Some of the table's rows, with every column."""
+    def last_vintage(self, table: pa.Table) -> int:
+        return int(integers(table[VINTAGE]).max()) if self.states_vintages else to_micros(self.run.created_at)
+
+    def as_history(self, replay: Replay, piece: pa.Table, source: int) -> pa.Table:
+        """Some of its rows, with every column."""
         alike = {VINTAGE: to_micros(self.run.created_at), RETRACTED: replay.retracted_at.get(self.file.key, LATEST)}
         history = piece.select(OBSERVATION)
         for name, value in alike.items():
             column = piece[name] if name in piece.column_names else observations.constant(value, piece.num_rows)
             history = history.append_column(name, column)
         late = replay.too_late(self.run, integers(piece[TIME]))
-        return tagged(history, FRESH if replay.is_fresh(self.run) else REPLAYED, late)
+        return tagged(history, source, late, piece[EDGE] if EDGE in piece.column_names else None)
 
 
-def tagged(history: pa.Table, source: int, late: np.ndarray | None = None) -> pa.Table:
-    table = history.append_column(SOURCE, to_arrow(np.full(history.num_rows, source, np.int8)))
-    return table.append_column(
-        LATE, to_arrow(np.zeros(history.num_rows, np.int8) if late is None else late.view(np.int8))
-    )
+def tagged(history: pa.Table, source: int, late: Flags | None = None, edges: pa.ChunkedArray | None = None) -> pa.Table:
+    zeros = to_arrow(np.zeros(history.num_rows, np.int8))
+    table = history.append_column(SOURCE, to_arrow(np.full(history.num_rows, source, np.int32)))
+    table = table.append_column(LATE, zeros if late is None else to_arrow(late.view(np.int8)))
+    return table.append_column(EDGE, zeros if edges is None else edges)
 
 
 def read_claims(replay: Replay, store: Store, run: BronzeRun, file: BronzeFile) -> Claims:
@@ -70,8 +81,12 @@ def read_claims(replay: Replay, store: Store, run: BronzeRun, file: BronzeFile) 
         if file.key not in replay.retracted_at:
             raise DataError(replay.blame(run, file, str(error))) from None
         return Claims(run, file, pa.table({}), 0, "", [], [])
+    blanks = _observations(reading.blanks) if reading.blanks else None
     if file.key in replay.finished_by:
-        table = table.append_column(RETRACTED, to_arrow(_retracted_at(replay, store, file, table)))
+        table, blanks = (one and _with_retractions(replay, store, file, one) for one in (table, blanks))
+    is_first = replay.from_nothing and run is replay.runs[0] and file is run.files[0]
+    if table and (VINTAGE in table.column_names or (replay.dataset.applies_revisions and not is_first)):
+        table = table.append_column(EDGE, _edges(table))
     return Claims(
         run=run,
         file=file,
@@ -85,7 +100,18 @@ def read_claims(replay: Replay, store: Store, run: BronzeRun, file: BronzeFile) 
             if spec.name or spec.unit or spec.frequency
         ],
         quarantined=quarantined,
+        blanks=blanks,
+        vintages_are_periods=reading.vintages_are_periods,
     )
+
+
+def _edges(table: pa.Table) -> pa.Array:
+    keys = [table[name] for name in (CODE, VINTAGE) if name in table.column_names]
+    (groups, places), times = number(encode(keys, table.num_rows, ordered=False)), integers(table[TIME])
+    oldest, newest = np.full(len(groups), LATEST), np.full(len(groups), EARLIEST)
+    np.minimum.at(oldest, places, times)
+    np.maximum.at(newest, places, times)
+    return to_arrow(((times == oldest[places]) * OLDEST + (times == newest[places]) * NEWEST).astype(np.int8))
 
 
 def _read(replay: Replay, store: Store, run: BronzeRun, file: BronzeFile) -> SeriesReading:
@@ -94,8 +120,7 @@ def _read(replay: Replay, store: Store, run: BronzeRun, file: BronzeFile) -> Ser
     return read_series(store.path(file.key), file.path, dataset, replay.timezone)
 
 
-def _observations(reading: SeriesReading) -> pa.Table:
-    table = reading.table
+def _observations(table: pa.Table) -> pa.Table:
     columns = {TIME: table[TIME], CODE: table["code"].cast(CODED), VALUE: table[VALUE]}
     return pa.table(columns | ({VINTAGE: table[VINTAGE].cast(pa.int64())} if VINTAGE in table.column_names else {}))
 
@@ -103,7 +128,7 @@ def _observations(reading: SeriesReading) -> pa.Table:
 def _screen(
     replay: Replay, run: BronzeRun, file: BronzeFile, reading: SeriesReading
 ) -> tuple[pa.Table, list[pa.Table]]:
-    table = _observations(reading)
+    table = _observations(reading.table)
     for chunk in table[CODE].chunks:
         for code in chunk.dictionary.to_pylist():
             if len(code) > _LONGEST_CODE or "\0" in code:
@@ -124,12 +149,13 @@ def _screen(
     return table.filter(~bad), quarantined
 
 
-def _retracted_at(replay: Replay, store: Store, file: BronzeFile, table: pa.Table) -> np.ndarray:
+def _with_retractions(replay: Replay, store: Store, file: BronzeFile, table: pa.Table) -> pa.Table:
     """A value goes when its file is retracted, or when the line that it was cut from is finished."""
     moments = np.full(table.num_rows, replay.retracted_at.get(file.key, LATEST), np.int64)
     run, grown = replay.finished_by[file.key]
-    whole = _observations(_read(replay, store, run, grown))
+    reading = _read(replay, store, run, grown)
+    whole = _observations(pa.concat_tables([reading.table, *filter(None, [reading.blanks])]))
     ours, theirs = row_ids([table.select(OBSERVATION), whole.select(OBSERVATION)], OBSERVATION)
     cut = ~np.isin(ours, theirs)
     moments[cut] = np.minimum(moments[cut], to_micros(run.created_at))
-    return moments
+    return table.append_column(RETRACTED, to_arrow(moments))

@@ -1,7 +1,7 @@
 """The history of series: every value that each (series, time) has had, and when it was known.
 
 A history is sorted by series, time, and then vintage and order of arrival. A value that only confirms
-the one before it is left out.
+the one before it is left out, but for one in each stated vintage of a series. NaN withdraws the value before it.
 """
 
 from collections.abc import Collection
@@ -21,6 +21,8 @@ from tradex.silver.parts import Parts
 
 TIME, CODE, VALUE, VINTAGE, RETRACTED = "obs_time", "internal_series_code", "value", "vintage", "retracted_at"
 OBSERVATION = [TIME, CODE, VALUE]
+# Beside a claim that changes a value: that value.
+WAS = "was"
 HISTORY = [*OBSERVATION, VINTAGE, RETRACTED]
 CODED = pa.dictionary(pa.int32(), pa.string())
 
@@ -57,6 +59,22 @@ def code_ranks(table: pa.Table) -> tuple[NDArray[np.int32], list[str]]:
     return np.array([place[code] for code in codes], np.int32).take(indices), ordered
 
 
+def codes_in(table: pa.Table) -> list[str]:
+    if not table.num_rows:
+        return []
+    ranks, codes = code_ranks(table)
+    return [codes[rank] for rank in distinct(ranks).tolist()]
+
+
+def are_blank(table: pa.Table) -> Flags:
+    return np.isnan(floats(table[VALUE]))
+
+
+def with_nulls(table: pa.Table) -> pa.Table:
+    """With a null for each withdrawal, for other programs to read."""
+    return table.set_column(2, VALUE, to_arrow(floats(table[VALUE]), ~are_blank(table)))
+
+
 def for_writing(table: pa.Table) -> pa.Table:
     """In one piece and with a dictionary of just its codes, so that equal rows make an equal file."""
     ranks, codes = code_ranks(table)
@@ -76,6 +94,14 @@ def only(table: pa.Table, wanted: Collection[str]) -> pa.Table:
     spans = zip(ranks.searchsorted(places).tolist(), ranks.searchsorted(places, "right").tolist(), strict=True)
     # A copy, since a slice would keep the whole table in memory.
     return table.take(to_arrow(np.concatenate([np.arange(0), *(np.arange(*span) for span in spans)])))
+
+
+def of_series(table: pa.Table, wanted: Collection[str]) -> pa.Table:
+    """Some series of a table that is in any order."""
+    if not table.num_rows:
+        return table
+    ranks, codes = code_ranks(table)
+    return keep(table, np.array([code in wanted for code in codes]).take(ranks))
 
 
 def read_history(parts: Parts, partition: str) -> pa.Table | None:
@@ -98,9 +124,9 @@ def known_at(history: pa.Table, moment: int, revisions: Literal["first", "latest
     table = keep(history, usable).select(OBSERVATION)
     if not table.num_rows:
         return table
-    follows = _follows(code_ranks(table)[0], integers(table[TIME]))
+    follows = follows_in(table)
     chosen = ~follows if revisions == "first" else ~np.append(follows[1:], False)
-    return keep(table, chosen)
+    return keep(table, chosen & ~are_blank(table))
 
 
 class Merged(Struct, frozen=True):
@@ -122,8 +148,13 @@ def merge(claims: pa.Table) -> Merged:
             order = np.lexsort((times, codes) if in_vintage_order else (vintages, times, codes))
         claims, codes, times = claims.take(to_arrow(order)), codes[order], times[order]
     follows, values = _follows(codes, times), floats(claims[VALUE])
+    blank = np.isnan(values)
+    repeats = (values[1:] == values[:-1]) | (blank[1:] & blank[:-1])
     # What a retracted value said must be said again, or it would go with it.
-    confirms = follows & np.append(False, (values[1:] == values[:-1]) & (integers(claims[RETRACTED])[:-1] == LATEST))
+    confirms = follows & np.append(False, repeats & (integers(claims[RETRACTED])[:-1] == LATEST))
+    if blank.any():
+        # A blank says nothing of a time that has had no value yet.
+        confirms |= blank[np.maximum.accumulate(np.arange(len(blank)) * (~follows | ~blank))]
     return Merged(claims, follows, confirms)
 
 
@@ -138,13 +169,15 @@ class Effects(Struct, frozen=True):
 
 
 def effects(merged: Merged, fresh: Flags, revisions: Literal["first", "latest"]) -> Effects:
+    blank = are_blank(merged.table)
     if not merged.follows.any():
-        return Effects(int(fresh.sum()))
+        return Effects(int((fresh & ~blank).sum()))
     # A retracted value is none to revise.
-    rows = np.flatnonzero(integers(merged.table[RETRACTED]) == LATEST)
+    rows = np.flatnonzero((integers(merged.table[RETRACTED]) == LATEST) & ~(blank & merged.confirms))
     keys, values, fresh = np.cumsum(~merged.follows)[rows], floats(merged.table[VALUE])[rows], fresh[rows]
     places, leads = np.arange(len(rows)), np.diff(keys, prepend=0) > 0
     new = fresh & leads & (np.bincount(keys, ~fresh)[keys] == 0)
+    new, fresh = new & ~blank[rows], fresh & ~blank[rows]
     earlier = np.maximum.accumulate(places * leads) if revisions == "first" else places - 1
     # An older vintage that comes later has nothing before it, and is set against the one after.
     rivals = np.where(leads, np.minimum(places + 1, len(rows) - 1), earlier)
@@ -152,6 +185,11 @@ def effects(merged: Merged, fresh: Flags, revisions: Literal["first", "latest"])
     ignored = np.flatnonzero(differs & ~leads & (revisions == "first"))
     example = (int(rows[rivals[ignored[0]]]), int(rows[ignored[0]])) if len(ignored) else None
     return Effects(int(new.sum()), int(differs.sum()) - len(ignored), len(ignored), example)
+
+
+def follows_in(history: pa.Table) -> Flags:
+    """Which rows have the series and the time of the row before."""
+    return _follows(code_ranks(history)[0], integers(history[TIME]))
 
 
 def _follows(codes: NDArray[np.int32], times: Integers) -> Flags:
