@@ -52,6 +52,21 @@ groups:
           summary: "The watermark of {{ $labels.dataset }} is {{ $value | humanizeDuration }} behind its newest row."
           description: Reports and metrics leave out the rows after it. Check allowed_lateness.
 
+      - alert: TradexDatasetWaiting
+        expr: tradex_dataset_awaited_lag_seconds - on (dataset) group_left tradex_dataset_event_lag_seconds > 2 * 86400
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.dataset }} waits for {{ $labels.awaited }}, {{ $value | humanizeDuration }} behind the others."
+          description: If it will never come, set idle_timeout on the dataset.
+
+      - alert: TradexConditionMet
+        expr: tradex_result_alert == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "The alert_when of the {{ $labels.kind }} {{ $labels.name }} holds."
+          description: "`tradex why {{ $labels.name }}` gives the row."
+
       - alert: TradexRowsHeld
         expr: tradex_dataset_held_rows > 0
         for: 1h

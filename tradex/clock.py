@@ -59,3 +59,10 @@ def later_than(before: datetime | None, now: datetime) -> datetime:
 
 def version_name(moment: datetime) -> str:
     return moment.astimezone(UTC).strftime("v%Y%m%d_%H%M%S_%f")
+
+
+def local_time(moment: datetime | None, timezone: str) -> str:
+    """A time on the project's wall clock, to the second. A midnight is given as its date."""
+    if moment is None:
+        return ""
+    return moment.astimezone(ZoneInfo(timezone)).isoformat(" ", "seconds")[:19].removesuffix(" 00:00:00")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from tradex import arguments
 from tradex.clock import Clock, utc_now
 from tradex.instants import Moment
-from tradex.job import Job
+from tradex.job import Job, log
 from tradex.workspace import DEFAULT_CLIENT, Order, Workspace
 
 if TYPE_CHECKING:
@@ -87,6 +87,8 @@ class Project:
 
         names = arguments.names(name)
         with self._workspace.reader().between(names, start, end, as_of) as rows:
+            for note in rows.notes:
+                log.warning("%s: %s", ", ".join(names), note)
             return (widened(rows, names) if wide else rows).table()
 
     def _start(self, order: Order, client_id: str = DEFAULT_CLIENT) -> Job:

@@ -1,37 +1,37 @@
-"""Webhook alerts: one when something starts to fail or goes stale, and one when it recovers."""
+"""Alerts: one when something starts to fail, goes stale or meets its `alert_when`, and one when that ends."""
 
-import json
 import time
-from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from http.client import HTTPException
-from urllib.error import HTTPError
-from urllib.parse import unquote, urlsplit
-from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from msgspec import Struct
 
 from tradex.backend import Backend
+from tradex.beat.webhooks import post
 from tradex.config.definition import Definition
-from tradex.errors import ConfigError, TradexError, TransientError
+from tradex.errors import TradexError
 from tradex.jobs.request import load_definition
 from tradex.models import jobs, nodes
 from tradex.queries.status import ProjectStatus, project_status
 
-_TIMEOUT_SECONDS = 5
 # A sender that has not finished by then has died, and another takes over.
 _CLAIM_SECONDS = 60
 _LINES, _NAMES, _CHARACTERS = 10, 8, 400
 
 
+# What nodes.alerted holds is the states last told, joined by "+", and "@" with a time while a sender is at work.
+_MET, _UNCHECKED = "met", "unchecked"
+_UNHEALTHY = {"failing", "stale"}
+_RECOVERED = ("recovered.", "recovered.")
+
+
 class _Change(Struct, frozen=True):
     name: str
-    # What nodes.alerted holds: the last state told, and "@" with a time while a sender is at work.
     found: str | None
     told: str | None
     state: str | None
-    reason: str | None
+    # Each state that has begun with its reason, and each that has ended with none.
+    news: tuple[tuple[str, str | None], ...]
 
     def claim(self, since: str) -> str:
         return f"{self.told or ''}@{since}"
@@ -60,7 +60,7 @@ def send_alerts(backend: Backend, definition: Definition) -> list[str]:
         return []
     warnings = []
     try:
-        _post(url, _text(definition.project, claimed))
+        post(url, _text(definition.project, claimed))
     except TradexError as error:
         warnings.append(f"The alert was not sent: {error} It is tried again later.")
     with backend.ledger.write() as db:
@@ -69,20 +69,35 @@ def send_alerts(backend: Backend, definition: Definition) -> list[str]:
     return warnings
 
 
-def _states(status: ProjectStatus) -> Iterator[tuple[str, str | None, str | None]]:
+def _states(status: ProjectStatus) -> Iterator[tuple[str, dict[str, str]]]:
+    """For each name, the states worth an alert, with their reasons."""
     for name, dataset in status.datasets.items():
-        yield name, dataset.state if dataset.state in ("failing", "stale") else None, dataset.reason
+        yield name, {dataset.state: dataset.reason or ""} if dataset.state in _UNHEALTHY else {}
     for name, result in status.results.items():
         # One that is being tried again has not recovered yet.
-        is_failing = result.state == "failing" or result.consecutive_failures
-        yield name, "failing" if is_failing else None, result.error
+        states = {"failing": result.error or ""} if result.state == "failing" or result.consecutive_failures else {}
+        if (condition := result.alert_when) and condition.message:
+            states[_MET if condition.holds else _UNCHECKED] = condition.message
+        yield name, states
 
 
 def _changes(status: ProjectStatus, alerted: Mapping[str, str | None]) -> Iterator[_Change]:
-    for name, state, reason in _states(status):
+    for name, states in _states(status):
         told, _, claimed_at = (alerted.get(name) or "").partition("@")
-        if (told or None) != state and time.time() - float(claimed_at or 0) > _CLAIM_SECONDS:
-            yield _Change(name, alerted.get(name), told or None, state, reason if state else None)
+        before = set(told.split("+")) - {""}
+        if _MET in before and "failing" in states and not _is_known(status, name):
+            states[_MET] = ""
+        if before != states.keys() and time.time() - float(claimed_at or 0) > _CLAIM_SECONDS:
+            news: list[tuple[str, str | None]] = [item for item in states.items() if item[0] not in before]
+            # From failing to stale is no recovery.
+            ended = before - states.keys() - (_UNHEALTHY if states.keys() & _UNHEALTHY else set())
+            news += [(state, None) for state in sorted(ended)]
+            yield _Change(name, alerted.get(name), told or None, "+".join(states) or None, tuple(news))
+
+
+def _is_known(status: ProjectStatus, name: str) -> bool:
+    """A condition whose rows cannot be read has not stopped holding."""
+    return name in status.results and status.results[name].alert_when is not None
 
 
 def _claim(backend: Backend, changes: Sequence[_Change], since: str) -> list[_Change]:
@@ -92,43 +107,25 @@ def _claim(backend: Backend, changes: Sequence[_Change], since: str) -> list[_Ch
         return [one for one in changes if nodes.swap(db, one.name, "alerted", one.found, one.claim(since))]
 
 
+def _what(state: str, reason: str | None) -> tuple[str, str]:
+    """The words after one name, and after several."""
+    if reason is None:
+        return ("no longer meets its alert_when.", "no longer meet their alert_when.") if state == _MET else _RECOVERED
+    reason = " ".join(reason.split())[:_CHARACTERS]
+    if state in _UNHEALTHY:
+        return f"is {state}: {reason}", f"are {state}: {reason}"
+    return f"needs a look: {reason}", f"need a look: {reason}"
+
+
 def _text(project: str, changes: Sequence[_Change]) -> str:
     names = defaultdict(list)
-    for change in sorted(changes, key=lambda change: change.state or "z"):
-        names[change.state, " ".join((change.reason or "").split())[:_CHARACTERS]].append(change.name)
+    news = [(state, reason, change.name) for change in changes for state, reason in change.news]
+    for state, reason, name in sorted(news, key=lambda one: (one[1] is None, one[0])):
+        names[_what(state, reason)].append(name)
     lines = []
-    for (state, reason), group in names.items():
+    for (one, several), group in names.items():
         who = ", ".join(group[:_NAMES]) + (f" and {len(group) - _NAMES:,} more" if len(group) > _NAMES else "")
-        what = f"{'is' if len(group) == 1 else 'are'} {state}: {reason}" if state else "recovered."
-        lines.append(f"TradeX ({project}): {who} {what}")
+        lines.append(f"TradeX ({project}): {who} {one if len(group) == 1 else several}")
     more = [f"{len(lines) - _LINES:,} more: see `tradex status`."] if len(lines) > _LINES else []
     # A chat would read <!channel> or <link|text> in a bad row as markup.
     return "\n".join([*lines[:_LINES], *more]).replace("<!", "< !").replace("<@", "< @").replace("<http", "< http")
-
-
-class _NoRedirects(HTTPRedirectHandler):
-    """Refuses a redirect, which would turn the POST into a GET, and lose the alert behind a success."""
-
-    def redirect_request(self, *arguments: object) -> None:
-        return None
-
-
-def _post(url: str, text: str) -> None:
-    """Post with urllib, since httpx logs each URL and this one is a secret. No error here repeats it."""
-    headers = {"Content-Type": "application/json", "User-Agent": "tradex"}
-    try:
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https"):
-            raise ValueError
-        credentials, _, host = parts.netloc.rpartition("@")
-        if credentials:
-            headers["Authorization"] = f"Basic {b64encode(unquote(credentials).encode()).decode()}"
-        request = Request(parts._replace(netloc=host).geturl(), json.dumps({"text": text}).encode(), headers)
-        build_opener(_NoRedirects).open(request, timeout=_TIMEOUT_SECONDS).close()
-    except HTTPError as error:
-        error.close()
-        raise TransientError(f"the webhook at TRADEX_ALERT_URL answered {error.code}.") from None
-    except (OSError, HTTPException):
-        raise TransientError("the webhook at TRADEX_ALERT_URL did not answer.") from None
-    except ValueError:
-        raise ConfigError("TRADEX_ALERT_URL is not an http:// or https:// URL.") from None

@@ -6,10 +6,11 @@ from msgspec.structs import asdict
 
 from tradex.cli.app import OutputFormat
 from tradex.cli.tables import TableLine, print_aligned, print_csv, print_records, print_rows, print_section, tell
+from tradex.clock import local_time
 from tradex.jobs.preview import Foreseen
 from tradex.plurals import counted, listed
 from tradex.queries.diff import Diff
-from tradex.queries.documents import as_json, local_time
+from tradex.queries.documents import as_json
 from tradex.queries.runs import run_document
 from tradex.queries.versions import VersionEntry
 from tradex.queries.why import Why
@@ -64,6 +65,11 @@ def print_why(found: Why, style: OutputFormat, timezone: str) -> None:
 
 def _explain(found: Why, timezone: str) -> None:
     tell(f"{found.name}: {found.state.replace('_', ' ')}" + (f": {found.reason}" if found.reason else ""))
+    for note in (*([found.hold.advice] if found.hold else []), *found.notes):
+        tell(f"  {note}")
+    if found.ends_at:
+        last, complete = local_time(found.ends_at, timezone), local_time(found.complete_to, timezone)
+        tell(f"The series ends at {last}, and is complete to {complete}.")
     if found.formula:
         tell(f"Formula: {found.formula}")
     if run := found.last_run:

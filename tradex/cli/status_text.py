@@ -6,11 +6,12 @@ from datetime import datetime
 from msgspec.structs import asdict
 
 from tradex.cli.tables import TableLine, print_aligned, print_csv, print_section, tell
+from tradex.clock import local_time
 from tradex.jobs.outcome import Run
 from tradex.models.history import StageRow
 from tradex.plurals import counted, listed
 from tradex.queries.dataset_status import DatasetStatus
-from tradex.queries.documents import duration, local_time
+from tradex.queries.documents import duration
 from tradex.queries.runs import JobDetail, outcome_of, seconds_taken
 from tradex.queries.status import ProjectStatus, ResultStatus, grouped
 
@@ -30,9 +31,16 @@ def _lag(seconds: float | None) -> str:
 def print_status_csv(status: ProjectStatus) -> None:
     fields = dict.fromkeys([*DatasetStatus.__struct_fields__, *ResultStatus.__struct_fields__])
     records = [
-        {**asdict(dataset), "kind": "dataset", "gaps": len(dataset.gaps)} for dataset in status.datasets.values()
+        asdict(dataset)
+        | {"kind": "dataset", "gaps": len(dataset.gaps), "awaited": "; ".join(one.name for one in dataset.awaited)}
+        for dataset in status.datasets.values()
     ]
-    records += [{**asdict(result), "inputs": " ".join(result.inputs)} for result in status.results.values()]
+    records += [
+        asdict(result)
+        | {"inputs": " ".join(result.inputs), "hold": result.hold and result.hold.advice}
+        | {"alert_when": result.alert_when and result.alert_when.message}
+        for result in status.results.values()
+    ]
     print_csv(list(fields), [record | {"notices": len(record["notices"])} for record in records])
 
 
@@ -46,6 +54,8 @@ def print_status(status: ProjectStatus) -> None:
         tell(f"warning: {warning}")
     for concern, names in grouped(status.attention):
         tell(f"{concern.state.replace('_', ' ')}: {listed(names, _NAMES_SHOWN)}: {concern.reason}")
+        if concern.hold:
+            tell(f"  {concern.hold.advice}")
     if names := list(dict.fromkeys(concern.name for concern in status.attention if concern.needs_attention)):
         tell(
             f"Needs attention: {listed(names, _NAMES_SHOWN)}. Mend it, or if it is as it should be: tradex dismiss NAME"

@@ -1,6 +1,5 @@
 """How far a result's rows reach, and what sets that. Times are microseconds."""
 
-from collections.abc import Callable
 from typing import Literal
 
 from tradex.clock import iso
@@ -53,23 +52,25 @@ class Coverage(Record, frozen=True, kw_only=True):
 
     def notes(self) -> list[str]:
         """All that a reader of the rows should know."""
-        emptiness = self.why_empty and f"it has no rows, since {self.why_empty}"
-        return [note for note in (self.mixture(), self.held_back(), emptiness) if note]
+        return [note for note in (self.mixture(), self.held_back(), self.emptiness()) if note]
 
-    def held_back(self, spell: Callable[[int | None], str | None] = iso) -> str | None:
+    def emptiness(self) -> str | None:
+        return self.why_empty and f"it has no rows, since {self.why_empty}"
+
+    def held_back(self) -> str | None:
         """Why it leaves out rows that its inputs have, if it does."""
         if not (self.is_held and (limit := self.limit)):
             return None
         cause = f"the watermark of {limit.input}"
         if limit.series:
-            cause = f"the series {limit.series} in {limit.input}, which ends at {spell(limit.last)}"
-        return f"held back at {spell(self.lowest)} by {cause}: later rows wait until the data is complete"
+            cause = f"the series {limit.series} in {limit.input}, which ends at {iso(limit.last)}"
+        return f"held back at {iso(self.lowest)} by {cause}: later rows wait until the data is complete"
 
-    def mixture(self, spell: Callable[[int | None], str | None] = iso) -> str | None:
+    def mixture(self) -> str | None:
         if not self.mixes:
             return None
         whose = f", the watermark of {self.limit.input}" if self.limit else ""
         return (
-            f"mixes cutoffs: the rows of {listed(self.mixes, _NAMES_SHOWN)} go past {spell(self.lowest)}{whose}, and "
+            f"mixes cutoffs: the rows of {listed(self.mixes, _NAMES_SHOWN)} go past {iso(self.lowest)}{whose}, and "
             "have no time to be cut by. Name such a column with `time:`, or query the datasets themselves"
         )

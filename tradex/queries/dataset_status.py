@@ -1,6 +1,7 @@
 """Where one dataset stands."""
 
 from datetime import datetime
+from functools import partial
 from typing import Literal
 from zoneinfo import ZoneInfo
 
@@ -16,15 +17,13 @@ from tradex.publish.attention import Notice
 from tradex.publish.datasets import Head, Projection, Snapshot
 from tradex.publish.pointers import read_pointer
 from tradex.queries import attention
+from tradex.queries.awaited import PERIODS_BEHIND, Awaited, awaited_groups, overdue_series, waiting_for
 from tradex.queries.documents import duration, moment
-from tradex.queries.gaps import Gap, find_gaps
+from tradex.queries.gaps import Gap, find_gaps, working_time
 from tradex.silver.parts import Parts
 from tradex.silver.versions import versions_back
 
 DatasetState = Literal["ok", "stale", "failing", "empty", "unprojected"]
-
-# A period is dated at its start and published after its end, so a fresh figure can be two periods old.
-_PERIODS_BEHIND = 3
 
 
 class DatasetStatus(Struct, frozen=True):
@@ -59,6 +58,8 @@ class DatasetStatus(Struct, frozen=True):
     gaps: tuple[Gap, ...] = ()
     # What needs attention, less what was dismissed.
     notices: tuple[Notice, ...] = ()
+    # The groups that hold its watermark, or the series that are overdue.
+    awaited: tuple[Awaited, ...] = ()
 
     def set_aside(self, which: str) -> str:
         """Its held or quarantined rows, in words."""
@@ -75,15 +76,22 @@ def dataset_status(
     )
     if node and node.consecutive_failures:
         status = replace(status, consecutive_failures=node.consecutive_failures, error=node.error)
+    timezone, staleness = published.definition.timezone, None
     try:
         if head := read_pointer(published.store, published.layout(name).head, Head).value:
-            status = _with_head(status, head, published.definition.timezone, now)
+            status = _with_head(status, head, timezone, now)
+            staleness = _staleness(dataset, status, timezone, now)
             notices = list(attention.of_head(published.definition, name, head))
             status = replace(status, notices=attention.undismissed(published.store, name, notices))
             status = _with_projection(status, head, published, now, with_gaps)
+            # Where all of it is late, only a series that is late beside the others stands out.
+            until = status.newest_event if staleness and status.newest_event else now
+            series = overdue_series(published.store, dataset, head, timezone, until)
+            status = replace(status, awaited=(*awaited_groups(dataset, head, timezone, now), *series))
     except StoreError as error:
         status = replace(status, error=str(error))
-    staleness = _staleness(dataset, status, now)
+    if late := [one for one in status.awaited if staleness or one.stale]:
+        staleness = "; ".join(filter(None, (staleness, f"it {waiting_for(name, dataset, late, timezone)}")))
     state, reason = _state(dataset, status, staleness)
     succeeded = (node.last_success_at if node else None) or status.last_success_at
     return replace(status, state=state, reason=reason, stale=staleness is not None, last_success_at=succeeded)
@@ -126,9 +134,10 @@ def _with_projection(
     if isinstance(projection, Projection):
         rows, series = projection.total_data_points, len(projection.series_codes)
         status = replace(status, rows=rows, series=series, projected_version=projection.version_id)
-        if with_gaps and (every := published.definition.datasets[status.name].expect_every):
+        dataset = published.definition.datasets[status.name]
+        if with_gaps and (every := dataset.expect_every):
             parts = Parts(store, Snapshot.load(store, projection.snapshot))
-            status = replace(status, gaps=find_gaps(parts, every, now))
+            status = replace(status, gaps=find_gaps(parts, every, now, dataset.business_days))
     waiting, shown = 0, status.projected_version or ""
     if (head.version_id or "") > shown:
         for version in versions_back(store, published.layout(status.name), head.version_id):
@@ -138,13 +147,14 @@ def _with_projection(
     return replace(status, unprojected_versions=waiting)
 
 
-def _staleness(dataset: Dataset, status: DatasetStatus, now: datetime) -> str | None:
+def _staleness(dataset: Dataset, status: DatasetStatus, timezone: str, now: datetime) -> str | None:
     if not (every := dataset.expect_every) or status.last_new_at is None:
         return None
     expected = f"one is expected every {duration(every.total_seconds())}"
-    if now - status.last_new_at > every:
+    since = partial(working_time, end=now, days=dataset.business_days, timezone=timezone)
+    if since(status.last_new_at) > every:
         return f"no new row for {duration((now - status.last_new_at).total_seconds())}; {expected}"
-    if status.newest_event and now - status.newest_event > _PERIODS_BEHIND * every + dataset.allowed_lateness:
+    if status.newest_event and since(status.newest_event) > PERIODS_BEHIND * every + dataset.allowed_lateness:
         return f"its newest row is {duration((now - status.newest_event).total_seconds())} old; {expected}"
     return None
 

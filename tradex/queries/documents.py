@@ -4,7 +4,6 @@ import json
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -42,10 +41,3 @@ def duration(seconds: float) -> str:
     """A length of time in words, such as "36 hours": in the largest unit that fits twice."""
     unit, size = next(((unit, size) for unit, size in _UNITS if seconds >= 2 * size), ("second", 1))
     return counted(int(seconds // size), unit)
-
-
-def local_time(time: datetime | None, timezone: str) -> str:
-    """A time on the project's wall clock, to the second. A midnight is given as its date."""
-    if time is None:
-        return ""
-    return time.astimezone(ZoneInfo(timezone)).isoformat(" ", "seconds")[:19].removesuffix(" 00:00:00")

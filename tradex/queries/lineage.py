@@ -56,7 +56,8 @@ def lineage(graph: Graph, named: Named) -> list[Origin]:
     pending: list[tuple[Pin, int, str | None]] = [(current.pin, 0, None)]
     while pending:
         pin, depth, reader = pending.pop()
-        origin = Origin(pin.name, pin.kind, pin.version, moment(pin.watermark), depth, reader)
+        complete_to = moment(pin.coverage.cutoff if pin.coverage else pin.watermark)
+        origin = Origin(pin.name, pin.kind, pin.version, complete_to, depth, reader)
         if (pin.name, pin.version) in seen:
             origin = replace(origin, repeated=True)
         elif pin.kind == "dataset":

@@ -17,6 +17,9 @@ from tradex.queries.status import ProjectStatus, ResultState, project_status
 
 Value = float | datetime | None
 
+# Each is a time series in Prometheus, so only the slowest of a dataset are given.
+_MOST_AWAITED = 100
+
 # Metric -> the field of a status that it shows, and its help.
 _OF_DATASETS = {
     "cursor_lag_seconds": ("cursor_lag_seconds", "How far a cursor that is a time is behind the clock."),
@@ -50,7 +53,7 @@ def prometheus_text(backend: Backend, definition: Definition, queue_depths: Mapp
     status = project_status(backend, definition, with_gaps=False)
     with backend.ledger.read() as db:
         timed = _run_times(history.run_totals(db), history.last_runs(db))
-    return generate_latest(_Collected([*_states(status), *_work(status, queue_depths), *timed]))
+    return generate_latest(_Collected([*_states(status), *_waits(status), *_work(status, queue_depths), *timed]))
 
 
 def _gauge(name: str, text: str, labels: Sequence[str], samples: Iterable[tuple[Sequence[str], Value]]) -> Metric:
@@ -70,6 +73,22 @@ def _states(status: ProjectStatus) -> Iterator[Metric]:
         yield _gauge(f"result_{name}", text, ["kind", "name"], samples)
     states = (([one.kind, one.name, state], one.state == state) for one in results for state in get_args(ResultState))
     yield _gauge("result_state", "1 for the state that a report or metric is in.", ["kind", "name", "state"], states)
+
+
+def _waits(status: ProjectStatus) -> Iterator[Metric]:
+    results = status.results.values()
+    awaited = (
+        ([dataset.name, one.kind, one.name], (status.checked_at - one.newest_event).total_seconds())
+        for dataset in status.datasets.values()
+        for one in dataset.awaited[:_MOST_AWAITED]
+    )
+    text = "How far the newest row of a group or series that is waited for is behind the clock."
+    yield _gauge("dataset_awaited_lag_seconds", text, ["dataset", "kind", "awaited"], awaited)
+    holds = (([one.kind, one.name, hold.input, hold.series or ""], 1) for one in results if (hold := one.hold))
+    text = "1 for the input, and the series of it, that holds a result back."
+    yield _gauge("result_held_back_by", text, ["kind", "name", "input", "series"], holds)
+    alerts = (([one.kind, one.name], one.alert_when.holds) for one in results if one.alert_when)
+    yield _gauge("result_alert", "1 while its alert_when holds.", ["kind", "name"], alerts)
 
 
 def _work(status: ProjectStatus, depths: Mapping[str, tuple[int, int]]) -> Iterator[Metric]:

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from tradex import instants
 from tradex.backend import Backend
@@ -24,6 +25,8 @@ from tradex.publish.datasets import Head, Projection
 from tradex.publish.layout import DatasetLayout, ResultLayout
 from tradex.publish.pointers import read_pointer
 from tradex.publish.results import Result
+from tradex.queries.first_known import not_yet_known
+from tradex.queries.holds import Holds
 from tradex.queries.names import Named, expand, find
 from tradex.silver import bad_rows, quarantine
 from tradex.silver.series import observations
@@ -60,13 +63,14 @@ class RowReader:
     ) -> Iterator[Rows]:
         """The rows of one dataset, report or metric, or of several series."""
         found = [find(self.graph, name) for name in expand(self.graph, names)]
+        notes = [] if as_of is None else list(not_yet_known(self.graph, found, as_of))
         if len(found) != 1 or found[0].code:
-            yield self._several(found, as_of, span)
+            yield replace(self._several(found, as_of, span, notes), notes=notes)
         elif isinstance(found[0].layout, DatasetLayout):
             with self._view(found[0], as_of) as view:
-                yield self._of_dataset(found[0].name, view, span)
+                yield replace(self._of_dataset(found[0].name, view, span), notes=notes)
         else:
-            yield self._of_result(found[0], as_of, span)
+            yield self._of_result(found[0], as_of, span, notes)
 
     def whole(self, names: Sequence[str], as_of: int | None = None) -> Rows:
         """`open`, read into memory."""
@@ -122,15 +126,20 @@ class RowReader:
             result = Result.load(self.store, result.layout.manifest(result.previous))
         return StoredResult(self.store, result, result.cutoff)
 
-    def _of_result(self, named: Named, as_of: int | None, span: tuple[int, int]) -> Rows:
-        computed, current = self._computed(named, as_of), named.current
+    def _of_result(self, named: Named, as_of: int | None, span: tuple[int, int], notes: list[str]) -> Rows:
+        computed = self._computed(named, as_of)
         pieces: Iterable[pa.Table] = computed.tables()
         if span != (EARLIEST, LATEST):
             column = self._time_column(named.name, computed.schema)
             pieces = (self._within(piece, column, span) for piece in pieces)
-        notes = [current.held_back] if isinstance(current, Result) and current.held_back and as_of is None else []
         is_metric = isinstance(named.layout, ResultLayout) and named.layout.kind == "metric"
-        return Rows(computed.schema, pieces, is_metric, notes)
+        return Rows(computed.schema, pieces, is_metric, [*notes, *self._notes(computed)])
+
+    def _notes(self, computed: Computed) -> list[str]:
+        """What a result leaves out, and why."""
+        if isinstance(computed, StoredResult):
+            return Holds(self.graph.published, self.backend.clock()).notes(computed.result)
+        return computed.coverage.notes() if computed.coverage else []
 
     def _time_column(self, name: str, schema: pa.Schema) -> str:
         timed = [f.name for f in schema if pa.types.is_timestamp(f.type) or pa.types.is_date32(f.type)]
@@ -146,20 +155,20 @@ class RowReader:
         times = event_times(table, [column], self.definition.timezone)
         return keep(table, (times >= span[0]) & (times <= span[1]))
 
-    def _several(self, found: Sequence[Named], as_of: int | None, span: tuple[int, int]) -> Rows:
+    def _several(self, found: Sequence[Named], as_of: int | None, span: tuple[int, int], notes: list[str]) -> Rows:
         asked: dict[str, list[Named]] = defaultdict(list)
         for named in found:
             asked[named.name].append(named)
         tables = [no_rows(observations.stored_schema(self.definition.timezone))]
         for group in asked.values():
             wanted = {named.code for named in group if named.code} if all(named.code for named in group) else None
-            tables.append(observations.plain(self._series(group[0], wanted, as_of, span)).cast(tables[0].schema))
+            tables.append(observations.plain(self._series(group[0], wanted, as_of, span, notes)).cast(tables[0].schema))
         table = pa.concat_tables(tables)
         ordered = table if len(asked) == 1 else sort_rows(table, [(CODE, False)])
         return Rows.of(observations.as_shown(ordered), is_series=True)
 
     def _series(
-        self, named: Named, codes: Collection[str] | None, as_of: int | None, span: tuple[int, int]
+        self, named: Named, codes: Collection[str] | None, as_of: int | None, span: tuple[int, int], notes: list[str]
     ) -> pa.Table:
         current = named.require_data() if as_of is None else named.current
         if current and not codes and not current.series_codes:
@@ -167,7 +176,9 @@ class RowReader:
         if isinstance(named.layout, DatasetLayout):
             with self._view(named, as_of) as view:
                 return view.series(codes, *span)
-        table = observations.plain(self._computed(named, as_of).series())
+        computed = self._computed(named, as_of)
+        notes += [f"{named.name}: {note}" for note in self._notes(computed)]
+        table = observations.plain(computed.series())
         return self._within(table.filter(pc.is_in(table[CODE], texts_of(list(codes)))) if codes else table, TIME, span)
 
     def _head(self, name: str) -> tuple[DatasetLayout, Head | None]:

@@ -12,6 +12,7 @@ from tradex.config.definition import Definition
 from tradex.errors import ConfigError, StoreError
 from tradex.gold.due import Waiting, assess
 from tradex.gold.graph import Graph
+from tradex.gold.old_results import coverage_of
 from tradex.gold.published import Published
 from tradex.jobs.outcome import job_progress
 from tradex.models import jobs, nodes, runs
@@ -21,15 +22,30 @@ from tradex.parallel import io_map
 from tradex.plurals import listed
 from tradex.publish.attention import Notice
 from tradex.queries.attention import QUARANTINED, undismissed
+from tradex.queries.awaited import waiting_for
+from tradex.queries.conditions import Condition, check
 from tradex.queries.dataset_status import DatasetStatus, dataset_status
 from tradex.queries.documents import moment
+from tradex.queries.holds import Hold, Holds
 
 ResultState = Literal["ok", "failing", "waiting", "running", "due", "held_back"]
 
 NOT_RUN = "not_run"
 _SUBJECTS_NAMED = 3
 _FAILURES = (RunState.FAILED, RunState.TIMED_OUT)
-_URGENCY = ("failing", "stale", "waiting", "unprojected", "empty", "held", QUARANTINED, "due", "held_back")
+_URGENCY = (
+    "failing",
+    "stale",
+    "alert",
+    "waiting",
+    "unprojected",
+    "empty",
+    "held",
+    QUARANTINED,
+    "due",
+    "mixed",
+    "held_back",
+)
 
 
 class ResultStatus(Struct, frozen=True):
@@ -54,6 +70,12 @@ class ResultStatus(Struct, frozen=True):
     inputs: tuple[str, ...] = ()
     # What needs attention, less what was dismissed.
     notices: tuple[Notice, ...] = ()
+    # `held_back` as values, with what to do about it.
+    hold: Hold | None = None
+    # Why it has no cutoff although its inputs have watermarks, and why it has no rows.
+    mixes_cutoffs: str | None = None
+    why_empty: str | None = None
+    alert_when: Condition | None = None
 
 
 class ActiveJob(Struct, frozen=True):
@@ -72,6 +94,7 @@ class Concern(Struct, frozen=True):
     reason: str
     # Whether it stays until a person mends or dismisses it. Its state is then the kind of its notices.
     needs_attention: bool = False
+    hold: Hold | None = None
 
 
 class ProjectStatus(Struct, frozen=True):
@@ -115,12 +138,12 @@ def project_status(
     names = list(definition.datasets)
     found = map(of_dataset, names) if backend.store.copies_are_free else io_map(of_dataset, names)
     datasets = {status.name: status for status in found}
-    results = _Results(Graph(published), known, live, datasets).all()
+    results = _Results(Graph(published), known, live, datasets, now).all()
     return ProjectStatus(
         project=definition.project,
         timezone=definition.timezone,
         checked_at=now,
-        attention=_concerns(datasets, results),
+        attention=_concerns(definition, datasets, results),
         datasets=datasets,
         reports={name: results[name] for name in definition.reports},
         metrics={name: results[name] for name in definition.metrics},
@@ -133,9 +156,15 @@ def project_status(
 
 class _Results:
     def __init__(
-        self, graph: Graph, known: Mapping[str, NodeRow], live: Mapping[str, str], datasets: Mapping[str, DatasetStatus]
+        self,
+        graph: Graph,
+        known: Mapping[str, NodeRow],
+        live: Mapping[str, str],
+        datasets: Mapping[str, DatasetStatus],
+        now: datetime,
     ) -> None:
         self.graph, self.known, self.live = graph, known, live
+        self.holds = Holds(graph.published, now)
         self.found: dict[str, ResultStatus] = {}
         # For each node that is failing or behind one that is: the one that failed.
         self.causes = {name: name for name, status in datasets.items() if status.state == "failing"}
@@ -174,6 +203,8 @@ class _Results:
         status = replace(status, inputs=tuple(self.graph.needs(status.name).inputs))
         if (result := self.graph.published.result(status.name)) is None:
             return replace(status, status=NOT_RUN) if status.status == RunState.SUCCEEDED else status
+        store, definition, coverage = self.graph.published.store, self.graph.definition, coverage_of(result)
+        formula = definition.result(status.name).alert_when
         return replace(
             status,
             status=RunState.SUCCEEDED if status.status == NOT_RUN else status.status,
@@ -182,7 +213,11 @@ class _Results:
             published_at=result.created_at,
             cutoff=moment(result.cutoff),
             held_back=result.held_back,
-            notices=undismissed(self.graph.published.store, status.name, result.notices),
+            notices=undismissed(store, status.name, result.notices),
+            hold=self.holds.of(result),
+            mixes_cutoffs=coverage.mixture(),
+            why_empty=coverage.emptiness(),
+            alert_when=check(store, result, formula, definition.timezone) if formula else None,
         )
 
     def _judged(self, status: ResultStatus) -> ResultStatus:
@@ -206,10 +241,13 @@ class _Results:
             return replace(status, status=live or status.status, state="due", reason=f"due, since {trigger}")
         if behind := [s for s in status.inputs if s in self.found and self.found[s].state in ("due", "running")]:
             return replace(status, state="due", reason=f"follows {', '.join(behind)}, not yet up to date")
-        return replace(status, state="held_back" if status.held_back else "ok", reason=status.held_back)
+        reason = status.held_back or status.mixes_cutoffs or status.why_empty
+        return replace(status, state="held_back" if status.held_back else "ok", reason=reason)
 
 
-def _concerns(datasets: Mapping[str, DatasetStatus], results: Mapping[str, ResultStatus]) -> tuple[Concern, ...]:
+def _concerns(
+    definition: Definition, datasets: Mapping[str, DatasetStatus], results: Mapping[str, ResultStatus]
+) -> tuple[Concern, ...]:
     found = []
     for name, dataset in datasets.items():
         if dataset.state != "ok":
@@ -217,12 +255,27 @@ def _concerns(datasets: Mapping[str, DatasetStatus], results: Mapping[str, Resul
         if dataset.held_rows:
             late = f"{dataset.set_aside('held')}; `tradex backfill {name}` applies held rows"
             found.append(Concern(name, "dataset", "held", late))
+        if dataset.awaited and dataset.state == "ok":
+            waits = waiting_for(name, definition.datasets[name], dataset.awaited, definition.timezone)
+            found.append(Concern(name, "dataset", "held_back", waits))
         found += _from_notices(dataset, "dataset")
     for result in results.values():
-        if result.state in _URGENCY:
-            found.append(Concern(result.name, result.kind, result.state, result.reason or result.state))
+        found += _of_result(result)
         found += _from_notices(result, result.kind)
     return tuple(sorted(found, key=lambda one: _URGENCY.index(QUARANTINED if one.needs_attention else one.state)))
+
+
+def _of_result(result: ResultStatus) -> Iterator[Concern]:
+    if result.state in _URGENCY:
+        hold = result.hold if result.state == "held_back" else None
+        yield Concern(result.name, result.kind, result.state, result.reason or result.state, hold=hold)
+    reasons = {
+        "alert": result.alert_when and result.alert_when.message,
+        "mixed": result.mixes_cutoffs,
+        # A report of exceptions is at its best when it is empty.
+        "empty": result.why_empty if result.kind == "metric" else None,
+    }
+    yield from (Concern(result.name, result.kind, state, reason) for state, reason in reasons.items() if reason)
 
 
 def _from_notices(status: DatasetStatus | ResultStatus, kind: str) -> Iterator[Concern]:

@@ -1,12 +1,19 @@
 """Why a dataset, series, report or metric is as it is."""
 
-from msgspec import Struct
+from datetime import datetime
 
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tradex.gold.cache import Cache
+from tradex.gold.inputs import Inputs
 from tradex.gold.producer import producer_of
 from tradex.jobs.outcome import Run
 from tradex.models.states import WAITING
 from tradex.plurals import listed
 from tradex.publish.results import Result
+from tradex.queries.documents import moment
+from tradex.queries.holds import Hold
 from tradex.queries.lineage import Origin, lineage
 from tradex.queries.names import Named, find
 from tradex.queries.rows import RowReader
@@ -30,6 +37,12 @@ class Why(Struct, frozen=True):
     trigger: str | None
     last_run: Run | None
     lineage: list[Origin]
+    hold: Hold | None = None
+    # All else that `status` says of it.
+    notes: tuple[str, ...] = ()
+    # Where a series was asked about: its last value, and how far it is complete.
+    ends_at: datetime | None = None
+    complete_to: datetime | None = None
 
 
 def why(reader: RowReader, status: ProjectStatus, name: str) -> Why:
@@ -38,17 +51,34 @@ def why(reader: RowReader, status: ProjectStatus, name: str) -> Why:
     state = status.of(named.name)
     is_result = named.name in graph.results
     recent = list_runs(backend, name=named.name, limit=2)
+    reason = state.reason if state else "it has left the project file, and keeps its history"
+    ends_at, complete_to = _ends(reader, named)
+    origins = lineage(graph, named)
+    if complete_to:
+        origins[0] = replace(origins[0], complete_to=complete_to)
     return Why(
         name=named.name,
         state=state.state if state else "removed",
-        reason=state.reason if state else "it has left the project file, and keeps its history",
+        reason=reason,
         waits_for=state.waits_for if isinstance(state, ResultStatus) else None,
         error=state.error if state else None,
         formula=producer_of(definition, named.name).formula(definition, named.name) if is_result else None,
         trigger=_trigger(backend.store, named),
         last_run=next((run for run in recent if run.status not in WAITING), None),
-        lineage=lineage(graph, named),
+        lineage=origins,
+        hold=state.hold if isinstance(state, ResultStatus) else None,
+        notes=tuple(one.reason for one in status.attention if one.name == named.name and one.reason != reason),
+        ends_at=ends_at,
+        complete_to=complete_to,
     )
+
+
+def _ends(reader: RowReader, named: Named) -> tuple[datetime | None, datetime | None]:
+    if not (named.code and (pin := reader.graph.published.pin(named.name))):
+        return None, None
+    inputs = Inputs.pinned(reader.store, reader.definition, [pin], Cache(reader.store, writes=False))
+    series = inputs.series(named.name, [named.code])[named.code]
+    return (moment(int(series.times[-1])), moment(series.watermark)) if len(series.times) else (None, None)
 
 
 def _trigger(store: Store, named: Named) -> str | None:

@@ -42,6 +42,7 @@ def _about(visit: Visit) -> Data:
         "trigger": found.trigger,
         "last_run": found.last_run and run_document(found.last_run),
         "lineage": found.lineage,
+        "complete_to": found.complete_to,
         "read_by": [name for name, result in status.results.items() if named.name in result.inputs],
         "versions": recent[:_RECENT_VERSIONS],
         "has_older_versions": len(recent) > _RECENT_VERSIONS,

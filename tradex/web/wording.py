@@ -35,13 +35,15 @@ _STATES = {
     "missing_column": ("Column missing", "warn"),
     "loss": ("Rows lost", "warn"),
     "empty": ("No data", "warn"),
+    "alert": ("Alert", "warn"),
+    "mixed": ("Mixes cutoffs", "warn"),
     "held_back": ("Held back", "note"),
     "running": ("Running", "note"),
     "dispatched": ("Starting", "note"),
     "open": ("Open", "note"),
 }
-# Manifests store a trigger and a reason for holding back only as sentences, so their times are found in the text.
-_VERSION_OR_TIME = re.compile(r"(?<=updated to )v\d{8}_\d{6}_\d{6}|(?:(?<=back at )|(?<=moved to ))[\d-]{10}T[\d:.]+Z")
+# Manifests store a trigger only as a sentence, so its times are found in the text.
+_VERSION_OR_TIME = re.compile(r"(?<=updated to )v\d{8}_\d{6}_\d{6}|(?<=moved to )[\d-]{10}T[\d:.]+Z")
 _REASONS = {
     "ingest": "loaded",
     "retract": "a load was retracted",

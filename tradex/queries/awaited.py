@@ -1,0 +1,102 @@
+"""The groups and series of a dataset that have fallen behind the others."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct
+
+from tradex.clock import from_micros, local_time, to_micros
+from tradex.columnar.times import Integers, integers
+from tradex.config.datasets import Dataset
+from tradex.plurals import listed
+from tradex.publish.datasets import Head
+from tradex.queries.gaps import working_time
+from tradex.silver import watermarks
+from tradex.silver.series import observations
+from tradex.silver.series.observations import CODE, TIME
+from tradex.silver.views import View
+from tradex.store.base import Store
+
+# A period is dated at its start and published after its end, so a fresh figure can be two periods old.
+PERIODS_BEHIND = 3
+# How many of a series' last times show how often it has a value.
+_RECENT = 8
+_NAMES_SHOWN = 6
+# A snapshot never changes, so a page that asks again and again reads each once.
+_REMEMBERED = 64
+_tails: dict[str, dict[str, Integers]] = {}
+
+
+class Awaited(Struct, frozen=True):
+    """A group of `complete.per`, or a series."""
+
+    kind: Literal["group", "series"]
+    name: str
+    newest_event: datetime
+    # Whether it is later than `expect_every` allows.
+    stale: bool
+
+
+def awaited_groups(dataset: Dataset, head: Head, timezone: str, now: datetime) -> list[Awaited]:
+    """Those that held the watermark at the last run, the slowest first."""
+    every = dataset.expect_every
+    return [
+        Awaited(
+            "group",
+            "/".join(value or "" for value in group.values),
+            from_micros(group.newest),
+            every is not None and working_time(group.heard_at, now, dataset.business_days, timezone) > every,
+        )
+        for group in watermarks.awaited_groups(dataset, head, head.committed_at)
+    ]
+
+
+def overdue_series(store: Store, dataset: Dataset, head: Head, timezone: str, until: datetime) -> list[Awaited]:
+    """The series that have missed several values of their own frequency, while others went on."""
+    if dataset.kind != "series" or dataset.sparse or dataset.complete.per:
+        return []
+    if not (dataset.expect_every and head.snapshot and head.newest is not None):
+        return []
+    found = []
+    for code, times in _last_times(store, head.snapshot).items():
+        last = from_micros(int(times[-1]))
+        steps = np.diff(times)
+        step = max(from_micros(int(np.median(steps)) if len(steps) else 0) - from_micros(0), dataset.expect_every)
+        has_stopped = watermarks.is_idle(dataset, last + step, from_micros(head.newest))
+        is_late = working_time(last, until, dataset.business_days, timezone) > PERIODS_BEHIND * step + dataset.lateness
+        if to_micros(last) < head.newest and is_late and not has_stopped:
+            found.append(Awaited("series", code, last, stale=True))
+    return sorted(found, key=lambda one: (one.newest_event, one.name))
+
+
+def _last_times(store: Store, snapshot_key: str) -> dict[str, Integers]:
+    """Each series' last few times. Files are read from the newest back, until each has shown two."""
+    if snapshot_key in _tails:
+        return _tails[snapshot_key]
+    view = View.of(store, snapshot_key, None)
+    codes = view.snapshot.series_codes
+    seen: dict[str, Integers] = defaultdict(lambda: np.empty(0, np.int64))
+    for chunk in sorted(view.chunks(), key=lambda chunk: -chunk.last) if len(codes) > 1 else ():
+        if all(len(seen[code]) > 1 for code in codes):
+            break
+        table = view.parts.read(chunk, [TIME, CODE], coded=[CODE])
+        ranks, present = observations.code_ranks(table)
+        pieces = np.split(integers(table[TIME]), ranks.searchsorted(np.arange(1, len(present))))
+        for code, times in zip(present, pieces, strict=True):
+            seen[code] = np.concatenate([times[-_RECENT:], seen[code]])[-_RECENT:]
+    if len(_tails) >= _REMEMBERED:
+        _tails.clear()
+    _tails[snapshot_key] = {code: times for code, times in seen.items() if len(times)}
+    return _tails[snapshot_key]
+
+
+def waiting_for(name: str, dataset: Dataset, awaited: Sequence[Awaited], timezone: str) -> str:
+    """Who is waited for, and what to set if they will never come."""
+    what = "/".join(dataset.complete.per) if awaited[0].kind == "group" else "series"
+    names = listed([f"{one.name} (last row {local_time(one.newest_event, timezone)})" for one in awaited], _NAMES_SHOWN)
+    if dataset.idle_timeout:
+        return f"waits for {what} {names}, until silent for its idle_timeout"
+    return f"waits for {what} {names}. If one will never come, set `idle_timeout` on {name}"

@@ -1,0 +1,42 @@
+"""Telling the reader of an as-of view that it lies before anything was known."""
+
+from collections.abc import Iterator, Sequence
+
+from tradex.clock import LATEST, from_micros, local_time
+from tradex.columnar.times import integers
+from tradex.gold.graph import Graph
+from tradex.instants import first_instant
+from tradex.publish.datasets import Projection
+from tradex.queries.names import Named
+from tradex.silver.series import observations
+from tradex.silver.series.observations import VINTAGE
+from tradex.silver.views import View
+
+
+def not_yet_known(graph: Graph, asked: Sequence[Named], as_of: int) -> Iterator[str]:
+    """A note for each dataset under these names whose first vintage is after `as_of`."""
+    for name in sorted(graph.upstream(named.name for named in asked) & graph.definition.datasets.keys()):
+        projection = graph.published.get(name)
+        if not isinstance(projection, Projection):
+            continue
+        view = View(View.of(graph.published.store, projection.snapshot, None).parts, None, LATEST)
+        codes = [named.code for named in asked if named.name == name and named.code]
+        if view.is_series:
+            first = _first_vintage(view, codes, as_of)
+        else:
+            first = first_instant(projection.projected_versions[0], "UTC")
+        if as_of < first < LATEST:
+            when = local_time(from_micros(first), graph.definition.timezone)
+            known = "its first vintage is" if view.snapshot.states_vintages else "it was first loaded at"
+            yield f"nothing was known of {codes[0] if len(codes) == 1 else name} by then: {known} {when}"
+
+
+def _first_vintage(view: View, codes: Sequence[str], as_of: int) -> int:
+    """The search ends at any vintage up to `as_of`."""
+    first = LATEST
+    for chunk in view.chunks():
+        known = observations.read_part(view.parts, chunk)
+        vintages = integers((observations.only(known, codes) if codes else known)[VINTAGE])
+        if (first := min(first, int(vintages.min(initial=LATEST)))) <= as_of:
+            break
+    return first
