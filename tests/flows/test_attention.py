@@ -78,7 +78,7 @@ def test_a_column_that_a_query_reads_is_missed_until_rename_brings_it_back(shop)
 
 def test_an_extra_column_makes_no_noise_until_a_result_reads_it(shop):
     load(shop, "b", "3,2024-01-06,1,web", header="id,at,amount,channel")
-    assert "warning" not in load(shop, "c", "4,2024-01-07,1").err
+    assert "Warning" not in load(shop, "c", "4,2024-01-07,1").err
     assert "channel" not in load(shop, "d", "5,2024-01-08,1").err
     assert flagged(shop) == []
     open_shop(shop, {"reports": {"web": {"sql": "SELECT count(*) FROM sales WHERE channel = 'web'"}}}, key=["id"])

@@ -11,14 +11,14 @@ keyed_or_not = pytest.mark.parametrize("key", [["id"], None], ids=["keyed", "key
 
 
 @keyed_or_not
-def test_a_changed_file_replaces_its_own_rows_on_its_whole_days_and_in_the_future(site, key):
+def test_a_changed_file_replaces_its_own_rows_from_its_start_to_the_end_of_its_last_day_and_in_the_future(site, key):
     open_shop(site, key=key)
     export(site, "other", "9,2024-01-02 12:00,90")
     old = ["1,2024-01-01 23:59,10", "2,2024-01-02 00:00,20", "3,2024-01-03 23:59,30", "4,2024-01-04 00:00,40"]
     load(site, "a", *old, "5,2062-01-01 00:00,50")
     answer = load(site, "a", "6,2024-01-02 12:00,60", "7,2024-01-03 12:00,70")
-    assert "in/a.csv changed: 3 of its rows replaced, 2 stayed" in answer.err
-    assert amounts(site) == [(1, 10), (4, 40), (6, 60), (7, 70), (9, 90)]
+    assert "in/a.csv changed: 2 of its rows replaced, 3 stayed" in answer.err
+    assert amounts(site) == [(1, 10), (2, 20), (4, 40), (6, 60), (7, 70), (9, 90)]
 
 
 def test_a_correction_moves_a_keyed_row_to_another_month(any_store):

@@ -101,12 +101,12 @@ class History:
             self._rewrite(file, self.random.choice(file.earlier))
 
     def rename(self, name):
-        new = self._new_name()
+        new = self._copy_name()
         (self.site.folder / name).rename(self.site.folder / new)
         self.files[new] = self.files.pop(name)
 
     def resend(self, name):
-        self.site.put(self._new_name(), self.files[name].text())
+        self.site.put(self._copy_name(), self.files[name].text())
 
     def remove(self, name):
         (self.site.folder / name).unlink()
@@ -134,6 +134,11 @@ class History:
 
     def _amount(self):
         return Decimal(self.random.randrange(1000, 10**7)).scaleb(-2)
+
+    def _copy_name(self):
+        """One that sorts before those in use, so that it is never taken for a newer state."""
+        self.names += 1
+        return f"in/A{999 - self.names}.csv"
 
     def _new_name(self):
         self.names += 1

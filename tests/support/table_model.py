@@ -29,9 +29,13 @@ class Claim(NamedTuple):
 
 def rows_after(loads, rules):
     """`loads` are (file, rows) in order of arrival. A file that comes again is a correction."""
-    claims = []
-    for file, rows in loads:
-        claims = _load(claims, file, rows, rules)
+    claims, earlier = [], {}
+    for place, (file, rows) in enumerate(loads):
+        later = [copy for name, copy in loads[place + 1 :] if name == file]
+        withdrawn = _withdrawn(claims, file, later, rules)
+        covers = _coverage(rows, earlier.get(file, []), rules)
+        claims = _load(claims, file, [row for row in rows if _group(row) not in withdrawn], covers, rules)
+        earlier[file] = rows
     return sorted(claim.row for claim in _standing(claims, rules))
 
 
@@ -41,15 +45,38 @@ def _standing(claims, rules):
     return list({claim.row.id: claim for claim in (claims if rules.latest else reversed(claims))}.values())
 
 
-def _load(claims, file, rows, rules):
-    days = [row.at.date() for row in rows if row.at <= rules.now]
-    groups = {(row.at.date(), row.shop) for row in rows} if rules.replaces_groups else set()
+def _group(row):
+    return row.at.date(), row.shop
+
+
+def _withdrawn(claims, file, later_copies, rules):
+    """The groups of other files that a later copy of this one does not hold."""
+    theirs = {_group(claim.row) for claim in _standing(claims, rules) if claim.file != file and rules.replaces_groups}
+    return {group for copy in later_copies for group in theirs - set(map(_group, copy))}
+
+
+def _coverage(rows, earlier, rules):
+    """Tells whether a copy speaks for a time."""
+    times, before = ([row.at for row in copy if row.at <= rules.now] for copy in (rows, earlier))
+    if rules.lookup or not times:
+        return lambda time: rules.lookup or time > rules.now
+    start = first = min(times)
+    if before and min(before).date() >= first.date():
+        shares_no_key = rules.keyed and not {row.id for row in rows} & {row.id for row in earlier}
+        if min(before).date() > first.date():
+            start = datetime.combine(first.date(), datetime.min.time())
+        elif not (shares_no_key and first > max(before)):
+            start = min(first, *before)
+    return lambda time: time > rules.now or (start <= time and time.date() <= max(times).date())
+
+
+def _load(claims, file, rows, covers, rules):
+    groups = set(map(_group, rows)) if rules.replaces_groups else set()
     keys = {row.id for row in rows} if rules.keyed else set()
 
     def gives_way(claim):
         row = claim.row
-        covered = rules.lookup or row.at > rules.now or (days and min(days) <= row.at.date() <= max(days))
-        return (claim.file == file and (covered or row.id in keys)) or (row.at.date(), row.shop) in groups
+        return (claim.file == file and (covers(row.at) or row.id in keys)) or _group(row) in groups
 
     arriving, kept = [Claim(file, row) for row in rows], []
     for claim in claims:

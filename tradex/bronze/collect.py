@@ -1,15 +1,16 @@
 """Collect what a run brings into Bronze, whatever its source."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct, field
 
-from tradex.bronze import index, intake
+from tradex.bronze import intake
+from tradex.bronze.arrivals import Arrivals, sort_arrivals
 from tradex.bronze.request import IngestRequest
-from tradex.bronze.runs import REMOTE, BronzeFile
+from tradex.bronze.runs import REMOTE, BronzeFile, BronzeRun
 from tradex.clock import from_micros
 from tradex.models import source_files
 from tradex.publish.attempt import Attempt
@@ -27,7 +28,7 @@ class Collected(Struct):
     validators: dict[str, str]
     # Whether the dataset has had rows, which an empty answer could take away.
     has_rows: bool = False
-    arrivals: index.Arrivals = field(default_factory=index.Arrivals)
+    arrivals: Arrivals = field(default_factory=Arrivals)
     events: tuple[dict[str, Any], ...] = ()
     warnings: list[str] = field(default_factory=list)
 
@@ -39,6 +40,7 @@ def collect(
     into: Collected,
     folder: Path,
     now: datetime,
+    history: Callable[[], list[BronzeRun]],
     *,
     backfills: bool,
 ) -> None:
@@ -56,7 +58,7 @@ def collect(
             found = intake.changed(fetched.files, source_files.known(db, name))
         files = intake.copy_in(backend.store, request.prefix, found, lambda: attempt.report("copying files"))
     if files:
-        into.arrivals = index.sort_arrivals(backend.ledger, backend.store, name, dataset, files)
+        into.arrivals = sort_arrivals(backend.ledger, backend.store, name, dataset, files, history)
     if fetched.pages:
         is_whole = dataset.is_lookup and fetched.cursor_type == "none"
         into.arrivals.to_load += _keep_pages(backend.store, request.prefix, fetched.pages, is_whole)

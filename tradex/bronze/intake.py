@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
+from tradex.bronze.paths import in_order
 from tradex.bronze.runs import BronzeFile, file_key
 from tradex.clock import utc_now
 from tradex.errors import ConfigError, SourceError
@@ -22,7 +23,7 @@ _COPY_TRIES = 3
 def changed(found: Iterable[SourceFile], known: Mapping[str, KnownFile]) -> list[SourceFile]:
     """The files that are new or have another signature, in the order of their paths."""
     fresh = (file for file in found if file.path not in known or known[file.path].signature != file.signature)
-    return sorted(fresh, key=lambda file: file.path)
+    return sorted(fresh, key=lambda file: in_order(file.path))
 
 
 def loaded_as(dataset: str, target: str, known: Mapping[str, KnownFile], folder: Path) -> str:

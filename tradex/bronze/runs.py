@@ -30,6 +30,10 @@ class BronzeFile(Record, frozen=True, kw_only=True):
     signature: str = ""
     seen_at: datetime
     corrects: bool = False
+    # Whether it is its earlier copy with more bytes at the end.
+    has_grown: bool = False
+    # The origin whose bytes it has, if it is loaded all the same.
+    repeats: str | None = None
     # The earlier copy of this file, if that ended in the middle of a line.
     finishes: str | None = None
     # The earlier copy of this file, unless this one only adds lines to it.

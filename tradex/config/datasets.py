@@ -164,6 +164,13 @@ class Dataset(Section):
         return self.revisions == "latest" or (self.revisions is None and getattr(self, "load", None) == "snapshot")
 
     @property
+    def newest_wins(self) -> bool:
+        """Whether a delivery overrules those before it."""
+        return (
+            self.revisions == "latest" or bool(self.replace_by) or getattr(self, "load", None) in ("upsert", "snapshot")
+        )
+
+    @property
     def partition_strategy(self) -> PartitionStrategy:
         return self.projection.partition_strategy or ("year" if self.kind == "series" else "year_month")
 

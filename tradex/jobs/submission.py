@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from tradex.backend import Backend
 from tradex.bronze import intake
+from tradex.bronze.paths import path_values
 from tradex.bronze.request import IngestRequest
 from tradex.bronze.runs import BronzeFile, run_prefix
 from tradex.config.definition import Definition
@@ -111,6 +112,8 @@ class Submission:
             touched = [file for file in pending.files if intake.only_touched(file, pending.known.get(file.path))]
             self._note_touched(name, touched)
             files = [file for file in pending.files if file not in touched] if touched else pending.files
+            if request or Reason.REDEFINED in pending.reasons:
+                files = intake.changed([*files, *self._given_other_columns(pending)], {})
             if not (request or files or pending.reasons):
                 self.warnings += [f"{name}: {warning}" for warning in pending.warnings]
                 self._recovered += [name] if pending.is_marked_failing else []
@@ -121,6 +124,18 @@ class Submission:
         except (TradexError, OSError) as error:
             self.add(run_id, name, IngestRequest(prefix=prefix))
             self._errors[run_id] = explain(error)
+
+    def _given_other_columns(self, pending: Pending) -> list[SourceFile]:
+        """The unchanged files that were skipped as copies, though their paths now tell their rows apart."""
+        dataset, changed = self.definition.datasets[pending.name], {file.path for file in pending.files}
+        return [
+            pending.present[path]
+            for path, known in pending.known.items()
+            if known.origin != path
+            and path in pending.present
+            and path not in changed
+            and path_values(dataset, path) != path_values(dataset, known.origin)
+        ]
 
     def _copy(self, pending: Pending, files: list[SourceFile], prefix: str) -> tuple[BronzeFile, ...]:
         self.mark.place()

@@ -47,3 +47,11 @@ def touch(db: Connection, name: str, path: str, size: int, signature: str) -> No
     """Give a file a new signature, unless a copy of another size was loaded meanwhile."""
     chosen = source_files.update().where(_file.dataset_key == name, _file.path == path, _file.size == size)
     db.execute(chosen.values(signature=signature))
+
+
+def forget_copies(db: Connection, name: str, keys: Iterable[str]) -> None:
+    """Note that these copies in Bronze count no more, so that no correction is compared with one."""
+    for key in keys:
+        db.execute(
+            source_files.update().where(_file.dataset_key == name, _file.bronze_key == key).values(bronze_key="")
+        )

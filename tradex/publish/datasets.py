@@ -84,6 +84,8 @@ class Snapshot(Manifest, frozen=True, kw_only=True):
     # Tables: the columns that some delivery has lacked, and those that the newest one did.
     sparse_columns: tuple[str, ...] = ()
     last_lacked: tuple[str, ...] = ()
+    # Tables: by origin, the times between which it has replaced others' rows. None: no replay has noted them yet.
+    replacers: dict[str, tuple[int, int]] | None = None
     notices: tuple[Notice, ...] = ()
 
     @property

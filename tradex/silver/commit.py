@@ -23,8 +23,12 @@ def commit(write: Write, run: BronzeRun | None, *, polled: bool = False, resets_
     """
     if run or write.is_outdated:
         draft, outcome = _build(write, run)
-        if run and write.collected.arrivals.revive(outcome.emptied):
-            run = run.replace(files=tuple(write.collected.arrivals.to_load))
+        arrivals = write.collected.arrivals
+        while run and arrivals.decline(outcome.undone):
+            run = run.replace(files=tuple(arrivals.to_load))
+            draft, outcome = _build(write, run)
+        if run and arrivals.revive(outcome.emptied):
+            run = run.replace(files=tuple(arrivals.to_load))
             draft, outcome = _build(write, run)
         if run and run.holds_records:
             bad_rows.drop_known(write.store, write.found.bad_rows if write.found else (), outcome)
@@ -53,7 +57,7 @@ def _build(write: Write, run: BronzeRun | None) -> tuple[Draft, Outcome]:
 
 
 def _is_empty_poll(run: BronzeRun, draft: Draft, outcome: Outcome) -> bool:
-    is_unmoved = run.holds_records and run.cursor_start == run.cursor_end
+    is_unmoved = (run.holds_records or not run.files) and run.cursor_start == run.cursor_end
     return is_unmoved and not (outcome.replayed or draft.is_touched or outcome.counts.quarantined)
 
 

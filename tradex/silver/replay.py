@@ -101,6 +101,8 @@ class Outcome(Struct):
     codes: set[str] = field(default_factory=set)
     # The corrected files of which no earlier row is left.
     emptied: set[str] = field(default_factory=set)
+    # By path: each file that repeats earlier bytes and changed rows, and the origins whose rows gave way.
+    undone: dict[str, set[str]] = field(default_factory=dict)
 
     def absorb(self, other: "Outcome") -> None:
         self.counts.add(other.counts)
@@ -108,6 +110,7 @@ class Outcome(Struct):
         self.records += other.records
         self.codes |= other.codes
         self.emptied |= other.emptied
+        self.undone |= other.undone
         self.notes += other.notes
         self.warnings += other.warnings
         self.quarantined += other.quarantined

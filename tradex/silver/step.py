@@ -70,8 +70,8 @@ def _change(write: Write, operation: Operation) -> list[str]:
     with write.store.scratch(write.layout.staging) as write.folder:
         operation.change(write)
     arrivals = write.collected.arrivals
-    write.summary.notes += arrivals.notes
-    write.summary.warnings += write.collected.warnings
+    write.summary.notes += arrivals.said()
+    write.summary.warnings += [*write.collected.warnings, *arrivals.warnings]
     if write.head is not write.found:
         catch_up(write)
     copied, loaded = ({file.key for file in files} for files in (write.request.files, arrivals.to_load))

@@ -80,7 +80,16 @@ class Write:
 
     def collect(self, *, backfills: bool = False) -> None:
         """Bring what the source has into Bronze: what is new, or for a backfill the request's range."""
-        collect(self.attempt, self.name, self.request, self.collected, self.folder, self.now, backfills=backfills)
+        collect(
+            self.attempt,
+            self.name,
+            self.request,
+            self.collected,
+            self.folder,
+            self.now,
+            lambda: self.history,
+            backfills=backfills,
+        )
 
     @property
     def has_news(self) -> bool:

@@ -126,6 +126,12 @@ def signature(status: os.stat_result) -> str:
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
+def modified_ns(signed: str) -> int | None:
+    """When a file was last written, from its `signature`. None for a signature of another store."""
+    parts = signed.split(":")
+    return int(parts[1]) if len(parts) == 3 and parts[1].isdigit() else None
+
+
 def _in_folder(file: Path, make: Callable[[Path], object]) -> None:
     """Make a file, and its folder if need be, which a clean-up may remove between the two."""
     for _ in range(4):

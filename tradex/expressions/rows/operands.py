@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from tradex.expressions.rows.nodes import Arithmetic, Call, Column, Literal, Node, walk
-from tradex.expressions.rows.parser import DATE_FUNCTIONS, columns_given_by, duration_in
+from tradex.expressions.rows.nodes import Arithmetic, Call, Column, Literal, Node, spell, walk
+from tradex.expressions.rows.parser import DATE_FUNCTIONS, RowFormula, columns_given_by, duration_in, parse_row
 
 _TEXT_FUNCTIONS = ("lower", "upper", "trim", "extract", "contains")
 
@@ -34,6 +34,16 @@ def columns_needed(node: Node) -> set[str]:
         case Literal() | Call("coalesce" | "is_null"):
             return set()
     return set().union(*map(columns_needed, node.operands))
+
+
+def parts_with_only(text: str, column: str) -> Iterator[RowFormula]:
+    """The largest parts of a formula that read this column and no other."""
+    formula = parse_row(text)
+    if formula.columns == {column}:
+        yield formula
+    elif column in formula.columns and not isinstance(formula.root, Column | Literal):
+        for operand in formula.root.operands:
+            yield from parts_with_only(spell(operand), column)
 
 
 def _is_words(node: Node) -> bool:

@@ -6,6 +6,7 @@ from msgspec import to_builtins
 
 from tradex.backend import Backend
 from tradex.bronze import index
+from tradex.bronze.arrivals import sort_arrivals
 from tradex.bronze.runs import BronzeFile
 from tradex.clock import utc_now
 from tradex.config.definition import Definition
@@ -77,6 +78,6 @@ def note_repeats(backend: Backend, definition: Definition, folder: Path, files: 
             path = found.path
             twin = BronzeFile(key="", path=path, origin=path, size=found.size, hash=digest, seen_at=utc_now())
             twins.append(twin.replace(signature=found.signature))
-    arrivals = index.sort_arrivals(backend.ledger, backend.store, name, definition.datasets[name], twins)
+    arrivals = sort_arrivals(backend.ledger, backend.store, name, definition.datasets[name], twins, lambda: files.runs)
     with backend.ledger.write() as db:
         index.note_files(db, name, arrivals.repeats)

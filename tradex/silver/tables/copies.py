@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cache, partial
 
 import pyarrow as pa
 from msgspec.structs import replace
 
 from tradex.columnar.times import Flags, Integers
 from tradex.errors import DataError
+from tradex.publish.datasets import Part
 from tradex.readers.tables import TableOptions
 from tradex.silver.replay import NeedsReplay
 from tradex.silver.tables.missing_columns import require_named_columns
@@ -24,6 +26,7 @@ def stage_copies(stager: Stager, deliveries: Sequence[Delivery]) -> list[Staged]
     require_named_columns(stager.replay, stager.known.names, staged)
     for one in staged:
         one.delivery = _with_cut_time(stager, one.delivery)
+    _link_copies(stager, staged)
     replaced = _wholly_replaced(stager, staged)
     for place, one in enumerate(staged):
         if place in replaced:
@@ -36,7 +39,31 @@ def stage_copies(stager: Stager, deliveries: Sequence[Delivery]) -> list[Staged]
         raise NeedsReplay
     stager.known = pa.schema([])
     current = iter(stager.stage_all([one.delivery for place, one in enumerate(staged) if place not in replaced]))
-    return [_refit(stager, one) if place in replaced else next(current) for place, one in enumerate(staged)]
+    staged = [_refit(stager, one) if place in replaced else next(current) for place, one in enumerate(staged)]
+    _link_copies(stager, staged)
+    return staged
+
+
+def _link_copies(stager: Stager, staged: Sequence[Staged]) -> None:
+    """Tell each correction where to find the rows of the copy before it."""
+    parts_of: dict[str, list[Part]] = {}
+    for one in staged:
+        delivery, origin = one.delivery, one.delivery.file.origin
+        if delivery.file.corrects:
+            is_at_hand = stager.replay.from_nothing or origin in parts_of
+            earlier = parts_of.get(origin, []).copy if is_at_hand else cache(partial(_read_earlier, stager, delivery))
+            one.delivery = replace(delivery, earlier=earlier)
+        parts_of[origin] = one.parts
+
+
+def _read_earlier(stager: Stager, delivery: Delivery) -> list[Part]:
+    if delivery.file.rewrites is None:
+        raise NeedsReplay
+    earlier = Delivery(delivery.run, (delivery.file.replace(key=delivery.file.rewrites),), delivery.rank)
+    try:
+        return stager.stage_all([earlier.lenient()])[0].parts
+    except DataError:
+        raise NeedsReplay from None
 
 
 def _with_cut_time(stager: Stager, delivery: Delivery) -> Delivery:

@@ -1,6 +1,6 @@
 """Reading a file in its dataset's shape: with the columns of its folders, and `rename`, `derive` and `drop`."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar
 
@@ -62,6 +62,15 @@ def folders_of(dataset: Dataset, file: BronzeFile) -> dict[str, str]:
         return {}
     renamed = {fold(old): new for old, new in dataset.rename.items()}
     return {renamed.get(fold(name), name): value for name, value in folder_columns(file.path).items()}
+
+
+def folder_offer(dataset: Dataset, files: Iterable[BronzeFile], columns: Iterable[str]) -> Iterator[str]:
+    """Point out the columns that folders would give, if `load` were set."""
+    if getattr(dataset, "load", None) is None and not dataset.effective_source.mirrors_projection:
+        taken = set(map(fold, (*columns, *dataset.drop, *dataset.rename)))
+        offered = {name for file in files if file.signature for name in folder_columns(file.path)}
+        if names := sorted(name for name in offered if fold(name) not in taken):
+            yield f"to take {', '.join(names)} from the names of the folders, set load: append or replace_file"
 
 
 class _Values(Struct):

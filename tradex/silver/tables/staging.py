@@ -41,6 +41,10 @@ class Delivery(Struct, frozen=True):
     has_later_copy: bool = False
     # The event time of the half-written line that ended the file's earlier copy.
     cut_at: int | None = None
+    # Gives the parts of the file's earlier copy, which it may have to read.
+    earlier: Callable[[], Sequence[Part]] = tuple
+    # Its parts as they were read, if some of their rows have been withdrawn since.
+    stated: Sequence[Part] = ()
 
     def lenient(self) -> "Delivery":
         """The same, with its bad rows left out instead of refused."""

@@ -28,15 +28,15 @@ class ReplaceBy(LoadRule, frozen=True):
 
     def removes(self, stored: Part) -> Flags | bool:
         groups, (first, last) = self._held
-        return stored.first <= last and stored.last >= first and among(self._groups(stored), groups)
+        return stored.first <= last and stored.last >= first and among(self.groups(stored), groups)
 
     @cached_property
     def _held(self) -> tuple[Hashes, tuple[int, int]]:
         """The delivery's groups, and the times to which they can extend."""
-        groups, reach = np.unique(np.concatenate([self._groups(part) for part in self.incoming])), self._reach()
+        groups, reach = np.unique(np.concatenate([self.groups(part) for part in self.incoming])), self.reach
         return groups, (min(p.first for p in self.incoming) - reach, max(p.last for p in self.incoming) + reach)
 
-    def _groups(self, part: Part) -> Hashes:
+    def groups(self, part: Part) -> Hashes:
         formulas = [parse_row(text) for text in self.replay.dataset.replace_by]
         needed = set().union(*(formula.columns for formula in formulas))
         table = self.files.read(part, sorted(needed) if needed <= set(self.files.schema.names) else None)
@@ -47,7 +47,9 @@ class ReplaceBy(LoadRule, frozen=True):
             raise FormulaError(f"{where}: {error}") from None
         return hash_rows(pa.table(values), list(values))
 
-    def _reach(self) -> int:
+    @cached_property
+    def reach(self) -> int:
+        """How far apart in time two rows of one group can be."""
         dataset = self.replay.dataset
         if dataset.is_lookup:
             return 0

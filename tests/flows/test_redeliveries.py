@@ -1,0 +1,123 @@
+"""Files that come again with no `load` set: rolled on, repeated, stale, or without a group that they held."""
+
+import os
+import random
+
+import pytest
+
+from tests.support.shop import amounts, export, load, open_shop, state
+
+
+def ids(site):
+    """Those that are stored, on which a replay must agree."""
+    stored = amounts(site)
+    site.cli("backfill", "sales")
+    assert amounts(site) == stored
+    return [number for number, _ in stored]
+
+
+def test_an_export_that_rolls_on_keeps_the_morning_also_when_it_then_grows_or_is_corrected(site):
+    open_shop(site)
+    load(site, "a", "1,2024-01-04 13:00,1", "2,2024-01-05 09:00,1")
+    said = load(site, "a", "3,2024-01-05 13:00,1", "4,2024-01-05 14:00,1").err
+    assert "2 stayed. If it rolls on, say so with load: append" in said
+    load(site, "a", "3,2024-01-05 13:00,1", "4,2024-01-05 14:00,1", "5,2024-01-06 09:00,1")
+    load(site, "a", "4,2024-01-05 14:00,1", "5,2024-01-06 09:00,1")
+    assert ids(site) == [1, 2, 4, 5]
+
+
+@pytest.mark.parametrize(("key", "kept"), [(["id"], [1, 2]), (None, [2])])
+def test_within_one_day_only_a_key_shows_that_an_export_has_rolled_on(site, key, kept):
+    open_shop(site, key=key)
+    load(site, "a", "1,2024-01-05 09:00,1")
+    load(site, "a", "2,2024-01-05 10:00,1")
+    assert ids(site) == kept
+
+
+def test_a_correction_is_compared_with_the_last_copy_that_was_not_retracted(site):
+    open_shop(site)
+    load(site, "a", "1,2024-01-05 09:00,1", "2,2024-01-05 10:00,1")
+    load(site, "a", "7,2023-01-05 09:00,1")
+    site.cli("retract", "sales", site.runs()[0]["id"])
+    load(site, "a", "2,2024-01-05 10:00,1")
+    assert ids(site) == [2]
+
+
+NEWEST_WINS = [{"key": ["id"], "revisions": "latest"}, {"replace_by": ["id"]}]
+
+
+@pytest.mark.parametrize("keys", NEWEST_WINS)
+@pytest.mark.parametrize("seed", range(2))
+def test_values_that_go_back_and_forth_end_at_the_last_file_of_each_shop(site, keys, seed):
+    open_shop(site, **keys)
+    rng, newest = random.Random(seed), {}
+    for number in range(7, 15):
+        shop = rng.choice([1, 2])
+        newest[shop] = rng.choice([5, 6])
+        export(site, f"shop{shop}_{number}", f"{shop},2024-01-05,{newest[shop]}")
+        if rng.random() < 0.6 or number == 14:
+            site.cli("run")
+            assert amounts(site) == sorted(newest.items())
+    ids(site)
+
+
+def test_the_same_bytes_stay_skipped_if_they_sort_earlier_were_moved_change_nothing_or_were_retracted(site):
+    open_shop(site, source={"files": "**/*.csv"}, key=["id"], revisions="latest")
+    first = export(site, "b", "1,2024-01-05,10")
+    export(site, "c", "2,2024-01-05,20")
+    load(site, "f", "1,2024-01-05,7")
+    version = state(site)["version"]
+    assert "skipped" in load(site, "e", "1,2024-01-05,10").err
+    assert "skipped" in load(site, "g", "2,2024-01-05,20").err
+    site.put("old/b.csv", first.read_bytes())
+    assert "skipped" in site.cli("run").err
+    assert (state(site)["version"], site.cli("run").out.startswith("Nothing new")) == (version, True)
+    site.cli("retract", "sales", "in/b.csv")
+    assert "skipped" in load(site, "h", "1,2024-01-05,10").err
+    assert amounts(site) == [(1, 7), (2, 20)]
+
+
+def test_a_series_that_goes_back_to_an_earlier_value_has_it_again(site):
+    site.configure("datasets:\n  rates: {kind: series, source: {files: '*.csv'}, revisions: latest}")
+    for number, value in enumerate((3, 4, 3)):
+        site.put(f"{number}.csv", f"date,RATE\n2024-01-05,{value}\n")
+        site.cli("run")
+    assert site.project().read_arrow("RATE")["value"].to_pylist() == [3]
+
+
+def test_a_stale_copy_is_skipped_until_it_is_saved_again(site):
+    open_shop(site, key=["id"])
+    load(site, "a", "1,2024-01-05,999")
+    load(site, "a", "1,2024-01-05,10")
+    stale = export(site, "a", "1,2024-01-05,999")
+    os.utime(stale, (1_000_000_000, 1_000_000_000))
+    assert "Warning: sales: in/a.csv is an earlier copy" in site.cli("run").err
+    assert amounts(site) == [(1, 10)]
+    load(site, "a", "1,2024-01-05,999")
+    assert amounts(site) == [(1, 999)]
+
+
+def test_files_of_one_run_apply_with_numbers_as_numbers(site):
+    open_shop(site, key=["id"], revisions="latest")
+    for number in (100, 9, 10):
+        export(site, f"v{number}", f"1,2024-01-05,{number}")
+    site.cli("run")
+    assert amounts(site) == [(1, 100)]
+
+
+def test_replaced_rows_come_back_one_file_at_a_time_as_each_lets_go_of_their_day(site):
+    open_shop(site, replace_by=["date(at)"])
+    load(site, "a", "1,2024-01-05 09:00,1", "2,2024-01-05 10:00,1")
+    load(site, "b", "3,2024-01-05 23:00,1", "4,2024-01-06 09:00,1")
+    load(site, "c", "5,2024-01-05 22:00,1", "6,2024-01-07 09:00,1")
+    load(site, "c", "6,2024-01-07 09:00,1")
+    assert ids(site) == [3, 4, 6]
+    load(site, "b", "4,2024-01-06 09:00,1")
+    assert ids(site) == [1, 2, 4, 6]
+
+
+def test_a_rolling_export_keeps_the_days_in_which_it_replaced_nobody(site):
+    open_shop(site, replace_by=["date(at)"])
+    load(site, "a", "1,2024-01-05,1", "2,2024-01-06,1")
+    load(site, "a", "2,2024-01-06,1", "3,2024-01-07,1")
+    assert ids(site) == [1, 2, 3]

@@ -1,0 +1,213 @@
+"""What a file that arrives is: new, a correction, bytes that were sent before, or a stale copy."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cached_property
+
+from msgspec import Struct, field
+
+from tradex.bronze.index import identity
+from tradex.bronze.paths import folder_columns, in_order, path_values
+from tradex.bronze.runs import BronzeFile, BronzeRun
+from tradex.config.datasets import Dataset
+from tradex.models import bronze_runs, source_files
+from tradex.models.ledger import Ledger
+from tradex.models.source_files import FileRow
+from tradex.store.base import Store
+from tradex.store.local import modified_ns
+from tradex.store.records import hash_stream
+
+
+class Arrivals(Struct):
+    """A run's files, sorted into those to load and those whose bytes were sent before."""
+
+    to_load: list[BronzeFile] = field(default_factory=list)
+    # Files whose bytes are loaded already: the index learns their names, and that is all.
+    repeats: list[BronzeFile] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    # By path: each repeat that could be loaded after all, and the origin whose bytes it has.
+    twins: dict[str, tuple[BronzeFile, str]] = field(default_factory=dict)
+    # By path: for each repeat that is loaded, whether its name sorts after each origin that came since its twin.
+    outranks: dict[str, dict[str, bool]] = field(default_factory=dict)
+
+    def skip(self, file: BronzeFile, twin: str) -> None:
+        self.repeats.append(file.replace(origin=file.origin if file.corrects else twin, key=""))
+        self.notes.append(_skipped(file, twin))
+        self.twins[file.path] = file, twin
+
+    def revive(self, emptied: Collection[str]) -> bool:
+        """Load the files that repeat a copy of which no row is left. True if there is one."""
+        loading = {file.hash for file in self.to_load}
+        count = len(self.to_load)
+        for file, twin in self.twins.values():
+            if twin in emptied and file.hash not in loading:
+                loading.add(file.hash)
+                self.to_load.append(file)
+                self.repeats = [repeat for repeat in self.repeats if repeat.path != file.path]
+                self.notes = [note for note in self.notes if note != _skipped(file, twin)]
+        return len(self.to_load) > count
+
+    def decline(self, undone: dict[str, set[str]]) -> bool:
+        """Skip the loaded repeats that changed nothing, or undid a delivery that sorts after them. True if any did.
+
+        `undone` has, for each repeat that changed rows, the origins whose rows gave way to it.
+        """
+        count = len(self.to_load)
+        for file in list(self.to_load):
+            if file.repeats and (since := self.outranks.get(file.path)):
+                changers = undone.get(file.path, set()) & since.keys() or since
+                if file.path not in undone or not all(since[origin] for origin in changers):
+                    self.to_load.remove(file)
+                    self.skip(file.replace(repeats=None), file.repeats)
+        return len(self.to_load) < count
+
+    def said(self) -> list[str]:
+        """The notes for the run's summary."""
+        again = (file for file in self.to_load if file.repeats)
+        return self.notes + [
+            f"{file.path}: the same bytes as {file.repeats}, loaded again since a later file had changed their rows"
+            for file in again
+        ]
+
+
+def _skipped(file: BronzeFile, twin: str) -> str:
+    return f"{file.path}: the same bytes as {twin}, so it was skipped"
+
+
+def sort_arrivals(
+    ledger: Ledger,
+    store: Store,
+    name: str,
+    dataset: Dataset,
+    files: Sequence[BronzeFile],
+    history: Callable[[], list[BronzeRun]],
+) -> Arrivals:
+    """Tell new files from corrections and from bytes that were sent before. Only a doubt makes it ask `history`."""
+    with ledger.read() as db:
+        indexed = source_files.by_path(db, name, [file.path for file in files])
+        identities = [identity(dataset, file) for file in files]
+        loaded = bronze_runs.loaded(db, name, identities)
+        if dataset.is_lookup:
+            # A lookup table holds what its files hold now, so bytes that it once had count for nothing.
+            rewritten = {file.path for file in files if file.path in indexed and indexed[file.path].hash != file.hash}
+            known = source_files.known(db, name).values()
+            loaded = {old.hash: old.origin for old in known if old.origin not in rewritten}
+    arrivals = Arrivals()
+    past = _Past(dataset, history, arrivals.to_load)
+    for file, own in zip(files, identities, strict=True):
+        old = indexed.get(file.path)
+        if old and old.seen_at > file.seen_at:
+            continue  # Another job has loaded a later copy meanwhile.
+        if old and old.hash == file.hash:
+            if old.origin != file.path and not old.bronze_key and past.has_other_columns(file, old.origin):
+                arrivals.to_load.append(file.replace(origin=file.path))
+                continue
+            arrivals.repeats.append(file.replace(origin=old.origin, key=old.bronze_key))
+            if old.origin != file.origin:
+                arrivals.twins[file.path] = file, old.origin
+            continue
+        if old and past.is_stale(file, old):
+            arrivals.warnings.append(
+                f"{file.path} is an earlier copy of that file, and older than the copy that replaced it, so it was "
+                "skipped. Fetch the newer copy, or to go back to this one, save it again."
+            )
+            continue
+        corrects = old is not None and old.origin == file.origin
+        twin = loaded.get(own, file.origin)
+        if twin != file.origin and not (corrects and dataset.is_lookup) and not past.has_other_columns(file, twin):
+            if not (since := past.undoes(file, twin)):
+                arrivals.skip(file.replace(corrects=corrects), twin)
+                arrivals.warnings += _other_folders(dataset, file.path, twin)
+                continue
+            file = file.replace(repeats=twin)
+            arrivals.outranks |= {file.path: since} if dataset.kind == "table" else {}
+        loaded.setdefault(own, file.origin)
+        arrivals.to_load.append(_as_correction(store, file, old) if old and corrects else file)
+    return arrivals
+
+
+class _Past(Struct, dict=True):
+    """What earlier deliveries say of bytes that come again."""
+
+    dataset: Dataset
+    history: Callable[[], list[BronzeRun]]
+    in_this_run: list[BronzeFile]
+
+    @cached_property
+    def _retracted(self) -> set[str]:
+        return {key for run in self.history() for key in run.retracted}
+
+    def _deliveries(self) -> list[BronzeFile]:
+        return [*(file for run in self.history() for file in run.files), *self.in_this_run]
+
+    def _were_retracted(self, file: BronzeFile) -> bool:
+        return any(other.hash == file.hash and other.key in self._retracted for other in self._deliveries())
+
+    def is_stale(self, file: BronzeFile, old: FileRow) -> bool:
+        """Whether it is a superseded copy of its path, and older than the copy that replaced it."""
+        if not _is_older(file.signature, old.signature):
+            return False
+        copies = [one for one in self._deliveries() if one.origin == file.origin and one.key not in self._retracted]
+        places = [place for place, copy in enumerate(copies) if copy.hash == file.hash]
+        return bool(places) and any(_is_older(file.signature, copy.signature) for copy in copies[places[-1] + 1 :])
+
+    def has_other_columns(self, file: BronzeFile, twin: str) -> bool:
+        """Whether its path gives it columns that these bytes have not been loaded with."""
+        if (own := path_values(self.dataset, file.path)) == path_values(self.dataset, twin):
+            return False
+        others = (other.path for other in self._deliveries() if other.hash == file.hash)
+        return not self._were_retracted(file) and all(path_values(self.dataset, path) != own for path in others)
+
+    def undoes(self, file: BronzeFile, twin: str) -> dict[str, bool]:
+        """If it may be a newer state that equals an old one: `Arrivals.outranks` for it."""
+        # A file that was only moved, as into an archive, has no new name.
+        is_moved = file.path.rpartition("/")[2] == twin.rpartition("/")[2] and not _in_dated_folders(file.path, twin)
+        if not self.dataset.newest_wins or is_moved or self._were_retracted(file):
+            return {}
+        since: dict[str, bool] = {}
+        for other in self._deliveries():
+            if other.hash == file.hash:
+                since = {}
+            elif other.key not in self._retracted:
+                since[other.origin] = in_order(other.path) < in_order(file.path)
+        # Only a table's rows tell which of those deliveries changed them.
+        enough = any if self.dataset.kind == "table" else all
+        return since if enough(since.values()) else {}
+
+
+def _other_folders(dataset: Dataset, path: str, twin: str) -> Iterator[str]:
+    if (
+        dataset.kind == "table"
+        and not getattr(dataset, "load", None)
+        and (folders := folder_columns(path)) not in ({}, folder_columns(twin))
+    ):
+        yield (
+            f"{path} was skipped as a copy of {twin}. To load it, with {', '.join(folders)} from its folders, "
+            "set load: append or replace_file."
+        )
+
+
+def _in_dated_folders(path: str, other: str) -> bool:
+    """Whether two paths differ only in their numbers, as 2025-03-01/prices.csv and 2025-03-09/prices.csv do."""
+    return [c for c in path if not c.isdigit()] == [c for c in other if not c.isdigit()]
+
+
+def _is_older(signature: str, other: str) -> bool:
+    ours, theirs = modified_ns(signature), modified_ns(other)
+    return ours is not None and theirs is not None and ours < theirs
+
+
+def _as_correction(store: Store, file: BronzeFile, old: FileRow) -> BronzeFile:
+    has_grown = was_cut = False
+    if 0 < old.size < file.size:
+        with store.path(file.key).open("rb") as stream:
+            has_grown = hash_stream(stream, old.size) == old.hash
+            stream.seek(old.size - 1)
+            was_cut = has_grown and not set(stream.read(2)) & set(b"\r\n")
+    earlier = old.bronze_key or None
+    return file.replace(
+        corrects=True,
+        has_grown=has_grown,
+        finishes=earlier if was_cut else None,
+        rewrites=earlier if was_cut or not has_grown else None,
+    )
