@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from typing import Any
 
 from msgspec.structs import asdict
 
@@ -30,7 +31,7 @@ def _lag(seconds: float | None) -> str:
 
 def print_status_csv(status: ProjectStatus) -> None:
     fields = dict.fromkeys([*DatasetStatus.__struct_fields__, *ResultStatus.__struct_fields__])
-    records = [
+    records: list[dict[str, Any]] = [
         asdict(dataset)
         | {"kind": "dataset", "gaps": len(dataset.gaps), "awaited": "; ".join(one.name for one in dataset.awaited)}
         for dataset in status.datasets.values()

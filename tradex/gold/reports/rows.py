@@ -78,7 +78,7 @@ class ReportRows(TableRows):
     def time_column(self) -> TimeColumn | None:
         aggregator = self.definition.aggregators.get(self.spec.source or "")
         source = self.inputs.time_column(aggregator.source if aggregator else self.spec.source or "")
-        return source and report_time(self.spec, aggregator and aggregator.by, source)
+        return source and report_time(self.spec, aggregator.by if aggregator else None, source)
 
     def leaves_rows_out(self) -> bool:
         chain = self.aggregation.chain if self.aggregation else self.chain
