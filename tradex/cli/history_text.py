@@ -76,6 +76,8 @@ def _explain(found: Why, timezone: str) -> None:
         tell(f"Last run: {run.id[:8]}, {run.status}, {local_time(run.finished_at or run.created_at, timezone)}")
     if found.trigger:
         tell(f"Trigger: {found.trigger}")
+    if found.recomputed:
+        tell(f"Recomputed: {found.recomputed}: {found.recomputed_reason}")
     if found.lineage:
         tell()
     for origin in found.lineage:

@@ -107,6 +107,15 @@ class ReportTime(Section):
     period: Period | None = None
 
 
+class Incremental(Section):
+    """A promise that a row of a query depends only on input rows within `reach` of its column `time`."""
+
+    main_key = "time"
+
+    time: Text
+    reach: Duration = timedelta()
+
+
 class Order(Section):
     """One column of `order_by`."""
 
@@ -147,6 +156,7 @@ class Report(Section):
     checks: Texts = ()
     series: SeriesOutput | None = None
     time: ReportTime | None = None
+    incremental: Incremental | None = None
     alert_when: Text | None = None
     # A producer that brings keys of its own: its name, and their values.
     _own: tuple[str, BaseModel] | None = None
@@ -197,6 +207,8 @@ class Report(Section):
             if key != self.producer and getattr(self, "source" if key == "from" else key):
                 advice = "Say it in the query." if self.producer == "sql" else "Remove it."
                 raise KeyProblem(f"A report with {self.producer} takes no {key}. {advice}", key)
+        if self.incremental and self.source:
+            raise KeyProblem("Only a query takes incremental: other reports need no promise. Remove it.", "incremental")
         refuse_repeats("filters", self.filters)
         refuse_repeats("select", self.select)
         return self

@@ -1,6 +1,7 @@
 """The kept results of stages. Any of them may be lost or damaged, which costs only the time to make it again."""
 
 import os
+from pathlib import Path
 
 import pyarrow as pa
 import xxhash
@@ -10,6 +11,7 @@ from tradex.columnar import ipc
 from tradex.errors import MissingObjectError
 from tradex.publish.layout import CACHE
 from tradex.store.base import Store
+from tradex.store.records import measure
 
 SCRATCH = f"{CACHE}scratch/"
 _CHECKSUM_BYTES = 8
@@ -31,9 +33,21 @@ class Cache(Struct, frozen=True):
         if self.writes:
             self.store.put(CACHE + key, b"".join([data, xxhash.xxh3_64_digest(data)]))
 
-    def drop(self, key: str) -> None:
+    def drop(self, *keys: str) -> None:
         if self.writes:
-            self.store.delete([CACHE + key])
+            self.store.delete([CACHE + key for key in keys])
+
+    def put_file(self, key: str, file: Path) -> None:
+        """Keep a file whose hash the caller knows, under a key that no other bytes get. The file is consumed."""
+        if self.writes:
+            self.store.put_file(CACHE + key, file)
+
+    def get_file(self, key: str, expected_hash: str) -> Path | None:
+        try:
+            path = self.store.path(CACHE + key)
+            return path if measure(path)[1] == expected_hash else None
+        except (MissingObjectError, FileNotFoundError):
+            return None
 
     def get_table(self, key: str) -> pa.Table | None:
         data = self.get(key)

@@ -77,6 +77,7 @@ class Publisher:
             "cutoff": coverage.cutoff,
             "held_back": coverage.held_back(),
             "coverage": coverage,
+            "work": output.work,
             "trigger": task.trigger,
             "asked_at": task.asked_at,
         }

@@ -19,7 +19,7 @@ from tradex.gold.inputs import FreshResult, Inputs
 from tradex.gold.problems import located, require_columns
 from tradex.gold.series import to_series
 from tradex.publish.coverage import Coverage, TimeColumn
-from tradex.publish.results import OutputFile, Result
+from tradex.publish.results import OutputFile, Result, Work
 from tradex.silver.quarantine import require_checks
 from tradex.silver.series import observations
 from tradex.store.base import Store
@@ -37,6 +37,7 @@ class Output(Struct):
     last: int | None = None
     warnings: list[str] = field(default_factory=list)
     coverage: Coverage | None = None
+    work: Work = field(default_factory=Work)
 
 
 class Destination(Struct, frozen=True):
@@ -48,6 +49,18 @@ class Destination(Struct, frozen=True):
     redo: tuple[int, int] | None = None
     # Called for each piece of work. It may raise, to stop the work.
     tick: Callable[[], None] = lambda: None
+    # Whether a query is to run once over all its rows, even if it could run in parts.
+    is_whole: bool = False
+
+    def why_whole(self, identity: str) -> str | None:
+        """Why nothing of the current version can be used again, given what now decides the rows of each part."""
+        if self.current is None:
+            return "it had no result yet"
+        if self.redo:
+            return "a backfill trusts nothing that is kept"
+        if not (self.current.work and self.current.work.identity):
+            return "its last version was not computed in parts"
+        return None if self.current.work.identity == identity else "its definition, a lookup or a column changed"
 
     def watched(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         for table in tables:
@@ -61,7 +74,10 @@ class Destination(Struct, frozen=True):
 
     def read(self, store: Store, file: OutputFile | None) -> Iterator[pa.Table]:
         if file and file.key:
-            yield from parquet.read_groups(store.path(file.key) if "/" in file.key else self.folder / file.key)
+            yield from parquet.read_groups(self.path(store, file.key))
+
+    def path(self, store: Store, key: str) -> Path:
+        return store.path(key) if "/" in key else self.folder / key
 
 
 class ResultRows(ABC):
@@ -91,6 +107,8 @@ class TableRows(ResultRows):
     def __init__(self, inputs: Inputs, name: str) -> None:
         self.inputs, self.name, self.definition = inputs, name, inputs.definition
         self.spec = self.definition.reports[name]
+        # What `files` did.
+        self.work = Work()
 
     @abstractmethod
     def no_rows(self) -> pa.Table:
@@ -146,7 +164,7 @@ class TableRows(ResultRows):
 
     def write(self, destination: Destination) -> Output:
         self.validate()
-        output = Output(self.files(destination), self.schema, self.cutoff)
+        output = Output(self.files(destination), self.schema, self.cutoff, work=self.work)
         output.coverage = self._coverage_of(sum(file.rows for file in output.files))
         if self.spec.series:
             store = self.inputs.cache.store

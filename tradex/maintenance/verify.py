@@ -30,8 +30,8 @@ class Verdict(Struct, frozen=True):
         return problems_among(self.findings)
 
 
-def verify(backend: Backend, definition: Definition, intact: set[File] | None = None) -> Verdict:
-    """`intact` holds the files whose hashes the caller has just checked."""
+def verify(backend: Backend, definition: Definition, intact: set[File] | None = None, *, deep: bool = False) -> Verdict:
+    """`intact` holds the files whose hashes the caller has just checked. `deep` computes everything again."""
     checker = _Checker(backend, definition, set() if intact is None else intact)
     findings: list[Finding] = []
     for dataset in dataset_layouts(backend.store, definition):
@@ -40,6 +40,10 @@ def verify(backend: Backend, definition: Definition, intact: set[File] | None = 
         findings += checker.confirmed(result.name, result.current, partial(checker.result, result))
     with backend.ledger.read() as db:
         findings += job_findings(db)
+    if deep:
+        from tradex.maintenance.checks.recomputed import recomputed_findings
+
+        findings += recomputed_findings(backend.store, definition, {found.name for found in problems_among(findings)})
     return Verdict(list(dict.fromkeys(findings)), len(checker.seen))
 
 

@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
+from tradex.clock import EARLIEST, LATEST
 from tradex.models.updates import Update
 from tradex.publish.attention import Notice
 from tradex.publish.coverage import Coverage
@@ -34,6 +35,26 @@ class OutputFile(Record, frozen=True, kw_only=True):
     # How many chunks of the partition it was made from, and which, so that it can be carried on.
     chunks: int = 0
     source: str = ""
+    # The span of the first of its result's `time_columns`, if there are any.
+    first: int = EARLIEST
+    last: int = LATEST
+
+
+class Work(Record, frozen=True, kw_only=True):
+    """How a result was computed, for `why` and for the next run."""
+
+    recomputed: Literal["part", "whole"] = "whole"
+    reason: str = "it is always computed from all its inputs"
+    # Stands for all that decides the rows of a part, but that part of the inputs.
+    identity: str = ""
+    # The tags of the slices that were merged into its one file.
+    slices: tuple[str, ...] = ()
+    # Columns that are never blank, and in each row lie in one calendar month.
+    time_columns: tuple[str, ...] = ()
+    # Whether ties or sums of floats may give one run over all rows another right answer.
+    depends_on_order: bool = False
+    # The rows and periods of its inputs when the promise of `incremental` was last tested.
+    tested: tuple[int, int] | None = None
 
 
 class Outputs(Record, frozen=True, kw_only=True):
@@ -68,6 +89,8 @@ class Result(Manifest, frozen=True, kw_only=True):
     # When the job that computed it was submitted.
     asked_at: datetime | None = None
     notices: tuple[Notice, ...] = ()
+    # None in what the first release computed.
+    work: Work | None = None
 
     @property
     def layout(self) -> ResultLayout:

@@ -35,6 +35,9 @@ class Why(Struct, frozen=True):
     formula: str | None
     # What brought about the rows that it has now.
     trigger: str | None
+    # Whether a result's last run computed `part` of it or the `whole`, and why.
+    recomputed: str | None
+    recomputed_reason: str | None
     last_run: Run | None
     lineage: list[Origin]
     hold: Hold | None = None
@@ -56,6 +59,7 @@ def why(reader: RowReader, status: ProjectStatus, name: str) -> Why:
     origins = lineage(graph, named)
     if complete_to:
         origins[0] = replace(origins[0], complete_to=complete_to)
+    work = named.current.work if isinstance(named.current, Result) else None
     return Why(
         name=named.name,
         state=state.state if state else "removed",
@@ -64,6 +68,8 @@ def why(reader: RowReader, status: ProjectStatus, name: str) -> Why:
         error=state.error if state else None,
         formula=producer_of(definition, named.name).formula(definition, named.name) if is_result else None,
         trigger=_trigger(backend.store, named),
+        recomputed=work.recomputed if work else None,
+        recomputed_reason=work.reason if work else None,
         last_run=next((run for run in recent if run.status not in WAITING), None),
         lineage=origins,
         hold=state.hold if isinstance(state, ResultStatus) else None,

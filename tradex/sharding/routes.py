@@ -15,11 +15,17 @@ def sharded(kind: Literal["filter", "agg"], stage: str, shard: int) -> Queue:
     return Queue(f"to_{kind}_{stage}_shard_{shard}", kind, stage, shard)
 
 
+def sql(shard: int) -> Queue:
+    """The slices of all queries share a queue for each shard. A worker of the reports stage serves them too."""
+    return Queue(f"to_sql_shard_{shard}", "agg", REPORTS.stage, shard)
+
+
 def queues_of(definition: Definition) -> list[Queue]:
     shards = range(1, definition.shards + 1)
     filters = [sharded("filter", name, shard) for name in definition.filters for shard in shards]
     aggregators = [sharded("agg", name, shard) for name in definition.aggregators for shard in shards]
-    return [INGEST, REPORTS, METRICS, MONITOR, *filters, *aggregators]
+    has_queries = any(report.producer == "sql" for report in definition.reports.values())
+    return [INGEST, REPORTS, METRICS, MONITOR, *filters, *aggregators, *(sql(n) for n in shards if has_queries)]
 
 
 def shard_of(client_id: str, table: str, counter: int, shards: int) -> int:

@@ -33,13 +33,18 @@ def _print_findings(findings: Sequence["Finding"]) -> None:
 
 
 @app.command()
-def verify(style: FormatOption = OutputFormat.TABLE) -> None:
+def verify(
+    style: FormatOption = OutputFormat.TABLE,
+    deep: Annotated[
+        bool, typer.Option("--deep", help="Also compute every dataset and result again from nothing, and compare.")
+    ] = False,
+) -> None:
     """Check every stored file, and the ledger against the store."""
     from tradex.cli.tables import print_records
     from tradex.maintenance import verify as checking
 
     workspace = open_workspace()
-    verdict = checking.verify(workspace.backend, workspace.definition)
+    verdict = checking.verify(workspace.backend, workspace.definition, deep=deep)
     checked = f"{counted(verdict.files, 'file')} checked"
     if style == OutputFormat.TABLE:
         _print_findings(verdict.findings)

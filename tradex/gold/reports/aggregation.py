@@ -53,11 +53,16 @@ class Aggregation:
         self._caught_up: tuple[Total | None, list[Part]] | None = None
 
     @cached_property
-    def _folder(self) -> str:
+    def identity(self) -> str:
+        """Stands for all that decides a chunk's partial result, but the chunk."""
         snapshot = self.chain.view.snapshot
         lookups = [self.inputs.view(name).snapshot.digest for name in self.spec.join]
         spec = aggregator_fingerprint(self.inputs.definition, self.name)
-        return f"aggregators/{fingerprint(spec, lookups, snapshot.arrow_schema, snapshot.event_time)}/"
+        return fingerprint(spec, lookups, snapshot.arrow_schema, snapshot.event_time)
+
+    @property
+    def _folder(self) -> str:
+        return f"aggregators/{self.identity}/"
 
     def _state_of(self, table: pa.Table, wanted: set[str] | None) -> pa.Table:
         definition, path = self.inputs.definition, ("aggregators", self.name)

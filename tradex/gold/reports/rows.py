@@ -23,7 +23,7 @@ from tradex.gold.rows import Destination, TableRows
 from tradex.parallel import cpu_stream
 from tradex.publish.coverage import TimeColumn
 from tradex.publish.datasets import Part
-from tradex.publish.results import OutputFile
+from tradex.publish.results import OutputFile, Work
 from tradex.store.records import fingerprint
 
 _SHARED_GROUPS_BYTES = 256 << 20
@@ -84,7 +84,16 @@ class ReportRows(TableRows):
         chain = self.aggregation.chain if self.aggregation else self.chain
         return chain is None or chain.passes_later_rows()
 
+    def _work(self, destination: Destination) -> Work:
+        if not (self.aggregation or self.is_row_by_row or (self.chain and self.spec.top)):
+            return Work(reason="it sorts all its rows" if self.chain else "it reads another report")
+        identity = self.aggregation.identity if self.aggregation else self.identity
+        cause, plan = destination.why_whole(identity), "what each chunk gives is kept"
+        reason = f"{plan}; all was computed, since {cause}" if cause else f"{plan}; new and changed chunks were read"
+        return Work(recomputed="whole" if cause else "part", reason=reason, identity=identity)
+
     def files(self, destination: Destination) -> list[OutputFile]:
+        self.work = self._work(destination)
         if self.chain and self.is_row_by_row:
             return write_partitions(self.chain, self.identity, self._of_chunk, self.schema, destination)
         pieces = map(self.checked, self.pieces(destination.watched))

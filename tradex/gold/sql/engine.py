@@ -1,23 +1,28 @@
 """SQL over datasets, reports and metrics, on a DuckDB that can open their files and no other."""
 
+import json
 import re
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
+from msgspec import Struct
 
 from tradex.config.definition import Definition
 from tradex.errors import DataError, FormulaError, suggest
+from tradex.gold.cuts import Cut
 from tradex.gold.inputs import Computed
 from tradex.gold.sql import syntax
-from tradex.gold.sql.tables import TableFiles, schema_of
+from tradex.gold.sql.tables import Selection, TableFiles, schema_of, table_files
 from tradex.silver.views import View
 
 Sources = Mapping[str, View | Computed]
+Connection = duckdb.DuckDBPyConnection
 
 # Past this, joins and sorts spill to disk.
 _MEMORY = "1GiB"
@@ -40,20 +45,41 @@ def table_names(query: str, definition: Definition) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def columns_of(query: str, sources: Sources, timezone: str) -> pa.Schema:
+class Query(Struct, frozen=True):
+    """A query with all that decides how DuckDB understands it. What is learnt about one is kept under it."""
+
+    text: str
+    schemas: tuple[tuple[str, pa.Schema], ...]
+    timezone: str
+
+    @classmethod
+    def over(cls, text: str, sources: Sources, timezone: str) -> "Query":
+        return cls(text, tuple((name, schema_of(source)) for name, source in sources.items()), timezone)
+
+
+@lru_cache(256)
+def columns_of(query: Query) -> pa.Schema:
     """A query's columns, found without reading a row."""
-    with _relation(query, sources, timezone, None) as relation:
-        return relation.limit(0).to_arrow_table().schema
+    with over_no_rows(query) as db:
+        return as_published(db, query.text).limit(0).to_arrow_table().schema
 
 
 @contextmanager
 def answer(
-    query: str, sources: Sources, timezone: str, lasts: Mapping[str, int]
+    query: str, sources: Sources, timezone: str, cuts: Mapping[str, Cut]
 ) -> Iterator[tuple[pa.Schema, Iterator[pa.Table]]]:
-    """The columns and rows of a query. `lasts` has the last time to read, for each source that is cut."""
-    with _relation(query, sources, timezone, lasts) as relation:
-        reader = relation.to_arrow_reader(_BATCH_ROWS)
-        yield reader.schema, _tables(reader)
+    """The columns and rows of a query. A source that has no cut is read whole."""
+    with table_files() as maker:
+        files = {name: maker.of(source, cuts.get(name), Selection(), timezone) for name, source in sources.items()}
+        with session(timezone, maker, chain.from_iterable(files.values())) as db:
+            for name, paths in files.items():
+                define(db, name, paths, schema_of(sources[name]).names)
+            yield rows_of(as_published(db, query))
+
+
+def rows_of(relation: duckdb.DuckDBPyRelation) -> tuple[pa.Schema, Iterator[pa.Table]]:
+    reader = relation.to_arrow_reader(_BATCH_ROWS)
+    return reader.schema, _tables(reader)
 
 
 def _tables(reader: pa.RecordBatchReader) -> Iterator[pa.Table]:
@@ -72,40 +98,70 @@ def _failed(error: Exception) -> DataError:
 
 
 @contextmanager
-def _relation(
-    query: str, sources: Sources, timezone: str, lasts: Mapping[str, int] | None
-) -> Iterator[duckdb.DuckDBPyRelation]:
-    """Without `lasts`, the tables are empty."""
+def session(timezone: str, maker: TableFiles, paths: Iterable[Path]) -> Iterator[Connection]:
+    """A DuckDB that can open these files alone, and whose errors become ours."""
+    settings = {**syntax.SEALED, "memory_limit": _MEMORY, "temp_directory": f"{maker.scratch}/spilled"}
+    try:
+        with duckdb.connect(config=settings) as db:
+            db.execute(
+                f"SET GLOBAL TimeZone = {_text(timezone)}; SET GLOBAL Calendar = 'gregorian';"
+                f"SET allowed_paths = {_paths(list(dict.fromkeys(paths)))};"
+                "SET enable_progress_bar = false; SET enable_external_file_cache = false;"
+                "SET enable_external_access = false; SET lock_configuration = true"
+            )
+            yield db
+    except (duckdb.BinderException, duckdb.CatalogException, duckdb.ParserException) as error:
+        raise FormulaError(str(error)) from None
+    except duckdb.Error as error:
+        raise _failed(error) from None
+
+
+@contextmanager
+def over_no_rows(query: Query) -> Iterator[Connection]:
+    """A session with empty tables, which a plan names as they are named here."""
+    schemas = dict(query.schemas)
+    with table_files() as maker:
+        files = {name: maker.written([], schema) for name, schema in schemas.items()}
+        with session(query.timezone, maker, files.values()) as db:
+            for name, path in files.items():
+                db.execute(f"CREATE TABLE {quoted(name)} AS FROM {scan([path], schemas[name].names)}")
+            yield db
+
+
+def define(db: Connection, name: str, paths: Sequence[Path], columns: Sequence[str]) -> None:
+    db.execute(f"CREATE OR REPLACE VIEW {quoted(name)} AS FROM {scan(paths, columns)}")
+
+
+def scan(paths: Sequence[Path], columns: Sequence[str]) -> str:
+    names = ", ".join(map(quoted, distinct_names(columns)))
+    return f"read_parquet({_paths(paths)}, hive_partitioning = false) AS files ({names})"
+
+
+def as_published(db: Connection, query: str) -> duckdb.DuckDBPyRelation:
+    """A query with its rows in a fixed order, and its columns in our types."""
     syntax.parse(query)
-    with tempfile.TemporaryDirectory(prefix="tradex-") as scratch:
-        maker = TableFiles(Path(scratch))
-        files = {
-            name: maker.no_rows(source) if lasts is None else maker.up_to(source, lasts.get(name))
-            for name, source in sources.items()
-        }
-        settings = {**syntax.SEALED, "memory_limit": _MEMORY, "temp_directory": f"{scratch}/spilled"}
-        try:
-            with duckdb.connect(config=settings) as db:
-                db.execute(
-                    f"SET GLOBAL TimeZone = {_text(timezone)}; SET GLOBAL Calendar = 'gregorian';"
-                    f"SET allowed_paths = {_paths([path for paths in files.values() for path in paths])};"
-                    "SET enable_progress_bar = false; SET enable_external_file_cache = false;"
-                    "SET enable_external_access = false; SET lock_configuration = true"
-                )
-                for name, paths in files.items():
-                    columns = ", ".join(map(_name, _distinct(schema_of(sources[name]).names)))
-                    scan = f"read_parquet({_paths(paths)}, hive_partitioning = false)"
-                    db.execute(f"CREATE VIEW {_name(name)} ({columns}) AS FROM {scan}")
-                asked = db.sql(query)
-                columns = ", ".join(
-                    f"CAST(#{place} AS {_our_type(kind)}) AS {_name(name)}"
-                    for place, (name, kind) in enumerate(zip(_distinct(asked.columns), asked.types, strict=True), 1)
-                )
-                yield db.sql(syntax.in_fixed_order(query, len(asked.columns))).project(columns)
-        except (duckdb.BinderException, duckdb.CatalogException, duckdb.ParserException) as error:
-            raise FormulaError(str(error)) from None
-        except duckdb.Error as error:
-            raise _failed(error) from None
+    asked = db.sql(query)
+    columns = casts(distinct_names(asked.columns), map(_our_type, asked.types))
+    return db.sql(syntax.in_fixed_order(query, len(asked.columns))).project(columns)
+
+
+def casts(names: Iterable[str], types: Iterable[str]) -> str:
+    """A select list that gives columns these names and types, by their places."""
+    pairs = enumerate(zip(names, types, strict=True), 1)
+    return ", ".join(f"CAST(#{place} AS {kind}) AS {quoted(name)}" for place, (name, kind) in pairs)
+
+
+def is_between(column: str, first: int, last: int) -> str:
+    """The condition that a date or time lies in a span of instants."""
+    return f"epoch_us({column}::TIMESTAMPTZ) BETWEEN {first} AND {last}"
+
+
+def plan_of(db: Connection, query: str) -> syntax.Node:
+    """A query's plan, bound but not optimized: the optimizer would take the tables for empty."""
+    plan = json.loads(db.execute(f"SELECT json_serialize_plan({_text(query)}, optimize := false)").fetchall()[0][0])
+    if plan["error"]:
+        raise duckdb.Error(plan["error_message"])
+    return plan["plans"][0]
 
 
 def _our_type(kind: DuckDBPyType) -> str:
@@ -121,7 +177,7 @@ def _our_type(kind: DuckDBPyType) -> str:
     return str(kind) if kind.id in ("decimal", "boolean", "date") else "VARCHAR"
 
 
-def _distinct(names: Sequence[str]) -> list[str]:
+def distinct_names(names: Sequence[str]) -> list[str]:
     """A name that repeats, in any letter case, gets a number."""
     given = {name.lower() for name in names}
     taken: dict[str, str] = {}
@@ -134,7 +190,7 @@ def _distinct(names: Sequence[str]) -> list[str]:
     return list(taken.values())
 
 
-def _name(name: str) -> str:
+def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 

@@ -1,13 +1,16 @@
 """The producer of reports that have `sql`."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from tradex.config.definition import Definition
 from tradex.gold.producer import Needs, Producer
 from tradex.gold.published import Published
+from tradex.publish.attempt import Attempt
 
 if TYPE_CHECKING:
     from tradex.gold.inputs import Inputs, Providers
+    from tradex.gold.plans import Plan
     from tradex.gold.rows import ResultRows
 
 
@@ -29,6 +32,16 @@ class SqlProducer(Producer):
         from tradex.gold.sql.rows import SqlRows
 
         return SqlRows(inputs, name)
+
+    def plan(self, published: Published, client_id: str) -> "Plan":
+        from tradex.gold.sql.stages import SqlPlan
+
+        return SqlPlan(published, client_id)
+
+    def prepare(self, attempt: Attempt, payload: Mapping[str, Any]) -> None:
+        from tradex.gold.sql.stages import SliceWork
+
+        SliceWork.from_document(payload).process(attempt)
 
     def formula(self, definition: Definition, name: str) -> str | None:
         return definition.reports[name].sql

@@ -1,25 +1,158 @@
-"""The rows of a report that is a query."""
+"""The rows of a report that is a query: in slices where a recipe is proved or promised, and otherwise whole."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import pyarrow as pa
 
 from tradex.columnar.arrays import no_rows
-from tradex.gold.cuts import cut_results, cuts_of
-from tradex.gold.rows import TableRows
-from tradex.gold.sql import engine, syntax
-from tradex.silver.views import View
+from tradex.errors import ConfigError, DataError
+from tradex.gold.cuts import cuts_of
+from tradex.gold.inputs import Inputs
+from tradex.gold.producer import result_fingerprint
+from tradex.gold.rows import Destination, TableRows
+from tradex.gold.sql import engine, lineage, promises, syntax
+from tradex.gold.sql.pieces import Pieces
+from tradex.gold.sql.recipes import Recipe, choose
+from tradex.gold.sql.slices import Slice, events_of, is_stored, slices_of
+from tradex.plurals import counted
+from tradex.publish.coverage import TimeColumn
+from tradex.publish.results import OutputFile, Result, Work
+
+_PLANS = {
+    "chunks": "it works row by row, so each chunk is computed on its own",
+    "periods": "it stays within periods of the event time, so each is computed on its own",
+    "totals": "its totals are kept for each chunk, and merged",
+    "promise": "`incremental` promises that each period needs only the rows within reach",
+}
 
 
 class SqlRows(TableRows):
+    def __init__(self, inputs: Inputs, name: str) -> None:
+        super().__init__(inputs, name)
+        self.query = engine.Query.over(self.spec.sql or "", inputs.sources, self.definition.timezone)
+        self.cuts = cuts_of(inputs)
+
     def no_rows(self) -> pa.Table:
-        query = self.spec.sql or ""
         with self.located("sql"):
-            syntax.require_steady(syntax.parse(query))
-            return no_rows(engine.columns_of(query, self.inputs.sources, self.definition.timezone))
+            syntax.require_steady(syntax.parse(self.query.text))
+            table = no_rows(engine.columns_of(self.query))
+        if self.spec.incremental:
+            with self.located("incremental"):
+                promises.require_time(table.schema, self.spec.incremental.time)
+        return table
 
     def pieces(self) -> Iterator[pa.Table]:
-        query, timezone, cuts = self.spec.sql or "", self.definition.timezone, cuts_of(self.inputs)
-        lasts = {name: cut.last for name, cut in cuts.items() if isinstance(self.inputs.sources[name], View)}
-        with self.located("sql"), engine.answer(query, cut_results(self.inputs, cuts), timezone, lasts) as (_, tables):
+        query, sources = self.query, self.inputs.sources
+        with self.located("sql"), engine.answer(query.text, sources, query.timezone, self.cuts) as (_, tables):
             yield from tables
+
+    def time_column(self) -> TimeColumn | None:
+        return lineage.time_column(self.query, {name: self.inputs.time_column(name) for name in self.inputs.sources})
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        for name in self.inputs.sources:
+            if not is_stored(self.inputs, name):
+                return Recipe("whole", self.query.text, f"it reads {name}, which changes as a whole")
+        events = events_of(self.inputs)
+        recipe = choose(self.query, events, self.spec.incremental)
+        if recipe.is_by_period or recipe.is_promised:
+            # A report that does not say which times its files hold cannot be read by period.
+            timed = tuple((name, times) for name, times in events if times or name in self.definition.datasets)
+            return choose(self.query, timed, self.spec.incremental)
+        return recipe
+
+    @cached_property
+    def slices(self) -> list[Slice]:
+        return [] if self.recipe.kind == "whole" else slices_of(self.recipe, self.inputs, self.cuts)
+
+    @cached_property
+    def parts(self) -> Pieces:
+        return Pieces(self.inputs, self.cuts, self.recipe, result_fingerprint(self.definition, self.name))
+
+    def stale(self, current: Result | None) -> list[Slice]:
+        """The slices for which the current version has no file."""
+        kept = self._kept(current)
+        return [piece for piece in self.slices if piece.name not in kept]
+
+    def _kept(self, current: Result | None) -> dict[str, OutputFile]:
+        sources = {piece.name: self.parts.source(piece) for piece in self.slices}
+        files = current.files if current and self.inputs.cache.reads else ()
+        return {file.partition: file for file in files if sources.get(file.partition) == file.source}
+
+    def visit_cache(self) -> None:
+        self.validate()
+        for piece in self.slices if self.recipe.merge else ():
+            self.parts.visit(piece)
+
+    def files(self, destination: Destination) -> list[OutputFile]:
+        if destination.is_whole:
+            return super().files(destination)
+        reason, files = self.recipe.doubt or "its inputs have no rows yet", None
+        if self.slices:
+            try:
+                files = self._in_parts(destination)
+            except _SliceFailed as failure:
+                reason = f"it could not be computed in parts: {failure}"
+        self.work = self._work(destination) if files else Work(recomputed="whole", reason=reason)
+        if self.recipe.is_promised:
+            return self._tested(files, destination)
+        return files or super().files(destination)
+
+    def _in_parts(self, destination: Destination) -> list[OutputFile]:
+        found, stale = self._kept(destination.current), self.stale(destination.current)
+        try:
+            fresh = self.parts.obtain(stale, destination)
+            if self.recipe.merge:
+                fresh = [destination.write(destination.watched(self.parts.merged(fresh, destination)), self.schema)]
+        except (ConfigError, DataError) as error:
+            raise _SliceFailed(str(error)) from None
+        for file in fresh if self.spec.checks else ():
+            for table in destination.read(self.inputs.cache.store, file):
+                self.checked(table)
+        if self.recipe.merge:
+            return fresh
+        found |= {file.partition: file for file in fresh}
+        files = [found[piece.name] for piece in self.slices]
+        if not any(file.key for file in files):
+            files.append(destination.write([], self.schema).replace(partition="(no rows)"))
+        return files
+
+    def _work(self, destination: Destination) -> Work:
+        recipe, before = self.recipe, destination.current and destination.current.work
+        tags = tuple(piece.tag for piece in self.slices)
+        if (cause := destination.why_whole(self.parts.identity)) or not before:
+            done = f"all was computed, since {cause}"
+        else:
+            redone = len(self.stale(destination.current) if not recipe.merge else set(tags) - set(before.slices))
+            done = f"{redone:,} of {counted(len(tags), 'period' if recipe.is_by_period else 'chunk')} redone"
+        return Work(
+            recomputed="whole" if cause else "part",
+            reason=f"{_PLANS[recipe.kind]}; {done}",
+            identity=self.parts.identity,
+            slices=tags if recipe.merge else (),
+            time_columns=recipe.time_columns,
+            depends_on_order=recipe.depends_on_order,
+        )
+
+    def _tested(self, in_parts: Sequence[OutputFile] | None, destination: Destination) -> list[OutputFile]:
+        """The files, once the promise has been tested if that is due: at first, and when the input has doubled."""
+        current, size = destination.current, promises.size_of(self.inputs, self.recipe.events, len(self.slices))
+        is_known = current and current.definition == self.parts.definition and not destination.redo
+        tested = current.work.tested if current and current.work and is_known else None
+        if tested and all(now < 2 * then or now == then for now, then in zip(size, tested, strict=True)):
+            self.work = self.work.replace(tested=tested)
+            return list(in_parts or super().files(destination))
+        [whole] = super().files(destination)
+        if breach := promises.find_breach(self.parts, self.schema, whole, in_parts or [whole], destination):
+            raise DataError(
+                f"{self.definition.where('reports', self.name, 'incremental')}: the promise does not hold: {breach}. "
+                "Nothing was published. Give a longer reach, or remove incremental."
+            )
+        self.work = self.work.replace(tested=size)
+        return list(in_parts or [whole])
+
+
+class _SliceFailed(Exception):
+    """A query may fail on a part of its rows and not on all, so only a whole run's error is the user's."""

@@ -22,9 +22,13 @@ SEALED: dict[str, Any] = {
 _ROW_MAKERS = {"range", "generate_series", "unnest", "json_each", "json_tree"}
 _SETTINGS = {"current_setting", "getvariable", "getenv", "setseed", "sleep_ms", "write_log"}
 _CLOCK_WORDS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
-_UNSTEADY = _CLOCK_WORDS | {
-    *("now", "today", "get_current_time", "get_current_timestamp", "transaction_timestamp"),
-    *("current_localtime", "current_localtimestamp", "random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid"),
+# The functions that read the clock, chance or the session. A test holds this against DuckDB's own catalog.
+UNSTEADY = _CLOCK_WORDS | {
+    *("now", "today", "ago", "get_current_time", "get_current_timestamp", "transaction_timestamp"),
+    *("current_localtime", "current_localtimestamp", "pg_conf_load_time", "pg_postmaster_start_time"),
+    *("random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "reservoir_quantile"),
+    *("txid_current", "current_transaction_id", "current_connection_id", "current_query", "current_query_id"),
+    *("nextval", "currval", "setval", "stats", "vector_type"),
 }
 
 
@@ -52,7 +56,7 @@ def parse(query: str) -> Node:
     if kinds != ["SELECT"] or tree["error"]:
         hint = " A PIVOT must list its columns: ON column IN ('a', 'b')." if "pivot" in query.lower() else ""
         raise FormulaError(f"A query is one SELECT, and changes nothing.{hint}")
-    for node, _ in _walk(tree):
+    for node in nodes(tree):
         _require_allowed(node)
     return tree
 
@@ -76,6 +80,20 @@ def _walk(tree: Node) -> Iterator[tuple[Node, frozenset[str]]]:
             pending += reversed(children)
 
 
+def nodes(tree: Node) -> Iterator[Node]:
+    """Every node of a syntax tree or a plan."""
+    return (node for node, _ in _walk(tree))
+
+
+def select_node(query: str) -> Node:
+    """The tree of a query that is known to be sound."""
+    return json.loads(_call("json_serialize_sql", query))["statements"][0]["node"]
+
+
+def to_text(node: Node) -> str:
+    return _call("json_deserialize_sql", json.dumps({"error": False, "statements": [{"node": node}]}))
+
+
 def _require_allowed(node: Node) -> None:
     called = node["function"].get("function_name", "") if node.get("type") == "TABLE_FUNCTION" else None
     if called is not None and called.lower() not in _ROW_MAKERS:
@@ -90,14 +108,25 @@ def _require_allowed(node: Node) -> None:
 
 def require_steady(tree: Node) -> None:
     """A report is recomputed only when its inputs change, so nothing else may decide its rows."""
-    for node, _ in _walk(tree):
+    for node in nodes(tree):
+        if (sample := node.get("sample")) and not sample["repeatable"]:
+            raise FormulaError(
+                "A report cannot take a random sample, as its rows would differ from run to run. "
+                "Pick rows by their key instead, as in WHERE hash(id) % 10 = 0."
+            )
         word = ".".join(node["column_names"]).lower() if node.get("type") == "COLUMN_REF" else ""
         used = word if word in _CLOCK_WORDS else node.get("function_name", "").lower()
-        if used in _UNSTEADY:
+        if used in UNSTEADY or (used == "age" and _argument_count(node) < 2):
             raise FormulaError(
-                f"A report cannot use {used}, as its rows would depend on when it ran. "
+                f"A report cannot use {'age with one argument' if used == 'age' else used}, "
+                "as its rows would depend on when it ran. "
                 "For the present, use the newest time in the data, such as (SELECT max(day) FROM sales)."
             )
+
+
+def _argument_count(call: Node) -> int:
+    """In `sold.age()`, what looks like a schema is the first argument."""
+    return len(call["arguments"]) + (call["schema"].lower() not in ("", "main", "system"))
 
 
 def table_paths(tree: Node) -> list[tuple[str, ...]]:
@@ -113,21 +142,19 @@ def table_paths(tree: Node) -> list[tuple[str, ...]]:
 
 def in_fixed_order(query: str, width: int) -> str:
     """The query, with its own columns to break the ties that its ORDER BY leaves, or to stand for one."""
-    tree = parse(query)
-    node = tree["statements"][0]["node"]
+    node = select_node(query)
     modifiers = node["modifiers"]
     order = next((modifier for modifier in modifiers if modifier["type"] == "ORDER_MODIFIER"), None)
     is_complete = order and order["orders"][0]["expression"]["type"] == "STAR"
     if is_complete or (order is None and _keeps_order(node, {})):
         return query
     positions = ", ".join(str(place + 1) for place in range(width))
-    by_columns = json.loads(_call("json_serialize_sql", f"SELECT 1 ORDER BY {positions}"))
-    tie_breaks = by_columns["statements"][0]["node"]["modifiers"][0]
+    [tie_breaks] = select_node(f"SELECT 1 ORDER BY {positions}")["modifiers"]
     if order:
         order["orders"] += tie_breaks["orders"]
     else:
         modifiers.insert(sum(modifier["type"] == "DISTINCT_MODIFIER" for modifier in modifiers), tie_breaks)
-    return _call("json_deserialize_sql", json.dumps(tree))
+    return to_text(node)
 
 
 def _keeps_order(node: Node, defined: dict[str, Node]) -> bool:
@@ -140,7 +167,7 @@ def _keeps_order(node: Node, defined: dict[str, Node]) -> bool:
     if node["group_expressions"] or node["aggregate_handling"] != "STANDARD_HANDLING":
         return False
     formulas = {key: node[key] for key in ("select_list", "where_clause", "qualify")}
-    if any(part.get("class") in ("WINDOW", "SUBQUERY") for part, _ in _walk(formulas)):
+    if any(part.get("class") in ("WINDOW", "SUBQUERY") for part in nodes(formulas)):
         return False
     defined = defined | {entry["key"].lower(): entry["value"]["query_node"] for entry in node["cte_map"]["map"]}
     source = node["from_table"]

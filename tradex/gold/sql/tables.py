@@ -2,60 +2,119 @@
 
 import re
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
 import pyarrow as pa
+from msgspec import Struct
 
+from tradex.clock import DAY, EARLIEST, LATEST
 from tradex.columnar import parquet
-from tradex.columnar.times import integers
+from tradex.columnar.arrays import keep
+from tradex.columnar.times import event_times
+from tradex.gold.cuts import Cut
 from tradex.gold.inputs import Computed, StoredResult
-from tradex.silver.series.observations import TIME
+from tradex.gold.sql.times import LENGTHS
+from tradex.publish.results import OutputFile, Result
 from tradex.silver.views import View
 
 # DuckDB would take a path with one of these for a pattern.
 _WILDCARD = re.compile(r"[*?\[]")
 
 
+class Selection(Struct, frozen=True):
+    """Some rows of a table: those with a time in a span, or those of some files. By default all."""
+
+    first: int = EARLIEST
+    last: int = LATEST
+    # A partition of a dataset with the places of some of its chunks, or the partition of a result's file.
+    partition: str | None = None
+    start: int = 0
+    stop: int | None = None
+
+
 def schema_of(source: View | Computed) -> pa.Schema:
     return source.empty.schema if isinstance(source, View) else source.schema
 
 
+def spares(cut: Cut | None, result: Result, file: OutputFile) -> bool:
+    """Whether a cut is known to take no row from a report's file."""
+    if cut is None:
+        return True
+    columns = result.work.time_columns if result.work else ()
+    if len(cut.time.columns) > 1 or cut.time.columns[0] not in columns:
+        return False
+    apart = 0 if cut.time.columns[0] == columns[0] else LENGTHS["month"]
+    return file.last + apart + LENGTHS.get(cut.time.grain, LENGTHS["year"]) + abs(cut.time.shift) + DAY < cut.last
+
+
+@contextmanager
+def table_files() -> Iterator["TableFiles"]:
+    with tempfile.TemporaryDirectory(prefix="tradex-") as scratch:
+        yield TableFiles(Path(scratch))
+
+
 class TableFiles:
     def __init__(self, scratch: Path) -> None:
-        self._fresh_paths = (scratch / f"{number}.parquet" for number in count())
+        self.scratch = scratch
+        self._numbers = count()
 
-    def no_rows(self, source: View | Computed) -> list[Path]:
-        return [self._written([], schema_of(source))]
+    def of(self, source: View | Computed, cut: Cut | None, rows: Selection, timezone: str) -> list[Path]:
+        if isinstance(source, View):
+            files = self._of_dataset(source, rows.last if cut is None else min(rows.last, cut.last), rows)
+        elif isinstance(source, StoredResult) and source.result.kind == "report":
+            files = self._of_report(source, cut, rows, timezone)
+        else:
+            files = iter([self.written(map(cut.apply, source.tables()) if cut else source.tables(), source.schema)])
+        return list(files) or [self.written([], schema_of(source))]
 
-    def up_to(self, source: View | Computed, last: int | None) -> list[Path]:
-        """`last` is None for all the rows, and for a source whose rows have no time."""
-        files = self._of_dataset(source, last) if isinstance(source, View) else self._of_result(source, last)
-        return list(files) or self.no_rows(source)
-
-    def _of_dataset(self, view: View, last: int | None) -> Iterator[Path]:
-        for chunk in view.chunks() if last is None else view.chunks(last=last):
-            is_whole = last is None or chunk.last <= last
+    def _of_dataset(self, view: View, last: int, rows: Selection) -> Iterator[Path]:
+        if rows.partition is None:
+            chunks = view.chunks(rows.first, last)
+        else:
+            chunks = [part for part in view.parts.of(rows.partition) if part.role == "rows" and part.first <= last]
+        for chunk in chunks[rows.start : rows.stop]:
+            is_whole = rows.first <= chunk.first and chunk.last <= last
             if is_whole and view.as_of is None:
-                yield self._stored(view.parts.path(chunk))
+                yield self.stored(view.parts.path(chunk))
                 continue
             table = view.read(chunk)
-            table = table if last is None else table.filter(view.parts.times_of(table) <= last)
+            if not is_whole:
+                times = view.parts.times_of(table)
+                table = keep(table, (times >= rows.first) & (times <= last))
             # One table's files must agree on their columns' names.
-            table = table.rename_columns(view.parts.schema.names)
-            yield self._written([table], view.parts.schema)
+            yield self.written([table.rename_columns(view.parts.schema.names)], view.parts.schema)
 
-    def _of_result(self, result: Computed, last: int | None) -> list[Path]:
-        if isinstance(result, StoredResult) and result.result.kind == "report":
-            return [self._stored(result.store.path(key)) for key in result.result.outputs.files]
-        tables = (table if last is None else table.filter(integers(table[TIME]) <= last) for table in result.tables())
-        return [self._written(tables, result.schema)]
+    def _of_report(self, source: StoredResult, cut: Cut | None, rows: Selection, timezone: str) -> Iterator[Path]:
+        result = source.result
 
-    def _stored(self, path: Path) -> Path:
-        return shutil.copyfile(path, next(self._fresh_paths)) if _WILDCARD.search(str(path)) else path
+        def in_span(table: pa.Table) -> pa.Table:
+            assert result.work
+            times = event_times(table, result.work.time_columns[:1], timezone)
+            return keep(table, (times >= rows.first) & (times <= rows.last))
 
-    def _written(self, tables: Iterable[pa.Table], schema: pa.Schema) -> Path:
-        path = next(self._fresh_paths)
+        for file in result.files:
+            if not file.key or rows.partition not in (None, file.partition):
+                continue
+            if file.last < rows.first or file.first > rows.last:
+                continue
+            path, is_inside = source.store.path(file.key), rows.first <= file.first and file.last <= rows.last
+            if is_inside and spares(cut, result, file):
+                yield self.stored(path)
+                continue
+            tables = parquet.read_groups(path) if is_inside else map(in_span, parquet.read_groups(path))
+            yield self.written(map(cut.apply, tables) if cut else tables, source.schema)
+
+    def stored(self, path: Path) -> Path:
+        return shutil.copyfile(path, self._fresh_path()) if _WILDCARD.search(str(path)) else path
+
+    def written(self, tables: Iterable[pa.Table], schema: pa.Schema) -> Path:
+        path = self._fresh_path()
         parquet.write_stream(path, tables, schema)
         return path
+
+    def _fresh_path(self) -> Path:
+        return self.scratch / f"{next(self._numbers)}.parquet"

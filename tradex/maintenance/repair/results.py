@@ -100,7 +100,8 @@ class ResultRepair:
         rows = graph.rows(self.name, inputs)
         is_repeatable = follows or not (version.previous and rows.keeps_old_values)
         (folder := self.repair.new_path()).mkdir()
-        output = rows.write(Destination(folder, previous if follows and rows.keeps_old_values else None))
+        frozen = previous if follows and rows.keeps_old_values else None
+        output = rows.write(Destination(folder, frozen, is_whole=version.work is None))
         self.repair.add_copies(folder.iterdir())
         files.restore_faulty()
         is_repeatable &= output.schema.equals(parquet.schema_from_text(version.arrow_schema))

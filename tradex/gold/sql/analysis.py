@@ -1,0 +1,226 @@
+"""How far a query can be split, read off DuckDB's bound plan, in which names, types and macros are resolved.
+
+Only what is listed here is taken as proved. Any other operator over rows with an event time is a doubt.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import reduce
+from itertools import count
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from tradex.gold.sql.syntax import Node, nodes
+from tradex.gold.sql.times import Time, Unit, coarsest, either, time_of
+
+# For each input that changes in parts, its columns that come from its event time. Any other input is a lookup.
+Events = tuple[tuple[str, tuple[tuple[str, Time], ...]], ...]
+
+_KEEPS_RIGHT = ("RIGHT", "FULL")
+_PAIRING = ("INNER", "LEFT", "RIGHT", "FULL", "SINGLE")
+_EXACT_TYPES = ("BOOLEAN", "TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT", "DECIMAL")
+_RANKS = ("WINDOW_RANK", "WINDOW_RANK_DENSE")
+
+
+class Relation(Struct, frozen=True):
+    """What is proved of the rows that an operator gives."""
+
+    # None if it is not known how many columns there are.
+    width: int | None
+    times: dict[int, Time] = field(default_factory=dict)
+    events: frozenset[str] = frozenset()
+    # Each row comes from one event row, whatever the others hold.
+    is_row_by_row: bool = True
+    # The events behind a row lie in one calendar month, or in one year.
+    unit: Unit | None = "month"
+    # The events behind a row lie at most this far apart.
+    spread: int | None = 0
+    # What in the query keeps it from being split, as a phrase for the user.
+    doubt: str | None = None
+
+    def doubted(self, reason: str) -> "Relation":
+        if not self.events:
+            return self
+        return replace(self, is_row_by_row=False, unit=None, spread=None, doubt=self.doubt or reason)
+
+    def within(self, keys: Iterable[Time | None], otherwise: str) -> "Relation":
+        """The relation once rows that agree on some keys have been looked at together."""
+        known = [key for key in keys if key and not key.blanked_by]
+        units = {key.unit for key in known}
+        if {"%Y", "%m"} <= {key.label for key in known}:
+            units.add("month")
+        unit = coarsest([self.unit, "month" if "month" in units else "year" if "year" in units else None])
+        widths = [key.width for key in known if not key.label]
+        spread = min(widths) + 2 * self.spread if widths and self.spread is not None else None
+        if not self.events or (unit is None and spread is None):
+            return self.doubted(otherwise)
+        return replace(self, is_row_by_row=False, unit=unit, spread=spread)
+
+
+def analyse(plan: Node, events: Events, timezone: str) -> Relation:
+    return _Analysis(events, timezone).of(plan)
+
+
+def tables_read(plan: Node) -> set[str]:
+    return {_table(node) for node in nodes(plan) if node.get("type") == "LOGICAL_GET"}
+
+
+def is_mergeable(aggregate: Node) -> bool:
+    """Whether an aggregate of all rows follows exactly from those of any parts of them."""
+    if aggregate.get("aggregate_type") != "NON_DISTINCT" or aggregate.get("order_bys"):
+        return False
+    return _ignores_order(aggregate) and len(aggregate.get("children", ())) <= 1
+
+
+def depends_on_order(plan: Node) -> bool:
+    """Whether ties or sums of floats may let two right answers differ."""
+
+    def may_differ(node: Node) -> bool:
+        if node.get("expression_class") == "BOUND_AGGREGATE":
+            return not _ignores_order(node)
+        if node.get("expression_class") == "BOUND_WINDOW":
+            return node["type"] not in _RANKS
+        return node.get("distinct_type") == "DISTINCT_ON" or node.get("type") == "LOGICAL_ASOF_JOIN"
+
+    below_root = nodes({"children": plan.get("children", [])})
+    return any(map(may_differ, nodes(plan))) or any(node.get("type") == "LOGICAL_LIMIT" for node in below_root)
+
+
+def _ignores_order(aggregate: Node) -> bool:
+    function = aggregate["qname"]["path"][-1]
+    if function in ("sum", "avg", "mean"):
+        return all(argument["return_type"]["id"] in _EXACT_TYPES for argument in aggregate["children"])
+    return function in ("count", "count_star", "min", "max")
+
+
+def _table(scan: Node) -> str:
+    return scan.get("function_data", {}).get("table", "")
+
+
+def _together(sides: Sequence[Relation], width: int | None, times: dict[int, Time]) -> Relation:
+    spreads = [side.spread for side in sides if side.spread is not None]
+    return Relation(
+        width,
+        times,
+        frozenset().union(*(side.events for side in sides)),
+        all(side.is_row_by_row for side in sides),
+        coarsest(side.unit for side in sides),
+        max(spreads, default=0) if len(spreads) == len(sides) else None,
+        next((side.doubt for side in sides if side.doubt), None),
+    )
+
+
+def _blanked(times: Mapping[int, Time], join: int | None, offset: int = 0) -> dict[int, Time]:
+    more = {join} if join else set()
+    return {place + offset: replace(time, blanked_by=time.blanked_by | more) for place, time in times.items()}
+
+
+def _known(times: Iterable[Time | None]) -> dict[int, Time]:
+    return {place: time for place, time in enumerate(times) if time}
+
+
+class _Analysis:
+    def __init__(self, events: Events, timezone: str) -> None:
+        self.events, self.timezone = {name: dict(times) for name, times in events}, timezone
+        self._defined: dict[int, Relation] = {}
+        self._joins: Iterator[int] = count(1)
+        self._rules: dict[str, Callable[..., Relation]] = {
+            "GET": self._scan,
+            "CTE_REF": self._reference,
+            "FILTER": lambda _, rows: rows,
+            "ORDER_BY": lambda _, rows: replace(rows, is_row_by_row=not rows.events),
+            "LIMIT": lambda _, rows: rows.doubted("it has a LIMIT"),
+            "PROJECTION": self._projection,
+            "UNNEST": self._widened,
+            "WINDOW": self._window,
+            "DISTINCT": self._distinct,
+            "AGGREGATE_AND_GROUP_BY": self._groups,
+            **dict.fromkeys(("COMPARISON_JOIN", "ANY_JOIN", "ASOF_JOIN", "CROSS_PRODUCT"), self._join),
+            **dict.fromkeys(("UNION", "EXCEPT", "INTERSECT"), self._set_operation),
+        }
+
+    def of(self, node: Node) -> Relation:
+        operator, children = node["type"].removeprefix("LOGICAL_"), node.get("children", [])
+        if operator == "MATERIALIZED_CTE":
+            self._defined[node.get("table_index", 0)] = self.of(children[0])
+            return self.of(children[1])
+        sides = [self.of(child) for child in children]
+        # These would renumber the columns. Only the optimizer adds them, and it has not run.
+        is_remapped = any(value for key, value in node.items() if key.endswith(("projection_map", "projections")))
+        if operator not in self._rules or is_remapped or (operator == "GET" and sides):
+            what = "a correlated subquery" if operator in ("DELIM_JOIN", "DEPENDENT_JOIN") else "a step"
+            return _together(sides, None, {}).doubted(f"it has {what} that cannot be split ({operator})")
+        return self._rules[operator](node, *sides)
+
+    def _times(self, expressions: Iterable[Node], rows: Relation) -> list[Time | None]:
+        return [time_of(expression, rows.times, self.timezone) for expression in expressions]
+
+    def _scan(self, node: Node) -> Relation:
+        if (table := _table(node)) not in self.events:
+            return Relation(len(node["column_indexes"]) if table and node.get("column_indexes") else None)
+        names = dict(enumerate(node["names"]))
+        read = [self.events[table].get(names.get(column.get("index", 0), "")) for column in node["column_indexes"]]
+        return Relation(len(read) or None, _known(read), frozenset([table]))
+
+    def _reference(self, node: Node) -> Relation:
+        rows = self._defined.get(node.get("cte_index", 0), Relation(None))
+        # Two readers of one full join may each find another side blank.
+        blank = {place: time for place, time in rows.times.items() if time.blanked_by}
+        return replace(rows, times=rows.times | _blanked(blank, next(self._joins)))
+
+    def _projection(self, node: Node, rows: Relation) -> Relation:
+        return replace(rows, width=len(node["expressions"]), times=_known(self._times(node["expressions"], rows)))
+
+    def _widened(self, node: Node, rows: Relation) -> Relation:
+        return replace(rows, width=rows.width and rows.width + len(node["expressions"]))
+
+    def _window(self, node: Node, rows: Relation) -> Relation:
+        for window in node["expressions"]:
+            keys = self._times(window.get("partitions", ()), rows)
+            rows = rows.within(keys, "it has a window that is not partitioned by a period of the event time")
+        return self._widened(node, rows)
+
+    def _distinct(self, node: Node, rows: Relation) -> Relation:
+        return rows.within(self._times(node["distinct_targets"], rows), "its DISTINCT spans periods of the event time")
+
+    def _groups(self, node: Node, rows: Relation) -> Relation:
+        keys, sets = self._times(node.get("groups", ()), rows), node.get("grouping_sets", [])
+        if node.get("grouping_functions") or sets not in ([], [list(range(len(keys)))]):
+            return replace(rows.doubted("it has ROLLUP, CUBE or GROUPING SETS"), width=None, times={})
+        grouped = rows.within(keys, "it aggregates across periods of the event time")
+        return replace(grouped, width=len(keys) + len(node.get("expressions", ())), times=_known(keys))
+
+    def _join(self, node: Node, left: Relation, right: Relation) -> Relation:
+        kind, number = node.get("join_type", "INNER"), next(self._joins)
+        if kind not in (*_PAIRING, "SEMI", "ANTI", "MARK"):
+            return _together([left, right], None, {}).doubted(f"it has a {kind} join")
+        times = _blanked(left.times, -number if kind in _KEEPS_RIGHT else None)
+        added = right.width if kind in _PAIRING else int(kind == "MARK")
+        if kind in _PAIRING and left.width:
+            times |= _blanked(right.times, None if kind in ("INNER", "RIGHT") else number, left.width)
+        joined = _together([left, right], None if left.width is None or added is None else left.width + added, times)
+        if left.events and right.events:
+            # Whether IN gives false or NULL depends on all the rows to its right.
+            is_plain = node["type"] == "LOGICAL_COMPARISON_JOIN" and kind not in ("MARK", "SINGLE")
+            equal = [pair for pair in node.get("conditions", ()) if pair.get("comparison") == "COMPARE_EQUAL"]
+            lefts = self._times((pair["left"] for pair in equal), left)
+            rights = self._times((pair["right"] for pair in equal), right)
+            keys = map(either, lefts, rights) if is_plain else ()
+            names = " and ".join(sorted(joined.events))
+            return joined.within(keys, f"it joins rows of {names} on something other than their time or period")
+        if left.events:
+            is_driven = kind not in _KEEPS_RIGHT
+        else:
+            is_driven = kind in ("INNER", "RIGHT") and node["type"] != "LOGICAL_ASOF_JOIN"
+        names = " and ".join(sorted(joined.events))
+        return joined if is_driven else joined.doubted(f"a join or subquery keeps rows that match none of {names}")
+
+    def _set_operation(self, node: Node, *sides: Relation) -> Relation:
+        places = range(node["column_count"])
+        times = _known(reduce(either, [side.times.get(place) for side in sides]) for place in places)
+        rows = _together(sides, len(places), times)
+        if not all(side.events for side in sides):
+            return rows.doubted("it combines rows that have an event time with rows that have none")
+        if node["type"] == "LOGICAL_UNION" and node.get("setop_all"):
+            return rows
+        return rows.within(times.values(), "its UNION, EXCEPT or INTERSECT spans periods of the event time")

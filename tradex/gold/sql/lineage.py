@@ -1,0 +1,54 @@
+"""The column of a query's result that shows the event time, by which its readers cut it."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+import duckdb
+import pyarrow as pa
+
+from tradex.gold.sql import engine
+from tradex.gold.sql.analysis import Events, analyse
+from tradex.gold.sql.times import LENGTHS, Time
+from tradex.publish.coverage import TimeColumn
+
+# The labels that a cut can read, and one that stands for those of an input.
+_PASSED_ON = "text"
+_READABLE = (None, "%Y", "%Y-%m", "%Y-%m-%d", _PASSED_ON)
+
+
+def time_column(query: engine.Query, inputs: Mapping[str, TimeColumn | None]) -> TimeColumn | None:
+    """The finest that comes from the time of an input, and is never blank."""
+    timed, schemas = {name: column for name, column in inputs.items() if column}, dict(query.schemas)
+    events = tuple((name, tuple(_times(column, schemas[name]).items())) for name, column in timed.items())
+    times = {name: time for name, time in _lineage(query, events).items() if not time.blanked_by}
+    dated = all(column.dated for column in timed.values())
+    found = [
+        TimeColumn((name,), time.grain, -time.shift, dated) for name, time in times.items() if time.label in _READABLE
+    ]
+    labelled = {time.label: name for name, time in times.items()}
+    if "%Y" in labelled and "%m" in labelled:
+        found.append(TimeColumn((labelled["%Y"], labelled["%m"]), "month", dated=dated))
+    return min(found, key=lambda column: LENGTHS[column.grain], default=None)
+
+
+def _times(column: TimeColumn, schema: pa.Schema) -> dict[str, Time]:
+    first, *second = column.columns
+    kind, shift = schema.field(first).type, -column.shift
+    if pa.types.is_integer(kind):
+        return {first: Time("year", label="%Y")} | {month: Time("month", label="%m") for month in second}
+    if not pa.types.is_temporal(kind):
+        return {first: Time(column.grain, shift, label=_PASSED_ON)}
+    if second:
+        return {first: Time("day")} if pa.types.is_date(kind) else {}
+    return {first: Time(column.grain, shift, unit=None if shift else "month")}
+
+
+@lru_cache(256)
+def _lineage(query: engine.Query, events: Events) -> dict[str, Time]:
+    with engine.over_no_rows(query) as db:
+        names = engine.distinct_names(db.sql(query.text).columns)
+        try:
+            times = analyse(engine.plan_of(db, query.text), events, query.timezone).times
+        except (duckdb.Error, RecursionError):
+            return {}
+    return {names[place]: time for place, time in times.items()}
