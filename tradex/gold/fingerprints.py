@@ -1,8 +1,9 @@
 """Fingerprints of the definitions of filters, aggregators and results. They are stored, so none may ever change."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from tradex.config.definition import Definition
+from tradex.expressions.metrics.nodes import REAL_TIME, SeriesRef
 from tradex.expressions.metrics.parser import parse_metric
 from tradex.expressions.rows.parser import parse_measure, parse_row
 from tradex.store.records import fingerprint
@@ -36,4 +37,16 @@ def report_fingerprint(definition: Definition, name: str) -> str:
 def metric_fingerprint(definition: Definition, name: str) -> str:
     metric = definition.metrics[name]
     formula = parse_metric(metric.expression).canonical
-    return fingerprint(formula, metric.checks, metric.reprocess_window, definition.timezone)
+    # These are worked out again for each vintage, so their formulas are a part of this one.
+    inner = [definition.metrics[str(ref)] for ref in real_time_refs(definition, name) if str(ref) in definition.metrics]
+    formulas = (parse_metric(one.expression).canonical for one in inner)
+    return fingerprint(formula, metric.checks, metric.reprocess_window, definition.timezone, *formulas)
+
+
+def real_time_refs(definition: Definition, name: str, functions: Collection[str] = REAL_TIME) -> list[SeriesRef]:
+    """The series that a metric reads inside `first_release` or `known`, through any metrics between."""
+    refs = parse_metric(definition.metrics[name].expression).refs_in(functions)
+    for ref in refs:
+        if metric := definition.metrics.get(str(ref)):
+            refs.extend(inner for inner in parse_metric(metric.expression).refs if inner not in refs)
+    return refs

@@ -76,8 +76,10 @@ class FreshResult(Computed):
 class Inputs:
     """The open inputs of a computation, by name, with the cache that it may use."""
 
-    def __init__(self, definition: Definition, cache: Cache, sources: dict[str, View | Computed]) -> None:
-        self.definition, self.cache, self.sources = definition, cache, sources
+    def __init__(
+        self, definition: Definition, cache: Cache, sources: dict[str, View | Computed], as_of: int = LATEST
+    ) -> None:
+        self.definition, self.cache, self.sources, self.as_of = definition, cache, sources, as_of
         self._lookups: dict[tuple[str, ...], pa.Table] = {}
 
     @classmethod

@@ -33,6 +33,8 @@ class Needs(Struct):
     providers: dict[str, tuple[str, str]] = field(default_factory=dict)
     # Series that no input has yet, and those inputs that may bring each.
     missing: dict[str, list[str]] = field(default_factory=dict)
+    # The inputs whose vintages it reads, so that a change to their past alone makes it due.
+    vintages_of: set[str] = field(default_factory=set)
     # Whether it is due only once every input has changed.
     waits_for_all: bool = False
     error: ConfigError | None = None

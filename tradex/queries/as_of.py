@@ -25,6 +25,6 @@ def result_as_of(graph: Graph, name: str, as_of: int, now: datetime) -> Computed
             # What is kept goes by a file's hash, which does not say which of its vintages count.
             cache = Cache(published.store, reads=False, writes=False)
             read = [source for source in graph.needs(result).inputs if source in sources]
-            inputs = Inputs(definition, cache, {source: sources[source] for source in read})
+            inputs = Inputs(definition, cache, {source: sources[source] for source in read}, as_of)
             sources[result] = computed = graph.rows(result, inputs).in_memory()
     return computed

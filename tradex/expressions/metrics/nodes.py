@@ -54,6 +54,7 @@ class Signature(Struct, frozen=True):
 
 COMPOSITES = ("sum", "avg", "max", "min", "where", "coalesce")
 POINTWISE = ("log", "abs", "round", "sqrt", "exp", "not")
+REAL_TIME = ("first_release", "known")
 CUMULATIVE = ("cumsum", "cumprod", "cummax", "cummin")
 FUNCTIONS = {
     "sma": Signature("sma", "sma(x, 20)", ("window",), 1),
@@ -73,7 +74,7 @@ FUNCTIONS = {
     "fill": Signature("fill", 'fill(x, 0, "day")', ("value", "period"), 2),
     "at": Signature("at", 'at(x, "2019-04-01")', ("date",), 1),
     "round": Signature("round", "round(x, 2)", ("digits",)),
-    **{name: Signature(name, f"{name}(x)") for name in ("log", "abs", "sqrt", "exp", "not", *CUMULATIVE)},
+    **{name: Signature(name, f"{name}(x)") for name in ("log", "abs", "sqrt", "exp", "not", *CUMULATIVE, *REAL_TIME)},
 }
 
 
@@ -85,6 +86,19 @@ def walk(node: Node) -> Iterator[Node]:
     yield node
     for operand in operands_of(node):
         yield from walk(operand)
+
+
+def references(node: Node) -> tuple[SeriesRef, ...]:
+    return tuple(dict.fromkeys(one for one in walk(node) if isinstance(one, SeriesRef)))
+
+
+def leading_refs(node: Node) -> Iterator[SeriesRef]:
+    """The series whose ends count."""
+    if isinstance(node, SeriesRef):
+        yield node
+    elif not (isinstance(node, SeriesCall) and node.function in ("ffill", "at")):
+        for operand in operands_of(node):
+            yield from leading_refs(operand)
 
 
 def has_times(node: Node) -> bool:

@@ -2,7 +2,7 @@
 
 import ast
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -25,6 +25,7 @@ from tradex.expressions.metrics.nodes import (
     SeriesCall,
     SeriesRef,
     has_times,
+    references,
     spell,
     walk,
 )
@@ -62,6 +63,11 @@ class MetricFormula:
     def functions(self) -> set[str]:
         return {node.function for node in walk(self.root) if isinstance(node, SeriesCall)}
 
+    def refs_in(self, functions: Collection[str]) -> list[SeriesRef]:
+        """The series inside calls of these functions."""
+        calls = (node for node in walk(self.root) if isinstance(node, SeriesCall) and node.function in functions)
+        return list(dict.fromkeys(ref for call in calls for ref in references(call)))
+
     @property
     def expression_type(self) -> str:
         if isinstance(self.root, SeriesCall):
@@ -89,8 +95,7 @@ def _parse(text: str) -> MetricFormula:
                 "no series gives the result its times: numbers and at() have none. "
                 'Use a series too, as in x / at(x, "2019-04-01").'
             )
-    refs = dict.fromkeys(node for node in walk(root) if isinstance(node, SeriesRef))
-    return MetricFormula(text, spell(root), tuple(refs), root)
+    return MetricFormula(text, spell(root), references(root), root)
 
 
 def _root(text: str) -> Node:

@@ -1,6 +1,6 @@
 """Work out a metric formula from its input series."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -8,30 +8,35 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from tradex.clock import EARLIEST, LATEST
 from tradex.errors import DataError, FormulaError, suggest
 from tradex.expressions import calendars, moments
 from tradex.expressions.calendars import Floats, Integers
 from tradex.expressions.metrics.nodes import (
     CUMULATIVE,
     POINTWISE,
+    REAL_TIME,
     Composite,
     Node,
     SeriesArithmetic,
     SeriesCall,
     SeriesRef,
     has_times,
+    leading_refs,
     operands_of,
+    references,
     spell,
     walk,
 )
 from tradex.expressions.metrics.parser import MetricFormula
 from tradex.expressions.metrics.periods import fill, resample
 from tradex.expressions.metrics.settings import read_span
+from tradex.expressions.metrics.timelines import Timeline, first_releases, newest_values
 from tradex.expressions.metrics.windows import accumulate, apply_window, correlate
 from tradex.expressions.rounding import round_half_away
 from tradex.expressions.series import Series, observed
 
-__all__ = ["Series", "evaluate"]
+__all__ = ["Series", "Vintages", "evaluate", "with_sparse"]
 
 _OPERATIONS: dict[str, np.ufunc] = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
 # These make a number even of a missing value.
@@ -44,16 +49,65 @@ _REDUCTIONS: dict[str, np.ufunc] = {"sum": np.add, "avg": np.add, "max": np.maxi
 _CHANGE_GRACE_DAYS = 6
 
 
-def evaluate(formula: MetricFormula, inputs: Mapping[SeriesRef, Series], timezone: str) -> Series:
+def evaluate(
+    formula: MetricFormula, inputs: Mapping[SeriesRef, Series], timezone: str, vintages: "Vintages | None" = None
+) -> Series:
     """The formula's values up to its cutoff, which is the result's watermark.
 
-    An input without a watermark counts as complete up to its last observation.
+    An input without a watermark counts as complete up to its last observation. `first_release` and `known` read
+    `vintages`.
     """
     for ref in formula.refs:
         if ref not in inputs:
             raise FormulaError(f'There is no series "{ref}".{suggest(str(ref), map(str, inputs))}')
     with np.errstate(all="ignore"):
-        return _Evaluation({ref: _cut(inputs[ref]) for ref in formula.refs}, timezone).series(formula.root)
+        return _Evaluation({ref: _cut(inputs[ref]) for ref in formula.refs}, timezone, vintages).series(formula.root)
+
+
+def with_sparse(
+    root: Node, inputs: Mapping[SeriesRef, Series], sparse: Collection[SeriesRef]
+) -> dict[SeriesRef, Series]:
+    """The inputs, with each sparse one complete as far as the others are."""
+    marks = [mark for ref in leading_refs(root) if ref not in sparse and (mark := inputs[ref].reach) is not None]
+    extended = {
+        ref: replace(inputs[ref], watermark=max(min(marks), inputs[ref].watermark or EARLIEST))
+        for ref in sparse
+        if marks
+    }
+    return {**inputs, **extended}
+
+
+class Vintages:
+    """Formulas over the timelines of their series."""
+
+    def __init__(self, timeline_of: Callable[[SeriesRef], Timeline], timezone: str) -> None:
+        self.timeline_of, self.timezone = timeline_of, timezone
+        self._releases: dict[SeriesCall, Timeline] = {}
+
+    def of(self, node: Node) -> Timeline:
+        return _FormulaTimeline(node, self)
+
+    def released(self, call: SeriesCall) -> Timeline:
+        if call not in self._releases:
+            release = first_releases if call.function == "first_release" else newest_values
+            self._releases[call] = release(self.of(call.operands[0]))
+        return self._releases[call]
+
+
+class _FormulaTimeline(Timeline):
+    def __init__(self, node: Node, source: Vintages) -> None:
+        self._node, self._source = node, source
+        self._inputs = {ref: source.timeline_of(ref) for ref in references(node)}
+        self._sparse = [ref for ref, timeline in self._inputs.items() if timeline.is_sparse]
+        self.is_sparse = len(self._sparse) == len(self._inputs)
+        self.vintages = reduce(np.union1d, (timeline.vintages for timeline in self._inputs.values()))
+
+    def as_of(self, moment: int) -> Series:
+        inputs = {ref: timeline.as_of(moment) for ref, timeline in self._inputs.items()}
+        inputs = with_sparse(self._node, inputs, self._sparse) if self._sparse else inputs
+        inputs = {ref: _cut(series) for ref, series in inputs.items()}
+        with np.errstate(all="ignore"):
+            return _Evaluation(inputs, self._source.timezone, self._source, moment).series(self._node)
 
 
 def _cut(series: Series) -> Series:
@@ -71,11 +125,16 @@ class _Marks(NamedTuple):
 class _Evaluation(Struct, frozen=True):
     inputs: Mapping[SeriesRef, Series]
     timezone: str
+    vintages: Vintages | None
+    moment: int = LATEST - 1
 
     def series(self, node: Node) -> Series:
         match node:
             case SeriesRef():
                 return self.inputs[node]
+            case SeriesCall(function) if function in REAL_TIME:
+                assert self.vintages
+                return self.vintages.released(node).as_of(self.moment)
             case SeriesCall("resample", [operand], [period, method]):
                 return resample(self.series(operand), str(period), str(method), self.timezone)
             case SeriesCall("fill", [operand], [value, period]):

@@ -1,38 +1,42 @@
 """How far a metric's values reach, which series sets that, and why it may have none."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
-from msgspec.structs import replace
-
-from tradex.clock import EARLIEST
-from tradex.expressions.metrics.nodes import Node, SeriesCall, SeriesRef, has_times, operands_of, spell, walk
+from tradex.expressions.metrics.nodes import (
+    Node,
+    SeriesCall,
+    SeriesRef,
+    has_times,
+    leading_refs,
+    operands_of,
+    spell,
+    walk,
+)
 from tradex.expressions.metrics.parser import MetricFormula
-from tradex.expressions.metrics.values import evaluate
+from tradex.expressions.metrics.values import Vintages, evaluate, with_sparse
 from tradex.expressions.series import Series
 from tradex.gold.inputs import Inputs, Providers
 from tradex.plurals import counted
 from tradex.publish.coverage import Coverage, Limit, TimeColumn
 from tradex.silver.series.observations import TIME
 
-_EXEMPT = ("ffill", "at")
-
 
 class Operands:
     """The series that one formula reads. A sparse one is taken to be complete as far as the others are."""
 
     def __init__(
-        self, inputs: Inputs, formula: MetricFormula, providers: Providers, series: Mapping[SeriesRef, Series]
+        self,
+        inputs: Inputs,
+        formula: MetricFormula,
+        providers: Providers,
+        series: Mapping[SeriesRef, Series],
+        vintages: Vintages,
     ) -> None:
         self.formula, self.providers, self.timezone = formula, providers, inputs.definition.timezone
         self.of_input = {ref: inputs.coverage(providers[str(ref)][0]) for ref in series}
-        self.series = dict(series)
         sparse = [ref for ref in series if self.of_input[ref].is_sparse]
-        marks = [
-            mark for ref in _leading(formula.root) if ref not in sparse and (mark := series[ref].reach) is not None
-        ]
-        for ref in sparse if marks else ():
-            self.series[ref] = replace(series[ref], watermark=max(min(marks), series[ref].watermark or EARLIEST))
+        self.series, self.vintages = with_sparse(formula.root, series, sparse), vintages
 
     def coverage(self, result: Series) -> Coverage:
         cutoff, owns = result.watermark, self.of_input.values()
@@ -50,7 +54,7 @@ class Operands:
 
     def _limit(self, cutoff: int) -> tuple[Limit | None, bool]:
         """What sets the cutoff, and whether any observation waits for it."""
-        leading = list(dict.fromkeys(_leading(self.formula.root))) or list(self.series)
+        leading = list(dict.fromkeys(leading_refs(self.formula.root))) or list(self.series)
         marks = {ref: mark for ref in leading if (mark := self.series[ref].watermark) is not None and mark >= cutoff}
         if not marks:
             return None, False
@@ -67,7 +71,9 @@ class Operands:
         return int(times[-1]) if len(times) else None
 
     def _count(self, node: Node) -> int:
-        return len(evaluate(dataclasses.replace(self.formula, root=node), self.series, self.timezone).times)
+        return len(
+            evaluate(dataclasses.replace(self.formula, root=node), self.series, self.timezone, self.vintages).times
+        )
 
     def _why_empty(self, node: Node) -> str:
         """Names the innermost part of the formula that has no value."""
@@ -87,12 +93,3 @@ class Operands:
         if len(counts) > 1:
             return f"the series in {spell(node)} give a number at no time that they share. ffill joins other times"
         return f"{spell(node)} gives no number for the {counted(sum(counts.values()), 'value')} that it is given"
-
-
-def _leading(node: Node) -> Iterator[SeriesRef]:
-    """The series whose ends count."""
-    if isinstance(node, SeriesRef):
-        yield node
-    elif not (isinstance(node, SeriesCall) and node.function in _EXEMPT):
-        for operand in operands_of(node):
-            yield from _leading(operand)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from tradex.config.definition import Definition
 from tradex.errors import ConfigError
 from tradex.expressions.metrics.parser import parse_metric
-from tradex.gold.fingerprints import metric_fingerprint
+from tradex.gold.fingerprints import metric_fingerprint, real_time_refs
 from tradex.gold.holders import future_holders, places_of
 from tradex.gold.producer import Needs, Producer
 from tradex.gold.published import Published
@@ -27,8 +27,12 @@ class MetricProducer(Producer):
     def needs(self, published: Published, name: str) -> Needs:
         metric = published.definition.metrics[name]
         needs = Needs(waits_for_all=metric.wait_for == "all")
-        for ref in parse_metric(metric.expression).refs:
+        past = real_time_refs(published.definition, name)
+        for ref in dict.fromkeys((*parse_metric(metric.expression).refs, *past)):
             places = places_of(published, ref)
+            needs.vintages_of.update(
+                holder for holder, _ in places if ref in past and holder not in published.definition.metrics
+            )
             if not places:
                 needs.missing[str(ref)] = future_holders(published, ref)
             elif len(places) == 1:

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from datetime import timedelta
 
 import numpy as np
@@ -12,17 +12,21 @@ from tradex.clock import to_micros
 from tradex.columnar import parquet
 from tradex.columnar.arrays import scalar, to_arrow
 from tradex.columnar.times import Flags, Integers
+from tradex.expressions.metrics.nodes import REAL_TIME
 from tradex.expressions.metrics.parser import parse_metric
 from tradex.expressions.metrics.values import Series, evaluate
-from tradex.gold.fingerprints import metric_fingerprint
+from tradex.gold.fingerprints import metric_fingerprint, real_time_refs
 from tradex.gold.inputs import FreshResult, Inputs, Providers, StoredResult
 from tradex.gold.metrics.coverage import Operands
+from tradex.gold.metrics.timelines import Timelines
 from tradex.gold.problems import located
 from tradex.gold.rows import Destination, Output, ResultRows
 from tradex.publish.coverage import Coverage
-from tradex.publish.results import OutputFile
+from tradex.publish.datasets import Snapshot
+from tradex.publish.results import OutputFile, Result
 from tradex.silver.quarantine import require_checks
 from tradex.silver.series import observations
+from tradex.silver.views import View
 from tradex.store.records import hash_bytes
 
 
@@ -33,6 +37,7 @@ class MetricValues:
         self.inputs, self.definition = inputs, inputs.definition
         self._codes: dict[str, set[str]] = defaultdict(set)
         self._loaded: dict[str, dict[str, Series]] = {}
+        self._timelines = Timelines(inputs)
         for providers in wanted:
             for source, code in providers.values():
                 self._codes[source].add(code)
@@ -45,9 +50,10 @@ class MetricValues:
     def compute(self, name: str, providers: Providers) -> tuple[Series, Coverage]:
         formula = parse_metric(self.definition.metrics[name].expression)
         series = {ref: self._series(*providers[str(ref)]) for ref in formula.refs}
-        operands = Operands(self.inputs, formula, providers, series)
+        vintages = self._timelines.vintages(providers)
+        operands = Operands(self.inputs, formula, providers, series, vintages)
         with located(self.definition, "metrics", name, "expression"):
-            result = evaluate(formula, operands.series, self.definition.timezone)
+            result = evaluate(formula, operands.series, self.definition.timezone, vintages)
             return result, operands.coverage(result)
 
 
@@ -65,6 +71,7 @@ class MetricRows(ResultRows):
     def write(self, destination: Destination) -> Output:
         computed, coverage = self.values.compute(self.name, self.providers)
         series, warnings = self._frozen(computed, destination)
+        warnings += self._doubts(destination.current)
         table = self._table(series)
         if self.spec.checks:
             where = self.definition.where("metrics", self.name, "checks")
@@ -77,6 +84,30 @@ class MetricRows(ResultRows):
         return Output(
             [file], shown, series.watermark, series_codes=(self.name,), last=last, warnings=warnings, coverage=coverage
         )
+
+    def _doubts(self, current: Result | None) -> Iterator[str]:
+        """What `first_release` and `known` cannot vouch for."""
+        is_first = current is None or current.definition != metric_fingerprint(self.definition, self.name)
+        if is_first and (
+            unstated := [name for name, one in self._pasts(REAL_TIME) if not (one and one.states_vintages)]
+        ):
+            yield (
+                f"No vintage is stated in {', '.join(unstated)}, so the times of the runs stand in, and what was "
+                "published before the first run is unknown. If the files have their dates, set vintage."
+            )
+        for name, snapshot in self._pasts(["known"]):
+            if snapshot and snapshot.vintages_are_periods and self.definition.datasets[name].vintage_lag is None:
+                yield (
+                    f"The vintages of {name} are months or quarters, so known dates each value at the start of one, "
+                    "perhaps before it was published. Set vintage_lag on the dataset, as in vintage_lag: 14d."
+                )
+
+    def _pasts(self, functions: Collection[str]) -> Iterator[tuple[str, Snapshot | None]]:
+        """The datasets that these functions read, with their snapshots, and the reports."""
+        holders = {self.providers[str(ref)][0] for ref in real_time_refs(self.definition, self.name, functions)}
+        for name in sorted(holders - self.definition.metrics.keys()):
+            source = self.values.inputs.sources[name]
+            yield name, source.snapshot if isinstance(source, View) else None
 
     def _frozen(self, series: Series, destination: Destination) -> tuple[Series, list[str]]:
         """Apply `reprocess_window`, with a warning if it kept a value from changing."""

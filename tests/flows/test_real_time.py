@@ -1,0 +1,122 @@
+"""First releases, and what was known on each day."""
+
+import shutil
+
+import pandas as pd
+import pytest
+
+from tests.support.series import days, redone, shown, wide
+from tests.support.sites import FakeClock
+
+RELEASES = """date,OUT_20240210,OUT_20240310,OUT_20240325,OUT_20240410
+2023-11-01,40,40,40,40
+2023-12-01,50,50,50,50
+2024-01-01,57,54,54,54
+2024-02-01,.,60,60,61
+2024-03-01,.,.,.,70
+"""
+
+
+def configure(site, settings="", **metrics):
+    lines = "".join(f"  {name}: '{formula}'\n" for name, formula in metrics.items())
+    site.configure(f"datasets:\n  out: {{kind: series, source: {{files: in/*.csv}}, {settings}}}\nmetrics:\n{lines}")
+
+
+@pytest.mark.both_runners
+def test_first_releases_and_newest_values_come_from_the_formula_as_of_each_vintage(site):
+    configure(site, gain="change(OUT)", first="first_release(gain)", news="known(gain)", both="known(first * 2)")
+    site.put("in/out.csv", RELEASES)
+    assert "Warning" not in site.cli("run").err
+    assert shown(site, "first") == {"2024-01-01": 7, "2024-02-01": 6, "2024-03-01": 9}
+    # The third vintage changed nothing, and is one all the same.
+    assert shown(site, "news") == {"2024-02-10": 7, "2024-03-10": 6, "2024-03-25": 6, "2024-04-10": 9}
+    assert list(shown(site, "both").values()) == [14, 12, 12, 18]
+    assert shown(site, "first", "--as-of", "2024-03-09") == {"2024-01-01": 7}
+
+
+def test_filling_what_was_known_never_looks_ahead(site):
+    configure(site, trap="PX * ffill(OUT)", safe="PX * ffill(known(OUT))")
+    site.put("in/out.csv", RELEASES)
+    site.put("in/px.csv", wide(PX={"2024-02-09": 1, "2024-03-09": 1, "2024-03-10": 1}))
+    site.cli("run")
+    assert shown(site, "trap") == {"2024-02-09": 61, "2024-03-09": 70, "2024-03-10": 70}
+    assert shown(site, "safe") == {"2024-03-09": 57, "2024-03-10": 60}
+
+
+def test_a_change_to_the_past_alone_or_to_an_inner_formula_makes_them_due(site):
+    configure(site, "vintage: filename", inner="OUT + 0", first="first_release(inner)", news="known(OUT)")
+    site.put("in/2024-03-10.csv", wide(OUT={"2024-01-01": 5}))
+    site.cli("run")
+    site.put("in/2024-02-10.csv", wide(OUT={"2024-01-01": 4}))
+    assert redone(site, lambda: site.cli("run")) == ["first", "news"]
+    assert shown(site, "first") == {"2024-01-01": 4}
+    site.put("in/2024-04-10.csv", wide(OUT={"2024-01-01": 5.0}))
+    site.cli("run")
+    assert shown(site, "news") == {"2024-02-10": 4, "2024-03-10": 5, "2024-04-10": 5}
+    configure(site, "vintage: filename", inner="max(OUT, 4.5)", first="first_release(inner)")
+    site.cli("run")
+    assert shown(site, "first") == {"2024-01-01": 4.5}
+    assert redone(site, lambda: site.cli("run")) == []
+
+
+def test_with_no_stated_vintage_the_runs_stand_in_and_it_is_said_once(site, caplog):
+    site.configure("""
+datasets:
+  out: {kind: series, revisions: latest}
+  sales: {event_time: day, key: [day], revisions: latest}
+reports:
+  daily: {from: sales, series: {time: day, code: SOLD, value: n}}
+metrics:
+  first: first_release(OUT + SOLD)
+""")
+    project = site.project(clock=(clock := FakeClock()))
+    for values in ([1, 2], [1, 3, 4]):
+        clock.advance(days=1)
+        series = pd.Series(values, pd.date_range("2024-01-01", periods=len(values), name="day"))
+        project.write("out", series.rename("OUT"))
+        project.write("sales", (series * 10).rename("n").reset_index())
+        project.run()
+    assert shown(site, "first") == {"2024-01-02": 22, "2024-01-03": 44}
+    assert caplog.text.count("No vintage is stated in daily, out") == 1
+
+
+@pytest.mark.parametrize(
+    ("headers", "dates"),
+    [
+        ("M199Q4,M100Q1", ["1999-10-15", "2000-01-15"]),
+        ("M1_1999M12,M1_2000M1", ["1999-12-15", "2000-01-15"]),
+    ],
+)
+def test_headers_of_months_and_quarters_are_vintages_that_known_wants_a_lag_for(site, headers, dates):
+    configure(site, news="known(M1)")
+    site.put("in/m1.csv", f"date,{headers}\n1999-06-01,1,2\n")
+    assert "vintage_lag" in site.cli("run").err
+    configure(site, "vintage_lag: 14d", news="known(M1)")
+    assert "vintage_lag" not in site.cli("run").err
+    assert shown(site, "news") == dict(zip(dates, [1, 2], strict=True))
+
+
+def test_headers_that_share_no_code_are_series(site):
+    configure(site, total="CL24M1 + NG24M1")
+    site.put("in/px.csv", wide(CL24M1=days("2024-01-01", 1), NG24M1=days("2024-01-01", 2)))
+    site.cli("run")
+    assert shown(site, "total") == {"2024-01-01": 3}
+
+
+def test_the_philadelphia_feds_vintages_give_its_own_first_releases(site, samples):
+    shutil.copy(samples / "awkward/routputMvQd.xlsx", site.folder)
+    site.configure("""
+datasets:
+  gdp: {kind: series, source: {files: routputMvQd.xlsx}}
+metrics:
+  growth: ((ROUTPUT / shift(ROUTPUT, 1)) ** 4 - 1) * 100
+  first: first_release(growth)
+""")
+    site.cli("run")
+    sheet = pd.read_excel(samples / "awkward/routput_first_second_third.xlsx", "DATA", header=4, engine="calamine")
+    published = {str(pd.Period(row.Date.replace(":", "")).start_time.date()): row.First for row in sheet.itertuples()}
+    published = {day: value for day, value in published.items() if pd.notna(value)}
+    first = shown(site, "first")
+    assert len(published) == 239
+    assert {day: first[day] for day in published} == pytest.approx(published, abs=6e-5)
+    assert min(shown(site, "growth", "--as-of", "1992-02-20")) == "1959-04-01"
