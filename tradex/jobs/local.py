@@ -4,7 +4,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
 
@@ -19,6 +19,8 @@ from tradex.jobs.steps import run_step
 from tradex.models import jobs
 from tradex.models.states import JobState
 from tradex.parallel import CPU_THREADS, ThreadPool
+from tradex.sharding import routes
+from tradex.sharding.barriers import StepGroup
 
 _TICK_SECONDS = 0.2
 _STOP_SECONDS = 5
@@ -83,8 +85,10 @@ def drive(backend: Backend, job_id: str) -> None:
     """Run a job to its end."""
     # One more than the cores, since a step also waits for the disk and the ledger.
     pool = ThreadPool(CPU_THREADS + 1, "tradex-step")
+    # Apart, so that slow sources leave threads for the results that do not read them.
+    loads = ThreadPool(CPU_THREADS + 1, "tradex-step")
     try:
-        _loop(backend, job_id, pool)
+        _loop(backend, job_id, lambda group: loads if group.stage == routes.INGEST.stage else pool)
     except BaseException as error:
         is_fault = isinstance(error, Exception)
         reason = str(explain(error)) if is_fault else "It was interrupted."
@@ -93,14 +97,15 @@ def drive(backend: Backend, job_id: str) -> None:
             raise
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+        loads.shutdown(wait=False, cancel_futures=True)
 
 
-def _loop(backend: Backend, job_id: str, pool: ThreadPool) -> None:
+def _loop(backend: Backend, job_id: str, pool_for: Callable[[StepGroup], ThreadPool]) -> None:
     running: set[Future[bool]] = set()
     groups = advance(backend, job_id)
     tended = answered = time.monotonic()
     while True:
-        running |= {pool.submit(run_step, backend, step_id) for group in groups for step_id in group.step_ids}
+        running |= {pool_for(group).submit(run_step, backend, step) for group in groups for step in group.step_ids}
         groups = []
         try:
             if not running:

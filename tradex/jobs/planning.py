@@ -16,7 +16,7 @@ from tradex.models import jobs, nodes, runs
 from tradex.models.jobs import JobRow
 from tradex.models.ledger import Transaction
 from tradex.models.runs import RunBrief
-from tradex.models.states import JobState, RunState
+from tradex.models.states import UNFINISHED, JobState, RunState
 from tradex.sharding import barriers, routes
 from tradex.sharding.barriers import Barrier, Step
 
@@ -28,11 +28,16 @@ class _Outdated(Exception):
     """The ledger moved on while the wave was being planned."""
 
 
-def plan_wave(backend: Backend, job: JobRow) -> bool:
-    """Record the next wave, or the job's end. False if all that is left is being written by another job."""
+def plan_wave(backend: Backend, job: JobRow, is_early: bool = False) -> bool:
+    """Record the next wave, or the job's end. False if all that is left must wait.
+
+    An early wave comes while sources are still being fetched, and holds only results that read none of them.
+    """
     with backend.ledger.read() as db:
         own = runs.briefs_of_job(db, job.id)
     try:
+        if is_early:
+            return _Wave(backend, job, own).plan_early()
         if queued := [run for run in own if run.status == RunState.QUEUED]:
             return _plan_ingests(backend, job, queued)
         return _Wave(backend, job, own).plan()
@@ -72,7 +77,8 @@ class _Wave:
         self.definition = load_definition(backend.ledger, job.definition_hash)
         self.published = Published(backend.store, self.definition)
         self.graph = Graph(self.published)
-        self.failed = [run.name for run in own if run.status != RunState.SUCCEEDED]
+        self.loading = {run.name for run in own if run.status in UNFINISHED}
+        self.failed = [run.name for run in own if run.status not in (RunState.SUCCEEDED, *UNFINISHED)]
         self.ran = Counter(run.name for run in own)
         # Read before the pointers, so that a run which ends in between is noticed.
         with backend.ledger.read() as db:
@@ -81,8 +87,21 @@ class _Wave:
         self.metrics = MetricRuns(self.graph, job, self.nodes)
 
     def plan(self) -> bool:
+        return self._record(self._survey())
+
+    def plan_early(self) -> bool:
+        polled = {name for name, dataset in self.definition.datasets.items() if dataset.effective_source.is_polled}
+        if not (self.loading and self.loading <= polled and self.graph.results):
+            return False
+        # What seems wrong, such as a series that nothing holds, may be mended by what is on its way.
+        found = Survey(due=self._survey().due)
+        return bool(found.due) and self._record(found)
+
+    def _survey(self) -> Survey:
         request = JobRequest.from_document(self.job.request)
-        found = survey(self.graph, request, self.failed, self.ran, self.locked, self.job.created_at)
+        return survey(self.graph, request, self.failed, self.ran, self.locked, self.job.created_at, self.loading)
+
+    def _record(self, found: Survey) -> bool:
         stages = self._stages(found)
         is_blocked = bool(found.taken) and not (found.due or found.wrong)
         with self.backend.ledger.write() as db:

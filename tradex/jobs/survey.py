@@ -43,13 +43,17 @@ def survey(
     ran: Mapping[str, int],
     locked: Collection[str],
     asked_at: datetime | None = None,
+    loading: Collection[str] = (),
 ) -> Survey:
-    """Judge each result in scope. `ran` counts the job's runs so far, and `locked` names what others are writing."""
+    """Judge each result in scope, but for those that read a dataset which is still `loading`.
+
+    `ran` counts the job's runs so far, and `locked` names what others are writing.
+    """
     found = Survey()
     names = graph.in_order(scope(graph, request))
     graph.published.prefetch(graph.upstream(names))
     causes = {name: name for name in failed}
-    unsettled: set[str] = set()
+    unsettled = set(loading)
     for name in names:
         needs = graph.needs(name)
         if name in causes or ran.get(name, 0) >= _MOST_RUNS:

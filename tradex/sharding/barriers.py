@@ -68,8 +68,8 @@ def insert(db: Transaction, job_id: str, client_id: str, wave: int, planned: Seq
     steps.create(db, [NewStep(s.id, job_id, b.id, s.kind, s.payload, s.chunks) for b in planned for s in b.steps])
 
 
-def forward(db: Transaction, job_id: str) -> tuple[list[StepGroup], bool]:
-    """Close and open what can be. Gives the steps to send, and whether any barrier is still unclosed."""
+def forward(db: Transaction, job_id: str) -> tuple[list[StepGroup], set[str]]:
+    """Close and open what can be. Gives the steps to send, and the stages that have a barrier unclosed."""
     rows = barriers.of_job(db, job_id)
     status = {row.id: row.status for row in rows}
     errors = {row.id: row.error for row in rows}
@@ -85,7 +85,7 @@ def forward(db: Transaction, job_id: str) -> tuple[list[StepGroup], bool]:
         if status[row.id] == BarrierState.OPEN and row.chunks_done == row.chunks_sent:
             status[row.id] = BarrierState.FAILED if row.error else BarrierState.FORWARDED
     barriers.move(db, [(row, status[row.id], errors[row.id]) for row in rows if status[row.id] != row.status])
-    return grouped(rows, steps.send(db, opened)), any(state not in CLOSED for state in status.values())
+    return grouped(rows, steps.send(db, opened)), {row.stage for row in rows if status[row.id] not in CLOSED}
 
 
 def grouped(rows: Sequence[BarrierRow], sent: Mapping[str, Sequence[str]]) -> list[StepGroup]:
