@@ -48,6 +48,23 @@ def test_a_schedule_runs_its_dataset_and_what_reads_it_once_in_each_period(site,
     assert ticks(site, clock, days=3) + ticks(site, clock, 3, seconds=1) == 1
 
 
+def test_a_failing_schedule_backs_off_keeps_one_copy_and_takes_up_a_corrected_file_at_once(site, clock):
+    site.configure(FILES % "schedule: 1m")
+    site.put("a.csv", "id,at,amount\n1,never,5\n")
+    workspace, memory, tried = site.project(clock=clock)._workspace, schedules.Memory(), []
+    for minute in range(21):
+        if minute == 20:
+            assert [entry.key.rpartition("/")[2] for entry in site.store.entries("bronze/source_system=files/")] == [
+                "a.csv"
+            ]
+            site.put("a.csv", sales((1, "02-10", 5)))
+        clock.advance(minutes=1)
+        for job_id in tick(workspace.backend, workspace.definition, site.folder, clock(), memory):
+            local.drive(workspace.backend, job_id)
+            tried.append(minute)
+    assert (tried, len(site.rows("every"))) == ([0, 1, 2, 4, 8, 16, 20], 1)
+
+
 def test_a_cron_line_goes_by_the_clocks_of_the_project():
     last = datetime(2025, 3, 8, 11, tzinfo=UTC)
     early, due = (datetime(2025, 3, 9, *time, tzinfo=UTC) for time in ((9, 59), (10, 0)))

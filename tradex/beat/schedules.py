@@ -13,7 +13,7 @@ from tradex.config.datasets import Dataset
 from tradex.config.definition import Definition
 from tradex.config.schedule import next_after
 from tradex.durations import is_duration
-from tradex.errors import ConfigError, StoreError
+from tradex.errors import ConfigError, StoreError, TradexError
 from tradex.gold.due import assess
 from tradex.gold.graph import Graph
 from tradex.gold.published import Published
@@ -27,11 +27,13 @@ from tradex.publish.layout import DatasetLayout
 from tradex.publish.pointers import read_pointer
 from tradex.publish.results import Task
 from tradex.silver import watermarks
+from tradex.sources import files
 
 CLIENT = "beat"
 
 # How closely an idle watermark follows the clock, where looking at the source costs nobody anything.
 _IDLE_STEP = timedelta(minutes=5)
+_TRIES_ON_SCHEDULE = 2
 _FIRST_REST, _LONGEST_REST = timedelta(minutes=1), timedelta(hours=6)
 
 
@@ -39,6 +41,8 @@ class Memory(Struct):
     """A cache between ticks, so that pointers that have not moved are not read again."""
 
     heads: dict[str, tuple[str | None, Head | None]] = field(default_factory=dict)
+    # For each failing dataset: when it was last tried, and its definition and files then.
+    tried: dict[str, tuple[datetime, object]] = field(default_factory=dict)
     surveyed: object = None
     surveyed_at: datetime | None = None
     requests: Sequence[object] = ()
@@ -102,6 +106,9 @@ class _Tick:
             return None
         last = self._last(name)
         slot = due_slot(dataset.schedule, last, self.now, self.definition.timezone) if dataset.schedule else None
+        if slot and self._backs_off(name, dataset):
+            self._claim({name: slot})
+            return None
         if slot or dataset.idle_timeout is None or (dataset.schedule and dataset.effective_source.is_polled):
             return slot
         # Only a look at the source that finds nothing lets the watermark follow the clock.
@@ -112,6 +119,27 @@ class _Tick:
         rest = dataset.idle_timeout if is_costly else min(dataset.idle_timeout, _IDLE_STEP)
         has_rested = self.now - max(head.committed_at, last or head.committed_at) >= rest
         return self.now if has_rested and watermarks.may_advance(dataset, head, self.now) else None
+
+    def _backs_off(self, name: str, dataset: Dataset) -> bool:
+        """Whether to pass over a failing dataset's turn. The wait doubles, until its files or its definition change."""
+        if (failures := self._failures(name)) < _TRIES_ON_SCHEDULE or not dataset.schedule:
+            return False
+        state = dataset, self._signatures(dataset)
+        tried_at, tried = self.memory.tried.get(name, (self.now, None))
+        period = next_after(dataset.schedule, tried_at, self.definition.timezone) - tried_at
+        if tried == state and self.now - tried_at < min(
+            period * 2 ** min(failures - _TRIES_ON_SCHEDULE, 16), _LONGEST_REST
+        ):
+            return True
+        self.memory.tried[name] = self.now, state
+        return False
+
+    def _signatures(self, dataset: Dataset) -> dict[str, str]:
+        folder, patterns = self.folder or Path(), dataset.effective_source.patterns
+        try:
+            return {f.path: f.signature for one in patterns for f in files.find(files.normalised(one, folder), folder)}
+        except (TradexError, OSError):
+            return {}
 
     def _has_ripe_rows(self, name: str) -> bool:
         # A run that reads no source would succeed, and hide that the source is failing.

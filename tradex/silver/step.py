@@ -7,7 +7,7 @@ from msgspec import to_builtins
 from tradex.bronze import index
 from tradex.bronze.request import IngestRequest
 from tradex.bronze.runs import SUCCESS
-from tradex.errors import StoreError, TransientError
+from tradex.errors import ConfigError, DataError, StoreError, TransientError
 from tradex.models import event_log, nodes, runs
 from tradex.models.states import RunState
 from tradex.publish.attempt import Attempt
@@ -27,7 +27,12 @@ def write_dataset(attempt: Attempt, run_id: str, name: str, request: IngestReque
     if not (write.head and recorded and write.head.token == recorded.settled):
         catch_up(write)
     has_committed = _recall(write)
-    unused = [] if has_committed else _change(write, operation)
+    try:
+        unused = [] if has_committed else _change(write, operation)
+    except (ConfigError, DataError):
+        if recorded and recorded.consecutive_failures:
+            _discard_copies(write)
+        raise
     summary = write.summary
     did_work = has_committed or write.kept_run or bool(summary.version or summary.notes or summary.warnings)
 
@@ -48,6 +53,14 @@ def write_dataset(attempt: Attempt, run_id: str, name: str, request: IngestReque
     # Vacuum takes whatever this leaves.
     with suppress(OSError, StoreError, TransientError):
         write.store.delete(unused)
+
+
+def _discard_copies(write: Write) -> None:
+    """Only the first of several failed tries keeps its files, so that a bad one does not fill the store."""
+    if write.head is write.found:
+        write.fence()
+        with suppress(OSError, StoreError, TransientError):
+            write.store.delete({file.key for file in (*write.request.files, *write.collected.arrivals.to_load)})
 
 
 def _recall(write: Write) -> bool:
