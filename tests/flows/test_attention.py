@@ -2,8 +2,10 @@
 
 import shutil
 
+import httpx
 import pytest
 
+from tests.support.browsing import serving
 from tests.support.shop import export, load, open_shop
 
 SUM = {"reports": {"total": {"sql": "SELECT sum(amount) AS total FROM sales"}}}
@@ -113,6 +115,14 @@ def test_an_ignored_revision_of_a_series_stays_until_revisions_apply(site):
     site.configure(project % ", revisions: latest")
     site.cli("run")
     assert flagged(site) == []
+
+
+def test_the_overview_does_not_say_that_all_is_well_meanwhile(shop):
+    spoil(shop, "ignored", 1)
+    with serving(shop.project()) as address:
+        assert "sales needs attention" in httpx.get(address, trust_env=False).text
+        shop.cli("dismiss", "sales")
+        assert "Everything is up to date" in httpx.get(address, trust_env=False).text
 
 
 def test_check_fails_for_a_failing_dataset_and_dismiss_does_not_hide_that(site):

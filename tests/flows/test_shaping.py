@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
+from tests.support.api_server import ApiServer, paged
 from tests.support.shop import TOTALS, amounts, export, load, open_shop, stored_objects
 
 
@@ -103,6 +104,26 @@ def test_a_frame_and_json_records_are_shaped_like_a_file(site):
     site.project().write("sales", frame)
     site.cli("run")
     assert site.rows("totals") == [("2024-01-05", "1"), ("2024-01-06", "2")]
+    assert site.project().read_arrow("sales").column_names == ["id", "at", "amount"]
+
+
+def test_the_pages_of_an_api_are_shaped_and_its_cursor_goes_by_its_own_names(site):
+    records = [{"no": number, "paid": f"2024-01-0{number}", "amount": number, "card": "secret"} for number in (1, 2, 3)]
+    records[2]["tip"] = 4
+    with ApiServer() as server:
+        http = {
+            "url": server.route("/sales", paged(records, 2, "paid")),
+            "params": {"since": "{cursor}"},
+            "records": "data.items",
+            "cursor": {"type": "date", "field": "paid", "start": "2024-01-01"},
+            "paginate": {"type": "page_token", "param": "page", "path": "next"},
+        }
+        shape = {"rename": {"no": "id", "paid": "at"}, "derive": {"amount": "amount + coalesce(tip, 0)"}}
+        open_shop(site, source={"http": http}, key=["id"], drop=["card", "tip"], **shape)
+        site.cli("run")
+        records.append({"no": 4, "paid": "2024-01-04", "amount": 4})
+        assert "2 rows read: 1 new, 1 duplicate" in site.cli("run").out
+    assert amounts(site) == [(1, 1), (2, 2), (3, 7), (4, 4)]
     assert site.project().read_arrow("sales").column_names == ["id", "at", "amount"]
 
 
