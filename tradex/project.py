@@ -70,7 +70,7 @@ class Project:
 
         A name may be a pattern such as "PX.*". `wide` gives a column for each series.
         """
-        from tradex.queries.frames import to_frame
+        from tradex.columnar.frames import to_frame
 
         return to_frame(self.read_arrow(name, as_of=as_of, start=start, end=end, wide=wide))
 

@@ -50,10 +50,11 @@ class Workspace:
         Deployment(backend).adopt(self.definition, self.folder)
         return backend
 
-    def reader(self) -> "RowReader":
+    def reader(self, *, runs_code: bool = True) -> "RowReader":
+        """Without `runs_code`, a read that would run one of the project's functions is refused."""
         from tradex.queries.rows import RowReader
 
-        return RowReader(self.backend, self.definition)
+        return RowReader(self.backend, self.definition, runs_code=runs_code)
 
     def orders(self, client_id: str = DEFAULT_CLIENT) -> Orders:
         return Orders(self.backend, self.definition, self.folder, client_id)

@@ -24,9 +24,9 @@ _FLAGS = (
 
 
 @contextmanager
-def serving(project):
+def serving(project, **options):
     """Gives the page's address."""
-    server = uvicorn.Server(uvicorn.Config(create_app(project._workspace), log_level="warning", ws="none"))
+    server = uvicorn.Server(uvicorn.Config(create_app(project._workspace, **options), log_level="warning", ws="none"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],))

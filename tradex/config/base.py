@@ -4,6 +4,7 @@ from datetime import timedelta
 from typing import Annotated, Any, ClassVar
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -75,9 +76,16 @@ def _duration(value: Any) -> timedelta:
         raise ValueError(str(error)) from None
 
 
+def _has_length(timeout: timedelta) -> timedelta:
+    if not timeout:
+        raise ValueError("No run could finish in no time. Write at least 1s.")
+    return timeout
+
+
 Text = Annotated[str, StringConstraints(min_length=1)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(listed)]
 Duration = Annotated[timedelta, BeforeValidator(_duration), PlainSerializer(format_duration, when_used="json")]
+Timeout = Annotated[Duration, AfterValidator(_has_length)]
 
 
 def refuse_repeats(key: str, names: tuple[str, ...]) -> None:

@@ -2,13 +2,13 @@
 
 import json
 from operator import not_
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field
 from pydantic.fields import FieldInfo
 
 from tradex import limits
-from tradex.config.base import Section, Text
+from tradex.config.base import Section, Text, Texts
 from tradex.config.code import Function, file_of
 from tradex.config.datasets import Dataset
 from tradex.config.results import Aggregator, Metric, Report
@@ -17,6 +17,8 @@ PROJECT_FILE = "tradex.yaml"
 # Fields of a definition that no project file may set.
 FOUND_BY_LOADER = ("lines", "texts", "imports")
 Kind = Literal["dataset", "report", "metric", "aggregator"]
+# By `line_key`: a line of the project file, or in words a place in another file.
+Lines = dict[str, int | str]
 
 
 def line_key(*path: str | int) -> str:
@@ -24,27 +26,29 @@ def line_key(*path: str | int) -> str:
     return "/".join(map(str, path))
 
 
-def locate(lines: dict[str, int], *path: str | int) -> str:
+def locate(lines: Lines, *path: str | int) -> str:
     """The file and line of a key, or of its nearest parent that the file spells out."""
     for length in range(len(path), 0, -1):
         if line := lines.get(line_key(*path[:length])):
-            return f"{PROJECT_FILE}, line {line}"
+            return line if isinstance(line, str) else f"{PROJECT_FILE}, line {line}"
     return PROJECT_FILE
 
 
 class Definition(Section):
-    """Everything in `tradex.yaml`, by name and in file order, with `for_each` expanded."""
+    """Everything in `tradex.yaml` and what it includes, by name and in file order, with `for_each` expanded."""
 
     project: Text = "tradex"
     timezone: Text = "UTC"
     shards: int = Field(default=2, ge=1, le=limits.SHARDS)
+    include: Texts = Field(default=(), exclude_if=not_)
+    vars: dict[str, Any] = Field(default_factory=dict, exclude_if=not_)
     datasets: dict[str, Dataset] = Field(default_factory=dict)
     filters: dict[str, Text] = Field(default_factory=dict)
     aggregators: dict[str, Aggregator] = Field(default_factory=dict)
     reports: dict[str, Report] = Field(default_factory=dict)
     metrics: dict[str, Metric] = Field(default_factory=dict)
-    lines: dict[str, int] = Field(default_factory=dict)
-    # The text of each Python file that is used, by path, and the files that each function's own file needs.
+    lines: Lines = Field(default_factory=dict)
+    # The text of each Python and SQL file that is used, by path, and the files that each function's own file needs.
     texts: dict[str, str] = Field(default_factory=dict, exclude_if=not_)
     imports: dict[str, tuple[str, ...]] = Field(default_factory=dict, exclude_if=not_)
 
@@ -69,6 +73,15 @@ class Definition(Section):
         if len(path) > 2 and path[0] != "datasets" and path[2] == "source":
             path = (*path[:2], "from")
         return locate(self.lines, *path)
+
+    def located(self, problem: str, *path: str | int) -> str:
+        """A problem, led by the place of the key that has it. For a query in a .sql file, that is its line there."""
+        place = self.where(*path)
+        if path[2:] == ("sql",) and place in self.texts:
+            from tradex.config.query_lines import located_in
+
+            return located_in(place, self.texts[place], self.reports[str(path[1])].sql or "", problem)
+        return f"{place}: {problem}"
 
     def function(self, name: str) -> Function:
         """The code behind such a name as "models/forecast.py:next_week"."""

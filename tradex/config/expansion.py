@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tradex import limits
-from tradex.config.definition import line_key
+from tradex.config.definition import Lines, line_key
 from tradex.config.environment import expand
-from tradex.config.yaml_tree import EXPANDED_SIZE, NODE_SIZE, Node, error_at, too_large
+from tradex.config.yaml_tree import EXPANDED_SIZE, NODE_SIZE, LineError, Node, too_large
 from tradex.errors import ConfigError
 
 REPEATABLE = ("datasets", "aggregators", "reports", "metrics")
@@ -22,26 +22,32 @@ _TEXT_IN_TREES = ("seriesCode", "series_code", "dataset", "datasetId", "dataset_
 KeyPath = tuple[str | int, ...]
 
 
-def expand_project(root: dict[str, Node]) -> tuple[dict[str, Any], dict[str, int]]:
-    """The project's values, and the lines of its keys."""
-    writer = _Writer()
-    project: dict[str, Any] = {}
-    for key, node in root.items():
-        if key in REPEATABLE and isinstance(node.value, dict):
-            writer.lines[key] = node.line
-            project[key] = writer.section(key, node.value)
-        else:
-            project[key] = writer.value(node, (key,), {}, parent_line=0)
-    return project, writer.lines
-
-
-class _Writer:
-    """Writes values out, and keeps count of their size."""
+class Expander:
+    """Writes out the values of a project's files, and keeps count of their size."""
 
     def __init__(self) -> None:
-        self.lines: dict[str, int] = {}
+        self.lines: Lines = {}
         self._room = EXPANDED_SIZE
         self._definitions = 0
+
+    def file(self, root: dict[str, Node]) -> dict[str, Any]:
+        """The values of a file. The lines of its keys are added to `lines`."""
+        values: dict[str, Any] = {}
+        for key, node in root.items():
+            if key in REPEATABLE and isinstance(node.value, dict):
+                self.lines[key] = node.line
+                values[key] = self.section(key, node.value)
+            else:
+                values[key] = self.value(node, (key,), {}, parent_line=0)
+        return values
+
+    def included(self, root: dict[str, Node], path: str) -> tuple[dict[str, Any], Lines]:
+        """The values of another file, and its own lines."""
+        known, self.lines = self.lines, {}
+        try:
+            return self.file(root), {key: f"{path}, line {line}" for key, line in self.lines.items()}
+        finally:
+            self.lines = known
 
     def section(self, section: str, entries: dict[str, Node]) -> dict[str, Any]:
         written: dict[str, Any] = {}
@@ -67,6 +73,8 @@ class _Writer:
         text = self._text(node.value, path, variables, node.line)
         if node.is_plain and path[2:5] == ("source", "http", "body") and _JSON_WORD.fullmatch(text):
             return json.loads(text)
+        if node.is_plain and path[0] == "vars" and _JSON_WORD.fullmatch(text.lower()):
+            return json.loads(text.lower())
         return _as_number(text) if _holds_numbers(path) else text
 
     def _mapping(self, items: dict[str, Node], path: KeyPath, variables: Mapping[str, str], line: int) -> Any:
@@ -79,7 +87,7 @@ class _Writer:
         for template, node in items.items():
             key = self._text(template, path, variables, node.line)
             if key in written:
-                raise error_at(node.line, f'two keys here both come to "{key}". Rename one.')
+                raise LineError(node.line, f'two keys here both come to "{key}". Rename one.')
             written[key] = self.value(node, (*path, key), variables, line)
         return written
 
@@ -96,14 +104,14 @@ class _Writer:
         try:
             return text if keeps_secrets or "${" not in text else expand(text)
         except ConfigError as error:
-            raise error_at(line, str(error)) from None
+            raise LineError(line, str(error)) from None
 
     def _combinations(self, repeat: Node | None, entry: Node) -> Iterator[dict[str, str]]:
         choices = {} if repeat is None else self._choices(repeat)
         count = math.prod(map(len, choices.values()))
         self._definitions += count
         if self._definitions > limits.DEFINITIONS:
-            raise error_at(
+            raise LineError(
                 entry.line,
                 f"the project passes the limit of {limits.DEFINITIONS:,} definitions. Split it into several.",
             )
@@ -112,22 +120,22 @@ class _Writer:
     def _choices(self, repeat: Node) -> dict[str, list[str]]:
         usage = "for_each gives each variable a list of values, such as for_each: {id: [A, B]}."
         if not isinstance(repeat.value, dict) or not repeat.value:
-            raise error_at(repeat.line, usage)
+            raise LineError(repeat.line, usage)
         choices: dict[str, list[str]] = {}
         for variable, node in repeat.value.items():
             items = node.value if isinstance(node.value, list) else [node]
             texts = [item.value for item in items if isinstance(item.value, str)]
             if not texts or len(texts) < len(items):
-                raise error_at(node.line, usage)
+                raise LineError(node.line, usage)
             choices[variable] = [self._text(text, ("for_each",), {}, node.line) for text in texts]
         return choices
 
     def _named_twice(self, section: str, name: str, line: int, variables: Mapping[str, str]) -> ConfigError:
         first = self.lines[line_key(section, name)]
         if first != line or not variables:
-            return error_at(line, f'"{name}" is already defined on line {first}. Rename one.')
+            return LineError(line, f'"{name}" is already defined on line {first}. Rename one.')
         placeholders = " and ".join(f"{{{variable}}}" for variable in variables)
-        return error_at(
+        return LineError(
             line, f'for_each makes "{name}" twice. Put {placeholders} in the name, and list each value once.'
         )
 

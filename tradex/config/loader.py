@@ -10,11 +10,12 @@ from pydantic import ValidationError
 from tradex.config.code import file_of, modules_of
 from tradex.config.datasets import Dataset
 from tradex.config.definition import FOUND_BY_LOADER, PROJECT_FILE, Definition
-from tradex.config.expansion import KeyPath, expand_project
+from tradex.config.expansion import Expander, KeyPath
 from tradex.config.folder import ProjectFolder
+from tradex.config.includes import Includes
 from tradex.config.problems import explain, problem_at, unknown_key
 from tradex.config.validation import problems_in
-from tradex.config.yaml_tree import error_at, parse_yaml
+from tradex.config.yaml_tree import LineError, parse_yaml
 from tradex.errors import ConfigError
 
 
@@ -53,7 +54,7 @@ def _read(folder: ProjectFolder) -> Definition:
         if (path / "tradex.yml").exists():
             fix = f"Rename tradex.yml to {PROJECT_FILE}."
         raise ConfigError(f"There is no {PROJECT_FILE} in {path}. {fix}")
-    definition = _with_code(parse_project(text, path.name or "tradex"), folder)
+    definition = _with_code(parse_project(text, path.name or "tradex", folder), folder)
     return definition.model_copy(update={"datasets": {n: _anchored(d, path) for n, d in definition.datasets.items()}})
 
 
@@ -61,15 +62,19 @@ def _anchored(dataset: Dataset, folder: Path) -> Dataset:
     return dataset.model_copy(update={"source": dataset.source.anchored(folder)}) if dataset.source else dataset
 
 
-def parse_project(text: str, default_name: str) -> Definition:
+def parse_project(text: str, default_name: str, folder: ProjectFolder | None = None) -> Definition:
+    """The definition in the text of a project file. Without a `folder`, nothing is included."""
     root = parse_yaml(text)
     if root.value is None:
         raise ConfigError(f"{PROJECT_FILE} is empty. Add datasets to it, or delete it and run: tradex init FILE…")
     if not isinstance(root.value, dict):
-        raise error_at(root.line, "the file must be a mapping with keys such as datasets, reports and metrics.")
-    project, lines = expand_project(root.value)
+        raise LineError(root.line, "the file must be a mapping with keys such as datasets, reports and metrics.")
+    expander = Expander()
+    project, lines = expander.file(root.value), expander.lines
     for key in project.keys() & FOUND_BY_LOADER:
         raise unknown_key(lines, (key,))
+    if folder and (project.get("include") or project.get("vars")):
+        project["texts"] = Includes(project, expander, folder).add_all()
     project["project"] = project.get("project") or default_name
     try:
         definition = Definition.model_validate({**project, "lines": lines}, by_alias=True, by_name=False)
@@ -96,3 +101,6 @@ def _functions(definition: Definition) -> Iterator[tuple[KeyPath, str]]:
     for name, dataset in definition.datasets.items():
         if function := dataset.effective_source.function:
             yield ("datasets", name, "source"), function
+    for name, report in definition.reports.items():
+        if function := getattr(report.options, "function", None):
+            yield ("reports", name, report.producer), function

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from tradex.config.base import KeyProblem, Section
-from tradex.config.definition import Definition, locate
+from tradex.config.definition import Definition, Lines, locate
 from tradex.config.expansion import REPEATABLE, KeyPath
 from tradex.errors import ConfigError, suggest
 
@@ -27,12 +27,12 @@ _FIXES = {
 }
 
 
-def problem_at(lines: dict[str, int], path: KeyPath, message: str) -> str:
+def problem_at(lines: Lines, path: KeyPath, message: str) -> str:
     place = ".".join(part for part in path if isinstance(part, str))
     return f"{locate(lines, *path)}, {place}: {message}" if place else f"{locate(lines)}: {message}"
 
 
-def explain(error: ValidationError, lines: dict[str, int]) -> ConfigError:
+def explain(error: ValidationError, lines: Lines) -> ConfigError:
     """The first problem. An unknown key goes first, because a misspelt key is also a missing one."""
     details = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
     path = tuple(part for part in details["loc"] if part not in ("str", "[key]"))
@@ -43,7 +43,7 @@ def explain(error: ValidationError, lines: dict[str, int]) -> ConfigError:
     return ConfigError(problem_at(lines, path, _message(details)))
 
 
-def unknown_key(lines: dict[str, int], path: KeyPath) -> ConfigError:
+def unknown_key(lines: Lines, path: KeyPath) -> ConfigError:
     key, valid = str(path[-1]), _keys_at(path[:-1])
     advice = suggest(key, valid)
     if key == "source" and "from" in valid:

@@ -11,6 +11,7 @@ PRODUCERS: "Registry[Producer]" = Registry(
     **{
         "from": "tradex.gold.reports.producer:PRODUCER",
         "sql": "tradex.gold.sql.producer:PRODUCER",
+        "python": "tradex.gold.python.producer:PRODUCER",
         "expression": "tradex.gold.metrics.producer:PRODUCER",
     }
 )

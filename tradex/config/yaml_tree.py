@@ -44,12 +44,16 @@ class _Open(Struct):
         return isinstance(self.start, yaml.MappingStartEvent) and len(self.items) % 2 == 0
 
 
-def error_at(line: int, message: str) -> ConfigError:
-    return ConfigError(f"{PROJECT_FILE}, line {line}: {message}")
+class LineError(ConfigError):
+    """A problem on one line. Whoever reads an included file raises it again with that file's name."""
+
+    def __init__(self, line: int, problem: str, file: str = PROJECT_FILE) -> None:
+        super().__init__(f"{file}, line {line}: {problem}")
+        self.line, self.problem = line, problem
 
 
 def too_large(line: int) -> ConfigError:
-    return error_at(
+    return LineError(
         line,
         f"with its aliases and for_each written out, the project passes the limit of "
         f"{EXPANDED_SIZE // limits.MIB} MiB. Repeat less, or split it into several projects.",
@@ -68,10 +72,10 @@ def parse_yaml(text: str) -> Node:
         since = f" ({error.context} from line {context})" if context < line else ""
         has_tab = any(row.lstrip(" ").startswith("\t") for row in text.splitlines()[line - 1 : line])
         fix = "Indent with spaces, not tabs." if has_tab else f"Check the indentation and brackets. {_QUOTE}"
-        raise error_at(line, f"this is not valid YAML: {error.problem}{since}. {fix}") from None
+        raise LineError(line, f"this is not valid YAML: {error.problem}{since}. {fix}") from None
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n") + 1
-        raise error_at(line, "there is a control character here. Remove it.") from None
+        raise LineError(line, "there is a control character here. Remove it.") from None
 
 
 def _build(text: str) -> Node:
@@ -81,12 +85,12 @@ def _build(text: str) -> Node:
     for event in yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
         line = event.start_mark.line + 1
         if getattr(event, "tag", None) and event.tag not in _PLAIN_TAGS:
-            raise error_at(line, f"YAML reads a value that starts with ! as a tag, and none is known. {_QUOTE}")
+            raise LineError(line, f"YAML reads a value that starts with ! as a tag, and none is known. {_QUOTE}")
         if isinstance(event, yaml.ScalarEvent):
             node, anchor = _scalar(event, stack[-1], text), event.anchor
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in anchors:
-                raise error_at(line, f"*{event.anchor} names no anchor that ends before it. {_QUOTE}")
+                raise LineError(line, f"*{event.anchor} names no anchor that ends before it. {_QUOTE}")
             node, anchor = replace(anchors[event.anchor], line=line), None
         elif isinstance(event, yaml.CollectionEndEvent):
             closed = stack.pop()
@@ -101,7 +105,7 @@ def _build(text: str) -> Node:
         stack[-1].items.append(node)
     documents = [node for node in document.items if node.value is not None]
     if len(documents) > 1:
-        raise error_at(documents[1].line, "a second YAML document starts here. Remove the --- before it.")
+        raise LineError(documents[1].line, "a second YAML document starts here. Remove the --- before it.")
     return documents[0] if documents else Node(None, 1)
 
 
@@ -109,7 +113,7 @@ def _scalar(event: Any, parent: _Open, text: str) -> Node:
     line, value, is_plain = event.start_mark.line + 1, event.value, not event.style and not event.tag
     is_cut = is_plain and value.count("(") > value.count(")") and text.startswith(",", event.end_mark.index)
     if is_cut:
-        raise error_at(line, "inside {…} or […], YAML ends a formula at its first comma. Put it in quotes.")
+        raise LineError(line, "inside {…} or […], YAML ends a formula at its first comma. Put it in quotes.")
     if is_plain and value in _NULLS and not parent.wants_key:
         return Node(None, line)
     return Node(value, line, NODE_SIZE + len(value), is_plain=is_plain)
@@ -131,15 +135,15 @@ def _mapping(items: list[Node]) -> dict[str, Node]:
     merged: dict[str, Node] = {}
     for key, value in zip(items[::2], items[1::2], strict=True):
         if not isinstance(key.value, str):
-            raise error_at(key.line, f"a key must be text. {_QUOTE}")
+            raise LineError(key.line, f"a key must be text. {_QUOTE}")
         if key.value == "<<":
             for base in value.value if isinstance(value.value, list) else [value]:
                 if not isinstance(base.value, dict):
-                    raise error_at(key.line, "<< merges a mapping, such as <<: *defaults.")
+                    raise LineError(key.line, "<< merges a mapping, such as <<: *defaults.")
                 merged |= {name: node for name, node in base.value.items() if name not in merged}
         elif key.value in own:
             first = own[key.value].line
-            raise error_at(key.line, f'the key "{key.value}" is already on line {first}. Remove or rename one.')
+            raise LineError(key.line, f'the key "{key.value}" is already on line {first}. Remove or rename one.')
         else:
             own[key.value] = replace(value, line=key.line)
     return merged | own
@@ -151,4 +155,4 @@ def _check_depth(depth: int, line: int) -> None:
 
 
 def _too_deep(line: int) -> ConfigError:
-    return error_at(line, f"the nesting passes the limit of {limits.PROJECT_FILE_DEPTH} levels. Split it into parts.")
+    return LineError(line, f"the nesting passes the limit of {limits.PROJECT_FILE_DEPTH} levels. Split it into parts.")

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 
 class Graph:
-    def __init__(self, published: Published) -> None:
-        self.published, self.definition = published, published.definition
+    def __init__(self, published: Published, *, runs_code: bool = True) -> None:
+        self.published, self.definition, self.runs_code = published, published.definition, runs_code
         self.results = [*self.definition.reports, *self.definition.metrics]
         self._needs: dict[str, Needs] = {}
 
@@ -46,7 +46,13 @@ class Graph:
         needs = self.needs(name)
         if needs.error or needs.missing:
             raise needs.error or self.unknown_series(name, next(iter(needs.missing)))
-        return producer_of(self.definition, name).rows(inputs, name, needs.providers)
+        producer = producer_of(self.definition, name)
+        if producer.runs_code and not self.runs_code:
+            raise ConfigError(
+                f"Reading {name} as of a time would run its Python code, which this page may not do. "
+                "Its owner can allow that with `tradex serve --allow-python`."
+            )
+        return producer.rows(inputs, name, needs.providers)
 
     def upstream(self, names: Iterable[str]) -> set[str]:
         """These, and all that they read."""
@@ -95,7 +101,7 @@ class Graph:
 
     def _located(self, name: str, problem: str) -> ConfigError:
         section, key = f"{self.definition.result_kind(name)}s", self.definition.result(name).producer
-        return ConfigError(f"{self.definition.where(section, name, key)}: {problem}")
+        return ConfigError(self.definition.located(problem, section, name, key))
 
 
 def _closure(names: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:

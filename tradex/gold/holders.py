@@ -3,11 +3,27 @@
 import re
 
 from tradex.config.datasets import Dataset
-from tradex.errors import suggest
+from tradex.errors import ConfigError, suggest
 from tradex.expressions.metrics.parser import SeriesRef
+from tradex.gold.producer import Needs
 from tradex.gold.published import Published
 
 _CHOICES_SHOWN = 6
+
+
+def add_series(needs: Needs, published: Published, ref: SeriesRef) -> list[str]:
+    """Note where a series is, or where it may come to be. Returns those that hold it now."""
+    places = places_of(published, ref)
+    if not places:
+        needs.missing[str(ref)] = future_holders(published, ref)
+    elif len(places) == 1:
+        needs.providers[str(ref)] = places[0]
+    elif needs.error is None:
+        choices = " or ".join(f"`{holder}:{ref.code}`" for holder, _ in places)
+        needs.error = ConfigError(f'The series "{ref}" is in {len(places)} datasets. Say which: {choices}.')
+    holders = [holder for holder, _ in places]
+    needs.inputs += holders or needs.missing[str(ref)]
+    return holders
 
 
 def places_of(published: Published, ref: SeriesRef) -> list[tuple[str, str]]:

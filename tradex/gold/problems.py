@@ -15,7 +15,7 @@ def located(definition: Definition, *path: str) -> Iterator[None]:
     try:
         yield
     except (FormulaError, MissingColumnError) as error:
-        raise FormulaError(f"{definition.where(*path)}: {error}") from None
+        raise FormulaError(definition.located(str(error), *path)) from None
 
 
 def require_columns(table: pa.Table, names: Collection[str], owner: str = "There is") -> None:

@@ -47,6 +47,8 @@ class Producer(ABC):
     keys: type[BaseModel] | None = None
     # Whether it cuts all its inputs at their lowest watermark, so that the exact time of each matters.
     cuts_inputs = False
+    # Whether it runs the project's own code, which only its owner may set off.
+    runs_code = False
 
     @abstractmethod
     def needs(self, published: Published, name: str) -> Needs:

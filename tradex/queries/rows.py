@@ -53,9 +53,9 @@ class Rows(Struct):
 class RowReader:
     """Reads one state of the store, whatever is published meanwhile."""
 
-    def __init__(self, backend: Backend, definition: Definition) -> None:
+    def __init__(self, backend: Backend, definition: Definition, *, runs_code: bool = True) -> None:
         self.backend, self.store, self.definition = backend, backend.store, definition
-        self.graph = Graph(Published(backend.store, definition))
+        self.graph = Graph(Published(backend.store, definition), runs_code=runs_code)
 
     @contextmanager
     def open(

@@ -42,11 +42,14 @@ _VIEWS = (
 _STATUSES = ((NotFoundError, 404), (ConfigError, 400), (DataError, 422), (TransientError, 503))
 
 
-def create_app(workspace: Workspace, hosts: Collection[str] | None = ()) -> Starlette:
-    """The page as an ASGI app. It answers to localhost, to addresses, and to `hosts`; with None, to any name."""
+def create_app(workspace: Workspace, hosts: Collection[str] | None = (), *, runs_code: bool = False) -> Starlette:
+    """The page as an ASGI app. It answers to localhost, to addresses, and to `hosts`; with None, to any name.
+
+    `runs_code` lets a visitor read a Python step as of a time, which runs it.
+    """
 
     def route(path: str, answer: Callable[[Visit], Response]) -> Route:
-        return Route(path, partial(_respond, workspace, answer), methods=["GET"])
+        return Route(path, partial(_respond, workspace, runs_code, answer), methods=["GET"])
 
     routes: list[BaseRoute] = [route("/metrics", _measures), route("/download/{name}", download)]
     for path, view, template in _VIEWS:
@@ -58,9 +61,9 @@ def create_app(workspace: Workspace, hosts: Collection[str] | None = ()) -> Star
     )
 
 
-def _respond(workspace: Workspace, answer: Callable[[Visit], Response], request: Request) -> Response:
+def _respond(workspace: Workspace, runs_code: bool, answer: Callable[[Visit], Response], request: Request) -> Response:
     try:
-        visit = Visit(workspace, request.path_params, request.query_params)
+        visit = Visit(workspace, request.path_params, request.query_params, runs_code=runs_code)
     except (TradexError, OSError) as raw:
         return problem(request, 503, str(explain(raw)))
     try:

@@ -11,11 +11,19 @@ from tradex.web.app import create_app
 from tradex.workspace import Workspace
 
 
-def serve(workspace: Workspace, host: str, port: int, allowed: Sequence[str], say: Callable[[str], None]) -> None:
+def serve(
+    workspace: Workspace,
+    host: str,
+    port: int,
+    allowed: Sequence[str],
+    say: Callable[[str], None],
+    *,
+    runs_code: bool = False,
+) -> None:
     with _listen(host, port) as listener:
         address, port = listener.getsockname()[:2]
         is_private = ip_address(address).is_loopback
-        app = create_app(workspace, [host, *allowed] if is_private or allowed else None)
+        app = create_app(workspace, [host, *allowed] if is_private or allowed else None, runs_code=runs_code)
         if not is_private:
             say("Warning: the page has no login. Whoever can reach this address can read all the project's data.")
         shown = "localhost" if ip_address(address).is_unspecified else f"[{host}]" if ":" in host else host

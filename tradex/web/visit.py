@@ -17,8 +17,10 @@ class NotFoundError(TradexError):
 
 
 class Visit:
-    def __init__(self, workspace: Workspace, path: Mapping[str, str], query: Mapping[str, str]) -> None:
-        self.workspace, self.reader = workspace, workspace.reader()
+    def __init__(
+        self, workspace: Workspace, path: Mapping[str, str], query: Mapping[str, str], *, runs_code: bool = False
+    ) -> None:
+        self.workspace, self.reader = workspace, workspace.reader(runs_code=runs_code)
         self.backend, self.definition = self.reader.backend, self.reader.definition
         self.path = path
         # A form sends its empty fields too.

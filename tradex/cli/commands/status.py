@@ -145,8 +145,11 @@ def serve(
     allowed: Annotated[
         list[str] | None, typer.Option("--allow-host", metavar="NAME", help="A name that the page answers to.")
     ] = None,
+    runs_code: Annotated[
+        bool, typer.Option("--allow-python", help="Let visitors read Python steps as of a time, which runs them.")
+    ] = False,
 ) -> None:
     """Serve the read-only web page, its JSON routes and /metrics."""
     from tradex.web import server
 
-    server.serve(open_workspace(), host, port, allowed or (), say)
+    server.serve(open_workspace(), host, port, allowed or (), say, runs_code=runs_code)

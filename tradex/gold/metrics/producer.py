@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from tradex.config.definition import Definition
-from tradex.errors import ConfigError
 from tradex.expressions.metrics.parser import parse_metric
 from tradex.gold.fingerprints import metric_fingerprint, real_time_refs
-from tradex.gold.holders import future_holders, places_of
+from tradex.gold.holders import add_series
 from tradex.gold.producer import Needs, Producer
 from tradex.gold.published import Published
 from tradex.publish.results import Task
@@ -29,18 +28,8 @@ class MetricProducer(Producer):
         needs = Needs(waits_for_all=metric.wait_for == "all")
         past = real_time_refs(published.definition, name)
         for ref in dict.fromkeys((*parse_metric(metric.expression).refs, *past)):
-            places = places_of(published, ref)
-            needs.vintages_of.update(
-                holder for holder, _ in places if ref in past and holder not in published.definition.metrics
-            )
-            if not places:
-                needs.missing[str(ref)] = future_holders(published, ref)
-            elif len(places) == 1:
-                needs.providers[str(ref)] = places[0]
-            elif needs.error is None:
-                choices = " or ".join(f"`{holder}:{ref.code}`" for holder, _ in places)
-                needs.error = ConfigError(f'The series "{ref}" is in {len(places)} datasets. Say which: {choices}.')
-            needs.inputs += [holder for holder, _ in places] or needs.missing[str(ref)]
+            holders = add_series(needs, published, ref)
+            needs.vintages_of.update(h for h in holders if ref in past and h not in published.definition.metrics)
         return needs
 
     def rows(self, inputs: "Inputs", name: str, providers: "Providers") -> "ResultRows":

@@ -140,7 +140,12 @@ def scan(paths: Sequence[Path], columns: Sequence[str]) -> str:
 def as_published(db: Connection, query: str) -> duckdb.DuckDBPyRelation:
     """A query with its rows in a fixed order, and its columns in our types."""
     syntax.parse(query)
-    asked = db.sql(query)
+    try:
+        asked = db.sql(query)
+    except (duckdb.BinderException, duckdb.CatalogException):
+        # Asked this way, DuckDB also says on which line the error is.
+        db.execute(query)
+        raise
     columns = casts(distinct_names(asked.columns), map(_our_type, asked.types))
     return db.sql(syntax.in_fixed_order(query, len(asked.columns))).project(columns)
 

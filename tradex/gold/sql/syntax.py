@@ -135,7 +135,10 @@ def table_paths(tree: Node) -> list[tuple[str, ...]]:
     for node, defined in _walk(tree):
         if node.get("type") == "BASE_TABLE":
             path = tuple(part for part in (node["catalog_name"], node["schema_name"], node["table_name"]) if part)
-            if len(path) > 1 or path[0].lower() not in defined:
+            if len(path) == 2 and path[0].lower() == "main":
+                # A table, even where WITH defines its name.
+                found.append(path[1:])
+            elif len(path) > 1 or path[0].lower() not in defined:
                 found.append(path)
     return list(dict.fromkeys(found))
 
@@ -147,7 +150,7 @@ def in_fixed_order(query: str, width: int) -> str:
     order = next((modifier for modifier in modifiers if modifier["type"] == "ORDER_MODIFIER"), None)
     is_complete = order and order["orders"][0]["expression"]["type"] == "STAR"
     if is_complete or (order is None and _keeps_order(node, {})):
-        return query
+        return _unterminated(query)
     positions = ", ".join(str(place + 1) for place in range(width))
     [tie_breaks] = select_node(f"SELECT 1 ORDER BY {positions}")["modifiers"]
     if order:
@@ -155,6 +158,12 @@ def in_fixed_order(query: str, width: int) -> str:
     else:
         modifiers.insert(sum(modifier["type"] == "DISTINCT_MODIFIER" for modifier in modifiers), tie_breaks)
     return to_text(node)
+
+
+def _unterminated(query: str) -> str:
+    """A query up to its semicolon, so that it can stand inside another."""
+    text = query.encode()
+    return text[: next((at for at, _ in duckdb.tokenize(query) if text[at : at + 1] == b";"), None)].decode()
 
 
 def _keeps_order(node: Node, defined: dict[str, Node]) -> bool:
@@ -173,6 +182,7 @@ def _keeps_order(node: Node, defined: dict[str, Node]) -> bool:
     source = node["from_table"]
     if source["type"] == "SUBQUERY":
         return _keeps_order(source["subquery"]["node"], defined)
-    if source["type"] == "BASE_TABLE" and (inner := defined.pop(source["table_name"].lower(), None)):
+    is_bare = source["type"] == "BASE_TABLE" and not source["schema_name"]
+    if is_bare and (inner := defined.pop(source["table_name"].lower(), None)):
         return _keeps_order(inner, defined)
     return source["type"] not in ("JOIN", "PIVOT")

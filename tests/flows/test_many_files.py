@@ -1,0 +1,128 @@
+"""`include`, .sql files and `vars`."""
+
+import duckdb
+import pytest
+
+from tradex.config.loader import Loader
+
+PROJECT = """
+include: [models/**/*, marts/*.yaml]
+vars: {rate: 0.5, strict: false, ways: [card, cash]}
+datasets:
+  raw_tickets: {source: {files: tickets.csv}}
+"""
+TICKETS = "id,way,cents\n1,card,1000\n2,cash,300\n3,card,-50\n"
+STAGING = """
+{{ config(materialized="view", tags=["a"]) }}
+with source as (
+    {#- as it was exported #}
+    select * from {{ source('till', 'raw_tickets') }}
+)
+select id, way, cents / 100 as amount from source
+{% if var('strict') %} where cents > 0 {% endif %}
+{% if is_incremental() %} where id > (select max(id) from {{ this }}) {% endif %}
+; -- done
+"""
+TAKINGS = """
+{%- set ways = var('ways') -%}
+{%- do ways.append('gift') -%}
+with stg_tickets as (select * from {{ ref('stg_tickets') }} where way = 'card'),
+everything as (select * from {{ ref("stg_tickets") }})
+select
+  {% for way in ways -%}
+  sum(case when way = '{{ way }}' then amount * {{ var('rate') }} else 0 end) as {{ way }},
+  {% endfor -%}
+  (select count(*) from stg_tickets) as cards
+from everything
+-- the last word"""
+
+
+@pytest.fixture
+def till(site):
+    site.configure(PROJECT)
+    site.put("tickets.csv", TICKETS)
+    site.put("models/staging/stg_tickets.sql", STAGING)
+    site.put("models/takings.sql", TAKINGS)
+    site.put("models/schema.yml", "version: 2\nmodels:\n  - name: takings\n")
+    site.put("models/overview.md", "{% docs overview %}")
+    return site
+
+
+def test_models_written_for_dbt_give_what_duckdb_gives(till):
+    till.cli("run")
+    sums = ", ".join(f"coalesce(sum(cents / 200) FILTER (way = '{way}'), 0)" for way in ("card", "cash", "gift"))
+    expected = duckdb.sql(f"SELECT {sums}, count(*) FILTER (way = 'card') FROM '{till.folder}/tickets.csv'")
+    assert list(till.project().read("takings").itertuples(index=False)) == expected.fetchall()
+    till.configure(PROJECT.replace("false", "True"))
+    till.cli("run")
+    assert till.rows("takings") == [("5", "1.5", "0", "1")]
+
+
+def test_a_result_keeps_its_history_when_it_moves_between_files(site):
+    query = "SELECT count(*) AS n FROM raw_tickets"
+    site.put("tickets.csv", TICKETS)
+    site.put("models/README", "")
+    site.configure(f'{PROJECT}reports: {{n: {{sql: "{query}"}}}}')
+    site.cli("run")
+    versions = site.cli("versions", "n", "--format", "json").json()
+    runs = site.ledger("SELECT count(*) FROM runs")
+    site.configure(PROJECT)
+    site.put("marts/more.yaml", f'reports: {{n: {{sql: "{query}"}}}}')
+    site.cli("run")
+    site.put("marts/more.yaml", "reports: {n: {description: Tickets}}")
+    site.put("models/n.sql", f"{query}\r\n".encode())
+    site.cli("run")
+    assert site.ledger("SELECT count(*) FROM runs") == runs
+    assert site.cli("versions", "n", "--format", "json").json() == versions
+
+
+def test_a_loader_notices_each_edit_and_only_edits(till):
+    loader = Loader(till.folder)
+    seen = loader.load()
+    assert loader.load() is seen
+    for path, text in [
+        ("models/new.sql", "SELECT 1"),
+        ("models/new.sql", "SELECT 2"),
+        ("marts/a.yaml", 'reports: {p: {python: "p.py:f"}}'),
+        ("p.py", "import helper"),
+        ("helper.py", "A = 1"),
+    ]:
+        if path == "marts/a.yaml":
+            till.put("p.py", "")
+        till.put(path, text)
+        assert seen != (seen := loader.load())
+    (till.folder / "models/new.sql").unlink()
+    assert "new" not in loader.load().reports
+
+
+LOOP = "{% for n in range(9) %}\n-- {{ n }}\n{% endfor %}\n"
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "words"),
+    [
+        ("models/a.sql", "select 1\nfrom {{ ref('takngs') }}", 'a.sql, line 2: There is no dataset, report or metric'),
+        ("models/a.sql", "select\n\n{{ var('rat') }}", 'models/a.sql, line 3: There is no variable "rat".'),
+        ("models/a.sql", "select\n{% if %}", "models/a.sql, line 2: this is not a valid template"),
+        ("models/a.sql", "select\n{{ dbt_utils.star() }}", "models/a.sql, line 2: 'dbt_utils' is undefined"),
+        ("models/a.sql", "{{ ref.__globals__.x }}", "models/a.sql, line 1: access to attribute '__globals__'"),
+        ("models/a.sql", "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", "steps"),
+        ("models/a.sql", "{{ 'a' * 10 ** 12 }}", "too large a value"),
+        ("models/a.sql", "{# nothing #}", "models/a.sql, line 1: there is no query here"),
+        ("models/a.sql", f"{LOOP}select id,\n  cnets\nfrom raw_tickets", "models/a.sql, line 5: Binder Error"),
+        ("models/a.sql", f"{LOOP}select id\nfrom from raw_tickets", "models/a.sql, line 5: Parser Error"),
+        ("models/a.sql", "from {{ source('web', 'raw_tickets') }}", "would both read the dataset raw_tickets"),
+        ("models/b/takings.sql", "select 1", 'the report "takings" is defined already (models/b/takings.sql)'),
+        ("models/raw_tickets.sql", "select 1", "models/raw_tickets.sql, reports.raw_tickets: This name is taken"),
+        ("marts/a.yaml", "reports:\n  a:\n    form: x", 'marts/a.yaml, line 3, reports.a.form: "form" is not a key'),
+        ("marts/a.yaml", "# Mine\nfilters: {a: x >}", "marts/a.yaml, line 2, filters.a"),
+        ("marts/a.yaml", "reports:\n\ta: 1", "marts/a.yaml, line 2: this is not valid YAML"),
+        ("marts/a.yaml", "timezone: UTC", 'marts/a.yaml, line 1: "timezone" cannot stand here'),
+        ("marts/a.yaml", "datasets: {raw_tickets: }", "This name is taken (tradex.yaml, line 4)"),
+        ("tradex.yaml", "include: [modles/*.sql]", "tradex.yaml, line 1, include: There is no modles."),
+    ],
+)  # fmt: skip
+def test_an_error_gives_the_file_and_the_line(till, path, text, words):
+    till.put(path, text)
+    answer = till.cli("run", status=None)
+    assert answer.status and words in answer.err

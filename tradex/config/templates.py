@@ -1,0 +1,114 @@
+"""Queries as Jinja templates, with what a plain dbt model uses. A template can reach nothing but its variables."""
+
+import re
+import traceback
+from collections.abc import Collection, Mapping
+from copy import deepcopy
+from typing import Any
+
+from jinja2 import StrictUndefined, TemplateRuntimeError, TemplateSyntaxError, UndefinedError
+from jinja2.runtime import Context
+from jinja2.sandbox import SandboxedEnvironment
+
+from tradex import limits
+from tradex.config.yaml_tree import LineError
+from tradex.errors import suggest
+
+_NO_DEFAULT = object()
+# Calls and turns of ranges, in one template.
+_MOST_STEPS = 1_000_000
+
+
+class _Sandbox(SandboxedEnvironment):
+    """Also refuses a template that would never end, or fill the memory."""
+
+    intercepted_binops = frozenset({"*", "**"})
+    steps = 0
+
+    def call(self, context: Context, callee: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        answer = super().call(context, callee, *arguments, **keywords)
+        self.steps += 1 + (len(answer) if isinstance(answer, range) else 0)
+        if self.steps > _MOST_STEPS:
+            raise TemplateRuntimeError(f"the template passes the limit of {_MOST_STEPS:,} steps. Shorten its loops.")
+        return answer
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        if operator == "**":
+            size = left.bit_length() * right if isinstance(left, int) else 0
+        else:
+            sequence, times = (right, left) if isinstance(left, int) else (left, right)
+            size = len(sequence) * times if isinstance(sequence, str | list | tuple) else 0
+        if size > _MOST_STEPS:
+            raise TemplateRuntimeError(f"this {operator} would make too large a value.")
+        return super().call_binop(context, operator, left, right)
+
+
+class Templates:
+    """Renders the queries of one project. `tables` has the names of its datasets, reports and metrics."""
+
+    def __init__(self, variables: Mapping[str, Any], tables: Collection[str]) -> None:
+        self.variables, self.tables = variables, {name.lower(): name for name in tables}
+        self._sandbox = _Sandbox(undefined=StrictUndefined, extensions=["jinja2.ext.do", "jinja2.ext.loopcontrols"])
+        # For each table that a source() has stood for, the group that it was called with.
+        self._groups: dict[str, str] = {}
+
+    def render(self, name: str, text: str) -> str:
+        """The query of the report `name`. Raises LineError."""
+
+        def ref(*names: str, **version: object) -> str:
+            return _spelt(self._table(names[-1] if names else ""), text)
+
+        words = {
+            "ref": ref,
+            "source": lambda group, table: _spelt(self._source(group, table), text),
+            "var": self._variable,
+            "config": lambda *arguments, **keywords: "",
+            # A dbt model is whole without what it does in an incremental run.
+            "is_incremental": lambda: False,
+            "this": _spelt(name, text),
+        }
+        self._sandbox.steps, pieces, room = 0, [], limits.PROJECT_FILE_BYTES
+        try:
+            for piece in self._sandbox.from_string(text).generate(words):
+                pieces.append(piece)
+                if (room := room - len(piece)) < 0:
+                    raise TemplateRuntimeError("the template makes too long a query. Shorten its loops.")
+        except TemplateSyntaxError as error:
+            raise LineError(error.lineno, f"this is not a valid template: {error.message}") from None
+        except Exception as error:
+            lines = (
+                n for frame, n in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == "<template>"
+            )
+            hint = f". A template knows {', '.join(words)}." if isinstance(error, UndefinedError) else ""
+            raise LineError([1, *lines][-1], f"{error}{hint}") from None
+        return "".join(pieces)
+
+    def _table(self, name: str) -> str:
+        if name.lower() not in self.tables:
+            offer = suggest(name, self.tables.values())
+            raise TemplateRuntimeError(f'There is no dataset, report or metric "{name}".{offer}')
+        return self.tables[name.lower()]
+
+    def _source(self, group: str, name: str) -> str:
+        if own := self.tables.get(f"{group}_{name}".lower()):
+            return own
+        table = self._table(name)
+        if (other := self._groups.setdefault(table, group)) != group:
+            raise TemplateRuntimeError(
+                f'The sources "{other}" and "{group}" would both read the dataset {table}. '
+                f"Call their datasets {other}_{name} and {group}_{name}, or use one source."
+            )
+        return table
+
+    def _variable(self, name: str, default: Any = _NO_DEFAULT) -> Any:
+        if (value := self.variables.get(name, default)) is _NO_DEFAULT:
+            offer = suggest(name, self.variables) or " Add it under vars in tradex.yaml."
+            raise TemplateRuntimeError(f'There is no variable "{name}".{offer}')
+        # A copy, since the template may append to a list.
+        return deepcopy(value)
+
+
+def _spelt(table: str, template: str) -> str:
+    """A table in SQL. Where WITH may define the same name, the schema says that the table is meant."""
+    may_be_hidden = re.search(rf"(?<!\w){re.escape(table)}\"?\s*(\([^()]*\)\s*)?as\b[\w\s]*\(", template, re.IGNORECASE)
+    return f'main."{table}"' if may_be_hidden else f'"{table}"'

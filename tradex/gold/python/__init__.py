@@ -1,0 +1,1 @@
+"""Reports that a Python function of the project computes."""
