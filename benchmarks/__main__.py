@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import cluster, growth, sales, series, table
+from benchmarks import cluster, growth, sales, series, table, vintages
 from benchmarks.harness import Bench, BenchmarkError, Case
 from tests.support.servers import Servers, take_settings
 
@@ -16,7 +16,15 @@ def _by_name(*cases: Case) -> dict[str, Case]:
     return {case.__name__.replace("_", "-"): case for case in cases}
 
 
-PEERS = _by_name(sales.first_load, sales.one_more_day, sales.nothing_new, series.series, series.metrics, cluster.celery)
+PEERS = _by_name(
+    sales.first_load,
+    sales.one_more_day,
+    sales.nothing_new,
+    series.series,
+    series.metrics,
+    vintages.vintages,
+    cluster.celery,
+)
 GROWTH = _by_name(
     growth.rows, growth.big_file, growth.files, growth.versions, series.appends, cluster.s3, cluster.steps
 )

@@ -73,3 +73,14 @@ def test_the_default_vintage_is_the_time_of_the_run_and_a_date_includes_its_whol
     assert known("2025-01-15") == known(date(2025, 1, 15)) == [1]
     assert known("2025-01-16") == known("2999-01-01") == known(None) == [2]
     assert "2025-11-01" in site.cli("show", "gdp", "--as-of", "last week", status=2).err
+
+
+@pytest.mark.parametrize("name", ["2024-03", "md_2024m3", "2024M03-md", "march_2024", "2024/Mar2024"])
+def test_a_file_that_is_named_for_a_month_is_a_vintage_at_its_start_and_lag(site, name):
+    site.configure(
+        "datasets:\n  gdp: {kind: series, source: {files: 'in/**/*.csv'}, vintage: filename, vintage_lag: 9d}"
+    )
+    site.put(f"in/{name}.csv", wide(GDP={"2024-01-01": 1}))
+    site.cli("run")
+    assert shown(site, "GDP", "--as-of", "2024-03-09") == {}
+    assert shown(site, "GDP", "--as-of", "2024-03-10") == {"2024-01-01": 1}

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from tests.support.series import days, wide
+from tradex.queries.series import find_series
 
 
 @pytest.fixture
@@ -42,3 +43,21 @@ def test_a_real_code_is_no_pattern_and_what_cannot_be_read_so_is_refused(prices)
     assert [code for _, code, _ in prices.rows("* [a]")] == ["EUR [a]"]
     assert "matches" in prices.cli("show", "QX.*", status=2).err
     assert "wide" in prices.cli("show", "shops", "--wide", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("header", "settings", "name"),
+    [
+        ("Land Name,Land Code,date,value", "", "Peru"),
+        ("name,ticker,date,value", "", "Peru"),
+        ("who,ticker,date,value", "names: who", "Peru"),
+        ("who,ticker,date,value", "series: {PER: {name: Lima}}, names: who", "Lima"),
+        ("who,ticker,date,value", "", None),
+    ],
+)
+def test_a_column_gives_each_series_the_name_that_search_finds(site, header, settings, name):
+    site.configure(f"datasets:\n  lands: {{kind: series, source: {{files: x.csv}}, {settings}}}")
+    site.put("x.csv", f"{header}\nChile,CHL,2024-01-01,1\nPeru,PER,2024-01-01,2\n")
+    site.cli("run")
+    [found] = find_series(site.project()._workspace.reader(), name or "PER", None, 1).entries
+    assert (found.code, found.name) == ("PER", name)

@@ -95,7 +95,7 @@ def vintages(graph: Graph, named: Named) -> list[datetime]:
         projection = graph.published.get(name)
         if isinstance(projection, Projection) and projection.series_codes:
             view = View.of(graph.published.store, projection.snapshot, None)
-            found.update(states.vintages_in(view.histories(asked.get(name) or None)).tolist())
+            found.update(states.vintages_in(states.whole_history(view, asked.get(name) or None)).tolist())
         elif isinstance(projection, Projection):
             found |= {first_instant(version, "UTC") for version in projection.projected_versions}
     return [from_micros(instant) for instant in sorted(found)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -101,6 +102,7 @@ def leading_refs(node: Node) -> Iterator[SeriesRef]:
             yield from leading_refs(operand)
 
 
+@lru_cache(maxsize=4096)
 def has_times(node: Node) -> bool:
     """Whether the node is a series, rather than one number."""
     if isinstance(node, SeriesCall) and node.function == "at":

@@ -1,14 +1,12 @@
 """Work out a metric formula from its input series."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
-from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from tradex.clock import EARLIEST, LATEST
 from tradex.errors import DataError, FormulaError, suggest
 from tradex.expressions import calendars, moments
 from tradex.expressions.calendars import Floats, Integers
@@ -21,22 +19,18 @@ from tradex.expressions.metrics.nodes import (
     SeriesArithmetic,
     SeriesCall,
     SeriesRef,
-    has_times,
-    leading_refs,
     operands_of,
-    references,
     spell,
-    walk,
 )
 from tradex.expressions.metrics.parser import MetricFormula
 from tradex.expressions.metrics.periods import fill, resample
 from tradex.expressions.metrics.settings import read_span
-from tradex.expressions.metrics.timelines import Timeline, first_releases, newest_values
+from tradex.expressions.metrics.terms import Marks, has_coalesce, is_fill, lowest_of, marks_of, terms_of
 from tradex.expressions.metrics.windows import accumulate, apply_window, correlate
 from tradex.expressions.rounding import round_half_away
 from tradex.expressions.series import Series, observed
 
-__all__ = ["Series", "Vintages", "evaluate", "with_sparse"]
+__all__ = ["Series", "evaluate", "series_of"]
 
 _OPERATIONS: dict[str, np.ufunc] = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
 # These make a number even of a missing value.
@@ -49,65 +43,26 @@ _REDUCTIONS: dict[str, np.ufunc] = {"sum": np.add, "avg": np.add, "max": np.maxi
 _CHANGE_GRACE_DAYS = 6
 
 
+# Gives the series of a call of `first_release` or `known`.
+Released = Callable[[SeriesCall], Series]
+
+
 def evaluate(
-    formula: MetricFormula, inputs: Mapping[SeriesRef, Series], timezone: str, vintages: "Vintages | None" = None
+    formula: MetricFormula, inputs: Mapping[SeriesRef, Series], timezone: str, released: Released | None = None
 ) -> Series:
     """The formula's values up to its cutoff, which is the result's watermark.
 
-    An input without a watermark counts as complete up to its last observation. `first_release` and `known` read
-    `vintages`.
+    An input without a watermark counts as complete up to its last observation.
     """
     for ref in formula.refs:
         if ref not in inputs:
             raise FormulaError(f'There is no series "{ref}".{suggest(str(ref), map(str, inputs))}')
+    return series_of(formula.root, inputs, timezone, released)
+
+
+def series_of(node: Node, inputs: Mapping[SeriesRef, Series], timezone: str, released: Released | None) -> Series:
     with np.errstate(all="ignore"):
-        return _Evaluation({ref: _cut(inputs[ref]) for ref in formula.refs}, timezone, vintages).series(formula.root)
-
-
-def with_sparse(
-    root: Node, inputs: Mapping[SeriesRef, Series], sparse: Collection[SeriesRef]
-) -> dict[SeriesRef, Series]:
-    """The inputs, with each sparse one complete as far as the others are."""
-    marks = [mark for ref in leading_refs(root) if ref not in sparse and (mark := inputs[ref].reach) is not None]
-    extended = {
-        ref: replace(inputs[ref], watermark=max(min(marks), inputs[ref].watermark or EARLIEST))
-        for ref in sparse
-        if marks
-    }
-    return {**inputs, **extended}
-
-
-class Vintages:
-    """Formulas over the timelines of their series."""
-
-    def __init__(self, timeline_of: Callable[[SeriesRef], Timeline], timezone: str) -> None:
-        self.timeline_of, self.timezone = timeline_of, timezone
-        self._releases: dict[SeriesCall, Timeline] = {}
-
-    def of(self, node: Node) -> Timeline:
-        return _FormulaTimeline(node, self)
-
-    def released(self, call: SeriesCall) -> Timeline:
-        if call not in self._releases:
-            release = first_releases if call.function == "first_release" else newest_values
-            self._releases[call] = release(self.of(call.operands[0]))
-        return self._releases[call]
-
-
-class _FormulaTimeline(Timeline):
-    def __init__(self, node: Node, source: Vintages) -> None:
-        self._node, self._source = node, source
-        self._inputs = {ref: source.timeline_of(ref) for ref in references(node)}
-        self._sparse = [ref for ref, timeline in self._inputs.items() if timeline.is_sparse]
-        self.is_sparse = len(self._sparse) == len(self._inputs)
-        self.vintages = reduce(np.union1d, (timeline.vintages for timeline in self._inputs.values()))
-
-    def as_of(self, moment: int) -> Series:
-        inputs = {ref: timeline.as_of(moment) for ref, timeline in self._inputs.items()}
-        inputs = with_sparse(self._node, inputs, self._sparse) if self._sparse else inputs
-        inputs = {ref: _cut(series) for ref, series in inputs.items()}
-        with np.errstate(all="ignore"):
-            return _Evaluation(inputs, self._source.timezone, self._source, moment).series(self._node)
+        return _Evaluation({ref: _cut(series) for ref, series in inputs.items()}, timezone, released).series(node)
 
 
 def _cut(series: Series) -> Series:
@@ -117,24 +72,18 @@ def _cut(series: Series) -> Series:
     return replace(series, times=seen.times, values=seen.values, watermark=watermark)
 
 
-class _Marks(NamedTuple):
-    watermark: int | None
-    reach: int | None
-
-
 class _Evaluation(Struct, frozen=True):
     inputs: Mapping[SeriesRef, Series]
     timezone: str
-    vintages: Vintages | None
-    moment: int = LATEST - 1
+    released: Released | None
 
     def series(self, node: Node) -> Series:
         match node:
             case SeriesRef():
                 return self.inputs[node]
             case SeriesCall(function) if function in REAL_TIME:
-                assert self.vintages
-                return self.vintages.released(node).as_of(self.moment)
+                assert self.released
+                return self.released(node)
             case SeriesCall("resample", [operand], [period, method]):
                 return resample(self.series(operand), str(period), str(method), self.timezone)
             case SeriesCall("fill", [operand], [value, period]):
@@ -147,7 +96,7 @@ class _Evaluation(Struct, frozen=True):
                 return observed(
                     times[len(times) - len(values) :],
                     values,
-                    *_lowest(_Marks(side.watermark, side.reach) for side in sides),
+                    *lowest_of([Marks(side.watermark, side.reach) for side in sides]),
                 )
             case SeriesCall(function, [operand], settings) if function not in (*POINTWISE, "ffill"):
                 series = self.series(operand)
@@ -186,14 +135,12 @@ class _Evaluation(Struct, frozen=True):
 
         So `ffill` fills wherever it stands in the arithmetic: `a / (ffill(b) / 100)` has all the times of a.
         """
-        terms = {
-            term: self.series(operands_of(term)[0] if _is_fill(term) else term) for term in dict.fromkeys(_terms(node))
-        }
-        exact = [series for term, series in terms.items() if not _is_fill(term)]
-        join = np.union1d if not exact or any(map(_is_coalesce, walk(node))) else _shared_times
+        terms = {term: self.series(operands_of(term)[0] if is_fill(term) else term) for term in terms_of(node)}
+        exact = [series for term, series in terms.items() if not is_fill(term)]
+        join = np.union1d if not exact or has_coalesce(node) else _shared_times
         times = reduce(join, (series.times for series in exact or terms.values()))
         latest = max((series.watermark for series in terms.values() if series.watermark is not None), default=None)
-        marks = _marks(node, terms) if exact else _Marks(latest, None)
+        marks = marks_of(node, terms) if exact else Marks(latest, None)
         return observed(times, self._values(node, terms, times), *marks)
 
     def _values(self, node: Node, terms: Mapping[Node, Series], times: Integers) -> Floats:
@@ -229,7 +176,7 @@ class _Evaluation(Struct, frozen=True):
             case SeriesCall("ffill", _, [limit]):
                 return _last_values(terms[node], times, self._span_earlier(times, limit))
             case _:
-                return _last_values(terms[node], times, None if _is_fill(node) else times)
+                return _last_values(terms[node], times, None if is_fill(node) else times)
         # An infinity would turn back into a number further up, as in 1 / (1 / 0). Adding zero drops -0.0.
         return np.where(np.isfinite(values), values + 0.0, np.nan)
 
@@ -256,44 +203,6 @@ def _operate(operator: str, left: Floats, right: Floats) -> Floats:
     if operator in _OPERATIONS:
         return _OPERATIONS[operator](left, right)
     return np.where(np.isnan(left) | np.isnan(right), np.nan, _TOTAL_OPERATIONS[operator](left, right))
-
-
-def _marks(node: Node, terms: Mapping[Node, Series]) -> _Marks:
-    """How far a stretch of arithmetic is complete. Numbers and filled series hold nothing back."""
-    if _is_fill(node) or not has_times(node):
-        return _Marks(None, None)
-    if node in terms:
-        return _Marks(terms[node].watermark, terms[node].reach)
-    sides = [_marks(operand, terms) for operand in operands_of(node)]
-    lowest = _lowest(sides)
-    if not _is_coalesce(node) or lowest.reach is None:
-        return lowest
-    # One side goes on where another ends, as far as all their datasets are complete.
-    last = max(lowest.reach if side.watermark is None else side.watermark for side in sides)
-    return _Marks(min(last, lowest.reach), lowest.reach)
-
-
-def _lowest(marks: Iterable[_Marks]) -> _Marks:
-    return _Marks(
-        *(min((mark for mark in kind if mark is not None), default=None) for kind in zip(*marks, strict=True))
-    )
-
-
-def _is_fill(node: Node) -> bool:
-    return isinstance(node, SeriesCall) and node.function == "ffill"
-
-
-def _is_coalesce(node: Node) -> bool:
-    return isinstance(node, Composite) and node.function == "coalesce"
-
-
-def _terms(node: Node) -> Iterator[Node]:
-    """The series that a stretch of arithmetic combines."""
-    if isinstance(node, SeriesRef) or (isinstance(node, SeriesCall) and node.function not in (*POINTWISE, "at")):
-        yield node
-    elif not isinstance(node, SeriesCall) or node.function != "at":
-        for operand in operands_of(node):
-            yield from _terms(operand)
 
 
 def _shared_times(left: Integers, right: Integers) -> Integers:

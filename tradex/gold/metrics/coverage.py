@@ -14,7 +14,8 @@ from tradex.expressions.metrics.nodes import (
     walk,
 )
 from tradex.expressions.metrics.parser import MetricFormula
-from tradex.expressions.metrics.values import Vintages, evaluate, with_sparse
+from tradex.expressions.metrics.terms import with_sparse
+from tradex.expressions.metrics.values import Released, evaluate
 from tradex.expressions.series import Series
 from tradex.gold.inputs import Inputs, Providers
 from tradex.plurals import counted
@@ -31,12 +32,12 @@ class Operands:
         formula: MetricFormula,
         providers: Providers,
         series: Mapping[SeriesRef, Series],
-        vintages: Vintages,
+        released: Released,
     ) -> None:
         self.formula, self.providers, self.timezone = formula, providers, inputs.definition.timezone
         self.of_input = {ref: inputs.coverage(providers[str(ref)][0]) for ref in series}
         sparse = [ref for ref in series if self.of_input[ref].is_sparse]
-        self.series, self.vintages = with_sparse(formula.root, series, sparse), vintages
+        self.series, self.released = with_sparse(formula.root, series, sparse), released
 
     def coverage(self, result: Series) -> Coverage:
         cutoff, owns = result.watermark, self.of_input.values()
@@ -72,7 +73,7 @@ class Operands:
 
     def _count(self, node: Node) -> int:
         return len(
-            evaluate(dataclasses.replace(self.formula, root=node), self.series, self.timezone, self.vintages).times
+            evaluate(dataclasses.replace(self.formula, root=node), self.series, self.timezone, self.released).times
         )
 
     def _why_empty(self, node: Node) -> str:

@@ -11,8 +11,9 @@ from tradex.columnar.arrays import take
 from tradex.columnar.times import Integers, integers
 from tradex.config.datasets import Dataset
 from tradex.expressions.metrics.parser import SeriesRef, parse_metric
+from tradex.expressions.metrics.real_time import Vintages
 from tradex.expressions.metrics.timelines import NOTHING, States, Timeline
-from tradex.expressions.metrics.values import Series, Vintages
+from tradex.expressions.series import Series
 from tradex.gold.inputs import Inputs, Providers, StoredResult
 from tradex.publish.layout import ResultLayout
 from tradex.publish.pointers import read_pointer
@@ -62,8 +63,8 @@ class _DatasetPast:
 
     def __init__(self, view: View, dataset: Dataset) -> None:
         self.view, self.dataset, self.timezone = view, dataset, view.snapshot.timezone
-        self.histories = list(view.histories())
-        table = states.in_histories(view, self.histories)
+        self.history = states.whole_history(view)
+        table = states.in_history(view, self.history)
         self.table = take(table, np.argsort(integers(table[TIME]), kind="stable")).combine_chunks()
         self.states = _states_in(self.table)
         self._marks: dict[int, tuple[int, Neighbours] | None] = {}
@@ -92,8 +93,8 @@ class _DatasetPast:
             return int(self._vintages[self._vintages.searchsorted(moment, "right") - 1])
 
         mark = watermarks.at_the_time(self.dataset, lowest, self.timezone, moment, quiet_since, self.view.watermark)
-        last = self._newest(moment, len(self.states.times))
-        return None if mark is None or last is None else (mark, Neighbours(last, between))
+        last = self._newest(moment, len(self.states.times), end) or newest
+        return None if mark is None else (mark, Neighbours(last, between))
 
     @cached_property
     def _ranks(self) -> np.ndarray:
@@ -101,17 +102,17 @@ class _DatasetPast:
 
     @cached_property
     def _vintages(self) -> Integers:
-        return states.vintages_in(self.histories)
+        return states.vintages_in(self.history)
 
     def _valid(self, moment: int, start: int, end: int) -> Integers:
         since, until = self.states.valid_from[start:end], self.states.valid_to[start:end]
         return np.flatnonzero((since <= moment) & (until > moment)) + start
 
-    def _newest(self, moment: int, end: int) -> int | None:
+    def _newest(self, moment: int, end: int, start: int = 0) -> int | None:
         """It is mostly among the last rows, so those are looked at first."""
         size = 256
-        while end > 0:
-            if len(rows := self._valid(moment, max(end - size, 0), end)):
+        while end > start:
+            if len(rows := self._valid(moment, max(end - size, start), end)):
                 return int(self.states.times[rows[-1]])
             end, size = end - size, size * 4
         return None
@@ -125,7 +126,7 @@ def _states_in(table: pa.Table) -> States:
 class _DatasetSeries(Timeline):
     def __init__(self, past: _DatasetPast, code: str) -> None:
         self._past, self._states = past, _states_in(observations.of_series(past.table, [code]))
-        own = states.vintages_in(observations.only(history, [code]) for history in past.histories)
+        own = states.vintages_in(observations.of_series(past.history, [code]))
         self.is_sparse = past.dataset.sparse
         self.vintages = own[own <= past.view.moment]
 

@@ -50,10 +50,10 @@ class MetricValues:
     def compute(self, name: str, providers: Providers) -> tuple[Series, Coverage]:
         formula = parse_metric(self.definition.metrics[name].expression)
         series = {ref: self._series(*providers[str(ref)]) for ref in formula.refs}
-        vintages = self._timelines.vintages(providers)
-        operands = Operands(self.inputs, formula, providers, series, vintages)
+        released = self._timelines.vintages(providers).released
+        operands = Operands(self.inputs, formula, providers, series, released)
         with located(self.definition, "metrics", name, "expression"):
-            result = evaluate(formula, operands.series, self.definition.timezone, vintages)
+            result = evaluate(formula, operands.series, self.definition.timezone, released)
             return result, operands.coverage(result)
 
 

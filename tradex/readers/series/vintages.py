@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from tradex.columnar.arrays import texts_of
 from tradex.errors import DataError
-from tradex.readers.values.days import read_day
+from tradex.readers.values.days import month_number, read_day
 from tradex.readers.values.moments import Moments, iso_moments, read_moments
 
 _YEAR = r"(?<!\d)((?:19|20)\d\d)"
@@ -20,12 +20,13 @@ _PERIOD_HEADERS = [
     for year in (r"(?:19|20)\d\d", r"\d\d")
 ]
 _FIRST_SHORT_YEAR = 1950
+_SHORT_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _FILE_STAMP = re.compile(
     rf"{_YEAR}([-_.]?)(0[1-9]|1[0-2])\2([0-3]\d)"
     r"(?:[T_ -]?([0-2]\d)[-:.h]?([0-5]\d)[-:.m]?([0-5]\d)(Z?))?(?!\d)"
 )
 _FILE_DATE = re.compile(r"(?<!\d)(\d\d?)[-_.](\d\d?)[-_.]((?:19|20)\d\d)(?!\d)")
-_FILE_PERIOD = re.compile(rf"{_YEAR}([-_.]?(?:[Qq][1-4]|[Mm]?(?:0[1-9]|1[0-2])))?(?!\d)")
+_FILE_PERIOD = re.compile(rf"{_YEAR}([-_.]?(?:[Qq][1-4]|[Mm]?(?:0[1-9]|1[0-2])|[Mm][1-9]))?(?!\d)")
 
 
 class StatedVintages(Struct, frozen=True):
@@ -93,4 +94,14 @@ def _day_in(name: str, part: str, dayfirst: bool | None) -> str | None:
 
 def _period_in(part: str) -> str | None:
     periods = sorted(_FILE_PERIOD.findall(part), key=lambda found: bool(found[1]))
+    if periods and not periods[-1][1]:
+        year = periods[-1][0]
+        beside = re.search(rf"([^\W\d_]*)[-_. ]?{year}[-_. ]?([^\W\d_]*)", part)
+        if month := next(filter(None, map(_month_named, beside.groups() if beside else ())), None):
+            return f"{year}-{month:02}-01"
     return str(read_day("".join(periods[-1]).replace("_", "-"), periods=True)[0]) if periods else None
+
+
+def _month_named(word: str) -> int | None:
+    """Three letters count only in English, and not in capitals: "set" is as likely a word, and MAR a ticker."""
+    return month_number(word) if len(word) > 3 or (word.lower() in _SHORT_MONTHS and not word.isupper()) else None

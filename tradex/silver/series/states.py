@@ -1,6 +1,6 @@
 """A history as states: each value that an observation has shown, from when and until when."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Literal
 
 import numpy as np
@@ -10,7 +10,6 @@ from tradex.clock import LATEST
 from tradex.columnar.arrays import distinct, keep, no_rows, run_starts, take, to_arrow
 from tradex.columnar.ranking import sort_rows
 from tradex.columnar.times import Integers, integers
-from tradex.parallel import cpu_stream
 from tradex.silver.series import observations
 from tradex.silver.series.observations import CODE, CODED, OBSERVATION, RETRACTED, TIME, VALUE, VINTAGE
 from tradex.silver.views import View
@@ -20,26 +19,31 @@ VALID_FROM, VALID_TO = "valid_from", "valid_to"
 
 def of_view(view: View, codes: Collection[str] | None = None) -> pa.Table:
     """The states of a dataset's series as users see them, by series, time and `valid_from`."""
-    table = in_histories(view, view.histories(codes))
+    table = in_history(view, whole_history(view, codes))
     return as_shown(sort_rows(observations.plain(table), [(CODE, False), (TIME, False)]))
 
 
-def in_histories(view: View, histories: Iterable[pa.Table]) -> pa.Table:
-    """The states as they were known at the view's moment."""
+def whole_history(view: View, codes: Collection[str] | None = None) -> pa.Table:
+    """The histories of all partitions, end to end."""
     schema = observations.stored_schema(view.snapshot.timezone).set(1, pa.field(CODE, CODED))
-    empty = no_rows(pa.schema([*schema, (VALID_FROM, pa.int64()), (VALID_TO, pa.int64())]))
-    pieces = cpu_stream(lambda history: _states_of(history, view.snapshot.revisions), filter(None, histories))
-    table = pa.concat_tables([empty, *pieces])
+    empty = no_rows(pa.schema([*schema, (VINTAGE, pa.int64()), (RETRACTED, pa.int64())]))
+    return pa.concat_tables([empty, *view.histories(codes)]).unify_dictionaries().combine_chunks()
+
+
+def in_history(view: View, history: pa.Table) -> pa.Table:
+    """The states as they were known at the view's moment."""
+    if not history.num_rows:
+        return history.rename_columns([*OBSERVATION, VALID_FROM, VALID_TO])
+    table = _states_of(history, view.snapshot.revisions)
     ends = integers(table[VALID_TO])
     table = table.set_column(4, VALID_TO, to_arrow(np.where(ends > view.moment, LATEST, ends)))
     return keep(table, integers(table[VALID_FROM]) <= view.moment)
 
 
-def vintages_in(histories: Iterable[pa.Table]) -> Integers:
+def vintages_in(history: pa.Table) -> Integers:
     """The moments at which values came or were retracted, or a stated vintage confirmed them."""
-    moments = (integers(history[name]) for history in histories if history for name in (VINTAGE, RETRACTED))
-    found = distinct(np.concatenate([np.array([LATEST]), *map(distinct, moments)]))
-    return found[:-1]
+    moments = distinct(np.append(integers(history[VINTAGE]), integers(history[RETRACTED])))
+    return moments[moments != LATEST]
 
 
 def as_shown(states: pa.Table) -> pa.Table:
