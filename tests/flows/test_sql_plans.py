@@ -1,0 +1,273 @@
+"""Which plan a query gets, and what a change then costs."""
+
+import json
+from datetime import UTC, datetime
+
+import duckdb
+import pyarrow as pa
+import pytest
+
+from tests.flows.test_sql_properties import manifest
+from tradex.errors import FormulaError
+from tradex.gold.sql import engine, recipes, slices, syntax
+from tradex.gold.sql.lineage import time_column
+from tradex.gold.sql.times import HOUR, Time
+from tradex.publish.coverage import TimeColumn
+
+EVENTS = pa.schema(
+    {"ts": pa.timestamp("us", "UTC"), "shop": pa.int64(), "amount": pa.decimal128(18, 2), "weight": pa.float64()}
+)
+SCHEMAS = (("sales", EVENTS), ("visits", EVENTS), ("shops", pa.schema({"shop": pa.int64(), "name": pa.string()})))
+
+
+@pytest.mark.parametrize(
+    ("query", "plan"),
+    [
+        ("SELECT amount * 2 FROM sales WHERE shop > 1", "chunks"),
+        ("SELECT name, amount FROM sales LEFT JOIN shops USING (shop)", "chunks"),
+        ("SELECT ts::DATE, count(DISTINCT shop) FROM sales GROUP BY 1", "periods"),
+        ("SELECT shop, date_trunc('week', ts), median(weight) FROM sales GROUP BY ALL", "periods"),
+        ("SELECT year(ts), month(ts), sum(weight) FROM sales GROUP BY ALL", "periods"),
+        ("SELECT ts::DATE, sum(s.weight) FROM sales s FULL JOIN visits USING (ts) GROUP BY 1", "periods"),
+        ("FROM sales QUALIFY row_number() OVER (PARTITION BY shop, ts::DATE ORDER BY ts) = 1", "periods"),
+        ("SELECT shop, sum(amount) AS total, avg(amount) FROM sales GROUP BY 1 HAVING total > 1 ORDER BY 2", "totals"),
+        ("SELECT count(*), max(ts) + INTERVAL 1 DAY FROM sales", "totals"),
+        (
+            "WITH a AS (FROM sales), b AS (SELECT shop, min(weight) w FROM a GROUP BY 1) FROM b NATURAL JOIN shops",
+            "totals",
+        ),
+        ("SELECT shop, sum(weight) FROM sales GROUP BY 1", "aggregates across periods"),
+        ("SELECT count(DISTINCT shop) FROM sales", "aggregates across periods"),
+        ("SELECT count(*), wavg(amount, shop) FROM sales", "aggregates across periods"),
+        ("SELECT count(*), list(1) FROM sales", "aggregates across periods"),
+        ("SELECT sum(amount) OVER (ORDER BY ts) FROM sales", "a window"),
+        ("FROM sales LIMIT 3", "LIMIT"),
+        ("FROM sales JOIN visits USING (shop)", "joins rows of sales and visits"),
+        ("FROM shops LEFT JOIN sales USING (shop)", "keeps rows that match none of sales"),
+        ("FROM shops ASOF JOIN sales USING (shop)", "keeps rows that match none of sales"),
+        ("SELECT shop FROM sales UNION ALL SELECT 1", "rows that have none"),
+        ("FROM sales USING SAMPLE 10% (bernoulli, 1)", "SAMPLE"),
+        ("SELECT shop FROM sales ORDER BY amount", "not ordered by its own columns"),
+        ("FROM shops", "no table with an event time"),
+    ],
+)
+def test_a_query_gets_the_first_plan_that_is_proved(query, plan):
+    events = tuple((name, (("ts", Time()),)) for name in ("sales", "visits"))
+    recipe = recipes.choose(engine.Query(query, SCHEMAS, "UTC"), events, None)
+    assert plan == recipe.kind or plan in recipe.doubt
+
+
+@pytest.mark.parametrize(
+    ("query", "column"),
+    [
+        ("SELECT ts::DATE AS d, ts AS t FROM sales", TimeColumn(("t",))),
+        ("SELECT (ts - INTERVAL 7 HOUR)::DATE d, count(*) FROM sales GROUP BY 1", TimeColumn(("d",), "day", 7 * HOUR)),
+        ("SELECT year(ts) y, month(ts) m, count(*) FROM sales GROUP BY ALL", TimeColumn(("y", "m"), "month")),
+        ("SELECT shop, max(ts) FROM sales GROUP BY 1", None),
+        ("SELECT name, ts FROM shops LEFT JOIN sales USING (shop)", None),
+    ],
+)
+def test_a_report_is_cut_by_its_finest_column_that_comes_from_the_event_time(query, column):
+    assert time_column(engine.Query(query, SCHEMAS, "UTC"), {"sales": TimeColumn(("ts",)), "shops": None}) == column
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "FROM sales WHERE ts > ago(INTERVAL 1 DAY)",
+        "SELECT age(ts) FROM sales",
+        "SELECT ts.age() FROM sales",
+        "SELECT system.main.age(ts) FROM sales",
+        "SELECT pg_postmaster_start_time()",
+        "FROM sales USING SAMPLE 3",
+        "FROM (FROM sales TABLESAMPLE 10%)",
+    ],
+)
+def test_a_report_cannot_read_the_clock_or_chance(query):
+    with pytest.raises(FormulaError, match="A report cannot"):
+        syntax.require_steady(syntax.parse(query))
+
+
+def test_an_age_between_two_times_and_a_seeded_sample_are_steady():
+    syntax.require_steady(syntax.parse("SELECT age(a, b), a.age(b) FROM t USING SAMPLE 3 (reservoir, 1)"))
+
+
+def test_every_function_of_duckdbs_that_reads_the_clock_or_chance_is_refused():
+    found = duckdb.sql(f"""
+        SELECT function_name FROM duckdb_functions()
+        WHERE stability = 'VOLATILE' OR (stability = 'CONSISTENT_WITHIN_QUERY' AND parameters = [])
+           OR regexp_matches(macro_definition, '\\b({"|".join(syntax.UNSTEADY)}|age)\\b')""").fetchall()
+    harmless = {"error", "current_database", "current_schema"}
+    for name in {name for (name,) in found} - harmless:
+        with pytest.raises(FormulaError, match="cannot"):
+            syntax.require_steady(syntax.parse(f'SELECT "{name}"()'))
+
+
+DAILY = "SELECT sold::DATE AS day, sum(amount) AS total FROM sales GROUP BY 1"
+
+
+def configure(site, **reports):
+    site.configure(
+        "datasets:\n  sales: {source: {files: sales_*.csv}, event_time: sold}\n"
+        "  items: {source: {files: items_*.csv}, event_time: sold}\n  shops: {source: {files: shops.csv}}\n"
+        f"reports: {json.dumps({name: {'sql': it} if isinstance(it, str) else it for name, it in reports.items()})}"
+    )
+    site.put("shops.csv", "shop,name\n1,Mill\n")
+    deliver(site, "sales_1", "01-05,1,1", "02-05,2,2", "03-05,3,4")
+    deliver(site, "items_1", "01-05,1,1", "02-06,2,2", "03-05,3,4")
+
+
+def deliver(site, name, *rows):
+    lines = (f"2025-{day} 09:00,{ticket},{amount},1\n" for day, ticket, amount in (row.split(",") for row in rows))
+    site.put(f"{name}.csv", "sold,ticket,amount,shop\n" + "".join(lines))
+
+
+def recomputed(site, name):
+    why = site.cli("why", name, "--format", "json").json()
+    return why["recomputed"], why["recomputed_reason"]
+
+
+def hashes(site, name):
+    return {file.partition: file.hash for file in manifest(site, name).files}
+
+
+@pytest.mark.both_runners
+def test_a_late_row_redoes_its_month_through_reports_that_read_reports(site):
+    monthly = "SELECT date_trunc('month', day)::DATE AS month, median(total) AS middle FROM daily GROUP BY 1"
+    running = "SELECT day, sum(total) OVER (ORDER BY day) FROM daily"
+    configure(site, daily=DAILY, monthly=monthly, running=running, total="SELECT sum(amount) FROM sales")
+    site.cli("run")
+    assert recomputed(site, "daily")[0] == "whole"
+    before = hashes(site, "daily")
+    deliver(site, "sales_2", "01-06,4,8")
+    site.cli("run")
+    assert site.rows("monthly") == [("2025-01-01", "4.5"), ("2025-02-01", "2"), ("2025-03-01", "4")]
+    assert [row[1] for row in site.rows("running")] == ["1", "9", "11", "15"]
+    assert site.rows("total") == [("15",)]
+    assert [name for name, hash in hashes(site, "daily").items() if before[name] != hash] == ["year=2025/month=01"]
+    for name in ("daily", "monthly", "total"):
+        extent, reason = recomputed(site, name)
+        assert extent == "part" and "1 of 3" in reason
+    assert recomputed(site, "running") == (
+        "whole",
+        "it has a window that is not partitioned by a period of the event time",
+    )
+    sent = "SELECT sum(chunks_sent), count(DISTINCT shard) FROM barriers WHERE table_name = 'daily' AND shard > 0"
+    assert site.ledger(sent) == [(4, 2)]
+
+
+def test_a_changed_lookup_redoes_all_that_reads_it(site):
+    configure(site, named="SELECT sold, name FROM sales JOIN shops USING (shop)")
+    site.cli("run")
+    site.put("shops.csv", "shop,name\n1,Hill\n")
+    site.cli("run")
+    assert {row[1] for row in site.rows("named")} == {"Hill"}
+    assert recomputed(site, "named")[0] == "whole"
+
+
+def test_a_large_partition_is_redone_from_its_last_run_of_chunks(site, monkeypatch):
+    monkeypatch.setattr(slices, "_SLICE_ROWS", 2)
+    configure(site, all="SELECT amount FROM sales")
+    for number in range(2, 6):
+        deliver(site, f"sales_{number}", f"03-0{number + 4},{number + 2},{number * 10}")
+        site.cli("run")
+    assert [row[0] for row in site.rows("all")] == ["1", "2", "4", "20", "30", "40", "50"]
+    assert "1 of 5 chunks" in recomputed(site, "all")[1]
+
+
+def test_kept_totals_may_be_damaged_or_lost_and_vacuum_spares_those_in_use(site):
+    configure(site, total="SELECT sum(amount) FROM sales")
+    site.cli("run")
+    kept = sorted(
+        path for path in (site.folder / ".tradex").rglob("*") if "/cache/sql/" in str(path) and path.is_file()
+    )
+    site.cli("vacuum", "--older-than", "0s")
+    assert len(kept) == 6 and all(path.exists() for path in kept)
+    kept[0].unlink()
+    kept[3].write_bytes(b"other bytes")
+    kept[4].write_bytes(b"")
+    deliver(site, "sales_2", "04-01,4,8")
+    site.cli("run")
+    assert site.rows("total") == [("15",)]
+
+
+def test_a_query_that_fails_only_on_a_part_of_its_rows_is_computed_whole(site):
+    week = "date_trunc('week', sold)::DATE"
+    configure(site, weeks=f"SELECT {week}, if(count(*) > 1, 2, error('alone')) FROM sales GROUP BY 1")
+    deliver(site, "sales_1", "01-30,1,1", "02-01,2,1", "02-10,3,1", "02-11,3,1")
+    site.cli("run")
+    assert site.rows("weeks") == [("2025-01-27", "2"), ("2025-02-10", "2")]
+    deliver(site, "sales_2", "03-20,4,1")
+    assert "alone" in site.cli("run", status=1).err
+
+
+def test_a_month_that_duckdb_begins_at_another_time_is_not_split(site):
+    # Here the clocks went back from 00:01 on the first of November to the day before.
+    site.configure(
+        f"timezone: America/St_Johns\ndatasets: {{sales: {{event_time: sold}}}}\nreports: {{d: {{sql: '{DAILY}'}}}}"
+    )
+    times = [datetime(2009, 11, 1, hour, minute, tzinfo=UTC) for hour, minute in ((2, 0), (2, 45), (9, 0))]
+    site.project().write("sales", pa.table({"sold": times, "amount": [1, 2, 4]}))
+    site.cli("run")
+    assert site.rows("d") == [("2009-10-31", "3"), ("2009-11-01", "4")]
+
+
+BASKETS = "SELECT s.sold::DATE AS day, sum(i.amount) AS total FROM items i JOIN sales s USING (ticket) GROUP BY 1"
+
+
+def test_a_promise_that_holds_redoes_the_periods_within_reach(site):
+    configure(site, baskets={"sql": BASKETS, "incremental": {"time": "day", "reach": "1d"}})
+    deliver(site, "sales_2", "01-31,4,0")
+    site.cli("run")
+    deliver(site, "items_2", "02-01,4,8")
+    site.cli("run")
+    assert site.rows("baskets") == [("2025-01-05", "1"), ("2025-01-31", "8"), ("2025-02-05", "2"), ("2025-03-05", "4")]
+    extent, reason = recomputed(site, "baskets")
+    assert extent == "part" and "2 of 3" in reason
+
+
+@pytest.mark.parametrize(
+    ("query", "row"),
+    [
+        (BASKETS, "has (day=2025-02-05, total=2), which a run over the rows within reach lacks"),
+        ("SELECT sold::DATE AS day, sum(sum(amount)) OVER (ORDER BY sold::DATE) t FROM sales GROUP BY 1", "t=3"),
+        ("SELECT s.sold AS day FROM items i LEFT JOIN sales s ON i.ticket = s.ticket + 1", "has no day"),
+    ],
+)
+def test_a_false_promise_is_refused_with_a_row_that_shows_it(site, query, row):
+    configure(site, promised={"sql": query, "incremental": {"time": "day"}})
+    answer = site.cli("run", status=1)
+    assert "the promise does not hold" in answer.err and row in answer.err
+    assert not site.store.exists("reports/promised/current/manifest.json")
+
+
+def test_a_promise_that_breaks_later_is_found_by_verify_and_once_the_input_has_doubled(site):
+    configure(site, baskets={"sql": BASKETS, "incremental": {"time": "day", "reach": "1d"}})
+    site.cli("run")
+    site.cli("verify", "--deep")
+    deliver(site, "items_2", "03-01,1,8")
+    site.cli("run")
+    assert "total=9" in site.cli("verify", "--deep", status=1).out
+    deliver(site, "items_3", *["03-05,3,1"] * 5)
+    assert "total=9" in site.cli("run", status=1).err
+
+
+def test_a_promise_must_name_a_time_of_the_query(site):
+    configure(site, a={"sql": DAILY, "incremental": "days"}, b={"sql": DAILY, "incremental": "total"})
+    answer = site.cli("run", status=2)
+    assert 'Did you mean "day"' in answer.err and "Name a date or a timestamp" in answer.err
+
+
+def test_verify_deep_finds_a_result_that_its_inputs_do_not_give(site, monkeypatch):
+    configure(site, daily=DAILY)
+    site.cli("run")
+    with monkeypatch.context() as patch:
+        patch.setattr("tradex.gold.sql.slices.fingerprint", lambda start, *_: str(start))
+        for number in (2, 3):
+            deliver(site, f"sales_{number}", f"01-05,{number + 2},8")
+            site.cli("run")
+    site.cli("verify")
+    answer = site.cli("verify", "--deep", status=1)
+    assert "total=9" in answer.out and "total=17" in answer.out
+    site.cli("backfill", "daily")
+    site.cli("verify", "--deep")
