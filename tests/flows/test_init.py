@@ -43,7 +43,7 @@ def test_each_folder_of_samples_runs_unedited_and_gives_the_known_counts(site, s
     shutil.copytree(samples / folder, site.folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
     site.folder.chmod(0o755)
     started = site.cli("init")
-    assert not started.err
+    assert all("encoding was guessed" in line for line in started.err.splitlines())
     run, look = (shlex.split(line)[3:] for line in started.out.splitlines()[-2:])
     printed = site.cli(*run).out
     assert site.cli(*look).out
@@ -217,3 +217,78 @@ def test_the_shell_completes_the_projects_names(site):
     asked = {"_TRADEX_COMPLETE": "complete_bash", "COMP_WORDS": f"tradex -C {site.folder} plot or", "COMP_CWORD": "4"}
     offered = subprocess.check_output([sys.executable, "-m", "tradex"], env=os.environ | asked, text=True)
     assert offered.split() == ["orders", "orders_by_day"]
+
+
+def test_each_table_of_a_file_becomes_a_dataset(site):
+    datasets = init(site, {"report.csv": "shop,sold,left\na,1,2\nb,2,3\n\nitem,stock,cost\nx,7,1\ny,8,2\nz,9,3\n"})
+    site.cli("run")
+    assert [(dataset["read"], len(site.rows(name))) for name, dataset in datasets.items()] == [
+        ({"table": 1}, 2),
+        ({"table": 2}, 3),
+    ]
+
+
+def test_the_hints_that_a_file_needs_are_written_down(site):
+    (dataset,) = init(
+        site, {"bank.csv": '2024-01-05,"Café 2\\" cup",2.5\n2024-01-06,Thé,3.5\n'.encode("cp1252")}
+    ).values()
+    assert dataset["read"] == {"names": ["column_1", "column_2", "column_3"], "escape": "\\", "encoding": "cp1252"}
+    assert "Warning" not in site.cli("run").err
+    assert site.rows("bank") == [("2024-01-05", 'Café 2" cup', "2.5"), ("2024-01-06", "Thé", "3.5")]
+
+
+def test_a_guessed_encoding_is_not_forced_on_files_in_utf_8(site):
+    init(site, {"shops_1.csv": "id,name\n1,Café\n".encode("cp1252"), "shops_2.csv": "id,name\n2,Thé\n"})
+    site.cli("run")
+    assert site.rows("shops") == [("1", "Café"), ("2", "Thé")]
+
+
+@pytest.mark.parametrize(
+    "odd_line", ["99,,a,1.5", "99,2024-01-05,a,XL", "99,2024-01-05,a"], ids=["no time", "a word", "a short line"]
+)
+def test_no_setting_is_written_that_would_drop_a_good_row(site, odd_line):
+    lines = ["order_id,placed_at,shop,size", *(f"{n},2024-01-05,a,{n}.5" for n in range(40)), odd_line, ""]
+    assert "bad_rows" not in init(site, {"orders.csv": "\n".join(lines)})["orders"]
+
+
+@pytest.mark.parametrize("count", [1, 20])
+def test_files_that_a_label_tells_apart_are_series_named_by_it(site, count):
+    files = {f"T{n}X.csv": series("day,open,close,Name", [f"{n},{n + 1},T{n}X"] * 3) for n in range(count)}
+    ((name, dataset),) = init(site, files).items()
+    site.cli("run")
+    assert dataset["code"] == "{Name}.{column}"
+    assert {(code, float(value)) for _, code, value in site.rows(name) if "close" in code} == {
+        (f"T{n}X.close", n + 1) for n in range(count)
+    }
+
+
+@pytest.mark.parametrize(("summer", "zone"), [("-0600", "Etc/GMT+6"), ("-0500", "America/Chicago")])
+def test_the_zone_that_the_times_show_keeps_an_evening_in_its_day(site, summer, zone):
+    init(
+        site,
+        {"orders.csv": f"order_id,placed_at,shop\n1,2024-01-05 22:00:00 -0600,a\n2,2024-07-05 22:00:00 {summer},b\n"},
+    )
+    site.cli("run")
+    assert yaml.safe_load((site.folder / "tradex.yaml").read_text())["timezone"] == zone
+    assert [day for day, *_ in site.rows("orders_by_day")] == ["2024-01-05", "2024-07-05"]
+
+
+def test_the_store_is_added_to_what_git_ignores(site):
+    init(site, {"a.csv": sales([1]), ".gitignore": "*.log"})
+    assert (site.folder / ".gitignore").read_text().split() == ["*.log", ".tradex/", ".tradex.schema.json"]
+
+
+@pytest.mark.parametrize(
+    ("file", "rows", "row"),
+    [
+        ("french_factors.csv", 4388, ("1927-01-01", "Mkt-RF", "-0.06")),
+        ("ons_rpi.csv", 944, ("2024-01-01", "CDKO", "1491.2")),
+        ("ecb_hist.zip", 180_568, ("2021-07-12", "USD", "1.1852")),
+        ("binance_klines.csv", 744, ("1640995200000", "3676.22", "3730")),
+    ],
+)
+def test_awkward_downloads_run_unedited_and_give_the_publishers_figures(site, samples, file, rows, row):
+    (name,) = init(site, {file: (samples / "awkward" / file).read_bytes()})
+    site.cli("run")
+    assert site.status()["datasets"][name]["rows"] == rows
+    assert row in [found[:3] for found in site.rows(name, *(("--from", row[0]) if "zip" in file else ()))]

@@ -338,3 +338,54 @@ def test_every_published_sample_gives_its_known_counts(samples):
 def test_a_published_sample_gives_the_publisher_s_figure(samples, file, observation):
     dataset = Dataset(kind="series", series=[observation.split()[0]])
     assert observation in seen(read_series(samples / file, file, dataset, "UTC"))
+
+
+MIXED = {
+    "down": "period,A\n2023,9\n2024,8\n2024 Q1,7\n2024 JAN,1\n2024 FEB,2\n",
+    "across": "code,2023,2024,2024Q1,2024M01,2024M02\nA,9,8,7,1,2\n",
+    "in two columns": "year,period,A\n2023,M13,9\n2024,M13,8\n2024,Q01,7\n2024,M01,1\n2024,M02,2\n",
+    "in two tables": ",A\n202401,1\n202402,2\n\nWhole years\n,A\n2023,9\n2024,8\n",
+}
+
+
+@pytest.mark.parametrize("layout", MIXED)
+def test_of_several_frequencies_the_finest_is_read_unless_a_hint_picks_another(series, layout):
+    reading = series(MIXED[layout])
+    assert (seen(reading), "frequency: year" in reading.warnings[0]) == (monthly(A=[1, 2]), True)
+    reading = series(MIXED[layout], read={"frequency": "year"})
+    assert (seen(reading), reading.warnings) == (["A 2023-01-01 9", "A 2024-01-01 8"], [])
+    with pytest.raises(DataError, match="asks for a week"):
+        series(MIXED[layout], read={"frequency": "week"})
+
+
+def test_series_of_different_frequencies_are_all_read(series):
+    reading = series("period,series,value\n2024-Q1,A,5\n2024-01,B,1\n2024-02,B,2\n")
+    assert (seen(reading), reading.warnings) == (monthly(A=[5], B=[1, 2]), [])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Date,A,,Month,B\n2024-01-01,1,,2024-01,3\n2024-01-02,2,,2024-02,4\n2024-01-03,5,,,\n",
+        "Date,A,Date,B\n2024-01-01,1,2024-01-01,3\n2024-01-02,2,2024-02-01,4\n2024-01-03,5,,\n",
+        "Date,A\n2024-01-01,1\n2024-01-02,2\n2024-01-03,5\n\nMonthly\nMonth,B\n2024-01,3\n2024-02,4\n",
+    ],
+)
+def test_a_second_table_of_series_is_never_joined_to_the_first(series, text):
+    with pytest.raises(DataError, match="table: 1"):
+        series(text)
+    assert series(text, read={"table": 1}).table["value"].to_pylist() == [1, 2, 5]
+    assert seen(series(text, read={"table": 2})) == monthly(B=[3, 4])
+
+
+def test_tables_with_one_header_and_other_values_ask_which_to_read(series):
+    text = "By value\nmonth,A\n2024-01,1\n2024-02,2\n\nBy count\nmonth,A\n2024-01,3\n2024-02,4\n"
+    with pytest.raises(DataError, match="table: 1"):
+        series(text, bad_rows="quarantine")
+    assert seen(series(text, read={"table": 2})) == monthly(A=[3, 4])
+
+
+@pytest.mark.parametrize("header", ["seq", "invoice"])
+def test_numbers_that_count_things_are_no_years(save, header):
+    first = 1001 if header == "seq" else 2001
+    assert not looks_like_series(save(f"{header},shop,amount\n{first},a,2.5\n{first + 1},b,3\n"), "a")

@@ -14,6 +14,7 @@ from tradex.errors import suggest
 from tradex.periods import Weekday
 
 PartitionStrategy = Literal["year", "year_month", "event_date", "series_year", "series_year_month"]
+Frequency = Literal["day", "week", "month", "quarter", "half", "year"]
 COLUMN_TYPES = ("text", "integer", "float", "decimal(2)", "boolean", "date", "timestamp")
 SERIES_KEY = ("obs_time", "internal_series_code")
 # What `derive` reads a file's path as.
@@ -36,6 +37,12 @@ class ReadHints(Section):
     header_row: int | None = Field(default=None, ge=1)
     sheet: Text | None = None
     records: Text | None = None
+    names: Texts = Field(default=(), exclude_if=not_)
+    table: int | None = Field(default=None, ge=1, exclude_if=not_)
+    frequency: Frequency | None = Field(default=None, exclude_if=not_)
+    member: Text | None = Field(default=None, exclude_if=not_)
+    escape: Literal["\\"] | None = Field(default=None, exclude_if=not_)
+    missing: Texts = Field(default=(), exclude_if=not_)
 
     @field_validator("delimiter")
     @classmethod
@@ -201,6 +208,8 @@ class Dataset(Section):
             if getattr(self, key):
                 fix = "Name the column with time" if key == "event_time" else "Remove it"
                 raise KeyProblem(f"{key} is for a dataset of kind {other}. {fix}, or set kind: {other}.", key)
+        if self.kind == "table" and self.read.frequency:
+            raise KeyProblem("frequency is for series. Remove it, or set kind: series.", "read", "frequency")
         if self.kind == "table" and self.partition_strategy.startswith("series"):
             raise KeyProblem(
                 f"{self.partition_strategy} is for series. A table takes year, year_month or event_date.",

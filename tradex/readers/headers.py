@@ -1,13 +1,17 @@
-"""Find the header among titles and notes, and give each column one name."""
+"""Tell names from values, find the header among titles and notes, and give each column one name."""
 
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
+from datetime import date
 from functools import lru_cache
 
-from tradex.errors import DataError
+from tradex.readers.problems import AmbiguityError, Offer
+from tradex.readers.values.days import read_day, without_clock
 
 _VALUE = re.compile(r"[-+($€£ ]*\d[\d\s.,:/'TZe+-]*[%)€]?")
+_NUMBER = re.compile(r"[-+−(]?\D{0,4}\d[\d.,'’\s]*([eE][-+]?\d+)?\s?\D{0,3}")
+_TIME = re.compile(r"\d+[-/:]\d|\d+\.\d\d?\.\d")
 _PERIOD = re.compile(r"(19|20)\d\d([-/]\d\d?){0,2}")
 
 
@@ -19,6 +23,21 @@ def fold(name: str) -> str:
 def is_value(cell: str) -> bool:
     """Whether a cell looks like a number, a date or a time."""
     return _VALUE.fullmatch(cell) is not None
+
+
+def day_of(cell: str) -> date | None:
+    """The day on which a date, time or period starts, by either order of day and month."""
+    day_first, month_first = read_day(without_clock(cell), periods=True)
+    return day_first or month_first
+
+
+def is_period(cell: str) -> bool:
+    """Whether a cell is a week, a month or longer, and not one day."""
+    return bool(day_of(cell)) and not any(read_day(without_clock(cell))) and not re.match(r"\d{8}", cell)
+
+
+def is_number(cell: str) -> bool:
+    return len(cell) < 48 and _NUMBER.fullmatch(cell) is not None
 
 
 def find_header(rows: Sequence[Sequence[str]], name: str, expected: Collection[str] = ()) -> int:
@@ -33,16 +52,19 @@ def find_header(rows: Sequence[Sequence[str]], name: str, expected: Collection[s
         row, count = rows[index], filled[index]
         if not count:
             continue
-        if _is_labels(row):
+        if is_labels(row):
             gain = _matches(row, wanted) - _matches(rows[best], wanted)
             if (gain > 0 and count >= filled[best]) or (gain >= 0 and _outranks(rows, filled, index, best)):
                 best = index
         elif count > max(2, widest * 0.6) and filled[best] > widest / 2:
             break
-    if _matches(rows[best], wanted) == 0 and _is_data(rows[best]):
-        raise DataError(
-            f"{name} seems to have no header: its first row holds values, not column names. Add a header, "
-            "or set read: {header_row: N} to the line that has the names."
+    below = [row for row in rows[best + 1 : best + 6] if any(row)]
+    if _matches(rows[best], wanted) == 0 and (_is_data(rows[best]) or _is_like(rows[best], below)):
+        width = max(index + 1 for row in (rows[best], *below) for index, cell in enumerate(row) if cell)
+        raise AmbiguityError(
+            f"{name} seems to have no header: its first row holds values, not column names. Name its columns, as in "
+            "read: {names: [day, amount]}, or set read: {header_row: N} to the line that has the names.",
+            Offer("names", tuple(f"column_{number}" for number in range(1, width + 1))),
         )
     return best
 
@@ -69,7 +91,7 @@ def is_comment(row: Sequence[str]) -> bool:
     return bool(row) and row[0].startswith(("# ", "##", "```"))
 
 
-def _is_labels(row: Sequence[str]) -> bool:
+def is_labels(row: Sequence[str]) -> bool:
     values = [cell for cell in row if is_value(cell)]
     return not values or (len(values) > 1 and all(map(_PERIOD.fullmatch, values)) and not is_value(row[0]))
 
@@ -77,7 +99,19 @@ def _is_labels(row: Sequence[str]) -> bool:
 def _is_data(row: Sequence[str]) -> bool:
     values = [cell for cell in row if is_value(cell)]
     is_counting = values == [str(number) for number in range(len(values))]
-    return not _is_labels(row) and not is_counting and len(values) * 2 >= sum(map(bool, row))
+    return not is_labels(row) and not is_counting and len(values) * 2 >= sum(map(bool, row))
+
+
+def _is_like(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Whether a row has a date or a fraction, and its values in the same columns as the rows below."""
+    kinds = kinds_of(row)
+    is_telling = any(is_value(cell) and not cell.isdecimal() for cell in row)
+    return is_telling and bool(below) and sum(kinds_of(other) == kinds for other in below) * 2 >= len(below)
+
+
+def kinds_of(row: Sequence[str]) -> dict[int, bool]:
+    """For each column in which a row has a value, whether that is a date or a time."""
+    return {index: _TIME.match(cell) is not None for index, cell in enumerate(row) if cell and is_value(cell)}
 
 
 def _matches(row: Sequence[str], wanted: set[str]) -> int:
@@ -90,12 +124,19 @@ def name_columns(name: str, header: Sequence[str], spellings: Iterable[str]) -> 
     by_fold = {fold(spelling): spelling for spelling in reversed(spellings)}
     folded = [fold(cell) for cell in header]
     in_header = set(folded)
+    cells = [unicodedata.normalize("NFC", " ".join(cell.replace("\ufeff", "").split())) for cell in header]
+    # Of names that differ only by case, each keeps the column that it had, in whatever order they come.
+    numbered = {found[1]: found[0] for spelling in spellings if (found := re.fullmatch(r"(.+)_\d+", spelling))}
+    spelt = set(cells)
     names: list[str] = []
     taken: set[str] = set()
     warnings = []
-    for position, (cell, key) in enumerate(zip(header, folded, strict=True), 1):
-        column = unicodedata.normalize("NFC", " ".join(cell.replace("\ufeff", "").split()))
-        if not column or key in taken:
+    for position, (column, key) in enumerate(zip(cells, folded, strict=True), 1):
+        known = by_fold.get(key, column)
+        had = numbered.get(column) if known != column else None
+        if had and fold(had) not in taken and fold(had) not in in_header:
+            key, column = fold(had), had
+        elif not column or key in taken or (known != column and known in spelt):
             stem, number = (column, 2) if column else ("column", position)
             while (key := fold(f"{stem}_{number}")) in taken or key in in_header:
                 number += 1

@@ -1,29 +1,29 @@
-"""Rows among the data that are not data: empty rows, repeated headers, totals and closing notes."""
+"""Rows among the data that are not data: empty rows, repeated headers, units, totals and closing notes."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tradex.columnar.arrays import is_true, scalar, texts_of, to_arrow
+from tradex.columnar.arrays import is_true, scalar
+from tradex.plurals import counted
+from tradex.readers.formats.base import Batch, Format
 from tradex.readers.headers import fold, is_value
+from tradex.readers.problems import ReadAgain, quoted
+from tradex.readers.totals import Total, find_totals, may_have_totals
 from tradex.readers.values import cells
 from tradex.readers.values.cells import Mask
-from tradex.readers.values.numbers import read_numbers
 
-_TOTAL = re.compile(
-    r"(grand |sub-?)?(totals?|totales|totale|totaal|sum|summe|gesamt|gesamtsumme|suma|soma)"
-    r"( general| geral| result)?( ?\(.*\))? ?:?",
-    re.IGNORECASE,
-)
 _NOTE = re.compile(
     r"(sources?|notes?|fuente|fonte|notas?|quelle) ?:|(report )?(generated|exported|printed|created)[ :]|"
-    r"end of |page \d|\(?\d+ (rows?|records?)\b|(total )?(rows|records) ?:|```|# |\*+ |©|copyright ",
+    r"end of |page \d|\(?\d+ (rows?|records?)\b|(total )?(rows|records) ?:|```|# |\*+ |©|copyright |"
+    r"disclaimer|data (as of|from)|as of ",
     re.IGNORECASE,
 )
 _UNIT = re.compile(r"[(\[].*[)\]]|[$€£¥%°#]\D{0,4}|[A-Z]{3}|[kcm]?[gml]|pcs|units?|each|count|qty|deg|-|no\.")
+_WORD = re.compile(r"[^\W\d]{2,}")
 _FOOTER_ROWS = 12
 
 
@@ -34,14 +34,6 @@ def empty_rows(columns: Sequence[pa.Array], rows: int) -> Mask:
     for column in columns:
         empty &= ~cells.present(column)
     return empty
-
-
-def may_be_at_an_end(columns: Sequence[pa.Array], parsed: Collection[int]) -> bool:
-    """Whether the first row could be one of units, or the last a total or a note, which only text can tell."""
-    if not all(any(columns[index][row].is_valid for index in parsed) for row in (0, -1)):
-        return True
-    last_texts = (column[-1].as_py() or "" for index, column in enumerate(columns) if index not in parsed)
-    return any(map(_TOTAL.fullmatch, last_texts))
 
 
 def repeated_headers(columns: Sequence[pa.Array], header: Sequence[str]) -> list[int]:
@@ -61,7 +53,7 @@ def repeated_headers(columns: Sequence[pa.Array], header: Sequence[str]) -> list
     ]
 
 
-def has_units_row(columns: Sequence[pa.Array]) -> bool:
+def _has_units_row(columns: Sequence[pa.Array]) -> bool:
     """Whether the first row only gives the units of the numbers below it."""
     if not columns or len(columns[0]) < 2 or is_value(columns[0][0].as_py() or ""):
         return False
@@ -73,35 +65,78 @@ def has_units_row(columns: Sequence[pa.Array]) -> bool:
     return bool(found) and all(found)
 
 
-def footer(columns: Sequence[pa.Array], skipped: Mask) -> dict[int, str]:
-    """The totals and notes that end a table, by row, each with its label."""
+def _closing_notes(columns: Sequence[pa.Array], skipped: Mask, broken: Collection[int]) -> dict[int, str]:
+    """The notes that end a table, by row."""
     found: dict[int, str] = {}
-    rows = np.flatnonzero(~skipped)
-    for position in range(len(rows) - 1, max(len(rows) - 1 - _FOOTER_ROWS, -1), -1):
-        row = int(rows[position])
+    rows = np.flatnonzero(~skipped)[-1000:].tolist()
+    for row in rows[: -_FOOTER_ROWS - 1 : -1] if len(columns) > 1 else ():
         filled = {index: text for index, column in enumerate(columns) if (text := column[row].as_py())}
-        label = next(iter(filled.values()), "")
-        is_note = len(columns) > 1 and list(filled) == [0] and _NOTE.match(label)
-        if not (is_note or _is_total(columns, filled, rows[:position])):
+        if not (label := filled.get(0)):
+            break
+        is_out_of_place = row in broken or is_value(columns[0][rows[0]].as_py() or "")
+        is_sentence = len(filled) == 1 and is_out_of_place and len(_WORD.findall(label)) >= 5
+        is_short = len(filled) == 1 or (len(filled) == 2 < len(columns) and is_out_of_place)
+        if not (is_sentence or (is_short and _NOTE.match(f"{label} "))):
             break
         found[row] = label
     return found
 
 
-def _is_total(columns: Sequence[pa.Array], filled: dict[int, str], above: cells.Integers) -> bool:
-    """Whether a row is a total. Its blanks or its sums tell it from a thing that is named Total."""
-    labels = [index for index, text in filled.items() if not is_value(text)]
-    if len(labels) != 1 or len(filled) < 2 or not len(above) or not _TOTAL.fullmatch(filled[labels[0]]):
-        return False
-    body = [column.take(to_arrow(above)) for column in columns]
-    if is_value(body[labels[0]][0].as_py() or ""):
-        return True
-    if len(above) > 2 and sum(not column.null_count for i, column in enumerate(body) if i not in filled) > 1:
-        return True
-    for index in filled.keys() - labels:
-        for plain in read_numbers(pa.concat_arrays([body[index], texts_of([filled[index]])])).by_mark.values():
-            values = plain.cast(pa.float64())
-            total, parts = values[-1].as_py(), pc.sum(values[:-1]).as_py()
-            if total and parts and abs(total - parts) <= 0.011 + abs(total) * 1e-9:
-                return True
-    return False
+class RowSorter:
+    """Tells the rows of a table that are not data. What it learns is kept when the file is read again."""
+
+    def __init__(self, source: Format) -> None:
+        self._source = source
+        self._totals: dict[int, Total] | None = None
+
+    def needs_text(self, columns: Sequence[pa.Array], parsed: Collection[int]) -> bool:
+        """Whether a batch that the parser has typed could hold such rows, which only their text shows."""
+        if not all(any(columns[index][row].is_valid for index in parsed) for row in (0, -1)):
+            return True
+        return may_have_totals(columns) if self._totals is None else bool(self._totals)
+
+    def left_out(self, batch: Batch, columns: Sequence[pa.Array], first_row: int, warnings: list[str]) -> Mask:
+        if not self._source.above:
+            return np.zeros(batch.rows, np.bool_)
+        # A repeated header would have stopped the parser, and `needs_text` has looked at both ends.
+        if batch.parsed:
+            return empty_rows(columns, batch.rows)
+        skipped = self._plainly_not_data(batch, columns, first_row, warnings)
+        if self._totals is None and may_have_totals(columns):
+            self._totals = find_totals(self._all_batches())
+            if first_row and any(row < first_row for row in self._totals):
+                raise ReadAgain
+        for row, total in (self._totals or {}).items():
+            if first_row <= row < first_row + batch.rows:
+                skipped[row - first_row] = total.is_left_out
+        return skipped
+
+    def warnings(self) -> Iterator[str]:
+        name, totals = self._source.name, (self._totals or {}).values()
+        if labels := [total.label for total in totals if total.is_left_out]:
+            shown = ", ".join(map(self._shown, list(dict.fromkeys(labels))[:4]))
+            yield f"{name}: left out {counted(len(labels), 'row')} of totals or balances: {shown}."
+        for label in (total.label for total in totals if not total.is_left_out):
+            yield f"{name}: the closing row {self._shown(label)} is not the sum of those above, and was kept."
+
+    def _shown(self, label: str) -> str:
+        return quoted(label) if label and not self._source.file.is_private else "(no label)"
+
+    def _all_batches(self) -> Iterator[tuple[Sequence[pa.Array], Mask]]:
+        first_row = 0
+        for batch in self._source.batches():
+            if batch.rows:
+                columns = [cells.tidy(column) for column in batch.columns]
+                yield columns, self._plainly_not_data(batch, columns, first_row, [])
+            first_row += batch.rows
+
+    def _plainly_not_data(self, batch: Batch, columns: Sequence[pa.Array], first_row: int, warnings: list[str]) -> Mask:
+        name, skipped = self._source.name, empty_rows(columns, batch.rows)
+        skipped[repeated_headers(columns, self._source.names)] = True
+        if not first_row and 0 not in batch.broken and _has_units_row(columns):
+            skipped[0] = True
+            warnings.append(f"{name}: the row of units below the header was left out.")
+        for row, label in sorted(_closing_notes(columns, skipped, batch.broken).items()) if batch.last else ():
+            skipped[row] = True
+            warnings.append(f"{name}: the closing row {self._shown(label)} is a note, and was left out.")
+        return skipped

@@ -9,7 +9,7 @@ class Offer(Struct, frozen=True):
     """A key of a dataset, or of its `read`, with the value that it should have. None: only the user knows."""
 
     key: str
-    value: str | bool | None = None
+    value: str | int | tuple[str, ...] | None = None
 
 
 class AmbiguityError(DataError):
@@ -18,6 +18,18 @@ class AmbiguityError(DataError):
     def __init__(self, message: str, offer: Offer | None) -> None:
         super().__init__(message)
         self.offer = offer
+
+
+class SeveralPartsError(DataError):
+    """The file holds several tables, or files. Each of `parts` is the hint that picks one."""
+
+    def __init__(self, message: str, parts: list[Offer]) -> None:
+        super().__init__(message)
+        self.parts = parts
+
+
+class ReadAgain(Exception):
+    """A guess made from the start of the file was wrong. It is corrected, and reading starts over."""
 
 
 class BadRow(Struct, frozen=True):

@@ -13,14 +13,14 @@ from msgspec.structs import replace
 from tradex.columnar.arrays import to_arrow
 from tradex.config.datasets import ReadHints
 from tradex.errors import DataError, MissingColumnError, suggest
-from tradex.readers import non_data
-from tradex.readers.formats.base import Batch, DataFile, Format, ReadAgain, row_text
+from tradex.readers.formats.base import Batch, DataFile, Format, Rows, row_text
 from tradex.readers.formats.registry import open_file
 from tradex.readers.headers import find_header, fold, name_columns
-from tradex.readers.problems import BadRow, Offer, quoted
+from tradex.readers.non_data import RowSorter
+from tradex.readers.problems import BadRow, Offer, ReadAgain
 from tradex.readers.streams import Bytes
+from tradex.readers.text import EncodingGuess
 from tradex.readers.values import cells
-from tradex.readers.values.cells import Mask
 from tradex.readers.values.columns import ColumnReader, Role
 from tradex.readers.values.conventions import Conventions
 from tradex.readers.values.types import arrow_type, is_moment, is_number, stored_type
@@ -43,10 +43,18 @@ class TableOptions(Struct, frozen=True):
     quarantine: bool = False
     # The name of the format, where the source allows only one.
     format: str | None = None
+    # The encoding that was guessed when the file was first read.
+    guessed_encoding: str | None = None
     # New names for headers. The other options go by these.
     rename: Mapping[str, str] = field(default_factory=dict)
     # Columns whose values no bad row may show.
     hidden: tuple[str, ...] = ()
+
+    def suits(self, rows: Rows) -> bool:
+        """Whether a header, the first of `rows`, has the columns that the project file names."""
+        renamed = {fold(old): new for old, new in self.rename.items()}
+        found = {fold(renamed.get(fold(cell), cell)) for cell in rows[0]}
+        return found.issuperset(map(fold, (*self.event_time, *self.required, *self.declared)))
 
     def hides(self, column: str) -> bool:
         """Whether a column is hidden, or is a field inside a record that is."""
@@ -66,6 +74,7 @@ class TableReading(Struct, frozen=True):
     locate_all: Callable[[Sequence[int]], list[str]]
     # The hints that would read another file as this one was read.
     habits: list[Offer]
+    guess: EncodingGuess
 
     def locate(self, row: int) -> str:
         return self.locate_all([row])[0]
@@ -80,7 +89,9 @@ def rows_before_removal(rows: Sequence[int], removed: cells.Integers) -> list[in
 def open_table(path: Path, name: str, options: TableOptions) -> Format:
     """The file's cells as they are written."""
     header = partial(find_header, name=name, expected=[*options.spellings(), *options.rename])
-    return open_file(DataFile(Bytes(path, name), options.hints, options.timezone, header), options.format)
+    file = DataFile(Bytes(path, name), options.hints, options.timezone, header, options.suits)
+    file.guess.name, file.is_private = options.guessed_encoding, bool(options.hidden)
+    return open_file(file, options.format)
 
 
 def read_table(
@@ -90,8 +101,9 @@ def read_table(
     source = open_table(path, name, options)
     conventions = Conventions(source, options.hints)
     columns: dict[str, ColumnReader] = {}
+    sorter = RowSorter(source)
     while True:
-        attempt = _Attempt(source, options, conventions, columns)
+        attempt = _Attempt(source, options, conventions, columns, sorter)
         try:
             batches = attempt.batches()
             result = consume(batches)
@@ -108,16 +120,22 @@ def read_whole_table(path: Path, name: str, options: TableOptions) -> tuple[pa.T
 
 
 class _Attempt:
-    """One pass over the file. What it learns stays in `conventions` and `columns`."""
+    """One pass over the file. What it learns stays in `conventions`, `columns` and `sorter`."""
 
     def __init__(
-        self, source: Format, options: TableOptions, conventions: Conventions, columns: dict[str, ColumnReader]
+        self,
+        source: Format,
+        options: TableOptions,
+        conventions: Conventions,
+        columns: dict[str, ColumnReader],
+        sorter: RowSorter,
     ) -> None:
-        self._source, self._options, self._conventions = source, options, conventions
+        self._source, self._options, self._conventions, self._sorter = source, options, conventions, sorter
         names, self._warnings = name_columns(source.name, _renamed(source, options.rename), options.spellings())
         for name in names:
             if name not in columns:
                 columns[name] = new_column(name, options, conventions, typed=source.typed)
+                columns[name].is_quoted = source.quotes_text
         self._columns = [columns[name] for name in names]
         self._rows_seen = 0
         self._left_out: list[cells.Integers] = []
@@ -159,17 +177,21 @@ class _Attempt:
             return [places[row].where for row in rows]
 
         description = ", ".join([source.describe(), *self._conventions.describe()])
-        warnings = [*source.warnings, *self._warnings, *self._doubts()]
+        warnings = [*source.all_warnings(), *self._warnings, *self._sorter.warnings(), *self._doubts()]
         rows, habits = self._rows_seen - len(left_out), self._conventions.habits()
-        return TableReading(self._schema(), rows, self._bad, description, warnings, locate_all, habits)
+        return TableReading(
+            self._schema(), rows, self._bad, description, warnings, locate_all, habits, source.file.guess
+        )
 
     def _parser_types(self, first_cells: Mapping[int, pa.Array]) -> dict[int, pa.DataType]:
+        if self._options.hints.missing:
+            return {}
         types = {index: self._columns[index].parser_type(texts) for index, texts in first_cells.items()}
         return {index: kind for index, kind in types.items() if kind is not None}
 
     def _read_parsed(self, batch: Batch, values: list[pa.Array]) -> bool:
         """Give the parsed columns among `values` their final types. False if the rows must be read as text."""
-        if non_data.may_be_at_an_end(values, batch.parsed):
+        if self._sorter.needs_text(values, batch.parsed):
             return False
         for index in batch.parsed:
             if (typed := self._columns[index].from_parser(values[index])) is None:
@@ -181,7 +203,7 @@ class _Attempt:
         values = [self._tidy(column) for column in batch.columns]
         if batch.as_text and not self._read_parsed(batch, values):
             return self._convert(batch.as_text())
-        left_out = self._not_data(batch, values)
+        left_out = self._sorter.left_out(batch, values, self._rows_seen, self._warnings)
         faults: dict[int, tuple[ColumnReader | None, str]] = {
             row: (None, reason) for row, reason in batch.broken.items() if not left_out[row]
         }
@@ -189,6 +211,7 @@ class _Attempt:
         rows = np.flatnonzero(~left_out)
         if len(rows) < batch.rows:
             values = [column.take(to_arrow(rows)) for column in values]
+        values = [cells.without_marks(column, self._options.hints.missing) for column in values]
         typed = []
         for place, (column, given) in enumerate(zip(self._columns, values, strict=True)):
             result, bad = column.accept(given) if place in batch.parsed else column.read(given)
@@ -211,25 +234,6 @@ class _Attempt:
         if pa.types.is_dictionary(values.type):
             values = values.dictionary_decode()
         return cells.tidy(values) if pa.types.is_string(values.type) else values
-
-    def _not_data(self, batch: Batch, values: list[pa.Array]) -> Mask:
-        if not self._source.above:
-            return np.zeros(batch.rows, np.bool_)
-        skipped = non_data.empty_rows(values, batch.rows)
-        # A repeated header would have stopped the parser, and `_read_parsed` has looked at both ends.
-        if batch.parsed:
-            return skipped
-        skipped[non_data.repeated_headers(values, self._source.names)] = True
-        if not self._rows_seen and 0 not in batch.broken and non_data.has_units_row(values):
-            skipped[0] = True
-            self._warnings.append(f"{self._source.name}: the row of units below the header was left out.")
-        if batch.last:
-            for row, label in sorted(non_data.footer(values, skipped).items()):
-                skipped[row] = True
-                self._warnings.append(
-                    f"{self._source.name}: the closing row {quoted(label)} is a total or a note, and was left out."
-                )
-        return skipped
 
     def _record(self, faults: dict[int, tuple[ColumnReader | None, str]], batch: Batch) -> None:
         if not self._options.quarantine:
@@ -273,6 +277,8 @@ class _Attempt:
                     f'{self._source.name}, column "{column.name}": it mixes {" and ".join(currencies)}, and '
                     f"only the amounts were kept. To keep the signs, set columns: {{{column.name}: text}}."
                 )
+            if column.doubt:
+                yield f'{self._source.name}, column "{column.name}": {column.doubt}'
             was = known.get(column.name, pa.null())
             if column.role is Role.FREE and pa.types.is_string(column.type) and is_number(was):
                 yield (
@@ -301,7 +307,8 @@ def new_column(name: str, options: TableOptions, conventions: Conventions, *, ty
     key = fold(name)
     declared = next((kind for column, kind in options.declared.items() if fold(column) == key), None)
     position = options.known.get_field_index(name)
-    kind = pa.null() if position < 0 else stored_type(options.known.field(position).type, options.timezone)
+    kind = pa.null() if position < 0 else options.known.field(position).type
+    kind = kind if pa.types.is_decimal(kind) else stored_type(kind, options.timezone)
     event_time = [fold(column) for column in options.event_time]
     role = Role.FREE
     if key in event_time:
@@ -312,4 +319,7 @@ def new_column(name: str, options: TableOptions, conventions: Conventions, *, ty
         role, kind = Role.DECLARED, arrow_type(declared, options.timezone)
     elif key in map(fold, options.numeric) and not pa.types.is_string(kind):
         role = Role.NUMBER
-    return ColumnReader(name, role, kind, options.timezone, conventions, typed, not pa.types.is_null(kind))
+    is_key = key in map(fold, options.required)
+    return ColumnReader(
+        name, role, kind, options.timezone, conventions, typed, not pa.types.is_null(kind), is_key=is_key
+    )

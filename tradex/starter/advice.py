@@ -6,11 +6,13 @@ from typing import TypeVar
 from msgspec import Struct, field
 
 from tradex.config.datasets import ReadHints
-from tradex.readers.problems import AmbiguityError, BadRow, Offer
+from tradex.readers.problems import AmbiguityError, BadRow, Offer, quoted
+from tradex.readers.text import EncodingGuess
 from tradex.starter.proposals import Proposal, Setting, Value
 
 T = TypeVar("T")
 
+_FEW_BAD = 0.05
 # What each choice of a hint means, for those that only the user can settle.
 _CHOICES: dict[str, dict[str | bool, str]] = {
     "dayfirst": {True: "01/02/2024 is 1 February", False: "01/02/2024 is 2 January"},
@@ -23,14 +25,21 @@ class Advice(Struct):
 
     path: str
     settings: dict[str, str] = field(default_factory=dict)
+    read: dict[str, Value] = field(default_factory=dict)
     # Hints that the file does not settle. It was read with the first choice, only to learn its shape.
     open_hints: list[str] = field(default_factory=list)
     habits: Sequence[Offer] = ()
     bad: Sequence[BadRow] = ()
+    rows: int = 0
+    guess: EncodingGuess = field(default_factory=EncodingGuess)
+    needs_utf8: bool = False
 
     @property
     def hints(self) -> ReadHints:
-        return ReadHints.model_validate({key: next(iter(_CHOICES[key])) for key in self.open_hints})
+        return ReadHints.model_validate({key: next(iter(_CHOICES[key])) for key in self.open_hints} | self.read)
+
+    def take_hint(self, offer: Offer) -> None:
+        self.read[offer.key] = list(offer.value) if isinstance(offer.value, tuple) else offer.value or ""
 
     def follow(self, read: Callable[[], T]) -> T:
         """`read` uses this advice, and is called again each time it grows."""
@@ -38,17 +47,19 @@ class Advice(Struct):
             try:
                 return read()
             except AmbiguityError as error:
-                if not (offer := error.offer) or offer.key in (*self.settings, *self.open_hints):
+                if not (offer := error.offer) or offer.key in (*self.settings, *self.read, *self.open_hints):
                     raise
                 if offer.value is None:
                     self.open_hints.append(offer.key)
+                elif offer.key in ReadHints.model_fields:
+                    self.take_hint(offer)
                 else:
                     self.settings[offer.key] = str(offer.value)
 
 
 def add_reading_settings(proposal: Proposal, files: Sequence[Advice]) -> None:
-    """What one file proves holds for its siblings, and for a next file too short to show it. Nothing is guessed."""
-    proven: dict[str, Value] = {}
+    """What one file proves holds for its siblings, and for a next file too short to show it."""
+    proven = dict(files[0].read)
     unsettled = []
     for key, choices in _CHOICES.items():
         settled = [file for file in files if key not in file.open_hints]
@@ -58,8 +69,18 @@ def add_reading_settings(proposal: Proposal, files: Sequence[Advice]) -> None:
             proven[key] = shown[0]
         elif is_asked:
             unsettled.append(key)
+    if "names" in proven:
+        proposal.questions.append("it has no header. Give its columns names of your own under read.")
+    # A file in plain ASCII reads the same in any of them, and one with other letters in UTF-8 would not.
+    guesses = {file.guess.name: file.guess.example for file in files if file.guess.name}
+    if len(guesses) == 1 and not any(file.needs_utf8 for file in files):
+        proven["encoding"], example = guesses.popitem()
+        proposal.questions.append(
+            f"its encoding was guessed to be {proven['encoding']}, which gives {quoted(example)}. "
+            "Change it if that is wrong."
+        )
     if proven and not unsettled:
-        proposal.settings.append(Setting("read", proven, "as these files show; the next may be too short to"))
+        proposal.settings.append(Setting("read", proven, "as these files show"))
     if unsettled:
         offers: list[tuple[dict[str, Value], list[str]]] = [(proven, [])]
         for key in unsettled:
@@ -68,5 +89,10 @@ def add_reading_settings(proposal: Proposal, files: Sequence[Advice]) -> None:
         proposal.questions.append(f"its {what} can be read in two ways. Remove the # from the read line that is right.")
         proposal.settings += [Setting("read", read, f"if {' and '.join(said)}", is_offer=True) for read, said in offers]
     if flawed := next((file for file in files if file.bad), None):
-        comment = f"sets aside rows such as {flawed.bad[0].message(flawed.path)}"
-        proposal.settings.append(Setting("bad_rows", "quarantine", comment))
+        example = flawed.bad[0].message(flawed.path)
+        # Many bad rows, or rows of another shape, are more likely good ones that are misread.
+        bad = [row for file in files for row in file.bad]
+        is_safe = all(row.column for row in bad) and len(bad) <= max(_FEW_BAD * sum(file.rows for file in files), 1)
+        proposal.settings.append(Setting("bad_rows", "quarantine", f"sets aside rows such as {example}", not is_safe))
+        if not is_safe:
+            proposal.questions.append(f"{example}. Mend such rows, or remove the # from bad_rows to set them aside.")

@@ -1,17 +1,15 @@
 """The data files among what the user names."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tradex.config.definition import PROJECT_FILE
 from tradex.errors import ConfigError
+from tradex.readers.formats.archives import DATA_ENDINGS
 from tradex.sources import files
 
-_ENDINGS = (
-    *(".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".xlsx", ".xlsm", ".xls"),
-    *(".parquet", ".arrow", ".feather", ".xml", ".rss", ".atom"),
-)
 _NOT_DATA = ("node_modules", "__pycache__", "site-packages")
 
 
@@ -47,8 +45,8 @@ def _walk(top: Path) -> Iterator[Path]:
             and not any(Path(place, name, mark).exists() for mark in (PROJECT_FILE, "pyvenv.cfg"))
         ]
         for name in names:
-            is_data = name.lower().removesuffix(".gz").endswith(_ENDINGS) and not name.startswith((".", "~$"))
-            if is_data and Path(place, name).is_file():
+            is_data = re.sub(r"\.(gz|zst)$", "", name.lower()).endswith((*DATA_ENDINGS, ".zip"))
+            if is_data and not name.startswith((".", "~$")) and Path(place, name).is_file():
                 yield Path(place, name)
 
 

@@ -24,7 +24,7 @@ _LONGEST_NAME = 48
 
 def split_ending(path: str) -> tuple[str, str]:
     """A path and its ending, such as ("data/sales", ".csv.gz")."""
-    match = re.search(r"(?<=[^/])(\.[A-Za-z]\w{1,6})?(\.gz)?$", path)
+    match = re.search(r"(?<=[^/])(\.[A-Za-z]\w{1,6})?(\.gz|\.zst)?$", path)
     return (path[: match.start()], match[0]) if match else (path, "")
 
 

@@ -23,13 +23,13 @@ _EXAMPLE = """\
 #     source: {files: data/rates.csv}"""
 
 
-def project_text(project: str, proposals: Sequence[Proposal], left_out: Sequence[str]) -> str:
+def project_text(project: str, timezone: Setting, proposals: Sequence[Proposal], left_out: Sequence[str]) -> str:
     lines = [
         f"# yaml-language-server: $schema={SCHEMA_FILE}",
         "# Change anything here, or add files that match, then type `tradex run`.",
         "",
         f"project: {_spelt(project)}",
-        "timezone: UTC  # times with no offset are read in it, and days are cut in it",
+        *_setting(timezone),
         "",
         "datasets:" if proposals else _EXAMPLE,
     ]
@@ -63,7 +63,7 @@ def _dataset(proposal: Proposal) -> Iterator[str]:
 def _setting(setting: Setting) -> Iterator[str]:
     line = f"{'# ' * setting.is_offer}{setting.key}: {_spelt(setting.value)}"
     comment = f"  {_comment(setting.comment)}" if setting.comment else ""
-    if len(line) <= _WIDTH - 20 or not isinstance(setting.value, dict):
+    if len(line) <= _WIDTH - 20 or setting.is_offer or not isinstance(setting.value, dict):
         yield line + comment
         return
     yield f"{setting.key}:{comment}"
@@ -75,7 +75,7 @@ def _setting(setting: Setting) -> Iterator[str]:
 
 
 def _spelt(value: Value) -> str:
-    if isinstance(value, bool):
+    if isinstance(value, int):
         return str(value).lower()
     if isinstance(value, list):
         return f"[{', '.join(map(_spelt, value))}]"

@@ -2,7 +2,7 @@
 
 from msgspec import Struct, field
 
-Value = str | bool | list[str] | dict[str, "Value"]
+Value = str | int | list[str] | dict[str, "Value"]
 
 
 class Setting(Struct, frozen=True):

@@ -1,6 +1,7 @@
 """Look at the files, and write the project file."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from importlib.resources import files
 from pathlib import Path
 
@@ -9,25 +10,33 @@ from msgspec import Struct, field
 from tradex.config.datasets import ReadHints
 from tradex.config.definition import PROJECT_FILE
 from tradex.errors import ConfigError, DataError
+from tradex.limits import MIB
 from tradex.plurals import counted
 from tradex.readers.formats.base import DataFile
 from tradex.readers.formats.feeds import Feed, read_feed
+from tradex.readers.problems import Offer, SeveralPartsError
+from tradex.readers.series.codes import COLUMN
 from tradex.readers.series.reader import looks_like_series
 from tradex.readers.streams import Bytes
 from tradex.sources.files import find
 from tradex.starter import file_names
+from tradex.starter.advice import Advice
 from tradex.starter.data_files import data_files, shown
 from tradex.starter.project_text import SCHEMA_FILE, project_text
-from tradex.starter.proposals import Proposal
+from tradex.starter.proposals import Proposal, Setting
 from tradex.starter.series_datasets import propose_series
-from tradex.starter.series_files import SeriesFile, survey_series
+from tradex.starter.series_files import SeriesFile, survey_series, telling_columns
 from tradex.starter.table_datasets import propose_tables
 from tradex.starter.table_files import TableFile, survey_table
+from tradex.starter.timezones import shown_timezone
+
+_MOST_PARTS = 12
 
 
 class Started(Struct):
     proposals: list[Proposal]
     left_out: list[str]
+    timezone: Setting
 
 
 class _Survey(Struct):
@@ -40,27 +49,42 @@ class _Survey(Struct):
     empty: set[str] = field(default_factory=set)
     left_out: list[str] = field(default_factory=list)
 
-    def add(self, path: str, is_named: bool) -> None:
-        location, name = self.folder / path, shown(path)
+    def add(self, path: str, is_named: bool, picks: Sequence[Offer] = ()) -> None:
+        """`picks` are the hints that choose one of the file's parts. Each part becomes a dataset."""
+        location, advice = self.folder / path, Advice(shown(path))
+        for pick in picks:
+            advice.take_hint(pick)
         try:
-            if Feed.recognises(DataFile(Bytes(location, name), ReadHints(), "UTC", lambda rows: 0)):
-                self.feeds[path] = read_feed(location, name, "UTC").num_rows
-            elif not (looks_like_series(location, name) and self._add_series(path)):
-                self._add_table(path, is_named)
+            file = DataFile(Bytes(location, advice.path), ReadHints(), "UTC", lambda rows: 0)
+            if Feed.recognises(file):
+                self.feeds[path] = read_feed(location, advice.path, "UTC").num_rows
+                return
+            if not self._add_series(path, deepcopy(advice)):
+                self._add_table(path, is_named, advice)
+        except SeveralPartsError as error:
+            is_new = len(error.parts) <= _MOST_PARTS and error.parts[0].key not in advice.read
+            self.left_out += [] if is_new else [str(error)]
+            for part in error.parts if is_new else ():
+                self.add(path, is_named, [*picks, part])
         except DataError as error:
             self.left_out.append(str(error).replace(" Nothing was published.", ""))
         except OSError as error:
-            self.left_out.append(f"{name} cannot be opened: {error.strerror}.")
+            self.left_out.append(f"{advice.path} cannot be opened: {error.strerror}.")
 
-    def _add_series(self, path: str) -> bool:
+    def _add_series(self, path: str, advice: Advice) -> bool:
+        location = self.folder / path
         try:
-            self.series.append(survey_series(self.folder / path, path))
+            if not advice.follow(lambda: looks_like_series(location, advice.path, advice.hints)):
+                return False
+            self.series.append(survey_series(location, path, advice))
+        except SeveralPartsError:
+            raise
         except DataError:
             return False
         return True
 
-    def _add_table(self, path: str, is_named: bool) -> None:
-        table = survey_table(self.folder / path, path)
+    def _add_table(self, path: str, is_named: bool, advice: Advice) -> None:
+        table = survey_table(self.folder / path, path, advice)
         if not table.rows:
             self.empty.add(shown(path))
             raise DataError(f"{shown(path)} has no rows.")
@@ -68,12 +92,25 @@ class _Survey(Struct):
             raise DataError(f"{shown(path)} has one column, and may not be data.")
         self.tables.append(table)
 
+    @property
+    def files(self) -> list[SeriesFile | TableFile]:
+        return [*self.series, *self.tables]
+
     def proposals(self) -> list[Proposal]:
         # A quiet day's file of events can pass for series.
-        events = {file_names.undated(table.path) for table in self.tables}
-        for file in [file for file in self.series if file_names.undated(file.path) in events]:
-            self.series.remove(file)
-            self._add_table(file.path, is_named=True)
+        events = [(file_names.undated(table.path), table.advice.read) for table in self.tables]
+        for file in [file for file in self.series if (file_names.undated(file.path), file.advice.read) in events]:
+            self.series = [other for other in self.series if other is not file]
+            self._add_table(file.path, True, Advice(file.advice.path, read=file.advice.read))
+        named = {}
+        for file, column in telling_columns(self.series):
+            file.advice.settings["code"] = f"{{{column}}}.{COLUMN}"
+            named[id(file)] = survey_series(self.folder / file.path, file.path, file.advice)
+        self.series = [named.get(id(file), file) for file in self.series]
+        if any(file.advice.guess.name for file in self.files):
+            for own in self.files:
+                content = Bytes(self.folder / own.path, own.advice.path)
+                own.advice.needs_utf8 = not (own.advice.guess.name or all(map(bytes.isascii, content.chunks(MIB))))
         return [
             *propose_tables(sorted(self.tables, key=lambda table: table.path)),
             *propose_series(self.series),
@@ -105,15 +142,27 @@ def start_project(folder: Path, named: Sequence[Path], report: Callable[[str], N
             proposal.files,
             lambda pattern: {file.location.removeprefix(f"{folder}/") for file in find(pattern, folder)} - survey.empty,
         )
+    timezone = shown_timezone([(folder / file.path, file.advice) for file in survey.files])
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with target.open("x", encoding="utf-8") as file:
-            file.write(project_text(file_names.title([f"{folder.name}.dir"]), proposals, survey.left_out))
+            file.write(project_text(file_names.title([f"{folder.name}.dir"]), timezone, proposals, survey.left_out))
         if not (schema := folder / SCHEMA_FILE).exists() and not schema.is_symlink():
             schema.write_bytes(files("tradex").joinpath("tradex.schema.json").read_bytes())
+        _keep_out_of_git(folder)
     except OSError as error:
         raise ConfigError(f"Cannot write in {folder}: {error.strerror}. Name another folder with -C.") from error
-    return Started(proposals, survey.left_out)
+    return Started(proposals, survey.left_out, timezone)
+
+
+def _keep_out_of_git(folder: Path) -> None:
+    """The store, and the schema that `tradex schema` prints again, do not belong in a repository."""
+    target = folder / ".gitignore"
+    if not target.is_symlink():
+        old = target.read_bytes() if target.exists() else b""
+        if missing := [line for line in (b".tradex/", SCHEMA_FILE.encode()) if line not in old.splitlines()]:
+            with target.open("ab") as file:
+                file.write(b"\n" * (old[-1:] not in b"\n") + b"\n".join(missing) + b"\n")
 
 
 def _name(proposals: Sequence[Proposal]) -> None:

@@ -38,7 +38,9 @@ def propose_series(files: Sequence[SeriesFile]) -> list[Proposal]:
         has_downloads = len(group) > 1 or file_names.is_dated(first.path)
         alone = id(group) if (has_downloads if clashes else is_shared) else None
         folder = PurePosixPath(first.path).parent
-        alike[folder, first.shape, *first.advice.settings.items(), clashes, alone].append(group)
+        alike[folder, first.shape, repr(first.advice.read), *first.advice.settings.items(), clashes, alone].append(
+            group
+        )
     proposals, labels = [], _labels(groups)
     for similar in alike.values():
         clashes = _clashes(similar[0], holders)

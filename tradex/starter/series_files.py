@@ -1,7 +1,8 @@
 """One file of series, and whether another holds the same series."""
 
 import re
-from collections.abc import Hashable
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
@@ -14,11 +15,11 @@ from tradex.columnar.arrays import Floats
 from tradex.columnar.times import Integers, integers
 from tradex.config.datasets import Dataset
 from tradex.errors import DataError
+from tradex.readers.problems import AmbiguityError, SeveralPartsError
 from tradex.readers.series import vocabulary
 from tradex.readers.series.reader import SeriesReading, read_series
 from tradex.starter import file_names
 from tradex.starter.advice import Advice
-from tradex.starter.data_files import shown
 
 _COMPARED_SERIES = 8
 # Headers that say what kind of number a column holds, and not of what.
@@ -39,27 +40,29 @@ class SeriesFile(Struct, dict=True):
     has_vintages: bool
     # The times and values of a few of its series.
     samples: dict[str, tuple[Integers, Floats]]
+    # By column: labels that say what the whole file is about, and that its codes leave out.
+    subjects: dict[str, str]
 
     @cached_property
     def family(self) -> str:
         return file_names.family(self.path)
 
 
-def survey_series(path: Path, name: str) -> SeriesFile:
-    advice = Advice(shown(name))
-
+def survey_series(path: Path, name: str, advice: Advice) -> SeriesFile:
     def read(bad_rows: str) -> SeriesReading:
         stated = {"kind": "series", "read": advice.hints, "bad_rows": bad_rows, **advice.settings}
         return read_series(path, advice.path, Dataset.model_validate(stated), "UTC")
 
     try:
         reading = advice.follow(lambda: read("fail"))
+    except (AmbiguityError, SeveralPartsError):
+        raise  # several rows at one time are events, which a table keeps
     except DataError:
         reading = advice.follow(lambda: read("quarantine"))
-        # Several rows at one time are events, which a table keeps.
         if len(reading.bad) * 4 > reading.table.num_rows:
             raise
     advice.habits, advice.bad, table = reading.habits, reading.bad, reading.table
+    advice.rows, advice.guess = table.num_rows, reading.guess
     if not table.num_rows:
         raise DataError(f"{advice.path} has no observations.")
     labels = table["code"].cast(pa.string())
@@ -69,7 +72,22 @@ def survey_series(path: Path, name: str) -> SeriesFile:
         rows = table.filter(pc.equal(labels, code))
         samples[code] = integers(rows["obs_time"]), rows["value"].to_numpy()
     last = int(integers(table["obs_time"]).max())
-    return SeriesFile(name, advice, reading.shape, codes, last, "vintage" in table.column_names, samples)
+    return SeriesFile(
+        name, advice, reading.shape, codes, last, "vintage" in table.column_names, samples, reading.subjects
+    )
+
+
+def telling_columns(files: Sequence[SeriesFile]) -> Iterator[tuple[SeriesFile, str]]:
+    """The files that only a label tells from others with the same series, each with that label's column."""
+    labels: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for file in files:
+        for column, label in file.subjects.items():
+            labels[file.codes[0], column].add(label)
+    for file in files:
+        for column, label in file.subjects.items():
+            if len(labels[file.codes[0], column]) > 1 or vocabulary.is_named_for(file.path, label):
+                yield file, column
+                break
 
 
 def is_generic(code: str) -> bool:
@@ -90,7 +108,8 @@ def differences(a: SeriesFile, b: SeriesFile) -> Floats:
 def hold_the_same_series(a: SeriesFile, b: SeriesFile) -> bool:
     """Equal headers are not enough: the values or the names must agree too."""
     shared = set(a.codes).intersection(b.codes)
-    if not shared or a.advice.settings != b.advice.settings or a.has_vintages != b.has_vintages:
+    is_read_alike = (a.advice.settings, a.advice.read) == (b.advice.settings, b.advice.read)
+    if not shared or not is_read_alike or a.has_vintages != b.has_vintages:
         return False
     if a.family == b.family and any(_is_ticker(code) and _is_named_for(a, code) for code in shared):
         return True

@@ -9,14 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from tradex.plurals import counted
+from tradex.readers.headers import fold
 from tradex.readers.values.types import is_moment, is_number, widen
 from tradex.starter import column_names, file_names
 from tradex.starter.advice import add_reading_settings
 from tradex.starter.proposals import Proposal, Setting, Value
 from tradex.starter.table_files import MOST_PLACES, TableFile, repeats
-
-# A column with more blanks than this share is not when every row happened.
-_FEW_BLANKS = 0.05
 
 
 def propose_tables(files: Sequence[TableFile]) -> list[Proposal]:
@@ -30,6 +28,8 @@ def _by_shape(files: Sequence[TableFile]) -> list[list[TableFile]]:
         header = file.columns.keys()
         for group in groups:
             other = group[-1].columns.keys()
+            if group[-1].advice.read != file.advice.read:
+                continue
             is_successor = file_names.family(file.path) == file_names.family(group[-1].path)
             if header in (other, group[0].columns.keys()) or (is_successor and (header <= other or other <= header)):
                 group.append(file)
@@ -60,12 +60,12 @@ class _Table:
 
     @cached_property
     def _times(self) -> list[str]:
-        """The columns that may say when a row happened, the likeliest first."""
+        """The columns that may say when a row happened, the likeliest first. A blank would make a bad row."""
         ranks = {
-            column: (bool(self.blanks[column]), rank)
+            column: rank
             for column, name in self.names.items()
             if is_moment(self.kinds[column])
-            and self.blanks[column] <= _FEW_BLANKS * self.rows
+            and not self.blanks[column]
             and (rank := column_names.time_rank(name)) is not None
         }
         return sorted(ranks, key=ranks.__getitem__)
@@ -93,22 +93,21 @@ class _Table:
         if not is_lookup:
             proposal.settings.append(self._event_time())
         elif dated := [self.names[c] for c in (*self._times, *self.names) if is_moment(self.kinds[c])]:
-            likeliest = dated[0] if self._times else dated[-1]
+            likeliest = (
+                dated[0] if self._times else min(dated[::-1], key=lambda name: column_names.time_rank(name) is None)
+            )
             proposal.settings.append(Setting("event_time", likeliest, "if the rows are events", is_offer=True))
         if key:
             proposal.settings.append(Setting("key", [key], "unique here, so a row that is sent twice counts once"))
         elif not is_lookup:
             proposal.remark = " It has no key, as no id is a row's own, so equal rows all count."
         types = self._types()
-        money = [name for name, kind in types.items() if kind != "integer"]
+        money = [name for name, kind in types.items() if kind not in ("integer", "text")]
         if types:
             proposal.settings.append(Setting("columns", types, "decimals keep sums of money exact" * bool(money)))
         add_reading_settings(proposal, [file.advice for file in self.files])
         if not is_lookup:
             self._add_report(proposal, money)
-            if (blanks := self.blanks[self._times[0]]) and not any(file.advice.bad for file in self.files):
-                comment = f"sets aside {counted(blanks, 'row')} with no time"
-                proposal.settings.append(Setting("bad_rows", "quarantine", comment))
         return proposal
 
     def _event_time(self) -> Setting:
@@ -121,7 +120,9 @@ class _Table:
         return Setting("event_time", self.names[best], comment)
 
     def _types(self) -> dict[str, Value]:
-        types: dict[str, Value] = {}
+        types: dict[str, Value] = {
+            name: "text" for file in self.files for name in file.mixed if fold(name) in self.names
+        }
         for column, name in self.names.items():
             kind, places = self.kinds[column], max(file.columns[column].places for file in self.files)
             if not is_number(kind) or pa.types.is_decimal(kind) or "${" in name:

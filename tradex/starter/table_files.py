@@ -16,8 +16,7 @@ from tradex.readers.series import vocabulary
 from tradex.readers.tables import TableOptions, read_table
 from tradex.readers.values.types import is_moment, is_number
 from tradex.starter.advice import Advice
-from tradex.starter.column_names import id_subject
-from tradex.starter.data_files import shown
+from tradex.starter.column_names import id_subject, names_money
 
 MOST_PLACES = 4
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?")
@@ -41,10 +40,12 @@ class TableFile(Struct):
     rows: int = 0
     # By folded name.
     columns: dict[str, ColumnFacts] = field(default_factory=dict)
+    # Columns of numbers or dates that hold some words too, and lose no row as text.
+    mixed: dict[str, str] = field(default_factory=dict)
 
     @property
     def options(self) -> TableOptions:
-        return TableOptions(hints=self.advice.hints, quarantine=True)
+        return TableOptions(hints=self.advice.hints, declared=self.mixed, quarantine=True)
 
     def row_hashes(self, columns: list[str]) -> np.ndarray:
         names = [self.columns[column].name for column in columns]
@@ -55,17 +56,28 @@ class TableFile(Struct):
         return read_table(self.location, self.advice.path, self.options, hashed)[0]
 
 
-def survey_table(location: Path, path: str) -> TableFile:
-    file = TableFile(path, location, Advice(shown(path)))
-    name = file.advice.path
-    file.columns, reading = file.advice.follow(lambda: read_table(location, name, file.options, _facts))
-    file.rows, file.advice.habits, file.advice.bad = reading.rows, reading.habits, reading.bad
+def survey_table(location: Path, path: str, advice: Advice) -> TableFile:
+    file, name = TableFile(path, location, advice), advice.path
+    while True:
+        file.columns, reading = advice.follow(lambda: read_table(location, name, file.options, _facts))
+        spoilt = {row.column for row in reading.bad if row.column}
+        if not (mixed := [column for column in sorted(spoilt) if _may_hold_words(column, reading.schema)]):
+            break
+        file.mixed |= dict.fromkeys(mixed, "text")
+    file.rows = advice.rows = reading.rows
+    advice.habits, advice.bad, advice.guess = reading.habits, reading.bad, reading.guess
     if len(reading.bad) > reading.rows:
         raise DataError(f"{reading.bad[0].message(name)}, and most rows are as bad.")
     for column in file.columns.values():
         if vocabulary.names_time(column.name) and not column.blanks and not any(map(is_moment, reading.schema.types)):
             column.kind = _type_as_time(file, column)
     return file
+
+
+def _may_hold_words(column: str, schema: pa.Schema) -> bool:
+    """A word among amounts of money, or among a table's first times, is a fault. Among sizes it is a size."""
+    times = [other.name for other in schema if is_moment(other.type)]
+    return column not in times[:1] and not names_money(column, has_cents=True)
 
 
 def _type_as_time(file: TableFile, column: ColumnFacts) -> pa.DataType:

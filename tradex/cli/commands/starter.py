@@ -54,6 +54,8 @@ def init(
     print("Wrote tradex.yaml:")
     for proposal in started.proposals:
         print(printable(f"  {proposal.name}: {proposal.summary}"))
+    if (zone := started.timezone).value != "UTC":
+        print(f"  timezone: {zone.value}, as {zone.comment}.")
     for proposal in started.proposals:
         for question in proposal.questions:
             warn(f"choose in tradex.yaml, under {proposal.name}: {question}")

@@ -20,7 +20,7 @@ class ArrowFile(Format):
         super().__init__(file)
         content = self._content = file.content
         # The text in a series file repeats a few labels, and is quicker to use as dictionaries.
-        self._labels = file.is_row is not None
+        self._labels = file.for_series
         self._format = "Parquet" if content.start.startswith(b"PAR1") else "Arrow"
         with self._opened() as (schema, _):
             self.names = _flat(pa.Table.from_batches([], schema)).column_names
@@ -42,15 +42,16 @@ class ArrowFile(Format):
     @contextmanager
     def _opened(self) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
         content = self._content
-        with pa.BufferReader(content.whole()) if content.gzipped else pa.memory_map(str(content.path)) as file:
+        with pa.BufferReader(content.whole()) if content.packing else pa.memory_map(str(content.path)) as file:
             try:
                 if self._format == "Parquet":
                     from pyarrow.parquet import ParquetFile
 
-                    parquet = ParquetFile(file)
+                    # In nanoseconds, an old-style time after the year 2262 would wrap round.
+                    parquet = ParquetFile(file, coerce_int96_timestamp_unit="us")
                     if self._labels:
                         texts = [column.name for column in parquet.schema_arrow if is_text(column.type)]
-                        parquet = ParquetFile(file, read_dictionary=texts)
+                        parquet = ParquetFile(file, read_dictionary=texts, coerce_int96_timestamp_unit="us")
                     size = max(_BATCH_CELLS // max(len(parquet.schema), 1), 1)
                     yield parquet.schema_arrow, parquet.iter_batches(size, use_threads=False)
                 elif content.start.startswith(b"ARROW1"):

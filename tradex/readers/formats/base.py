@@ -3,7 +3,9 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -12,17 +14,14 @@ from msgspec import Struct, field
 from tradex import limits
 from tradex.config.datasets import ReadHints
 from tradex.errors import DataError
-from tradex.readers.problems import Place
-from tradex.readers.streams import Bytes, Text
+from tradex.readers.problems import Offer, Place, ReadAgain, quoted
+from tradex.readers.streams import Bytes, check_whole
+from tradex.readers.text import EncodingGuess, Text
 
 Rows = Sequence[Sequence[str]]
 # Given the first cells of some columns, by index: the type that a parser may read each as, straight from the bytes.
 Foresight = Callable[[Mapping[int, pa.Array]], dict[int, pa.DataType]]
 HEAD_ROWS = 120
-
-
-class ReadAgain(Exception):
-    """A guess made from the start of the file was wrong. It is corrected, and reading starts over."""
 
 
 class DataFile(Struct, dict=True):
@@ -33,12 +32,21 @@ class DataFile(Struct, dict=True):
     timezone: str
     # Given the first rows of a grid of cells, the index of the one that the data follows.
     find_header: Callable[[Rows], int]
-    # For series: whether a record found inside another is a row in its own right.
-    is_row: Callable[[dict[str, Any]], bool] | None = None
+    # Whether one of several tables, from its header down, has what the dataset needs.
+    suits: Callable[[Rows], bool] = bool
+    # For series: whether a name is that of a column of times.
+    names_time: Callable[[str], bool] | None = None
+    # Some of its columns must be shown nowhere, so no line of it is.
+    is_private: bool = False
+    guess: EncodingGuess = field(default_factory=EncodingGuess)
+
+    @property
+    def for_series(self) -> bool:
+        return self.names_time is not None
 
     @cached_property
     def text(self) -> Text:
-        return Text(self.content, self.hints.encoding)
+        return Text(self.content, self.hints.encoding, self.guess)
 
 
 class Batch(Struct, frozen=True):
@@ -63,9 +71,13 @@ class Format(ABC):
     # The decimal mark that the format itself writes, where it has one.
     own_mark: str | None = None
     delimiter: str | None = None
+    # The format tells text from numbers by quotes, though quoted numbers are common.
+    quotes_text = False
+    # The hints that would each pick one of the tables that are being read as one.
+    parts: Sequence[Offer] = ()
 
     def __init__(self, file: DataFile) -> None:
-        self.name = file.content.name
+        self.file, self.name = file, file.content.name
         self.warnings: list[str] = []
 
     @staticmethod
@@ -97,6 +109,27 @@ class Format(ABC):
 
     def place(self, row: int) -> Place:
         return self.places([row])[row]
+
+    def all_batches(self, most: int | None = None) -> list[Batch]:
+        """The batches of a file that is read whole, or only the first few."""
+        while True:
+            batches, size = [], 0
+            with suppress(ReadAgain):
+                for batch in islice(self.batches(), most):
+                    batches.append(batch)
+                    check_whole(self.name, size := size + sum(column.nbytes for column in batch.columns))
+                return batches
+
+    def all_warnings(self) -> list[str]:
+        guess = self.file.guess
+        if guess.example is None:
+            return self.warnings
+        gives = "" if self.file.is_private else f", which gives {quoted(guess.example)}"
+        return [
+            f"{self.name} is not UTF-8. Its encoding was guessed to be {guess.name}{gives}. If that is right, set "
+            f"read: {{encoding: {guess.name}}}; if not, name the one that it was saved in, such as cp1250.",
+            *self.warnings,
+        ]
 
 
 def check_width(name: str, columns: int) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 from msgspec import Struct
@@ -13,13 +14,15 @@ from msgspec.structs import replace
 
 from tradex import limits
 from tradex.columnar.arrays import texts_of, whole
-from tradex.errors import DataError
+from tradex.plurals import counted
 from tradex.readers.formats import lines
 from tradex.readers.formats.base import HEAD_ROWS, Batch, DataFile, Foresight, Format
+from tradex.readers.formats.grids import Grid
+from tradex.readers.formats.outlines import outline_of
 from tradex.readers.formats.unreadable import refuse_unreadable
 from tradex.readers.headers import is_value
-from tradex.readers.problems import Place
-from tradex.readers.streams import Text
+from tradex.readers.problems import AmbiguityError, Offer, Place, ReadAgain, quoted
+from tradex.readers.text import Text
 
 BLOCK_BYTES = 8 * limits.MIB
 # Below this size, looking at a block's first cells costs more than typing it in the parser saves.
@@ -43,35 +46,44 @@ class Delimited(Format):
 
     def __init__(self, file: DataFile) -> None:
         super().__init__(file)
-        self._text = text = file.text
-        refuse_unreadable(text)
-        hints = file.hints
+        self._text = file.text
+        refuse_unreadable(self._text)
+        self._find_table(whole=bool(file.hints.table))
+
+    def _find_table(self, whole: bool) -> None:
+        """Other tables are looked for near the start, unless the `whole` file is to be searched."""
+        text, hints = self._text, self.file.hints
         wanted = HEAD_ROWS + (hints.header_row or 0)
         head = _head(text, wanted)
         sep_line = _SEP_LINE.match(head)
-        stated = hints.delimiter or (sep_line[1].decode() if sep_line else None)
+        stated = hints.delimiter or (sep_line[1].decode(errors="replace") if sep_line else None)
         # Most files start with a header and even rows, and for them a few lines say it all.
         for lines_read in (b"".join(head[:4096].splitlines(keepends=True)[:-1][:_FEW_ROWS]), head):
             self.delimiter = stated or lines.sniff_delimiter(lines_read)
-            found = list(islice(lines.records(lines_read, self.delimiter), wanted))
-            rows = [list(map(str.strip, record.cells)) for record in found]
-            if not hints.header_row and _is_plain(rows):
+            self._dialect = lines.Dialect(self.delimiter, hints.escape)
+            found = list(islice(lines.records(lines_read, self._dialect), wanted))
+            if not hints.header_row and _is_plain([list(map(str.strip, record.cells)) for record in found]):
                 break
+        # The head may end inside a quoted value.
+        while len(found) > 1 and len(head) >= _HEAD_BYTES and not all(record.closed for record in found[-20:]):
+            found.pop()
+        outline = outline_of(text, self._dialect, found, whole)
         if sep_line:
-            rows[0] = []
-        if not any(map(any, rows)):
-            raise DataError(f"{self.name} is empty: it has no header and no rows. Export it again, or remove it.")
-        if hints.header_row is None:
-            header = file.find_header(rows)
-        elif (header := sum(record.line < hints.header_row - 1 for record in found)) >= len(rows):
-            raise DataError(f"{self.name} ends before line {hints.header_row}, which read.header_row names.")
-        self.above, self.names = rows[: header + 1], rows[header]
-        self._header_line = found[header].line + 1
-        self._skip = sum(len(record.text.encode()) for record in found[: header + 1])
-        self._width = _usual_width(self.names, rows[header + 1 :])
+            outline.rows[0] = []
+        grid = Grid(self.file, outline.rows, outline.numbers, "line")
+        if len(grid.regions) > 1 and not whole:
+            return self._find_table(whole=True)
+        table, offsets = grid.table(), [*outline.offsets, outline.end]
+        self.above, self.names, self.warnings, self.parts = table.above, table.names, table.warnings, table.parts
+        self._region, self._is_searched = table.region, outline.is_complete
+        self._header_line = outline.numbers[table.start - 1] if table.start else 0
+        self._skip = len(sep_line[0]) if sep_line and not table.start else offsets[table.start]
+        self._end = offsets[table.region.bottom] if table.region.bottom < len(outline.rows) else None
+        self._width = _usual_width(self.names, outline.rows[table.start : table.region.bottom])
         # Arrow takes a quote after a space for part of the value.
         spaced = re.escape(self.delimiter.encode()) + rb' +"[^",;\r\n]'
         self._spaced = b'"' in head and re.search(spaced, head) is not None
+        return None
 
     @staticmethod
     def recognises(file: DataFile) -> bool:
@@ -89,14 +101,20 @@ class Delimited(Format):
     def parsed_batches(self, foresee: Foresight) -> Iterator[Batch]:
         is_regular = True
         for block in self._blocks():
+            self._check_escapes(block)
             types = self._foreseen(block, foresee) if is_regular else {}
             if types and (batch := self._split_fast(block, types)):
                 yield replace(batch, parsed=types.keys(), as_text=partial(self._split, block))
-            else:
-                # A file that has surprised the parser once is not parsed twice again.
-                is_regular &= not types
-                yield self._split(block)
-        self.warnings = self._text.warnings()
+                continue
+            # A file that has surprised the parser once is not parsed twice again.
+            is_regular &= not types
+            batch = self._split(block)
+            if not self._is_searched and (types or batch.broken or _has_gaps(block, batch.rows)):
+                before = self._skip, self._end
+                self._find_table(whole=True)
+                if before != (self._skip, self._end):
+                    raise ReadAgain
+            yield batch
 
     def places(self, rows: Collection[int]) -> dict[int, Place]:
         wanted, found = set(rows), {}
@@ -118,13 +136,37 @@ class Delimited(Format):
         return found
 
     def _blocks(self) -> Iterator[_Block]:
-        skip = self._skip
-        for data, last in lines.blocks(self._text, BLOCK_BYTES, self.delimiter):
-            yield _Block(data.removesuffix(b"\x1a"), skip, last)
-            skip = max(skip - len(data), 0)
+        start, offset = self._skip, 0
+        try:
+            for data, last in lines.blocks(self._text, BLOCK_BYTES, self._dialect):
+                if self._end is not None and offset + len(data) >= self._end:
+                    yield _Block(data[: self._end - offset], max(start - offset, 0), last=True)
+                    return
+                yield _Block(data.removesuffix(b"\x1a"), max(start - offset, 0), last)
+                offset += len(data)
+        except ReadAgain:  # in another encoding
+            self._find_table(whole=self._is_searched)
+            raise
+
+    def _check_escapes(self, block: _Block) -> None:
+        if not self._dialect.escape and (line := lines.needs_escape(block.data, self.delimiter, self._width)):
+            where = "" if self.file.is_private else f", in the line {quoted(line)}"
+            raise AmbiguityError(
+                f"{self.name} has a backslash before a quote inside a value{where}. "
+                'Nothing was published. Set read: {escape: "\\\\"}.',
+                Offer("escape", "\\"),
+            )
+
+    def _rows_of(self, block: _Block) -> bytes:
+        data, escape = block.data[block.start :], self._dialect.escape
+        if escape != "\\":
+            return data
+        # Databases that escape their quotes write \N for no value.
+        apart = re.escape(self.delimiter.encode()) + rb"\r\n"
+        return re.sub(rb"\\N(?<![^%b]..)(?![^%b])" % (apart, apart), b"", data)
 
     def _records(self, block: _Block) -> Iterator[lines.DelimitedRow]:
-        return (record for record in lines.records(block.data[block.start :], self.delimiter) if record.cells)
+        return (record for record in lines.records(self._rows_of(block), self._dialect) if record.cells)
 
     def _foreseen(self, block: _Block, foresee: Foresight) -> dict[int, pa.DataType]:
         if len(block.data) < FORESEEN_FROM_BYTES:
@@ -141,18 +183,21 @@ class Delimited(Format):
 
     def _split_fast(self, block: _Block, types: Mapping[int, pa.DataType]) -> Batch | None:
         data, start = block.data, block.start
-        if self._spaced or not self.delimiter.isascii() or start >= len(data):
+        if self._spaced or self._region.is_beside_another or not self.delimiter.isascii() or start >= len(data):
             return None
-        if has_quotes := data.find(b'"', start) >= 0:
-            data, start = data[start:], 0
-            if lines.open_quote(data, len(data), self.delimiter) >= 0:
+        escape = self._dialect.escape
+        if has_quotes := bool(escape) or data.find(b'"', start) >= 0:
+            data, start = self._rows_of(block), 0
+            if lines.open_quote(data, len(data), self._dialect) >= 0:
                 return None
         columns = {str(index): types.get(index, pa.string()) for index in range(self._width)}
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(pa.py_buffer(data).slice(start)),
                 pyarrow.csv.ReadOptions(use_threads=False, column_names=list(columns), block_size=len(data) + 1),
-                pyarrow.csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=has_quotes),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self.delimiter, escape_char=escape or False, newlines_in_values=has_quotes
+                ),
                 pyarrow.csv.ConvertOptions(
                     column_types=columns, null_values=[""], strings_can_be_null=True, check_utf8=False
                 ),
@@ -173,13 +218,18 @@ class Delimited(Format):
         width = len(self.names)
         rows: list[list[str]] = []
         broken = {}
-        for cells, _, _, closed in self._records(block):
+        region = self._region
+        for fields, _, _, closed in self._records(block):
+            cells = fields[region.left : region.right]
             if not closed:
                 broken[len(rows)] = "a quote is opened and never closed"
+            elif region.is_beside_another and not "".join(cells[width:]).strip():
+                pass  # a line is short once the table on the right has ended
             elif len(cells) not in (width, self._width) or "".join(cells[width:]).strip():
-                fields = f"{len(cells)} field{'s' * (len(cells) != 1)}"
                 amount = "few" if len(cells) < width else "many"
-                broken[len(rows)] = f"too {amount} fields: it has {fields}, and the header has {width}"
+                broken[len(rows)] = (
+                    f"too {amount} fields: it has {counted(len(cells), 'field')}, and the header has {width}"
+                )
             rows.append(cells if len(cells) == width else (cells + [""] * width)[:width])
         columns = [texts_of([row[index] for row in rows]) for index in range(width)]
         return Batch(columns, len(rows), broken, block.last)
@@ -193,6 +243,10 @@ def _head(text: Text, rows: int) -> bytes:
         if count >= rows or (count > 3 and len(head) > 2 * limits.MIB):
             break
     return head
+
+
+def _has_gaps(block: _Block, rows: int) -> bool:
+    return int(np.count_nonzero(np.frombuffer(block.data, np.uint8)[block.start :] == ord("\n"))) > rows
 
 
 def _is_plain(rows: list[list[str]]) -> bool:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Collection, Iterator
+from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
@@ -21,17 +22,19 @@ _DATA_KEYS = frozenset({"data", "results", "items", "records", "rows", "observat
 
 class JsonDocument(Format):
     own_mark = "."
+    quotes_text = True
 
     def __init__(self, file: DataFile) -> None:
         super().__init__(file)
         name, path = self.name, file.hints.records
         try:
-            document = json.loads(file.text.whole(), strict=False)
+            content = file.text.whole()
+            document = decoder_for(content).decode(content.decode())
             self._path, found = (path, _follow(name, document, path)) if path else _find_records(name, document)
             self._records = _as_records(name, found, self._path)
-            if file.is_row:
-                self._records = _unnest(self._records, file.is_row)
-            self._flat = [flatten(record) for record in self._records]
+            if file.names_time:
+                self._records = _unnest(self._records, file.names_time)
+            self._flat = flatten_all(self._records, set())
         except json.JSONDecodeError as error:
             raise DataError(
                 f"{name}, line {error.lineno}, character {error.colno}: this is not valid JSON "
@@ -55,13 +58,37 @@ class JsonDocument(Format):
         return {row: Place(f"record {row + 1}", cell_text(self._records[row]) or "") for row in rows}
 
 
-def flatten(record: JsonObject, prefix: str = "") -> JsonObject:
-    flat = {}
+def decoder_for(content: bytes) -> json.JSONDecoder:
+    """A number with more digits than a float has is kept as it is written."""
+    is_long = re.search(rb"[0-9]{16}\.", content) is not None
+    return json.JSONDecoder(strict=False, parse_float=_exact_if_long if is_long else float)
+
+
+def _exact_if_long(text: str) -> Decimal | float:
+    return Decimal(text) if text.find(".") > 15 else float(text)
+
+
+def flatten_all(records: list[JsonObject], shared: set[str]) -> list[JsonObject]:
+    """`shared` gains each path that a key with a dot and a nested key both have. The first of them gets `_2`."""
+    while True:
+        before = len(shared)
+        flat = [_flatten(record, "", shared) for record in records]
+        if len(shared) == before:
+            return flat
+
+
+def _flatten(record: JsonObject, prefix: str, shared: set[str]) -> JsonObject:
+    if not prefix and not shared and dict not in map(type, record.values()):
+        return record
+    flat: JsonObject = {}
     for key, value in record.items():
-        if isinstance(value, dict):
-            flat.update(flatten(value, f"{prefix}{key}."))
-        else:
-            flat[prefix + key] = value
+        path = prefix + key
+        found = _flatten(value, f"{path}.", shared) if isinstance(value, dict) else {path: value}
+        for name, cell in found.items():
+            own = f"{name}_2" if "." in key and name in shared else name
+            if own in flat:
+                shared.add(name)
+            flat[own] = cell
     return flat
 
 
@@ -69,13 +96,13 @@ def columns_of(records: list[JsonObject], names: list[str]) -> list[pa.Array]:
     return [texts_of([cell_text(record.get(name)) for record in records]) for name in names]
 
 
-def _unnest(records: list[JsonObject], is_row: Callable[[JsonObject], bool]) -> list[JsonObject]:
+def _unnest(records: list[JsonObject], names_time: Callable[[str], bool]) -> list[JsonObject]:
     """Where each record is a series with its own list of observations, one record for each of those."""
     keys = {
         key
         for record in records[:100]
         for key, value in record.items()
-        if isinstance(value, list) and value and isinstance(value[0], dict) and is_row(value[0])
+        if isinstance(value, list) and value and isinstance(value[0], dict) and any(map(names_time, value[0]))
     }
     if len(keys) != 1:
         return records

@@ -1,6 +1,6 @@
 """JSON Lines. Arrow parses the blocks whose fields are as in the first lines; the others go line by line."""
 
-import json
+import re
 from collections.abc import Collection, Iterator
 
 import pyarrow as pa
@@ -8,9 +8,10 @@ import pyarrow as pa
 from tradex import limits
 from tradex.columnar.arrays import whole
 from tradex.readers.formats import lines
-from tradex.readers.formats.base import Batch, DataFile, Format, ReadAgain, check_width
-from tradex.readers.formats.documents import JsonDocument, JsonObject, columns_of, flatten
-from tradex.readers.problems import Place
+from tradex.readers.formats.base import Batch, DataFile, Format, check_width
+from tradex.readers.formats.documents import JsonDocument, JsonObject, columns_of, decoder_for, flatten_all
+from tradex.readers.problems import Place, ReadAgain
+from tradex.readers.values.numbers import may_be_rounded
 
 BLOCK_BYTES = 8 * limits.MIB
 _ARROW_TYPES: dict[frozenset[type], pa.DataType] = {
@@ -25,19 +26,21 @@ _ARROW_TYPES: dict[frozenset[type], pa.DataType] = {
 
 class JsonLines(Format):
     own_mark = "."
+    quotes_text = True
 
     def __init__(self, file: DataFile) -> None:
         super().__init__(file)
         self._text = file.text
         self.names = []
-        self._learn(_parse_lines(next(lines.blocks(self._text, 64 * 1024, None))[0])[0])
+        self._shared: set[str] = set()
+        self._learn(_parse_lines(next(lines.blocks(self._text, 64 * 1024, None))[0], self._shared)[0])
 
     @staticmethod
     def recognises(file: DataFile) -> bool:
         text = file.text
         if file.hints.records or not text.start().lstrip().startswith("{") or not JsonDocument.recognises(file):
             return False
-        if text.name.casefold().removesuffix(".gz").endswith((".jsonl", ".ndjson")):
+        if re.search(r"\.(jsonl|ndjson)(\.gz|\.zst)?$", text.name, re.IGNORECASE):
             return True
         first, _, rest = next(text.chunks(limits.MIB)).lstrip().partition(b"\n")
         return rest.lstrip().startswith(b"{") and first.rstrip().endswith(b"}")
@@ -50,7 +53,7 @@ class JsonLines(Format):
             if self._schema and (batch := _parse_block(block, self._schema)):
                 yield batch
                 continue
-            records, broken = _parse_lines(block)
+            records, broken = _parse_lines(block, self._shared)
             if self._learn(records):
                 raise ReadAgain
             yield Batch(columns_of(records, self.names), len(records), broken)
@@ -75,27 +78,27 @@ class JsonLines(Format):
         before = len(self.names)
         self.names = list(dict.fromkeys(self.names) | {key: None for record in records for key in record})
         check_width(self.name, len(self.names))
-        self._schema = _schema(records, self.names)
+        self._schema = None if self._shared else _schema(records, self.names)
         return len(self.names) > before
 
 
-def _parse_lines(block: bytes) -> tuple[list[JsonObject], dict[int, str]]:
+def _parse_lines(block: bytes, shared: set[str]) -> tuple[list[JsonObject], dict[int, str]]:
     records: list[JsonObject] = []
     broken = {}
-    decode = json.JSONDecoder(strict=False).decode
+    decode = decoder_for(block).decode
     for line in block.splitlines():
         if not line.strip():
             continue
         try:
             record = decode(line.decode())
             if isinstance(record, dict):
-                records.append(flatten(record) if line.count(b"{") > 1 else record)
+                records.append(record)
                 continue
             broken[len(records)] = "it is not a JSON object"
         except (ValueError, RecursionError) as error:
             broken[len(records)] = f"it is not valid JSON ({getattr(error, 'msg', 'too deep or too long')})"
         records.append({})
-    return records, broken
+    return flatten_all(records, shared), broken
 
 
 def _schema(records: list[JsonObject], names: list[str]) -> pa.Schema | None:
@@ -119,4 +122,8 @@ def _parse_block(block: bytes, schema: pa.Schema) -> Batch | None:
         return None
     if table.num_rows != block.count(b"\n") + (not block.endswith(b"\n")):
         return None
-    return Batch([whole(column) for column in table.columns], table.num_rows)
+    columns = [whole(column) for column in table.columns]
+    # Only its text shows whether a float has kept every digit of a long number.
+    if any(pa.types.is_floating(column.type) and may_be_rounded(column).any() for column in columns):
+        return None
+    return Batch(columns, table.num_rows)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tradex import limits
 from tradex.errors import DataError
-from tradex.readers.streams import Text
+from tradex.readers.text import Text
 
 # For a file of one column: a character that no text holds.
 NO_DELIMITER = "\x1f"
@@ -19,6 +19,12 @@ _QUOTE = ord('"')
 csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.LINE_BYTES))
 
 
+class Dialect(NamedTuple):
+    delimiter: str
+    # The character before a quote that is part of a value, where quotes are not doubled.
+    escape: str | None = None
+
+
 class DelimitedRow(NamedTuple):
     cells: list[str]
     line: int  # from 0, in its block
@@ -26,13 +32,13 @@ class DelimitedRow(NamedTuple):
     closed: bool = True
 
 
-def blocks(text: Text, size: int, delimiter: str | None) -> Iterator[tuple[bytes, bool]]:
-    """Valid UTF-8 that ends where a record does, and whether it is the last. No delimiter: no quoting."""
+def blocks(text: Text, size: int, dialect: Dialect | None) -> Iterator[tuple[bytes, bool]]:
+    """Valid UTF-8 that ends where a record does, and whether it is the last. No dialect: no quoting."""
     chunks = text.chunks(size)
     data = next(chunks)
     for chunk in chunks:
         _check_line(text.name, data)
-        cut = _last_record_end(data, delimiter)
+        cut = _last_record_end(data, dialect)
         if not cut and len(data) > limits.LINE_BYTES:
             cut = _last_record_end(data, None)  # no record is this long, so its quote is a stray one
         if cut:
@@ -54,22 +60,25 @@ def _check_line(name: str, data: bytes) -> None:
         )
 
 
-def _last_record_end(data: bytes, delimiter: str | None) -> int:
+def _last_record_end(data: bytes, dialect: Dialect | None) -> int:
     end = len(data)
     while True:
         # A last carriage return may be half of a line end.
         cut = data.rfind(b"\n", 0, end) + 1 or data.rfind(b"\r", 0, max(end - 1, 0)) + 1
-        if delimiter is None or (end := open_quote(data, cut, delimiter)) < 0:
+        if dialect is None or (end := open_quote(data, cut, dialect)) < 0:
             return cut
 
 
-def open_quote(data: bytes, end: int, delimiter: str) -> int:
+def open_quote(data: bytes, end: int, dialect: Dialect) -> int:
     """Where the quote that is still open at `end` starts, or -1.
 
     An odd run of quotes in the middle of a field always leaves the text outside quotes, so the search
     goes back only that far.
     """
-    field_starts = b"\r\n" + delimiter.encode()
+    if dialect.escape:
+        mark = dialect.escape.encode()
+        data = data.replace(mark * 2, b"__").replace(mark + b'"', b"__")
+    field_starts = b"\r\n" + dialect.delimiter.encode()
     opening, inside = -1, False
     while (last := data.rfind(b'"', 0, end)) >= 0:
         end = last
@@ -83,19 +92,21 @@ def open_quote(data: bytes, end: int, delimiter: str) -> int:
     return opening if inside else -1
 
 
-def records(block: bytes, delimiter: str) -> Iterator[DelimitedRow]:
+def records(block: bytes, dialect: Dialect) -> Iterator[DelimitedRow]:
     """Every record, and empty lines as records with no cells. A quote left open spoils only its line."""
     lines = io.StringIO(block.decode(), newline="").readlines()
-    at = 0
+    at, (delimiter, escape) = 0, dialect
     while at < len(lines):
         line = lines[at]
-        if '"' not in line:
+        if '"' not in line and not (escape and escape in line):
             bare = line.rstrip("\r\n")
             yield DelimitedRow(bare.split(delimiter) if bare else [], at, line)
             at += 1
             continue
         rest = (lines[index] for index in range(at, len(lines)))
-        reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=delimiter != " ", strict=True)
+        reader = csv.reader(
+            rest, delimiter=delimiter, escapechar=escape, skipinitialspace=delimiter != " ", strict=True
+        )
         try:
             cells = next(reader)
         except csv.Error:
@@ -105,6 +116,21 @@ def records(block: bytes, delimiter: str) -> Iterator[DelimitedRow]:
         else:
             yield DelimitedRow(cells, at, "".join(lines[at : at + reader.line_num]))
             at += reader.line_num
+
+
+def needs_escape(block: bytes, delimiter: str, width: int) -> str | None:
+    """A line that splits into its fields only if a backslash escapes the quote after it."""
+    if b"\\" not in block:
+        return None
+
+    def splits(line: str, escape: str | None) -> bool:
+        try:
+            return len(next(csv.reader([line], delimiter=delimiter, escapechar=escape, strict=True))) == width
+        except csv.Error:
+            return False
+
+    suspects = (line.decode() for line in block.splitlines() if b'\\"' in line)
+    return next((line for line in islice(suspects, 500) if splits(line, "\\") and not splits(line, None)), None)
 
 
 def count_lines(block: bytes) -> int:
@@ -117,7 +143,7 @@ def sniff_delimiter(head: bytes) -> str:
     for delimiter in _DELIMITERS:
         if delimiter.encode() not in head:
             continue
-        rows = (row for row in records(head, delimiter) if row.text.strip())
+        rows = (row for row in records(head, Dialect(delimiter)) if row.text.strip())
         widths = [len(row.cells) for row in islice(rows, 80)]
         counts = Counter(width for width in widths if width > 1)
         if not counts:

@@ -1,12 +1,16 @@
 """The formats, and opening a file with the first that recognises it."""
 
+from contextlib import suppress
+
 from tradex.errors import DataError
 from tradex.readers.formats.base import DataFile, Format, check_width
+from tradex.readers.problems import ReadAgain
 from tradex.registry import Registry
 
 # Delimited text has no signature and takes whatever is left, so register another format with first=True.
 FORMATS: Registry[type[Format]] = Registry(
     arrow="tradex.readers.formats.arrow_files:ArrowFile",
+    zip="tradex.readers.formats.archives:ZipArchive",
     workbook="tradex.readers.formats.workbooks:Workbook",
     feed="tradex.readers.formats.feeds:Feed",
     json_lines="tradex.readers.formats.json_lines:JsonLines",
@@ -22,6 +26,9 @@ def open_file(file: DataFile, stated: str | None = None) -> Format:
         raise DataError(
             f"{name} is empty (0 bytes). It may still be being written; otherwise, export it again or remove it."
         )
-    opened = (FORMATS[stated] if stated else next(kind for kind in FORMATS.values() if kind.recognises(file)))(file)
-    check_width(name, len(opened.names))
-    return opened
+    while True:
+        kind = FORMATS[stated] if stated else next(kind for kind in FORMATS.values() if kind.recognises(file))
+        with suppress(ReadAgain):
+            opened = kind(file)
+            check_width(name, len(opened.names))
+            return opened

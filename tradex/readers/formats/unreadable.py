@@ -3,18 +3,18 @@
 import re
 
 from tradex.errors import DataError
-from tradex.readers.streams import Text
+from tradex.readers.text import Text
 
 HTML = re.compile(r"<(!doctype html|html|head|body|table|div|script|meta|title|h1)\b", re.IGNORECASE)
 _CONTROLS = re.compile(r"[\x00-\x08\x0e-\x19]")
 _SIGNATURES = {
     b"%PDF-": "a PDF document",
     b"SQLite format": "an SQLite database",
-    b"\x28\xb5\x2f\xfd": "a Zstandard archive",
+    b"\x28\xb5\x2f\xfd": "compressed twice",
     b"\xfd7zXZ": "an xz archive",
     b"7z\xbc\xaf": "a 7z archive",
     b"BZh91AY": "a bzip2 archive",
-    b"\x1f\x8b": "gzipped twice",
+    b"\x1f\x8b": "compressed twice",
     b"version https://git-lfs": "a Git LFS pointer",
 }
 

@@ -5,11 +5,15 @@ import io
 import zipfile
 from collections.abc import Collection, Iterator
 
+from msgspec.structs import replace
+
 from tradex.columnar.arrays import texts_of
 from tradex.errors import DataError, suggest
-from tradex.readers.formats.base import HEAD_ROWS, Batch, DataFile, Format
+from tradex.readers.formats.base import Batch, DataFile, Format
+from tradex.readers.formats.grids import Grid
+from tradex.readers.formats.sheet_faults import explain_fault, fill_in_faults
 from tradex.readers.problems import Place
-from tradex.readers.streams import Bytes, check_whole
+from tradex.readers.streams import UNPACKING_ERRORS, Bytes, check_whole
 
 
 class Workbook(Format):
@@ -29,24 +33,37 @@ class Workbook(Format):
                 "Set read: {sheet: …} to choose."
             )
         rows = sheets[self._sheet]
-        header = hints.header_row - 1 if hints.header_row else file.find_header(rows[:HEAD_ROWS])
-        if header >= len(rows):
-            raise DataError(f"{self.name} ends before row {hints.header_row}, which read.header_row names.")
-        self.above, self.names, self._rows = rows[: header + 1], rows[header], rows[header + 1 :]
+        self._faults = fill_in_faults(file.content, self._sheet, rows) - set(hints.missing)
+        if hints.names:
+            margin = min(next(index for index, cell in enumerate(row) if cell) for row in rows if any(row))
+            rows = [row[margin:] for row in rows]
+        table = Grid(file, rows, range(1, len(rows) + 1), "row").table()
+        self.above, self.names, self.parts, self._start = table.above, table.names, table.parts, table.start
+        self._rows = replace(table.region, top=table.start).cut(rows)
+        self.warnings += table.warnings
+        if self._rows and len(self.names) > len(self._rows[0]):
+            raise DataError(f"{self.name} has {len(self._rows[0])} columns, and read.names has {len(self.names)}.")
 
     @staticmethod
     def recognises(file: DataFile) -> bool:
         return file.content.start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
 
     def describe(self) -> str:
-        return f'workbook, sheet "{self._sheet}", data below row {len(self.above)}'
+        return f'workbook, sheet "{self._sheet}", data below row {self._start}'
 
     def batches(self) -> Iterator[Batch]:
         columns = [texts_of([row[index] for row in self._rows]) for index in range(len(self.names))]
-        yield Batch(columns, len(self._rows), last=True)
+        broken = {}
+        for index, row in enumerate(self._rows if self._faults or self.file.hints.names else ()):
+            # In series, such a cell is one unreadable value, and the rest of its row stands.
+            if not self.file.for_series and (fault := next((cell for cell in row if cell in self._faults), None)):
+                broken[index] = explain_fault(fault)
+            elif any(row[len(self.names) :]):
+                broken[index] = f"it has more cells than the {len(self.names)} that read.names has"
+        yield Batch(columns, len(self._rows), broken, last=True)
 
     def places(self, rows: Collection[int]) -> dict[int, Place]:
-        return {row: Place(f"row {len(self.above) + row + 1}", ",".join(self._rows[row])) for row in rows}
+        return {row: Place(f"row {self._start + row + 1}", ",".join(self._rows[row])) for row in rows}
 
 
 def _sheets(content: Bytes, wanted: str | int | None, mark: str) -> dict[str, list[list[str]]]:
@@ -68,10 +85,10 @@ def _sheets(content: Bytes, wanted: str | int | None, mark: str) -> dict[str, li
             rows = [[_cell_text(cell, mark) for cell in row] for row in cells]
             if any(map(any, rows)):
                 sheets[title] = rows
-    except (CalamineError, zipfile.BadZipFile) as error:
+    except (CalamineError, *UNPACKING_ERRORS) as error:
         raise DataError(
-            f"{content.name} cannot be opened as a workbook ({error}). If it is a zip archive, unpack it; "
-            "if it is damaged or has a password, save it again."
+            f"{content.name} cannot be opened as a workbook ({error}). "
+            "If it is damaged or has a password, save it again."
         ) from error
     return sheets
 

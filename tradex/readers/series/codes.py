@@ -137,6 +137,16 @@ class Naming:
         parts = [f"{{{name}}}" for name in names] + [COLUMN] * (len(set(headers)) > 1)
         return Offer("code", ".".join(parts))
 
+    def subjects(self) -> dict[str, str]:
+        """By column: a label that every row has, and that says what the whole file is about."""
+        found = {}
+        for column in self._ranked if self._filled.any() else ():
+            label, name = self._label(column), self._sheet.names[column]
+            indices = label.indices[self._filled]
+            if (indices == indices[0]).all() and vocabulary.is_subject(name, label.words[indices[0]], self._sheet.file):
+                found[self._placeholder(column)] = label.words[indices[0]]
+        return found
+
     def _code_column(self, headers: Sequence[str]) -> int | None:
         names = self._sheet.names
         candidates = [column for column in self._ranked if not vocabulary.names_other_time(names[column])]
@@ -189,7 +199,7 @@ class Naming:
 def final_codes(found: Sequence[str], dataset: Dataset, file: str) -> list[SeriesSpec | None]:
     """What each series is called in the dataset; None for one that `series` does not pick."""
     base = PurePosixPath(file.replace("\\", "/"))
-    stem = PurePosixPath(base.stem).stem if base.suffix.casefold() == ".gz" else base.stem
+    stem = PurePosixPath(base.stem).stem if base.suffix.casefold() in (".gz", ".zst") else base.stem
     prefix = (dataset.prefix or "").replace("{stem}", stem)
     if not dataset.series:
         return [SeriesSpec(code=prefix + code) if code else None for code in found]

@@ -6,27 +6,13 @@ from datetime import date
 from itertools import pairwise
 
 from tradex.readers.formats.base import Rows
-from tradex.readers.headers import find_header, fold, is_comment, is_value
+from tradex.readers.headers import day_of, find_header, fold, is_comment, is_number, is_value
 from tradex.readers.series import vocabulary
-from tradex.readers.values.days import month_number, read_day, without_clock
+from tradex.readers.values.days import month_number
 
-_NUMBER = re.compile(r"[-+−(]?\D{0,4}\d[\d.,'’\s]*([eE][-+]?\d+)?\s?\D{0,3}")
 _LOOK_AHEAD = 8
-
-
-def day_of(cell: str) -> date | None:
-    """The day on which a date, time or period starts, by either order of day and month."""
-    day_first, month_first = read_day(without_clock(cell), periods=True)
-    return day_first or month_first
-
-
-def is_period(cell: str) -> bool:
-    """Whether a cell is a week, a month or longer, and not one day."""
-    return bool(day_of(cell)) and not any(read_day(without_clock(cell))) and not re.match(r"\d{8}", cell)
-
-
-def is_number(cell: str) -> bool:
-    return len(cell) < 48 and _NUMBER.fullmatch(cell) is not None
+# A thirteenth month or a fifth quarter holds the year's average.
+WHOLE_YEAR = ("m13", "q05", "s03", "annual")
 
 
 def is_meant_as_time(cell: str) -> bool:

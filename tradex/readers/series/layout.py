@@ -10,10 +10,10 @@ from msgspec import Struct
 from tradex.columnar.arrays import stored
 from tradex.config.datasets import Dataset
 from tradex.errors import DataError, MissingColumnError, suggest
-from tradex.readers.headers import fold, is_value
+from tradex.readers.headers import day_of, fold, is_number, is_period, is_value
 from tradex.readers.problems import AmbiguityError, Offer
 from tradex.readers.series import vocabulary
-from tradex.readers.series.headers import day_of, is_number, is_period, part_of_year, period_columns
+from tradex.readers.series.headers import WHOLE_YEAR, part_of_year, period_columns
 from tradex.readers.series.vintages import is_vintage_header
 from tradex.readers.values import cells
 from tradex.readers.values.types import is_moment
@@ -21,6 +21,7 @@ from tradex.readers.values.types import is_number as is_number_type
 
 MISSING_MARKS = cells.MISSING_MARKS | {":", "nd", "n.d.", "n/d", "s/d", "nc", "///", "/", "x", "(na)", "(d)", "*"}
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?")
+_SHEET_FAULT = re.compile(r"#[A-Z/0]+[!?]|=[^\"]*")
 _INDEX_NAME = re.compile(r"|unnamed: \d+|__index_level_\d+__|index|#|n[o°º]?\.?|row|column_?1")
 # How sure it is that a column holds the times, from least to most.
 _POSSIBLE, _LEADING_NUMBERS, _NAMED_YEARS, _DATES, _NAMED_DATES = range(1, 6)
@@ -74,7 +75,8 @@ def _sample(column: pa.Array) -> list[str]:
     words = cells.sample(column)
     if pa.types.is_string(column.type) and any(word.casefold() in MISSING_MARKS for word in words):
         words = cells.sample(cells.blank_out(column, cells.is_one_of(column, MISSING_MARKS)))
-    return words
+    # A spreadsheet's errors and formulas stand where numbers should.
+    return [word for word in words if not _SHEET_FAULT.fullmatch(word)]
 
 
 def code_columns(sheet: Sheet, code: str | None) -> list[int]:
@@ -169,7 +171,9 @@ def _time_rank(sheet: Sheet, index: int) -> int:
         leads = all(_is_index(sheet, before) or not _holds_numbers(sheet, before) for before in range(index))
         if is_named:
             return _NAMED_YEARS if _are_years(words) else _NAMED_DATES
-        return _LEADING_NUMBERS if leads and not vocabulary.names_value(name) and not vocabulary.names_id(name) else 0
+        is_likely = all(1600 <= day.year <= 2200 for day in map(day_of, words) if day)
+        is_other = vocabulary.names_value(name) or vocabulary.names_record(name)
+        return _LEADING_NUMBERS if leads and is_likely and not is_other else 0
     return _NAMED_DATES if is_named else _DATES
 
 
@@ -183,7 +187,9 @@ def _time_parts(sheet: Sheet, time: int, free: Sequence[int]) -> tuple[int, ...]
     for index in free:
         name, words = sheet.names[index], sheet.samples[index]
         is_named = vocabulary.names_month(name) or vocabulary.names_quarter(name)
-        is_spelt = sum(bool(part_of_year(word)) for word in words) * 4 >= len(words) * 3
+        is_spelt = (
+            sum(bool(part_of_year(word)) or word.casefold() in WHOLE_YEAR for word in words) * 4 >= len(words) * 3
+        )
         if words and (is_named or (is_spelt and vocabulary.code_rank(name) >= vocabulary.UNRANKED)):
             return index, *[other for other in free if vocabulary.names_day(sheet.names[other])][:1]
     return ()
@@ -195,7 +201,7 @@ def _holds_numbers(sheet: Sheet, index: int) -> bool:
         return is_number_type(column.type)
     if not words:
         return column.null_count < len(column)
-    figures = [word for word in words if is_number(word) and not re.match(r"[^\W\d]+\d+$|0\d+$", word)]
+    figures = [word for word in words if is_number(word) and not re.match(r"[^\W\d]+\d+[^\W\d]*$|0\d+$", word)]
     figures = [word for word in figures if not day_of(word) or re.fullmatch(r"\d+(\.\d+)?", word)]
     return len(figures) * 2 >= len(words)
 

@@ -1,23 +1,25 @@
 """Read a file as series: one row for each time, code and, where one is stated, vintage."""
 
+import re
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from msgspec import Struct
+from msgspec import Struct, field
 
-from tradex.config.datasets import Dataset, SeriesSpec
+from tradex.config.datasets import Dataset, ReadHints, SeriesSpec
 from tradex.errors import DataError
-from tradex.readers.formats.base import Format, ReadAgain
-from tradex.readers.problems import BadRow, Offer, quoted
+from tradex.readers.formats.base import Format
+from tradex.readers.headers import is_period
+from tradex.readers.problems import BadRow, Offer, ReadAgain, quoted
 from tradex.readers.series import vocabulary
 from tradex.readers.series.codes import COLUMN
-from tradex.readers.series.headers import is_period
-from tradex.readers.series.layout import Layout, find_layout
+from tradex.readers.series.layout import Layout, Sheet, find_layout
 from tradex.readers.series.rows import open_series, read_body
 from tradex.readers.series.unpivot import Observations, Unpivot
+from tradex.readers.text import EncodingGuess
 from tradex.readers.values.conventions import Conventions
 
 
@@ -35,10 +37,15 @@ class SeriesReading(Struct, frozen=True):
     # Like `table`, with NaN for a value: the cells that are blank under a stated vintage.
     blanks: pa.Table | None = None
     vintages_are_periods: bool = False
+    guess: EncodingGuess = field(default_factory=EncodingGuess)
+    # By column: labels that say what the whole file is about, and that its codes leave out.
+    subjects: dict[str, str] = field(default_factory=dict)
 
 
-def read_series(path: Path, name: str, dataset: Dataset, timezone: str) -> SeriesReading:
-    source = open_series(path, name, dataset, timezone)
+def read_series(
+    path: Path, name: str, dataset: Dataset, timezone: str, guessed_encoding: str | None = None
+) -> SeriesReading:
+    source = open_series(path, name, dataset, timezone, guessed_encoding)
     body = read_body(source)
     if all(column.null_count == body.rows for column in body.sheet.columns):
         for row, reason in body.broken.items():
@@ -57,21 +64,22 @@ def read_series(path: Path, name: str, dataset: Dataset, timezone: str) -> Serie
         found.table(timezone),
         unpivot.bad_rows(),
         ", ".join([*shape, *naming]),
-        [*source.warnings, *unpivot.warnings],
+        [*source.all_warnings(), *unpivot.warnings],
         {spec.code: spec for spec in found.specs},
         conventions.habits(),
         shape,
         unpivot.blanks.table(timezone) if unpivot.blanks else None,
         unpivot.vintages_are_periods,
+        source.file.guess,
+        unpivot.subjects,
     )
 
 
-def looks_like_series(path: Path, name: str) -> bool:
+def looks_like_series(path: Path, name: str, hints: ReadHints | None = None) -> bool:
     """Whether a file holds measurements over time, rather than events or things."""
-    dataset = Dataset(kind="series")
+    dataset = Dataset(kind="series", read=hints or ReadHints())
+    sheet = read_body(open_series(path, name, dataset, "UTC"), only_start=True).sheet
     try:
-        source = open_series(path, name, dataset, "UTC")
-        sheet = read_body(source, only_start=True).sheet
         layout = find_layout(sheet, dataset)
     except DataError:
         return False
@@ -87,8 +95,19 @@ def looks_like_series(path: Path, name: str) -> bool:
         return True
     times = sheet.columns[layout.time].drop_null()
     is_one_row_each = len(times.unique()) >= 0.98 * len(times) or layout.clock is not None or bool(layout.parts)
+    labels = [sheet.names[index] for index in layout.labels if not _is_about_the_file(sheet, layout.time, index)]
     others = [label for label in labels if vocabulary.code_rank(label) <= vocabulary.UNRANKED]
     return is_one_row_each and not [label for label in others if not vocabulary.names_other_time(label)]
+
+
+def _is_about_the_file(sheet: Sheet, time: int, index: int) -> bool:
+    """Whether a column holds one label, such as a ticker, for a run of days."""
+    words = set(sheet.samples[index])
+    if len(words) != 1 or any(re.search(r"[1-9]\d?:\d\d", word[:16]) for word in sheet.samples[time]):
+        return False
+    label = words.pop()
+    is_run = len(sheet.samples[index]) > 4 or vocabulary.is_named_for(sheet.file, label)
+    return is_run and vocabulary.is_subject(sheet.names[index], label, sheet.file)
 
 
 def _no_rows(source: Format, dataset: Dataset, timezone: str) -> SeriesReading:
@@ -98,7 +117,7 @@ def _no_rows(source: Format, dataset: Dataset, timezone: str) -> SeriesReading:
         )
     nothing = np.zeros(0, np.int64)
     found = Observations(nothing, nothing, np.zeros(0), nothing if dataset.vintage else None, [])
-    return SeriesReading(found.table(timezone), [], f"{source.describe()}, no rows", source.warnings, {})
+    return SeriesReading(found.table(timezone), [], f"{source.describe()}, no rows", source.all_warnings(), {})
 
 
 def _describe(names: list[str], layout: Layout, template: str, count: int) -> list[str]:

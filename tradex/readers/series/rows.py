@@ -1,7 +1,6 @@
 """The cells of a series file, less the metadata above them and the notes below."""
 
 import re
-from collections.abc import Iterable
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
@@ -14,15 +13,18 @@ from msgspec import Struct
 from tradex.columnar.arrays import chain, whole
 from tradex.config.datasets import Dataset
 from tradex.readers import non_data
-from tradex.readers.formats.base import HEAD_ROWS, Batch, DataFile, Format, ReadAgain
+from tradex.readers.formats.base import HEAD_ROWS, DataFile, Format, Rows
 from tradex.readers.formats.registry import open_file
+from tradex.readers.headers import day_of, is_number
 from tradex.readers.problems import quoted
 from tradex.readers.series import vocabulary
-from tradex.readers.series.headers import day_of, find_series_header, is_meant_as_time, is_number
+from tradex.readers.series.headers import find_series_header, is_meant_as_time, period_columns
 from tradex.readers.series.layout import MISSING_MARKS, Layout, Sheet, sheet_of
 from tradex.readers.streams import Bytes, check_whole
+from tradex.readers.totals import is_total_label
 from tradex.readers.values import cells
 from tradex.readers.values.cells import Mask
+from tradex.readers.values.days import read_day
 
 
 class Body(Struct, frozen=True):
@@ -35,18 +37,29 @@ class Body(Struct, frozen=True):
     metadata: list[list[str]]
 
 
-def open_series(path: Path, name: str, dataset: Dataset, timezone: str) -> Format:
+def open_series(path: Path, name: str, dataset: Dataset, timezone: str, guessed_encoding: str | None = None) -> Format:
     check_whole(name, path.stat().st_size)
     header = partial(find_series_header, name=name, expected=[dataset.time] if dataset.time else [])
-    return open_file(DataFile(Bytes(path, name), dataset.read, timezone, header, _has_time))
+    file = DataFile(Bytes(path, name), dataset.read, timezone, header, _has_observations, vocabulary.names_time)
+    file.guess.name = guessed_encoding
+    return open_file(file)
 
 
-def _has_time(record: Iterable[str]) -> bool:
-    return any(map(vocabulary.names_time, record))
+def _has_observations(rows: Rows) -> bool:
+    """Whether a table has periods in its header, or a row with a time and a number."""
+    for row in rows[1:]:
+        times = [index for index, cell in enumerate(row[:64]) if day_of(cell)]
+        if times and any(
+            is_number(cell) and (cell.isdecimal() or not any(read_day(cell)))
+            for index, cell in enumerate(row)
+            if index != times[0]
+        ):
+            return True
+    return bool(period_columns(rows[0]))
 
 
 def read_body(source: Format, only_start: bool = False) -> Body:
-    batches = _batches(source, only_start)
+    batches = [batch for batch in source.all_batches(1 if only_start else None) if batch.rows]
     rows, broken = 0, {}
     for batch in batches:
         broken.update({rows + row: reason for row, reason in batch.broken.items()})
@@ -59,25 +72,11 @@ def read_body(source: Format, only_start: bool = False) -> Body:
         skipped[non_data.repeated_headers(columns, source.names)] = True
         columns = [cells.blank_out(column, skipped) for column in columns]
         broken = {row: reason for row, reason in broken.items() if not skipped[row]}
+    columns = [cells.without_marks(column, source.file.hints.missing) for column in columns]
     names = [" ".join(name.split()) for name in source.names]
     if metadata and not any(metadata[-1][1:]) and vocabulary.names_time(metadata[-1][0]):
         names[0] = metadata[-1][0]
     return Body(sheet_of(source.name, names, columns), rows, broken, metadata)
-
-
-def _batches(source: Format, only_start: bool) -> list[Batch]:
-    while True:
-        batches, size = [], 0
-        try:
-            for batch in source.batches():
-                batches.append(batch)
-                size += sum(column.nbytes for column in batch.columns)
-                if only_start:
-                    break
-                check_whole(source.name, size)
-        except ReadAgain:
-            continue
-        return [batch for batch in batches if batch.rows]
 
 
 def _joined(parts: list[pa.Array]) -> pa.Array:
@@ -140,7 +139,7 @@ def find_faults(
     """
     sheet, time = body.sheet, layout.time
     faults: dict[int, tuple[str | None, str]] = {}
-    warnings = []
+    warnings: list[str] = []
     good = timed & filled if time is None else timed.copy()
     good[list(body.broken)] = False
     last = len(good) - 1 - int(good[::-1].argmax()) if good.any() else -1
@@ -151,9 +150,12 @@ def find_faults(
     for row in np.flatnonzero(odd).tolist():
         label = str(sheet.columns[time or 0][row].as_py() or "")
         is_data = filled[row] or (time is not None and is_meant_as_time(label))
-        if row > last >= 0 and time is not None and label and not is_meant_as_time(label):
-            if filled[row]:
-                warnings.append(f"{sheet.file}: the closing row {quoted(label)} has no time, and was left out.")
+        is_closing = row > last >= 0 and not is_meant_as_time(label)
+        if time is not None and label and (is_closing or is_total_label(label)):
+            if filled[row] and len(warnings) < 4:
+                warnings.append(
+                    f"{sheet.file}: the {'closing ' * is_closing}row {quoted(label)} has no time, and was left out."
+                )
         elif row in body.broken:
             if is_data or (row < last and time is None) or _is_cut_short(sheet, row, time):
                 faults[row] = None, body.broken[row]

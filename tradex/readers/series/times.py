@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 
 from tradex.columnar.arrays import plain
 from tradex.readers.series import vocabulary
-from tradex.readers.series.headers import part_of_year
+from tradex.readers.series.headers import WHOLE_YEAR, part_of_year
 from tradex.readers.series.layout import Layout, Sheet
 from tradex.readers.values import cells
-from tradex.readers.values.cells import Integers, Mask, integers_of, present
+from tradex.readers.values.cells import Integers, integers_of, present
 from tradex.readers.values.conventions import Conventions
-from tradex.readers.values.moments import DAY, Moments, read_clocks, read_moments, typed_moments
+from tradex.readers.values.moments import Moments, read_clocks, read_moments, typed_moments
 from tradex.readers.values.types import is_moment
+from tradex.readers.values.zones import DAY
 
 
 def read_times(name: str, values: pa.Array, conventions: Conventions) -> Moments:
@@ -58,13 +59,6 @@ def row_times(sheet: Sheet, layout: Layout, time: int, conventions: Conventions)
     return moments
 
 
-def annual_rows(sheet: Sheet, layout: Layout) -> Mask | None:
-    """Rows for a thirteenth month or a fifth quarter, which hold the year's average."""
-    if not layout.parts:
-        return None
-    return cells.is_one_of(cells.as_text(sheet.columns[layout.parts[0]]), ("m13", "q05", "s03", "annual"))
-
-
 def add_months(micros: Integers, months: Integers) -> Integers:
     return (_days(micros).astype("M8[M]") + months).astype("M8[us]").view(np.int64)
 
@@ -84,5 +78,7 @@ def _small_number(word: str) -> int:
 
 
 def _month(word: str, step: int) -> int:
+    if word.casefold() in WHOLE_YEAR:
+        return 1
     number = _small_number(word) or {"I": 1, "II": 2, "III": 3, "IV": 4}.get(word, 0)
     return (number - 1) * step + 1 if 0 < number * step <= 12 else part_of_year(word) or 0

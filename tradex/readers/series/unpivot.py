@@ -11,18 +11,22 @@ from tradex.columnar.arrays import Floats, Integers, distinct, plain, stored, te
 from tradex.config.datasets import Dataset, SeriesSpec
 from tradex.errors import DataError, MissingColumnError, suggest
 from tradex.readers.formats.base import Format
-from tradex.readers.problems import AmbiguityError, BadRow, Offer, quoted
+from tradex.readers.headers import is_period
+from tradex.readers.problems import AmbiguityError, BadRow, Offer, SeveralPartsError, quoted
 from tradex.readers.series import times as series_times
 from tradex.readers.series.codes import COLUMN, Naming, final_codes
-from tradex.readers.series.headers import distinct_names, is_period, part_of_year
+from tradex.readers.series.frequencies import find_frequencies, pick_frequency
+from tradex.readers.series.headers import distinct_names, part_of_year
 from tradex.readers.series.layout import Layout
 from tradex.readers.series.repeats import Repeats, find_repeats, mix
 from tradex.readers.series.rows import Body, find_faults
 from tradex.readers.series.values import read_values
 from tradex.readers.series.vintages import StatedVintages, file_vintage, header_vintages
+from tradex.readers.series.vocabulary import names_quarter
 from tradex.readers.values.cells import Mask
 from tradex.readers.values.conventions import Conventions
-from tradex.readers.values.moments import Moments, localize
+from tradex.readers.values.moments import Moments
+from tradex.readers.values.zones import localize
 
 
 class Observations(Struct, frozen=True):
@@ -62,6 +66,7 @@ class Unpivot:
         # The cells with no value under a stated vintage, as NaN.
         self.blanks: Observations | None = None
         self.vintages_are_periods = False
+        self.subjects: dict[str, str] = {}
 
     def observations(self) -> Observations:
         values = read_values(self._sheet, self._layout.values, self._headers[0], self._conventions)
@@ -72,13 +77,17 @@ class Unpivot:
         by_row = [grid[0] for grid in (times, vintages) if grid is not None and grid.shape[1] > 1]
         naming = Naming(self._sheet, self._layout, by_row, filled & timed)
         self.template = naming.template(self._dataset, headers)
+        if self.template == COLUMN and not self._dataset.code:
+            self.subjects = naming.subjects()
         codes, specs = self._codes(naming, headers, filled & timed)
         picked = timed & (codes >= 0)
+        picked = picked & self._of_one_frequency(values.present & picked, codes)
         self._note_unreadable(values.unreadable & picked)
         if self._faults and not self._quarantine:
             row = min(self._faults)
             raise self._source.place(row).bad_row(*self._faults[row]).refusal(self._sheet.file)
         kept = values.present & picked
+        self.warnings += values.warnings
         at = slice(None) if kept.all() else np.flatnonzero(kept)
         grids = [grid for grid in (times, codes, vintages) if grid is not None]
         keys = [np.broadcast_to(grid, kept.shape).reshape(-1)[at] for grid in grids]
@@ -93,6 +102,15 @@ class Unpivot:
         used = distinct(keys[1])
         positions = keys[1] if len(used) == len(specs) else np.searchsorted(used, keys[1])
         return Observations(keys[0], positions, numbers, (*keys, None)[2], [specs[index] for index in used])
+
+    def _of_one_frequency(self, kept: Mask, codes: Integers) -> Mask:
+        sheet, parts = self._sheet, self._layout.parts
+        frequencies = find_frequencies(sheet, self._layout, bool(parts) and names_quarter(sheet.names[parts[0]]))
+        if frequencies is None:
+            return np.ones((1, 1), np.bool_)
+        chosen, warnings = pick_frequency(sheet.file, frequencies, codes, kept, self._dataset.read.frequency)
+        self.warnings += warnings
+        return chosen
 
     def bad_rows(self) -> list[BadRow]:
         places = self._source.places(self._faults) if self._faults else {}
@@ -117,9 +135,7 @@ class Unpivot:
             months = np.array([[(part_of_year(name) or 1) - 1] for name in names])
             wall = series_times.add_months(moments.micros[None, :], months)
             times = localize(wall.ravel(), self._timezone).reshape(wall.shape)
-        faults, self.warnings = find_faults(self._body, layout, timed, filled)
-        annual = series_times.annual_rows(sheet, layout)
-        self._faults = {row: fault for row, fault in faults.items() if annual is None or not annual[row]}
+        self._faults, self.warnings = find_faults(self._body, layout, timed, filled)
         timed[list(self._body.broken)] = False
         return times, timed
 
@@ -204,6 +220,12 @@ class Unpivot:
                 self._faults.setdefault(row, (self._headers[position], f"{quoted(cell)} is not a number"))
 
     def _note_clashes(self, repeats: Repeats, found: Observations, rows: Integers, offer: Offer | None) -> None:
+        if self._source.parts and not offer:
+            raise SeveralPartsError(
+                f"{self._sheet.file} holds {len(self._source.parts)} tables, which have different values for one "
+                "series and time. Nothing was published. Say which to read, as in read: {table: 1}.",
+                list(self._source.parts),
+            )
         fix = "Remove one of them"
         if offer:
             value = f'"{offer.value}"' if offer.key == "code" else offer.value

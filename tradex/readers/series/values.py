@@ -20,19 +20,23 @@ _FLAGGED = r"^(:|-?[\d.]+) @?[bcdefnprsuzCN]{1,3}$"
 
 
 class Values(Struct, frozen=True):
-    """Each is a grid with a row for each value column."""
+    """Grids with a row for each value column."""
 
     numbers: Floats
     present: Mask
     unreadable: Mask
+    warnings: list[str]
 
 
 def read_values(sheet: Sheet, indices: Sequence[int], name: str, conventions: Conventions) -> Values:
     columns = [sheet.columns[index] for index in indices]
+    warnings = []
     if all(is_number(column.type) for column in columns):
         floats = _floats(columns[0]) if len(columns) == 1 else pa.concat_arrays(list(map(_floats, columns)))
         present = cells.present(floats) & np.isfinite(stored(floats))
-        unreadable = ~present if present.all() else cells.present(floats) & np.isinf(stored(floats))
+        unreadable = np.zeros_like(present)
+        if not present.all() and (cells.present(floats) & np.isinf(stored(floats))).any():
+            warnings.append(f"{sheet.file} holds infinity, which gives no observation.")
     else:
         texts = pa.concat_arrays([cells.as_text(plain(column)) for column in columns])
         if any("\\" in header for header in sheet.names) or cells.is_one_of(texts, [":"]).any():
@@ -41,7 +45,8 @@ def read_values(sheet: Sheet, indices: Sequence[int], name: str, conventions: Co
         floats = ColumnReader(name, Role.DECLARED, pa.float64(), "UTC", conventions, suffixes=True).read(texts)[0]
         present = cells.present(floats)
         unreadable = cells.present(texts) & ~present
-    return Values(*(grid.reshape(len(columns), -1) for grid in (stored(floats), present, unreadable)))
+    shape = len(columns), -1
+    return Values(stored(floats).reshape(shape), present.reshape(shape), unreadable.reshape(shape), warnings)
 
 
 def _floats(column: pa.Array) -> pa.Array:

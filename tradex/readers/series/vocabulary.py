@@ -22,6 +22,10 @@ _ATTRIBUTE = (
     r"decimals?|precision|unit mult|(power|base) ?(code|per|period|year)|scale|coordinate|sku|edition|edi|"
     r"(obs )?(status|conf)|.* flags?|(unix|epoch)( time(stamp)?)?|weekday|day of week"
 )
+_HOLDER = (
+    r"(stock|company|station|sensor|meter|device|site|city|state|shop|store|fund|asset|instrument|coin|pair)( name)?"
+)
+_RECORD = r"\b(receipt|invoice|order|ticket|transaction|txn|no|nr|num|number|ref|sku|account|customer|item|room|zip)\b"
 UNRANKED = 4
 
 
@@ -99,3 +103,20 @@ def code_rank(name: str) -> int:
         return UNRANKED + 1
     found = [re.search(pattern, words(name)) is not None for pattern in _ID] + [_is(_SUBJECT, name)]
     return found.index(True) + 1 if any(found) else UNRANKED
+
+
+def is_subject(name: str, label: str, file: str) -> bool:
+    """Whether a label that all the rows of a file share may be what tells it from the next file."""
+    rank = code_rank(name)
+    if not (name and label) or rank > UNRANKED or names_other_time(name):
+        return False
+    return rank < UNRANKED or _is(_HOLDER, name) or (is_named_for(file, label) and not label[0].isdigit())
+
+
+def is_named_for(file: str, label: str) -> bool:
+    return bool(words(label)) and f" {words(label)} " in f" {words(file.rpartition('/')[2])} "
+
+
+def names_record(name: str) -> bool:
+    """Numbers under such a name count things, whatever they look like."""
+    return names_id(name) or re.search(_RECORD, words(name)) is not None

@@ -1,5 +1,6 @@
 """Small vectorised steps on columns of text."""
 
+import re
 from collections.abc import Collection
 
 import numpy as np
@@ -64,6 +65,19 @@ def is_one_of(texts: pa.Array, words: Collection[str]) -> Mask:
 
 def blank_out(values: pa.Array, where: Mask) -> pa.Array:
     return pc.if_else(to_arrow(where), null(values.type), values) if where.any() else values
+
+
+def without_marks(values: pa.Array, marks: Collection[str]) -> pa.Array:
+    """Null wherever a value is one of the user's marks for none. -99 also stands for -99.0 and -99,00."""
+    if not marks or pa.types.is_null(values.type):
+        return values
+    patterns = []
+    for mark in marks:
+        if number := re.fullmatch(r"(-?\d+)(?:[.,](\d*?)0*)?", mark):
+            patterns.append(f"{number[1]}[.,]{number[2]}0*" if number[2] else f"{number[1]}([.,]0*)?")
+        else:
+            patterns.append(re.sub(r"[!-/:-@\[-^`{-~]", r"\\\g<0>", mark))
+    return blank_out(values, matches(as_text(values), f"(?i)^({'|'.join(patterns)})$"))
 
 
 def integers_of(values: pa.Array) -> Integers:

@@ -10,15 +10,18 @@ import pyarrow.compute as pc
 from msgspec import Struct
 
 from tradex.columnar.arrays import is_true, texts_of, to_arrow
+from tradex.errors import DataError
 from tradex.readers.problems import quoted
 from tradex.readers.values import cells, numbers
 from tradex.readers.values.cells import Mask, present, try_cast
 from tradex.readers.values.conventions import Conventions
-from tradex.readers.values.moments import ISO_TYPES, Moments, read_clocks, typed_moments
-from tradex.readers.values.types import is_moment, is_number, stored_type, widen
+from tradex.readers.values.moments import ISO_TYPES, Moments, has_nanoseconds, read_clocks, typed_moments
+from tradex.readers.values.types import WIDEST_DECIMAL, is_moment, is_number, stored_type, widen
 
 _TRUE, _FALSE = ("true", "t", "yes", "y", "1", "1.0"), ("false", "f", "no", "n", "0", "0.0")
 _PROVES_POINT = re.compile(r"-?(\d*\.(\d\d?|\d{4,})|(0|\d{4,})\.\d+)")
+# Eighteen digits and a point. A float is written with no more.
+_FLOAT_CHARACTERS = 19
 _LONG_ID = r"^-?\d{16,}$"
 # Cheap looks at a few values, which spare most columns the readings that could not fit.
 _NUMBER_SHAPE = re.compile(r"\D{0,7}[\d.,'’\s]*\d(\D{0,6}|[eE][-+]?\d+)")
@@ -51,17 +54,29 @@ class ColumnReader(Struct):
     suffixes: bool = False
     # Off once the parser has typed a value that only its text can settle.
     trusts_parser: bool = True
+    # Two values that were read as one would make two rows one.
+    is_key: bool = False
+    # Its texts may have been quoted in a format that does not quote numbers.
+    is_quoted: bool = False
+    # A warning about digits that were lost.
+    doubt: str | None = None
+    # The times of the last batch, which the order of the next one goes on from.
+    last_moments: Moments | None = None
 
     def read(self, values: pa.Array) -> tuple[pa.Array, Mask | None]:
         """The typed values, and which of them are bad."""
         if pa.types.is_floating(values.type):
-            values = cells.blank_out(values, is_true(pc.is_nan(values)))
+            if is_true(pc.is_inf(values)).any():
+                self.doubt = "it holds infinity, which was read as no value."
+            values = cells.blank_out(values, ~is_true(pc.is_finite(values)))
         if values.null_count == len(values):
             typed = pa.nulls(len(values), self.type)
         elif pa.types.is_string(values.type):
             typed = self._from_text(values)
         else:
             typed = self._from_typed(values)
+        if self.is_key and pa.types.is_timestamp(typed.type) and has_nanoseconds(values):
+            self._check_nanoseconds(values, typed)
         if not typed.null_count:
             return typed, None
         if self.role in (Role.MOMENT, Role.CLOCK):
@@ -88,7 +103,7 @@ class ColumnReader(Struct):
         """What `read` would give for the texts of these values. If it takes those to tell: None, from now on."""
         if pa.types.is_timestamp(values.type):
             is_whole = self.role is not Role.MOMENT or not values.null_count
-            typed = typed_moments(values).timestamps(self.timezone) if is_whole else None
+            typed = self._timestamps(typed_moments(values)) if is_whole else None
         else:
             typed = numbers.from_floats(values, self.type)
         self.trusts_parser = typed is not None
@@ -118,6 +133,21 @@ class ColumnReader(Struct):
             return f"{quoted(value)} does not fit decimal({kind.scale}) without rounding"
         return f"{quoted(value)} is {'not a whole number, or is ' * pa.types.is_integer(kind)}too large"
 
+    def _check_nanoseconds(self, values: pa.Array, typed: pa.Array) -> None:
+        problem = "its times are finer than the microseconds that are kept"
+        fix = f"Add a column to key that tells the rows apart, or set columns: {{{self.name}: text}}."
+        spelt = values.filter(typed.is_valid())
+        if len(spelt.unique()) > len(typed.drop_null().unique()):
+            raise DataError(
+                f'{self.conventions.file}, column "{self.name}": {problem}, so two keys would be one. '
+                f"Nothing was published. {fix}"
+            )
+        self.doubt = f"{problem}, and rows whose keys differ by less are one. {fix}"
+
+    def _timestamps(self, moments: Moments) -> pa.Array:
+        before, self.last_moments = self.last_moments, moments
+        return moments.timestamps(self.timezone, before)
+
     def _grow(self, kind: pa.DataType) -> None:
         if self.role is not Role.DECLARED:
             self.type = widen(self.type, kind)
@@ -135,14 +165,15 @@ class ColumnReader(Struct):
             self._grow(kind)
         if pa.types.is_floating(values.type):
             if values.type == self.type:
-                return numbers.to_floats(values)
+                return values
         elif kind == self.type and pa.types.is_time(kind):
             return values.cast(kind, safe=False)
         elif kind == self.type and (same := try_cast(values, kind)) is not None:
             return same
         texts = cells.as_text(values)
         if is_number(self.type) and is_number(kind):
-            return self._from_plain(texts)
+            is_too_large = pa.types.is_integer(self.type) and pa.types.is_uint64(values.type)
+            return self._to_text(texts) if is_too_large and self.role is Role.FREE else self._exactly(texts, texts)
         return self._from_text(texts)
 
     def _from_text(self, texts: pa.Array) -> pa.Array:
@@ -197,7 +228,7 @@ class ColumnReader(Struct):
 
     def _from_moments(self, moments: Moments) -> pa.Array:
         self._grow(pa.timestamp("us", tz=self.timezone) if moments.has_clock else pa.date32())
-        return moments.dates(self.timezone) if pa.types.is_date(self.type) else moments.timestamps(self.timezone)
+        return moments.dates(self.timezone) if pa.types.is_date(self.type) else self._timestamps(moments)
 
     def _booleans(self, texts: pa.Array) -> pa.Array:
         true = cells.is_one_of(texts, _TRUE)
@@ -207,6 +238,8 @@ class ColumnReader(Struct):
     def _numbers(self, texts: pa.Array) -> pa.Array:
         may_be_text = self.role is Role.FREE and not (self.established and not pa.types.is_integer(self.type))
         if may_be_text and numbers.has_padding(texts):
+            return self._to_text(texts)
+        if self.role is Role.FREE and self._would_merge(texts):
             return self._to_text(texts)
         if (quick := self._clean_numbers(texts)) is not None:
             return quick
@@ -223,7 +256,32 @@ class ColumnReader(Struct):
                 return self._to_text(texts)
         if not pa.types.is_decimal(self.type):
             self._grow(pa.int64() if not fractional.any() and _are_integers(plain) else pa.float64())
-        return self._from_plain(plain)
+        return self._exactly(plain, texts)
+
+    def _would_merge(self, texts: pa.Array) -> bool:
+        """Whether texts such as 2.1 and 2.10 are names, which as numbers would be one."""
+        if self.is_key and self.is_quoted:
+            return bool(cells.matches(texts, numbers.PADDED_FRACTION).any())  # the other may be in another file
+        may_be_names = (self.is_key and not pa.types.is_integer(self.type)) or (self.is_quoted and not self.established)
+        return may_be_names and bool((cells.raw(texts)[1] == ord(".")).any()) and numbers.has_two_spellings(texts)
+
+    def _exactly(self, plain: pa.Array, texts: pa.Array) -> pa.Array:
+        """Plain numbers in the column's type. Where a float would change one, the column is text, or says so."""
+        is_first = not self.established
+        typed = self._from_plain(plain)
+        if not pa.types.is_floating(typed.type) or self.role is Role.DECLARED:
+            return typed
+        large = numbers.may_be_rounded(typed)
+        long = np.diff(cells.raw(plain)[0]) > _FLOAT_CHARACTERS if is_first else large
+        if not (example := numbers.first_rounded(plain, large) or numbers.first_rounded(plain, long)):
+            return typed
+        if self.role is Role.FREE and (self.is_key or abs(float(example)) > 1e15):
+            return self._to_text(texts)
+        self.doubt = (
+            "it has numbers with more digits than a float keeps, which were rounded. "
+            "To keep them, declare it under columns as a decimal or as text."
+        )
+        return typed
 
     def _clean_numbers(self, texts: pa.Array) -> pa.Array | None:
         """The quick way, for nothing but digits, minus signs and decimal points."""
@@ -253,7 +311,7 @@ class ColumnReader(Struct):
         if not pa.types.is_decimal(before):
             self._grow(pa.float64())
         try:
-            return self._from_plain(texts)
+            return self._exactly(texts, texts)
         except pa.ArrowInvalid:
             self.type = before
             return None
@@ -263,7 +321,9 @@ class ColumnReader(Struct):
             typed = numbers.to_decimals(plain, self.type)
             if self.role is Role.DECLARED or typed.null_count == plain.null_count:
                 return typed
-            self.type = pa.float64()
+            is_widest = self.type.precision == WIDEST_DECIMAL
+            self.type = pa.float64() if is_widest else pa.decimal128(WIDEST_DECIMAL, self.type.scale)
+            return self._from_plain(plain)
         if pa.types.is_integer(self.type):
             return numbers.to_integers(plain)
         typed = numbers.to_floats(plain)

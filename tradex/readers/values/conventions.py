@@ -12,8 +12,7 @@ from msgspec import Struct, field
 
 from tradex.columnar.arrays import texts_of
 from tradex.config.datasets import ReadHints
-from tradex.readers.formats.base import ReadAgain
-from tradex.readers.problems import AmbiguityError, Offer, quoted
+from tradex.readers.problems import AmbiguityError, Offer, ReadAgain, quoted
 from tradex.readers.values.cells import Mask, integers_of, present
 from tradex.readers.values.days import read_day, without_clock
 from tradex.readers.values.moments import Moments, formatted_moments, iso_moments, prefer, read_moments
@@ -60,7 +59,7 @@ class Spelling(Protocol):
 
 class Conventions:
     def __init__(self, source: Spelling, hints: ReadHints) -> None:
-        self._source = source
+        self._source, self.file = source, source.name
         self._date_format = hints.date_format
         self.swaps_iso = (hints.date_format or "").startswith("%Y-%d")
         self.mark: Habit[str] = Habit(hints.decimal)

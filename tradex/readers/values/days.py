@@ -2,8 +2,11 @@
 
 import re
 import unicodedata
+from contextlib import suppress
 from datetime import date
 from functools import lru_cache
+
+from tradex.config.datasets import Frequency
 
 _MONTH_NAMES = (
     "january enero janeiro januar janner janvier gennaio",
@@ -29,6 +32,8 @@ _MONTHS = {
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)(s|r|rs|day|sday|nesday|rsday|urday)?\b[.,]? *")
 _FILLER = re.compile(r"\b(de|del|of)\b|(?<=\d)(st|nd|rd|th|er|do|ro|to|o)\b")
 _YEAR = r"(?P<year>[12]\d{3})"
+# In a run of digits, any other year is more likely part of an id.
+_LIKELY_YEAR = r"(?P<year>1[6-9]\d\d|2[01]\d\d)"
 _SEP = r"[-/. ,_:]*"
 _YEAR_FIRST = re.compile(r"(\d{4})([-/. ])(\d\d?)\2(\d\d?)|(\d{4})([年md])(\d\d?)[月d](\d\d?)日?")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)")
@@ -46,7 +51,7 @@ _PERIODS = [
     for pattern, months in (
         (rf"(?:yr?|fy)? ?{_YEAR}(?:\.0|-?a1?| \[yr\d{{4}}\])?", 12),
         (rf"{_YEAR}(?:{_SEP}m|[-/ ])(?P<n>\d\d?)", 1),
-        (rf"{_YEAR}\.?(?P<n>\d\d)(?:\.0)?", 1),
+        (rf"{_LIKELY_YEAR}\.?(?P<n>\d\d)(?:\.0)?", 1),
         (rf"m?(?P<n>\d\d?)[-/. ]{_YEAR}", 1),
         (rf"{_YEAR}{_SEP}{_QUARTER}{_SEP}0?(?P<n>[1-4])", 3),
         (rf"{_YEAR}{_SEP}(?P<n>[1-4]){_SEP}{_QUARTER}", 3),
@@ -62,9 +67,10 @@ _PERIODS = [
 ]
 _TWO_DIGITS = re.compile(r"\d\d")
 _WEEK = re.compile(rf"{_YEAR}-?w(?P<week>\d\d?)")
-_COMPACT = re.compile(r"([12]\d{3})(\d\d)(\d\d)(?:\.0)?")
+_COMPACT = re.compile(rf"{_LIKELY_YEAR}(\d\d)(\d\d)(?:\.0)?")
 _CLOCK = re.compile(r"(T|,? +|,? at | - |_)\d\d?:\d\d.*")
 _CENTURY_PIVOT = 50
+_LENGTHS: dict[int, Frequency] = {1: "month", 3: "quarter", 6: "half", 12: "year"}
 
 
 @lru_cache(maxsize=4096)
@@ -84,8 +90,13 @@ def read_day(text: str, periods: bool = False) -> tuple[date | None, date | None
         month_first = _date(_year(year), int(first), int(second))
         # Nobody who writes dates with points puts the month first, short of proof.
         return day_first, (day_first or month_first) if separator == "." else month_first
-    day = _whole_date(text) or (_period(text) if periods else None)
+    day = _whole_date(text) or (_period(text)[0] if periods else None)
     return day, day
+
+
+def frequency_of(text: str) -> Frequency:
+    """The length of the period that a text spells. Anything else counts as a day."""
+    return "day" if len(text) > 48 or any(read_day(text)) else _period(_plain(text))[1]
 
 
 def without_clock(text: str) -> str:
@@ -113,23 +124,21 @@ def _whole_date(text: str) -> date | None:
     return None
 
 
-def _period(text: str) -> date | None:
+def _period(text: str) -> tuple[date | None, Frequency]:
     # Publishers mark provisional figures beside the period.
     text = re.sub(r" ?(\*+|\([a-z*]\)| [pre])$", "", text)
     if found := _COMPACT.fullmatch(text):
-        return _date(*map(int, found.groups()))
+        return _date(*map(int, found.groups())), "day"
     if found := _WEEK.fullmatch(text):
-        try:
-            return date.fromisocalendar(int(found["year"]), int(found["week"]), 1)
-        except ValueError:
-            return None
+        with suppress(ValueError):
+            return date.fromisocalendar(int(found["year"]), int(found["week"]), 1), "week"
     for pattern, months in _PERIODS:
         if found := pattern.fullmatch(text):
             part = found.groupdict().get("n", "1")
             number = int(part) if part.isdecimal() else (_ROMAN if months == 3 else _MONTHS).get(part)
             if number:
-                return _date(_year(found["year"]), (number - 1) * months + 1, 1)
-    return None
+                return _date(_year(found["year"]), (number - 1) * months + 1, 1), _LENGTHS[months]
+    return None, "day"
 
 
 def _year(digits: str) -> int:

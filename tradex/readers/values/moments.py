@@ -10,12 +10,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tradex.columnar.arrays import scalar, stored, to_arrow
-from tradex.readers.values.cells import Integers, Mask, integers_of, matches, present, raw, try_cast
+from tradex.readers.values.cells import Integers, Mask, as_text, blank_out, integers_of, matches, present, raw, try_cast
 from tradex.readers.values.days import read_day
+from tradex.readers.values.zones import DAY, HOUR, SECOND, localize, second_turns, wall_clock
 
-SECOND = 1_000_000
-HOUR = 3600 * SECOND
-DAY = 24 * HOUR
 _EPOCH = date(1970, 1, 1).toordinal()
 _NAIVE = pa.timestamp("us")
 ISO_TYPES: tuple[pa.DataType, ...] = (_NAIVE, pa.timestamp("us", tz="UTC"))
@@ -25,6 +23,8 @@ _ZONE = r"(?P<zone>Z|[A-Z]{3,4}|Uhr|(?:UTC|GMT)? ?[-+]\d\d?(?::?\d\d)?(?: [A-Z]{
 _STAMP = rf"^(?P<day>.*?)(?:(?:T|,? +|,? at | - |_){_CLOCK} ?{_ZONE}?)?$"
 _ZONE_HOURS = {"": 0, "Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EST": -5, "EDT": -4, "CDT": -5}
 _ZONE_HOURS |= {"MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "JST": 9}
+_ROWS_IN_AN_HOUR = 20_000
+_COMPACT = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)[T _]?([01]\d|2[0-3])([0-5]\d)?([0-5]\d)?(\d{3})?(Z?)$"
 _SPREADSHEET_EPOCH = date(1899, 12, 30).toordinal() - _EPOCH
 
 
@@ -38,17 +38,26 @@ class Moments(Struct, frozen=True):
     def take(self, indices: Integers, valid: Mask) -> "Moments":
         return Moments(self.micros[indices], self.valid[indices] & valid, self.absolute[indices], self.has_clock)
 
-    def timestamps(self, timezone: str) -> pa.Array:
+    def timestamps(self, timezone: str, before: "Moments | None" = None) -> pa.Array:
+        """`before` holds the times of the rows just above these."""
         micros = self.micros
         if not self.absolute.all():
             local = localize(micros, timezone)
+            if self.has_clock and timezone != "UTC" and (own := self.wall_times()).size:
+                wall = np.concatenate([before.wall_times()[-_ROWS_IN_AN_HOUR:], own]) if before else own
+                if (shifts := second_turns(wall, timezone)) is not None:
+                    local[self.valid & ~self.absolute] += shifts[-len(own) :]
             micros = np.where(self.absolute, micros, local) if self.absolute.any() else local
         return to_arrow(micros, self.valid, pa.timestamp("us", tz=timezone))
+
+    def wall_times(self) -> Integers:
+        is_wall = self.valid & ~self.absolute
+        return self.micros if is_wall.all() else self.micros[is_wall]
 
     def dates(self, timezone: str) -> pa.Array:
         micros = self.micros
         if self.absolute.any():
-            micros = np.where(self.absolute, _wall_clock(micros, timezone), micros)
+            micros = np.where(self.absolute, wall_clock(micros, timezone), micros)
         return to_arrow(micros // DAY, self.valid, pa.date32())
 
 
@@ -62,6 +71,13 @@ def typed_moments(values: pa.Array) -> Moments:
         micros = integers_of(values.cast(pa.timestamp("us", tz=values.type.tz), safe=False))
     absolute = np.full(len(values), not is_date and values.type.tz is not None)
     return Moments(micros, present(values), absolute, not is_date)
+
+
+def has_nanoseconds(values: pa.Array) -> bool:
+    """Whether any time, typed or written, has a part of a microsecond."""
+    if pa.types.is_timestamp(values.type):
+        return values.type.unit == "ns" and bool((integers_of(values) % 1000).any())
+    return bool(matches(as_text(values), r":\d\d[.,]\d{6}0*[1-9]|^\d{16}([1-9]\d\d|0[1-9]\d|00[1-9])$").any())
 
 
 def iso_moments(texts: pa.Array) -> Moments | None:
@@ -153,12 +169,14 @@ def _zone_offset(zone: str) -> int | None:
 
 
 def _counted_moments(texts: pa.Array) -> Moments:
-    """Spreadsheet serial days, `20240131093000`, or seconds to nanoseconds since 1970."""
-    compact = pc.replace_substring_regex(
-        texts, r"^((?:19|20)\d\d)(\d\d)(\d\d)T?(\d\d)(\d\d)(\d\d)(Z?)$", r"\1-\2-\3 \4:\5:\6\7"
-    )
-    if (moments := iso_moments(compact)) is not None:
-        return moments
+    """Spreadsheet serial days, `2024013109` to `20240131093000`, or seconds to nanoseconds since 1970."""
+    # As a count since 1970, such digits would be a time in 1976 or the 2030s.
+    is_compact = matches(texts, _COMPACT)
+    if is_compact.sum() * 2 > len(texts) - texts.null_count:
+        spelt = pc.replace_substring_regex(blank_out(texts, ~is_compact), _COMPACT, r"\1-\2-\3 \4:\5:\6.\7\8")
+        for gap, filled in (("::", ":00:"), (r":\.", ":00."), (r"\.(Z?)$", r"\1")):
+            spelt = pc.replace_substring_regex(spelt, gap, filled)
+        return read_moments(spelt, sure=False)[0]
     digits = pc.extract_regex(texts, r"^(?P<n>-?\d{1,19}(?:[.,]\d+)?)$").flatten()[0]
     counts = np.where(present(digits), stored(pc.replace_substring(digits, ",", ".").cast(pa.float64())), np.nan)
     largest = np.abs(counts[~np.isnan(counts)]).max(initial=0)
@@ -171,34 +189,6 @@ def _counted_moments(texts: pa.Array) -> Moments:
     valid = (np.abs(counts) * unit < 5e15) & ((np.abs(counts) * unit > 5e12) | (counts * unit % DAY == 0))
     micros = np.rint(np.where(valid, counts, 0) * unit).astype(np.int64)
     return Moments(micros, valid & (largest * unit > 1e14), np.ones(len(texts), np.bool_), True)
-
-
-def localize(wall: Integers, timezone: str) -> Integers:
-    """Wall-clock times as UTC. A repeated time is its first turn; a skipped one keeps the earlier offset."""
-    if timezone == "UTC" or not len(wall):
-        return wall
-    first, last = int(wall.min()) // DAY - 1, int(wall.max()) // DAY + 1
-    if last - first > len(wall):
-        return wall - _offsets(wall, timezone)
-    # Arrow looks the zone up for each value, so it is asked only for each day, and on days of change.
-    by_day = _offsets(np.arange(first, last + 2) * DAY, timezone)
-    if by_day.min() == by_day.max():
-        return wall - by_day[0]
-    changing = by_day[:-1] != by_day[1:]
-    day = wall // DAY - first
-    offsets = by_day[day]
-    rows = np.flatnonzero(changing[day])
-    offsets[rows] = _offsets(wall[rows], timezone)
-    return wall - offsets
-
-
-def _offsets(wall: Integers, timezone: str) -> Integers:
-    placed = pc.assume_timezone(to_arrow(wall, kind=_NAIVE), timezone, ambiguous="earliest", nonexistent="earliest")
-    return integers_of(pc.local_timestamp(placed)) - integers_of(placed)
-
-
-def _wall_clock(micros: Integers, timezone: str) -> Integers:
-    return integers_of(pc.local_timestamp(to_arrow(micros, kind=pa.timestamp("us", tz=timezone))))
 
 
 def prefer(first: Moments, second: Moments) -> Moments:

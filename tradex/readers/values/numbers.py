@@ -28,7 +28,7 @@ _CURRENCY = rf"[A-Z]{{0,3}}\p{{Sc}}|{_CODES}"
 _SIGN = r"[-+\x{2212}\x{2013}]"
 _SEPARATORS = r"'’ \x{a0}\x{202f}\x{2009}"
 _NUMBER = (
-    rf"^(?P<before>\(?{_SIGN}?(?:(?:{_CURRENCY}){_GAP}*)?\(?{_SIGN}?)"
+    rf"^(?P<before>\(?(?:{_SIGN}{_GAP}?)?(?:(?:{_CURRENCY}){_GAP}*)?\(?{_SIGN}?)"
     rf"(?P<digits>[.,]?[0-9](?:[0-9.,{_SEPARATORS}]*[0-9])?[.,]?)(?P<exponent>[eE][-+]?[0-9]+)?"
     rf"{_GAP}*(?P<scale>[kKMBT]?)(?P<after>{_GAP}*(?:{_CURRENCY}|%)?[-)]?)$"
 )
@@ -37,10 +37,13 @@ _VALID = {
     ".": rf"^(\d*|[1-9]\d{{0,2}}([{_SEPARATORS},]\d{{3}})+|[1-9]\d?(,\d\d)+,\d{{3}})(\.\d*)?$",
     ",": rf"^(\d*|[1-9]\d{{0,2}}([{_SEPARATORS}.]\d{{3}})+)(,\d*)?$",
 }
+PADDED_FRACTION = r"^-?\d+\.\d+0$"
 _SCALES = {"k": "e3", "K": "e3", "M": "e6", "B": "e9", "T": "e12"}
 _CODE_LIKE = rf"^(\+[0-9 ]+|[0-9]+[eE][0-9]+|[0-9]+( [0-9]+)+|({_CODES})-?[0-9]+|[0-9]+[-.]|\([0-9]+\))$"
 # How far from a whole number of the last decimal place the noise of float arithmetic may leave a value.
 _NOISE = 1e-6
+# A float holds every whole number below this.
+_EXACT_UP_TO = 2.0**53
 _EXACT = Context(prec=80)
 
 
@@ -99,6 +102,26 @@ def to_floats(plain: pa.Array) -> pa.Array:
     return blank_out(values, is_true(pc.is_inf(values)))
 
 
+def may_be_rounded(floats: pa.Array) -> Mask:
+    return present(floats) & (np.abs(stored(floats)) >= _EXACT_UP_TO)
+
+
+def first_rounded(plain: pa.Array, rows: Mask) -> str | None:
+    """Among those rows, a number that is written out in full, and that a float would change."""
+    for text in plain.take(to_arrow(np.flatnonzero(rows)[:1000])).to_pylist():
+        if "e" not in text.lower() and Decimal(text) not in (Decimal(float(text)), Decimal(repr(float(text)))):
+            return str(text)
+    return None
+
+
+def has_two_spellings(texts: pa.Array) -> bool:
+    """Whether zeros at the end are all that tells two texts apart, as with 2.1 and 2.10."""
+    if not matches(texts, PADDED_FRACTION).any():
+        return False
+    fractions = texts.filter(to_arrow(matches(texts, r"^-?\d+\.\d+$"))).unique()
+    return len(pc.utf8_rtrim(fractions, "0").unique()) < len(fractions)
+
+
 def to_integers(plain: pa.Array) -> pa.Array:
     """Null where a value has a fraction or is too large."""
     floats = plain.cast(pa.float64())
@@ -130,7 +153,7 @@ def to_decimals(plain: pa.Array, kind: pa.DataType) -> pa.Array:
 def from_floats(floats: pa.Array, kind: pa.DataType) -> pa.Array | None:
     """Parsed numbers in another numeric type, or None if it takes their texts to tell what some are."""
     if pa.types.is_floating(kind):
-        values, sure = stored(floats), np.isfinite(stored(floats))
+        values, sure = stored(floats), np.abs(stored(floats)) < _EXACT_UP_TO
     else:
         values, sure = _as_decimals(floats, kind.scale) if pa.types.is_decimal(kind) else _as_integers(floats)
     valid = validity(floats)

@@ -10,6 +10,7 @@ _PLAIN = {
     "date": pa.date32(),
 }
 _SHORT_SCALE = 4
+WIDEST_DECIMAL = 38
 
 
 def arrow_type(declared: str, timezone: str) -> pa.DataType:
@@ -22,7 +23,7 @@ def arrow_type(declared: str, timezone: str) -> pa.DataType:
 
 
 def decimal_type(scale: int) -> pa.DataType:
-    return pa.decimal128(18 if scale <= _SHORT_SCALE else 38, scale)
+    return pa.decimal128(18 if scale <= _SHORT_SCALE else WIDEST_DECIMAL, scale)
 
 
 def is_number(kind: pa.DataType) -> bool:

@@ -1,0 +1,313 @@
+"""Exports that hold more than one plain table: totals, neighbours, archives, and values that could change."""
+
+import datetime as dt
+import io
+import json
+import random
+import zipfile
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import xlsxwriter
+
+from tradex import limits
+from tradex.errors import DataError
+
+
+def workbook(text):
+    book = openpyxl.Workbook()
+    for line in text.splitlines():
+        book.active.append(
+            [float(cell) if cell.replace(".", "", 1).isdigit() else cell or None for cell in line.split(",")]
+        )
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def parquet(options=None, **columns):
+    pq.write_table(pa.table(columns), file := io.BytesIO(), **options or {})
+    return file.getvalue()
+
+
+def zipped(members):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return file.getvalue()
+
+
+# Each holds the amounts 10, 25 and 7, and rows that are not data.
+WITH_TOTALS = {
+    "labelled": "state,ad,amount\non,A,10\non,B,25\noff,C,7\nTotal: Search, --,35\nTotal: All,,90\n",
+    "subtotals": "area,shop,amount\nN,a,10\nN,b,25\nN Total,,35\nS,c,7\nS Total,,7\nGrand Total,,42\n",
+    "subtotals in full rows": "area,shop,amount\nN,a,10\nN,b,25\nN,Subtotal,35\nS,c,7\nS,Subtotal,7\n",
+    "total for": "day,what,amount\n2024-01-01,a,10\n2024-01-02,b,25\nTotal for January,,35\n2024-02-01,c,7\n",
+    "on top": "page,clicks,amount\nTotal,6,42\na,1,10\nb,2,25\nc,3,7\n",
+    "with no label": "ad,reach,amount\n,6,42\na,1,10\nb,2,25\nc,3,7\n",
+    "beside a rate": "ad,rate,amount\na,0.5,10\nb,0.25,25\nc,0.1,7\nTotal,0.3,42\n",
+    "balances": (
+        "day,text,amount,balance\n2024-01-01,Opening balance,,100\n2024-01-02,a,10,110\n2024-01-03,b,25,135\n"
+        "2024-01-04,c,7,142\n2024-01-31,Closing balance,,142\n"
+    ),
+    "balance in the amounts": "day,text,amount\n2024-01-02,a,10\n2024-01-03,b,25\n2024-01-04,c,7\n,Saldo final,542\n",
+    "a sentence": "day,text,amount\n2024-01-02,a,10\n2024-01-03,b,25\n2024-01-04,c,7\nIt may all change in an audit\n",
+    "beside a product": "item,units,amount\nSoap,1,10\nTotal Care,9,25\nBrush,2,7\nTotal,12,42\n",
+}
+
+
+@pytest.mark.parametrize("save_as", [str, workbook])
+@pytest.mark.parametrize("kind", WITH_TOTALS)
+def test_totals_and_balances_are_left_out_with_a_warning(table, kind, save_as):
+    data, reading = table(save_as(WITH_TOTALS[kind]))
+    assert data["amount"].to_pylist() == [10, 25, 7]
+    assert "left out" in reading.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "item,amount\nSoap,1\nBrush,2\nTotal Care,3\nFloss,4\n",
+        "item,units,price\nSoap,1,2.5\nBrush,2,1.5\nFloss,1,2\nTotal Care,4,9.5\n",
+        "item,note,amount\nSoap,x,1\nBrush,y,2\nFloss,z,5\nTotal Care,,4\n",
+        "brand,litres\nEsso,2\nTotal,2\nTotal,9\nTotal,5\n",
+        "day,text,amount\n2024-01-01,Opening balance,100\n2024-01-02,a,5\n2024-01-03,b,6\n2024-01-04,c,7\n",
+        "shop,amount\na,1\nb,2\nc,8\n,3\n",
+    ],
+)
+def test_a_row_that_only_resembles_a_total_is_data(table, text):
+    assert table(text)[1].rows == 4
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_subtotals_are_found_in_any_block(table, small_blocks, seed):
+    chance, lines, amounts = random.Random(seed), ["area;shop;amount"], []
+    for area in "NSEW":
+        own = [Decimal(chance.randrange(1, 500_000)) / 100 for _ in range(chance.randrange(2, 70))]
+        lines += [*(f"{area};s{n};{value:.2f}" for n, value in enumerate(own)), f"{area};Total {area};{sum(own):.2f}"]
+        amounts += own
+    data, _ = table("\n".join(lines).replace(".", ","), declared={"amount": "decimal(2)"})
+    assert data["amount"].to_pylist() == amounts
+
+
+FIRST, SECOND = {"shop": ["a", "b", "c"], "sold": [1, 2, 3]}, {"item": ["x", "y"], "stock": [7, 8]}
+SEVERAL = {
+    "a gap": "shop,sold\na,1\nb,2\nc,3\n\nitem,stock\nx,7\ny,8\n",
+    "titles": "Sales 2024\nshop,sold\na,1\nb,2\nc,3\n,\nStock at 31 March\n\nitem,stock\nx,7\ny,8\n",
+    "side by side": "shop,sold,,item,stock\na,1,,x,7\nb,2,,y,8\nc,3\nTotal,6\n",
+    "side by side, lower": "Sales,,,,\nshop,sold,,,\na,1,,,\nb,2,,item,stock\nc,3,,x,7\n,,,y,8\n",
+}
+
+
+@pytest.mark.parametrize("save_as", [str, workbook])
+@pytest.mark.parametrize("kind", SEVERAL)
+def test_of_several_tables_a_hint_or_the_named_columns_pick_one(table, kind, save_as):
+    content = save_as(SEVERAL[kind])
+    with pytest.raises(DataError, match=r'several tables.*"shop, sold".*"item, stock".*table: 1'):
+        table(content)
+    assert [table(content, read={"table": number})[0].to_pydict() for number in (1, 2)] == [FIRST, SECOND]
+    data, reading = table(content, required=("item",))
+    assert (data.to_pydict(), "Left out: table 1" in reading.warnings[0]) == (SECOND, True)
+    with pytest.raises(DataError, match="no table 3"):
+        table(content, read={"table": 3})
+
+
+@pytest.mark.parametrize("between", ["\n", "", "\nLast year\n"])
+def test_a_second_table_far_down_is_found(table, between):
+    header = "id,units" if "year" in between else "code,stock"
+    text = (
+        "id,units\n"
+        + "".join(f"{n},{n % 7}\n" for n in range(60_000 if between else 600))
+        + f"{between}{header}\n1,2\n3,4\n"
+    )
+    with pytest.raises(DataError, match="several tables"):
+        table(text)
+    data, reading = table(text, read={"table": 2})
+    assert (data.num_rows, reading.locate(1)) == (2, f"line {text.count(chr(10))}")
+
+
+def test_a_summary_above_the_main_table_is_named(table):
+    data, reading = table("kind,count\nIn,1\nOut,1\n\nday,text,amount\n2024-01-01,a,5\n2024-01-02,b,-4\n")
+    assert data.num_rows == 2
+    assert "Left out: table 1 at line 1" in reading.warnings[0]
+
+
+def test_gaps_and_empty_columns_do_not_part_one_table(table):
+    assert table('id,note,n\n1,"a\n\nb,c\n1,2",2\n\n2,x,3\n\nid,note,n\n3,y,4\n')[0]["id"].to_pylist() == [1, 2, 3]
+    data, reading = table("shop,sold,,tax,fee\na,1,,2,3\nb,2,,4,5\n")
+    assert (data.column_names, reading.warnings) == (["shop", "sold", "tax", "fee"], [])
+
+
+@pytest.mark.parametrize("save_as", [str, workbook])
+def test_a_file_with_no_header_is_refused_until_its_columns_are_named(table, save_as):
+    content = save_as("2024-01-05,Mill,tea,card,2.5\n2024-01-06,Dock,bun,cash,1.5\n")
+    with pytest.raises(DataError, match="names:"):
+        table(content)
+    assert table(content, read={"names": list("abcde")})[0]["e"].to_pylist() == [2.5, 1.5]
+
+
+def test_archives_are_read_as_their_data_files(table):
+    one, other = "id,n\n1,2\n", "N,ID\n4,3\n"
+    extras = {"README.txt": "Hello", "__MACOSX/._a.csv": "x", "logo.png": "x"}
+    assert table(zipped({"../a.csv": one, **extras}))[0].to_pydict() == {"id": [1], "n": [2]}
+    assert table(pa.compress(one.encode(), "zstd", asbytes=True))[0].to_pydict() == {"id": [1], "n": [2]}
+    both = zipped({"in/d1.csv": one, "in/d2.csv": other, "shops.tsv": "x\ty\n1\t2\n"})
+    with pytest.raises(DataError, match="member:"):
+        table(both)
+    data, reading = table(both, read={"member": "d*.csv"})
+    assert (data.to_pydict(), reading.locate(1)) == ({"id": [1, 3], "n": [2, 4]}, 'line 2 of "in/d2.csv"')
+    with pytest.raises(DataError, match="other columns"):
+        table(both, read={"member": "*"})
+
+
+def test_the_limit_on_unpacked_size_holds_for_all_members_together(table, monkeypatch):
+    monkeypatch.setattr(limits, "DECOMPRESSED_BYTES", 5000)
+    text = "a,b\n" + "1,2\n" * 900
+    for content in (zipped({"1.csv": text, "2.csv": text}), pa.compress(text.encode() * 2, "zstd", asbytes=True)):
+        with pytest.raises(DataError, match="decompresses to more"):
+            table(content, read={"member": "*"})
+
+
+@pytest.mark.parametrize("last", ["3,x\n", '3,"two\nlines"\n'])
+def test_escaped_quotes_are_refused_until_the_hint_says_so(table, last):
+    text = 'id,item\n1,"a 2\\" nail"\n2,"b, \\"c\\""\n4,\\N\n' + last
+    with pytest.raises(DataError, match="escape:"):
+        table(text)
+    assert table(text, read={"escape": "\\"})[0]["item"].to_pylist()[:3] == ['a 2" nail', 'b, "c"', None]
+    assert table('id,path\n1,"C:\\in\\"\n')[0]["path"].to_pylist() == ["C:\\in\\"]
+
+
+def test_marks_for_no_value_can_be_added(table):
+    hint = {"missing": [-99.9, "n.v."]}
+    assert table("id;t\n1;-99,90\n2;N.V.\n3;-9,9\n", read=hint)[0]["t"].to_pylist() == [None, None, -9.9]
+    assert table(parquet(t=[-99.9, 1.5]), read=hint)[0]["t"].to_pylist() == [None, 1.5]
+
+
+def test_a_sign_may_stand_apart_from_its_amount(table):
+    assert table("id,n\n1,+ $2.50\n2,- €1.25\n3,- 4\n")[0]["n"].to_pylist() == [2.5, -1.25, -4]
+
+
+def test_parquet_values_stay_as_they_are(table):
+    ends, wide = [dt.datetime(9999, 12, 31), dt.datetime(1, 1, 1)], [Decimal("98765432109876543210.75"), Decimal(1)]
+    content = parquet(
+        {"use_deprecated_int96_timestamps": True, "store_schema": False},
+        ends=ends,
+        wide=pa.array(wide, pa.decimal128(38, 2)),
+        id=pa.array([2**64 - 1, 1], pa.uint64()),
+        ratio=[float("inf"), 0.5],
+    )
+    data, reading = table(content)
+    assert data.to_pydict() == {
+        "ends": [end.replace(tzinfo=dt.UTC) for end in ends],
+        "wide": wide,
+        "id": [str(2**64 - 1), "1"],
+        "ratio": [None, 0.5],
+    }
+    assert "infinity" in reading.warnings[0]
+
+
+@pytest.mark.parametrize("form", ["csv", "json", "lines"])
+@pytest.mark.parametrize("long", ["9007199254740993", "123456789012345678.25"])
+def test_a_long_number_never_becomes_another(table, small_blocks, form, long):
+    cells = ["1.5"] * 60 + [long]
+    records = [f'{{"n": {cell}}}' for cell in cells]
+    content = {"csv": "\n".join(["n", *cells]), "json": f"[{','.join(records)}]", "lines": "\n".join(records)}[form]
+    assert table(content)[0]["n"].to_pylist() == cells
+
+
+def test_digits_that_a_float_cuts_are_warned_of(table):
+    assert "more digits" in table("id,n\n1,1.234567890123456789\n")[1].warnings[0]
+    assert not table(f"id,n\n1,{0.1 + 0.2}\n2,{1 / 3000:.18e}\n")[1].warnings
+
+
+def test_keys_that_differ_by_nanoseconds_are_not_merged(table):
+    text = "at,n\n2024-01-01 10:00:00.000000100,1\n2024-01-01 10:00:00.000000200,2\n"
+    for content in (text, parquet(at=pa.array([100, 200], pa.timestamp("ns")))):
+        with pytest.raises(DataError, match="finer than"):
+            table(content, required=("at",))
+        assert len(table(content, required=("at",), declared={"at": "text"})[0]["at"].unique()) == 2
+
+
+def test_quoted_texts_that_would_be_one_number_stay_text(table):
+    records = [{"version": "3.1", "price": "10.00"}, {"version": "3.10", "price": "2.50"}]
+    assert table(json.dumps(records))[0].to_pydict() == {"version": ["3.1", "3.10"], "price": [10, 2.5]}
+    assert table(json.dumps(records[1:]), required=("version",))[0]["version"].to_pylist() == ["3.10"]
+
+
+def test_json_keys_that_would_share_a_column_keep_their_own(table):
+    known = table('[{"t": 1, "T": 2}]')[0].schema
+    assert table('[{"T": 4, "t": 3}]', known=known)[0].to_pylist() == [{"t": 3, "T_2": 4}]
+    assert table('[{"T": 4}]', known=known)[0].to_pylist() == [{"T_2": 4}]
+    text = '{"a.b": 5}\n{"a": {"b": 1}, "a.b": 2}\n{"a.b": 4, "a": {"b": 3}}\n'
+    assert table(text)[0].to_pydict() == {"a.b": [None, 1, 3], "a.b_2": [5, 2, 4]}
+
+
+def test_errors_and_formulas_with_no_result_are_bad_cells(table, series):
+    def sheet(*result):
+        with xlsxwriter.Workbook(file := io.BytesIO()) as book:
+            page = book.add_worksheet()
+            for row, cells in enumerate([("year", "n"), (2020, 4), (2021,)]):
+                page.write_row(row, 0, cells)
+            page.write_formula(2, 1, "=B2*2", None, *result)
+        return file.getvalue()
+
+    assert table(sheet(8))[0]["n"].to_pylist() == [4, 8]
+    assert table(sheet("#REF!"), read={"missing": ["#REF!"]})[0]["n"].to_pylist() == [4, None]
+    for content, words in [
+        (sheet("#REF!"), "#REF!"),
+        (sheet(), "=B2"),
+        (workbook("year,n\n2020,4\n2021,=B2*2"), "=B2"),
+    ]:
+        for read in (table, series):
+            with pytest.raises(DataError, match=f"row 3.*{words}"):
+                read(content)
+
+
+@pytest.mark.parametrize("meters", [1, 2])
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("minutes", [60, 30, 15, 7])
+def test_the_order_of_rows_tells_the_two_turns_of_an_autumn_hour(table, minutes, order, meters):
+    zone, start = ZoneInfo("America/Chicago"), dt.datetime(2023, 11, 5, 3, tzinfo=dt.UTC)
+    times = [start + dt.timedelta(minutes=m) for m in range(0, 420, minutes) for _ in range(meters)][::order]
+    text = "at,kwh\n" + "".join(f"{time.astimezone(zone):%Y-%m-%d %H:%M},1\n" for time in times)
+    assert [t.timestamp() for t in table(text, timezone=zone.key)[0]["at"].to_pylist()] == [
+        t.timestamp() for t in times
+    ]
+
+
+@pytest.mark.parametrize(
+    "clocks", ["00:00 00:00 01:00 01:00 02:00 02:00", "00:47 01:15 01:15 02:10", "04:00 01:50 01:10 03:00"]
+)
+def test_rows_that_show_no_second_turn_are_all_in_the_first(table, clocks):
+    text = "at,n\n" + "".join(f"2023-11-05 {clock},1\n" for clock in clocks.split())
+    assert not any(time.fold for time in table(text, timezone="America/Chicago")[0]["at"].to_pylist())
+
+
+@pytest.mark.parametrize("text", ["2024041623", "202404162300", "20240416230000", "20240416230000000"])
+def test_digits_that_spell_a_date_and_hour_are_no_count_of_seconds(table, text):
+    assert table(f"at,n\n{text},1\n", event_time=("at",))[0]["at"][0].as_py() == dt.datetime(
+        2024, 4, 16, 23, tzinfo=dt.UTC
+    )
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        *(("cp1252", words) for words in ("José", "Bogotá", "£5 off", "Köln", "Peña y Ñandú")),
+        *[("cp1251", "Москва"), ("cp1253", "Θεσσαλονίκη"), ("cp932", "日付 売上 店舗"), ("gb18030", "北京市")],
+    ],
+)
+def test_a_guessed_encoding_is_shown_wherever_its_first_letter_is(table, small_blocks, encoding, words):
+    data, reading = table(("id,name\n" + "1,plain\n" * 3000 + f"2,{words}\n").encode(encoding))
+    assert (data["name"][-1].as_py(), data.num_rows, reading.guess.name) == (words, 3001, encoding)
+    assert f'"2,{words}"' in reading.warnings[0]
+
+
+def test_a_recorded_guess_is_repeated_and_a_hint_comes_before_it(table):
+    content = "id,town\n1,Kraków Łódź\n".encode("cp1250")
+    assert table(content, guessed_encoding="cp1250")[0]["town"][0].as_py() == "Kraków Łódź"
+    data, reading = table(content, guessed_encoding="cp1252", read={"encoding": "cp1250"})
+    assert (data["town"][0].as_py(), reading.warnings) == ("Kraków Łódź", [])

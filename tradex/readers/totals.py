@@ -1,0 +1,245 @@
+"""Totals, subtotals and balances among the rows of a table.
+
+A word makes a row a suspect. It is left out only if its numbers add up, or its shape is not that of the others.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from enum import Enum, auto
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec import Struct
+
+from tradex.columnar.arrays import Floats, stored, texts_of, to_arrow
+from tradex.readers.headers import is_value
+from tradex.readers.values import cells
+from tradex.readers.values.cells import Mask
+from tradex.readers.values.numbers import read_numbers
+
+
+class Label(Enum):
+    TOTAL = auto()
+    TOTAL_OF = auto()  # Total: Account
+    BALANCE = auto()
+    AVERAGE = auto()
+    MENTION = auto()  # Total Care, North total
+    BLANK = auto()
+
+
+_WORD = (
+    r"((grand|overall|report|page)[ -]|sub[ -]?)?(totals?|totales|totale|totaal|totalt|totais|totaux)|"
+    r"sum|(gesamt|zwischen)?summe|gesamt|insgesamt|suma|soma|sous-total|razem|итого|всего|合計|合计|小計|小计|总计"
+)
+_LABELS = {
+    Label.TOTAL: rf"\*{{0,3}} ?({_WORD})( general| général| geral| result)?( ?\(.*\))? ?[:*]*",
+    Label.TOTAL_OF: rf"({_WORD})( ?: ?| for | - | of \d).+|.+ sub-?total:?",
+    Label.BALANCE: (
+        r"((opening|closing|beginning|starting|ending|previous|initial|final) balance|"
+        r"(balance )?(brought|carried) forward|balance (forward|[bc]/[fd])|saldo (inicial|final|anterior)|"
+        r"(anfangs|end|schluss)saldo|(alter|neuer) (saldo|kontostand)|solde (initial|final|précédent))( .*|:)?"
+    ),
+    Label.AVERAGE: r"(average|mean|promedio|durchschnitt):?",
+    Label.MENTION: rf"({_WORD}) .+|.+ ({_WORD}):?",
+}
+_ANY_LABEL = "(?i)^(" + "|".join(_LABELS.values()) + ")$"
+# A table that has subtotals ends with one, or starts with one.
+_END_ROWS = 40
+# How many earlier totals the rows of a later one may span.
+_MOST_NESTED = 200
+
+
+class Total(Struct, frozen=True):
+    label: str
+    is_left_out: bool
+
+
+class _Suspect(Struct):
+    row: int
+    kind: Label
+    label: str
+    column: int
+    texts: list[str]
+    # For each reading of each column of numbers: its own value, and the sum of the rows of data above it.
+    values: Floats
+    sums: Floats
+    rows_above: int
+
+
+def is_total_label(text: str) -> bool:
+    return re.fullmatch(_ANY_LABEL, text) is not None
+
+
+def may_have_totals(columns: Sequence[pa.Array]) -> bool:
+    """A quick look at both ends of a batch."""
+    rows = len(columns[0]) if len(columns) > 1 else 0
+    if rows < 2:
+        return False
+    if _unlabelled(columns, [0, rows - 1]):
+        return True
+    texts = [column for column in columns if pa.types.is_string(column.type)]
+    ends = texts if rows <= 2 * _END_ROWS else [end for c in texts for end in (c[:_END_ROWS], c[-_END_ROWS:])]
+    return bool(ends) and bool(cells.matches(pa.concat_arrays(ends), _ANY_LABEL).any())
+
+
+def _unlabelled(columns: Sequence[pa.Array], rows: Iterable[int]) -> list[int]:
+    """Of those rows, the ones that are blank where all others have their first cell, and are not empty."""
+    if not 0 < columns[0].null_count <= _END_ROWS:
+        return []
+    return [row for row in rows if not columns[0][row].is_valid and any(column[row].is_valid for column in columns)]
+
+
+def find_totals(batches: Iterable[tuple[Sequence[pa.Array], Mask]]) -> dict[int, Total]:
+    """By row. Each batch is its columns of text, and the rows that are known not to be data."""
+    survey = _Survey()
+    for columns, skipped in batches:
+        survey.add(columns, skipped)
+    return survey.verdicts()
+
+
+class _Survey:
+    def __init__(self) -> None:
+        self._suspects: list[_Suspect] = []
+        self._rows = self._data_rows = 0
+        # The rest are set by the first rows of data.
+        self._value_columns: list[int] = []
+        self._sums: Floats = np.zeros(0)
+        self._filled = np.zeros(0, np.int64)
+        self._least_filled = 1 << 30
+
+    def add(self, columns: Sequence[pa.Array], skipped: Mask) -> None:
+        labels: dict[int, int] = {}
+        for index, column in enumerate(columns):
+            if cells.raw(column)[1].view(np.uint8).max(initial=0) > ord("9"):
+                labels = (
+                    dict.fromkeys(np.flatnonzero(cells.matches(column, _ANY_LABEL) & ~skipped).tolist(), index) | labels
+                )
+        live = np.flatnonzero(~skipped).tolist()
+        labels = dict.fromkeys(_unlabelled(columns, live[:1] + live[-1:]), 0) | labels
+        is_data = ~skipped
+        is_data[list(labels)] = False
+        if not self._data_rows:
+            first = to_arrow(np.flatnonzero(is_data)[:200])
+            samples = [_holds_values(cells.sample(column.take(first))) for column in columns]
+            self._value_columns = [index for index, holds_values in enumerate(samples) if holds_values]
+            self._sums, self._filled = np.zeros(2 * len(self._value_columns)), np.zeros(len(columns), np.int64)
+            self._suspects.clear()
+        rows = np.array(sorted(labels), np.int64)
+        values, sums = np.zeros((2, len(rows), len(self._sums)))
+        for place, numbers in enumerate(n for index in self._value_columns for n in _readings(columns[index])):
+            running = np.cumsum(np.where(is_data & np.isfinite(numbers), numbers, 0)) + self._sums[place]
+            values[:, place], sums[:, place], self._sums[place] = numbers[rows], running[rows], running[-1]
+        above = np.cumsum(is_data)[rows] + self._data_rows
+        texts = zip(*(column.take(to_arrow(rows)).to_pylist() for column in columns), strict=True)
+        for at, (row, found) in enumerate(zip(rows.tolist(), texts, strict=True)):
+            own = [text if text and text.casefold() not in cells.MISSING_MARKS else "" for text in found]
+            label = own[labels[row]]
+            kind = next((k for k, p in _LABELS.items() if re.fullmatch(p, label, re.IGNORECASE)), Label.BLANK)
+            suspect = _Suspect(self._rows + row, kind, label, labels[row], own, values[at], sums[at], int(above[at]))
+            self._suspects.append(suspect)
+        filled = np.array([cells.present(column) & ~cells.is_one_of(column, cells.MISSING_MARKS) for column in columns])
+        self._filled += filled[:, is_data].sum(axis=1)
+        self._least_filled = int(filled[self._value_columns][:, is_data].sum(axis=0).min(initial=self._least_filled))
+        self._rows, self._data_rows = self._rows + len(skipped), self._data_rows + int(is_data.sum())
+
+    def verdicts(self) -> dict[int, Total]:
+        suspects = self._suspects
+        if not suspects or not self._data_rows:
+            return {}
+        # A thing named Total Care may be one of the parts of a true total, so both sums are tried.
+        mentions = [np.nan_to_num(s.values) * (s.kind is Label.MENTION and not self._blanks(s)) for s in suspects]
+        sums = np.array([np.zeros_like(self._sums), *(suspect.sums for suspect in suspects), self._sums])
+        wider = sums + np.cumsum([np.zeros_like(self._sums), np.zeros_like(self._sums), *mentions], axis=0)
+        counts = np.array([0, *(suspect.rows_above for suspect in suspects), self._data_rows])
+        votes: dict[tuple[int, str], list[bool]] = defaultdict(list)
+        ends_table = suspects[-1].rows_above == self._data_rows
+        for at, suspect in enumerate(suspects, 1):
+            others = [0, *range(max(at - _MOST_NESTED, 1), at)]
+            if suspect.rows_above == 0 or (suspects[0].rows_above == 0 and suspect.kind is suspects[0].kind):
+                others += [at + 1, len(counts) - 1]  # totals that stand above their parts
+            least = 1 if self._blanks(suspect) or suspect.kind is Label.TOTAL else 2
+            others = [other for other in others if abs(counts[other] - counts[at]) >= least]
+            parts = np.concatenate(
+                [(grid[at] - grid[others]) * np.sign(at - np.array(others))[:, None] for grid in (sums, wider)]
+            )
+            votes[suspect.column, suspect.label].append(
+                self._is_total(suspect, _share_added(suspect, parts), ends_table)
+            )
+        # A label that mostly does not add up is a name, also where it happens to.
+        left_out = {label for label, found in votes.items() if sum(found) * 2 > len(found)}
+        return {
+            suspect.row: Total(suspect.label, is_left_out)
+            for suspect in suspects
+            if (is_left_out := (label := (suspect.column, suspect.label)) in left_out)
+            or (
+                suspect.kind in (Label.TOTAL, Label.TOTAL_OF)
+                and len(votes[label]) == 1
+                and suspect.rows_above == self._data_rows
+            )
+        }
+
+    def _blanks(self, suspect: _Suspect) -> int:
+        """Its blanks in columns that the rows of data fill."""
+        usual = self._filled >= 0.95 * self._data_rows
+        return sum(bool(is_usual) and not text for is_usual, text in zip(usual, suspect.texts, strict=True))
+
+    def _is_total(self, suspect: _Suspect, added: float, ends_table: bool) -> bool:
+        figures = sum(bool(suspect.texts[index]) for index in self._value_columns if index != suspect.column)
+        is_alone = not any(
+            text and not is_value(text) and index not in (suspect.column, *self._value_columns)
+            for index, text in enumerate(suspect.texts)
+        )
+        blanks, is_misplaced = self._blanks(suspect), suspect.column in self._value_columns
+        if not figures:
+            return suspect.kind not in (Label.MENTION, Label.BLANK) and (is_misplaced or blanks > 1)
+        match suspect.kind:
+            case Label.TOTAL:
+                return added > 0 or is_misplaced or (blanks > 1 and self._data_rows > 2)
+            case Label.TOTAL_OF:
+                return added >= 0.5 or is_misplaced or (blanks > 0 and (added > 0 or is_alone)) or blanks > 1
+            case Label.BALANCE:
+                return added > 0 or is_misplaced or blanks > 0 or figures < self._least_filled
+            case Label.AVERAGE:
+                return is_alone and (is_misplaced or blanks > 1)
+            case Label.MENTION:
+                return (
+                    (added > 0.5 and ends_table)
+                    or (added > 0 and blanks > 0)
+                    or (is_misplaced and is_alone and blanks > 0)
+                )
+            case Label.BLANK:
+                return added >= 0.5 and is_alone and blanks > 0 and self._data_rows > 1
+
+
+def _holds_values(words: list[str]) -> bool:
+    """Whether a column holds numbers or dates."""
+    words = [word for word in words if word.casefold() not in cells.MISSING_MARKS]
+    if not words:
+        return False
+    is_number = cells.present(pc.coalesce(*read_numbers(texts_of(words)).by_mark.values()))
+    return sum(found or is_value(word) for word, found in zip(words, is_number, strict=True)) * 2 > len(words)
+
+
+def _readings(texts: pa.Array) -> list[Floats]:
+    """A column's numbers under each decimal mark, with NaN where there is none."""
+    encoded = texts.dictionary_encode(null_encoding="encode")
+    plain = [numbers.cast(pa.float64()) for numbers in read_numbers(encoded.dictionary).by_mark.values()]
+    return [np.where(cells.present(floats), stored(floats), np.nan)[stored(encoded.indices)] for floats in plain]
+
+
+def _share_added(suspect: _Suspect, parts: Floats) -> float:
+    """The share of a row's numbers that are sums of one run of rows. `parts` has a row for each run."""
+    if any(text.upper().startswith(("=SUM", "=SUBTOTAL")) for text in suspect.texts):
+        return 1.0
+    values = suspect.values
+    counted = (np.isfinite(values) & (values != 0)).reshape(-1, 2).any(axis=1)
+    if not len(parts) or not counted.any():
+        return 0.0
+    with np.errstate(invalid="ignore"):
+        # The parts may have been rounded after they were added.
+        equal = (np.abs(parts - values) <= np.minimum(0.011 + np.abs(values) * 1e-6, np.abs(values) / 50)) & (
+            values != 0
+        )
+    return float(equal.reshape(len(parts), -1, 2).any(axis=2).sum(axis=1).max() / counted.sum())

@@ -1,0 +1,90 @@
+"""Between wall-clock times and UTC, both as counts of microseconds."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tradex.columnar.arrays import distinct, to_arrow
+from tradex.readers.values.cells import Integers, integers_of
+
+SECOND = 1_000_000
+HOUR = 3600 * SECOND
+DAY = 24 * HOUR
+
+
+def localize(wall: Integers, timezone: str) -> Integers:
+    """Wall-clock times as UTC. A repeated time is its first turn; a skipped one keeps the earlier offset."""
+    if timezone == "UTC" or not len(wall):
+        return wall
+    first, last = int(wall.min()) // DAY - 1, int(wall.max()) // DAY + 1
+    if last - first > len(wall):
+        return wall - _offsets(wall, timezone)
+    # Arrow looks the zone up for each value, so it is asked only for each day, and on days of change.
+    by_day = _offsets(np.arange(first, last + 2) * DAY, timezone)
+    if by_day.min() == by_day.max():
+        return wall - by_day[0]
+    changing = by_day[:-1] != by_day[1:]
+    day = wall // DAY - first
+    offsets = by_day[day]
+    rows = np.flatnonzero(changing[day])
+    offsets[rows] = _offsets(wall[rows], timezone)
+    return wall - offsets
+
+
+def _offsets(wall: Integers, timezone: str, turn: str = "earliest") -> Integers:
+    placed = pc.assume_timezone(
+        to_arrow(wall, kind=pa.timestamp("us")), timezone, ambiguous=turn, nonexistent="earliest"
+    )
+    return integers_of(pc.local_timestamp(placed)) - integers_of(placed)
+
+
+def wall_clock(micros: Integers, timezone: str) -> Integers:
+    return integers_of(pc.local_timestamp(to_arrow(micros, kind=pa.timestamp("us", tz=timezone))))
+
+
+def second_turns(wall: Integers, timezone: str) -> Integers | None:
+    """What to add to each time that the order of the rows shows to be the second turn of a repeated hour."""
+    first, last = int(wall.min()) // DAY - 1, int(wall.max()) // DAY + 2
+    days = (
+        np.arange(first, last + 1)
+        if last - first < 400
+        else distinct(np.add.outer(distinct(wall // DAY), [-1, 0, 1]).ravel())
+    )
+    autumn = days[:-1][np.diff(_offsets(days * DAY, timezone)) < 0]
+    if not autumn.size:
+        return None
+    near = np.flatnonzero(np.isin(wall // DAY, np.add.outer(autumn, [-1, 0, 1])))
+    shifts = np.zeros(len(wall), np.int64)
+    shifts[near] = _offsets(wall[near], timezone) - _offsets(wall[near], timezone, "latest")
+    repeated = np.flatnonzero(shifts)
+    for run in np.split(repeated, np.flatnonzero(np.diff(repeated) > 1) + 1) if repeated.size else ():
+        start, end = int(run[0]), int(run[-1]) + 1
+        before, after = wall[max(start - 2 * len(run), 0) : start], wall[end : end + 2 * len(run)]
+        shift = int(shifts[start])
+        oldest_first = _later_turn(before, wall[run], after, shift)
+        shifts[run] *= (
+            oldest_first if oldest_first.any() else _later_turn(after[::-1], wall[run][::-1], before[::-1], shift)[::-1]
+        )
+    return shifts
+
+
+def _later_turn(before: Integers, run: Integers, after: Integers, shift: int) -> Integers:
+    """1 for each time of the second turn, if the rows go forward in time into the repeated hour and out of it."""
+    later = np.zeros(len(run), np.int64)
+    # Rows of another day, or of another meter, may lie around them.
+    before, after = (side[np.abs(side - run[0]) < 6 * HOUR] for side in (before, after))
+    into, out_of = np.append(before[-3:], run.min()), np.append(run.max(), after[:3])
+    if len(run) < 2 or not len(before) + len(after) or (np.diff(into) < 0).any() or (np.diff(out_of) < 0).any():
+        return later
+    if len(back := np.flatnonzero(np.diff(run) < 0)):
+        # A row that is a little late is no step of the clock.
+        steps = [at for at in back.tolist() if run[at] - run[at + 1] >= shift // 4]
+        later[steps[0] + 1 if len(steps) == 1 else len(run) :] = 1
+        return later
+    # Readings at even steps, where each time of the repeated hour comes twice as often as the others.
+    times, firsts, counts = np.unique(run, return_index=True, return_counts=True)
+    step = shift // len(times)
+    usual = np.count_nonzero(before == times[0] - step) or np.count_nonzero(after == times[-1] + step)
+    if (counts == 2 * usual).all() and (np.diff(times) == step).all():
+        later[:] = np.arange(len(run)) - np.repeat(firsts, counts) >= usual
+    return later
