@@ -9,16 +9,16 @@ RECORDED = Path(__file__).parent / "recorded"
 ARCHIVE = RECORDED / "project.tar.xz"
 
 
-def pack(folder):
+def pack(folder, to=ARCHIVE):
     def anonymous(member):
         return member.replace(mtime=0, uid=0, gid=0, uname="", gname="", deep=False)
 
     with closing(sqlite3.connect(folder / ".tradex" / "ledger.db")) as db:
         db.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
-    with tarfile.open(ARCHIVE, "w:xz") as archive:
+    with tarfile.open(to, "w:xz") as archive:
         archive.add(folder, ".", filter=lambda file: None if file.name.endswith(("-wal", "-shm")) else anonymous(file))
 
 
-def unpack(folder):
-    with tarfile.open(ARCHIVE) as archive:
+def unpack(folder, source=ARCHIVE):
+    with tarfile.open(source) as archive:
         archive.extractall(folder, filter="data")

@@ -113,7 +113,9 @@ class _Tick:
             return slot
         # Only a look at the source that finds nothing lets the watermark follow the clock.
         head = self._head(name)
-        if head is None or not watermarks.is_idle(dataset, head.last_new_at, self.now):
+        if head is None:
+            return None
+        if not watermarks.is_idle(dataset, min([head.last_new_at, *(one.heard_at for one in head.groups)]), self.now):
             return None
         is_costly = dataset.effective_source.is_polled or self._failures(name)
         rest = dataset.idle_timeout if is_costly else min(dataset.idle_timeout, _IDLE_STEP)

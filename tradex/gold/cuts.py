@@ -142,8 +142,10 @@ def cut_results(inputs: Inputs, cuts: Mapping[str, Cut]) -> dict[str, View | Com
     }
 
 
-def _passes(coverage: Coverage, cutoff: int | None) -> bool:
-    return cutoff is not None and coverage.newest is not None and coverage.newest > cutoff
+def _passes(coverage: Coverage, cutoff: int) -> bool:
+    """Whether it has rows after the cutoff, other than those of the reports that it is known to mix."""
+    is_level = bool(coverage.mixes) and coverage.lowest == cutoff
+    return not is_level and coverage.newest is not None and coverage.newest > cutoff
 
 
 def combined(inputs: Inputs) -> Coverage:

@@ -163,6 +163,10 @@ class GroupEnd(Record, frozen=True, kw_only=True):
     # When `newest` last moved on.
     heard_at: datetime
 
+    @property
+    def name(self) -> str:
+        return "/".join(value or "" for value in self.values)
+
 
 class Head(Manifest, frozen=True, kw_only=True):
     """The pointer to a dataset's newest snapshot, version and run. A run has succeeded once the head names it."""

@@ -46,7 +46,7 @@ def awaited_groups(dataset: Dataset, head: Head, timezone: str, now: datetime) -
     return [
         Awaited(
             "group",
-            "/".join(value or "" for value in group.values),
+            group.name,
             from_micros(group.newest),
             every is not None and working_time(group.heard_at, now, dataset.business_days, timezone) > every,
         )

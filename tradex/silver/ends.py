@@ -8,7 +8,7 @@ import pyarrow as pa
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tradex.clock import DAY, EARLIEST, LATEST, day_start
+from tradex.clock import DAY, EARLIEST, day_start
 from tradex.columnar.arrays import keep
 from tradex.columnar.times import Integers, integers
 from tradex.config.datasets import Dataset
@@ -39,7 +39,9 @@ class Neighbours(Struct, frozen=True, dict=True):
 
     @classmethod
     def in_view(cls, view: View) -> "Neighbours":
-        newest = view.snapshot.last if view.as_of is None else newest_observation(view, LATEST)
+        newest = view.snapshot.last
+        if view.as_of is not None:
+            newest = newest_observation(view, max(view.as_of, view.watermark or EARLIEST))
         return cls(EARLIEST if newest is None else newest, partial(view.series, None))
 
     @classmethod

@@ -60,7 +60,8 @@ def reach(dataset: Dataset, newest: int, timezone: str, *, dated: bool = False) 
     whole = dataset.complete.whole
     end = period_end(newest, whole, timezone) if whole else newest
     ends_a_day = dated or (whole is not None and end == period_end(end, "day", timezone))
-    return past_days_off(end, dataset.business_days, timezone) if ends_a_day else end
+    # Days off must not use up the time that late rows are given.
+    return past_days_off(end, dataset.business_days, timezone) if ends_a_day and not dataset.lateness else end
 
 
 def mark(dataset: Dataset, newest: int, timezone: str) -> int:

@@ -63,7 +63,8 @@ class Operands:
         own, last = self.of_input[ref], self._last(ref)
         others_wait = any((self._last(other) or marks[ref]) > marks[ref] for other in leading)
         if own.lowest is None or last is None or marks[ref] >= own.lowest:
-            return own.limit, others_wait or own.is_held
+            follows_a_series = own.limit is not None and own.limit.series is not None
+            return own.limit, others_wait or own.is_held or (follows_a_series and (last or cutoff) > cutoff)
         # It has fallen behind its dataset, so even the unfinished period of a resample waits for it.
         return Limit(*self.providers[str(ref)], last), others_wait or last > cutoff
 

@@ -1,0 +1,275 @@
+"""When a dataset counts as complete: groups, whole periods, rare rows, business days and the future."""
+
+import logging
+import random
+from datetime import date, timedelta
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.sites import FakeClock
+from tradex import TradexError, limits
+from tradex.queries.measures import prometheus_text
+from tradex.queries.status import project_status
+
+TILLS = """
+timezone: Europe/Lisbon
+datasets:
+  tills: {{source: {{files: "*.csv"}}, event_time: at, {keys}}}
+aggregators:
+  by_day: {{from: tills, by: {{day: date(at)}}, measures: {{cups: sum(cups)}}}}
+reports:
+  daily: {{from: by_day}}
+  best: {{from: daily, top: {{n: 1, by: cups}}}}
+"""
+PER_CAFE = "complete: {per: cafe, whole: day}"
+
+
+def tills(site, name, *lines):
+    site.put(f"{name}.csv", "cafe,at,cups\n" + "".join(f"{line}\n" for line in lines))
+
+
+def opened(site, keys=PER_CAFE):
+    """Porto has sent two days, and Faro one."""
+    site.configure(TILLS.format(keys=keys))
+    tills(site, "porto", "Porto,2025-06-02 20:00,7", "Porto,2025-06-03 20:00,8")
+    tills(site, "faro", "Faro,2025-06-02 15:00,3")
+    project = site.project(clock=(clock := FakeClock("2025-06-04T06:00:00")))
+    project.run()
+    return project, clock
+
+
+def status_of(project):
+    return project_status(project._workspace.backend, project._workspace.definition)
+
+
+@pytest.mark.both_runners
+def test_a_day_waits_for_its_last_group_and_everything_names_it(site, caplog):
+    project, _ = opened(site)
+    assert site.rows("daily") == [("2025-06-02", "10")]
+    status = site.status()
+    assert [one["name"] for one in status["datasets"]["tills"]["awaited"]] == ["Faro"]
+    for name in ("daily", "best"):
+        hold = status["reports"][name]["hold"]
+        assert (hold["input"], hold["groups"], hold["at"]) == ("tills", ["Faro"], "2025-06-02T22:59:59.999999Z")
+    with caplog.at_level(logging.WARNING, "tradex"):
+        project.read("daily")
+    for text in (site.cli("status").out, site.cli("why", "best").out, site.cli("show", "daily").err, caplog.text):
+        assert "cafe Faro" in text and "idle_timeout" in text and "Porto" not in text
+    scraped = prometheus_text(project._workspace.backend, project._workspace.definition, {}).decode()
+    samples = {family.name: family.samples for family in text_string_to_metric_families(scraped)}
+    assert [one.labels["awaited"] for one in samples["tradex_dataset_awaited_lag_seconds"]] == ["Faro"]
+    assert {one.labels["input"] for one in samples["tradex_result_held_back_by"]} == {"tills"}
+
+    tills(site, "faro_2", "Faro,2025-06-03 09:00,1")
+    project.run()
+    assert site.rows("daily") == [("2025-06-02", "10"), ("2025-06-03", "9")]
+    assert site.status()["attention"] == []
+
+
+def test_setting_complete_takes_back_a_day_that_was_published_in_part(site):
+    project, _ = opened(site, "allowed_lateness: 0s")
+    assert site.rows("daily")[-1] == ("2025-06-03", "8")
+    versions = site.cli("versions", "tills").out
+    site.configure(TILLS.format(keys=PER_CAFE))
+    project.run()
+    assert site.rows("daily") == [("2025-06-02", "10")]
+    assert site.cli("versions", "tills").out == versions
+
+
+def test_a_silent_group_stops_holding_the_others_until_it_sends_again(site):
+    project, clock = opened(site, f"{PER_CAFE}, idle_timeout: 2d")
+
+    def send(cafe, day):
+        tills(site, f"{cafe}_{day}", f"{cafe},2025-06-{day:02} 12:00,1")
+        project.run()
+        return site.rows("daily")[-1][0]
+
+    clock.advance(days=1)
+    assert send("Porto", 4) == "2025-06-02"
+    clock.advance(days=1)
+    assert send("Porto", 5) == "2025-06-05"
+    assert not status_of(project).datasets["tills"].awaited
+    clock.advance(days=1)
+    assert send("Faro", 5) == "2025-06-05"
+    assert send("Porto", 6) == "2025-06-05"
+
+
+def test_a_group_that_first_appears_behind_the_watermark_is_warned_of(site):
+    opened(site)
+    tills(site, "braga", "Braga,2025-06-01 10:00,2")
+    assert "first rows of Braga end before the watermark" in site.cli("run").err
+    assert site.rows("daily")[-1][0] == "2025-06-02"
+    site.cli("backfill", "tills", "--reset-cursor")
+    assert site.rows("daily") == [("2025-06-01", "2")]
+
+
+def test_a_late_group_makes_its_dataset_stale(site):
+    project, clock = opened(site, f"{PER_CAFE}, expect_every: 2d")
+    clock.advance(days=3)
+    tills(site, "porto_2", "Porto,2025-06-06 20:00,1")
+    project.run()
+    found = status_of(project).datasets["tills"]
+    assert found.state == "stale" and "Faro" in found.reason
+
+
+def test_as_of_reads_wait_for_the_groups_too(site):
+    project, clock = opened(site)
+    clock.advance(days=1)
+    tills(site, "faro_2", "Faro,2025-06-03 09:00,1")
+    project.run()
+    assert site.rows("daily", "--as-of", "2025-06-04") == [("2025-06-02", "10")]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_groups_follow_additions_corrections_and_future_rows(site, seed):
+    chance, files = random.Random(seed), {}
+    keys = "complete: {per: cafe}, key: id, revisions: latest"
+    site.configure(TILLS.format(keys=keys).replace("Europe/Lisbon", "UTC"))
+    project = site.project(clock=(clock := FakeClock("2025-03-01T00:00:00")))
+    for turn in range(8):
+        clock.advance(days=9)
+        name = chance.choice("xyz")
+        files[name] = [(chance.choice("ABCDE"), date(2025, 1, 1) + timedelta(chance.randrange(120))) for _ in range(3)]
+        lines = (f"{name}{place},{cafe},{day},1\n" for place, (cafe, day) in enumerate(files[name]))
+        site.put(f"{name}_{turn}.csv", "id,cafe,at,cups\n" + "".join(lines))
+        project.run("tills")
+        ends = {}
+        for cafe, day in (row for rows in files.values() for row in rows if row[1] <= clock().date()):
+            ends[cafe] = max(day, ends.get(cafe, day))
+        found = {one.name: one.newest_event.date() for one in status_of(project).datasets["tills"].awaited}
+        assert found == {cafe: day for cafe, day in ends.items() if day < max(ends.values())}
+
+
+@pytest.mark.parametrize(
+    ("keys", "problem"),
+    [("complete: {per: caffe}", '"caffe".*Did you mean "cafe"'), ("complete: {per: at}", "more than 2 groups")],
+)
+def test_groups_that_cannot_be_are_refused(site, monkeypatch, keys, problem):
+    monkeypatch.setattr(limits, "COMPLETE_GROUPS", 2)
+    with pytest.raises(TradexError, match=problem):
+        opened(site, keys)
+    site.configure(TILLS.format(keys=PER_CAFE))
+    site.cli("run")
+    assert site.rows("daily") == [("2025-06-02", "10")]
+
+
+@pytest.mark.parametrize(
+    ("keys", "problem"),
+    [
+        ("complete: {whole: day}", "event_time"),
+        ("kind: series, complete: {per: shop}", "per: [series]"),
+        ("event_time: at, business_days: [monday]", "mon"),
+    ],
+)
+def test_keys_that_do_not_fit_are_refused(site, keys, problem):
+    site.configure(f"datasets:\n  rows: {{{keys}}}")
+    assert problem in site.cli("run", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("whole", "watermark"),
+    [
+        ("hour", "2025-06-03T19:59"),
+        ("day", "2025-06-03T22:59"),
+        ("week", "2025-06-08T22:59"),
+        ("month", "2025-06-30T22:59"),
+    ],
+)
+def test_a_row_completes_its_whole_period(site, whole, watermark):
+    opened(site, f"complete: {{whole: {whole}}}")
+    assert site.status()["datasets"]["tills"]["watermark"] == f"{watermark}:59.999999Z"
+
+
+@pytest.mark.parametrize("table", ["returns", "staged"])
+def test_rare_rows_hold_nothing_back_and_are_cut_like_the_rest(site, table):
+    site.configure(f"""
+        datasets:
+          sold: {{source: {{files: sold.csv}}, event_time: at}}
+          returns: {{source: {{files: returns*.csv}}, event_time: at, sparse: true}}
+        reports:
+          staged: {{from: returns}}
+          kept: {{sql: "SELECT (SELECT sum(n) FROM sold) - (SELECT sum(n) FROM {table})"}}
+        """)
+    site.put("sold.csv", "at,n\n2025-01-05,20\n2025-02-05,30\n")
+    site.put("returns.csv", "at,n\n2025-01-07,1\n")
+    site.cli("run")
+    assert site.rows("kept") == [("49",)]
+    assert site.status()["reports"]["kept"]["state"] == "ok"
+    site.put("returns_2.csv", "at,n\n2025-02-01,2\n2025-02-09,4\n")
+    site.cli("run")
+    assert site.rows("kept") == [("47",)]
+
+
+def test_a_sparse_series_holds_no_metric_back(site):
+    site.configure("""
+        datasets:
+          prices: {kind: series, source: {files: p.csv}}
+          payouts: {kind: series, source: {files: d.csv}, sparse: true}
+        metrics:
+          total: P + fill(D, 0, "day")
+        """)
+    site.put("p.csv", "date,P\n2025-01-01,10\n2025-01-02,11\n2025-01-03,12\n")
+    site.put("d.csv", "date,D\n2025-01-01,1\n")
+    site.cli("run")
+    assert [row[2] for row in site.rows("total")] == ["11", "11", "12"]
+
+
+def test_days_off_are_no_gap_make_nothing_stale_and_end_a_week_and_a_month(site):
+    text = """
+        datasets:
+          px: {{kind: series, source: {{files: px.csv}}, expect_every: 1d, business_days: [{}]}}
+        metrics:
+          weekly: resample(PX, "week", "sum")
+          monthly: resample(PX * 1, "month", "sum")
+        """
+    days = [day for n in range(30) if (day := date(2025, 5, 1) + timedelta(n)).weekday() < 5 and day.day != 14]
+    site.put("px.csv", "date,PX\n" + "".join(f"{day},1\n" for day in days))
+    site.configure(text.format(""))
+    project = site.project(clock=(clock := FakeClock("2025-05-30T18:00:00")))
+    project.run()
+    clock.set("2025-06-02T09:00:00")
+    before = status_of(project).datasets["px"]
+    assert (before.state, len(before.gaps), site.rows("monthly")) == ("stale", 5, [])
+
+    site.configure(text.format("mon, tue, wed, thu, fri"))
+    project.run()
+    after = status_of(project).datasets["px"]
+    assert (after.state, [gap.after.day for gap in after.gaps]) == ("ok", [13])
+    assert site.rows("monthly") == [("2025-05-01", "monthly", "21")]
+    assert site.rows("weekly")[-1] == ("2025-05-26", "weekly", "5")
+    clock.set("2025-06-02T19:00:00")
+    assert status_of(project).datasets["px"].state == "stale"
+
+
+def test_future_rows_count_at_once_where_the_dataset_says_so(site):
+    text = """
+        datasets:
+          plan: {{source: {{files: plan.csv}}, event_time: month, future: {}}}
+        reports:
+          planned: {{sql: SELECT sum(amount) FROM plan}}
+        """
+    site.put("plan.csv", "month,amount\n2025-01-01,1\n2999-01-01,2\n")
+    for future, total in (("false", "1"), ("true", "3"), ("false", "1")):
+        site.configure(text.format(future))
+        site.cli("run")
+        assert site.rows("planned") == [(total,)]
+        assert ("future: true" in site.cli("status").out) == (future == "false")
+
+
+def test_a_report_whose_own_rows_are_all_there_is_not_held_back(site):
+    site.configure("""
+        datasets:
+          tills: {source: {files: "*.csv"}, event_time: at, allowed_lateness: 1d}
+        filters:
+          last_year: year(at) == 2024
+        reports:
+          closed: {from: tills, filters: [last_year]}
+          open: {from: tills}
+        """)
+    tills(site, "all", "Faro,2024-12-01 10:00,1", "Faro,2025-06-02 10:00,1")
+    site.cli("run")
+    assert {name: one["state"] for name, one in site.status()["reports"].items()} == {
+        "closed": "ok",
+        "open": "held_back",
+    }

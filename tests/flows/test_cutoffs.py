@@ -1,0 +1,148 @@
+"""Cutoffs through reports that a query reads."""
+
+import json
+import os
+import random
+from datetime import datetime, timedelta
+
+import pytest
+
+SEEDS = range(int(os.environ.get("TRADEX_TEST_SEEDS", "2")))
+
+
+def configure(site, reports, aggregators=None, timezone="UTC", **keys):
+    datasets = {name: {"source": {"files": f"{name}*.csv"}, "event_time": "t", **keys.get(name, {})} for name in "ab"}
+    reports = {name: {"sql": spec} if isinstance(spec, str) else spec for name, spec in reports.items()}
+    site.configure(
+        json.dumps({"timezone": timezone, "datasets": datasets, "aggregators": aggregators, "reports": reports})
+    )
+
+
+def deliver(site, name, *rows):
+    site.put(f"{name}.csv", "t,k,n\n" + "".join(f"{time},{key},{n}\n" for time, key, n in rows))
+
+
+def ragged(site):
+    """b ends in the middle of 2 February, and a goes on."""
+    times = ("01-30 10:00", "02-01 10:00", "02-02 03:00", "02-02 08:00", "02-02 20:00", "03-01 10:00")
+    deliver(site, "a", *((f"2025-{time}", "x", 10**place) for place, time in enumerate(times)))
+    deliver(site, "b", ("2025-02-02 12:00", "x", 0))
+    site.cli("run")
+
+
+TOTAL = "SELECT (SELECT sum(n) FROM {}) + (SELECT sum(n) FROM b)"
+
+
+def staged(chance, source, name):
+    """A report that keeps every row of `source`, and the query for those rows under their first names."""
+    return chance.choice(
+        [
+            ({"sql": f"SELECT * FROM {source}"}, f"{name}"),
+            ({"sql": f"WITH r AS (SELECT n, k, t AS seen FROM {source}) SELECT * FROM r"}, "seen"),
+            ({"from": source}, name),
+            ({"from": source, "derive": {"seen": "t"}, "select": ["seen", "k", "n"], "order_by": ["-n"]}, "seen"),
+        ]
+    )
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_query_over_staging_reports_equals_the_same_over_their_datasets(site, seed):
+    chance, reports, tables = random.Random(seed), {}, {}
+    for source in "ab":
+        table = source
+        for depth in range(chance.randrange(1, 3)):
+            reports[f"{source}{depth}"], column = staged(chance, table, "t")
+            table = f"{source}{depth}"
+            if column != "t":
+                break
+        tables[source] = f"(SELECT {column} AS t, k, n FROM {table})"
+    queries = [
+        "SELECT k, sum(x.n) - coalesce(sum(y.n), 0), count(*) FROM {a} x LEFT JOIN {b} y USING (k) GROUP BY k",
+        "SELECT t::DATE, sum(n) FROM (SELECT t, n FROM {a} UNION ALL SELECT t, -n FROM {b}) GROUP BY 1",
+        "SELECT (SELECT max(t) FROM {a}), (SELECT count(*) FROM {b})",
+    ]
+    for number, query in enumerate(queries):
+        reports[f"direct{number}"], reports[f"staged{number}"] = query.format(a="a", b="b"), query.format(**tables)
+    options = [{}, {"allowed_lateness": "5h"}, {"complete": {"per": ["k"]}}, {"complete": {"whole": "day"}}]
+    keys = {"a": chance.choice(options), "b": chance.choice([*options, {"sparse": True}])}
+    configure(site, reports, timezone=chance.choice(["UTC", "Asia/Kolkata", "America/Chicago"]), **keys)
+    for turn in range(3):
+        for source in chance.sample("ab", 2 if turn == 0 else 1):
+            times = [datetime(2025, 1, 25) + timedelta(hours=chance.randrange(24 * 8 * (turn + 1))) for _ in range(8)]
+            deliver(site, f"{source}_{turn}", *((time, chance.choice("xyz"), chance.randrange(99)) for time in times))
+        site.cli("run")
+        status = site.status()["reports"]
+        for number in range(len(queries)):
+            assert sorted(site.rows(f"staged{number}")) == sorted(site.rows(f"direct{number}"))
+            assert status[f"staged{number}"]["cutoff"] == status[f"direct{number}"]["cutoff"] is not None
+
+
+@pytest.mark.parametrize(
+    ("by", "total"),
+    [
+        ({"t": "t"}, 1111),
+        ({"day": "date(t)", "hour": "hour(t)"}, 1111),
+        ({"day": "date(t)", "k": "k"}, 11),
+        ({"day": 'date(t - "7h")'}, 111),
+        ({"month": "year_month(t)"}, 1),
+        ({"year": "year(t)", "month": "month(t)"}, 1),
+        ({"week": "year_week(t)"}, None),
+        ({"year": "year(t)"}, None),
+    ],
+)
+def test_of_an_aggregate_only_the_periods_that_end_by_the_cutoff_stay(site, by, total):
+    aggregators = {"sums": {"from": "a", "by": by, "measures": {"n": "sum(n)"}}}
+    reports = {"periods": {"from": "sums"}, "copy": {"from": "periods"}, "total": TOTAL.format("copy")}
+    configure(site, reports, aggregators, "Asia/Tokyo")
+    ragged(site)
+    assert site.rows("total") == [(str(total or ""),)]
+    found = site.status()["reports"]["total"]
+    assert (found["state"], found["hold"]["input"], found["cutoff"]) == ("held_back", "b", "2025-02-02T03:00:00Z")
+
+
+@pytest.mark.parametrize(
+    ("period", "total"), [("t::DATE", "11"), ("date_trunc('month', t)", "1"), ("strftime(t, '%Y-%m')", "1")]
+)
+def test_the_periods_of_a_query_are_cut_alike(site, period, total):
+    configure(site, {"sums": f"SELECT {period} AS p, sum(n) AS n FROM a GROUP BY 1", "total": TOTAL.format("sums")})
+    ragged(site)
+    assert site.rows("total") == [(total,)]
+    assert site.rows("total", "--as-of", datetime.now().date() + timedelta(1)) == [(total,)]
+
+
+def test_a_report_that_ends_at_the_cutoff_keeps_its_last_period(site):
+    reports = {"days": "SELECT t::DATE AS d, count(*) AS n FROM b GROUP BY 1"}
+    configure(site, reports | {"total": "SELECT (SELECT sum(n) FROM a) + (SELECT sum(n) FROM days)"})
+    ragged(site)
+    assert site.rows("total") == [("1112",)]
+
+
+@pytest.mark.parametrize(
+    "timeless",
+    [
+        "SELECT k, sum(n) AS n FROM a GROUP BY k",
+        {"from": "a", "top": {"n": 1, "by": "n"}},
+        {"from": "a", "select": ["n"]},
+    ],
+)
+def test_a_result_that_mixes_cutoffs_says_so_and_claims_none(site, timeless):
+    configure(site, {"timeless": timeless, "total": TOTAL.format("timeless"), "next": {"from": "total"}})
+    ragged(site)
+    for name in ("total", "next"):
+        found = site.status()["reports"][name]
+        assert found["cutoff"] is None and "mixes cutoffs: the rows of timeless" in found["mixes_cutoffs"]
+        assert "mixes cutoffs" in site.cli("show", name).err
+        assert site.cli("why", name, "--format", "json").json()["lineage"][0]["complete_to"] is None
+    deliver(site, "b_later", ("2025-03-01 10:00", "x", 0))
+    site.cli("run")
+    assert site.status()["attention"] == []
+
+
+def test_time_names_the_column_where_it_cannot_be_told(site):
+    query = "SELECT make_date(year(t), month(t), 1) + (k = 'y')::INT AS first, sum(n) AS n FROM a GROUP BY 1"
+    for time, total in ((None, "111111"), ("first", "11111"), ({"column": "first", "period": "month"}, "1")):
+        configure(site, {"months": {"sql": query, "time": time}, "total": TOTAL.format("months")})
+        ragged(site)
+        assert site.rows("total") == [(total,)]
+    configure(site, {"months": {"sql": query, "time": "frist"}})
+    assert 'Did you mean "first"' in site.cli("run", status=None).err

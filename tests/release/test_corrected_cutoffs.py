@@ -1,0 +1,23 @@
+"""Results that the release cut wrongly are redone, and no others.
+
+ragged.tar.xz is a project after one `tradex run` of the release, packed by `archive.pack`.
+"""
+
+from tests.release import archive
+
+
+def test_only_what_was_wrong_is_redone_and_the_run_says_why(site):
+    archive.unpack(site.folder, archive.RECORDED / "ragged.tar.xz")
+    assert (site.rows("owed"), site.rows("coal_quarters")[-1][2]) == ([("730",)], "10")
+    assert site.status()["reports"]["owed_direct"]["hold"]["input"] == "repaid"
+    earlier = {run["id"] for run in site.runs()}
+
+    said = site.cli("run").err
+    assert "owed: its rows have changed, since an earlier TradeX read all_loans past its cutoff" in said
+    assert "coal_quarters: its rows have changed, since an earlier TradeX took COAL to be complete" in said
+    redone = {run["name"] for run in site.runs() if run["id"] not in earlier and run["kind"] != "ingest"}
+    assert redone == {"owed", "coal_quarters", "coal_tonnes", "tonnes_quarters"}
+    assert site.rows("owed") == site.rows("owed_direct") == [("30",)]
+    assert [row[2] for row in site.rows("coal_quarters", "tonnes_quarters")] == ["15", "15000"]
+    assert site.status()["metrics"]["tonnes_quarters"]["hold"]["series"] == "COAL"
+    assert "nothing redone" in site.cli("run").out
