@@ -30,7 +30,9 @@ def _lag(seconds: float | None) -> str:
 
 
 def print_status_csv(status: ProjectStatus) -> None:
-    fields = dict.fromkeys([*DatasetStatus.__struct_fields__, *ResultStatus.__struct_fields__])
+    own = DatasetStatus.__struct_fields__
+    # Scripts may go by position, so a dataset's fields after `gaps` follow those of results.
+    fields = dict.fromkeys([*own[: own.index("gaps") + 1], *ResultStatus.__struct_fields__, *own])
     records: list[dict[str, Any]] = [
         asdict(dataset)
         | {"kind": "dataset", "gaps": len(dataset.gaps), "awaited": "; ".join(one.name for one in dataset.awaited)}
