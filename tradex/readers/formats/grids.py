@@ -55,6 +55,8 @@ class Grid(Struct, frozen=True, dict=True):
         else:
             raise DataError(f"{name} is empty: it has no header and no rows. Export it again, or remove it.")
         above = [*rows[: max(header, 0)], list(hints.names) or rows[header]]
+        if not above[-1]:
+            raise DataError(f"{name}, {self.unit} {hints.header_row}: it is empty, and read.header_row names it.")
         parts = self._parts if len(self.regions) > 1 and region not in self.regions else []
         return ChosenTable(region, region.top + header + 1, above, warnings, parts)
 

@@ -26,7 +26,7 @@ from tradex.readers.series.vocabulary import names_quarter
 from tradex.readers.values.cells import Mask
 from tradex.readers.values.conventions import Conventions
 from tradex.readers.values.moments import Moments
-from tradex.readers.values.zones import localize
+from tradex.readers.values.zones import SECOND_TURN, localize
 
 
 class Observations(Struct, frozen=True):
@@ -135,7 +135,8 @@ class Unpivot:
             months = np.array([[(part_of_year(name) or 1) - 1] for name in names])
             wall = series_times.add_months(moments.micros[None, :], months)
             times = localize(wall.ravel(), self._timezone).reshape(wall.shape)
-        self._faults, self.warnings = find_faults(self._body, layout, timed, filled)
+        self._faults, warnings = find_faults(self._body, layout, timed, filled)
+        self.warnings += warnings
         timed[list(self._body.broken)] = False
         return times, timed
 
@@ -248,7 +249,9 @@ class Unpivot:
         )
 
     def _instants(self, moments: Moments) -> Integers:
-        return stored(moments.timestamps(self._timezone))
+        times, has_turned = moments.placed(self._timezone)
+        self.warnings += [f"{self._sheet.file}: {SECOND_TURN}"] * has_turned
+        return stored(times)
 
 
 def _blanks(grids: list[Integers], blank: Mask, valued: list[Integers], specs: list[SeriesSpec]) -> Observations:

@@ -17,6 +17,7 @@ from tradex.readers.values.cells import Mask, present, try_cast
 from tradex.readers.values.conventions import Conventions
 from tradex.readers.values.moments import ISO_TYPES, Moments, has_nanoseconds, read_clocks, typed_moments
 from tradex.readers.values.types import WIDEST_DECIMAL, is_moment, is_number, stored_type, widen
+from tradex.readers.values.zones import SECOND_TURN
 
 _TRUE, _FALSE = ("true", "t", "yes", "y", "1", "1.0"), ("false", "f", "no", "n", "0", "0.0")
 _PROVES_POINT = re.compile(r"-?(\d*\.(\d\d?|\d{4,})|(0|\d{4,})\.\d+)")
@@ -58,7 +59,7 @@ class ColumnReader(Struct):
     is_key: bool = False
     # Its texts may have been quoted in a format that does not quote numbers.
     is_quoted: bool = False
-    # A warning about digits that were lost.
+    # A warning about a guess that was made, or digits that were lost.
     doubt: str | None = None
     # The times of the last batch, which the order of the next one goes on from.
     last_moments: Moments | None = None
@@ -146,7 +147,9 @@ class ColumnReader(Struct):
 
     def _timestamps(self, moments: Moments) -> pa.Array:
         before, self.last_moments = self.last_moments, moments
-        return moments.timestamps(self.timezone, before)
+        times, has_turned = moments.placed(self.timezone, before)
+        self.doubt = SECOND_TURN if has_turned else self.doubt
+        return times
 
     def _grow(self, kind: pa.DataType) -> None:
         if self.role is not Role.DECLARED:
@@ -240,6 +243,7 @@ class ColumnReader(Struct):
         if may_be_text and numbers.has_padding(texts):
             return self._to_text(texts)
         if self.role is Role.FREE and self._would_merge(texts):
+            self.doubt = "it was read as text, since values such as 2.1 and 2.10 would be one number."
             return self._to_text(texts)
         if (quick := self._clean_numbers(texts)) is not None:
             return quick
@@ -276,6 +280,7 @@ class ColumnReader(Struct):
         if not (example := numbers.first_rounded(plain, large) or numbers.first_rounded(plain, long)):
             return typed
         if self.role is Role.FREE and (self.is_key or abs(float(example)) > 1e15):
+            self.doubt = "it was read as text, since it has numbers with more digits than a float keeps."
             return self._to_text(texts)
         self.doubt = (
             "it has numbers with more digits than a float keeps, which were rounded. "

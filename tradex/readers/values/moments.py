@@ -38,17 +38,21 @@ class Moments(Struct, frozen=True):
     def take(self, indices: Integers, valid: Mask) -> "Moments":
         return Moments(self.micros[indices], self.valid[indices] & valid, self.absolute[indices], self.has_clock)
 
-    def timestamps(self, timezone: str, before: "Moments | None" = None) -> pa.Array:
-        """`before` holds the times of the rows just above these."""
-        micros = self.micros
+    def timestamps(self, timezone: str) -> pa.Array:
+        return self.placed(timezone)[0]
+
+    def placed(self, timezone: str, before: "Moments | None" = None) -> tuple[pa.Array, bool]:
+        """The timestamps, and whether any is the second turn of an hour. `before` has the rows above these."""
+        micros, has_turned = self.micros, False
         if not self.absolute.all():
             local = localize(micros, timezone)
             if self.has_clock and timezone != "UTC" and (own := self.wall_times()).size:
                 wall = np.concatenate([before.wall_times()[-_ROWS_IN_AN_HOUR:], own]) if before else own
                 if (shifts := second_turns(wall, timezone)) is not None:
                     local[self.valid & ~self.absolute] += shifts[-len(own) :]
+                    has_turned = bool(shifts.any())
             micros = np.where(self.absolute, micros, local) if self.absolute.any() else local
-        return to_arrow(micros, self.valid, pa.timestamp("us", tz=timezone))
+        return to_arrow(micros, self.valid, pa.timestamp("us", tz=timezone)), has_turned
 
     def wall_times(self) -> Integers:
         is_wall = self.valid & ~self.absolute

@@ -10,6 +10,7 @@ from tradex.readers.values.cells import Integers, integers_of
 SECOND = 1_000_000
 HOUR = 3600 * SECOND
 DAY = 24 * HOUR
+SECOND_TURN = "an hour comes twice as the clocks go back, and the order of the rows was used to tell its two turns."
 
 
 def localize(wall: Integers, timezone: str) -> Integers:
