@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from tradex import arguments
 from tradex.clock import Clock, utc_now
+from tradex.errors import ConfigError
 from tradex.instants import Moment
 from tradex.job import Job, log
 from tradex.workspace import DEFAULT_CLIENT, Order, Workspace
@@ -28,19 +29,24 @@ class Project:
     def __repr__(self) -> str:
         return f"Project({str(self.folder)!r})"
 
-    def run(self, *names: str, client_id: str = DEFAULT_CLIENT) -> Job:
-        """Bring everything, or these and their inputs, up to date. Raises a TradexError if the work fails."""
-        return self._finish(self.submit(*names, client_id=client_id))
+    def run(self, *names: str, client_id: str = DEFAULT_CLIENT, accept: bool = False) -> Job:
+        """Bring everything, or these and their inputs, up to date. Raises a TradexError if the work fails.
 
-    def submit(self, *names: str, client_id: str = DEFAULT_CLIENT) -> Job:
+        `accept` applies a delivery that loses more than `max_loss`.
+        """
+        return self._finish(self.submit(*names, client_id=client_id, accept=accept))
+
+    def submit(self, *names: str, client_id: str = DEFAULT_CLIENT, accept: bool = False) -> Job:
         """Like `run`, but returns once the new files are copied into the store."""
         targets = arguments.names(names)
-        return self._start(lambda orders: orders.run(targets), arguments.text(client_id, "client_id"))
+        return self._start(
+            lambda orders: orders.run(targets, accept=bool(accept)), arguments.text(client_id, "client_id")
+        )
 
-    def write(self, name: str, frame: Any) -> Job:
+    def write(self, name: str, frame: Any, *, accept: bool = False) -> Job:
         """Add a pandas or Arrow table to a dataset, and publish it. What reads it follows at the next `run`."""
         name = arguments.name(name)
-        return self._finish(self._start(lambda orders: orders.write(name, frame)))
+        return self._finish(self._start(lambda orders: orders.write(name, frame, accept=bool(accept))))
 
     def backfill(
         self, name: str, start: Moment | None = None, end: Moment | None = None, *, reset_cursor: bool = False
@@ -65,14 +71,16 @@ class Project:
         start: Moment | None = None,
         end: Moment | None = None,
         wide: bool = False,
+        history: bool = False,
     ) -> "pd.DataFrame":
         """A dataset, series, report or metric, or several series. A date includes its whole day.
 
-        A name may be a pattern such as "PX.*". `wide` gives a column for each series.
+        A name may be a pattern such as "PX.*". `wide` gives a column for each series, and `history` every state
+        that a row has had.
         """
         from tradex.columnar.frames import to_frame
 
-        return to_frame(self.read_arrow(name, as_of=as_of, start=start, end=end, wide=wide))
+        return to_frame(self.read_arrow(name, as_of=as_of, start=start, end=end, wide=wide, history=history))
 
     def read_arrow(
         self,
@@ -82,11 +90,14 @@ class Project:
         start: Moment | None = None,
         end: Moment | None = None,
         wide: bool = False,
+        history: bool = False,
     ) -> "pa.Table":
         from tradex.queries.wide import widened
 
         names = arguments.names(name)
-        with self._workspace.reader().between(names, start, end, as_of) as rows:
+        if wide and history:
+            raise ConfigError("A history has several values for a time, so it cannot be wide. Leave out one.")
+        with self._workspace.reader().between(names, start, end, as_of, history=history) as rows:
             for note in rows.notes:
                 log.warning("%s: %s", ", ".join(names), note)
             return (widened(rows, names) if wide else rows).table()

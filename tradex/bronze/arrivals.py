@@ -87,8 +87,8 @@ def sort_arrivals(
         indexed = source_files.by_path(db, name, [file.path for file in files])
         identities = [identity(dataset, file) for file in files]
         loaded = bronze_runs.loaded(db, name, identities)
-        if dataset.is_lookup:
-            # A lookup table holds what its files hold now, so bytes that it once had count for nothing.
+        if dataset.replaces_files and (dataset.is_lookup or files[0].signature):
+            # Such a table holds what its files hold now, so bytes that it once had count for nothing.
             rewritten = {file.path for file in files if file.path in indexed and indexed[file.path].hash != file.hash}
             known = source_files.known(db, name).values()
             loaded = {old.hash: old.origin for old in known if old.origin not in rewritten}
@@ -114,7 +114,11 @@ def sort_arrivals(
             continue
         corrects = old is not None and old.origin == file.origin
         twin = loaded.get(own, file.origin)
-        if twin != file.origin and not (corrects and dataset.is_lookup) and not past.has_other_columns(file, twin):
+        if (
+            twin != file.origin
+            and not (corrects and dataset.takes_whole_answers)
+            and not past.has_other_columns(file, twin)
+        ):
             if not (since := past.undoes(file, twin)):
                 arrivals.skip(file.replace(corrects=corrects), twin)
                 arrivals.warnings += _other_folders(dataset, file.path, twin)
@@ -162,7 +166,7 @@ class _Past(Struct, dict=True):
         """If it may be a newer state that equals an old one: `Arrivals.outranks` for it."""
         # A file that was only moved, as into an archive, has no new name.
         is_moved = file.path.rpartition("/")[2] == twin.rpartition("/")[2] and not _in_dated_folders(file.path, twin)
-        if not self.dataset.newest_wins or is_moved or self._were_retracted(file):
+        if not self.dataset.newest_wins or self.dataset.lists_files or is_moved or self._were_retracted(file):
             return {}
         since: dict[str, bool] = {}
         for other in self._deliveries():
@@ -178,7 +182,7 @@ class _Past(Struct, dict=True):
 def _other_folders(dataset: Dataset, path: str, twin: str) -> Iterator[str]:
     if (
         dataset.kind == "table"
-        and not getattr(dataset, "load", None)
+        and not dataset.load
         and (folders := folder_columns(path)) not in ({}, folder_columns(twin))
     ):
         yield (

@@ -60,7 +60,7 @@ def collect(
     if files:
         into.arrivals = sort_arrivals(backend.ledger, backend.store, name, dataset, files, history)
     if fetched.pages:
-        is_whole = dataset.is_lookup and fetched.cursor_type == "none"
+        is_whole = dataset.takes_whole_answers and fetched.cursor_type == "none"
         into.arrivals.to_load += _keep_pages(backend.store, request.prefix, fetched.pages, is_whole)
 
 
@@ -92,6 +92,13 @@ def _keep_pages(store: Store, prefix: str, pages: Sequence[FetchedPage], is_whol
     """Copy pages into Bronze. Those that are the whole of a lookup table correct the earlier ones."""
     kept = intake.copy_in(store, prefix, [SourceFile(p.name, 0, "", str(p.path)) for p in pages], lambda: None)
     return [
-        file.replace(path=page.request, origin=REMOTE, signature="", corrects=is_whole, is_empty=not page.records)
+        file.replace(
+            path=page.request,
+            origin=REMOTE,
+            signature="",
+            corrects=is_whole,
+            is_empty=not page.records,
+            deletes=page.deletes,
+        )
         for page, file in zip(pages, kept, strict=True)
     ]

@@ -1,10 +1,13 @@
 """What a file's path says: its place in the order of deliveries, and the columns that its folders give."""
 
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from urllib.parse import unquote
 
-from tradex.config.datasets import FILE_COLUMN, Dataset
+from tradex.config.datasets import FILE_COLUMN, FILENAME, Dataset
+from tradex.errors import DataError
 from tradex.expressions.rows.operands import parts_with_only
 
 _NUMBER = re.compile(r"[0-9]+")
@@ -25,9 +28,27 @@ def folder_columns(path: str) -> dict[str, str]:
     return {unquote(name): unquote(value.removeprefix(_NO_VALUE)) for name, sign, value in folders if name and sign}
 
 
+def date_in_name(dataset: Dataset, path: str, timezone: str) -> int:
+    """The time that `newest_by: filename` gives a file."""
+    from tradex.columnar.times import integers
+    from tradex.readers.series.vintages import file_vintage
+
+    try:
+        return int(integers(file_vintage(path, dataset.read.dayfirst).moments.timestamps(timezone))[0])
+    except DataError:
+        raise DataError(
+            f"{path} has no clear date in its name, and the dataset has newest_by: filename. Nothing was published. "
+            "Rename it as in prices_2024-01-31.csv, or for a date such as 03-04-2024 set read: {dayfirst: true}."
+        ) from None
+
+
 def path_values(dataset: Dataset, path: str) -> tuple[object, ...]:
     """All that a path adds to its file's rows. The same bytes with other such values are other rows."""
-    folders = sorted(folder_columns(path).items()) if getattr(dataset, "load", None) else ()
+    folders: Sequence[object] = sorted(folder_columns(path).items()) if dataset.load else ()
+    if dataset.orders_by == FILENAME:
+        # A name with no date is refused when its file is loaded.
+        with suppress(DataError):
+            folders = (*folders, date_in_name(dataset, path, "UTC"))
     formulas = [formula for text in dataset.derive.values() for formula in parts_with_only(text, FILE_COLUMN)]
     if not formulas:
         return (*folders,)

@@ -11,6 +11,10 @@ class IngestRequest(Record, frozen=True, kw_only=True):
     prefix: str
     files: tuple[BronzeFile, ...] = ()
     warnings: tuple[str, ...] = ()
+    # For a dataset whose snapshot is all the files that its patterns match: their paths.
+    listing: tuple[str, ...] = ()
+    # Whether a loss past `max_loss` is to be applied.
+    accept: bool = False
     # A backfill's range, inclusive.
     start: int | None = None
     end: int | None = None

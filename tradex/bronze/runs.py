@@ -40,6 +40,8 @@ class BronzeFile(Record, frozen=True, kw_only=True):
     rewrites: str | None = None
     # An answer with no records, kept because it says that a lookup table is empty.
     is_empty: bool = False
+    # A page that holds only keys, which are to be deleted.
+    deletes: bool = False
 
 
 class BronzeRun(Manifest, frozen=True, kw_only=True):
@@ -60,6 +62,9 @@ class BronzeRun(Manifest, frozen=True, kw_only=True):
     numeric: tuple[str, ...] = ()
     spelt: tuple[str, ...] = ()
     quarantine: bool = False
+    accepted: bool = False
+    # If the files that the patterns matched are one snapshot: those of them that earlier runs loaded.
+    standing: tuple[BronzeFile, ...] | None = None
     horizon: int | None = None
     released: tuple[int, int] | None = None
     retracted: tuple[str, ...] = ()

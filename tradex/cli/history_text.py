@@ -16,7 +16,7 @@ from tradex.queries.versions import VersionEntry
 from tradex.queries.why import Why
 
 _FILES_SHOWN = 50
-_COUNTS = ("added", "revised", "replaced", "ignored", "held", "quarantined")
+_COUNTS = ("added", "updated", "deleted", "revised", "replaced", "ignored", "held", "quarantined")
 
 
 def print_versions(entries: Sequence[VersionEntry], style: OutputFormat, timezone: str) -> None:

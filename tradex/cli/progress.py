@@ -108,7 +108,9 @@ def _rows_read(run: Run) -> str:
     assert run.summary.counts
     counts = asdict(run.summary.counts)
     always = ("new", "duplicate", "replaced", "quarantined")
-    order = ("new", "duplicate", "revised", "ignored", "replaced", "held", "quarantined")
-    details = ", ".join(f"{counts[name]:,} {name}" for name in order if name in always or counts[name])
+    order = ("new", "updated", "deleted", "duplicate", "outdated", "unknown", "revised", "ignored", "replaced", "held")
+    words = {"unknown": "for unknown keys"}
+    shown = [name for name in (*order, "quarantined") if name in always or counts[name]]
+    details = ", ".join(f"{counts[name]:,} {words.get(name, name)}" for name in shown)
     total = "" if run.summary.rows is None else f"; {run.summary.rows:,} in all"
     return f"{counted(counts['read'], 'row')} read: {details}{total}"

@@ -19,9 +19,13 @@ COLUMN_TYPES = ("text", "integer", "float", "decimal(2)", "boolean", "date", "ti
 SERIES_KEY = ("obs_time", "internal_series_code")
 # What `derive` reads a file's path as.
 FILE_COLUMN = "_file"
+# What `newest_by` says for the date in a file's name.
+FILENAME = "filename"
+# A loss of so few rows is never too large, unless none is left.
+SMALL_LOSS = 20
 _MOST_DECIMALS = 18
 _ONLY_FOR = {
-    "table": ("event_time", "replace_by", "rename", "derive", "drop"),
+    "table": ("event_time", "replace_by", "newest_by", "delete_when", "rename", "derive", "drop"),
     "series": ("time", "code", "value", "series", "prefix", "vintage", "vintage_lag", "blanks", "names"),
 }
 
@@ -108,6 +112,12 @@ def _column_type(spelling: str) -> str:
     return name
 
 
+def _share(text: str) -> str:
+    if not re.fullmatch(r"0|(100|[0-9]{1,2}(\.[0-9]+)?) ?%", text):
+        raise ValueError(f'"{text}" is not a share. Write one from 0% to 100%, such as 50%.')
+    return text
+
+
 class Dataset(Section):
     """A table, or a set of series."""
 
@@ -123,6 +133,10 @@ class Dataset(Section):
     rename: dict[Text, Text] = Field(default_factory=dict, exclude_if=not_)
     derive: dict[Text, Text] = Field(default_factory=dict, exclude_if=not_)
     drop: Texts = Field(default=(), exclude_if=not_)
+    load: Literal["append", "upsert", "replace_file", "snapshot"] | None = Field(default=None, exclude_if=not_)
+    newest_by: Text | None = Field(default=None, exclude_if=not_)
+    delete_when: Text | None = Field(default=None, exclude_if=not_)
+    max_loss: Annotated[str, AfterValidator(_share)] | None = Field(default=None, exclude_if=not_)
     time: Text | None = None
     code: Text | None = None
     value: Texts = ()
@@ -168,14 +182,47 @@ class Dataset(Section):
     @property
     def applies_revisions(self) -> bool:
         """Whether a series' later value wins, even with no stated vintage."""
-        return self.revisions == "latest" or (self.revisions is None and getattr(self, "load", None) == "snapshot")
+        return self.revisions == "latest" or (self.revisions is None and self.load == "snapshot")
 
     @property
     def newest_wins(self) -> bool:
         """Whether a delivery overrules those before it."""
-        return (
-            self.revisions == "latest" or bool(self.replace_by) or getattr(self, "load", None) in ("upsert", "snapshot")
-        )
+        return self.revisions == "latest" or bool(self.replace_by) or self.load in ("upsert", "snapshot")
+
+    @property
+    def orders_by(self) -> str | None:
+        """`newest_by` where it acts, or else the field of a time cursor."""
+        if self.load == "snapshot":
+            return self.newest_by
+        if self.kind == "series" or not (self.load == "upsert" or (self.revisions == "latest" and self.key)):
+            return None
+        field = self.effective_source.time_field
+        field = self.rename.get(field, field) if field else None
+        return self.newest_by or (None if field in (*self.key, *self.drop) else field)
+
+    @property
+    def ranks_by(self) -> str | None:
+        """The column whose higher value wins among the states of a key."""
+        return None if self.orders_by == FILENAME or self.effective_source.is_current else self.orders_by
+
+    @property
+    def loss_share(self) -> float:
+        return float((self.max_loss or "50%").rstrip("% ")) / 100
+
+    @property
+    def replaces_files(self) -> bool:
+        """Whether a changed file takes the place of all its earlier rows."""
+        return self.load == "replace_file" or (self.load is None and self.is_lookup)
+
+    @property
+    def takes_whole_answers(self) -> bool:
+        """Whether an answer with no cursor takes the place of the earlier ones."""
+        return self.replaces_files or (self.load == "snapshot" and self.kind == "table")
+
+    @property
+    def lists_files(self) -> bool:
+        """Whether the files that its patterns match are one snapshot together."""
+        return self.load == "snapshot" and self.kind == "table" and not self.newest_by
 
     @property
     def partition_strategy(self) -> PartitionStrategy:
@@ -232,6 +279,23 @@ class Dataset(Section):
             raise KeyProblem(
                 "The groups of a dataset of series are its series. Write per: [series].", "complete", "per"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _fits_its_load(self) -> Self:
+        load = self.load
+        if self.kind == "series" and load not in (None, "snapshot"):
+            raise KeyProblem(f"{load} is for tables. Series take load: snapshot, or none.", "load")
+        if load == "upsert" and not (self.key or self.effective_source.finds_key):
+            raise KeyProblem("load: upsert needs a key, to tell which row a change is of. Add one: key: [id].", "load")
+        if self.delete_when and load != "upsert":
+            raise KeyProblem("delete_when is for a feed of changes. Set load: upsert, or remove it.", "delete_when")
+        if self.replace_by and load not in (None, "snapshot"):
+            raise KeyProblem(f"replace_by does not go with {load}. Set load: snapshot, or remove it.", "replace_by")
+        if self.kind == "table" and load in ("upsert", "snapshot") and self.revisions == "first":
+            raise KeyProblem(f"Under load: {load} a later row applies. Remove revisions, or load.", "revisions")
+        if self.newest_by in self.drop:
+            raise KeyProblem(f'"{self.newest_by}" is dropped, and newest_by needs it. Keep it.', "newest_by")
         return self
 
 

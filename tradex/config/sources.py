@@ -87,6 +87,11 @@ class Source(Section):
         """The project's function that it calls, whose code is then stored with the definition."""
         return None
 
+    @property
+    def time_field(self) -> str | None:
+        """The field that a time cursor follows, which is the default of `newest_by`."""
+        return None
+
     def problems(self, dataset: "Dataset") -> Iterator["Problem"]:
         """What does not fit the dataset's other keys. Paths start at the dataset."""
         yield from ()

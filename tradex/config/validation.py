@@ -47,6 +47,8 @@ def _timezone(name: str) -> Iterator[Problem]:
 def _dataset(path: KeyPath, dataset: Dataset) -> Iterator[Problem]:
     yield from _formulas((*path, "checks"), dataset.checks)
     yield from _formulas((*path, "replace_by"), dataset.replace_by)
+    if dataset.delete_when is not None:
+        yield from _attempt((*path, "delete_when"), parse_row, dataset.delete_when)
     yield from _formulas((*path, "derive"), dataset.derive)
     for index, column in enumerate(dataset.drop):
         for key in ("key", "event_time"):

@@ -37,7 +37,7 @@ def assess(graph: Graph, name: str, redo: tuple[int, int] | None = None) -> Task
         series = f" (for {', '.join(needs.missing)})" if needs.missing else ""
         return Waiting(f"waits for the first data of {', '.join(absent)}{series}")
 
-    pins = [pin.replace(digest=fingerprint(pin.manifest)) if pin.name in needs.vintages_of else pin for pin in pins]
+    pins = [published.with_history(pin) if pin.name in needs.vintages_of else pin for pin in pins]
     spec = result_fingerprint(definition, name)
     marks = _marks(pins, definition.timezone, name in graph.follows_watermarks)
     if name in graph.cut_exactly:

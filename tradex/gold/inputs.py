@@ -86,7 +86,7 @@ class Inputs:
     def pinned(cls, store: Store, definition: Definition, pins: Iterable[Pin], cache: Cache) -> "Inputs":
         def opened(pin: Pin) -> View | Computed:
             if pin.kind == "dataset":
-                return View.of(store, pin.manifest, pin.watermark)
+                return View.of(store, pin.manifest, pin.watermark, pin.version)
             return StoredResult(store, Result.load(store, pin.manifest), pin.watermark, pin.coverage)
 
         return cls(definition, cache, {name: opened(pin) for name, pin in {p.name: p for p in pins}.items()})

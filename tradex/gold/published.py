@@ -56,6 +56,10 @@ class Published:
             last=found.last,
         )
 
+    def with_history(self, pin: Pin) -> Pin:
+        found = self.get(pin.name)
+        return pin.with_history(found.version_id if isinstance(found, Projection) else pin.version)
+
     def update(self, name: str) -> Update | None:
         found = self.get(name)
         if not isinstance(found, Projection):

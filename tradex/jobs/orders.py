@@ -39,17 +39,17 @@ class Orders:
         needed = self.definition.datasets if targets is None else self.graph.upstream(targets)
         return [name for name in self.definition.datasets if name in needed]
 
-    def run(self, names: Sequence[str], *, downstream: bool = False) -> str:
+    def run(self, names: Sequence[str], *, downstream: bool = False, accept: bool = False) -> str:
         targets = self.targets(names)
         for name in self.datasets_for(targets):
-            self.submission.update(name)
+            self.submission.update(name, {"accept": True} if accept else None)
         return self.submission.record(JobRequest(targets=targets, downstream=downstream))
 
     def recompute(self, names: Sequence[str]) -> str:
         """These results and their readers, where they are due, from the data already published."""
         return self.submission.record(JobRequest(targets=tuple(names), downstream=True))
 
-    def write(self, name: str, frame: Any) -> str:
+    def write(self, name: str, frame: Any, *, accept: bool = False) -> str:
         from tradex.bronze.frames import frame_writer
 
         self._dataset(name)
@@ -57,7 +57,7 @@ class Orders:
         run_id, prefix = self.submission.new_run(name)
         self.submission.mark.place()
         file = intake.keep_written(self.backend.store, prefix, f"write-{run_id[:8]}.arrow", write)
-        self.submission.add(run_id, name, IngestRequest(prefix=prefix, files=(file,)))
+        self.submission.add(run_id, name, IngestRequest(prefix=prefix, files=(file,), accept=accept))
         return self.submission.record(JobRequest(targets=(name,)))
 
     def backfill(self, name: str, start: Moment | None, end: Moment | None, reset_cursor: bool) -> str:

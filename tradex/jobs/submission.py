@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from tradex.backend import Backend
 from tradex.bronze import intake
+from tradex.bronze.listings import listing_of
 from tradex.bronze.paths import path_values
 from tradex.bronze.request import IngestRequest
 from tradex.bronze.runs import BronzeFile, run_prefix
@@ -41,6 +42,7 @@ class Reason(StrEnum):
     POLLED = "its source is polled on every run"
     ANNOUNCED = "another system announced an update"
     REDEFINED = "its definition changed"
+    RELISTED = "a file of its snapshot has come or gone"
     UNFINISHED = "an earlier run was cut short"
     WATERMARK = "its watermark can move"
 
@@ -54,6 +56,8 @@ class Pending(Struct):
     files: list[SourceFile] = field(default_factory=list)
     known: dict[str, source_files.KnownFile] = field(default_factory=dict)
     present: dict[str, SourceFile] = field(default_factory=dict)
+    # The paths of all its files, if together they are one snapshot.
+    listing: tuple[str, ...] = ()
     warnings: list[str] = field(default_factory=list)
     is_marked_failing: bool = False
 
@@ -89,6 +93,7 @@ class Submission:
             # An index that is out of step with the store cannot vouch for any file.
             pending.known = known if is_settled else {}
             pending.files = intake.changed(pending.present.values(), pending.known)
+            pending.listing = tuple(pending.present) if dataset.lists_files else ()
         projects = dataset.projection.enabled and dataset.projection.auto_project
         shown = projection and (projection.snapshot, projection.watermark)
         lags = projects and head and head.version_id and shown != (head.snapshot, head.watermark)
@@ -98,6 +103,7 @@ class Submission:
         reasons = {
             Reason.POLLED if source.is_polled else Reason.ANNOUNCED: source.has_changed(self.backend.ledger, name),
             Reason.REDEFINED: head is not None and is_outdated(store, self.definition, name, head),
+            Reason.RELISTED: bool(head and pending.listing and head.listing != listing_of(pending.listing)),
             Reason.UNFINISHED: bool(is_unfinished),
             Reason.WATERMARK: head is not None and may_advance(dataset, head, self.backend.clock()),
         }
@@ -120,7 +126,7 @@ class Submission:
                 return
             copies = self._copy(pending, [*files, *_skipped_copies(files, pending)], prefix) if files else ()
             asked = IngestRequest(prefix=prefix, files=copies, warnings=tuple(pending.warnings), **(request or {}))
-            self.add(run_id, name, asked)
+            self.add(run_id, name, asked.replace(listing=pending.listing))
         except (TradexError, OSError) as error:
             self.add(run_id, name, IngestRequest(prefix=prefix))
             self._errors[run_id] = explain(error)

@@ -219,7 +219,7 @@ class DatasetFiles(Inventory):
         if key in self._read or not (snapshot := self._load(Snapshot, key)):
             return
         self.snapshot_rows[key] = snapshot.rows
-        for partition in snapshot.partitions:
+        for partition in (*snapshot.partitions, *snapshot.logged):
             self._add_parts(key, partition.parts)
             if partition.listing:
                 self._name(key, addressed(partition.listing))

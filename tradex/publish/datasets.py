@@ -14,7 +14,26 @@ from tradex.store.records import Manifest, Record
 
 # rows: what readers see. shadow: table rows that lost to another with their key. history: every value
 # that a series partition has had. held: rows too late for the reprocess window. delta: a version's series.
-Role = Literal["rows", "shadow", "history", "held", "delta"]
+# log: the states and deletions that a table's history is read from.
+Role = Literal["rows", "shadow", "history", "held", "delta", "log"]
+# What the name of a partition of the log starts with.
+LOG = "log/"
+
+
+class Entry(Record, frozen=True, kw_only=True):
+    """What holds for every row of a part of the log. See `silver.tables.log`."""
+
+    since: int
+    line: int = 0
+    gone: int = 0
+    lacks: tuple[str, ...] = ()
+
+
+class LogOrder(Record, frozen=True, kw_only=True):
+    """The columns that put the entries of a key in order, and that date them. By default their arrival does both."""
+
+    sorts_by: str | None = None
+    dated_by: str | None = None
 
 
 class Part(Record, frozen=True, kw_only=True):
@@ -35,6 +54,9 @@ class Part(Record, frozen=True, kw_only=True):
     vintage: int | None = None
     # Tables: the rank of each stretch, in a file that was joined from several.
     ranks: tuple[int, ...] = ()
+    entry: Entry | None = None
+    # Under `load: snapshot`: the sum of its rows' hashes.
+    content: int | None = None
 
     @property
     def stretch_ranks(self) -> tuple[int, ...]:
@@ -78,6 +100,10 @@ class Snapshot(Manifest, frozen=True, kw_only=True):
     # Whether some are only a month or a quarter.
     vintages_are_periods: bool = False
     last_vintage: int | None = None
+    # Tables with a `load`: the log, and the highest `newest_by` of a whole delivery.
+    log: LogOrder | None = None
+    logged: tuple[Partition, ...] = ()
+    newest_dump: int | float | str | None = None
     # Format 1 dropped blank cells. Since then: the last vintage that had one.
     reads_blanks: bool = False
     last_blank: int | None = None
@@ -194,6 +220,8 @@ class Head(Manifest, frozen=True, kw_only=True):
     last_new_at: datetime
     held_rows: int = 0
     bad_rows: tuple[BadRows, ...] = ()
+    # Stands for the paths of the files that made the last snapshot.
+    listing: str = ""
     notices: tuple[Notice, ...] = ()
     events: tuple[dict[str, Any], ...] = ()
 

@@ -8,7 +8,7 @@ from tradex.models.updates import Update
 from tradex.publish.attention import Notice
 from tradex.publish.coverage import Coverage
 from tradex.publish.layout import ResultKind, ResultLayout
-from tradex.store.records import Manifest, Record
+from tradex.store.records import Manifest, Record, fingerprint
 
 
 class Pin(Record, frozen=True, kw_only=True):
@@ -24,6 +24,14 @@ class Pin(Record, frozen=True, kw_only=True):
     last: int | None
     # Of a result. A version's own manifest may have an earlier one.
     coverage: Coverage | None = None
+
+    def with_history(self, version: str) -> "Pin":
+        """A dataset for a reader of its past, which may change while its rows do not. `version` is its newest."""
+        return self.replace(version=version, digest=fingerprint(self.manifest, version))
+
+    @property
+    def has_history(self) -> bool:
+        return self == self.with_history(self.version)
 
 
 class OutputFile(Record, frozen=True, kw_only=True):

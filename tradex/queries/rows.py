@@ -18,6 +18,7 @@ from tradex.columnar.times import event_times
 from tradex.config.definition import Definition
 from tradex.errors import ConfigError
 from tradex.gold.graph import Graph
+from tradex.gold.history import History
 from tradex.gold.inputs import Computed, StoredResult
 from tradex.gold.published import Published
 from tradex.instants import Moment
@@ -50,6 +51,11 @@ class Rows(Struct):
         return pa.concat_tables([no_rows(self.schema), *self.pieces])
 
 
+def _in_span(view: View, table: pa.Table, span: tuple[int, int]) -> pa.Table:
+    times = view.parts.times_of(table)
+    return keep(table, (times >= span[0]) & (times <= span[1]))
+
+
 class RowReader:
     """Reads one state of the store, whatever is published meanwhile."""
 
@@ -78,11 +84,35 @@ class RowReader:
             return Rows.of(rows.table(), is_series=rows.is_series)
 
     def between(
-        self, names: Sequence[str], start: Moment | None, end: Moment | None, as_of: Moment | None
+        self,
+        names: Sequence[str],
+        start: Moment | None,
+        end: Moment | None,
+        as_of: Moment | None,
+        *,
+        history: bool = False,
     ) -> AbstractContextManager[Rows]:
-        """`open`, with times as users give them."""
+        """`open` or `history`, with times as users give them."""
         zone = self.definition.timezone
-        return self.open(names, instants.as_of_instant(as_of, zone), instants.span(start, end, zone))
+        opener = self.history if history else self.open
+        return opener(names, instants.as_of_instant(as_of, zone), instants.span(start, end, zone))
+
+    @contextmanager
+    def history(self, names: Sequence[str], as_of: int | None, span: tuple[int, int]) -> Iterator[Rows]:
+        """Every state that the rows of a dataset have had. The span is one of event time."""
+        [named, *others] = [find(self.graph, name) for name in expand(self.graph, names)]
+        if others or not isinstance(named.layout, DatasetLayout):
+            raise ConfigError(f"A history is that of one dataset. For a result, see `tradex versions {named.name}`.")
+        with self._view(named, as_of) as view:
+            past = History(view, self.definition, named.name)
+            pieces: Iterable[pa.Table] = past.tables()
+            if named.code:
+                pieces = (piece.filter(pc.is_in(piece["series"], texts_of([named.code]))) for piece in pieces)
+            if span != (EARLIEST, LATEST):
+                if not view.snapshot.event_time:
+                    raise ConfigError(f"{named.name} has no event_time, so it cannot be cut to a range of dates.")
+                pieces = (_in_span(view, piece, span) for piece in pieces)
+            yield Rows(past.schema, pieces)
 
     @contextmanager
     def query(self, text: str, as_of: int | None = None) -> Iterator[Rows]:
@@ -96,13 +126,17 @@ class RowReader:
                 sources[name] = (
                     stack.enter_context(self._view(named, as_of)) if is_dataset else self._computed(named, as_of)
                 )
-            yield Rows(*stack.enter_context(sql.answer(text, sources, self.definition.timezone, {})))
+            yield Rows(
+                *stack.enter_context(
+                    sql.answer(text, sql.with_histories(text, sources, self.definition), self.definition.timezone, {})
+                )
+            )
 
     def _view(self, named: Named, as_of: int | None) -> AbstractContextManager[View]:
         projection = named.require_data()
         assert isinstance(projection, Projection) and isinstance(named.layout, DatasetLayout)
         if as_of is None:
-            return nullcontext(View.of(self.store, projection.snapshot, projection.watermark))
+            return nullcontext(View.of(self.store, projection.snapshot, projection.watermark, projection.version_id))
         return view_as_of(self.store, self.definition, named.layout, projection, as_of, self.backend.clock())
 
     def _of_dataset(self, name: str, view: View, span: tuple[int, int]) -> Rows:

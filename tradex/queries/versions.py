@@ -30,6 +30,8 @@ class VersionEntry(Struct, frozen=True):
     added: int | None = None
     revised: int | None = None
     replaced: int | None = None
+    updated: int | None = None
+    deleted: int | None = None
     ignored: int | None = None
     held: int | None = None
     quarantined: int | None = None
@@ -75,6 +77,8 @@ def _of_dataset(store: Store, named: Named, layout: DatasetLayout) -> Iterator[V
             added=counts.new,
             revised=counts.revised,
             replaced=counts.replaced,
+            updated=counts.updated,
+            deleted=counts.deleted,
             ignored=counts.ignored,
             held=counts.held,
             quarantined=counts.quarantined,

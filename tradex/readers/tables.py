@@ -41,6 +41,8 @@ class TableOptions(Struct, frozen=True):
     event_time: tuple[str, ...] = ()
     required: tuple[str, ...] = ()
     quarantine: bool = False
+    # Whether a row may have no event time, as a delete has none.
+    blank_times: bool = False
     # The name of the format, where the source allows only one.
     format: str | None = None
     # The encoding that was guessed when the file was first read.
@@ -74,6 +76,8 @@ class TableReading(Struct, frozen=True):
     locate_all: Callable[[Sequence[int]], list[str]]
     # The hints that would read another file as this one was read.
     habits: list[Offer]
+    # Whether the file names its columns. Records do not: they leave out what is blank.
+    has_header: bool
     guess: EncodingGuess
 
     def locate(self, row: int) -> str:
@@ -180,7 +184,15 @@ class _Attempt:
         warnings = [*source.all_warnings(), *self._warnings, *self._sorter.warnings(), *self._doubts()]
         rows, habits = self._rows_seen - len(left_out), self._conventions.habits()
         return TableReading(
-            self._schema(), rows, self._bad, description, warnings, locate_all, habits, source.file.guess
+            self._schema(),
+            rows,
+            self._bad,
+            description,
+            warnings,
+            locate_all,
+            habits,
+            source.has_header,
+            source.file.guess,
         )
 
     def _parser_types(self, first_cells: Mapping[int, pa.Array]) -> dict[int, pa.DataType]:
@@ -321,5 +333,13 @@ def new_column(name: str, options: TableOptions, conventions: Conventions, *, ty
         role = Role.NUMBER
     is_key = key in map(fold, options.required)
     return ColumnReader(
-        name, role, kind, options.timezone, conventions, typed, not pa.types.is_null(kind), is_key=is_key
+        name,
+        role,
+        kind,
+        options.timezone,
+        conventions,
+        typed,
+        not pa.types.is_null(kind),
+        is_key=is_key,
+        may_be_blank=options.blank_times,
     )

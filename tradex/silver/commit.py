@@ -57,20 +57,21 @@ def _build(write: Write, run: BronzeRun | None) -> tuple[Draft, Outcome]:
 
 
 def _is_empty_poll(run: BronzeRun, draft: Draft, outcome: Outcome) -> bool:
-    is_unmoved = (run.holds_records or not run.files) and run.cursor_start == run.cursor_end
+    is_unmoved = (run.holds_records or not (run.files or run.standing)) and run.cursor_start == run.cursor_end
     return is_unmoved and not (outcome.replayed or draft.is_touched or outcome.counts.quarantined)
 
 
 def _next_head(write: Write, parts: Parts | None, counts: Counts, polled: bool, resets_watermark: bool) -> Head:
     """The head for these rows. It still names the old snapshot, version and run."""
     old, dataset, collected, now = write.found or _first_head(write), write.dataset, write.collected, write.now
-    last_new_at = now if counts.new + counts.revised else old.last_new_at
+    last_new_at = now if counts.changed else old.last_new_at
     head = old.replace(
         definition=write.fingerprint,
         cursor_type=collected.cursor_type,
         cursor=collected.cursor,
         validators=collected.validators,
         last_new_at=last_new_at,
+        listing=write.listing,
         held_rows=parts.snapshot.held_rows if parts else 0,
         notices=parts.snapshot.notices if parts else (),
         events=collected.events or old.events,
@@ -100,8 +101,7 @@ def _save(write: Write, head: Head, run: BronzeRun | None, draft: Draft, outcome
     store, layout, stored = write.store, write.layout, write.stored
     is_version = (write.is_outdated and write.is_redefined) or makes_version(stored, draft.snapshot, outcome, run)
     version_id = version_name(write.now) if is_version else None
-    reusable = Parts(store, stored) if stored and outcome.replayed else None
-    hashes = {p.hash: p.key for name in reusable.names() for p in reusable.of(name)} if reusable else {}
+    hashes = {part.hash: part.key for part in Parts(store, stored).files()} if stored and outcome.replayed else {}
     saved = draft.save(layout, version_id, hashes)
     written = list(saved.written)
     if version_id:

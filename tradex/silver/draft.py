@@ -12,7 +12,7 @@ from tradex.columnar import parquet
 from tradex.columnar.arrays import keep
 from tradex.columnar.times import Flags
 from tradex.parallel import io_map
-from tradex.publish.datasets import KeySegment, Listing, Part, Partition, Role, Snapshot
+from tradex.publish.datasets import LOG, KeySegment, Listing, Part, Partition, Role, Snapshot
 from tradex.publish.layout import DatasetLayout, within
 from tradex.silver.parts import Parts, parts_of
 from tradex.store.base import Store
@@ -47,6 +47,9 @@ class Draft(Parts):
         self.attached: dict[str, Path] = {}
         self.deltas: list[Part] = []
         self._touched: set[str] = set()
+        # The visible parts that were added, and those that were taken out, since these were last cleared.
+        self.added: list[Part] = []
+        self.removed: list[Part] = []
         # Partitions whose files were rearranged and whose rows were not.
         self.same_rows: set[str] = set()
 
@@ -71,7 +74,7 @@ class Draft(Parts):
         name = f"{_MERGED if merged else _ARRIVED}{next(_numbers)}"
         parquet.write(table, path := self.folder / name)
         size, digest = seal(path)
-        times = self.times_of(table)
+        times = self.times_of(table) if partition else np.zeros(1, np.int64)
         return Part(
             key=name,
             partition=partition,
@@ -108,6 +111,7 @@ class Draft(Parts):
         if part:
             self.of(part.partition).append(part)
             self._touched.add(part.partition)
+            self.added += [part] if part.role == "rows" else []
 
     def exchange(self, old: Part, new: Part | None) -> None:
         if new is not old:
@@ -115,9 +119,17 @@ class Draft(Parts):
             place = next(index for index, part in enumerate(parts) if part is old)
             parts[place : place + 1] = [new] if new else []
             self._touched.add(old.partition)
+            if old.role == "rows":
+                self.removed.append(old)
+                self.added += [new] if new else []
 
     def drop_rows(self, part: Part, rows: Flags) -> None:
         self.exchange(part, self.extract(part, ~rows))
+
+    @property
+    def rows(self) -> int:
+        untouched = sum(partition.rows for name, partition in self.partitions.items() if name not in self._touched)
+        return untouched + sum(part.rows for name in self._touched for part in self.of(name) if part.role == "rows")
 
     @property
     def is_touched(self) -> bool:
@@ -125,17 +137,21 @@ class Draft(Parts):
 
     def preview(self) -> Snapshot:
         """The snapshot as it stands, with every changed partition listed in place."""
-        partitions = dict(self.partitions)
+        partitions = self.partitions | self.logged
         for name in self._touched:
             stored = partitions.pop(name, None)
             if parts := self.of(name):
                 summed = _sum_up(name, parts)
                 partitions[name] = (
-                    summed.replace(digest=stored.digest) if stored and self._shows_same(stored) else summed
+                    summed.replace(digest=stored.digest)
+                    if stored and not name.startswith(LOG) and self._shows_same(stored)
+                    else summed
                 )
-        ordered = tuple(partitions[name] for name in sorted(partitions))
+        ordered = tuple(partitions[name] for name in sorted(partitions) if not name.startswith(LOG))
+        logged = tuple(partitions[name] for name in sorted(partitions) if name.startswith(LOG))
         visible = [(partition.name, partition.digest) for partition in ordered if partition.rows]
-        return self.snapshot.replace(partitions=ordered, digest=fingerprint(self.snapshot.arrow_schema, visible))
+        digest = fingerprint(self.snapshot.arrow_schema, visible)
+        return self.snapshot.replace(partitions=ordered, logged=logged, digest=digest)
 
     def _shows_same(self, stored: Partition) -> bool:
         """A compacted partition has the digest of its earlier files, which must last until its rows change."""
@@ -146,29 +162,39 @@ class Draft(Parts):
 
     def save(self, layout: DatasetLayout, version_id: str | None, reusable: Mapping[str, str]) -> Stored:
         """Move the staged files into the store. `reusable` gives, by hash, files that it has already."""
-        staged = [part for name in sorted(self._touched) for part in self.of(name)] + self.deltas
+        names = sorted(self._touched, key=lambda name: (name.startswith(LOG), name))
+        staged = [part for name in names for part in self.of(name)] + self.deltas
         keys: dict[str, str] = {}
         moves: dict[str, Part] = {}
+        placed: dict[str, str] = {}
         for number, part in enumerate(filter(_is_staged, staged)):
-            if part.hash in reusable:
-                keys[part.key] = reusable[part.hash]
+            # The log shares the files of the rows that it lists.
+            if (
+                shared := reusable.get(part.hash)
+                or keys.get(part.key)
+                or (part.role == "log" and placed.get(part.hash))
+            ):
+                keys[part.key] = shared
                 continue
-            if version_id and part.key.startswith(_ARRIVED):
+            if version_id and part.key.startswith(_ARRIVED) and part.role != "log":
                 name = f"part-{number:05}-{part.hash[:12]}.parquet"
                 key = within(f"{layout.version(version_id)}data/", part.partition, name)
             else:
                 key = f"{layout.merged}{part.role}-{part.hash}.parquet"
-            keys[part.key] = key
+            keys[part.key] = placed[part.hash] = key
             moves[key] = part
         files = {key: self.path(part) for key, part in moves.items()} | self.attached
         io_map(lambda key: self.store.put_file(key, files[key]), files)
         for name in self._touched:
             self._listed[name] = [part.replace(key=keys.get(part.key, part.key)) for part in self.of(name)]
         snapshot = self.preview()
-        crowded = [partition for partition in snapshot.partitions if len(partition.parts) > _LISTED_IN_PLACE]
+        crowded = [one for one in (*snapshot.partitions, *snapshot.logged) if len(one.parts) > _LISTED_IN_PLACE]
         listings = io_map(lambda p: put_addressed(self.store, layout.merged, "parts", Listing(parts=p.parts)), crowded)
         apart = {old.name: old.replace(parts=(), listing=key) for old, key in zip(crowded, listings, strict=True)}
-        snapshot = snapshot.replace(partitions=tuple(apart.get(old.name, old) for old in snapshot.partitions))
+        snapshot = snapshot.replace(
+            partitions=tuple(apart.get(old.name, old) for old in snapshot.partitions),
+            logged=tuple(apart.get(old.name, old) for old in snapshot.logged),
+        )
         key = put_addressed(self.store, layout.merged, "snapshot", snapshot)
         in_version = [part.replace(key=key) for key, part in moves.items() if not key.startswith(layout.merged)]
         return Stored(snapshot, key, in_version, [*files, *listings, key])
@@ -179,6 +205,8 @@ def _is_staged(part: Part) -> bool:
 
 
 def _sum_up(name: str, parts: list[Part]) -> Partition:
+    visible = [part.hash for part in parts if part.role == "rows"]
+    logged = [(part.hash, part.entry and part.entry.since) for part in parts if part.role == "log"]
     return Partition(
         name=name,
         rows=sum(part.rows for part in parts if part.role == "rows"),
@@ -186,6 +214,6 @@ def _sum_up(name: str, parts: list[Part]) -> Partition:
         shadowed=sum(part.rows for part in parts if part.role == "shadow"),
         first=min(part.first for part in parts),
         last=max(part.last for part in parts),
-        digest=fingerprint([part.hash for part in parts if part.role == "rows"]),
+        digest=fingerprint(logged or visible),
         parts=tuple(parts),
     )

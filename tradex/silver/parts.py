@@ -11,7 +11,7 @@ from tradex.clock import EARLIEST, LATEST
 from tradex.columnar import parquet
 from tradex.columnar.times import Flags, Integers, event_times
 from tradex.errors import StoreError
-from tradex.publish.datasets import Listing, Part, Partition, Role, Snapshot
+from tradex.publish.datasets import LOG, Listing, Part, Partition, Role, Snapshot
 from tradex.store.base import Store
 
 
@@ -30,6 +30,7 @@ class Parts:
         self.store = store
         self.snapshot = snapshot
         self.partitions = {partition.name: partition for partition in snapshot.partitions}
+        self.logged = {partition.name: partition for partition in snapshot.logged}
         self._listed: dict[str, list[Part]] = {}
 
     @cached_property
@@ -43,11 +44,18 @@ class Parts:
         return len(columns) == 1 and pa.types.is_date(self.schema.field(columns[0]).type)
 
     def names(self) -> list[str]:
-        return sorted({*self.partitions, *self._listed})
+        return sorted(name for name in {*self.partitions, *self._listed} if not name.startswith(LOG))
+
+    def log_names(self) -> list[str]:
+        return sorted(name for name in {*self.logged, *self._listed} if name.startswith(LOG))
+
+    def files(self) -> Iterator[Part]:
+        """Every part, in any role."""
+        return (part for name in (*self.names(), *self.log_names()) for part in self.of(name))
 
     def of(self, name: str) -> list[Part]:
         if name not in self._listed:
-            stored = self.partitions.get(name)
+            stored = self.partitions.get(name) or self.logged.get(name)
             self._listed[name] = list(parts_of(self.store, stored)) if stored else []
         return self._listed[name]
 

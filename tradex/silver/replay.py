@@ -30,6 +30,8 @@ class Replay(Struct, frozen=True, dict=True):
     # The run whose rows are counted and reported.
     fresh: str | None = None
     report: Callable[[str], None] = lambda progress: None
+    # Whether a table gets a log even if it has no `load`.
+    logs: bool = False
 
     @property
     def dataset(self) -> Dataset:

@@ -10,7 +10,7 @@ from tradex.store.records import fingerprint
 
 _SHAPING_KEYS = {
     *("kind", "read", "columns", "checks", "revisions"),
-    *("event_time", "key", "replace_by"),
+    *("event_time", "key", "replace_by", "load", "newest_by", "delete_when"),
     *("rename", "derive", "drop"),
     *("time", "code", "value", "series", "prefix", "vintage", "vintage_lag", "blanks", "names"),
 }
@@ -20,6 +20,8 @@ def silver_fingerprint(definition: Definition, name: str) -> str:
     """Stands for all that decides which rows the runs of a dataset come to."""
     dataset = definition.datasets[name]
     shaping = dataset.model_dump(mode="json", include=_SHAPING_KEYS, exclude_defaults=True)
+    if dataset.load and dataset.orders_by:
+        shaping["newest_by"] = dataset.orders_by
     return fingerprint(shaping, dataset.partition_strategy, definition.timezone, dataset.effective_source.records)
 
 

@@ -36,7 +36,13 @@ def makes_version(before: Snapshot | None, after: Snapshot, outcome: Outcome, ru
     """Whether a run changed enough to be a version."""
     counts = outcome.counts
     has_news = counts.ignored or counts.held or counts.quarantined or outcome.codes or (run and run.retracted)
-    return bool(has_news) or before is None or (before.digest, before.held_rows) != (after.digest, after.held_rows)
+    # These may change a table's history and leave its rows as they were.
+    has_news = has_news or counts.outdated or counts.revised
+    return bool(has_news) or before is None or _essence(before) != _essence(after)
+
+
+def _essence(snapshot: Snapshot) -> tuple[str, int, list[str]]:
+    return snapshot.digest, snapshot.held_rows, [partition.digest for partition in snapshot.logged]
 
 
 def write_version(

@@ -39,10 +39,12 @@ class View(Struct, frozen=True, dict=True):
     watermark: int | None
     # Series only: the moment up to which vintages count.
     as_of: int | None = None
+    # Tables only: the runs that went into it are those up to this version.
+    version: str = ""
 
     @classmethod
-    def of(cls, store: Store, snapshot_key: str, watermark: int | None) -> "View":
-        return cls(Parts(store, Snapshot.load(store, snapshot_key)), watermark)
+    def of(cls, store: Store, snapshot_key: str, watermark: int | None, version: str = "") -> "View":
+        return cls(Parts(store, Snapshot.load(store, snapshot_key)), watermark, version=version)
 
     @property
     def snapshot(self) -> Snapshot:
@@ -136,7 +138,7 @@ def view_as_of(
     store: Store, definition: Definition, layout: DatasetLayout, projection: Projection, as_of: int, now: datetime
 ) -> Iterator[View]:
     """What the dataset would hold from only the vintages up to a time."""
-    current = View.of(store, projection.snapshot, projection.watermark)
+    current = View.of(store, projection.snapshot, projection.watermark, projection.version_id)
     dataset = definition.datasets.get(layout.name)
     is_after_projection = as_of >= to_micros(projection.last_projection_date)
     if is_after_projection and (not current.is_series or as_of >= (current.snapshot.last_vintage or 0)):
@@ -151,21 +153,22 @@ def view_as_of(
     version = read_pointer(store, key, Version).value if key else None
     if version and (dataset is None or version.definition == silver_fingerprint(definition, layout.name)):
         parts = Parts(store, Snapshot.load(store, version.snapshot))
-        yield View(parts, _table_watermark(parts, dataset, version.watermark, version.created_at))
+        watermark = _table_watermark(parts, dataset, version.watermark, version.created_at)
+        yield View(parts, watermark, version=version.version_id)
         return
     # No version was made from these runs by today's definition, so one is made now and thrown away.
     moment = min(moment, to_micros(projection.last_projection_date))
     head = read_pointer(store, layout.head, Head).value
     runs = [run for run in history(store, layout.name, head) if to_micros(run.created_at) <= moment]
     if not runs or dataset is None:
-        yield View(Parts(store, current.snapshot.replace(partitions=())), None)
+        yield View(Parts(store, current.snapshot.replace(partitions=(), logged=())), None)
         return
     with tempfile.TemporaryDirectory(prefix="tradex-") as folder:
         draft, _ = build(store, Replay(definition, layout.name, runs, from_nothing=True), Path(folder), None)
         own = watermarks.of_rows(dataset, draft, to_micros(runs[-1].created_at))
         recorded = _table_watermark(draft, dataset, runs[-1].watermark, runs[-1].created_at)
         marks = [mark for mark in (own, recorded) if mark is not None and not dataset.is_lookup]
-        yield View(draft, max(marks, default=None))
+        yield View(draft, max(marks, default=None), version=version_name(runs[-1].created_at))
 
 
 def _table_watermark(parts: Parts, dataset: Dataset | None, recorded: int | None, made_at: datetime) -> int | None:

@@ -7,9 +7,11 @@ from functools import cached_property
 from pathlib import Path
 
 from tradex.bronze.collect import Collected, collect
+from tradex.bronze.listings import listing_of, standing_files
 from tradex.bronze.request import IngestRequest
-from tradex.bronze.runs import BronzeRun, history, newest_first
+from tradex.bronze.runs import BronzeFile, BronzeRun, history, newest_first
 from tradex.clock import later_than, to_micros
+from tradex.models import source_files
 from tradex.publish.attempt import Attempt
 from tradex.publish.datasets import Head, Projection, Snapshot
 from tradex.publish.layout import DatasetLayout
@@ -93,7 +95,24 @@ class Write:
 
     @property
     def has_news(self) -> bool:
+        if self.request.listing and (self.request.files or self.listing != (self.found and self.found.listing)):
+            return True
+        if self.request.accept and self.last and self.dataset.kind == "series":
+            return True  # It may let withdrawals apply that wait.
         return bool(self.collected.arrivals.to_load) or self.collected.cursor != (self.last and self.last.cursor_end)
+
+    @property
+    def listing(self) -> str:
+        """For the head: which files make the snapshot, if the dataset has one of that kind."""
+        kept = self.found.listing if self.found and self.dataset.lists_files else ""
+        return listing_of(self.request.listing) or kept
+
+    def _standing(self) -> tuple[BronzeFile, ...]:
+        with self.attempt.backend.ledger.read() as db:
+            hashes = {path: file.hash for path, file in source_files.known(db, self.name).items()}
+        arrivals = self.collected.arrivals
+        hashes |= {file.path: file.hash for file in arrivals.repeats}
+        return standing_files(self.request.listing, arrivals.to_load, hashes, lambda: self.history)
 
     def new_run(self, operation: str) -> BronzeRun:
         """The entry in Bronze's log for what was collected, with all that a replay needs to repeat it."""
@@ -116,6 +135,8 @@ class Write:
             numeric=tuple(sorted(used_columns(self.definition, self.name)[1])),
             spelt=tuple(sorted(spelt_columns(self.definition, self.name))),
             quarantine=self.dataset.bad_rows == "quarantine",
+            accepted=self.request.accept,
+            standing=self._standing() if self.request.listing else None,
             horizon=None if window is None or newest is None else newest - to_micros(window),
             events=collected.events,
         )

@@ -53,6 +53,8 @@ class FetchedPage(Struct, frozen=True):
     path: Path
     request: str
     records: int
+    # Under `upsert`: it holds only keys, which are to be deleted.
+    deletes: bool = False
 
     @property
     def name(self) -> str:

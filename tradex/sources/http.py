@@ -26,10 +26,16 @@ class Http(Source):
     def records(self) -> str | None:
         return self.http.records
 
+    @property
+    def time_field(self) -> str | None:
+        return self.http.cursor.field if self.http.cursor.is_time else None
+
     def problems(self, dataset: Dataset) -> Iterator[Problem]:
         cursor = self.http.cursor
         if cursor.is_time and not (cursor.field or dataset.event_time or dataset.time):
             yield ("source", "http", "cursor"), "Say which field of a record dates it, such as field: date."
+        if cursor.type != "none" and dataset.load in ("snapshot", "replace_file") and not dataset.replace_by:
+            yield ("load",), "With a cursor an answer holds only what changed. Set load: upsert, or remove the cursor."
         if self.records and dataset.read.records not in (None, self.records):
             yield ("read", "records"), "This differs from the source's records. Keep one."
 

@@ -76,7 +76,7 @@ class _Poll:
         self.clock = _clock(source, fetch, journal.started if journal else fetch.now)
         self.span = _span(self.clock, fetch.position.cursor, fetch.window)
         self.address = first_address(source, self.span.start, self.span.end)
-        self.is_whole = fetch.dataset.is_lookup and source.cursor.type == "none"
+        self.is_whole = fetch.dataset.takes_whole_answers and source.cursor.type == "none"
         # That a first page is unchanged says nothing of the later ones.
         self.is_conditional = fetch.window is None and source.paginate is None and source.verb == "GET"
 

@@ -13,7 +13,7 @@ from tradex.errors import MissingObjectError, StoreError
 from tradex.store import disk
 from tradex.store.base import Store
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _WINDOW_BYTES = 16 << 20
 
 

@@ -21,6 +21,7 @@ def run(
     detach: Annotated[bool, typer.Option("--detach", help="Print the job's id, and do not wait.")] = False,
     client_id: Annotated[str, typer.Option(help="Keeps this job's routing and counts apart from others'.")] = "default",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would run and why, and change nothing.")] = False,
+    accept: Annotated[bool, typer.Option("--accept", help="Apply a delivery that loses more than max_loss.")] = False,
     style: FormatOption = OutputFormat.TABLE,
 ) -> None:
     """Bring datasets, reports and metrics up to date."""
@@ -34,7 +35,7 @@ def run(
         raise ConfigError("--format goes with --dry-run. For what a run did, use `tradex runs --format`.")
     from tradex.cli.progress import follow
 
-    follow(open_workspace(), lambda orders: orders.run(names or ()), client_id, detach=detach)
+    follow(open_workspace(), lambda orders: orders.run(names or (), accept=accept), client_id, detach=detach)
 
 
 @app.command()

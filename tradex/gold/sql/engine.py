@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from tradex.config.definition import Definition
 from tradex.errors import DataError, FormulaError, suggest
+from tradex.gold import history
 from tradex.gold.cuts import Cut
 from tradex.gold.inputs import Computed
 from tradex.gold.sql import syntax
@@ -34,6 +35,7 @@ def table_names(query: str, definition: Definition) -> list[str]:
     known = {name.lower(): name for name in (*definition.datasets, *definition.reports, *definition.metrics)}
     names = []
     for path in syntax.table_paths(syntax.parse(query)):
+        path = path[1:] if _is_history(path) else path
         spelt = ".".join(path)
         if spelt.lower() not in known:
             if spelt in definition.aggregators:
@@ -43,6 +45,33 @@ def table_names(query: str, definition: Definition) -> list[str]:
             raise FormulaError(f'A name with a dot needs double quotes in SQL: "{spelt}".')
         names.append(known[spelt.lower()])
     return list(dict.fromkeys(names))
+
+
+def history_names(query: str, definition: Definition) -> list[str]:
+    """The datasets whose history a query reads."""
+    if "history" not in query.lower():
+        return []
+    known = {name.lower(): name for name in definition.datasets}
+    spelt = [path[1] for path in syntax.table_paths(syntax.parse(query)) if _is_history(path)]
+    for name in spelt:
+        if name.lower() not in known:
+            raise FormulaError(
+                f'Only datasets have a history in SQL, and "{name}" is none.{suggest(name, known.values())}'
+            )
+    return list(dict.fromkeys(known[name.lower()] for name in spelt))
+
+
+def _is_history(path: tuple[str, ...]) -> bool:
+    return len(path) == 2 and path[0].lower() == "history"
+
+
+def with_histories(query: str, sources: Sources, definition: Definition) -> Sources:
+    """The sources, and the history of each of them that the query asks for."""
+    views = {name: view for name in history_names(query, definition) if isinstance(view := sources[name], View)}
+    return {
+        **sources,
+        **{history.PREFIX + name: history.History(view, definition, name) for name, view in views.items()},
+    }
 
 
 class Query(Struct, frozen=True):
@@ -124,12 +153,20 @@ def over_no_rows(query: Query) -> Iterator[Connection]:
         files = {name: maker.written([], schema) for name, schema in schemas.items()}
         with session(query.timezone, maker, files.values()) as db:
             for name, path in files.items():
-                db.execute(f"CREATE TABLE {quoted(name)} AS FROM {scan([path], schemas[name].names)}")
+                db.execute(f"CREATE TABLE {_table(db, name)} AS FROM {scan([path], schemas[name].names)}")
             yield db
 
 
 def define(db: Connection, name: str, paths: Sequence[Path], columns: Sequence[str]) -> None:
-    db.execute(f"CREATE OR REPLACE VIEW {quoted(name)} AS FROM {scan(paths, columns)}")
+    db.execute(f"CREATE OR REPLACE VIEW {_table(db, name)} AS FROM {scan(paths, columns)}")
+
+
+def _table(db: Connection, name: str) -> str:
+    """A source as SQL names it. The schema of the histories is made when it is first needed."""
+    if not name.startswith(history.PREFIX):
+        return quoted(name)
+    db.execute("CREATE SCHEMA IF NOT EXISTS history")
+    return f"history.{quoted(name.removeprefix(history.PREFIX))}"
 
 
 def scan(paths: Sequence[Path], columns: Sequence[str]) -> str:

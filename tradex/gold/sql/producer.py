@@ -23,10 +23,11 @@ class SqlProducer(Producer):
         if current and current.definition == self.fingerprint(definition, name):
             names = [pin.name for pin in current.inputs]
             if all(map(definition.has_rows, names)):
-                return Needs(names)
-        from tradex.gold.sql.engine import table_names
+                return Needs(names, vintages_of={pin.name for pin in current.inputs if pin.has_history})
+        from tradex.gold.sql.engine import history_names, table_names
 
-        return Needs(table_names(definition.reports[name].sql or "", definition))
+        query = definition.reports[name].sql or ""
+        return Needs(table_names(query, definition), vintages_of=set(history_names(query, definition)))
 
     def rows(self, inputs: "Inputs", name: str, providers: "Providers") -> "ResultRows":
         from tradex.gold.sql.rows import SqlRows

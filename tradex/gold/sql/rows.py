@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from tradex.columnar.arrays import no_rows
 from tradex.errors import ConfigError, DataError
+from tradex.gold import history
 from tradex.gold.cuts import cuts_of
 from tradex.gold.inputs import Inputs
 from tradex.gold.producer import result_fingerprint
@@ -30,8 +31,11 @@ _PLANS = {
 class SqlRows(TableRows):
     def __init__(self, inputs: Inputs, name: str) -> None:
         super().__init__(inputs, name)
-        self.query = engine.Query.over(self.spec.sql or "", inputs.sources, self.definition.timezone)
+        text = self.spec.sql or ""
+        self.sources = engine.with_histories(text, inputs.sources, self.definition)
+        self.query = engine.Query.over(text, self.sources, self.definition.timezone)
         self.cuts = cuts_of(inputs)
+        self.cuts |= {history.PREFIX + name: cut for name, cut in self.cuts.items()}
 
     def no_rows(self) -> pa.Table:
         with self.located("sql"):
@@ -43,7 +47,7 @@ class SqlRows(TableRows):
         return table
 
     def pieces(self) -> Iterator[pa.Table]:
-        query, sources = self.query, self.inputs.sources
+        query, sources = self.query, self.sources
         with self.located("sql"), engine.answer(query.text, sources, query.timezone, self.cuts) as (_, tables):
             yield from tables
 
@@ -52,9 +56,9 @@ class SqlRows(TableRows):
 
     @cached_property
     def recipe(self) -> Recipe:
-        for name in self.inputs.sources:
-            if not is_stored(self.inputs, name):
-                return Recipe("whole", self.query.text, f"it reads {name}, which changes as a whole")
+        for name in self.sources:
+            if name not in self.inputs.sources or not is_stored(self.inputs, name):
+                return Recipe("whole", self.query.text, f"it reads {name.replace('/', '.')}, which changes as a whole")
         events = events_of(self.inputs)
         recipe = choose(self.query, events, self.spec.incremental)
         if recipe.is_by_period or recipe.is_promised:

@@ -137,8 +137,7 @@ class HistoryRepair:
             named = (file for file in self.files.files.values() if file.rows and file.key not in self.files.faults)
             reusable = {file.hash or "": file.key for file in named}
         elif outcome.replayed and (before := self._previous()):
-            parts = Parts(self.store, before)
-            reusable = {part.hash: part.key for name in parts.names() for part in parts.of(name)}
+            reusable = {part.hash: part.key for part in Parts(self.store, before).files()}
         saved = draft.save(self.layout, version_id, reusable)
         self.store.sync(saved.written)
         # These are named by their content, so any that was faulty has its bytes again.
@@ -223,7 +222,7 @@ class HistoryRepair:
         commits: list[BronzeRun | Version] = [last, *self.versions]
         latest = max(commits, key=lambda commit: commit.created_at)
         edge = watermarks.frontier(parts, to_micros(latest.created_at))
-        with_news = [version.created_at for version in self.versions if version.counts.new + version.counts.revised]
+        with_news = [version.created_at for version in self.versions if version.counts.changed]
         return Head(
             token="",
             run_id=latest.run_id,

@@ -14,6 +14,7 @@ _BATCH_CELLS = 2_000_000
 
 class ArrowFile(Format):
     typed = True
+    has_header = True
     own_mark = "."
 
     def __init__(self, file: DataFile) -> None:

@@ -71,6 +71,12 @@ class Format(ABC):
     # The decimal mark that the format itself writes, where it has one.
     own_mark: str | None = None
     delimiter: str | None = None
+
+    @property
+    def has_header(self) -> bool:
+        """Whether the file names its columns, and is no list of records."""
+        return bool(self.above)
+
     # The format tells text from numbers by quotes, though quoted numbers are common.
     quotes_text = False
     # The hints that would each pick one of the tables that are being read as one.

@@ -55,6 +55,8 @@ class ColumnReader(Struct):
     suffixes: bool = False
     # Off once the parser has typed a value that only its text can settle.
     trusts_parser: bool = True
+    # Whether even an event time may be.
+    may_be_blank: bool = False
     # Two values that were read as one would make two rows one.
     is_key: bool = False
     # Its texts may have been quoted in a format that does not quote numbers.
@@ -80,7 +82,7 @@ class ColumnReader(Struct):
             self._check_nanoseconds(values, typed)
         if not typed.null_count:
             return typed, None
-        if self.role in (Role.MOMENT, Role.CLOCK):
+        if self.role in (Role.MOMENT, Role.CLOCK) and not self.may_be_blank:
             return typed, ~present(typed)
         if typed.null_count == values.null_count:
             return typed, None

@@ -47,7 +47,7 @@ def build_series(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
 
 
 def _accepts_losses(replay: Replay, draft: Draft) -> bool:
-    return getattr(replay.runs[-1], "accepted", False) and any(one.kind == LOSS for one in draft.snapshot.notices)
+    return replay.runs[-1].accepted and any(one.kind == LOSS for one in draft.snapshot.notices)
 
 
 def _merge(merger: Merger, incoming: Mapping[str, pa.Table]) -> tuple[dict[str, MergedPartition], pa.Table | None]:
@@ -79,7 +79,7 @@ def _adopt(draft: Draft, results: Mapping[str, MergedPartition], outcome: Outcom
 def _read_files(replay: Replay, draft: Draft) -> Iterable[Claims]:
     files = [(run, file) for run in replay.runs for file in run.files]
     claims = cpu_stream(lambda pair: read_claims(replay, draft.store, *pair), files)
-    is_whole = getattr(replay.dataset, "load", None) == "snapshot" and replay.dataset.applies_revisions
+    is_whole = replay.dataset.load == "snapshot" and replay.dataset.applies_revisions
     return snapshots.with_blanks(claims, draft) if is_whole else claims
 
 

@@ -40,12 +40,12 @@ class Review(Struct, frozen=True, dict=True):
 
     def large_losses(self, changes: pa.Table) -> list[Loss]:
         """The withdrawals that must wait for --accept. Each series' last needs attention."""
-        share, unaccepted = getattr(self.replay.dataset, "loss_share", 0.5), self._unaccepted
+        share, unaccepted = self.replay.dataset.loss_share, self._unaccepted
         claims = self._claims_of(withdrawals.suspects(keep(changes, are_blank(changes)), unaccepted))
         losses = [loss for code in claims for loss in withdrawals.too_large(code, claims[code], unaccepted, share)]
         for loss in {loss.code: loss for loss in losses if not loss.is_retracted}.values():
             file = self.sources[loss.source][1]
-            is_snapshot = getattr(self.replay.dataset, "load", None) == "snapshot"
+            is_snapshot = self.replay.dataset.load == "snapshot"
             otherwise = "remove load: snapshot" if is_snapshot else "set blanks: keep"
             message = (
                 f"{file.path} would withdraw {loss.lost:,} of the {loss.size:,} values of {loss.code} from "
@@ -58,7 +58,7 @@ class Review(Struct, frozen=True, dict=True):
     def note_withdrawals(self, changes: pa.Table) -> None:
         """Count those of the fresh run, or all of them where an upgrade or --accept brings earlier ones in."""
         withdrawn = keep(changes, are_blank(changes))
-        is_news = self.previous.lacks_withdrawals or getattr(self.replay.runs[-1], "accepted", False)
+        is_news = self.previous.lacks_withdrawals or self.replay.runs[-1].accepted
         told = withdrawn if is_news else keep(withdrawn, integers(withdrawn[SOURCE]) > STORED)
         if told.num_rows:
             code, time, vintage = told[CODE][0].as_py(), *(int(integers(told[name])[0]) for name in (TIME, VINTAGE))
@@ -87,7 +87,7 @@ class Review(Struct, frozen=True, dict=True):
     @cached_property
     def _unaccepted(self) -> set[int]:
         """--accept covers its own run, and all that waited before it."""
-        accepted = max((run.sequence for run in self.replay.runs if getattr(run, "accepted", False)), default=0)
+        accepted = max((run.sequence for run in self.replay.runs if run.accepted), default=0)
         return {source for source, (run, _) in self.sources.items() if run.sequence > accepted}
 
     def _claims_of(self, codes: Collection[str]) -> dict[str, pa.Table]:

@@ -16,6 +16,7 @@ from tradex.silver import quarantine
 from tradex.silver.parts import rows_from
 from tradex.silver.replay import Outcome
 from tradex.silver.tables.key_index import among
+from tradex.silver.tables.repeats import tie_warnings
 from tradex.silver.tables.rules.base import LoadRule, any_of
 from tradex.silver.tables.staging import Delivery, Stager
 
@@ -77,7 +78,6 @@ class Admission:
         shown = ~late & (~matched | wins)
         self.counts.new += int((shown & ~matched).sum())
         self.counts.revised += int((shown & matched).sum())
-        self.counts.ignored += int(loses.sum())
         self.counts.held += int(held.sum())
         self.counts.duplicate += int((~shown & ~loses & ~held).sum())
         self.draft.add(self.draft.extract(part, shown, "rows", table))
@@ -85,12 +85,19 @@ class Admission:
         if self.run.holds_records:
             self.outcome.records.append(table.filter(shown | held))
             known = ~self._absent(part, table, loses, "shadow")
-            self.counts.ignored -= int((loses & known).sum())
+            self._count_losers(loses & ~known)
             self.counts.duplicate += int((loses & known).sum())
             self.draft.add(self.draft.extract(part, loses & ~known, "shadow", table))
         else:
+            self._count_losers(loses)
             # If a correction later takes the winning row away, this file still says what it said.
             self.draft.add(self.draft.extract(stated, same | loses, "shadow", table if stated is part else None))
+
+    def _count_losers(self, rows: Flags) -> None:
+        if self.applies_revisions:
+            self.counts.outdated += int(rows.sum())
+        else:
+            self.counts.ignored += int(rows.sum())
 
     def _with_blanks_filled(self, part: Part, table: pa.Table, matches: Sequence[_Match]) -> tuple[Part, pa.Table]:
         """Give each blank the value stored under its key, unless a rule keeps it."""
@@ -125,6 +132,9 @@ class Admission:
             matched[match.incoming], same[match.incoming], wins[match.incoming] = True, equal, winning
             if (~equal & ~winning).any() and not self.outcome.revision_example:
                 self.outcome.revision_example = self._example(stored, incoming, int((~equal & ~winning).argmax()))
+            if (column := self.replay.dataset.ranks_by) in table.column_names and not self.file.corrects:
+                ties = winning & rows_equal(stored.select([column]), incoming.select([column]))
+                self.outcome.warnings += tie_warnings(self.replay, self.file.path, incoming, ties)
             displaced = np.zeros(match.part.rows, np.bool_)
             displaced[match.stored[winning & ~late[match.incoming]]] = True
             self.counts.replaced += int(displaced.sum())

@@ -18,8 +18,11 @@ from tradex.silver.tables.rules.correction import Correction
 from tradex.silver.tables.staging import Delivery, Staged, Stager
 
 
-def stage_copies(stager: Stager, deliveries: Sequence[Delivery]) -> list[Staged]:
-    """Stage every delivery, so that the columns and their types are those of the copies that still count."""
+def stage_copies(stager: Stager, deliveries: Sequence[Delivery], *, replaces: bool) -> list[Staged]:
+    """Stage every delivery, so that the columns and their types are those of the copies that still count.
+
+    `replaces` says whether a changed file may take the place of its earlier copy.
+    """
     if not deliveries and stager.replay.from_nothing:
         _keep_columns(stager)
     staged = stager.stage_all(deliveries)
@@ -27,13 +30,13 @@ def stage_copies(stager: Stager, deliveries: Sequence[Delivery]) -> list[Staged]
     for one in staged:
         one.delivery = _with_cut_time(stager, one.delivery)
     _link_copies(stager, staged)
-    replaced = _wholly_replaced(stager, staged)
+    replaced = _wholly_replaced(stager, staged) if replaces or stager.replay.dataset.load == "snapshot" else set()
     for place, one in enumerate(staged):
         if place in replaced:
             one.delivery = one.delivery.lenient()
         elif one.fault:
             raise one.fault
-    if not any(_narrows(stager, delivery) for delivery in deliveries):
+    if not replaces or not any(_narrows(stager, delivery) for delivery in deliveries):
         return staged
     if not stager.replay.from_nothing:
         raise NeedsReplay
@@ -97,7 +100,7 @@ def _wholly_replaced(stager: Stager, staged: Sequence[Staged]) -> set[int]:
 
 
 def _covers(stager: Stager, new: Staged, old: Staged) -> bool:
-    if stager.replay.dataset.is_lookup:
+    if stager.replay.dataset.takes_whole_answers:
         return True
     correction = Correction(stager.replay, stager.draft, new.delivery, new.parts)
 

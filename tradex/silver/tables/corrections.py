@@ -17,7 +17,7 @@ _FILES_NAMED = 3
 class Corrections:
     def __init__(self, replay: Replay, draft: Draft, staged: Sequence[Staged], before: Parts | None) -> None:
         self.replay, self.draft = replay, draft
-        self._applies = getattr(replay.dataset, "load", None) is None
+        self._applies = replay.dataset.load is None
         # Only the first replay since the upgrade changes anything.
         self._is_upgrade = before is not None and before.snapshot.replacers is None
         self._copies: dict[str, list[Staged]] = defaultdict(list)

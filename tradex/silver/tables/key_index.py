@@ -46,7 +46,11 @@ class KeyIndex:
         self.suspects: Hashes = np.empty(0, np.uint64)
 
     def hashes(self, table: pa.Table) -> Hashes:
-        return hash_rows(table, self.columns) & ~_SLOT
+        return self.shortened(hash_rows(table, self.columns))
+
+    @staticmethod
+    def shortened(hashes: Hashes) -> Hashes:
+        return hashes & ~_SLOT
 
     def remember(self, part: Part, table: pa.Table) -> None:
         if not self.columns:
@@ -56,7 +60,7 @@ class KeyIndex:
         if len(entries) <= _KEPT_IN_MEMORY:
             self._incoming[part.key] = entries
         else:
-            self._incoming[part.key] = path = self.draft.folder / f"{part.key}.keys"
+            self._incoming[part.key] = path = self.draft.folder / f"{part.key.rpartition('/')[2]}.keys"
             path.write_bytes(entries.data)
 
     def _entries_of(self, part: Part) -> Hashes:
@@ -71,23 +75,32 @@ class KeyIndex:
             return False
         return part.key not in self._incoming or bool(among(self._entries_of(part) & ~_SLOT, self.suspects).any())
 
+    def repeated(self, parts: Sequence[Part]) -> Hashes:
+        """The hashes that occur more than once in these staged parts, in order."""
+
+        def in_range(low_and_high: tuple[np.uint64, np.uint64]) -> Hashes:
+            hashes = self._gathered(parts, *low_and_high) & ~_SLOT
+            return hashes[1:][hashes[1:] == hashes[:-1]]
+
+        return np.concatenate([self.suspects[:0], *cpu_map(in_range, _ranges(sum(part.rows for part in parts)))])
+
+    def _gathered(self, parts: Sequence[Part], low: np.uint64, high: np.uint64) -> Hashes:
+        # Copies, so that one part is mapped at a time.
+        entries = np.concatenate([_within(self._entries_of(part), low, high).copy() for part in parts])
+        entries.sort()
+        return entries
+
     def extend(self, parts: Sequence[Part]) -> None:
         """Index the staged parts, one range of hashes at a time, find the suspects, and give the draft the segments."""
         total = sum(part.rows for part in parts) if self.columns else 0
-        ranges = -(-total // _SEGMENT_ENTRIES)
-        results = cpu_map(lambda number: self._index_range(parts, number, ranges), range(ranges))
+        results = cpu_map(lambda span: self._index_range(self._gathered(parts, *span)), _ranges(total))
         self.suspects = np.concatenate([self.suspects, *(suspects for suspects, _ in results)])
         self._segments += [segment for _, segment in results if segment]
         self._merge_small()
         self.draft.key_index = tuple(self._segments)
         self.draft.attached = {s.key: self._staged[s.key] for s in self._segments if s.key in self._staged}
 
-    def _index_range(self, parts: Sequence[Part], number: int, ranges: int) -> tuple[Hashes, KeySegment | None]:
-        low = np.uint64((number << 48) // ranges << 16)
-        high = np.uint64((((number + 1) << 48) // ranges << 16) - 1)
-        # Copies, so that one part is mapped at a time.
-        entries = np.concatenate([_within(self._entries_of(part), low, high).copy() for part in parts])
-        entries.sort()
+    def _index_range(self, entries: Hashes) -> tuple[Hashes, KeySegment | None]:
         hashes = entries & ~_SLOT
         repeated = hashes[1:][hashes[1:] == hashes[:-1]]
         stored = np.sort(np.concatenate([entries[:0], *self._lookup(hashes)]))
@@ -108,10 +121,11 @@ class KeyIndex:
                 yield entries[places[hit]]
                 places, needles = places[hit] + 1, needles[hit]
 
-    def partitions_for(self, hashes: Hashes) -> list[str]:
+    def partitions_for(self, hashes: Hashes, names: Sequence[str] | None = None) -> list[str]:
+        """Those of the names, by default the table's partitions, that may hold one of these keys."""
         found = np.concatenate([hashes[:0], *self._lookup(distinct(hashes))])
         slots = set(distinct(found & _SLOT).tolist())
-        return [name for name in self.draft.names() if slot_of(name) in slots]
+        return [name for name in (self.draft.names() if names is None else names) if slot_of(name) in slots]
 
     def _stage(self, entries: Hashes) -> KeySegment:
         digest = hash_bytes(entries.data)
@@ -132,6 +146,14 @@ class KeyIndex:
         if taken > 1 and self._segments[-1].key in self._staged:
             merged = np.sort(np.concatenate([self._load(segment) for segment in self._segments[-taken:]]))
             self._segments[-taken:] = [self._stage(merged)]
+
+
+def _ranges(entries: int) -> list[tuple[np.uint64, np.uint64]]:
+    """Equal ranges of hashes, each of which holds a segment's worth of so many entries."""
+    count = -(-entries // _SEGMENT_ENTRIES)
+    return [
+        (np.uint64((n << 48) // count << 16), np.uint64((((n + 1) << 48) // count << 16) - 1)) for n in range(count)
+    ]
 
 
 def _mapped(path: Path) -> Hashes:

@@ -81,7 +81,7 @@ def _columns_of(staged: Staged, names: Iterable[str]) -> set[str]:
 
 def _may_leave_out(replay: Replay, staged: Staged) -> bool:
     """Records leave out their blank fields, and an upsert its unchanged ones. Only a renamed one then counts."""
-    return staged.delivery.run.holds_records or getattr(replay.dataset, "load", None) == "upsert"
+    return staged.delivery.run.holds_records or replay.dataset.load == "upsert"
 
 
 def _advice(staged: Staged, column: str, others: Collection[str]) -> str:

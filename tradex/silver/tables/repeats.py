@@ -6,14 +6,16 @@ import numpy as np
 import pyarrow as pa
 
 from tradex.columnar.arrays import keep, take
+from tradex.columnar.codes import encode, sorting_order
 from tradex.columnar.hashing import hash_rows
-from tradex.columnar.matching import row_ids
+from tradex.columnar.matching import row_ids, rows_equal
 from tradex.columnar.times import Flags
 from tradex.errors import DataError
+from tradex.plurals import counted
 from tradex.publish.datasets import Part
-from tradex.publish.summary import Counts
 from tradex.silver import quarantine
 from tradex.silver.draft import Draft
+from tradex.silver.replay import Outcome, Replay
 from tradex.silver.tables.key_index import among
 from tradex.silver.tables.staging import Staged, Stager
 
@@ -22,7 +24,7 @@ _SAMPLE_ROWS = 256
 _PARTS_COMPARED = 8
 
 
-def drop_repeated_keys(stager: Stager, staged: Staged, counts: Counts) -> list[Part]:
+def drop_repeated_keys(stager: Stager, staged: Staged, outcome: Outcome) -> list[Part]:
     """Leave each key once in a delivery. Different rows under one key are bad, except among a poll's pages."""
     draft, index = stager.draft, stager.index
     suspicious = [part for part in staged.parts if index.is_suspect(part)]
@@ -38,21 +40,30 @@ def drop_repeated_keys(stager: Stager, staged: Staged, counts: Counts) -> list[P
         involved = [(part, rows) for part, rows in zip(suspicious, chosen, strict=True) if rows.any()]
         if not involved:
             continue
-        winners = _judge(stager, staged, pa.concat_tables(keep(draft.read(p), rows) for p, rows in involved), counts)
+        winners = _judge(stager, staged, pa.concat_tables(keep(draft.read(p), rows) for p, rows in involved), outcome)
         for part, rows in involved:
             kept[part.key][rows], winners = np.split(winners, [rows.sum()])
     remaining = (draft.extract(part, kept[part.key]) if part.key in kept else part for part in staged.parts)
     return [part for part in remaining if part]
 
 
-def _judge(stager: Stager, staged: Staged, table: pa.Table, counts: Counts) -> Flags:
-    key, run = stager.index.columns, staged.delivery.run
+def _judge(stager: Stager, staged: Staged, table: pa.Table, outcome: Outcome) -> Flags:
+    key, run, counts = stager.index.columns, staged.delivery.run, outcome.counts
     [keys], [rows] = row_ids([table], key), row_ids([table], table.column_names)
     takes_last = run.holds_records and stager.draft.snapshot.revisions == "latest"
-    order = slice(None, None, -1 if takes_last else 1)
+    newest_by = [column] if (column := stager.replay.dataset.ranks_by) in table.column_names else []
+    order = sorting_order(encode([table[name] for name in newest_by], len(keys)))[
+        :: -1 if takes_last or newest_by else 1
+    ]
     _, chosen, groups = np.unique(keys[order], return_index=True, return_inverse=True)
-    leader = np.arange(len(keys))[order][chosen][groups][order]
+    leader = order[chosen][groups][np.argsort(order)]
     winners, differs = leader == np.arange(len(keys)), rows != rows[leader]
+    if newest_by:
+        ties = differs & rows_equal(table.select(newest_by), take(table.select(newest_by), leader))
+        outcome.warnings += tie_warnings(stager.replay, staged.delivery.label, table, ties)
+        counts.duplicate += int((~winners & ~differs).sum())
+        counts.outdated += int(differs.sum())
+        return winners
     if run.holds_records:
         counts.duplicate += int((~winners & (~differs | takes_last)).sum())
         counts.ignored += 0 if takes_last else int(differs.sum())
@@ -72,6 +83,17 @@ def _judge(stager: Stager, staged: Staged, table: pa.Table, counts: Counts) -> F
         staged.quarantined.append(quarantine.from_rows(staged.delivery.label, reason, table.filter(clashing)))
     counts.duplicate += int((~winners & ~clashing).sum())
     return winners & ~clashing
+
+
+def tie_warnings(replay: Replay, label: str, table: pa.Table, ties: Flags) -> list[str]:
+    """`ties` are the rows that have the key and the `newest_by` of another, and differ from it."""
+    if not ties.any():
+        return []
+    example = quarantine.spell(table.select(replay.dataset.key), int(ties.argmax()))
+    return [
+        f"{label}: {counted(int(ties.sum()), 'key')}, such as {example}, came in different states with the same "
+        f"{replay.dataset.orders_by}. The later to arrive stands."
+    ]
 
 
 def _places_of(stager: Stager, staged: Staged, example: pa.Table) -> list[str]:

@@ -58,7 +58,7 @@ def read_shaped(
 
 def folders_of(dataset: Dataset, file: BronzeFile) -> dict[str, str]:
     """The columns that a file's folders give it. Only `load` turns them on, as the release had none."""
-    if getattr(dataset, "load", None) is None or not file.signature:
+    if dataset.load is None or not file.signature:
         return {}
     renamed = {fold(old): new for old, new in dataset.rename.items()}
     return {renamed.get(fold(name), name): value for name, value in folder_columns(file.path).items()}
@@ -66,7 +66,7 @@ def folders_of(dataset: Dataset, file: BronzeFile) -> dict[str, str]:
 
 def folder_offer(dataset: Dataset, files: Iterable[BronzeFile], columns: Iterable[str]) -> Iterator[str]:
     """Point out the columns that folders would give, if `load` were set."""
-    if getattr(dataset, "load", None) is None and not dataset.effective_source.mirrors_projection:
+    if dataset.load is None and not dataset.effective_source.mirrors_projection:
         taken = set(map(fold, (*columns, *dataset.drop, *dataset.rename)))
         offered = {name for file in files if file.signature for name in folder_columns(file.path)}
         if names := sorted(name for name in offered if fold(name) not in taken):

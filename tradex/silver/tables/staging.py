@@ -1,6 +1,6 @@
 """From Bronze files to staged parts that all have one schema."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from tradex.bronze.runs import REMOTE, BronzeFile, BronzeRun
-from tradex.columnar.arrays import is_true
+from tradex.columnar.arrays import is_true, keep
 from tradex.columnar.times import Flags, split_by_period
 from tradex.errors import DataError, MissingColumnError
 from tradex.expressions.rows.parser import parse_row
@@ -20,8 +20,10 @@ from tradex.readers.tables import TableOptions
 from tradex.readers.values.types import is_moment, is_number, widen
 from tradex.silver import quarantine
 from tradex.silver.draft import Draft
+from tradex.silver.parts import Parts
 from tradex.silver.replay import NeedsReplay, Replay
 from tradex.silver.tables.key_index import KeyIndex
+from tradex.silver.tables.log import unmarked
 from tradex.silver.tables.shaping import Shaped, read_shaped
 
 T = TypeVar("T")
@@ -46,6 +48,10 @@ class Delivery(Struct, frozen=True):
     # Its parts as they were read, if some of their rows have been withdrawn since.
     stated: Sequence[Part] = ()
 
+    @classmethod
+    def of(cls, run: BronzeRun, files: tuple[BronzeFile, ...], place: int, has_later_copy: bool = False) -> "Delivery":
+        return cls(run, files, run.sequence * _RANKS_PER_RUN + place, has_later_copy)
+
     def lenient(self) -> "Delivery":
         """The same, with its bad rows left out instead of refused."""
         return replace(self, run=self.run.replace(quarantine=True))
@@ -64,6 +70,8 @@ class Staged(Struct):
     schema: pa.Schema
     parts: list[Part] = field(default_factory=list)
     columns: set[str] = field(default_factory=set)
+    # Whether it names its columns. Records do not: they leave out what is blank.
+    has_header: bool = False
     # Derived columns, each with a column that it needs and the delivery lacks.
     unfounded: dict[str, str] = field(default_factory=dict)
     read: int = 0
@@ -82,7 +90,7 @@ def deliveries_of(replay: Replay) -> Iterator[Delivery]:
         is_poll = bool(files) and files[0].origin == REMOTE
         for place, group in enumerate([tuple(files)] if is_poll else [(file,) for file in files]):
             has_later_copy = corrected_in.get(group[0].origin, 0) > run.sequence
-            yield Delivery(run, group, run.sequence * _RANKS_PER_RUN + place, has_later_copy)
+            yield Delivery.of(run, group, place, has_later_copy)
 
 
 def unite(known: pa.Schema, other: pa.Schema) -> pa.Schema:
@@ -108,6 +116,13 @@ def _how_to_fill(column: pa.Field) -> str:
     stand_in = "0" if is_number(column.type) else '"1900-01-01"' if is_moment(column.type) else '"none"'
     formula = f"coalesce({spell_name(column.name)}, {stand_in})"
     return f"If it may be blank, give it a value: derive: {{{column.name}: '{formula}'}}."
+
+
+def partitioned(replay: Replay, files: Parts, table: pa.Table) -> list[tuple[str, pa.Table]]:
+    """Each partition's name, and its rows in their order."""
+    if replay.dataset.is_lookup:
+        return [("", table)] if table.num_rows else []
+    return split_by_period(table, files.times_of(table), replay.timezone, replay.dataset.partition_strategy)
 
 
 class Stager:
@@ -150,10 +165,23 @@ class Stager:
             numeric=frozenset(run.numeric),
             spelt=run.spelt,
             event_time=dataset.event_time,
-            required=dataset.key,
+            required=(*dataset.key, *filter(None, [self._needed_order()])),
             quarantine=self.replay.quarantines(run),
             format=run.format,
         )
+
+    def _needed_order(self) -> str | None:
+        """The column of `newest_by`. One that a cursor implies is optional, unless the dataset has a `load`."""
+        dataset = self.replay.dataset
+        return dataset.ranks_by if dataset.newest_by or dataset.load else None
+
+    def without(self, run: BronzeRun, options: TableOptions, column: str) -> TableOptions | None:
+        """The options for a file that lacks a column, if it may."""
+        # A column may have been added after this file was loaded, and records leave out blank fields.
+        may_lack = run.holds_records or not self.replay.is_fresh(run)
+        if not may_lack or column in (*options.required, *options.event_time):
+            return None
+        return replace(options, declared={name: kind for name, kind in options.declared.items() if name != column})
 
     def _stage(self, delivery: Delivery) -> Staged:
         try:
@@ -191,7 +219,7 @@ class Stager:
             staged.first_bad, offset = None, 0
             for batch in read_ahead(batches) if file.size > 2 * PART_BYTES else batches:
                 self.replay.report(f"reading {file.path}")
-                good = self._screen(staged, file, conform(batch, unite(known, batch.schema)), offset)
+                good = self._screen(staged, file, conform(batch, unite(known, batch.schema)), offset, batch)
                 offset += batch.num_rows
                 if good.num_rows and not staged.first_bad:
                     pending.append(good)
@@ -209,15 +237,13 @@ class Stager:
         self, run: BronzeRun, file: BronzeFile, known: pa.Schema, consume: Callable[[Iterator[pa.Table]], None]
     ) -> Shaped:
         options = self.options(run, known)
-        # A column may have been added after this file was loaded, and records leave out blank fields.
-        may_lack = run.holds_records or not self.replay.is_fresh(run)
         while True:
             try:
                 return self.read(file, options, consume)[1]
             except MissingColumnError as error:
-                if not may_lack or error.column in (*options.required, *options.event_time):
+                if (fewer := self.without(run, options, error.column)) is None or fewer == options:
                     raise
-                options = replace(options, declared={c: t for c, t in options.declared.items() if c != error.column})
+                options = fewer
 
     def _note_reading(self, staged: Staged, file: BronzeFile, shaped: Shaped) -> None:
         reading = shaped.reading
@@ -230,51 +256,72 @@ class Stager:
         if reading.rows:
             staged.unfounded = lacking if staged.read else dict(shaped.unfounded)
         staged.columns |= set(reading.schema.names)
+        staged.has_header |= reading.has_header
         staged.read += reading.rows + len(reading.bad)
         staged.description = reading.description
         staged.warnings += reading.warnings
         if reading.bad:
             staged.quarantined.append(quarantine.from_reader(file.path, reading.bad))
 
-    def _screen(self, staged: Staged, file: BronzeFile, table: pa.Table, offset: int) -> pa.Table:
+    def _screen(self, staged: Staged, file: BronzeFile, table: pa.Table, offset: int, read: pa.Table) -> pa.Table:
         """Take out the rows that have no key or fail a check."""
         bad = np.zeros(table.num_rows, np.bool_)
-        for reason, advice, failing in self._faults(staged.delivery.run, table):
+        for reason, advice, failing in self.faults(staged.delivery.run, table, read.column_names):
+            if not failing.any():
+                continue
             if self.replay.quarantines(staged.delivery.run):
-                staged.quarantined.append(quarantine.from_rows(file.path, reason, table.filter(failing & ~bad)))
+                staged.quarantined.append(
+                    quarantine.from_rows(file.path, reason, keep(unmarked(table), failing & ~bad))
+                )
             elif staged.first_bad is None:
                 row = int(failing.argmax())
-                staged.first_bad = (offset + row, f"{reason} ({quarantine.spell(table, row)}). {advice}")
+                staged.first_bad = (offset + row, f"{reason} ({quarantine.spell(unmarked(table), row)}). {advice}")
             bad |= failing
         return table.filter(~bad) if bad.any() else table
 
-    def _faults(self, run: BronzeRun, table: pa.Table) -> Iterator[tuple[str, str, Flags]]:
-        """Why rows are bad, what to do about it, and which they are."""
-        replay = self.replay
-        for name in replay.dataset.key if table.num_rows else ():
+    def faults(self, run: BronzeRun, table: pa.Table, stated: Collection[str]) -> Iterator[tuple[str, str, Flags]]:
+        """Why rows are bad, what to do about it, and which they are. The file has only the `stated` columns."""
+        yield from self.blank_keys(table)
+        yield from self.blank_order(table)
+        # A file that lacks a column is read again once another has brought it.
+        yield from self.failed_checks(run, table, table.column_names)
+
+    def blank_keys(self, table: pa.Table) -> Iterator[tuple[str, str, Flags]]:
+        for name in self.replay.dataset.key if table.num_rows else ():
             if table[name].null_count:
                 advice = f"{quarantine.ADVICE} {_how_to_fill(table.field(name))}"
                 yield f'the key column "{name}" is blank', advice, is_true(table[name].is_null())
+
+    def blank_order(self, table: pa.Table) -> Iterator[tuple[str, str, Flags]]:
+        if (name := self._needed_order()) in table.column_names and table[name].null_count:
+            advice = f"{quarantine.ADVICE} {_how_to_fill(table.field(name))}"
+            yield f'the newest_by column "{name}" is blank', advice, is_true(table[name].is_null())
+
+    def failed_checks(
+        self, run: BronzeRun, table: pa.Table, columns: Collection[str]
+    ) -> Iterator[tuple[str, str, Flags]]:
+        replay = self.replay
         # An old row may have been corrected since, so a replay checks the rows that it ends with instead.
         if table.num_rows and (replay.is_fresh(run) or replay.quarantines(run)):
             where = replay.definition.where("datasets", replay.name, "checks")
-            # A file that lacks a column is read again once another has brought it.
-            checks = [text for text in replay.dataset.checks if parse_row(text).columns <= set(table.column_names)]
+            checks = [text for text in replay.dataset.checks if parse_row(text).columns <= set(columns)]
             for reason, failing in quarantine.failed_checks(table, checks, replay.timezone, where):
                 yield reason, quarantine.ADVICE, failing
 
     def _flush(self, staged: Staged, pending: list[pa.Table]) -> None:
-        if not pending:
-            return
-        table = pa.concat_tables(pending)
-        pending.clear()
-        dataset, delivery = self.replay.dataset, staged.delivery
-        pieces = [("", table)]
-        if not dataset.is_lookup:
-            pieces = split_by_period(
-                table, self.draft.times_of(table), self.replay.timezone, dataset.partition_strategy
-            )
-        for name, piece in pieces:
-            part = self.draft.write(piece, name, origins=[(delivery.file.origin, piece.num_rows)], rank=delivery.rank)
-            self.index.remember(part, piece)
-            staged.parts.append(part)
+        if pending:
+            table = pa.concat_tables(pending)
+            pending.clear()
+            self.write(staged, table)
+
+    def write(self, staged: Staged, table: pa.Table) -> None:
+        """Add rows to a delivery's parts."""
+        for partition, rows in partitioned(self.replay, self.draft, table):
+            self.write_part(staged, partition, rows)
+
+    def write_part(self, staged: Staged, partition: str, rows: pa.Table) -> None:
+        staged.parts.append(part := self.make_part(staged.delivery, partition, rows))
+        self.index.remember(part, rows)
+
+    def make_part(self, delivery: Delivery, partition: str, rows: pa.Table) -> Part:
+        return self.draft.write(rows, partition, origins=[(delivery.file.origin, rows.num_rows)], rank=delivery.rank)

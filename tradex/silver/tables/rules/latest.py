@@ -1,7 +1,9 @@
-"""`revisions: latest`: a row replaces the stored one with its key."""
+"""`revisions: latest`: a row replaces the stored one with its key, unless `newest_by` says that it is older."""
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from tradex.columnar.arrays import is_true
 from tradex.columnar.times import Flags
 from tradex.silver.tables.rules.base import LoadRule
 
@@ -10,5 +12,8 @@ class Latest(LoadRule, frozen=True):
     def applies(self) -> bool:
         return self.files.snapshot.revisions == "latest"
 
-    def wins(self, stored: pa.Table, incoming: pa.Table, is_own: Flags) -> bool:
-        return True
+    def wins(self, stored: pa.Table, incoming: pa.Table, is_own: Flags) -> Flags | bool:
+        column = self.replay.dataset.ranks_by
+        if column not in stored.column_names or stored[column].type == pa.null():
+            return True
+        return ~is_true(pc.less(incoming[column], stored[column]))

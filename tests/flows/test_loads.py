@@ -1,0 +1,277 @@
+"""What a delivery does to a table under each `load`, and the history that this leaves."""
+
+import json
+import shutil
+
+import pyarrow as pa
+import pytest
+import yaml
+
+from tests.support.api_server import ApiServer
+from tests.support.sites import FakeClock
+from tradex.errors import TradexError
+
+FEED = {"event_time": "placed", "key": ["id"], "load": "upsert", "newest_by": "at", "delete_when": 'op == "D"'}
+HEADER = "op,id,placed,at,state\n"
+FIRST = f"{HEADER}I,1,2024-01-05,2024-01-05,open\nI,2,2024-02-05,2024-02-05,open\n"
+
+
+def configure(site, reports=None, source="*.csv", **keys):
+    dataset = {"source": {"files": source} if isinstance(source, str) else source, **keys}
+    site.configure(yaml.safe_dump({"datasets": {"orders": dataset}, "reports": reports or {}}))
+
+
+def deliver(site, name, content, *flags, status=0):
+    site.put(name, content)
+    return site.cli("run", *flags, status=status)
+
+
+def ask(site, query, *flags):
+    return [tuple(row.values()) for row in site.cli("sql", query, "--format", "json", *flags).json()]
+
+
+def numbered(header, line, numbers):
+    return header + "\n" + "".join(line.format(number) + "\n" for number in numbers)
+
+
+def test_an_upsert_counts_each_row_and_its_results_follow(site):
+    reports = {"shown": {"from": "orders", "select": ["id", "state"]}}
+    configure(site, reports, **FEED)
+    deliver(site, "1.csv", FIRST)
+    lines = "U,1,2024-02-05,2024-03-01,paid\nD,2,,2024-03-01,\nD,7,,2024-03-01,\nU,2,2024-02-05,2024-02-01,draft\n"
+    said = deliver(site, "2.csv", f"{HEADER}{lines}I,1,2024-01-05,2024-01-05,open\n").out
+    assert "5 rows read: 0 new, 1 updated, 1 deleted, 1 duplicate, 1 outdated, 1 for unknown keys" in said
+    assert site.rows("shown") == [("1", "paid")]
+    changes = site.cli("diff", "orders", "--format", "csv").out
+    assert "1,revised" in changes and "2,removed" in changes
+    site.cli("retract", "orders", "2.csv")
+    assert site.rows("shown") == [("1", "open"), ("2", "open")]
+    assert ask(site, "SELECT count(*), count(valid_to) FROM history.orders") == [(2, 0)]
+
+
+def test_a_late_state_alone_makes_the_readers_of_the_history_due(site):
+    configure(
+        site, {"states": {"sql": "SELECT count(*) AS n FROM history.orders"}, "now": {"sql": "FROM orders"}}, **FEED
+    )
+    deliver(site, "1.csv", FIRST)
+    assert "1 report redone: states" in deliver(site, "2.csv", f"{HEADER}I,1,2024-01-05,2024-01-01,draft\n").out
+    assert site.rows("states") == [("3",)]
+    assert "redone: " not in deliver(site, "3.csv", f"{FIRST}I,1,2024-01-05,2024-01-01,draft\n").out
+    assert "Nothing new" in site.cli("run").out
+
+
+def test_a_header_that_lacks_a_column_keeps_it_and_a_record_that_lacks_a_field_clears_it(site):
+    configure(site, source="in/*", key=["id"], event_time="placed", load="upsert")
+    deliver(site, "in/1.csv", "id,placed,state,note\n1,2024-01-05,open,gift\n2,2024-01-05,open,rush\n")
+    assert "warning" not in deliver(site, "in/2.csv", "id,state\n1,paid\n").err
+    deliver(site, "in/3.json", json.dumps([{"id": 2, "placed": "2024-01-05", "state": "paid"}]))
+    assert sorted(site.rows("orders")) == [("1", "2024-01-05", "paid", "gift"), ("2", "2024-01-05", "paid", "")]
+
+
+@pytest.mark.parametrize(
+    "keys", [{"load": "upsert"}, {"revisions": "latest"}, {"revisions": "latest", "load": "append"}]
+)
+def test_newest_by_picks_the_higher_state_and_warns_of_a_tie(site, keys):
+    configure(site, key=["id"], newest_by="at", **keys)
+    deliver(site, "1.csv", "id,at,state\n1,2024-01-03,c\n1,2024-01-01,a\n2,2024-01-01,x\n")
+    assert "warning" not in deliver(site, "2.csv", "id,at,state\n1,2024-01-02,b\n").err
+    assert "id=2, came in different states" in deliver(site, "3.csv", "id,at,state\n2,2024-01-01,y\n").err
+    assert ask(site, "SELECT state FROM orders ORDER BY id") == [("c",), ("y",)]
+    states = ask(site, "SELECT state, day(valid_from), day(valid_to) FROM history.orders ORDER BY 1")
+    assert states == [("a", 1, 2), ("b", 2, 3), ("c", 3, None), ("y", 1, None)]
+
+
+@pytest.mark.parametrize("keys", [{"load": "upsert"}, {"revisions": "latest"}, {"load": "snapshot"}])
+def test_a_late_file_does_not_beat_a_later_one_that_only_confirmed_the_row(site, keys):
+    configure(site, key=["id"], newest_by="filename", **keys)
+    for day, price in (("01", 10), ("20", 10), ("10", 7)):
+        deliver(site, f"p_2024-03-{day}.csv", f"id,price\nA,{price}\n")
+    assert site.rows("orders") == [("A", "10")]
+    assert ask(site, "SELECT price, day(valid_from) FROM history.orders ORDER BY 2") == [(10, 1), (7, 10), (10, 20)]
+    assert "no clear date in its name" in deliver(site, "p.csv", "id,price\nA,1\n", status=1).err
+
+
+def test_an_api_is_mirrored_by_its_cursor_s_field(site):
+    def order(day, **fields):
+        return {"id": 1, "changed": f"2024-03-0{day}T00:00:00Z", **fields}
+
+    with ApiServer() as api:
+        url = api.route("/orders", [order(3, state="sent"), order(2, state="paid")], [order(1, state="open")])
+        http = {"url": url, "params": {"since": "{cursor}"}, "cursor": {"type": "start_time", "field": "changed"}}
+        configure(site, source={"http": http}, key=["id"], load="upsert")
+        for _ in range(3):
+            said = site.cli("run").out
+    assert ask(site, "SELECT state FROM orders") == [("sent",)]
+    assert ask(site, "SELECT count(*) FROM history.orders") == [(3,)]
+    assert "Nothing new" in said
+
+
+def test_an_empty_answer_is_a_snapshot_that_waits_to_be_accepted(site):
+    with ApiServer() as api:
+        url = api.route("/orders", [{"id": 1, "placed": "2024-01-01"}], [])
+        configure(site, source={"http": url}, event_time="placed", load="snapshot", max_loss="100%")
+        site.cli("run")
+        assert "would delete every row of orders" in site.cli("run", status=1).err
+        assert len(site.rows("orders")) == 1
+        site.cli("run", "--accept")
+        assert site.rows("orders") == []
+        site.cli("run")
+
+
+@pytest.mark.parametrize(
+    ("keys", "place"),
+    [
+        ({"load": "snapshot", "key": ["id"]}, "60 of the 100 rows of orders"),
+        ({"load": "replace_file"}, "60 of the 100 rows of orders"),
+        ({"max_loss": "10%"}, "60 of the 100 rows of orders"),
+    ],
+)
+def test_a_large_loss_waits_to_be_accepted_and_then_replays(site, keys, place):
+    configure(site, event_time="placed", **keys)
+    deliver(site, "all.csv", numbered("id,placed", "{},2024-01-05", range(100)))
+    refusal = deliver(site, "all.csv", numbered("id,placed", "{},2024-01-05", range(40)), status=1).err
+    assert place in refusal and "--accept" in refusal
+    assert len(site.rows("orders")) == 100
+    site.cli("run", "--accept")
+    site.cli("backfill", "orders")
+    assert len(site.rows("orders")) == 40
+    deliver(site, "all.csv", numbered("id,placed", "{},2024-01-05", range(20)))
+    site.cli("status", "--check")
+
+
+def test_a_group_s_loss_is_refused_and_rows_that_only_move_are_no_loss(site):
+    configure(site, source="shops.csv", key=["id"], load="snapshot", replace_by=["shop"])
+    deliver(site, "shops.csv", numbered("id,shop", "{},N", range(30)) + "".join(f"{n},S\n" for n in range(30, 130)))
+    assert "29 of the 30 rows of N" in deliver(site, "shops.csv", "id,shop\n0,N\n", status=1).err
+    deliver(site, "shops.csv", numbered("id,shop", "{},W", range(1, 31)) + "0,N\n")
+    assert ask(site, "SELECT shop, count(*) FROM orders GROUP BY 1") == [("N", 1), ("S", 99), ("W", 30)]
+
+
+def test_with_nothing_declared_a_large_loss_is_applied_and_needs_attention(site):
+    configure(site, event_time="placed", replace_by=["date(placed)"])
+    deliver(site, "1.csv", numbered("id,placed", "{},2024-01-05", range(30)))
+    deliver(site, "2.csv", numbered("id,placed", "{},2024-01-06", range(90)))
+    assert "29 of the 30 rows of 2024-01-05" in deliver(site, "3.csv", "id,placed\n1,2024-01-05\n").err
+    site.cli("status", "--check", status=1)
+
+
+def test_a_file_that_moves_all_its_rows_to_another_year_loses_none(site):
+    configure(site, event_time="placed", load="replace_file")
+    for year in (2014, 2024):
+        deliver(site, "day.csv", numbered("id,placed", f"{{}},{year}-01-05", range(50)))
+    assert ask(site, "SELECT year(placed), count(*) FROM orders GROUP BY 1") == [(2024, 50)]
+
+
+def test_append_takes_new_lines_and_refuses_other_repeats(site):
+    configure(site, load="append")
+    for content in ("a,n\nx,1\ny,2", "a,n\nx,1\ny,25\nx,1\n"):
+        deliver(site, "log.csv", content)
+    refusal = deliver(site, "log.csv", "a,n\ny,25\nz,3\n", status=1).err
+    assert "Set key" in refusal and "replace_file" in refusal
+    deliver(site, "log.csv", "a,n\nz,3\n")
+    assert sorted(site.rows("orders")) == [("x", "1"), ("x", "1"), ("y", "25"), ("z", "3")]
+
+
+def test_two_whole_lists_under_one_pattern_are_refused_until_newest_by_orders_them(site):
+    configure(site, key=["id"], load="snapshot")
+    deliver(site, "list_1.csv", "id,edition\nA,1\nB,1\n")
+    refusal = deliver(site, "list_2.csv", "id,edition\nA,2\n", status=1).err
+    assert "list_1.csv" in refusal and "list_2.csv" in refusal and "newest_by" in refusal
+    configure(site, key=["id"], load="snapshot", newest_by="edition")
+    site.cli("run")
+    assert site.rows("orders") == [("A", "2")]
+    assert "is both 3 and 4" in deliver(site, "list_3.csv", "id,edition\nA,3\nB,4\n", status=1).err
+
+
+def test_changing_load_replays_what_was_loaded(site):
+    configure(site, key=["id"])
+    deliver(site, "1.csv", "id,state\n1,open\n2,open\n")
+    deliver(site, "2.csv", "id,state\n1,\n3,open\n")
+    configure(site, key=["id"], load="upsert")
+    site.cli("run")
+    assert sorted(site.rows("orders")) == [("1", ""), ("2", "open"), ("3", "open")]
+    (site.folder / "1.csv").unlink()
+    configure(site, key=["id"], load="snapshot")
+    site.cli("run")
+    assert sorted(site.rows("orders")) == [("1", ""), ("3", "open")]
+
+
+def test_each_frame_is_a_snapshot_even_if_it_equals_an_earlier_one(site):
+    configure(site, source=None, load="snapshot")
+    project = site.project()
+    for shops in (["N", "S"], ["N", "W"], ["N", "S"]):
+        project.write("orders", pa.table({"shop": shops}))
+    assert sorted(site.rows("orders")) == [("N",), ("S",)]
+    past = project.read("orders", history=True)
+    assert sorted(zip(past["shop"], past["valid_to"].isna(), strict=True)) == [
+        ("N", True),
+        ("S", False),
+        ("S", True),
+        ("W", False),
+    ]
+    empty = pa.table({"shop": pa.array([], pa.string())})
+    with pytest.raises(TradexError, match="accept=True"):
+        project.write("orders", empty)
+    project.write("orders", empty, accept=True)
+    assert site.rows("orders") == []
+
+
+def test_a_table_with_no_load_has_a_history_by_its_runs_also_as_of_a_time(site):
+    configure(site, {"past": {"sql": "SELECT count(*) AS n FROM history.orders"}}, key=["id"])
+    clock = FakeClock("2024-05-01T12:00:00")
+    for price in (10, 7, 10):
+        site.put("prices.csv", f"id,price\nA,{price}\nB,20\n")
+        site.project(clock=clock).run()
+        clock.advance(days=1)
+    query = "SELECT price, day(valid_from), day(valid_to) FROM history.orders WHERE id = 'A' ORDER BY 2"
+    assert ask(site, query) == [(10, 1, 2), (7, 2, 3), (10, 3, None)]
+    assert ask(site, query, "--as-of", "2024-05-02") == [(10, 1, 2), (7, 2, None)]
+    assert len(site.rows("orders", "--history")) == 4
+    assert site.rows("past") == [("4",)]
+    assert site.rows("past", "--as-of", "2024-05-01") == [("2",)]
+
+
+@pytest.mark.parametrize("load", ["upsert", "snapshot"])
+def test_changes_to_closed_days_wait_for_a_backfill(site, load):
+    keys = FEED if load == "upsert" else {"event_time": "placed", "key": ["id"], "load": load}
+    configure(site, reprocess_window="7d", **keys)
+    deliver(site, "all.csv", FIRST)
+    said = deliver(site, "all.csv", f"{HEADER}U,1,2024-01-05,2024-03-01,paid\nU,2,2024-02-05,2024-03-01,paid\n")
+    assert "1 updated" in said.out and "1 held" in said.out
+    assert ask(site, "SELECT state FROM orders ORDER BY id") == [("open",), ("paid",)]
+    site.cli("backfill", "orders")
+    assert ask(site, "SELECT state FROM orders ORDER BY id") == [("paid",), ("paid",)]
+    assert site.rows("orders", "--held") == []
+
+
+def test_deletes_and_history_outlast_vacuum_and_a_rebuild_from_bronze(site):
+    configure(site, **FEED)
+    deliver(site, "1.csv", FIRST)
+    deliver(site, "2.csv", f"{HEADER}D,1,,2024-03-01,\nI,3,2024-02-05,2024-03-01,open\n")
+    expected = site.rows("orders"), site.rows("orders", "--history")
+    site.cli("vacuum", "--older-than", "0s")
+    site.cli("verify")
+    assert (site.rows("orders"), site.rows("orders", "--history")) == expected
+    shutil.rmtree(site.folder / ".tradex/store/datasets")
+    site.cli("rebuild")
+    assert (site.rows("orders"), site.rows("orders", "--history")) == expected
+    deliver(site, "3.csv", f"{HEADER}U,1,2024-01-05,2024-02-01,paid\n")
+    assert site.rows("orders") == expected[0]
+
+
+@pytest.mark.parametrize(
+    ("keys", "content", "message"),
+    [
+        ({"key": []}, FIRST, "line 6, datasets.orders.load: load: upsert needs a key"),
+        ({}, f"{FIRST}U,1,2024-01-05,,paid\n", 'line 4: the newest_by column "at" is blank'),
+        ({}, f"{FIRST}U,1,,2024-03-01,paid\n", 'line 4: the column "placed" is blank'),
+        ({"delete_when": 'kind == "D"'}, FIRST, 'has a column "kind"'),
+        ({"load": "append"}, FIRST, "Set load: upsert"),
+        ({"max_loss": "half"}, FIRST, "such as 50%"),
+    ],
+)
+def test_bad_input_says_where_and_publishes_nothing(site, keys, content, message):
+    configure(site, **(FEED | keys))
+    refusal = deliver(site, "1.csv", content, status=None)
+    assert refusal.status and message in refusal.err
+    assert not list(site.folder.glob(".tradex/store/datasets/orders/versions/*"))

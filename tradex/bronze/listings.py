@@ -1,0 +1,39 @@
+"""The files that a dataset's patterns match, where together they are one snapshot of its table."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+
+from tradex.bronze.runs import BronzeFile, BronzeRun
+from tradex.store.records import fingerprint
+
+
+def listing_of(paths: Collection[str]) -> str:
+    """Stands for which files there are, so that a run sees when one has gone."""
+    return fingerprint(sorted(paths)) if paths else ""
+
+
+def standing_files(
+    paths: Iterable[str],
+    loaded: Sequence[BronzeFile],
+    hashes: Mapping[str, str],
+    history: Callable[[], list[BronzeRun]],
+) -> tuple[BronzeFile, ...]:
+    """Bronze's earlier copies of the listed files that a run does not load. `hashes` says what each path holds."""
+    if not (unchanged := sorted((set(paths) & hashes.keys()) - {file.path for file in loaded})):
+        return ()
+    runs = history()
+    retracted = {key for run in runs for key in run.retracted}
+    copies = {file.hash: file for run in runs for file in run.files if file.key not in retracted}
+    found = ((path, copies.get(hashes[path])) for path in unchanged)
+    return tuple(
+        BronzeFile(
+            key=copy.key,
+            path=path,
+            origin=path,
+            size=copy.size,
+            hash=copy.hash,
+            signature=copy.signature,
+            seen_at=copy.seen_at,
+        )
+        for path, copy in found
+        if copy
+    )

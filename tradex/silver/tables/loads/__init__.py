@@ -1,0 +1,1 @@
+"""What a delivery means under each `load`, one module each."""

@@ -1,0 +1,84 @@
+"""`load: append`: a delivery is more rows. Nothing stored is removed, but a line that was read half-written."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from tradex.clock import EARLIEST, LATEST
+from tradex.columnar.hashing import hash_rows
+from tradex.columnar.matching import surplus
+from tradex.columnar.times import Flags
+from tradex.errors import DataError
+from tradex.publish.datasets import Part
+from tradex.silver.parts import rows_from
+from tradex.silver.replay import Outcome
+from tradex.silver.tables.loads.ruled import Ruled
+from tradex.silver.tables.rules.base import LoadRule
+from tradex.silver.tables.rules.latest import Latest
+from tradex.silver.tables.rules.records import Records
+from tradex.silver.tables.staging import Staged
+
+# Ends the origin of rows from before a file started afresh, so that they are not taken for its present lines.
+_EARLIER = " (an earlier copy)"
+_NONE = np.empty(0, np.uint64)
+
+
+class OwnLines(LoadRule, frozen=True):
+    """The lines that a changed file had before are only repeats."""
+
+    def applies(self) -> bool:
+        return self.delivery.file.corrects and not self.delivery.run.holds_records
+
+    def span(self) -> tuple[int, int]:
+        return EARLIEST, LATEST
+
+    def recognises(self, stored: Part) -> Flags:
+        return rows_from(stored, self.delivery.file.origin)
+
+    def removes(self, stored: Part) -> Flags | bool:
+        # A grown file repeats all its lines but the half-written one.
+        if not self.delivery.file.finishes or not (own := self.recognises(stored)).any():
+            return False
+        if not self.replay.dataset.key:
+            return own
+        return self.delivery.cut_at is not None and own & (self.files.times(stored) == self.delivery.cut_at)
+
+    def wins(self, stored: pa.Table, incoming: pa.Table, is_own: Flags) -> Flags | bool:
+        return bool(self.delivery.file.finishes) and is_own
+
+
+class Append(Ruled):
+    replaces_copies = False
+
+    def rule_types(self) -> Sequence[type[LoadRule]]:
+        return OwnLines, Records, Latest
+
+    def apply(self, staged: Staged, outcome: Outcome) -> None:
+        file = staged.delivery.file
+        if file.rewrites and not file.finishes and not self.dataset.key:
+            self._start_afresh(staged)
+        super().apply(staged, outcome)
+
+    def _start_afresh(self, staged: Staged) -> None:
+        """With no key, a file that was written anew must repeat all of its rows or none."""
+        draft, delivery, names = self.draft, staged.delivery, self.draft.schema.names
+        origin = delivery.file.origin
+        own = [p for p in draft.between() if any(name in (origin, origin + _EARLIER) for name, _ in p.origins)]
+        old = np.concatenate([_NONE, *(hash_rows(draft.read(part), names) for part in own)])
+        new = np.concatenate([_NONE, *(hash_rows(draft.read(part), names) for part in staged.parts)])
+        present = np.concatenate([np.empty(0, np.bool_), *(rows_from(part, origin) for part in own)])
+        earlier = np.concatenate([present[:0], *(rows_from(part, origin + _EARLIER) for part in own)])
+        repeats = int((~surplus(new, old[present | earlier])).sum())
+        if repeats == present.sum() and not surplus(old[present], new).any():
+            return  # It has all its rows still, as a workbook or a JSON list that has grown does.
+        if repeats:
+            message = (
+                f"{delivery.label} has changed, and repeats {repeats:,} of its earlier rows. With no key, load: append "
+                "cannot tell a repeat or a correction from a new row. Nothing was published. Set key, or if each copy "
+                "replaces the one before, load: replace_file."
+            )
+            raise DataError(self.replay.blame(delivery.run, delivery.file, message))
+        for part in own:
+            origins = tuple((name + _EARLIER * (name == origin), rows) for name, rows in part.origins)
+            draft.exchange(part, part.replace(origins=origins))

@@ -1,0 +1,104 @@
+"""Staging the rows of a change feed, which may delete a key, repeat one, or say nothing of some columns."""
+
+from collections.abc import Callable, Collection, Iterator
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+from msgspec.structs import replace
+
+from tradex.bronze.runs import BronzeFile, BronzeRun
+from tradex.columnar.arrays import is_true, keep, run_starts, to_arrow
+from tradex.columnar.times import Flags, integers
+from tradex.errors import FormulaError
+from tradex.expressions.rows.parser import parse_row
+from tradex.expressions.rows.values import holds
+from tradex.publish.datasets import Entry
+from tradex.readers.tables import TableOptions, read_table
+from tradex.silver import quarantine
+from tradex.silver.tables import log
+from tradex.silver.tables.log import DELETE, GONE, LINE, REMOVAL, STATE
+from tradex.silver.tables.shaping import Shaped, read_shaped
+from tradex.silver.tables.staging import Staged, Stager
+
+T = TypeVar("T")
+
+
+class ChangeStager(Stager):
+    """Its batches carry the mark GONE. A part has marks only if its rows cannot be shown as they are."""
+
+    def options(self, run: BronzeRun, known: pa.Schema) -> TableOptions:
+        options = super().options(run, known)
+        return replace(options, spelt=(*options.spelt, *self._read_by_formula()), blank_times=True)
+
+    def _read_by_formula(self) -> list[str]:
+        formula = self.replay.dataset.delete_when
+        return sorted(parse_row(formula).columns) if formula else []
+
+    def without(self, run: BronzeRun, options: TableOptions, column: str) -> TableOptions | None:
+        if column in options.required:
+            return None
+        declared = {name: kind for name, kind in options.declared.items() if name != column}
+        return replace(
+            options, declared=declared, event_time=() if column in options.event_time else options.event_time
+        )
+
+    def read(
+        self, file: BronzeFile, options: TableOptions, consume: Callable[[Iterator[pa.Table]], T]
+    ) -> tuple[T, Shaped]:
+        def marked(batch: pa.Table) -> pa.Table:
+            gone = np.full(batch.num_rows, REMOVAL) if file.deletes else self._deletes(file, batch) * DELETE
+            kept = batch.select([name for name in batch.column_names if not options.hides(name)])
+            return kept.append_column(GONE, to_arrow(gone))
+
+        options = replace(options, hidden=self.replay.dataset.drop)
+        path, spared = self.draft.store.path(file.key), self._read_by_formula()
+        if file.deletes:
+            options = replace(options, required=self.replay.dataset.key, declared={}, event_time=())
+            result, reading = read_table(path, file.path, options, lambda batches: consume(map(marked, batches)))
+            return result, Shaped(reading)
+        return read_shaped(self.replay, path, file, options, lambda batches: consume(map(marked, batches)), spared)
+
+    def _deletes(self, file: BronzeFile, batch: pa.Table) -> Flags:
+        replay, formula = self.replay, self.replay.dataset.delete_when
+        if formula is None:
+            return np.zeros(batch.num_rows, np.bool_)
+        lacked = [name for name in self._read_by_formula() if name not in batch.column_names]
+        # Or `deleted_at is null` would delete the rows of a file that says nothing of that column.
+        if lacked and len(lacked) == len(self._read_by_formula()):
+            return np.zeros(batch.num_rows, np.bool_)
+        for name in lacked:
+            batch = batch.append_column(name, pa.nulls(batch.num_rows))
+        try:
+            return is_true(holds(parse_row(formula), batch, replay.timezone))
+        except FormulaError as error:
+            where = replay.definition.where("datasets", replay.name, "delete_when")
+            raise FormulaError(f"{where}, for {file.path}: {error}") from None
+
+    def faults(self, run: BronzeRun, table: pa.Table, stated: Collection[str]) -> Iterator[tuple[str, str, Flags]]:
+        gone = integers(table[GONE])
+        for reason, advice, failing in self.blank_keys(table):
+            yield reason, advice, failing
+        for reason, advice, failing in self.blank_order(table):
+            yield reason, advice, failing & (gone != REMOVAL)
+        for name in filter(stated.__contains__, self.replay.dataset.event_time):
+            reason = f'the column "{name}" is blank, and each row that is no delete needs its event_time'
+            yield reason, quarantine.ADVICE, is_true(table[name].is_null()) & (gone == STATE)
+        for reason, advice, failing in self.failed_checks(run, table, stated):
+            yield reason, advice, failing & (gone == STATE)
+
+    def write(self, staged: Staged, table: pa.Table) -> None:
+        line, first = len(staged.parts) << 32, len(staged.parts)
+        event_time = self.replay.dataset.event_time
+        has_columns = set(event_time) <= set(table.column_names)
+        timed = log.has_time(table, event_time) if has_columns else np.zeros(table.num_rows, np.bool_)
+        is_plain = not integers(table[GONE]).any() and run_starts(np.sort(self.index.hashes(table))).all()
+        if is_plain and timed.all():
+            super().write(staged, log.unmarked(table))
+            staged.parts[first:] = [part.replace(entry=Entry(since=0, line=line)) for part in staged.parts[first:]]
+            return
+        table = table.append_column(LINE, to_arrow(line + np.arange(table.num_rows)))
+        if timed.any():
+            super().write(staged, keep(table, timed))
+        if not timed.all():
+            self.write_part(staged, "", keep(table, ~timed))

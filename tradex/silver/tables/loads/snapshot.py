@@ -1,0 +1,190 @@
+"""`load: snapshot`: a delivery is the whole table, or the whole of each `replace_by` group that it holds."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from tradex.bronze.runs import REMOTE
+from tradex.clock import EARLIEST, LATEST
+from tradex.columnar.arrays import keep
+from tradex.columnar.hashing import hash_rows
+from tradex.columnar.matching import row_ids, surplus
+from tradex.config.datasets import FILENAME
+from tradex.errors import DataError
+from tradex.plurals import listed
+from tradex.publish.datasets import LogOrder, Part
+from tradex.readers.values.types import is_moment
+from tradex.silver import quarantine
+from tradex.silver.replay import Outcome
+from tradex.silver.tables import difference, log, losses
+from tradex.silver.tables.difference import Difference, Rows, content_of, count, key_hashes
+from tradex.silver.tables.key_index import among
+from tradex.silver.tables.loads import dumps
+from tradex.silver.tables.loads.base import Load
+from tradex.silver.tables.rules.replace_by import ReplaceBy
+from tradex.silver.tables.staging import Delivery, Staged, Stager
+
+
+class _DumpStager(Stager):
+    """Gives each part its `content`, and writes none whose rows the table has in one file already."""
+
+    @cached_property
+    def _stored(self) -> dict[tuple[str, int | None, int], Part]:
+        return {(part.partition, part.content, part.rows): part for part in self.draft.between()}
+
+    def make_part(self, delivery: Delivery, partition: str, rows: pa.Table) -> Part:
+        content = content_of(hash_rows(rows, rows.column_names))
+        if stored := self._stored.get((partition, content, rows.num_rows)):
+            return stored.replace(origins=((delivery.file.origin, rows.num_rows),), ranks=())
+        return super().make_part(delivery, partition, rows).replace(content=content)
+
+
+class WholeTable(Load):
+    stager_type = _DumpStager
+    # By the rank of each snapshot: its time, and whether a newer one has replaced it already.
+    _times: dict[int, int]
+    _outdated: set[int]
+
+    def log_order(self) -> LogOrder:
+        column, schema = self.dataset.newest_by, self.draft.schema
+        is_dated = column == FILENAME or (column in schema.names and is_moment(schema.field(column).type))
+        return LogOrder(sorts_by=log.SINCE if is_dated else None)
+
+    def deliveries(self) -> list[Delivery]:
+        return dumps.with_standing(self.replay, super().deliveries())
+
+    def arrange(self, staged: Sequence[Staged]) -> Sequence[Staged]:
+        if self.dataset.replace_by:
+            self.index.extend([part for one in staged for part in one.parts])
+        found = dumps.gather(self, staged)
+        self._times = {dump.staged.delivery.rank: dump.since for dump in found}
+        self._outdated = {dump.staged.delivery.rank for dump in found if dump.is_outdated}
+        return [dump.staged for dump in found]
+
+    def apply(self, staged: Staged, outcome: Outcome) -> None:
+        draft, delivery, counts, had = self.draft, staged.delivery, outcome.counts, self.draft.rows
+        parts = self._each_key_once(staged)
+        groups = ReplaceBy(self.replay, draft, delivery, parts) if self.dataset.replace_by else None
+        stored = list(draft.between(*groups.span()) if groups and parts else () if groups else draft.between())
+        change = Difference.between(draft, stored, parts)
+        for some in change.gone if groups else ():
+            some.chosen &= groups is not None and groups.removes(some.part)
+        self._hold_late(change, delivery, groups, outcome)
+        self._displace(change, delivery, bool(groups))
+        deleted = change.deleted(draft)
+        came = [self._subset(some.part, some.chosen) for some in change.came if some.chosen.any()]
+        for some in change.gone:
+            if some.chosen.any():
+                draft.exchange(some.part, None if some.chosen.all() else self._subset(some.part, ~some.chosen))
+        for part in came:
+            draft.add(part)
+        difference.record(draft, map(Rows.all_of, came), deleted, self._times[delivery.rank], delivery.rank)
+
+        if delivery.rank in self._outdated and not groups:
+            counts.outdated += count(change.came)
+        else:
+            counts.deleted = counts.lacked = count(deleted)
+            counts.updated = count(change.gone) - count(deleted)
+            counts.new = count(change.came) - counts.updated
+            of_table = losses.Loss(losses.lost_rows(draft, change, deleted), had, self.replay.name)
+            of_groups = losses.of_groups(draft, change, deleted, self.dataset.replace_by) if groups else ()
+            losses.guard(self.replay, draft, delivery, of_table, (loss for loss, _ in of_groups), outcome)
+        counts.duplicate += staged.read - sum(map(len, staged.quarantined)) - count(change.came) - counts.held
+        outcome.records += [draft.read(part) for part in came if self.indexes_records(delivery)]
+
+    def _subset(self, part: Part, rows: np.ndarray) -> Part:
+        if rows.all():
+            return part.replace()
+        table = self.draft.read(part)
+        kept = self.draft.extract(part, rows, table=table)
+        assert kept
+        return kept.replace(content=content_of(hash_rows(table, table.column_names)[rows]))
+
+    def _hold_late(self, change: Difference, delivery: Delivery, groups: ReplaceBy | None, outcome: Outcome) -> None:
+        """Rows older than the reprocess window neither come nor go."""
+        draft, run = self.draft, delivery.run
+        earlier = list(draft.between(EARLIEST, LATEST, ("held",)))
+        known = [np.empty(0, np.uint64), *(hash_rows(draft.read(part), draft.schema.names) for part in earlier)]
+        held = []
+        for some in change.came if run.horizon is not None else ():
+            if (late := some.chosen & self.replay.too_late(run, draft.times(some.part))).any():
+                held.append(Rows(some.part, late))
+                some.chosen = some.chosen & ~late
+        if held or earlier:
+            self._replace_held(earlier, held, groups)
+            hashes = [known[0], *(hash_rows(draft.read(s.part), draft.schema.names)[s.chosen] for s in held)]
+            outcome.counts.held = int(surplus(np.concatenate(hashes), np.concatenate(known)).sum())
+        frozen = 0
+        for some in change.gone if run.horizon is not None else ():
+            late = some.chosen & self.replay.too_late(run, draft.times(some.part))
+            frozen, some.chosen = frozen + int(late.sum()), some.chosen & ~late
+        if frozen:
+            outcome.warnings.append(
+                f"{delivery.label} would replace {frozen:,} rows older than the reprocess_window. "
+                f"They stay until: tradex backfill {self.replay.name}"
+            )
+
+    def _replace_held(self, earlier: Sequence[Part], held: Sequence[Rows], groups: ReplaceBy | None) -> None:
+        for part in earlier:
+            self.draft.drop_rows(part, np.ones(part.rows, np.bool_) & (groups.removes(part) if groups else True))
+        for some in held:
+            self.draft.add(self.draft.extract(some.part, some.chosen, "held"))
+
+    def _displace(self, change: Difference, delivery: Delivery, has_groups: bool) -> None:
+        """A key that comes takes the place of its stored row, even in a group or on a day that otherwise stays."""
+        draft, key = self.draft, self.draft.snapshot.key
+        if not (key and change.came and (has_groups or delivery.run.horizon is not None)):
+            return
+        keys, gone = change.came_keys(draft), {id(some.part): some for some in change.gone}
+        names = self.index.partitions_for(self.index.shortened(keys)) if has_groups else []
+        near = [part for name in names for part in draft.of(name) if part.role == "rows"]
+        for part in near if has_groups else [some.part for some in change.gone]:
+            if (rows := among(key_hashes(draft, part), keys)).any():
+                gone[id(part)] = Rows(part, rows | gone[id(part)].chosen if id(part) in gone else rows)
+        change.gone = list(gone.values())
+
+    def _each_key_once(self, staged: Staged) -> list[Part]:
+        """A repeated key is an error. Pages may overlap, though, and a past snapshot may predate the key."""
+        draft, key, delivery = self.draft, self.draft.snapshot.key, staged.delivery
+        if not key or not len(repeated := self.index.repeated(staged.parts)):
+            return staged.parts
+        chosen = [Rows(part, among(self.index.hashes(draft.read(part, key)), repeated)) for part in staged.parts]
+        involved = [some for some in chosen if some.chosen.any()]
+        [keys] = row_ids([pa.concat_tables(keep(draft.read(s.part, key), s.chosen) for s in involved)], key)
+        _, last, group = np.unique(keys[::-1], return_index=True, return_inverse=True)
+        winner = (len(keys) - 1 - last)[group][::-1]
+        loses = clashes = winner != np.arange(len(keys))
+        if delivery.file.origin == REMOTE:
+            rows = np.concatenate([hash_rows(draft.read(s.part), draft.schema.names)[s.chosen] for s in involved])
+            clashes = rows != rows[winner]
+        if clashes.any() and self.replay.is_fresh(delivery.run):
+            raise self._repeated_key(delivery, involved, keys == keys[clashes.argmax()], int(clashes.sum()))
+        for some, rows in _spread(involved, loses):
+            some.chosen = rows
+        return [self._subset(some.part, ~some.chosen) for some in chosen if not some.chosen.all()]
+
+    def _repeated_key(self, delivery: Delivery, involved: Sequence[Rows], one_key: np.ndarray, total: int) -> DataError:
+        holders = [Rows(some.part, rows) for some, rows in _spread(involved, one_key) if rows.any()]
+        example = quarantine.spell(keep(self.draft.read(holders[0].part, self.draft.snapshot.key), holders[0].chosen))
+        paths = {file.origin: file.path for file in reversed(delivery.files)}
+        names = list(dict.fromkeys(paths[some.part.origins[0][0]] for some in holders))
+        advice = (
+            "If each file is a whole snapshot, set newest_by: filename, or to a column that dates it"
+            if len(names) > 1
+            else "Add a column to the key, or if these are changes to a row, set load: upsert and newest_by"
+        )
+        return DataError(
+            f"The key {example} is in {listed(names, 4)} more than once, and a snapshot holds each key once; "
+            f"{total:,} rows repeat one. Nothing was published. {advice}."
+        )
+
+
+def _spread(involved: Sequence[Rows], flags: np.ndarray) -> Iterator[tuple[Rows, np.ndarray]]:
+    """Flags for the chosen rows of several parts, as flags for all the rows of each."""
+    for some in involved:
+        own, flags = np.split(flags, [some.chosen.sum()])
+        rows = some.chosen.copy()
+        rows[some.chosen] = own
+        yield some, rows
