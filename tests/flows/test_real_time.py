@@ -4,6 +4,7 @@ import shutil
 
 import pandas as pd
 import pytest
+import yaml
 
 from tests.support.series import days, redone, shown, wide
 from tests.support.sites import FakeClock
@@ -120,3 +121,36 @@ metrics:
     assert len(published) == 239
     assert {day: first[day] for day in published} == pytest.approx(published, abs=6e-5)
     assert min(shown(site, "growth", "--as-of", "1992-02-20")) == "1959-04-01"
+
+
+MONTHLY = "sasdate,A,B\nTransform:,5,2\n12/1/2018,1,1\n1/1/2019,{},1\n"
+LONG = "AREA,EDITION,TIME_PERIOD,OBS_VALUE\nA,201902,2018-Q4,7\nA,201903,2018-Q4,8\n"
+PERIODS = "period_start_date,A,realtime_start_date,realtime_end_date\n2019-01-01,7,2019-02-01,2019-02-28\n"
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"2019-02.csv": MONTHLY.format(7), "2019-03.csv": MONTHLY.format(8)},
+        {"md_2019m2.csv": MONTHLY.format(7), "md_2019m3.csv": MONTHLY.format(8)},
+        {"a_2019-02-01.csv": "date,A\n2019-01-01,7\n", "a_2019-03-01.csv": "date,A\n2019-02-01,8\n"},
+        {"editions.csv": LONG},
+        {"periods.csv": PERIODS + "2019-01-01,8,2019-03-01,\n"},
+        {"across.csv": "DATE,A19M2,A19M3\n2018:12,1,#N/A\n2019:01,7,8\n"},
+    ],
+)
+def test_init_finds_the_vintages_of_the_usual_real_time_layouts(site, files):
+    for name, text in files.items():
+        site.put(f"in/{name}", text)
+    site.cli("init", site.folder / "in")
+    site.cli("run")
+    [dataset] = yaml.safe_load((site.folder / "tradex.yaml").read_text())["datasets"]
+    newest = [site.project().read(dataset, as_of=day, wide=True).iloc[-1, 1] for day in ("2019-02-28", "2019-03-01")]
+    assert newest == [7, 8]
+
+
+def test_init_takes_no_name_for_a_vintage_that_is_the_month_of_its_rows(site):
+    for month in ("01", "02"):
+        site.put(f"in/a_2019-{month}.csv", wide(A=days(f"2019-{month}-01", 1, 2)))
+    site.cli("init", site.folder / "in")
+    assert "vintage" not in (site.folder / "tradex.yaml").read_text()

@@ -13,7 +13,7 @@ _MONTHS = (
 )
 _DATE = re.compile(
     r"(?<!\d)(\d\d[-_.]\d\d[-_.])?(19|20)\d\d"
-    r"([-_.]?(0[1-9]|1[012])([-_.]?[0-3]\d([T_ -]?\d\d([-_.:]?\d\d){1,2}Z?)?)?|[-_.]?[QHW]\d\d?)?(?!\d)",
+    r"([-_.]?(0[1-9]|1[012])([-_.]?[0-3]\d([T_ -]?\d\d([-_.:]?\d\d){1,2}Z?)?)?|[-_.]?[QHWM]\d\d?)?(?!\d)",
     re.IGNORECASE,
 )
 # MAR and DEC are as likely to be tickers.
@@ -28,8 +28,12 @@ def split_ending(path: str) -> tuple[str, str]:
     return (path[: match.start()], match[0]) if match else (path, "")
 
 
+def count_dates(path: str) -> int:
+    return len(_DATE.findall(PurePosixPath(path).name))
+
+
 def is_dated(path: str) -> bool:
-    return _DATE.search(PurePosixPath(path).name) is not None
+    return count_dates(path) > 0
 
 
 def undated(path: str) -> str:

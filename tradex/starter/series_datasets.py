@@ -1,13 +1,15 @@
 """Series files as datasets: one for each source of series, so that each has its own watermark."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import PurePosixPath
 
-from tradex.clock import from_micros
+from tradex.clock import day_start
+from tradex.errors import DataError
+from tradex.periods import period_end
 from tradex.plurals import counted
+from tradex.readers.series.vintages import file_vintage
 from tradex.starter import file_names
 from tradex.starter.advice import add_reading_settings
 from tradex.starter.proposals import Proposal, Setting
@@ -18,7 +20,6 @@ Group = list[SeriesFile]
 # Past this many in one folder, a dataset for each would make the project file long.
 _MOST_APART = 12
 _MOST_COMPARED = 20
-_DAY = re.compile(r"(?<!\d)((?:19|20)\d\d)-?(0[1-9]|1[012])-?([0-3]\d)(?!\d)")
 _REASONS = {
     "code": "the columns that tell one series from another",
     "vintage": "when each value was published",
@@ -130,7 +131,8 @@ def _proposal(name: str, files: Group, codes: list[str], naming: list[Setting]) 
 
 def _add_revisions(proposal: Proposal, downloads: Group) -> None:
     pairs = [] if any(file.has_vintages for file in downloads) else list(pairwise(downloads))
-    if any(len(differences(a, b)) for a, b in pairs) and all(map(_is_named_for_its_release, downloads)):
+    overlaps = any(len(differences(a, b)) for a, b in pairs)
+    if pairs and all(_is_named_for_its_release(file, overlaps) for file in downloads):
         proposal.settings.append(Setting("vintage", "filename", "each file is what was known on the date in its name"))
     elif pair := next(((a, b) for a, b in pairs if a.last > b.last and differences(a, b).any()), None):
         newer, older = (file.advice.path for file in pair)
@@ -141,6 +143,14 @@ def _add_revisions(proposal: Proposal, downloads: Group) -> None:
     proposal.settings.append(Setting("revisions", "latest", "a revised value replaces the old one, which is kept"))
 
 
-def _is_named_for_its_release(file: SeriesFile) -> bool:
-    days = _DAY.findall(PurePosixPath(file.path).name)
-    return len(days) == 1 and "-".join(days[0]) >= from_micros(file.last).date().isoformat()
+def _is_named_for_its_release(file: SeriesFile, overlaps: bool) -> bool:
+    """A name may also give the span of a file's own rows, which no vintage can be: it starts before they end."""
+    try:
+        stated = file_vintage(file.path, None)
+    except DataError:
+        return False
+    start, last = int(stated.moments.micros[0]), day_start(file.last, "UTC")
+    if not stated.are_periods:
+        return last <= start and file_names.count_dates(file.path) <= 1
+    # Files that repeat each other's rows are editions, and one may reach into its own month.
+    return last < start or (overlaps and last <= period_end(start, "month", "UTC"))

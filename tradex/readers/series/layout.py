@@ -118,12 +118,17 @@ def find_layout(sheet: Sheet, dataset: Dataset) -> Layout:
         return Layout(time, stated or named or months, labels + coded, months_across=True, vintage=vintage)
     values = stated or _find_values(sheet, [i for i in free if fold(sheet.names[i]) not in texts], dataset)
     labels = [index for index in free if index not in values and sheet.samples[index]]
-    labels = [i for i in labels if vocabulary.names_id(sheet.names[i]) or not _holds_numbers(sheet, i)]
+    labels = [i for i in labels if _is_label(sheet, i)]
     if not (stated or labels or coded):
         # Under a stated vintage, a column with nothing in it says something.
         is_dated = dataset.vintage or all(is_vintage_header(sheet.names[index]) for index in free)
         values = sorted({*values, *(i for i in free if is_dated and sheet.names[i] and not sheet.samples[i])})
     return Layout(time, values, sorted({*labels, *coded}), parts, clock, vintage=vintage)
+
+
+def _is_label(sheet: Sheet, index: int) -> bool:
+    name = sheet.names[index]
+    return vocabulary.names_id(name) or vocabulary.names_vintage(name) or not _holds_numbers(sheet, index)
 
 
 def _find_time(sheet: Sheet, free: Sequence[int]) -> int:

@@ -109,8 +109,16 @@ def _metadata(columns: list[pa.Array], rows: int) -> list[list[str]]:
     while above and any(map(is_number, above[-1][1:])):
         if has_words and above[-1][0] and not re.search(r"\d{4}", above[-1][0]):
             break
+        if _holds_codes(above[-1]):
+            break
         above.pop()
     return above
+
+
+def _holds_codes(row: list[str]) -> bool:
+    """Whether it is a word and then a digit for each series, such as how to transform it."""
+    is_word = row[0].rstrip(":").isalpha() and row[0].casefold() not in (*MISSING_MARKS, "total")
+    return is_word and len(row) > 2 and all(re.fullmatch(r"[0-9](\.0)?", cell) for cell in row[1:])
 
 
 def _wordy_rows(columns: list[pa.Array], rows: int) -> list[list[str]]:

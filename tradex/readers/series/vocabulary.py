@@ -19,7 +19,7 @@ _QUALIFIER = r"\b(status|flags?|conf|footnotes?|notes?|comments?|units?|uom|scal
 _ID = r"(\b|iso\d?)(code|codigo|cod)\b", r"\bid\b"
 _SUBJECT = r"name|nombre|variable|indicator|indicador|metric|country|pais|region|currency|moneda|location|geo"
 _ATTRIBUTE = (
-    r"decimals?|precision|unit mult|(power|base) ?(code|per|period|year)|scale|coordinate|sku|edition|edi|"
+    r"decimals?|precision|unit mult|(power|base) ?(code|per|period|year)|scale|coordinate|sku|"
     r"(obs )?(status|conf)|.* flags?|(unix|epoch)( time(stamp)?)?|weekday|day of week"
 )
 _HOLDER = (
@@ -47,6 +47,10 @@ def names_time(name: str) -> bool:
 def names_other_time(name: str) -> bool:
     """A time that is about the observation, and is not when it applies."""
     return re.search(_OTHER_TIME, words(name)) is not None
+
+
+def names_vintage(name: str) -> bool:
+    return _is(r"(real ?time start|vintage|edition)( date)?|edi", name)
 
 
 def names_year(name: str) -> bool:
@@ -92,7 +96,8 @@ def names_code_of(name: str, code: str) -> bool:
 
 def names_no_measure(name: str) -> bool:
     """Numbers under such a name identify or describe a series, and are not one."""
-    return names_id(name) or _is(_ATTRIBUTE, name) or names_year(name) or names_month(name) or names_quarter(name)
+    is_time = names_year(name) or names_month(name) or names_quarter(name) or names_vintage(name)
+    return names_id(name) or _is(_ATTRIBUTE, name) or is_time
 
 
 def code_rank(name: str) -> int:

@@ -51,7 +51,7 @@ _PERIODS = [
     for pattern, months in (
         (rf"(?:yr?|fy)? ?{_YEAR}(?:\.0|-?a1?| \[yr\d{{4}}\])?", 12),
         (rf"{_YEAR}(?:{_SEP}m|[-/ ])(?P<n>\d\d?)", 1),
-        (rf"{_LIKELY_YEAR}\.?(?P<n>\d\d)(?:\.0)?", 1),
+        (rf"{_LIKELY_YEAR}[.:]?(?P<n>\d\d)(?:\.0)?", 1),
         (rf"m?(?P<n>\d\d?)[-/. ]{_YEAR}", 1),
         (rf"{_YEAR}{_SEP}{_QUARTER}{_SEP}0?(?P<n>[1-4])", 3),
         (rf"{_YEAR}{_SEP}(?P<n>[1-4]){_SEP}{_QUARTER}", 3),
