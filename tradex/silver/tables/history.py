@@ -88,7 +88,7 @@ def _states(line: Timeline, order: LogOrder, event_time: tuple[str, ...], timezo
 
 def _times(line: Timeline, dated_by: str | None, timezone: str) -> Integers:
     entries, times = line.entries, integers(line.entries[SINCE]).copy()
-    if dated_by in entries.column_names and pa.types.is_temporal(kind := entries[dated_by].type):
+    if dated_by and dated_by in entries.column_names and pa.types.is_temporal(kind := entries[dated_by].type):
         is_dated = is_true(entries[dated_by].is_valid()) & (stored(whole(entries[GONE])) != REMOVAL)
         if not pa.types.is_time(kind):
             times[is_dated] = event_times(keep(entries.select([dated_by]), is_dated), [dated_by], timezone)

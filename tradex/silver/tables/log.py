@@ -36,7 +36,7 @@ def read(files: Parts, part: Part, rows: Mask | None = None) -> pa.Table:
     """Entries, with every mark."""
     table, entry = files.read(part), part.entry or Entry(since=0)
     table = table if rows is None else keep(table, rows)
-    shared = (part.rank, entry.line, entry.since, entry.gone, json.dumps(entry.lacks))
+    shared: tuple[int | str, ...] = (part.rank, entry.line, entry.since, entry.gone, json.dumps(entry.lacks))
     marks = [
         table[name] if name in table.column_names else pa.repeat(scalar(value), table.num_rows)
         for name, value in zip(MARKS, shared, strict=True)
