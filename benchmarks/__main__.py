@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import cluster, growth, sales, series, table, vintages
+from benchmarks import cluster, databases, growth, sales, series, table, vintages
 from benchmarks.harness import Bench, BenchmarkError, Case
 from tests.support.servers import Servers, take_settings
 
@@ -24,6 +24,7 @@ PEERS = _by_name(
     series.metrics,
     vintages.vintages,
     cluster.celery,
+    databases.database,
 )
 GROWTH = _by_name(
     growth.rows, growth.big_file, growth.files, growth.versions, series.appends, cluster.s3, cluster.steps

@@ -57,7 +57,7 @@ def celery(bench: Bench) -> Iterator[Result]:
             on_cluster.check_against("duckdb")
         return replace(client, cpu=cpu, note="CPU: client and workers. Memory: the client")
 
-    with _servers(bench) as servers:
+    with started_servers(bench) as servers:
         contenders = [
             Contender("TradeX on Celery", partial(on_workers, servers)),
             Contender("The local runner", shop.tradex_from_nothing, 1.5),
@@ -69,7 +69,7 @@ def steps(bench: Bench) -> Iterator[Result]:
     """What each kind of step and each turn at PostgreSQL costs, in a first load on 10 and on 100 shards."""
     shop = Shop.of_size(bench, bench.scaled(TRANSACTIONS))
     shop.peer_from_nothing("duckdb")
-    with _servers(bench) as servers:
+    with started_servers(bench) as servers:
         for shards in (10, 100):
             (shop.folder / "tradex.yaml").write_text(project_text(shards))
             with servers.new_database() as url:
@@ -88,7 +88,7 @@ def steps(bench: Bench) -> Iterator[Result]:
 
 def s3(bench: Bench) -> Iterator[Result]:
     """Requests and bytes on S3, at the usual size and a tenth of it."""
-    with _servers(bench) as servers, ExitStack() as stack:
+    with started_servers(bench) as servers, ExitStack() as stack:
         proxy = stack.enter_context(counting_proxy(os.environ.get("AWS_ENDPOINT_URL", "")))
         shops = {}
         for size in (bench.scaled(TRANSACTIONS), bench.scaled(TRANSACTIONS / 10)):
@@ -117,7 +117,7 @@ def s3(bench: Bench) -> Iterator[Result]:
 
 
 @contextmanager
-def _servers(bench: Bench) -> Iterator[Servers]:
+def started_servers(bench: Bench) -> Iterator[Servers]:
     """The servers from `scripts/services` that the environment names, or else a set of our own."""
     if "FLOWER_BROKER_API" in bench.server_settings:
         yield Servers(bench.server_settings)

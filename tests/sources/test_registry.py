@@ -38,7 +38,7 @@ def test_each_run_goes_on_from_the_cursor_that_the_last_one_left(site):
         ("{counter: {stp: 1}}", 'Did you mean "step"?'),
         ("{countr: {step: 1}}", 'Did you mean "counter"?'),
         ("{counter: {step: 1}, files: a.csv}", "A source is files or counter, not both."),
-        ("{}", "A source needs one of files, http, feed, external or counter."),
+        ("{}", "A source needs one of files, http, feed, external, database, python or counter."),
     ],
 )
 def test_its_settings_are_checked(site, source, problem):

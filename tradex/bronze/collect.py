@@ -15,7 +15,7 @@ from tradex.clock import from_micros
 from tradex.models import source_files
 from tradex.publish.attempt import Attempt
 from tradex.publish.layout import DatasetLayout
-from tradex.sources.fetches import Fetch, Fetched, FetchedPage, Position
+from tradex.sources.fetches import Fetch, Fetched, FetchedPage, Position, StoredColumns
 from tradex.sources.files import SourceFile
 from tradex.store.base import Store
 
@@ -28,6 +28,9 @@ class Collected(Struct):
     validators: dict[str, str]
     # Whether the dataset has had rows, which an empty answer could take away.
     has_rows: bool = False
+    # The key that the source has told.
+    key: tuple[str, ...] = ()
+    stored: StoredColumns = lambda columns: ()
     arrivals: Arrivals = field(default_factory=Arrivals)
     events: tuple[dict[str, Any], ...] = ()
     warnings: list[str] = field(default_factory=list)
@@ -47,7 +50,7 @@ def collect(
     """Take the files that the submitter has put in Bronze, or else what the source fetches."""
     backend, dataset = attempt.backend, attempt.definition.datasets[name]
     fetched = Fetched() if request.files else _fetch(attempt, name, request, into, folder / "pages", now, backfills)
-    into.events = fetched.events
+    into.events, into.key = fetched.events, fetched.key
     into.warnings += fetched.warnings
     if fetched.position and (request.reset_cursor or not backfills):
         into.cursor_type, into.cursor = fetched.cursor_type, fetched.position.cursor
@@ -83,6 +86,8 @@ def _fetch(
         journal=None
         if backfills or last.has_rows or last.cursor
         else f"{DatasetLayout.of(name, dataset).staging}pages/",
+        stored=last.stored,
+        function=attempt.definition.function(function) if (function := dataset.effective_source.function) else None,
         tick=lambda: attempt.report("fetching"),
     )
     return dataset.effective_source.fetch(fetch) or Fetched()

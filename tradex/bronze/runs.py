@@ -62,6 +62,8 @@ class BronzeRun(Manifest, frozen=True, kw_only=True):
     numeric: tuple[str, ...] = ()
     spelt: tuple[str, ...] = ()
     quarantine: bool = False
+    # The primary key of a database's table, which stands for a `key` that the dataset does not state.
+    key: tuple[str, ...] = ()
     accepted: bool = False
     # If the files that the patterns matched are one snapshot: those of them that earlier runs loaded.
     standing: tuple[BronzeFile, ...] | None = None

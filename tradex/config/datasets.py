@@ -203,7 +203,8 @@ class Dataset(Section):
     @property
     def ranks_by(self) -> str | None:
         """The column whose higher value wins among the states of a key."""
-        return None if self.orders_by == FILENAME or self.effective_source.is_current else self.orders_by
+        is_by_arrival = self.effective_source.is_current and not self.newest_by
+        return None if self.orders_by == FILENAME or is_by_arrival else self.orders_by
 
     @property
     def loss_share(self) -> float:
@@ -235,8 +236,8 @@ class Dataset(Section):
             return value
         fields = dict(value)
         implied: dict[str, Any] = {}
-        for key in named_sources(fields.get("source")):
-            implied |= SOURCES[key].implied_keys(fields.get("kind"))
+        for key, settings in named_sources(fields.get("source")).items():
+            implied |= SOURCES[key].implied_keys(fields.get("kind"), settings)
         _fold_deduplication_key(fields, (implied | fields).get("kind"))
         return implied | fields
 

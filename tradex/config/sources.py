@@ -44,8 +44,8 @@ class Source(Section):
         return {key: FieldInfo(annotation=_field(key).annotation, default=None) for key in SOURCES}
 
     @classmethod
-    def implied_keys(cls, kind: Any) -> dict[str, Any]:
-        """Defaults for the keys of its dataset, given the `kind` that is written there."""
+    def implied_keys(cls, kind: Any, settings: Any) -> dict[str, Any]:
+        """Defaults for the keys of its dataset, given its `kind` and the source's settings as they are written."""
         return {}
 
     @property
@@ -122,6 +122,8 @@ SOURCES = Registry[type[Source]](
     http="tradex.sources.http:Http",
     feed="tradex.sources.feed:Feed",
     external="tradex.sources.external:External",
+    database="tradex.sources.database.source:Database",
+    python="tradex.sources.python:Python",
 )
 
 

@@ -11,7 +11,7 @@ from tradex.publish.datasets import KeySegment, Snapshot
 from tradex.registry import Registry
 from tradex.silver.draft import Draft
 from tradex.silver.parts import Parts
-from tradex.silver.replay import Outcome, Replay
+from tradex.silver.replay import NeedsReplay, Outcome, Replay
 from tradex.store.base import Store
 
 # A kind applies runs to a draft, which is blank if they are all the runs. It is then given the state before.
@@ -27,6 +27,8 @@ def build(
     """The next state of a dataset. Raises NeedsReplay if `replay` holds only the newest run and needs all."""
     dataset, folder, before = replay.dataset, Path(tempfile.mkdtemp(dir=folder)), None
     if stored and not replay.from_nothing:
+        if dataset.effective_source.finds_key and dataset.key != stored.key:
+            raise NeedsReplay
         draft = Draft(store, stored, folder, keys)
     else:
         blank = Snapshot(

@@ -33,9 +33,13 @@ class Replay(Struct, frozen=True, dict=True):
     # Whether a table gets a log even if it has no `load`.
     logs: bool = False
 
-    @property
+    @cached_property
     def dataset(self) -> Dataset:
-        return self.definition.datasets[self.name]
+        """With the key that its source last told, if it states none."""
+        dataset = self.definition.datasets[self.name]
+        if dataset.key or not (self.runs and dataset.effective_source.finds_key):
+            return dataset
+        return dataset.model_copy(update={"key": self.runs[-1].key})
 
     @property
     def timezone(self) -> str:

@@ -1,10 +1,12 @@
 """One run's write to a dataset: what it found there, what it brings, and the two pointers that it may move."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
+
+import pyarrow as pa
 
 from tradex.bronze.collect import Collected, collect
 from tradex.bronze.listings import listing_of, standing_files
@@ -17,6 +19,7 @@ from tradex.publish.datasets import Head, Projection, Snapshot
 from tradex.publish.layout import DatasetLayout
 from tradex.publish.pointers import Pointer, read_pointer
 from tradex.publish.summary import Summary
+from tradex.silver.parts import Parts
 from tradex.silver.projection import project
 from tradex.silver.spec import silver_fingerprint, spelt_columns, used_columns
 from tradex.store.records import FORMAT_VERSION
@@ -82,6 +85,7 @@ class Write:
 
     def collect(self, *, backfills: bool = False) -> None:
         """Bring what the source has into Bronze: what is new, or for a backfill the request's range."""
+        self.collected.stored = self._stored_columns
         collect(
             self.attempt,
             self.name,
@@ -92,6 +96,10 @@ class Write:
             lambda: self.history,
             backfills=backfills,
         )
+
+    def _stored_columns(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        if self.stored and set(columns) <= set((parts := Parts(self.store, self.stored)).schema.names):
+            yield from (parts.read(part, columns) for part in parts.between())
 
     @property
     def has_news(self) -> bool:
@@ -134,6 +142,7 @@ class Write:
             files=tuple(collected.arrivals.to_load),
             numeric=tuple(sorted(used_columns(self.definition, self.name)[1])),
             spelt=tuple(sorted(spelt_columns(self.definition, self.name))),
+            key=collected.key or (last.key if last else ()),
             quarantine=self.dataset.bad_rows == "quarantine",
             accepted=self.request.accept,
             standing=self._standing() if self.request.listing else None,

@@ -35,7 +35,7 @@ class Contents(Struct, frozen=True):
     document: Any = None
     # What names each record, with a hash of the record.
     identities: Sequence[tuple[tuple[Any, ...], int]] = ()
-    has_relative_links: bool = False
+    relative_links: Sequence[str] = ()
 
 
 def suffix_of(content: bytes, answer: Answer, secrets: Secrets) -> str:
@@ -100,8 +100,8 @@ class Inspector(Struct, frozen=True):
             if is_feed:
                 feed = read_feed(path, "the answer", self.timezone)
                 values = self._column(feed.column_names, feed.columns, answer) if feed.num_rows else []
-                is_relative = any(link and "://" not in link for link in feed["link"].to_pylist())
-                return Contents(feed.num_rows, values, repr(feed.to_pylist()).encode(), has_relative_links=is_relative)
+                relative = [link for link in feed["link"].to_pylist() if link and "://" not in link]
+                return Contents(feed.num_rows, values, repr(feed.to_pylist()).encode(), relative_links=relative)
             if not content.strip():
                 return Contents(0, [], b"")
             document = _document(content)
@@ -134,7 +134,7 @@ class Inspector(Struct, frozen=True):
         options = TableOptions(self.hints, self.timezone, spelt=(self.field,) if self.field else ())
         source = open_table(path, "the answer", options)
         count, values, rows, identities = 0, [], [], []
-        for batch in source.batches():
+        for batch in source.all_batches():
             blank = int(non_data.empty_rows(batch.columns, batch.rows).sum()) if source.above else 0
             count += batch.rows - blank
             if batch.rows > blank:

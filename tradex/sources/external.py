@@ -58,7 +58,7 @@ class External(Source):
     mirrors_projection = True
 
     @classmethod
-    def implied_keys(cls, kind: Any) -> dict[str, Any]:
+    def implied_keys(cls, kind: Any, settings: Any) -> dict[str, Any]:
         return {"kind": "series", "revisions": "latest"}
 
     @property

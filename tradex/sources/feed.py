@@ -40,7 +40,7 @@ class Feed(Source):
     format = "feed"
 
     @classmethod
-    def implied_keys(cls, kind: Any) -> dict[str, Any]:
+    def implied_keys(cls, kind: Any, settings: Any) -> dict[str, Any]:
         return {} if kind == "series" else {"key": ("id",), "event_time": ("published",)}
 
     @property

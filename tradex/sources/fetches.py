@@ -4,16 +4,20 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
 from msgspec import Struct, field
 
 from tradex.backend import Backend
+from tradex.config.code import Function
 from tradex.config.datasets import Dataset
 from tradex.sources.files import SourceFile
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 Window = tuple[datetime | None, datetime | None]
+StoredColumns = Callable[[Sequence[str]], Iterable["pa.Table"]]
 
 
 class Position(Struct, frozen=True):
@@ -41,7 +45,9 @@ class Fetch(Struct, frozen=True, kw_only=True):
     # For a first load: a prefix in the store, where a try that is cut off may leave what it has for the next.
     journal: str | None = None
     # These columns of the rows that the dataset has now, a part at a time. Nothing, if it lacks one of them.
-    stored: Callable[[Sequence[str]], Iterable[pa.Table]] = lambda columns: ()
+    stored: StoredColumns = lambda columns: ()
+    # The code that `Source.function` names.
+    function: Function | None = None
     # To be called before each slow step. It raises if the run is no longer wanted.
     tick: Callable[[], None] = lambda: None
     sleep: Callable[[float], None] = time.sleep

@@ -97,6 +97,15 @@ class Secrets:
         return any(re.search(spelt, content) for value, spelt, _ in self._masks if value in self._credentials)
 
 
+def mask_environment(text: str, environment: Mapping[str, str]) -> str:
+    """Hide what the project's own code may have read from the environment, for a message."""
+    content = text.encode(errors="replace")
+    for name, value in environment.items():
+        if is_credential(name) and len(value.strip()) >= _DISTINCT_LENGTH and not value.startswith("/"):
+            content = re.sub(_spellings(value.strip()), f"${{{name}}}".encode(), content)
+    return content.decode(errors="replace")
+
+
 def basic_token(user: str, password: str) -> str:
     return base64.b64encode(f"{user}:{password}".encode()).decode()
 

@@ -1,17 +1,18 @@
 """Download the pages of one fetch into a folder: all of them, or none."""
 
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
+from urllib.parse import urljoin
 
 import httpx
 from msgspec import Struct, field
 
-from tradex.readers.formats.feeds import with_base
+from tradex.readers.formats.feeds import with_links
 from tradex.sources.addresses import Request
 from tradex.sources.answers import ABSENT, Contents, Inspector, at_path, is_text, suffix_of
 from tradex.sources.decoding import GZIP, RefusedError, inflated
-from tradex.sources.fetches import FetchedPage
+from tradex.sources.fetches import Fetch, FetchedPage
 from tradex.sources.journal import Journal
 from tradex.sources.paging import Pager
 from tradex.sources.transport import Answer, Transport
@@ -21,7 +22,7 @@ class Download(Struct):
     """What the pages have held so far. `marks` are the values that the next cursor is chosen from."""
 
     inspector: Inspector
-    into: Path
+    fetch: Fetch
     is_feed: bool
     cursor_path: str | None
     keeps_empty: bool
@@ -68,23 +69,24 @@ class Download(Struct):
         suffix = suffix_of(content, answer, secrets)
         if self.is_feed:
             suffix = ".xml"
-        scratch = self.into / "answer.part"
+        scratch = self.fetch.folder / "answer.part"
         try:
             scratch.write_bytes(answer.content)
             contents = self.inspector.inspect(scratch, content, answer, is_feed=suffix == ".xml")
             if self.pager and self.pager.repeats(contents):
                 return None
             masked = secrets.mask_page(content, contents.records) if is_text(suffix) else content
-            if contents.has_relative_links:
-                base = answer.url.copy_with(query=None)
-                masked = with_base(masked, str(base.join("/") if secrets.holds_credential(str(base)) else base))
+            if contents.relative_links:
+                masked = with_links(masked, self._resolved(contents.relative_links, answer.url))
             if contents.count or (self.keeps_empty and content.strip() and not self.pages):
                 if masked != content:
                     scratch.write_bytes(masked)
                 elif content is not answer.content:
                     suffix += ".gz"
                 name = f"page-{len(self.pages) + 1:05d}{suffix}"
-                self.pages.append(FetchedPage(scratch.replace(self.into / name), answer.request, contents.count))
+                self.pages.append(
+                    FetchedPage(scratch.replace(self.fetch.folder / name), answer.request, contents.count)
+                )
                 if secrets.mask_page(contents.records, contents.records) != contents.records:
                     self.warnings.append("Some records hold one of the source's secrets, which is stored as ***.")
         finally:
@@ -93,3 +95,14 @@ class Download(Struct):
         if self.cursor_path and (mark := at_path(contents.document, self.cursor_path)) not in (ABSENT, None):
             self.marks.append(mark)
         return contents, masked
+
+    def _resolved(self, links: Sequence[str], url: httpx.URL) -> dict[str, str]:
+        """A link that an earlier version stored as it was written stays so, or its entry would seem revised."""
+        stored = {link for part in self.fetch.stored(["link"]) for link in part["link"].to_pylist()}
+        base, resolved = url.copy_with(query=None), {}
+        if self.inspector.secrets.holds_credential(str(base)):
+            base = base.join("/")
+        for link in sorted(set(links) - stored):
+            with suppress(ValueError):
+                resolved[link] = urljoin(str(base), link)
+        return resolved

@@ -135,7 +135,7 @@ class _Poll:
         key = (fetch.dataset.key or ("id",)) if paginate and paginate.is_counted else ()
         inspector = Inspector(self.clock.hints, field, token_path, fetch.timezone, self.secrets, key)
         keeps_empty = fetch.has_rows and self.is_whole
-        download = Download(inspector, fetch.folder, self.is_feed, cursor.path, keeps_empty, pager, journal)
+        download = Download(inspector, fetch, self.is_feed, cursor.path, keeps_empty, pager, journal)
         conditions = _conditions(fetch.position, self.address) if self.is_conditional else {}
         return download, download.run(transport, pager.first if pager else first, conditions)
 

@@ -56,7 +56,7 @@ def _dataset(proposal: Proposal) -> Iterator[str]:
     yield from (f"  {_comment(f'CHOOSE: {question}')}" for question in proposal.questions)
     yield f"  {_spelt(proposal.name)}:"
     where: Value = proposal.patterns[0] if len(proposal.patterns) == 1 else proposal.patterns
-    for setting in (Setting("source", {proposal.source: where}), *proposal.settings):
+    for setting in (Setting("source", {proposal.source: proposal.origin or where}), *proposal.settings):
         yield from (f"    {line}" for line in _setting(setting))
 
 

@@ -21,6 +21,8 @@ class Proposal(Struct):
     settings: list[Setting] = field(default_factory=list)
     source: str = "files"
     patterns: list[str] = field(default_factory=list)
+    # The settings of a source that reads no files.
+    origin: dict[str, Value] | None = None
     remark: str = ""
     # What only the user can settle.
     questions: list[str] = field(default_factory=list)

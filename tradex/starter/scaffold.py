@@ -118,26 +118,35 @@ class _Survey(Struct):
         ]
 
 
+def _tables_at(url: str, folder: Path) -> list[Proposal]:
+    from tradex.starter.database_datasets import propose_from_database
+
+    if not (proposals := propose_from_database(url, folder)):
+        raise DataError("The database has no table that this user may see. Nothing was written.")
+    return proposals
+
+
 def _feed(path: str, entries: int) -> Proposal:
     return Proposal(file_names.title([path]), [path], f"a feed of {counted(entries, 'item')}", source="feed")
 
 
-def start_project(folder: Path, named: Sequence[Path], report: Callable[[str], None]) -> Started:
-    """With nothing named, the files are those in the folder."""
+def start_project(folder: Path, sources: Sequence[str], report: Callable[[str], None]) -> Started:
+    """`sources` are files, folders and the URLs of databases. With none, the files are those in the folder."""
     folder = folder.expanduser().resolve()
     target = folder / PROJECT_FILE
     if target.exists() or target.is_symlink():
         raise ConfigError(f"{target} exists, and was left as it is. Edit it, or move it away to start again.")
-    survey = _Survey(folder)
-    for path, is_named in (data_files(folder, named) if named or folder.is_dir() else {}).items():
+    survey, named = _Survey(folder), [Path(source) for source in sources if "://" not in source]
+    for path, is_named in (data_files(folder, named) if named or (folder.is_dir() and not sources) else {}).items():
         report(shown(path))
         survey.add(path, is_named)
     proposals = survey.proposals()
     if named and not proposals:
         reasons = " ".join(survey.left_out[:3]) or "There is no CSV, JSON, Parquet, workbook or feed there."
         raise DataError(f"{reasons} Nothing was written.")
-    _name(proposals)
-    for proposal in proposals:
+    tables = [proposal for source in sources if "://" in source for proposal in _tables_at(source, folder)]
+    _name(proposals := proposals + tables)
+    for proposal in filter(lambda proposal: proposal.files, proposals):
         proposal.patterns = file_names.patterns(
             proposal.files,
             lambda pattern: {file.location.removeprefix(f"{folder}/") for file in find(pattern, folder)} - survey.empty,

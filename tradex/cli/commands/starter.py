@@ -1,5 +1,6 @@
 """The commands that start a project."""
 
+import os
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -33,13 +34,15 @@ def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("tradex
 @app.command()
 def init(
     files: Annotated[
-        list[Path] | None, typer.Argument(metavar="[FILE]...", help="Files or folders. Default: this folder.")
+        list[str] | None,
+        typer.Argument(metavar="[FILE]...", help="Files, folders or the URL of a database. Default: this folder."),
     ] = None,
 ) -> None:
-    """Write a tradex.yaml for your files."""
+    """Write a tradex.yaml for your files, or for the tables of a database."""
     from rich.console import Console
     from rich.text import Text
 
+    from tradex.config.environment import variables_in
     from tradex.starter.scaffold import start_project
 
     with Console(stderr=True).status("Looking for files") as status:
@@ -63,7 +66,11 @@ def init(
     charts = [chart for proposal in with_most_to_show if (chart := proposal.first_chart)]
     command = ["tradex"] if options.folder == Path() else ["tradex", "-C", str(options.folder)]
     look = ["plot", charts[0]] if charts else ["show", started.proposals[0].name]
-    print(printable(f"\nNext:\n  {shlex.join([*command, 'run'])}\n  {shlex.join([*command, *look])}"))
+    print("\nNext:")
+    for name in dict.fromkeys(variables_in(str([proposal.origin for proposal in started.proposals]))):
+        if name not in os.environ:
+            print(f"  export {name}=…")
+    print(printable(f"  {shlex.join([*command, 'run'])}\n  {shlex.join([*command, *look])}"))
 
 
 @app.command()

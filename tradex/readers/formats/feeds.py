@@ -4,13 +4,12 @@ import hashlib
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any
-from urllib.parse import urljoin
+from urllib.parse import parse_qsl, urlencode
 from xml.sax import SAXException
 from zoneinfo import ZoneInfo
 
@@ -24,8 +23,7 @@ from tradex.readers.streams import Bytes
 
 _OPENED = re.compile(r"<(rss|(\w+:)?(feed|RDF))[\s>]")
 _CLOSED = re.compile(rb"</(rss|(\w+:)?(feed|RDF))\s*>")
-_BASE = re.compile(rb'<\?tradex base="([!#-~]+)"\?>\Z')
-_BASE_BYTES = 1 << 17
+_LINKS = re.compile(rb"<\?tradex-links ([!->@-~]+)\?>\Z")
 # Zones that feeds use, and that the mail parser would take for no zone at all.
 _ZONES = {
     "-0000": "+0000",
@@ -76,10 +74,10 @@ def read_feed(path: Path, name: str, timezone: str) -> pa.Table:
     entries = _by_id(feed["entries"], feed["feed"].get("link"), zone)
     feed_date = _date(feed["feed"], ("published", "updated"), zone)
     dates = [_date(entry, ("published", "updated", "created"), zone, default=feed_date) for entry in entries.values()]
-    if base := _BASE.search(content[-_BASE_BYTES:]):
+    if note := _LINKS.search(content):
+        links = dict(parse_qsl(note[1].decode()))
         for entry in entries.values():
-            with suppress(ValueError):
-                entry["link"] = entry.get("link") and urljoin(base[1].decode(), entry["link"])
+            entry["link"] = links.get(entry.get("link", ""), entry.get("link"))
     return pa.table(
         {
             "id": pa.array(list(entries), pa.string()),
@@ -92,9 +90,9 @@ def read_feed(path: Path, name: str, timezone: str) -> pa.Table:
     )
 
 
-def with_base(content: bytes, url: str) -> bytes:
-    """A feed with a note after its end of where it came from, which its relative links start at."""
-    return content + f'\n<?tradex base="{url}"?>'.encode()
+def with_links(content: bytes, links: Mapping[str, str]) -> bytes:
+    """A feed with a note after its end of what its relative links stand for, so that a replay needs no URL."""
+    return content + f"\n<?tradex-links {urlencode(links)}?>".encode() if links else content
 
 
 def _parse(content: bytes, name: str) -> Any:

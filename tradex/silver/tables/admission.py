@@ -34,6 +34,7 @@ class Admission:
         self.draft, self.index, self.replay = stager.draft, stager.index, stager.replay
         self.run, self.file, self.rules = delivery.run, delivery.file, rules
         self.outcome, self.counts = outcome, outcome.counts
+        self.is_bulk = self.replay.dataset.effective_source.is_bulk
         self.applies_revisions = self.draft.snapshot.revisions == "latest"
 
     def admit_all(self, parts: Sequence[Part], freed: Sequence[pa.Table]) -> None:
@@ -83,7 +84,7 @@ class Admission:
         self.draft.add(self.draft.extract(part, shown, "rows", table))
         self.draft.add(self.draft.extract(part, held, "held", table))
         if self.run.holds_records:
-            self.outcome.records.append(table.filter(shown | held))
+            self.outcome.records += [] if self.is_bulk else [table.filter(shown | held)]
             known = ~self._absent(part, table, loses, "shadow")
             self._count_losers(loses & ~known)
             self.counts.duplicate += int((loses & known).sum())

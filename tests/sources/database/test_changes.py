@@ -1,0 +1,181 @@
+"""A dataset follows its table: by a cursor, by comparing keys, or whole."""
+
+import random
+import signal
+import threading
+import time
+
+import pytest
+
+from tests.support.sites import FakeClock
+
+ORDERS = "CREATE TABLE orders (id INTEGER PRIMARY KEY, note VARCHAR(20), changed TIMESTAMP NULL)"
+CURSOR = "cursor: {field: changed, lookback: 10m}"
+
+
+def on(*kinds):
+    return pytest.mark.parametrize("shop", kinds, indirect=True)
+
+
+def configure(site, source, *keys):
+    source = f"{{database: {{url: '${{SHOP}}', {source}}}}}"
+    site.configure(f"datasets:\n  orders:\n    source: {source}\n" + "".join(f"    {key}\n" for key in keys))
+
+
+def insert(*rows):
+    values = (f"({n}, '{note}', {f'{chr(39)}2024-05-01 {at}:00{chr(39)}' if at else 'NULL'})" for n, note, at in rows)
+    return f"INSERT INTO orders VALUES {', '.join(values)}"
+
+
+def notes(site, columns=("id", "note")):
+    return sorted(site.project().read("orders")[list(columns)].itertuples(index=False, name=None))
+
+
+def assert_follows(site, shop):
+    site.cli("run")
+    assert notes(site) == sorted(shop.rows("SELECT id, note FROM orders"))
+
+
+def versions(site):
+    return site.store.folders("datasets/orders/versions/")
+
+
+def test_a_cursor_brings_ties_late_commits_and_blanks_once(site, shop):
+    shop.run(ORDERS, insert((1, "old", "08:00"), (2, "a", "09:00"), (3, "blank", None)))
+    configure(site, f"table: orders, {CURSOR}")
+    assert_follows(site, shop)
+    site.cli("run")
+    site.cli("run")
+    assert len(versions(site)) == 1
+    shop.run(insert((4, "tie", "09:00"), (5, "late", "08:51")), "UPDATE orders SET note = 'b' WHERE id = 3")
+    assert_follows(site, shop)
+    # A transaction that started earlier may commit later.
+    shop.run("UPDATE orders SET note = 'slow', changed = '2024-05-01 08:55:00' WHERE id = 2")
+    assert_follows(site, shop)
+    shop.run("UPDATE orders SET note = 'unseen', changed = changed WHERE id = 1")
+    site.cli("run")
+    assert (1, "old") in notes(site)
+
+
+def test_with_no_cursor_the_dataset_is_the_table(site, shop):
+    shop.run(ORDERS, insert((1, "a", "08:00"), (2, "b", None)))
+    configure(site, "table: orders")
+    assert_follows(site, shop)
+    shop.run("UPDATE orders SET note = 'x' WHERE id = 1", "UPDATE orders SET note = 'a' WHERE id = 1")
+    assert_follows(site, shop)
+    assert len(versions(site)) == 1
+    shop.run("DELETE FROM orders WHERE id = 1", insert((3, "c", None)))
+    assert_follows(site, shop)
+    shop.run("DELETE FROM orders")
+    assert "--accept" in repr(site.cli("run", status=1))
+    site.cli("run", "--accept")
+    assert notes(site) == []
+
+
+def test_check_deletes_finds_what_the_cursor_cannot_when_it_is_due(site, shop):
+    shop.run(ORDERS, insert((1, "a", "07:00"), (2, "b", "08:00"), (3, "c", "09:00")))
+    configure(site, f"table: orders, {CURSOR}, check_deletes: 1d", "rename: {id: no}", "columns: {no: text}")
+    project = site.project(clock=(clock := FakeClock()))
+    project.run()
+    shop.run("DELETE FROM orders WHERE id = 1", insert((4, "backdated", "01:00")))
+    for hours, expected in ((23, "123"), (2, "234")):
+        clock.advance(hours=hours)
+        project.run()
+        assert "".join(sorted(project.read("orders")["no"])) == expected
+    shop.run(insert((1, "back", "02:00")))
+    clock.advance(days=1)
+    project.run()
+    site.cli("verify", "--deep")
+    assert notes(site, ("no", "note")) == [("1", "back"), ("2", "b"), ("3", "c"), ("4", "backdated")]
+
+
+def test_a_query_keeps_its_own_text_and_takes_a_number_for_its_cursor(site, shop):
+    shop.run(ORDERS, insert((10, "a:b", None), (9, "skip", None)))
+    query = "\"SELECT id, note FROM orders WHERE note LIKE '%:b' OR note = ':c' -- the rest is noise\""
+    configure(site, f"query: {query}, cursor: {{field: ID, lookback: 2}}", "load: append")
+    site.cli("run")
+    shop.run(insert((8, ":c", None), (7, ":c", None), (100, "x:b", None)))
+    site.cli("run")
+    assert notes(site) == [(8, ":c"), (10, "a:b"), (100, "x:b")]
+
+
+@on("sqlite")
+def test_of_a_keys_rows_in_a_log_the_newest_stands(site, shop):
+    shop.run(ORDERS.replace("PRIMARY KEY", ""), insert((1, "new", "09:00"), (1, "old", "08:00")))
+    configure(site, f"table: orders, {CURSOR}, check_deletes: 0", "key: id")
+    site.cli("run")
+    shop.run(insert((2, "new", "10:00"), (2, "old", "01:00"), (3, "new", "02:00"), (3, "old", "01:00")))
+    site.cli("run")
+    assert notes(site) == [(1, "new"), (2, "new"), (3, "new")]
+
+
+@on("sqlite", "postgres")
+def test_a_row_from_the_future_or_a_new_column_hides_no_change(site, shop):
+    shop.run(ORDERS, insert((1, "a", "08:00"), (2, "b", "09:00")), "INSERT INTO orders VALUES (3, 'c', '2999-01-01')")
+    configure(site, f"table: orders, {CURSOR}")
+    site.cli("run")
+    shop.run(insert((4, "d", "10:00")))
+    assert_follows(site, shop)
+    shop.run("ALTER TABLE orders ADD tier INTEGER DEFAULT 7")
+    site.cli("run")
+    assert notes(site, ("id", "tier")) == [(n, 7) for n in (1, 2, 3, 4)]
+
+
+@on("sqlite")
+def test_times_in_text_may_be_spelt_in_several_ways(site, shop):
+    shop.run(ORDERS.replace("TIMESTAMP", "TEXT"), "INSERT INTO orders VALUES (1, 'a', '2024-05-01T09:00:00Z')")
+    configure(site, "table: orders, cursor: changed")
+    site.cli("run")
+    shop.run("INSERT INTO orders VALUES (2, 'b', '2024-05-01 09:00'), (3, 'c', '2024-05-01T05:30:00-04:00')")
+    assert_follows(site, shop)
+
+
+@on("sqlite")
+def test_a_new_primary_key_replays_the_runs(site, shop):
+    shop.run(
+        "CREATE TABLE orders (id INTEGER PRIMARY KEY, note TEXT, v INTEGER)", "INSERT INTO orders VALUES (1, 'a', 1)"
+    )
+    configure(site, "table: orders, cursor: v")
+    site.cli("run")
+    shop.run("DROP TABLE orders", "CREATE TABLE orders (id INTEGER, note TEXT, v INTEGER, PRIMARY KEY (id, note))")
+    shop.run("INSERT INTO orders VALUES (1, 'a', 1), (1, 'b', 2)")
+    assert_follows(site, shop)
+
+
+@on("postgres")
+def test_the_dataset_ends_equal_to_a_busy_table_though_runs_are_killed(site, shop):
+    shop.run(
+        "CREATE TABLE orders (id int PRIMARY KEY, note text, day date, changed timestamptz DEFAULT now())",
+        "INSERT INTO orders SELECT n, 'first', date '2024-01-01' + mod(n, 90) FROM generate_series(1, 500) n",
+    )
+    configure(site, f"table: public.orders, {CURSOR}, check_deletes: 0", "event_time: day")
+    chance, done = random.Random(17), threading.Event()
+
+    def write(chance):
+        while not done.wait(0.03):
+            shop.run(
+                f"INSERT INTO orders VALUES ({chance.randrange(600)}, '{chance.random()}', date '2024-01-01' + "
+                f"{chance.randrange(90)}) ON CONFLICT (id) DO UPDATE SET note = excluded.note, day = excluded.day, "
+                "changed = now()",
+                f"DELETE FROM orders WHERE id = {chance.randrange(1800)}",
+            )
+
+    writer = threading.Thread(target=write, args=(random.Random(71),))
+    writer.start()
+    try:
+        site.cli("run")
+        for _ in range(4):
+            with site.spawn("run") as run:
+                # The fetch has begun once the run has its scratch folder.
+                known = set(site.folder.glob(".tradex/store/datasets/orders/staging/*"))
+                while run.poll() is None and known >= set(site.folder.glob(".tradex/store/datasets/orders/staging/*")):
+                    time.sleep(0.005)
+                time.sleep(chance.uniform(0, 0.5))
+                run.send_signal(signal.SIGKILL)
+    finally:
+        done.set()
+        writer.join()
+    site.cli("run")
+    assert [(*row[:2], str(row[2])[:10]) for row in notes(site, ("id", "note", "day"))] == sorted(
+        shop.rows("SELECT id, note, day::text FROM orders")
+    )

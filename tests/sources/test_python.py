@@ -1,0 +1,65 @@
+"""A generator of the project's own as a source."""
+
+import re
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+PROJECT = "datasets:\n  rows:\n    source: {python: 'sources/own.py:fetch'}\n"
+
+
+def write(site, body, keys=""):
+    site.configure(PROJECT + keys)
+    site.put("sources/own.py", "import os, decimal, datetime\ndef fetch(cursor):\n" + re.sub(r"(?m)^", "    ", body))
+
+
+def test_records_frames_and_tables_load_and_the_cursor_comes_back(site):
+    body = """\
+import pandas, pyarrow
+n = int(cursor or 0)
+yield [{"id": n, "paid": decimal.Decimal("0.10"), "who": {"name": "Ann"}}, {"id": n + 1, "tags": ["a"]}]
+yield pandas.DataFrame({"id": [n + 2]})
+yield pyarrow.table({"id": [n + 3]})
+yield {"id": 2**60 + 1, "paid": 3}
+return None if n else str(n + 4)"""
+    write(site, body, "    key: id\n")
+    for _ in range(3):
+        site.cli("run")
+    frame = site.project().read("rows").set_index("id")
+    assert sorted(frame.index) == [*range(8), 2**60 + 1]
+    assert (frame["paid"].dropna().sum(), frame["who.name"][4], frame["tags"][1]) == (Decimal("3.20"), "Ann", '["a"]')
+    assert len(site.store.folders("datasets/rows/versions/")) == 2
+
+
+def test_a_failure_names_its_line_hides_keys_and_keeps_nothing(site, monkeypatch):
+    monkeypatch.setenv("DESK_TOKEN", "hunter2marmot")
+    write(site, 'yield [{"id": 1, "after": cursor}]\nraise OSError(os.environ["DESK_TOKEN"])\nreturn "a"')
+    said = repr(site.cli("run", status=1))
+    assert "sources/own.py, line 4: OSError: ${DESK_TOKEN}" in said and "marmot" not in said
+    write(site, 'yield [{"id": 2, "after": cursor}]')
+    site.cli("run")
+    assert site.rows("rows") == [("2", "")]
+
+
+@pytest.mark.parametrize(
+    ("body", "fix"),
+    [("return [{'a': 1}]", "Yield the rows"), ("yield [1]", "a dict"), ("yield []\nreturn 5", "A cursor is text")],
+)
+def test_what_is_no_rows_or_no_cursor_is_refused(site, body, fix):
+    write(site, body)
+    assert fix in " ".join(repr(site.cli("run", status=1)).split())
+
+
+def test_the_recipe_for_an_sdk_resumes_at_its_cursor(site):
+    page = (Path(__file__).parents[2] / "docs/how-to/python-sources.md").read_text()
+    site.configure(re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)[0])
+    site.put("sources/desk.py", re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0])
+    sdk = "class Client:\n    def tickets(self, updated_since):\n"
+    sdk += "        return [[t for t in %r if t['updated'] >= updated_since]]"
+    first = {"id": 1, "state": "open", "updated": "2024-05-01T09:00:00Z"}
+    unseen = {"id": 2, "state": "open", "updated": "2024-04-01T09:00:00Z"}
+    for tickets in ([first], [first | {"state": "closed", "updated": "2024-05-02T09:00:00Z"}, unseen]):
+        site.put("sources/helpdesk.py", sdk % tickets)
+        site.cli("run")
+    assert [row[:2] for row in site.rows("tickets")] == [("1", "closed")]

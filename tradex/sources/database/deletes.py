@@ -1,0 +1,78 @@
+"""`check_deletes`: compare the database's keys with the dataset's, in eight bytes of memory for each."""
+
+from collections.abc import Iterable, Mapping
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import sqlalchemy as sa
+from msgspec.structs import replace
+
+from tradex.columnar import parquet
+from tradex.columnar.arrays import is_true, keep
+from tradex.columnar.hashing import Hashes, hash_rows
+from tradex.columnar.times import Flags
+from tradex.readers.tables import TableOptions, read_whole_table
+from tradex.sources.database.sessions import Consumer, Session
+from tradex.sources.fetches import Fetch, FetchedPage
+from tradex.sources.spool import Spool
+
+_IS_RECENT = "tradex_is_recent"
+
+
+def compare_keys(
+    session: Session,
+    rows: sa.Select[Any],
+    columns: Mapping[str, str],
+    recent: sa.ColumnElement[bool] | None,
+    fetch: Fetch,
+    label: str,
+    add_rows: Consumer,
+) -> list[FetchedPage]:
+    """Pages of the keys that the database no longer has. Rows that the dataset lacks go to `add_rows`.
+
+    `columns` has the database's name for each column of the key, and `recent` picks those of `rows` just read.
+    """
+    key, theirs = list(columns), list(columns.values())
+    parts = iter(fetch.stored(key))
+    if (first := next(parts, None)) is None:
+        return []
+    ours = _sorted(_hashes(part) for part in chain([first], parts))
+    flag: Any = sa.literal_column("1") if recent is None else sa.case((recent, 1), else_=0)
+    keys = Spool(fetch.folder, "keys", label, fetch.tick)
+    query = rows.with_only_columns(*map(sa.column, theirs), flag.label(_IS_RECENT)).order_by(None)
+    session.read(query, lambda table: keys.add(table.rename_columns([*key, _IS_RECENT])))
+    # Keys are compared as the dataset would store them: trimmed, and in its types and zone.
+    declared = {name: kind for name, kind in fetch.dataset.columns.items() if name in key}
+    options = TableOptions(fetch.dataset.read, fetch.timezone, declared, first.schema, format="arrow")
+    present, missed, just_read = [], [], []
+    for page in keys.finish():
+        typed = read_whole_table(page.path, label, options)[0]
+        present.append(hashes := _hashes(typed.select(key)))
+        is_new, is_recent = ~_among(hashes, ours), is_true(typed[_IS_RECENT].cast(pa.bool_()))
+        as_written = parquet.read(page.path, key)
+        missed.append(_hashes(keep(as_written, is_new & ~is_recent)))
+        just_read.append(_hashes(keep(as_written, is_new & is_recent)))
+        page.path.unlink()
+    if len(wanted := np.setdiff1d(_sorted(missed), _sorted(just_read))):
+        older = rows.where(flag == 0)
+        session.read(older, lambda table: add_rows(keep(table, _among(_hashes(table.select(theirs)), wanted))))
+    standing, gone = _sorted(present), Spool(fetch.folder, "deleted", label, fetch.tick)
+    for part in fetch.stored(key):
+        gone.add(keep(part, ~_among(_hashes(part), standing)))
+    return [replace(page, deletes=True) for page in gone.finish()]
+
+
+def _hashes(keys: pa.Table) -> Hashes:
+    """By their text, so that a key is still itself once its column has widened."""
+    texts = pa.table([column.cast(pa.string()) for column in keys.columns], keys.column_names)
+    return hash_rows(texts, texts.column_names)
+
+
+def _sorted(hashes: Iterable[Hashes]) -> Hashes:
+    return np.sort(np.concatenate([np.zeros(0, np.uint64), *hashes]))
+
+
+def _among(hashes: Hashes, ordered: Hashes) -> Flags:
+    return ordered[np.searchsorted(ordered, hashes) % len(ordered)] == hashes if len(ordered) else hashes != hashes

@@ -1,0 +1,87 @@
+"""A cursor on a column: the highest value that was read, and where the next read starts."""
+
+import re
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tradex.clock import to_micros
+from tradex.columnar.arrays import scalar, whole
+from tradex.errors import SourceError
+from tradex.readers.values.types import is_number
+from tradex.sources.database.sessions import Mark
+from tradex.sources.database.source import ColumnCursor
+
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_ISO_DAY = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_TO_SECONDS = len("2024-01-31 06:00:00")
+
+
+class Highest:
+    """Follows the cursor's column. A time in the future is passed over, or it would hide all changes until then."""
+
+    def __init__(self, cursor: ColumnCursor, stored: str | None, is_text: bool, now: datetime, timezone: str) -> None:
+        self._cursor, self._now = cursor, now.astimezone(ZoneInfo(timezone))
+        self.value, self.is_text = stored, is_text
+
+    def start(self) -> tuple[Mark, str | None] | None:
+        """The value less the lookback, and how a column of text spells that."""
+        if self.value is None:
+            return None
+        mark, lookback = self._parsed(self.value), self._cursor.lookback
+        if isinstance(mark, Decimal):
+            start = mark - (lookback if isinstance(lookback, int) else 0)
+            return int(start) if start == int(start) else start, None
+        moment = mark - (lookback if isinstance(lookback, timedelta) else timedelta(0))
+        spelt = moment.isoformat(self.value[10:11] or " ")[: min(len(self.value), _TO_SECONDS)]
+        return moment.date() if len(self.value) == len("2024-01-31") else moment, spelt if self.is_text else None
+
+    def add(self, column: pa.ChunkedArray) -> None:
+        if not len(values := whole(column).drop_null()):
+            return
+        field, lookback, kind = self._cursor.field, self._cursor.lookback, values.type
+        self.is_text = pa.types.is_string(kind)
+        if lookback and is_number(kind) != isinstance(lookback, int):
+            holds, unit = ("numbers", "a number, such as 600") if is_number(kind) else ("times", "a duration, as 10m")
+            raise SourceError(f'The cursor\'s field "{field}" holds {holds}. Write its lookback as {unit}.')
+        if (highest := pc.max(self._past(values)).as_py()) is None:
+            return
+        text = highest if self.is_text else str(highest) if isinstance(highest, date) else f"{Decimal(str(highest)):f}"
+        if self.value is None or self._order(text) > self._order(self.value):
+            self.value = text
+
+    def _past(self, values: pa.Array) -> pa.Array:
+        kind, clock = values.type, self._now.replace(tzinfo=None)
+        if is_number(kind):
+            return values
+        if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+            now = scalar(self._now if getattr(kind, "tz", None) else clock).cast(kind, safe=False)
+            return values.filter(pc.less_equal(values, now))
+        if not pa.types.is_string(kind):
+            raise self._unfit(values[0].as_py())
+        is_time = pc.match_substring_regex(values, _ISO_DAY)
+        if len(others := values.filter(pc.and_not(pc.not_equal(values, scalar("")), is_time))):
+            raise self._unfit(others[0].as_py())
+        is_past = pc.less_equal(pc.replace_substring(values, "T", " "), scalar(str(clock)))
+        return values.filter(pc.and_(is_time, is_past))
+
+    def _parsed(self, text: str) -> datetime | Decimal:
+        try:
+            return Decimal(text) if _NUMBER.fullmatch(text) else datetime.fromisoformat(text)
+        except ValueError:
+            raise self._unfit(text) from None
+
+    def _order(self, text: str) -> Decimal:
+        mark = self._parsed(text)
+        if isinstance(mark, Decimal):
+            return mark
+        return Decimal(to_micros(mark.replace(tzinfo=mark.tzinfo or self._now.tzinfo)))
+
+    def _unfit(self, value: object) -> SourceError:
+        return SourceError(
+            f'The cursor\'s field "{self._cursor.field}" holds "{str(value)[:40]}", which is no number and no time '
+            "such as 2024-01-31 06:00:00. Choose another field, or cast it in a query."
+        )

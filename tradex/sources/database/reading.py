@@ -1,0 +1,131 @@
+"""Fetch a `database` source: the rows from the cursor on, and the keys that have gone."""
+
+from datetime import datetime
+from typing import Any
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from tradex.config.environment import expand
+from tradex.errors import SourceError, suggest
+from tradex.readers.headers import fold
+from tradex.sources.database.deletes import compare_keys
+from tradex.sources.database.marks import Highest
+from tradex.sources.database.sessions import Session, everything, snapshot
+from tradex.sources.database.source import DatabaseSource
+from tradex.sources.fetches import Fetch, Fetched, Position
+from tradex.sources.spool import Spool
+from tradex.store.records import fingerprint, measure
+
+# What a fetch leaves beside its cursor.
+_ASKED, _IS_TEXT, _CHECKED, _ANSWER = "asked", "is text", "keys checked", "answer"
+
+
+def fetch_rows(source: DatabaseSource, fetch: Fetch) -> Fetched:
+    with snapshot(source.url, source.label) as session:
+        return _Reading(source, fetch, session).run()
+
+
+class _Reading:
+    def __init__(self, source: DatabaseSource, fetch: Fetch, session: Session) -> None:
+        self.source, self.fetch, self.session = source, fetch, session
+        self.origin, primary_key = _origin(source, session)
+        self.names = session.names(self.origin)
+        renamed = {fold(old): new for old, new in fetch.dataset.rename.items()}
+        # The database's name for each of the dataset's columns.
+        self.by_new_name = {fold(renamed.get(fold(name), name)): name for name in self.names}
+        found = tuple(renamed.get(fold(name), name) for name in primary_key)
+        is_kept = fetch.dataset.kind == "table" and not set(map(fold, found)) & set(map(fold, fetch.dataset.drop))
+        self.key = fetch.dataset.key or (found if is_kept else ())
+        self.is_key_unique = not self.key or (bool(found) and set(map(fold, found)) <= set(map(fold, self.key)))
+        # A cursor holds for one question. After a new column, say, rows that have not changed differ too.
+        self.asked = fingerprint(
+            str(everything(self.origin)), source.url, source.cursor and source.cursor.field, self.names
+        )
+        self.last = fetch.position if fetch.position.validators.get(_ASKED) == self.asked else Position()
+
+    def run(self) -> Fetched:
+        source, fetch, cursor = self.source, self.fetch, self.source.cursor
+        if fetch.dataset.load == "upsert" and not self.key:
+            raise SourceError(
+                f"The database's {source.label} has no primary key, so a changed row cannot be told from a new one. "
+                "Set key, or load: append if its rows never change."
+            )
+        spool, notes = Spool(fetch.folder, "rows", source.label, fetch.tick), {_ASKED: self.asked}
+        if cursor is None:
+            self.session.read(everything(self.origin), spool.add)
+            return self._fetched(Fetched(pages=spool.finish(keeps_empty=True)), None, notes)
+        field = self._cursor_column(cursor.field)
+        highest = Highest(cursor, self.last.cursor, _IS_TEXT in self.last.validators, fetch.now, fetch.timezone)
+        recent = self.session.since(sa.column(field), *start) if (start := highest.start()) else None
+
+        def take(table: pa.Table) -> None:
+            highest.add(table[field])
+            spool.add(table)
+
+        # Where a key may have several rows, as in a log of changes, the last must be the newest.
+        rows = everything(self.origin).order_by(None if self.is_key_unique else sa.column(field))
+        self.session.read(rows if recent is None else rows.where(recent), take)
+        gone = []
+        if self._is_check_due():
+            columns = {name: self._key_column(name) for name in self.key}
+            gone = compare_keys(self.session, rows, columns, recent, fetch, source.label, spool.add)
+            notes[_CHECKED] = fetch.now.isoformat()
+        elif source.check_deletes is not None:
+            notes[_CHECKED] = self.last.validators.get(_CHECKED, fetch.now.isoformat())
+        if highest.is_text:
+            notes[_IS_TEXT] = "yes"
+        warnings = []
+        if (pages := gone + spool.finish()) and highest.value is None:
+            warnings = [f'No row has a past value in "{field}", so the cursor stays and each run reads all rows.']
+        return self._fetched(Fetched(pages=pages, warnings=warnings), highest.value, notes)
+
+    def _fetched(self, found: Fetched, cursor: str | None, notes: dict[str, str]) -> Fetched:
+        """An answer that is the last one again, byte for byte, need not be loaded."""
+        answer = fingerprint([measure(page.path) for page in found.pages], self.fetch.dataset.load)
+        is_repeat = answer == self.last.validators.get(_ANSWER) and notes.get(_CHECKED) != self.fetch.now.isoformat()
+        return Fetched(
+            pages=[] if is_repeat else found.pages,
+            position=Position(cursor, notes | {_ANSWER: answer}),
+            cursor_type="column" if self.source.cursor else "none",
+            key=() if self.fetch.dataset.key else self.key,
+            warnings=found.warnings,
+        )
+
+    def _is_check_due(self) -> bool:
+        if (every := self.source.check_deletes) is None or not self.fetch.has_rows:
+            return False
+        checked = self.last.validators.get(_CHECKED)
+        return checked is None or self.fetch.now - datetime.fromisoformat(checked) >= every
+
+    def _key_column(self, name: str) -> str:
+        if fold(name) not in self.by_new_name or fold(name) in map(fold, self.fetch.dataset.derive):
+            raise SourceError(f'check_deletes compares keys with the database, which has no "{name}" as it is stored.')
+        return self.by_new_name[fold(name)]
+
+    def _cursor_column(self, name: str) -> str:
+        for column in sorted(self.names, key=lambda column: column != name):
+            if fold(column) == fold(name):
+                return column
+        raise SourceError(
+            f'There is no column "{name}" in {self.source.label}, for the cursor.{suggest(name, self.names)}'
+        )
+
+
+def _origin(source: DatabaseSource, session: Session) -> tuple[Any, list[str]]:
+    """What to select from, and its primary key."""
+    if source.table is None:
+        # A colon is the user's own text, and a comment on the last line must not take the closing bracket.
+        query = expand(source.query or "").strip().rstrip(";").replace(":", r"\:")
+        return sa.text(f"{query}\n").columns().subquery("asked"), []
+    inspector, written = sa.inspect(session.connection), expand(source.table)
+    schema, _, name = written.rpartition(".")
+    if not inspector.has_table(name, schema or None):
+        has_schema = not schema or inspector.has_schema(schema)
+        known = (
+            inspector.get_table_names(schema or None) + inspector.get_view_names(schema or None) if has_schema else []
+        )
+        raise SourceError(f'The database has no table "{written}", or this user may not see it.{suggest(name, known)}')
+    session.learn_types(name, schema or None)
+    key = inspector.get_pk_constraint(name, schema or None)["constrained_columns"]
+    return sa.table(name, schema=schema or None), key

@@ -1,0 +1,64 @@
+"""In the child process of a `python` source: what the generator yields, as pages."""
+
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from tradex.columnar.frames import to_table
+from tradex.errors import CodeError
+from tradex.sources.spool import Spool
+from tradex.sources.values import from_python
+
+_BATCH_RECORDS = 50_000
+_LONGEST_CURSOR = 64 * 1024
+
+
+def drain(function: Callable[..., Any], cursor: str | None, folder: str) -> tuple[list[tuple[str, int]], str | None]:
+    """The name and number of rows of each page, and the cursor that the generator returned."""
+    batches, spool = function(cursor), Spool(Path(folder), "rows", "", lambda: None)
+    if not isinstance(batches, Iterator):
+        raise CodeError(f"It returned {type(batches).__name__}. Yield the rows, and return only the next cursor.")
+    records: list[Mapping[str, Any]] = []
+
+    def flush() -> None:
+        spool.add(_table_of(records))
+        records.clear()
+
+    while True:
+        try:
+            batch = next(batches)
+        except StopIteration as end:
+            following = end.value
+            break
+        if isinstance(batch, Mapping | list | tuple):
+            # Flattening copies, so the generator may use its list and records again.
+            records += map(_flat, [batch] if isinstance(batch, Mapping) else batch)
+            if not 0 < len(records) < _BATCH_RECORDS:
+                flush()
+        elif (table := to_table(batch)) is not None:
+            flush()
+            spool.add(table.replace_schema_metadata())
+        else:
+            raise CodeError(f"It yielded {type(batch).__name__}. Yield lists of dicts, frames or Arrow tables.")
+    if following is not None and not (isinstance(following, str) and len(following) <= _LONGEST_CURSOR):
+        raise CodeError(f"It returned {type(following).__name__}. A cursor is text of up to 64 KiB, or None.")
+    if records:
+        flush()
+    return [(page.name, page.records) for page in spool.finish(keeps_empty=True)], following
+
+
+def _flat(record: Any, prefix: str = "") -> dict[str, Any]:
+    """Nested fields become columns such as `customer.id`, as in JSON."""
+    if not isinstance(record, Mapping):
+        raise CodeError(f"It yielded a list that holds {type(record).__name__}. Make each record a dict.")
+    fields: dict[str, Any] = {}
+    for name, value in record.items():
+        fields |= _flat(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {f"{prefix}{name}": value}
+    return fields
+
+
+def _table_of(records: list[Mapping[str, Any]]) -> pa.Table:
+    names = dict.fromkeys(name for record in records for name in record)
+    return pa.table({name: from_python([record.get(name) for record in records], None) for name in names})
