@@ -78,19 +78,41 @@ def test_a_column_that_a_query_reads_is_missed_until_rename_brings_it_back(shop)
     assert (flagged(shop), shop.rows("total")) == ([], [("35",)])
 
 
-def test_an_extra_column_makes_no_noise_until_a_result_reads_it(shop):
+def test_a_column_that_no_result_reads_makes_no_noise_until_one_does(shop):
     load(shop, "b", "3,2024-01-06,1,web", header="id,at,amount,channel")
     assert "Warning" not in load(shop, "c", "4,2024-01-07,1").err
     assert "channel" not in load(shop, "d", "5,2024-01-08,1").err
+    open_shop(shop, key=["id"])
+    assert "Warning: sales: in/b1.csv lacks amount" in spoil(shop, "missing_column", 1).err
     assert flagged(shop) == []
-    open_shop(shop, {"reports": {"web": {"sql": "SELECT count(*) FROM sales WHERE channel = 'web'"}}}, key=["id"])
+    open_shop(shop, SUM, key=["id"])
     assert flagged(shop) == ["missing_column"]
 
 
-def test_a_file_that_rolls_on_leaves_its_blank_rows_flagged(shop):
-    spoil(shop, "missing_column", 1)
-    load(shop, "b1", "20,2024-01-09,5")
-    assert flagged(shop) == ["missing_column"]
+def test_a_file_that_rolls_on_mends_nothing(shop):
+    load(shop, "b", "1,2024-01-06,5", "11,2024-01-06,5", header="id,at,net")
+    load(shop, "b", "20,2024-01-09,5")
+    assert flagged(shop) == ["ignored", "missing_column"]
+
+
+@pytest.mark.parametrize("mode", ["append", "replace_file", "upsert", "snapshot"])
+def test_a_renamed_column_needs_attention_under_each_load(site, mode):
+    open_shop(site, SUM, key=["id"], load=mode)
+    load(site, "a", "1,2024-01-05,10")
+    assert "set rename: {net: amount}" in spoil(site, "missing_column", 1).err
+    load(site, "c", "3,2024-01-07,1")
+    assert flagged(site) == ["missing_column"]
+    load(site, "b1", "11,2024-01-06,5")
+    assert flagged(site) == (["missing_column", "ignored"] if mode == "append" else [])
+
+
+def test_a_large_loss_needs_attention_until_the_rows_are_back(site):
+    open_shop(site, replace_by=["date(at)"])
+    load(site, "a", *(f"{number},2024-01-05,1" for number in range(30)))
+    load(site, "b", "40,2024-01-05,1", "41,2024-01-06,1")
+    assert flagged(site) == ["loss"]
+    load(site, "b", "41,2024-01-06,1")
+    assert (flagged(site), len(site.rows("sales"))) == ([], 31)
 
 
 def test_many_notices_of_a_kind_stay_few_and_are_not_forgotten(shop):

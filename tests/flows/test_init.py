@@ -38,6 +38,26 @@ def sales(ids, day="2024-01-05", header="order_id,placed_at,shop,amount"):
     return f"{header}\n" + "".join(f"{number},{day} 10:00,north,{number}.5\n" for number in ids)
 
 
+def test_each_table_gets_a_load_that_keeps_its_rows_when_a_file_is_written_over(site):
+    files = {
+        "orders_2024-01-05.csv": sales([1, 2]),
+        "visits.csv": sales([1, 2], header="visit_id,seen_at,page,seconds"),
+        "products.csv": "product_id,name\n1,tea\n2,milk\n",
+    }
+    datasets = init(site, files)
+    assert {name: keys["load"] for name, keys in datasets.items()} == {
+        "orders": "replace_file",
+        "visits": "append",
+        "products": "upsert",
+    }
+    assert len(re.findall(r"load: \w+  # ", (site.folder / "tradex.yaml").read_text())) == 3
+    site.cli("run")
+    site.put("visits.csv", sales([3], header="visit_id,seen_at,page,seconds"))
+    site.put("products.csv", "product_id,name\n2,oat milk\n")
+    site.cli("run")
+    assert (len(site.rows("visits")), sorted(site.rows("products"))) == (3, [("1", "tea"), ("2", "oat milk")])
+
+
 @pytest.mark.parametrize("folder", ["argentina", "feeds", "fred", "gcoffee", "intl", "market", "sales", "vintages"])
 def test_each_folder_of_samples_runs_unedited_and_gives_the_known_counts(site, samples, folder):
     shutil.copytree(samples / folder, site.folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
@@ -68,6 +88,7 @@ def test_files_of_one_shape_are_one_table_whose_glob_finds_next_months_file_and_
         "source": {"files": "orders_[0-9]*.csv"},
         "event_time": "placed_at",
         "key": ["order_id"],
+        "load": "replace_file",
         "columns": {"amount": "decimal(2)"},
     }
     site.put("orders_2025-03.csv", sales([4], "2025-03-01"))

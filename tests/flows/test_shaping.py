@@ -95,6 +95,26 @@ def test_a_blank_part_of_a_key_is_mended_as_its_error_says(site):
     assert columns(site, "id", "till") == [(1, "A"), (1, "none"), (2, "12"), (3, "none")]
 
 
+def test_folders_give_columns_once_load_is_set_and_tell_equal_files_apart(site):
+    open_shop(site, source={"files": "in/**/*.csv"})
+    export(site, "shop=Le%20Mans/year=2024/a", "1,2024-01-05,5")
+    said = load(site, "shop=Nice/year=2024/a", "1,2024-01-05,5").err
+    assert "to take shop, year from the names of the folders, set load" in said
+    assert "in/shop=Nice/year=2024/a.csv was skipped as a copy" in said
+    open_shop(site, source={"files": "in/**/*.csv"}, load="append", key=["shop", "id"])
+    export(site, "shop=Nice/year=2024/copy", "1,2024-01-05,5")
+    load(site, "shop=Nice/year=2025/a", "2,2025-01-05,5,Metz", header="id,at,amount,Shop")
+    assert columns(site, "shop", "year", "id") == [("Le Mans", 2024, 1), ("Metz", 2025, 2), ("Nice", 2024, 1)]
+    assert "Nothing new" in site.cli("run").out
+
+
+def test_the_same_bytes_are_other_rows_only_where_derive_takes_another_value_from_the_path(site):
+    open_shop(site, derive={"till": 'concat(id, "@", extract(_file, "till[0-9]"))'})
+    for name in ("till1", "till2", "till2 (1)"):
+        load(site, name, "1,2024-01-05,5")
+    assert columns(site, "till") == [("1@till1",), ("1@till2",)]
+
+
 def test_a_frame_and_json_records_are_shaped_like_a_file(site):
     keys = {"rename": {"paid": "at"}, "derive": {"at": 'date(at - "7h")'}, "drop": ["note"]}
     open_shop(site, TOTALS, source={"files": "in/*.json"}, **keys)

@@ -13,6 +13,7 @@ from tradex.readers.headers import fold
 from tradex.readers.values.types import is_moment, is_number, widen
 from tradex.starter import column_names, file_names
 from tradex.starter.advice import add_reading_settings
+from tradex.starter.loads import propose_load
 from tradex.starter.proposals import Proposal, Setting, Value
 from tradex.starter.table_files import MOST_PLACES, TableFile, repeats
 
@@ -101,6 +102,7 @@ class _Table:
             proposal.settings.append(Setting("key", [key], "unique here, so a row that is sent twice counts once"))
         elif not is_lookup:
             proposal.remark = " It has no key, as no id is a row's own, so equal rows all count."
+        proposal.settings.append(propose_load(paths, is_lookup=is_lookup, has_key=key is not None))
         types = self._types()
         money = [name for name, kind in types.items() if kind not in ("integer", "text")]
         if types:

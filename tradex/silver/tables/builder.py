@@ -66,13 +66,14 @@ def _deliver(load: Load, staged: Staged, missing: Sequence[missing_columns.Missi
     if file.repeats and (own.counts.changed or own.counts.replaced):
         own.undone[file.path] = set(shown - _rows_by_origin(draft))
     # Rows of an earlier copy that this one says nothing of are as they were.
+    raised = draft.snapshot.notices
     for notice in earlier if own.counts.stayed > own.counts.duplicate else ():
-        if notice.column:
+        if not any((new.kind, new.subject) == (notice.kind, file.origin) for new in raised):
             attention.add(draft, notice)
     if own.counts.ignored:
         message = f"{file.path}: {attention.revisions_ignored(own)}"
         attention.add(draft, Notice(kind=attention.IGNORED, subject=file.origin, message=message, cause=file.hash))
-    missing_columns.report(replay, draft, staged, missing, own)
+    missing_columns.report(draft, staged, missing, own)
     return own
 
 

@@ -20,6 +20,7 @@ class MissingColumn(Struct, frozen=True):
     """A column that one delivery lacks."""
 
     column: str
+    is_read: bool
     # Whether the delivery before it had the column, and whether all those before it did.
     was_in_last: bool
     was_in_all: bool
@@ -51,6 +52,7 @@ def find(replay: Replay, draft: Draft, staged: Sequence[Staged]) -> dict[int, li
     has = {one.delivery.rank: _columns_of(one, names) for one in filled}
     sparse, absent = set(draft.snapshot.sparse_columns), set(draft.snapshot.last_lacked)
     varying = sparse.union(*(set(names) - own for own in has.values()))
+    read = {name for name in varying if is_read(replay.definition, replay.name, name)}
     seen = set() if replay.from_nothing else set(names)
     found = {}
     for _, group in groupby(filled, key=lambda one: one.delivery.run.sequence):
@@ -64,7 +66,7 @@ def find(replay: Replay, draft: Draft, staged: Sequence[Staged]) -> dict[int, li
             else:
                 lacked = absent if own - has[filled[-1].delivery.rank] else absent & expected
             found[one.delivery.rank] = [
-                MissingColumn(name, name in in_last, name in in_all, _advice(one, name, own & varying))
+                MissingColumn(name, name in read, name in in_last, name in in_all, _advice(one, name, own & varying))
                 for name in names
                 if name in lacked
             ]
@@ -107,16 +109,17 @@ def refuse_used(replay: Replay, staged: Staged, missing: Iterable[MissingColumn]
             )
 
 
-def report(replay: Replay, draft: Draft, staged: Staged, missing: Iterable[MissingColumn], outcome: Outcome) -> None:
-    """Raise a notice for each, since a result may read it later. One that none reads is told of only as it goes."""
+def report(draft: Draft, staged: Staged, missing: Iterable[MissingColumn], outcome: Outcome) -> None:
+    """Raise a notice for each that is read. One that all earlier files had may be read later, and gets one too."""
     file, unread = staged.delivery.file, []
     for one in missing:
         message = f'{file.path} lacks "{one.column}", which a result reads. {one.advice}'
-        notice = Notice(kind=MISSING_COLUMN, subject=file.origin, message=message, cause=file.hash, column=one.column)
-        attention.add(draft, notice)
-        if not replay.is_fresh(staged.delivery.run):
-            continue
-        if is_read(replay.definition, replay.name, one.column):
+        if one.is_read or one.was_in_all:
+            attention.add(
+                draft,
+                Notice(kind=MISSING_COLUMN, subject=file.origin, message=message, cause=file.hash, column=one.column),
+            )
+        if one.is_read:
             outcome.warnings.append(message)
         elif one.was_in_last:
             unread.append(one)
