@@ -175,16 +175,16 @@ def scan(paths: Sequence[Path], columns: Sequence[str]) -> str:
 
 
 def as_published(db: Connection, query: str) -> duckdb.DuckDBPyRelation:
-    """A query with its rows in a fixed order, and its columns in our types."""
+    ordered, columns = published_form(db, query)
+    return db.sql(ordered).project(columns)
+
+
+def published_form(db: Connection, query: str) -> tuple[str, str]:
+    """A query with its rows in a fixed order, and the select list that gives its columns our types."""
     syntax.parse(query)
-    try:
-        asked = db.sql(query)
-    except (duckdb.BinderException, duckdb.CatalogException):
-        # Asked this way, DuckDB also says on which line the error is.
-        db.execute(query)
-        raise
+    asked = db.sql(query)
     columns = casts(distinct_names(asked.columns), map(_our_type, asked.types))
-    return db.sql(syntax.in_fixed_order(query, len(asked.columns))).project(columns)
+    return syntax.in_fixed_order(query, len(asked.columns)), columns
 
 
 def casts(names: Iterable[str], types: Iterable[str]) -> str:

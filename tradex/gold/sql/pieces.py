@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
+import duckdb
 import msgspec
 import pyarrow as pa
 
@@ -124,19 +125,27 @@ class Pieces:
             with engine.session(self.timezone, maker, paths) as db:
                 if not recipe.reach or recipe.is_promised:
                     _require_same_days(db, slices)
-                computed: list[OutputFile] = []
+                self._define(db, lookups)
+                computed, form = [], None
                 for piece, files in zip(slices, sliced, strict=True):
-                    for name, its in (files if computed else lookups | files).items():
-                        engine.define(db, name, its, schema_of(sources[name]).names)
-                    computed.append(self._write(db, piece, destination))
+                    self._define(db, files)
+                    query, columns = form = form or self._form(db)
+                    computed.append(self._write(db.sql(query).project(columns), piece, destination))
                 return computed
 
-    def _write(self, db: engine.Connection, piece: Slice, destination: Destination) -> OutputFile:
-        recipe, spans = self.recipe, []
+    def _define(self, db: engine.Connection, tables: Mapping[str, Sequence[Path]]) -> None:
+        for name, paths in tables.items():
+            engine.define(db, name, paths, schema_of(self.inputs.sources[name]).names)
+
+    def _form(self, db: engine.Connection) -> tuple[str, str]:
+        """The query of a slice, and a select list over it. What is to be merged keeps DuckDB's types."""
+        recipe = self.recipe
         if recipe.merge:
-            relation = db.sql(recipe.part).project(engine.casts(part_columns(len(recipe.types)), recipe.types))
-        else:
-            relation = engine.as_published(db, recipe.part)
+            return recipe.part, engine.casts(part_columns(len(recipe.types)), recipe.types)
+        return engine.published_form(db, recipe.part)
+
+    def _write(self, relation: duckdb.DuckDBPyRelation, piece: Slice, destination: Destination) -> OutputFile:
+        recipe, spans = self.recipe, []
         if recipe.reach and piece.gives:
             column = engine.quoted(relation.columns[recipe.reach.place])
             relation = relation.filter(f"{column} IS NULL OR {engine.is_between(column, *piece.gives)}")
@@ -169,8 +178,7 @@ class Pieces:
             }
             parts = [maker.stored(destination.folder / file.key) for file in files if file.key]
             with engine.session(self.timezone, maker, chain(parts, *others.values())) as db:
-                for name, paths in others.items():
-                    engine.define(db, name, paths, schema_of(sources[name]).names)
+                self._define(db, others)
                 columns = part_columns(len(recipe.types))
                 typed = f"SELECT {engine.casts(columns, recipe.types)} FROM {engine.scan(parts, columns)}"
                 db.execute(f"CREATE VIEW {engine.quoted(PARTS)} AS {typed}")
