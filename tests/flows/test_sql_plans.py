@@ -36,10 +36,10 @@ SCHEMAS = (("sales", EVENTS), ("visits", EVENTS), ("shops", pa.schema({"shop": p
             "WITH a AS (FROM sales), b AS (SELECT shop, min(weight) w FROM a GROUP BY 1) FROM b NATURAL JOIN shops",
             "totals",
         ),
-        ("SELECT shop, sum(weight) FROM sales GROUP BY 1", "aggregates across periods"),
-        ("SELECT count(DISTINCT shop) FROM sales", "aggregates across periods"),
-        ("SELECT count(*), wavg(amount, shop) FROM sales", "aggregates across periods"),
-        ("SELECT count(*), list(1) FROM sales", "aggregates across periods"),
+        ("SELECT shop, sum(weight) FROM sales GROUP BY 1", "sum() of floats"),
+        ("SELECT count(DISTINCT shop) FROM sales", "count(DISTINCT)"),
+        ("SELECT count(*), wavg(amount, shop) FROM sales", "across periods"),
+        ("SELECT count(*), list(1) FROM sales", "list()"),
         ("SELECT sum(amount) OVER (ORDER BY ts) FROM sales", "a window"),
         ("FROM sales LIMIT 3", "LIMIT"),
         ("FROM sales JOIN visits USING (shop)", "joins rows of sales and visits"),
@@ -157,8 +157,11 @@ def test_a_late_row_redoes_its_month_through_reports_that_read_reports(site):
 
 
 def test_a_changed_lookup_redoes_all_that_reads_it(site):
-    configure(site, named="SELECT sold, name FROM sales JOIN shops USING (shop)")
+    configure(site, named="SELECT ticket, name FROM sales JOIN shops USING (shop); -- with names")
     site.cli("run")
+    deliver(site, "sales_2", "01-06,4,8")
+    site.cli("run")
+    assert recomputed(site, "named")[0] == "part"
     site.put("shops.csv", "shop,name\n1,Hill\n")
     site.cli("run")
     assert {row[1] for row in site.rows("named")} == {"Hill"}
@@ -173,6 +176,16 @@ def test_a_large_partition_is_redone_from_its_last_run_of_chunks(site, monkeypat
         site.cli("run")
     assert [row[0] for row in site.rows("all")] == ["1", "2", "4", "20", "30", "40", "50"]
     assert "1 of 5 chunks" in recomputed(site, "all")[1]
+
+
+def test_many_small_partitions_go_together(site, monkeypatch):
+    monkeypatch.setattr(slices, "_MANY_SLICES", 2)
+    configure(site, all="SELECT amount FROM sales", daily=DAILY)
+    site.cli("run")
+    deliver(site, "sales_2", "02-06,4,8")
+    site.cli("run")
+    assert [row[0] for row in site.rows("all")] == [row[1] for row in site.rows("daily")] == ["1", "2", "8", "4"]
+    assert len(hashes(site, "all")) < 3 and list(hashes(site, "daily")) == ["year=2025"]
 
 
 def test_kept_totals_may_be_damaged_or_lost_and_vacuum_spares_those_in_use(site):

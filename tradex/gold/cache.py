@@ -1,6 +1,7 @@
 """The kept results of stages. Any of them may be lost or damaged, which costs only the time to make it again."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pyarrow as pa
@@ -42,12 +43,13 @@ class Cache(Struct, frozen=True):
         if self.writes:
             self.store.put_file(CACHE + key, file)
 
-    def get_file(self, key: str, expected_hash: str) -> Path | None:
+    def get_file(self, key: str, expected_hash: str, target: Path) -> bool:
+        """Copy a kept file. False if it is gone or damaged."""
         try:
-            path = self.store.path(CACHE + key)
-            return path if measure(path)[1] == expected_hash else None
+            shutil.copyfile(self.store.path(CACHE + key), target)
         except (MissingObjectError, FileNotFoundError):
-            return None
+            return False
+        return measure(target)[1] == expected_hash
 
     def get_table(self, key: str) -> pa.Table | None:
         data = self.get(key)

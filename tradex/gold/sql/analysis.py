@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from itertools import count
 
+import duckdb
 from msgspec import Struct, field
 from msgspec.structs import replace
 
@@ -15,6 +16,9 @@ from tradex.gold.sql.times import Time, Unit, coarsest, either, time_of
 
 # For each input that changes in parts, its columns that come from its event time. Any other input is a lookup.
 Events = tuple[tuple[str, tuple[tuple[str, Time], ...]], ...]
+
+# DuckDB cannot give every plan, and one may have a form that is not known here.
+UNANALYSABLE = (duckdb.Error, LookupError, RecursionError)
 
 _KEEPS_RIGHT = ("RIGHT", "FULL")
 _PAIRING = ("INNER", "LEFT", "RIGHT", "FULL", "SINGLE")
@@ -90,7 +94,15 @@ def _ignores_order(aggregate: Node) -> bool:
     function = aggregate["qname"]["path"][-1]
     if function in ("sum", "avg", "mean"):
         return all(argument["return_type"]["id"] in _EXACT_TYPES for argument in aggregate["children"])
-    return function in ("count", "count_star", "min", "max")
+    return function in ("count", "count_star", "count_if", "min", "max")
+
+
+def _spelt(aggregate: Node) -> str:
+    function = aggregate["qname"]["path"][-1]
+    if aggregate.get("aggregate_type") == "DISTINCT":
+        return f"{function}(DISTINCT)"
+    is_of_floats = any(argument["return_type"]["id"] == "DOUBLE" for argument in aggregate.get("children", ()))
+    return f"{function}() of floats" if is_of_floats else f"{function}()"
 
 
 def _table(scan: Node) -> str:
@@ -145,11 +157,11 @@ class _Analysis:
             self._defined[node.get("table_index", 0)] = self.of(children[0])
             return self.of(children[1])
         sides = [self.of(child) for child in children]
-        # These would renumber the columns. Only the optimizer adds them, and it has not run.
+        # These would renumber the columns. A correlated subquery may bring them.
         is_remapped = any(value for key, value in node.items() if key.endswith(("projection_map", "projections")))
         if operator not in self._rules or is_remapped or (operator == "GET" and sides):
-            what = "a correlated subquery" if operator in ("DELIM_JOIN", "DEPENDENT_JOIN") else "a step"
-            return _together(sides, None, {}).doubted(f"it has {what} that cannot be split ({operator})")
+            what = "correlated subquery" if operator in self._rules else operator.replace("_", " ").lower()
+            return _together(sides, None, {}).doubted(f"it has a {what}")
         return self._rules[operator](node, *sides)
 
     def _times(self, expressions: Iterable[Node], rows: Relation) -> list[Time | None]:
@@ -187,7 +199,9 @@ class _Analysis:
         keys, sets = self._times(node.get("groups", ()), rows), node.get("grouping_sets", [])
         if node.get("grouping_functions") or sets not in ([], [list(range(len(keys)))]):
             return replace(rows.doubted("it has ROLLUP, CUBE or GROUPING SETS"), width=None, times={})
-        grouped = rows.within(keys, "it aggregates across periods of the event time")
+        hindrances = [_spelt(total) for total in node.get("expressions", ()) if not is_mergeable(total)]
+        what = f"takes {hindrances[0]}" if hindrances else "has a subquery or an aggregate that reaches"
+        grouped = rows.within(keys, f"it {what} across periods of the event time")
         return replace(grouped, width=len(keys) + len(node.get("expressions", ())), times=_known(keys))
 
     def _join(self, node: Node, left: Relation, right: Relation) -> Relation:

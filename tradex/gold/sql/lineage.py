@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from functools import lru_cache
 
-import duckdb
 import pyarrow as pa
 
 from tradex.gold.sql import engine
-from tradex.gold.sql.analysis import Events, analyse
+from tradex.gold.sql.analysis import UNANALYSABLE, Events, analyse
 from tradex.gold.sql.times import LENGTHS, Time
 from tradex.publish.coverage import TimeColumn
 
@@ -49,6 +48,6 @@ def _lineage(query: engine.Query, events: Events) -> dict[str, Time]:
         names = engine.distinct_names(db.sql(query.text).columns)
         try:
             times = analyse(engine.plan_of(db, query.text), events, query.timezone).times
-        except (duckdb.Error, RecursionError):
+        except UNANALYSABLE:
             return {}
     return {names[place]: time for place, time in times.items()}

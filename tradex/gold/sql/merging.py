@@ -16,7 +16,7 @@ from tradex.gold.sql.syntax import Node, nodes, select_node, to_text
 # The table from which a merging query reads what the slices gave.
 PARTS = "tradex parts"
 
-_AGGREGATES = ("count", "count_star", "sum", "min", "max", "avg", "mean")
+_AGGREGATES = ("count", "count_star", "count_if", "sum", "min", "max", "avg", "mean")
 _OPAQUE = ("SUBQUERY", "STAR", "LAMBDA", "POSITIONAL_REFERENCE")
 _PLAIN_TYPE = re.compile(
     r"BOOLEAN|U?(TINY|SMALL|BIG)INT|U?INTEGER|HUGEINT|DECIMAL\(.*\)|FLOAT|DOUBLE|VARCHAR|DATE|TIME"

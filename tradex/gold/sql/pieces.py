@@ -101,10 +101,9 @@ class Pieces:
     def _fetch(self, piece: Slice, folder: Path) -> OutputFile | None:
         if (file := self._entry(piece)) is None:
             return None
-        if file.key:
-            if (path := self.cache.get_file(file.key, file.hash)) is None:
-                return None
-            shutil.copyfile(path, folder / (name := fingerprint(file.key, piece.name)))
+        name = fingerprint(file.key, piece.name)
+        if file.key and not self.cache.get_file(file.key, file.hash, folder / name):
+            return None
         if not self.recipe.merge:
             # It becomes a file of the result, and the next run finds it there.
             self.cache.drop(*filter(None, (self._key(piece), file.key)))

@@ -27,6 +27,8 @@ from tradex.silver.views import View
 
 # Months alone would pass any promise while all the rows lie in one, so some days are tried on their own too.
 _DAYS_TRIED = 6
+# Days begin on a quarter of an hour in every zone.
+_QUARTER_HOUR = HOUR // 4
 
 
 def require_time(schema: pa.Schema, column: str) -> None:
@@ -48,11 +50,11 @@ def find_breach(
     """A row that shows the promise to be false, in words. All files lie in the destination's folder or the store."""
     reach, timezone, store = pieces.recipe.reach, pieces.timezone, pieces.cache.store
     assert reach
-    column, hours = schema.names[reach.place], np.empty(0, np.int64)
+    column, times = schema.names[reach.place], np.empty(0, np.int64)
     for table in destination.read(store, whole):
         if table[column].null_count:
             return f"the row ({spell(table.filter(pc.is_null(table[column])))}) has no {column}"
-        hours = np.union1d(hours, -(-event_times(table, [column], timezone) // HOUR))
+        times = np.union1d(times, event_times(table, [column], timezone) // _QUARTER_HOUR * _QUARTER_HOUR)
 
     def paths(files: Sequence[OutputFile]) -> list[Path]:
         return [destination.path(store, file.key) for file in files if file.key]
@@ -60,8 +62,8 @@ def find_breach(
     def differences() -> Iterator[Difference | None]:
         yield compare(paths([whole]), paths(in_parts), schema, timezone)
         alone = Pieces(pieces.inputs, pieces.cuts, replace(pieces.recipe, merge=None), pieces.definition)
-        for hour in np.unique(hours[np.linspace(0, len(hours) - 1, _DAYS_TRIED).astype(int)]) if len(hours) else ():
-            first, following = (day_start(int(hour) * HOUR, timezone, days) for days in (0, 1))
+        for time in np.unique(times[np.linspace(0, len(times) - 1, _DAYS_TRIED).astype(int)]) if len(times) else ():
+            first, following = (day_start(int(time), timezone, days) for days in (0, 1))
             # A day that fails on its own proves nothing: such a slice is computed whole.
             with suppress(DataError):
                 day = alone.compute([around("", first, following - 1, reach)], destination)

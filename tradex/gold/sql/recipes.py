@@ -4,17 +4,19 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal
 
-import duckdb
 from msgspec import Struct
 from msgspec.structs import replace
 
 from tradex.clock import DAY, to_micros
 from tradex.config.results import Incremental
 from tradex.gold.sql import engine, merging, syntax
-from tradex.gold.sql.analysis import Events, Relation, analyse, depends_on_order, tables_read
+from tradex.gold.sql.analysis import UNANALYSABLE, Events, Relation, analyse, depends_on_order, tables_read
 from tradex.gold.sql.times import HOUR, Time, Unit
 
 Kind = Literal["chunks", "periods", "totals", "promise", "whole"]
+
+# Past this, each month would read so many others that one run over all rows is quicker.
+_LONGEST_REACH = 62 * DAY
 
 
 class Reach(Struct, frozen=True):
@@ -59,7 +61,7 @@ def choose(query: engine.Query, events: Events, promise: Incremental | None) -> 
     with engine.over_no_rows(query) as db:
         try:
             return _Choice(db, query.text, events, query.timezone).best(promise)
-        except (duckdb.Error, RecursionError):
+        except UNANALYSABLE:
             return Recipe("whole", query.text, "DuckDB gives no plan of it that can be analysed")
 
 
@@ -110,7 +112,7 @@ class _Choice:
             return "its rows are not ordered by its own columns"
         if not merging.are_plain(self.types):
             return "it has a column that is no number, text, date or time, and its first order is not by time"
-        return "none of its columns tells the period of a row"
+        return "none of its columns tells a period that its rows stay near"
 
     def _proved(self) -> Recipe | None:
         rows = self.rows
@@ -162,7 +164,9 @@ class _Choice:
         items = ", ".join(f"{engine.quoted(column)} AS {engine.quoted(name)}" for column, name in columns)
         orders = ", ".join(order.text for order in self.orders)
         merge = f"SELECT {items} FROM {engine.quoted(merging.PARTS)} ORDER BY {orders}"
-        return replace(recipe, merge=merge, types=self.types)
+        # Written anew, the query has no semicolon or comment at its end, and can stand inside another.
+        part = syntax.to_text(syntax.select_node(self.query))
+        return replace(recipe, part=part, merge=merge, types=self.types)
 
 
 class _Order(Struct, frozen=True):
@@ -195,7 +199,7 @@ def _without(plan: syntax.Node, top: syntax.Node) -> syntax.Node:
 
 
 def _reach(rows: Relation, place: int, time: Time) -> Reach | None:
-    if rows.spread is None or time.label:
+    if rows.spread is None or time.label or time.width + 2 * rows.spread > _LONGEST_REACH:
         return None
     # A day more, since a zone's offset has been known to change by as much.
     return Reach(place, time.before + rows.spread + DAY, time.after + rows.spread + DAY)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import zip_longest
+from zlib import crc32
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +24,8 @@ from tradex.store.records import fingerprint
 
 # Starting a query takes milliseconds, so small chunks of one partition go together.
 _SLICE_ROWS = 1_000_000
+# With more, small partitions go together too, and small months go by year.
+_MANY_SLICES = 100
 # An input whose files span more than this is partitioned by year, and each month would read them anew.
 _LONG = 100 * DAY
 
@@ -85,7 +89,7 @@ def slices_of(recipe: Recipe, inputs: Inputs, cuts: Mapping[str, Cut]) -> list[S
     """In the order in which their rows are shown."""
     stored = {name: _stretches(inputs.sources[name], cuts.get(name)) for name in sorted(recipe.events)}
     if not recipe.is_by_period:
-        return [piece for stretch in stored[min(stored)] for piece in _runs_of_chunks(stretch)]
+        return list(_runs_of_partitions(stored[min(stored)]))
     found = _periods(recipe, list(stored.values()), inputs.definition.timezone)
     return found[::-1] if recipe.is_descending else found
 
@@ -124,18 +128,31 @@ def _chunks(view: View, partition: Partition, last: int) -> list[_Stretch]:
     return [_up_to(last, partition.name, part.hash, part.rows, part.first, part.last, None) for part in parts]
 
 
-def _runs_of_chunks(stretch: _Stretch) -> Iterator[Slice]:
+def _runs_of_partitions(stretches: Sequence[_Stretch]) -> Iterator[Slice]:
+    """A slice for each, or for each run of small ones where they are many. Names end a run, so changes move none."""
+    length = 1
+    while len(stretches) > _MANY_SLICES * length:
+        length *= 8
+    run: list[_Stretch] = []
+    for stretch, following in zip_longest(stretches, stretches[1:]):
+        if stretch.rows > _SLICE_ROWS and stretch.chunks:
+            yield from _runs_of_chunks(stretch.name, stretch.chunks())
+            continue
+        run.append(stretch)
+        rows = sum(one.rows for one in run)
+        if not following or rows + following.rows > _SLICE_ROWS or crc32(following.name.encode()) % length == 0:
+            reads = Selection(partitions=tuple(one.name for one in run))
+            yield Slice(run[0].name, fingerprint([one.tag for one in run]), rows, reads)
+            run = []
+
+
+def _runs_of_chunks(partition: str, chunks: Sequence[_Stretch]) -> Iterator[Slice]:
     """A run ends once it is large enough, so a new chunk changes only the last."""
-    if stretch.rows <= _SLICE_ROWS or stretch.chunks is None:
-        yield Slice(stretch.name, stretch.tag, stretch.rows, Selection(partition=stretch.name))
-        return
-    chunks, start = stretch.chunks(), 0
+    start = 0
     for stop in range(1, len(chunks) + 1):
         if (rows := sum(chunk.rows for chunk in chunks[start:stop])) >= _SLICE_ROWS or stop == len(chunks):
-            tag = fingerprint([chunk.tag for chunk in chunks[start:stop]])
-            yield Slice(
-                f"{stretch.name}/chunk={start}", tag, rows, Selection(EARLIEST, LATEST, stretch.name, start, stop)
-            )
+            reads = Selection(partitions=(partition,), start=start, stop=stop)
+            yield Slice(f"{partition}/chunk={start}", fingerprint([one.tag for one in chunks[start:stop]]), rows, reads)
             start = stop
 
 
@@ -143,10 +160,12 @@ def _periods(recipe: Recipe, tables: Sequence[list[_Stretch]], timezone: str) ->
     stretches = [stretch for table in tables for stretch in table]
     if not stretches:
         return []
-    by_year = recipe.unit == "year" or any(stretch.last - stretch.first > _LONG for stretch in stretches)
     ends = local_times(np.array([(stretch.first, stretch.last) for stretch in stretches]).ravel(), timezone)
-    spans = ends.view("M8[us]").astype("M8[Y]" if by_year else "M8[M]").reshape(-1, 2)
+    spans = np.unique(ends.view("M8[us]").astype("M8[M]").reshape(-1, 2), axis=0)
     periods = np.unique(np.concatenate([np.arange(first, last + 1) for first, last in spans]))
+    is_thin = len(periods) > _MANY_SLICES and 12 * sum(it.rows for it in stretches) < _SLICE_ROWS * len(periods)
+    if is_thin or recipe.unit == "year" or any(stretch.last - stretch.first > _LONG for stretch in stretches):
+        periods = np.unique(periods.astype("M8[Y]"))
     starts, stops = _instants(periods, timezone), _instants(periods + 1, timezone)
     if recipe.reach:
         # A result's row may lie where no input has one, so these leave no time out.

@@ -30,8 +30,8 @@ class Selection(Struct, frozen=True):
 
     first: int = EARLIEST
     last: int = LATEST
-    # A partition of a dataset with the places of some of its chunks, or the partition of a result's file.
-    partition: str | None = None
+    # Partitions of a dataset with the places of some of their chunks, or the partitions of a result's files.
+    partitions: tuple[str, ...] = ()
     start: int = 0
     stop: int | None = None
 
@@ -72,10 +72,11 @@ class TableFiles:
         return list(files) or [self.written([], schema_of(source))]
 
     def _of_dataset(self, view: View, last: int, rows: Selection) -> Iterator[Path]:
-        if rows.partition is None:
-            chunks = view.chunks(rows.first, last)
+        if rows.partitions:
+            parts = (part for name in rows.partitions for part in view.parts.of(name))
+            chunks = [part for part in parts if part.role == "rows" and part.first <= last]
         else:
-            chunks = [part for part in view.parts.of(rows.partition) if part.role == "rows" and part.first <= last]
+            chunks = view.chunks(rows.first, last)
         for chunk in chunks[rows.start : rows.stop]:
             is_whole = rows.first <= chunk.first and chunk.last <= last
             if is_whole and view.as_of is None:
@@ -97,7 +98,7 @@ class TableFiles:
             return keep(table, (times >= rows.first) & (times <= rows.last))
 
         for file in result.files:
-            if not file.key or rows.partition not in (None, file.partition):
+            if not file.key or (rows.partitions and file.partition not in rows.partitions):
                 continue
             if file.last < rows.first or file.first > rows.last:
                 continue
