@@ -4,7 +4,7 @@ WORKDIR /source
 COPY pyproject.toml setup.py MANIFEST.in README.md ./
 COPY alembic alembic
 COPY tradex tradex
-RUN /opt/tradex/bin/pip install --no-cache-dir '.[sql]'
+RUN /opt/tradex/bin/pip install --no-cache-dir .
 
 FROM python:3.11-slim
 COPY --from=build /opt/tradex /opt/tradex
