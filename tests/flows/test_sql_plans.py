@@ -31,7 +31,7 @@ SCHEMAS = (("sales", EVENTS), ("visits", EVENTS), ("shops", pa.schema({"shop": p
         ("SELECT ts::DATE, sum(s.weight) FROM sales s FULL JOIN visits USING (ts) GROUP BY 1", "periods"),
         ("FROM sales QUALIFY row_number() OVER (PARTITION BY shop, ts::DATE ORDER BY ts) = 1", "periods"),
         ("SELECT shop, sum(amount) AS total, avg(amount) FROM sales GROUP BY 1 HAVING total > 1 ORDER BY 2", "totals"),
-        ("SELECT count(*), max(ts) + INTERVAL 1 DAY FROM sales", "totals"),
+        ("SELECT count(*), sum(1), max(ts) + INTERVAL 1 DAY FROM sales", "totals"),
         (
             "WITH a AS (FROM sales), b AS (SELECT shop, min(weight) w FROM a GROUP BY 1) FROM b NATURAL JOIN shops",
             "totals",

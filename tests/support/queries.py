@@ -43,8 +43,17 @@ FILTERS = (
     "shop IN (SELECT shop FROM shops WHERE size > 1)",
     "hour(ts) < 12",
 )
-EXACT = ("count(*)", "sum(amount)", "avg(amount)", "avg(customer)", "min(ts)", "count_if(shop = 1)",
-         "max(amount) - min(amount)", "count(shop) FILTER (amount > 50)", "round(sum(amount) / count(*), 1)")  # fmt: skip
+EXACT = (
+    "count(*)",
+    "sum(amount)",
+    "avg(amount)",
+    "avg(customer)",
+    "min(ts)",
+    "count_if(shop = 1)",
+    "max(amount) - min(amount)",
+    "count(shop) FILTER (amount > 50)",
+    "round(sum(amount) / count(*), 1)",
+)
 OTHER = ("count(DISTINCT customer)", "median(amount)", "arg_max(customer, id)")
 ORDERS = ("", "", "ORDER BY 1 DESC, 2, 3", "ORDER BY 3 DESC NULLS FIRST, 1, 2")
 

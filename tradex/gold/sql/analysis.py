@@ -93,7 +93,7 @@ def depends_on_order(plan: Node) -> bool:
 def _ignores_order(aggregate: Node) -> bool:
     function = aggregate["qname"]["path"][-1]
     if function in ("sum", "avg", "mean"):
-        return all(argument["return_type"]["id"] in _EXACT_TYPES for argument in aggregate["children"])
+        return all(kind in _EXACT_TYPES for kind in _argument_types(aggregate))
     return function in ("count", "count_star", "count_if", "min", "max")
 
 
@@ -101,8 +101,11 @@ def _spelt(aggregate: Node) -> str:
     function = aggregate["qname"]["path"][-1]
     if aggregate.get("aggregate_type") == "DISTINCT":
         return f"{function}(DISTINCT)"
-    is_of_floats = any(argument["return_type"]["id"] == "DOUBLE" for argument in aggregate.get("children", ()))
-    return f"{function}() of floats" if is_of_floats else f"{function}()"
+    return f"{function}() of floats" if "DOUBLE" in _argument_types(aggregate) else f"{function}()"
+
+
+def _argument_types(call: Node) -> list[str]:
+    return [(it["value"]["type"] if "value" in it else it["return_type"])["id"] for it in call.get("children", ())]
 
 
 def _table(scan: Node) -> str:
