@@ -35,6 +35,21 @@ def test_first_releases_and_newest_values_come_from_the_formula_as_of_each_vinta
     assert shown(site, "first", "--as-of", "2024-03-09") == {"2024-01-01": 7}
 
 
+def test_history_lists_each_value_that_a_series_or_a_metric_has_had(site):
+    configure(site, gain="change(OUT)")
+    site.put("in/out.csv", RELEASES)
+    site.cli("run")
+    january = ("--history", "--from", "2024-01-01", "--to", "2024-01-31")
+    assert site.rows("gain", "OUT", *january) == [
+        ("2024-01-01", "OUT", "57", "2024-02-10T00:00:00Z", "2024-03-10T00:00:00Z"),
+        ("2024-01-01", "OUT", "54", "2024-03-10T00:00:00Z", ""),
+        ("2024-01-01", "gain", "7", "2024-02-10T00:00:00Z", "2024-03-10T00:00:00Z"),
+        ("2024-01-01", "gain", "4", "2024-03-10T00:00:00Z", ""),
+    ]
+    then = site.rows("gain", "out", *january, "--as-of", "2024-03-09")
+    assert [(value, until) for _, _, value, _, until in then] == [("57", ""), ("7", "")]
+
+
 def test_filling_what_was_known_never_looks_ahead(site):
     configure(site, trap="PX * ffill(OUT)", safe="PX * ffill(known(OUT))")
     site.put("in/out.csv", RELEASES)
@@ -51,7 +66,7 @@ def test_a_change_to_the_past_alone_or_to_an_inner_formula_makes_them_due(site):
     site.put("in/2024-02-10.csv", wide(OUT={"2024-01-01": 4}))
     assert redone(site, lambda: site.cli("run")) == ["first", "news"]
     assert shown(site, "first") == {"2024-01-01": 4}
-    site.put("in/2024-04-10.csv", wide(OUT={"2024-01-01": 5.0}))
+    site.put("in/2024-04-10.csv", wide(OUT={"2024-01-01": 5}))
     site.cli("run")
     assert shown(site, "news") == {"2024-02-10": 4, "2024-03-10": 5, "2024-04-10": 5}
     configure(site, "vintage: filename", inner="max(OUT, 4.5)", first="first_release(inner)")

@@ -15,7 +15,7 @@ from tests.support.formula_model import DAY, Known, random_formula, random_histo
 
 SEEDS = range(int(os.environ.get("TRADEX_TEST_SEEDS", "2")))
 START = pd.Timestamp("2023-01-01")
-FIRST, LATER = START + 70 * DAY, START + 170 * DAY
+FIRST, LATER, END = START + 70 * DAY, START + 170 * DAY, pd.Timestamp("2200-01-01")
 
 
 def random_vintages(rng):
@@ -121,3 +121,31 @@ def test_they_equal_the_loop_over_as_of_reads_where_series_of_one_dataset_end_ap
         views = {vintage: read(project, name, as_of=vintage.to_pydatetime()) for vintage in vintages}
         for kind, wanted in by_loop(views).items():
             assert_same(read(project, f"{name}.{kind}"), wanted, formula.text)
+        assert_history_gives(project, name, views)
+
+
+@pytest.mark.parametrize("revisions", ["latest", "first"])
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_a_history_gives_what_as_of_reads_do_also_with_retractions(site, seed, revisions):
+    rng = random.Random(seed)
+    source = f"source: {{files: '*.csv'}}, vintage: filename, revisions: {revisions}"
+    site.configure(f"datasets:\n  a: {{kind: series, {source}}}")
+    project, files = site.project(), random_vintages(rng)
+    for vintage in rng.sample(list(files), len(files)):
+        put(site, "A", vintage, files[vintage])
+        project.run()
+    moments = [*files, END]
+    for run in rng.sample(site.runs(), 2):
+        site.cli("retract", "a", run["id"])
+        moments.append(pd.Timestamp.now("UTC").tz_localize(None))
+    assert_history_gives(project, "A", {when: read(project, "A", as_of=when.to_pydatetime()) for when in moments})
+
+
+def assert_history_gives(project, name, views):
+    history = project.read(name, history=True)
+    times, since, until = (history[column].dt.tz_localize(None) for column in ("obs_time", "valid_from", "valid_to"))
+    for moment, values in views.items():
+        valid = (since <= moment) & ~(until <= moment)
+        assert dict(zip(times[valid], history["value"][valid], strict=True)) == values.to_dict(), name
+    # No state only goes on from the one before.
+    assert not ((times == times.shift()) & (since == until.shift()) & (history["value"].diff() == 0)).any()

@@ -1,9 +1,14 @@
 """Values that a later vintage takes away, and downloads that rescale a series."""
 
+import json
+
 import pandas as pd
 import pytest
 
-from tests.support.series import days, shown, wide
+from tests.support.series import days, manifest, shown, wide
+from tradex.config.datasets import Dataset
+from tradex.publish.datasets import Snapshot
+from tradex.silver.draft import put_addressed
 
 LONG = days("2023-12-10", *range(1, 41))
 
@@ -157,3 +162,24 @@ def test_other_revisions_are_no_split(site, factors):
     deliver(site, "1", LONG)
     deliver(site, "2", (pd.Series(LONG)[-len(factors) :] * factors).to_dict())
     assert not needs_attention(site)
+
+
+def test_a_store_of_the_first_format_gains_its_withdrawals_by_one_replay_that_tells_of_them(site, monkeypatch):
+    configure(site)
+    site.put("in/2024-02-01.csv", wide(X=days("2024-01-01", 1, 2, 4), Y=LONG))
+    site.put("in/2024-03-01.csv", wide(X=days("2024-01-01", None, 2, 4), Y=dict.fromkeys(LONG)))
+    with monkeypatch.context() as earlier:
+        earlier.setattr(Dataset, "reads_blanks", False)
+        site.cli("run")
+    head = manifest(site, "datasets/out/index/head.json")
+    snapshot = Snapshot.load(site.store, head["snapshot"]).replace(reads_blanks=False)
+    head |= {"format_version": 1, "snapshot": put_addressed(site.store, "datasets/out/merged/", "snapshot", snapshot)}
+    site.store.put("datasets/out/index/head.json", json.dumps(head).encode())
+    assert len(shown(site, "gain")) == 2
+
+    told = site.cli("run").err
+    assert "1 value withdrawn" in told and "40 of the 40 values of Y" in told
+    assert shown(site, "gain") == {"2024-01-03": 2} and len(shown(site, "Y")) == 40
+    assert "Nothing new" in site.cli("run").out
+    site.cli("run", "--accept")
+    assert shown(site, "Y") == {}

@@ -41,11 +41,16 @@ class Graph:
             needs.error = self._located(name, str(needs.error))
         return needs
 
-    def rows(self, name: str, inputs: "Inputs") -> "ResultRows":
-        """A result as these inputs give it. Raises ConfigError if what it reads is unknown."""
+    def require_inputs(self, name: str) -> Needs:
+        """Raises ConfigError if what a result reads is unknown."""
         needs = self.needs(name)
         if needs.error or needs.missing:
             raise needs.error or self.unknown_series(name, next(iter(needs.missing)))
+        return needs
+
+    def rows(self, name: str, inputs: "Inputs") -> "ResultRows":
+        """A result as these inputs give it. May raise ConfigError."""
+        needs = self.require_inputs(name)
         producer = producer_of(self.definition, name)
         if producer.runs_code and not self.runs_code:
             raise ConfigError(

@@ -24,6 +24,10 @@ class Named(Struct, frozen=True):
     current: Projection | Result | None
     code: str | None = None
 
+    @property
+    def holds_series(self) -> bool:
+        return bool(self.code or (self.current and self.current.series_codes))
+
     def require_data(self) -> Projection | Result:
         if self.current is None:
             then = ", then `tradex project` if auto_project is off" if isinstance(self.layout, DatasetLayout) else ""

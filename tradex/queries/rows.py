@@ -99,15 +99,16 @@ class RowReader:
 
     @contextmanager
     def history(self, names: Sequence[str], as_of: int | None, span: tuple[int, int]) -> Iterator[Rows]:
-        """Every state that the rows of a dataset have had. The span is one of event time."""
-        [named, *others] = [find(self.graph, name) for name in expand(self.graph, names)]
-        if others or not isinstance(named.layout, DatasetLayout):
-            raise ConfigError(f"A history is that of one dataset. For a result, see `tradex versions {named.name}`.")
+        """Every state that series, or the rows of one table, have had. The span is one of event time."""
+        [named, *others] = found = [find(self.graph, name) for name in expand(self.graph, names)]
+        if others or not isinstance(named.layout, DatasetLayout) or named.holds_series:
+            from tradex.queries.series_history import series_history
+
+            yield Rows.of(self._within(series_history(self.graph, found, as_of), TIME, span), is_series=True)
+            return
         with self._view(named, as_of) as view:
             past = History(view, self.definition, named.name)
             pieces: Iterable[pa.Table] = past.tables()
-            if named.code:
-                pieces = (piece.filter(pc.is_in(piece["series"], texts_of([named.code]))) for piece in pieces)
             if span != (EARLIEST, LATEST):
                 if not view.snapshot.event_time:
                     raise ConfigError(f"{named.name} has no event_time, so it cannot be cut to a range of dates.")

@@ -22,6 +22,9 @@ def silver_fingerprint(definition: Definition, name: str) -> str:
     shaping = dataset.model_dump(mode="json", include=_SHAPING_KEYS, exclude_defaults=True)
     if dataset.load and dataset.orders_by:
         shaping["newest_by"] = dataset.orders_by
+    if dataset.kind == "series" and dataset.max_loss:
+        # It decides which withdrawals stand.
+        shaping["max_loss"] = dataset.max_loss
     return fingerprint(shaping, dataset.partition_strategy, definition.timezone, dataset.effective_source.records)
 
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, takewhile
 
 import numpy as np
 from msgspec import Struct
@@ -85,11 +85,11 @@ def newest_values(timeline: Timeline) -> Releases:
     return Releases(timeline.vintages, states, timeline.vintages.tolist())
 
 
-def all_states(timeline: Timeline) -> States:
-    """Every value that the series has shown."""
+def all_states(timeline: Timeline, until: int) -> States:
+    """Every value that the series had shown by a moment."""
     ended: list[tuple[Integers, Floats, Integers, Integers]] = []
     shown, since = NOTHING, NOTHING.times
-    for vintage, series in chain(timeline.views(), [(LATEST, NOTHING)]):
+    for vintage, series in chain(takewhile(lambda view: view[0] <= until, timeline.views()), [(LATEST, NOTHING)]):
         places = series.times.searchsorted(shown.times)
         stays = np.append(series.times, LATEST)[places] == shown.times
         stays &= np.append(series.values, np.nan)[places] == shown.values

@@ -21,7 +21,7 @@ from tradex.silver.replay import Outcome, Replay
 from tradex.silver.series import observations, splits, withdrawals
 from tradex.silver.series.claims import LATE, SOURCE, STORED, Sources, tagged
 from tradex.silver.series.observations import CODE, RETRACTED, TIME, VINTAGE, are_blank
-from tradex.silver.series.withdrawals import Loss
+from tradex.silver.series.withdrawals import LargeWithdrawal
 
 LOSS, SPLIT = "loss", "split"
 
@@ -38,7 +38,7 @@ class Review(Struct, frozen=True, dict=True):
     # The state before these runs, or before their replay.
     previous: Snapshot
 
-    def large_losses(self, changes: pa.Table) -> list[Loss]:
+    def large_losses(self, changes: pa.Table) -> list[LargeWithdrawal]:
         """The withdrawals that must wait for --accept. Each series' last needs attention."""
         share, unaccepted = self.replay.dataset.loss_share, self._unaccepted
         claims = self._claims_of(withdrawals.suspects(keep(changes, are_blank(changes)), unaccepted))

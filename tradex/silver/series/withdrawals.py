@@ -10,15 +10,13 @@ from tradex.clock import LATEST
 from tradex.columnar.arrays import distinct, keep, run_starts
 from tradex.columnar.groups import Groups
 from tradex.columnar.times import Flags, integers
+from tradex.config.datasets import SMALL_LOSS
 from tradex.silver.series import observations
 from tradex.silver.series.claims import SOURCE
 from tradex.silver.series.observations import CODE, RETRACTED, TIME, VALUE, VINTAGE
 
-# To lose this many values needs no word, whatever their share.
-SMALL_LOSS = 20
 
-
-class Loss(Struct, frozen=True):
+class LargeWithdrawal(Struct, frozen=True):
     """The blanks of one series in one vintage of one file, and how many of its values they would withdraw."""
 
     code: str
@@ -39,7 +37,7 @@ def suspects(withdrawn: pa.Table, unaccepted: Collection[int]) -> list[str]:
     return sorted({codes[group] for group in np.flatnonzero(groups.count() > SMALL_LOSS)})
 
 
-def too_large(code: str, claims: pa.Table, unaccepted: Collection[int], share: float) -> Iterator[Loss]:
+def too_large(code: str, claims: pa.Table, unaccepted: Collection[int], share: float) -> Iterator[LargeWithdrawal]:
     """Go through all the claims of a series, given in order of arrival. What stands is there to lose again."""
     order = np.argsort(integers(claims[VINTAGE]), kind="stable")
     times, vintages, sources, gone = (integers(claims[name])[order] for name in (TIME, VINTAGE, SOURCE, RETRACTED))
@@ -50,12 +48,14 @@ def too_large(code: str, claims: pa.Table, unaccepted: Collection[int], share: f
         lost, size = int(has_value[slots[rows[is_blank[rows]]]].sum()), int(has_value.sum())
         stays = rows[gone[rows] == LATEST]
         if int(sources[start]) in unaccepted and lost > max(SMALL_LOSS, share * size):
-            yield Loss(code, int(sources[start]), int(vintages[start]), lost, size, is_retracted=not len(stays))
+            yield LargeWithdrawal(
+                code, int(sources[start]), int(vintages[start]), lost, size, is_retracted=not len(stays)
+            )
             stays = stays[~is_blank[stays]]
         has_value[slots[stays]] = ~is_blank[stays]
 
 
-def without(claims: pa.Table, losses: Collection[Loss]) -> pa.Table:
+def without(claims: pa.Table, losses: Collection[LargeWithdrawal]) -> pa.Table:
     """The claims, less the blanks of these losses."""
     dropped: Flags = np.zeros(claims.num_rows, np.bool_)
     sources = integers(claims[SOURCE])
