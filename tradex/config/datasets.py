@@ -182,7 +182,7 @@ class Dataset(Section):
     @property
     def applies_revisions(self) -> bool:
         """Whether a series' later value wins, even with no stated vintage."""
-        return self.revisions == "latest" or (self.revisions is None and self.load == "snapshot")
+        return self.revisions == "latest" or self.load == "snapshot"
 
     @property
     def newest_wins(self) -> bool:
@@ -293,7 +293,7 @@ class Dataset(Section):
             raise KeyProblem("delete_when is for a feed of changes. Set load: upsert, or remove it.", "delete_when")
         if self.replace_by and load not in (None, "snapshot"):
             raise KeyProblem(f"replace_by does not go with {load}. Set load: snapshot, or remove it.", "replace_by")
-        if self.kind == "table" and load in ("upsert", "snapshot") and self.revisions == "first":
+        if load in ("upsert", "snapshot") and self.revisions == "first":
             raise KeyProblem(f"Under load: {load} a later row applies. Remove revisions, or load.", "revisions")
         if self.newest_by in self.drop:
             raise KeyProblem(f'"{self.newest_by}" is dropped, and newest_by needs it. Keep it.', "newest_by")

@@ -14,9 +14,9 @@ from tradex.gold.inputs import Computed
 from tradex.publish.datasets import Head
 from tradex.publish.layout import DatasetLayout
 from tradex.publish.pointers import read_pointer
+from tradex.silver import series_states
 from tradex.silver.kinds import build
 from tradex.silver.replay import Replay
-from tradex.silver.series import states
 from tradex.silver.tables.history import history_schema, read_history
 from tradex.silver.views import View
 
@@ -36,7 +36,7 @@ class History(Computed):
         return read_history(view.parts) if view.snapshot.log else self._replayed()
 
     def series(self) -> pa.Table:
-        return states.of_view(self.view)
+        return series_states.of_view(self.view)
 
     def _replayed(self) -> Iterator[pa.Table]:
         """A table with no `load` keeps no log, so one is made from its runs and thrown away."""

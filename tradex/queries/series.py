@@ -16,7 +16,7 @@ from tradex.queries.changes import CHANGE, REVISED, changes
 from tradex.queries.names import Named
 from tradex.queries.paging import PAGE_ROWS, place
 from tradex.queries.rows import RowReader
-from tradex.silver.series import states
+from tradex.silver import series_states
 from tradex.silver.series.observations import TIME, VALUE
 from tradex.silver.views import View
 
@@ -95,7 +95,7 @@ def vintages(graph: Graph, named: Named) -> list[datetime]:
         projection = graph.published.get(name)
         if isinstance(projection, Projection) and projection.series_codes:
             view = View.of(graph.published.store, projection.snapshot, None)
-            found.update(states.vintages_in(states.whole_history(view, asked.get(name) or None)).tolist())
+            found.update(series_states.vintages_in(series_states.whole_history(view, asked.get(name) or None)).tolist())
         elif isinstance(projection, Projection):
             found |= {first_instant(version, "UTC") for version in projection.projected_versions}
     return [from_micros(instant) for instant in sorted(found)]

@@ -18,9 +18,9 @@ from tradex.gold.metrics.timelines import Timelines
 from tradex.gold.problems import located
 from tradex.publish.datasets import Projection
 from tradex.queries.names import Named, find
-from tradex.silver.series import states
+from tradex.silver import series_states
 from tradex.silver.series.observations import CODE, TIME, VALUE
-from tradex.silver.series.states import VALID_FROM, VALID_TO
+from tradex.silver.series_states import VALID_FROM, VALID_TO
 from tradex.silver.views import View
 
 
@@ -40,7 +40,7 @@ def _of_holder(graph: Graph, group: Sequence[Named], as_of: int | None) -> Itera
     codes = sorted({code for named in group for code in ([named.code] if named.code else current.series_codes)})
     if isinstance(current, Projection):
         parts = View.of(graph.published.store, current.snapshot, None).parts
-        yield states.of_view(View(parts, None, as_of), codes if all(named.code for named in group) else None)
+        yield series_states.of_view(View(parts, None, as_of), codes if all(named.code for named in group) else None)
         return
     definition, upstream = graph.definition, graph.upstream([name])
     for result in graph.in_order(upstream):
@@ -69,4 +69,4 @@ def _states(timeline: Timeline, code: str, as_of: int, timezone: str) -> pa.Tabl
         VALID_FROM: to_arrow(found.valid_from),
         VALID_TO: to_arrow(found.valid_to),
     }
-    return states.as_shown(pa.table(columns))
+    return series_states.as_shown(pa.table(columns))

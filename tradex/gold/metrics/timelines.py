@@ -18,11 +18,11 @@ from tradex.gold.inputs import Inputs, Providers, StoredResult
 from tradex.publish.layout import ResultLayout
 from tradex.publish.pointers import read_pointer
 from tradex.publish.results import Result
-from tradex.silver import watermarks
+from tradex.silver import series_states, watermarks
 from tradex.silver.ends import Neighbours, with_own_end
-from tradex.silver.series import observations, states
+from tradex.silver.series import observations
 from tradex.silver.series.observations import OBSERVATION, TIME, VALUE
-from tradex.silver.series.states import VALID_FROM, VALID_TO
+from tradex.silver.series_states import VALID_FROM, VALID_TO
 from tradex.silver.views import View
 
 
@@ -63,8 +63,8 @@ class _DatasetPast:
 
     def __init__(self, view: View, dataset: Dataset) -> None:
         self.view, self.dataset, self.timezone = view, dataset, view.snapshot.timezone
-        self.history = states.whole_history(view)
-        table = states.in_history(view, self.history)
+        self.history = series_states.whole_history(view)
+        table = series_states.in_history(view, self.history)
         self.table = take(table, np.argsort(integers(table[TIME]), kind="stable")).combine_chunks()
         self.states = _states_in(self.table)
         self._marks: dict[int, tuple[int, Neighbours] | None] = {}
@@ -102,7 +102,7 @@ class _DatasetPast:
 
     @cached_property
     def _vintages(self) -> Integers:
-        return states.vintages_in(self.history)
+        return series_states.vintages_in(self.history)
 
     def _valid(self, moment: int, start: int, end: int) -> Integers:
         since, until = self.states.valid_from[start:end], self.states.valid_to[start:end]
@@ -126,7 +126,7 @@ def _states_in(table: pa.Table) -> States:
 class _DatasetSeries(Timeline):
     def __init__(self, past: _DatasetPast, code: str) -> None:
         self._past, self._states = past, _states_in(observations.of_series(past.table, [code]))
-        own = states.vintages_in(observations.of_series(past.history, [code]))
+        own = series_states.vintages_in(observations.of_series(past.history, [code]))
         self.is_sparse = past.dataset.sparse
         self.vintages = own[own <= past.view.moment]
 

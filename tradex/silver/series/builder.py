@@ -79,8 +79,7 @@ def _adopt(draft: Draft, results: Mapping[str, MergedPartition], outcome: Outcom
 def _read_files(replay: Replay, draft: Draft) -> Iterable[Claims]:
     files = [(run, file) for run in replay.runs for file in run.files]
     claims = cpu_stream(lambda pair: read_claims(replay, draft.store, *pair), files)
-    is_whole = replay.dataset.load == "snapshot" and replay.dataset.applies_revisions
-    return snapshots.with_blanks(claims, draft) if is_whole else claims
+    return snapshots.with_blanks(claims, draft) if replay.dataset.load == "snapshot" else claims
 
 
 def _gather(replay: Replay, draft: Draft, outcome: Outcome) -> tuple[dict[str, pa.Table], Sources]:
