@@ -77,6 +77,7 @@ def test_a_series_that_catches_up_releases_its_period(site):
 
 def test_a_series_is_stale_by_its_own_frequency(site):
     series = {"DAILY": WORKING, "MONTHLY": dates("2024-01-01", "2024-08-01", "MS"), "STUCK": WORKING[:-15]}
+    series["DISCONTINUED"] = dates("2019-01-01", "2019-12-31", "B")
 
     def status(keys):
         load(site, {"copy": "DAILY * 1"}, keys, **series)

@@ -1,11 +1,14 @@
 """Results whose manifests have no coverage. They were cut by whole datasets, and read other reports whole."""
 
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from tradex.gold.graph import Graph
 from tradex.gold.producer import producer_of, result_fingerprint
 from tradex.publish.coverage import Coverage, Limit
+from tradex.publish.datasets import Projection
 from tradex.publish.results import Pin, Result
+from tradex.store.base import Store
 
 if TYPE_CHECKING:
     from tradex.gold.inputs import Inputs
@@ -41,8 +44,7 @@ def fault_of(graph: Graph, result: Result) -> str | None:
         return f"an earlier TradeX read {', '.join(ahead)} past its cutoff" if ahead else None
     if result.kind != "metric" or result.name not in graph.follows_watermarks | graph.cut_exactly:
         return None
-    holders = (graph.published.get(pin.name) for pin in result.inputs)
-    if not any(holder and len(holder.series_codes) > 1 for holder in holders):
+    if not any(_may_end_early(graph, *place) for place in graph.needs(result.name).providers.values()):
         return None
     now = graph.rows(result.name, _opened(graph, result)).in_memory().coverage
     if not (now and now.limit and now.limit.series):
@@ -51,6 +53,23 @@ def fault_of(graph: Graph, result: Result) -> str | None:
     if now.newest != result.last or (now.lowest != cutoff and len(graph.downstream([result.name])) > 1):
         return f"an earlier TradeX took {now.limit.series} to be complete past its end"
     return None
+
+
+def _may_end_early(graph: Graph, holder: str, code: str) -> bool:
+    """Spares every run from computing the metrics whose series all reach the end of their dataset."""
+    found = graph.published.get(holder)
+    if found is None or len(found.series_codes) < 2:
+        return False
+    return not isinstance(found, Projection) or code not in _level_series(graph.published.store, found.snapshot)
+
+
+@lru_cache(maxsize=64)
+def _level_series(store: Store, snapshot_key: str) -> frozenset[str]:
+    from tradex.silver.series.observations import CODE
+    from tradex.silver.views import View
+
+    view = View.of(store, snapshot_key, None)
+    return frozenset(view.series(None, view.snapshot.last or 0)[CODE].to_pylist())
 
 
 def _opened(graph: Graph, result: Result) -> "Inputs":

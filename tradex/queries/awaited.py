@@ -2,15 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 import numpy as np
 from msgspec import Struct
 
-from tradex.clock import from_micros, local_time, to_micros
+from tradex.clock import from_micros, local_time
 from tradex.columnar.times import Integers, integers
 from tradex.config.datasets import Dataset
+from tradex.config.definition import Definition
+from tradex.expressions.metrics.parser import parse_metric
 from tradex.plurals import listed
 from tradex.publish.datasets import Head
 from tradex.queries.gaps import working_time
@@ -24,6 +26,8 @@ from tradex.store.base import Store
 PERIODS_BEHIND = 3
 # How many of a series' last times show how often it has a value.
 _RECENT = 8
+# Publishers keep discontinued series in their files, which must not make those stale for ever.
+_FORGOTTEN_AFTER = timedelta(days=365)
 _NAMES_SHOWN = 6
 # A snapshot never changes, so a page that asks again and again reads each once.
 _REMEMBERED = 64
@@ -54,20 +58,23 @@ def awaited_groups(dataset: Dataset, head: Head, timezone: str, now: datetime) -
     ]
 
 
-def overdue_series(store: Store, dataset: Dataset, head: Head, timezone: str, until: datetime) -> list[Awaited]:
-    """The series that have missed several values of their own frequency, while others went on."""
+def overdue_series(store: Store, definition: Definition, name: str, head: Head, until: datetime) -> list[Awaited]:
+    """The series that have missed several values of their own frequency while others went on, and have not ended."""
+    dataset = definition.datasets[name]
     if dataset.kind != "series" or dataset.sparse or dataset.complete.per:
         return []
     if not (dataset.expect_every and head.snapshot and head.newest is not None):
         return []
-    found = []
+    found, newest = [], from_micros(head.newest)
+    read = {ref.code for metric in definition.metrics.values() for ref in parse_metric(metric.expression).refs}
     for code, times in _last_times(store, head.snapshot).items():
-        last = from_micros(int(times[-1]))
-        steps = np.diff(times)
-        step = max(from_micros(int(np.median(steps)) if len(steps) else 0) - from_micros(0), dataset.expect_every)
-        has_stopped = watermarks.is_idle(dataset, last + step, from_micros(head.newest))
-        is_late = working_time(last, until, dataset.business_days, timezone) > PERIODS_BEHIND * step + dataset.lateness
-        if to_micros(last) < head.newest and is_late and not has_stopped:
+        last, steps = from_micros(int(times[-1])), np.diff(times)
+        step = max(timedelta(microseconds=int(np.median(steps)) if len(steps) else 0), dataset.expect_every)
+        waited = working_time(last, until, dataset.business_days, definition.timezone)
+        if last >= newest or waited <= PERIODS_BEHIND * step + dataset.lateness:
+            continue
+        is_forgotten = code not in read and newest - last > PERIODS_BEHIND * step + _FORGOTTEN_AFTER
+        if not (is_forgotten or watermarks.is_idle(dataset, last + step, newest)):
             found.append(Awaited("series", code, last, stale=True))
     return sorted(found, key=lambda one: (one.newest_event, one.name))
 

@@ -86,7 +86,7 @@ def dataset_status(
             status = _with_projection(status, head, published, now, with_gaps)
             # Where all of it is late, only a series that is late beside the others stands out.
             until = status.newest_event if staleness and status.newest_event else now
-            series = overdue_series(published.store, dataset, head, timezone, until)
+            series = overdue_series(published.store, published.definition, name, head, until)
             status = replace(status, awaited=(*awaited_groups(dataset, head, timezone, now), *series))
     except StoreError as error:
         status = replace(status, error=str(error))
