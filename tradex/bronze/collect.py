@@ -72,6 +72,7 @@ def _fetch(
 ) -> Fetched:
     dataset = attempt.definition.datasets[name]
     start, end = (None if edge is None else from_micros(edge) for edge in (request.start, request.end))
+    source = dataset.effective_source
     folder.mkdir()
     fetch = Fetch(
         backend=attempt.backend,
@@ -87,10 +88,10 @@ def _fetch(
         if backfills or last.has_rows or last.cursor
         else f"{DatasetLayout.of(name, dataset).staging}pages/",
         stored=last.stored,
-        function=attempt.definition.function(function) if (function := dataset.effective_source.function) else None,
+        function=attempt.definition.function(source.function) if source.function else None,
         tick=lambda: attempt.report("fetching"),
     )
-    return dataset.effective_source.fetch(fetch) or Fetched()
+    return source.fetch(fetch) or Fetched()
 
 
 def _keep_pages(store: Store, prefix: str, pages: Sequence[FetchedPage], is_whole: bool) -> list[BronzeFile]:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from tradex.sources.database.catalog import TableOutline, outline_tables, without_secrets
-from tradex.sources.database.source import anchored_url
+from tradex.sources.database.settings import anchored_url
 from tradex.starter.proposals import Proposal, Setting, Value
 
 _CHANGED = re.compile(r"updat|modif|chang|edit", re.IGNORECASE)

@@ -76,7 +76,8 @@ def read_feed(path: Path, name: str, timezone: str) -> pa.Table:
     dates = [_date(entry, ("published", "updated", "created"), zone, default=feed_date) for entry in entries.values()]
     if note := _LINKS.search(content):
         links = dict(parse_qsl(note[1].decode()))
-        for entry in entries.values():
+        # An id that stands in for a missing link is no path.
+        for entry in (entry for entry in entries.values() if not entry.get("guidislink")):
             entry["link"] = links.get(entry.get("link", ""), entry.get("link"))
     return pa.table(
         {

@@ -41,7 +41,7 @@ def compare_keys(
     ours = _sorted(_hashes(part) for part in chain([first], parts))
     flag: Any = sa.literal_column("1") if recent is None else sa.case((recent, 1), else_=0)
     keys = Spool(fetch.folder, "keys", label, fetch.tick)
-    query = rows.with_only_columns(*map(sa.column, theirs), flag.label(_IS_RECENT)).order_by(None)
+    query: sa.Select[Any] = rows.with_only_columns(*map(sa.column, theirs), flag.label(_IS_RECENT)).order_by(None)
     session.read(query, lambda table: keys.add(table.rename_columns([*key, _IS_RECENT])))
     # Keys are compared as the dataset would store them: trimmed, and in its types and zone.
     declared = {name: kind for name, kind in fetch.dataset.columns.items() if name in key}

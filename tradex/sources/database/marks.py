@@ -13,7 +13,7 @@ from tradex.columnar.arrays import scalar, whole
 from tradex.errors import SourceError
 from tradex.readers.values.types import is_number
 from tradex.sources.database.sessions import Mark
-from tradex.sources.database.source import ColumnCursor
+from tradex.sources.database.settings import ColumnCursor
 
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _ISO_DAY = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}"

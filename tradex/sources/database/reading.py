@@ -12,7 +12,7 @@ from tradex.readers.headers import fold
 from tradex.sources.database.deletes import compare_keys
 from tradex.sources.database.marks import Highest
 from tradex.sources.database.sessions import Session, everything, snapshot
-from tradex.sources.database.source import DatabaseSource
+from tradex.sources.database.settings import DatabaseSource
 from tradex.sources.fetches import Fetch, Fetched, Position
 from tradex.sources.spool import Spool
 from tradex.store.records import fingerprint, measure
