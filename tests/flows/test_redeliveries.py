@@ -2,10 +2,15 @@
 
 import os
 import random
+from unittest.mock import Mock
 
 import pytest
 
 from tests.support.shop import amounts, export, load, open_shop, state
+from tradex.clock import EARLIEST
+from tradex.silver.tables import builder
+from tradex.silver.tables.rules.correction import Correction
+from tradex.silver.write import Write
 
 
 def ids(site):
@@ -32,6 +37,21 @@ def test_within_one_day_only_a_key_shows_that_an_export_has_rolled_on(site, key,
     load(site, "a", "1,2024-01-05 09:00,1")
     load(site, "a", "2,2024-01-05 10:00,1")
     assert ids(site) == kept
+
+
+def test_the_first_replay_after_an_upgrade_says_which_rows_are_back(site, monkeypatch):
+    open_shop(site)
+    with monkeypatch.context() as release:
+        new_run = Write.new_run
+        release.setattr(Write, "new_run", lambda *arguments: new_run(*arguments).replace(format_version=1))
+        release.setattr(Correction, "_start", lambda *arguments: EARLIEST)
+        release.setattr(builder, "Corrections", lambda *arguments: Mock(changes=list))
+        load(site, "a", "1,2024-01-04 13:00,1", "2,2024-01-05 09:00,1")
+        load(site, "a", "3,2024-01-05 13:00,1")
+    assert amounts(site) == [(1, 1), (3, 1)]
+    assert "Back after the upgrade: 1 row" in site.cli("backfill", "sales").err
+    assert "upgrade" not in site.cli("backfill", "sales").err
+    assert ids(site) == [1, 2, 3]
 
 
 def test_a_correction_is_compared_with_the_last_copy_that_was_not_retracted(site):

@@ -135,7 +135,7 @@ def test_the_pages_of_an_api_are_shaped_and_its_cursor_goes_by_its_own_names(sit
             "url": server.route("/sales", paged(records, 2, "paid")),
             "params": {"since": "{cursor}"},
             "records": "data.items",
-            "cursor": {"type": "date", "field": "paid", "start": "2024-01-01"},
+            "cursor": {"type": "date", "start": "2024-01-01"},
             "paginate": {"type": "page_token", "param": "page", "path": "next"},
         }
         shape = {"rename": {"no": "id", "paid": "at"}, "derive": {"amount": "amount + coalesce(tip, 0)"}}

@@ -17,6 +17,9 @@ def is_read(definition: Definition, name: str, column: str) -> bool:
     for report in definition.reports.values():
         if report.source == name and not report.select:
             return True
+        # A function is handed every column.
+        if name in getattr(report.options, "inputs", ()):
+            return True
         code = _NOT_CODE.sub(" ", report.sql or "")
         if _names(code, name) and (_names(code, column) or _gives_all_columns(code)):
             return True

@@ -146,7 +146,8 @@ def _clock(source: HttpSource, fetch: Fetch, now: datetime) -> TimeCursor:
 
 def _cursor_field(dataset: Dataset, cursor: Cursor) -> str | None:
     if cursor.is_time:
-        return cursor.field or next(iter(dataset.event_time), dataset.time)
+        column = next(iter(dataset.event_time), dataset.time)
+        return cursor.field or next((old for old, new in dataset.rename.items() if new == column), column)
     return cursor.field if cursor.type == "page_token" and not cursor.path else None
 
 
