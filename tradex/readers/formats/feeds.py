@@ -76,9 +76,10 @@ def read_feed(path: Path, name: str, timezone: str) -> pa.Table:
     dates = [_date(entry, ("published", "updated", "created"), zone, default=feed_date) for entry in entries.values()]
     if note := _LINKS.search(content):
         links = dict(parse_qsl(note[1].decode()))
-        # An id that stands in for a missing link is no path.
-        for entry in (entry for entry in entries.values() if not entry.get("guidislink")):
-            entry["link"] = links.get(entry.get("link", ""), entry.get("link"))
+        for entry in entries.values():
+            # An id that stands in for a missing link is no path.
+            if (link := entry.get("link")) in links and link != entry.get("id"):
+                entry["link"] = links[link]
     return pa.table(
         {
             "id": pa.array(list(entries), pa.string()),
