@@ -47,6 +47,17 @@ def test_the_fridges_example_finds_the_warm_afternoon_in_summer_time(site):
     assert [row[:2] for row in site.rows("too_warm")] == [("dairy", f"2025-03-30T{h}:00:00+02:00") for h in (12, 15)]
 
 
+def test_the_bakery_example_bakes_whole_trays_of_each_weekdays_median(site):
+    run_example(site, "bakery")
+    data = site.folder / "data"
+    expected = duckdb.sql(f"""
+        SELECT (max(day) + 7)::TEXT, product,
+               (ceil(median(sold * if(sold = baked, 1.1, 1)::DOUBLE) / per_tray) * per_tray)::INT::TEXT
+        FROM '{data}/sales.csv' JOIN '{data}/products.csv' USING (product) WHERE day >= '2025-03-10'
+        GROUP BY product, per_tray, weekday(day) ORDER BY 1, 2""").fetchall()
+    assert site.rows("next_week") == expected
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_a_tutorial_shows_what_its_commands_print(site, page):
     text = page.read_text()

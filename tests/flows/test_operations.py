@@ -34,9 +34,9 @@ def test_a_request_that_succeeded_long_ago_and_comes_again_keeps_its_bronze_file
     """As after the ledger is restored from a backup in which that run was still waiting."""
     requests, write_dataset = [], step.write_dataset
 
-    def repeat_the_first(attempt, run_id, name, request):
+    def repeat_the_first(attempt, run_id, name, request, review):
         requests.append(request)
-        write_dataset(attempt, run_id, name, requests[0] if len(requests) == 3 else request)
+        write_dataset(attempt, run_id, name, requests[0] if len(requests) == 3 else request, review)
 
     monkeypatch.setattr(step, "write_dataset", repeat_the_first)
     shop.cli("run")

@@ -8,6 +8,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     PlainSerializer,
     StringConstraints,
     model_validator,
@@ -76,6 +77,21 @@ def _duration(value: Any) -> timedelta:
         raise ValueError(str(error)) from None
 
 
+def _paired_with_themselves(value: Any) -> Any:
+    """A column, or a list of columns, as a mapping of each to itself. A list may hold mappings too."""
+    if isinstance(value, dict) or value is None:
+        return value
+    pairs: dict[Any, Any] = {}
+    for item in listed(value):
+        if not isinstance(item, str | dict):
+            raise ValueError("Give a column, a list of columns or a mapping.")
+        for name, other in item.items() if isinstance(item, dict) else [(item, item)]:
+            if name in pairs:
+                raise ValueError(f'"{name}" is listed twice. Remove one.')
+            pairs[name] = other
+    return pairs
+
+
 def _has_length(timeout: timedelta) -> timedelta:
     if not timeout:
         raise ValueError("No run could finish in no time. Write at least 1s.")
@@ -86,6 +102,8 @@ Text = Annotated[str, StringConstraints(min_length=1)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(listed)]
 Duration = Annotated[timedelta, BeforeValidator(_duration), PlainSerializer(format_duration, when_used="json")]
 Timeout = Annotated[Duration, AfterValidator(_has_length)]
+Pairs = Annotated[dict[Text, Text], BeforeValidator(_paired_with_themselves)]
+Joins = dict[str, Annotated[dict[Text, Text], Field(min_length=1), BeforeValidator(_paired_with_themselves)]]
 
 
 def refuse_repeats(key: str, names: tuple[str, ...]) -> None:

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from tradex.config.base import Duration, KeyProblem, Section, Text, Texts, listed, refuse_repeats
+from tradex.config.checks import Checked, Checks
 from tradex.config.sources import SOURCES, AnySource, Source, Written, named_sources
 from tradex.errors import suggest
 from tradex.periods import Weekday
@@ -118,7 +119,7 @@ def _share(text: str) -> str:
     return text
 
 
-class Dataset(Section):
+class Dataset(Checked, Section):
     """A table, or a set of series."""
 
     description: str | None = None
@@ -148,7 +149,7 @@ class Dataset(Section):
     names: Text | None = Field(default=None, exclude_if=not_)
     revisions: Literal["first", "latest"] | None = None
     bad_rows: Literal["fail", "quarantine"] = "fail"
-    checks: Texts = ()
+    checks: Checks = ()
     allowed_lateness: Duration = timedelta(0)
     complete: Completeness = Field(default_factory=Completeness)
     sparse: bool = False

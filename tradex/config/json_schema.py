@@ -9,6 +9,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from tradex.config.base import Section
+from tradex.config.checks import Check
 from tradex.config.datasets import COLUMN_TYPES, Dataset, SeriesSpec
 from tradex.config.definition import Definition
 from tradex.config.producers import PRODUCERS
@@ -56,6 +57,7 @@ _WRITTEN_AS: dict[tuple[type[Section], str], Schema] = {
     (Aggregator, "by"): _COLUMNS,
     (Aggregator, "join"): _mapping(_COLUMNS),
     (Report, "join"): _mapping(_COLUMNS),
+    (Check, "references"): _mapping(_COLUMNS),
     (Metric, "expression"): {"type": ["string", "object"]},
 }
 
@@ -68,7 +70,9 @@ def json_schema() -> Schema:
     }
     root = _object(Definition, definitions)
     definitions["SeriesSpec"]["anyOf"][0].pop("required")
-    definitions["Report"]["anyOf"] = [{"required": [key]} for key in PRODUCERS if key in Report.keys_by_spelling()]
+    # Where a project includes files, a report may be only the settings of one.
+    one_input = {"anyOf": [{"required": [key]} for key in PRODUCERS if key in Report.keys_by_spelling()]}
+    root |= {"if": {"required": ["include"]}, "else": {"properties": {"reports": {"additionalProperties": one_input}}}}
     one_source = definitions["Source"] | {"minProperties": 1, "maxProperties": 1}
     definitions["Source"] = _either(one_source, *({"const": key} for key in SOURCES if stands_alone(key)))
     return {

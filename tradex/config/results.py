@@ -3,11 +3,11 @@
 import keyword
 import re
 from datetime import timedelta
-from typing import Annotated, Any, ClassVar, Literal, Self
+from operator import not_
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import (
     BaseModel,
-    BeforeValidator,
     Field,
     ModelWrapValidatorHandler,
     SerializationInfo,
@@ -18,27 +18,13 @@ from pydantic import (
 )
 from pydantic.fields import FieldInfo
 
-from tradex.config.base import Duration, KeyProblem, Section, Text, Texts, listed, refuse_repeats
+from tradex.config.base import Duration, Joins, KeyProblem, Pairs, Section, Text, Texts, Timeout, listed, refuse_repeats
+from tradex.config.checks import Checked, Checks
 from tradex.config.producers import PRODUCERS
 from tradex.periods import Period
 
 _DIRECTIONS = {"asc": False, "ascending": False, "desc": True, "descending": True}
 _STEPS = ("from", "sql", "filters", "derive", "where", "top", "join", "select", "order_by")
-
-
-def _paired_with_themselves(value: Any) -> Any:
-    """A column, or a list of columns, as a mapping of each to itself. A list may hold mappings too."""
-    if isinstance(value, dict) or value is None:
-        return value
-    pairs: dict[Any, Any] = {}
-    for item in listed(value):
-        if not isinstance(item, str | dict):
-            raise ValueError("Give a column, a list of columns or a mapping.")
-        for name, other in item.items() if isinstance(item, dict) else [(item, item)]:
-            if name in pairs:
-                raise ValueError(f'"{name}" is listed twice. Remove one.')
-            pairs[name] = other
-    return pairs
 
 
 def _group(column: str) -> dict[str, str]:
@@ -48,10 +34,6 @@ def _group(column: str) -> dict[str, str]:
     is_word = keyword.iskeyword(column) or column.lower() in ("true", "false", "null")
     is_call = re.fullmatch(r"[a-z_]+\(.+\)", column)
     return {column: column if is_call or (column.isidentifier() and not is_word) else f"`{column}`"}
-
-
-Pairs = Annotated[dict[Text, Text], BeforeValidator(_paired_with_themselves)]
-Joins = dict[str, Annotated[dict[Text, Text], Field(min_length=1), BeforeValidator(_paired_with_themselves)]]
 
 
 class Aggregator(Section):
@@ -140,7 +122,7 @@ class Order(Section):
         return {"column": column[1:-1] if is_quoted else column, "descending": descending}
 
 
-class Report(Section):
+class Report(Checked, Section):
     """A published table: steps over one input, or a query."""
 
     description: str | None = None
@@ -153,7 +135,8 @@ class Report(Section):
     join: Joins = Field(default_factory=dict)
     select: Texts = ()
     order_by: tuple[Order, ...] = ()
-    checks: Texts = ()
+    key: Texts = Field(default=(), exclude_if=not_)
+    checks: Checks = ()
     series: SeriesOutput | None = None
     time: ReportTime | None = None
     incremental: Incremental | None = None
@@ -202,7 +185,7 @@ class Report(Section):
     @model_validator(mode="after")
     def _has_one_input(self) -> Self:
         if self.producer == "from" and self.source is None:
-            raise ValueError("A report needs from (a dataset, an aggregator or a report) or sql.")
+            raise ValueError("A report needs from (a dataset, an aggregator or a report) or sql, or a python function.")
         for key in _STEPS if self.producer != "from" else ():
             if key != self.producer and getattr(self, "source" if key == "from" else key):
                 advice = "Say it in the query." if self.producer == "sql" else "Remove it."
@@ -211,10 +194,11 @@ class Report(Section):
             raise KeyProblem("Only a query takes incremental: other reports need no promise. Remove it.", "incremental")
         refuse_repeats("filters", self.filters)
         refuse_repeats("select", self.select)
+        refuse_repeats("key", self.key)
         return self
 
 
-class Metric(Section):
+class Metric(Checked, Section):
     """A series computed from other series."""
 
     description: str | None = None
@@ -222,8 +206,8 @@ class Metric(Section):
     unit: str | None = None
     frequency: str | None = None
     wait_for: Literal["any", "all"] = "any"
-    timeout: Duration = timedelta(minutes=10)
-    checks: Texts = ()
+    timeout: Timeout = timedelta(minutes=10)
+    checks: Checks = ()
     reprocess_window: Duration | None = None
     alert_when: Text | None = None
     producer: ClassVar[str] = "expression"
@@ -239,10 +223,3 @@ class Metric(Section):
         if not isinstance(value, str | dict):
             raise ValueError("An expression is a formula, such as A - B, or a tree, such as {seriesCode: A}.")
         return value
-
-    @field_validator("timeout")
-    @classmethod
-    def _has_length(cls, timeout: timedelta) -> timedelta:
-        if not timeout:
-            raise ValueError("No run could finish in no time. Write at least 1s.")
-        return timeout

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 from zoneinfo import ZoneInfo, available_timezones
 
+from tradex.config.checks import Check
 from tradex.config.datasets import Dataset
 from tradex.config.definition import Definition
 from tradex.config.expansion import KeyPath
@@ -21,6 +22,7 @@ def problems_in(definition: Definition) -> Iterator[Problem]:
     yield from name_problems(definition)
     for name, dataset in definition.datasets.items():
         yield from _dataset(("datasets", name), dataset)
+        yield from _checks(definition, ("datasets", name), dataset.checks)
     yield from _formulas(("filters",), definition.filters)
     for name, aggregator in definition.aggregators.items():
         yield from _aggregator(definition, ("aggregators", name), aggregator)
@@ -45,7 +47,6 @@ def _timezone(name: str) -> Iterator[Problem]:
 
 
 def _dataset(path: KeyPath, dataset: Dataset) -> Iterator[Problem]:
-    yield from _formulas((*path, "checks"), dataset.checks)
     yield from _formulas((*path, "replace_by"), dataset.replace_by)
     if dataset.delete_when is not None:
         yield from _attempt((*path, "delete_when"), parse_row, dataset.delete_when)
@@ -86,7 +87,7 @@ def _report(definition: Definition, path: KeyPath, report: Report) -> Iterator[P
     yield from _formulas((*path, "derive"), report.derive)
     if report.where is not None:
         yield from _attempt((*path, "where"), parse_row, report.where)
-    yield from _formulas((*path, "checks"), report.checks)
+    yield from _checks(definition, path, report.checks)
     if report.alert_when is not None:
         yield from _attempt((*path, "alert_when"), parse_row, report.alert_when)
 
@@ -110,13 +111,26 @@ def _filters_and_joins(definition: Definition, path: KeyPath, result: Aggregator
         yield (*path, "join", name), message
 
 
+def _checks(definition: Definition, owner: KeyPath, checks: tuple[Check, ...]) -> Iterator[Problem]:
+    for place, check in enumerate(checks):
+        path = (*owner, "checks", place)
+        if check.rule:
+            yield from _attempt(path, parse_row, check.rule)
+        for name in check.references:
+            if not definition.has_rows(name):
+                offer = suggest(name, [*definition.datasets, *definition.reports, *definition.metrics])
+                yield (*path, "references", name), f'There is no dataset, report or metric "{name}".{offer}'
+            elif owner[0] == "datasets" and name not in definition.datasets:
+                yield (*path, "references", name), "A dataset's check can read only datasets. Put it on a report."
+
+
 def _metrics(definition: Definition) -> Iterator[Problem]:
     holders = {name for name, dataset in definition.datasets.items() if dataset.kind == "series"}
     holders |= {name for name, report in definition.reports.items() if report.series}
     inputs: dict[str, list[str]] = {}
     for name, metric in definition.metrics.items():
         path = ("metrics", name, "expression")
-        yield from _formulas(("metrics", name, "checks"), metric.checks)
+        yield from _checks(definition, ("metrics", name), metric.checks)
         if metric.alert_when is not None:
             yield from _attempt(("metrics", name, "alert_when"), _check_observation_formula, metric.alert_when)
         try:

@@ -42,7 +42,9 @@ def assess(graph: Graph, name: str, redo: tuple[int, int] | None = None) -> Task
     marks = _marks(pins, definition.timezone, name in graph.follows_watermarks)
     if name in graph.cut_exactly:
         marks = [pin.watermark for pin in pins]
-    basis = fingerprint(spec, [(pin.name, pin.digest) for pin in pins], marks, *_terms(definition, pins))
+    others = tuple(filter(None, map(published.pin, needs.checked_against)))
+    terms = [*_terms(definition, pins), *((pin.name, pin.digest) for pin in others)]
+    basis = fingerprint(spec, [(pin.name, pin.digest) for pin in pins], marks, *terms)
     current, fault = published.result(name), None
     if current and current.basis == basis and not redo and not (fault := old_results.fault_of(graph, current)):
         return None
@@ -57,11 +59,12 @@ def assess(graph: Graph, name: str, redo: tuple[int, int] | None = None) -> Task
         basis=basis,
         definition=spec,
         inputs=tuple(old_results.covered(graph, pin) for pin in pins),
-        trigger=BACKFILL if redo else fault or _trigger(current, spec, pins),
+        trigger=BACKFILL if redo else fault or _trigger(current, spec, pins, others),
         fault=fault,
         providers=needs.providers,
         updates=(),
         redo=redo,
+        checked_against=others,
     )
 
 
@@ -89,7 +92,7 @@ def _marks(pins: Sequence[Pin], timezone: str, follows: bool) -> list[int | None
     return [None if pin.watermark is None else effective(pin.watermark) for pin in pins]
 
 
-def _trigger(current: Result | None, spec: str, pins: Sequence[Pin]) -> str:
+def _trigger(current: Result | None, spec: str, pins: Sequence[Pin], others: Sequence[Pin]) -> str:
     if current is None:
         return "it had no result yet"
     if current.definition != spec:
@@ -98,6 +101,8 @@ def _trigger(current: Result | None, spec: str, pins: Sequence[Pin]) -> str:
     if updated := [pin for pin in pins if pin.name not in used or used[pin.name].digest != pin.digest]:
         return ", ".join(f"{pin.name} was updated to {pin.version}" for pin in updated)
     moved = [pin for pin in pins if used[pin.name].watermark != pin.watermark]
+    if others and not moved:
+        return f"its checks read {', '.join(pin.name for pin in others)}, which changed"
     return (
         ", ".join(f"the watermark of {pin.name} moved to {iso(pin.watermark)}" for pin in moved) or "its cutoff moved"
     )

@@ -40,7 +40,8 @@ def metric_fingerprint(definition: Definition, name: str) -> str:
     # These are worked out again for each vintage, so their formulas are a part of this one.
     inner = [definition.metrics[str(ref)] for ref in real_time_refs(definition, name) if str(ref) in definition.metrics]
     formulas = (parse_metric(one.expression).canonical for one in inner)
-    return fingerprint(formula, metric.checks, metric.reprocess_window, definition.timezone, *formulas)
+    checks = [check.model_dump(exclude_defaults=True) for check in metric.checks]
+    return fingerprint(formula, checks, metric.reprocess_window, definition.timezone, *formulas)
 
 
 def real_time_refs(definition: Definition, name: str, functions: Collection[str] = REAL_TIME) -> list[SeriesRef]:

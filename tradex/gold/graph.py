@@ -7,6 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING
 
 from tradex.errors import ConfigError, suggest
+from tradex.gold.checks.scope import datasets_read, others_read
 from tradex.gold.holders import explain_unknown
 from tradex.gold.producer import Needs, producer_of
 from tradex.gold.published import Published
@@ -23,9 +24,13 @@ class Graph:
         self._needs: dict[str, Needs] = {}
 
     def needs(self, name: str) -> Needs:
-        """What a result reads. A dataset reads nothing."""
+        """What a result reads. A dataset reads nothing, but for its checks."""
         if name not in self._needs:
-            self._needs[name] = self._ask_producer(name) if self.definition.is_result(name) else Needs()
+            if self.definition.is_result(name):
+                self._needs[name] = self._ask_producer(name)
+            else:
+                is_dataset = name in self.definition.datasets
+                self._needs[name] = Needs(checked_against=datasets_read(self.definition, name) if is_dataset else [])
         return self._needs[name]
 
     def _ask_producer(self, name: str) -> Needs:
@@ -39,6 +44,10 @@ class Graph:
             needs = Needs(error=ConfigError(f'There is no dataset, report or metric "{unknown}".{offer}'))
         if needs.error:
             needs.error = self._located(name, str(needs.error))
+        try:
+            needs.checked_against = others_read(self.definition, name)
+        except ConfigError as error:
+            needs.error = needs.error or error
         return needs
 
     def require_inputs(self, name: str) -> Needs:
@@ -63,18 +72,22 @@ class Graph:
         """These, and all that they read."""
         return _closure(names, lambda name: self.needs(name).inputs)
 
+    def required(self, names: Iterable[str]) -> set[str]:
+        """These, and all that they or their checks read."""
+        return _closure(names, lambda name: self.needs(name).after)
+
     def downstream(self, names: Iterable[str]) -> set[str]:
         """These, and all that reads them."""
         readers = defaultdict(list)
         for result in self.results:
-            for name in self.needs(result).inputs:
+            for name in self.needs(result).after:
                 readers[name].append(result)
         return _closure(names, readers.__getitem__)
 
     def in_order(self, names: Iterable[str]) -> list[str]:
         """Inputs before their readers. A cycle becomes an error of those in it."""
         wanted = set(names)
-        edges = {name: list(self.needs(name).inputs) for name in self.results if name in wanted}
+        edges = {name: self.needs(name).after for name in self.results if name in wanted}
         while True:
             try:
                 return [name for name in TopologicalSorter(edges).static_order() if name in edges]

@@ -37,7 +37,14 @@ class Needs(Struct):
     vintages_of: set[str] = field(default_factory=set)
     # Whether it is due only once every input has changed.
     waits_for_all: bool = False
+    # The other tables that its checks read. They are brought up to date first, but decide neither rows nor cutoff.
+    checked_against: list[str] = field(default_factory=list)
     error: ConfigError | None = None
+
+    @property
+    def after(self) -> list[str]:
+        """All that must run before it."""
+        return [*self.inputs, *self.checked_against]
 
 
 class Producer(ABC):

@@ -12,11 +12,16 @@ from tradex.clock import later_than, version_name
 from tradex.columnar import parquet
 from tradex.errors import TradexError
 from tradex.failures import own_fault
+from tradex.gold.cache import Cache
+from tradex.gold.checks.scope import checks_of
+from tradex.gold.inputs import Inputs
 from tradex.gold.published import record_results
 from tradex.gold.rows import Destination, Output, ResultRows
+from tradex.gold.unpublished import UnpublishedResult
 from tradex.models import runs, updates
 from tradex.models.states import RunState
 from tradex.publish.attempt import Attempt
+from tradex.publish.attention import Notice
 from tradex.publish.coverage import Coverage
 from tradex.publish.layout import ResultLayout
 from tradex.publish.pointers import Pointer, commit, read_pointer
@@ -25,7 +30,9 @@ from tradex.publish.summary import Summary
 from tradex.store.records import fingerprint, is_intact
 
 
-class _Ready(Struct):
+class Ready(Struct):
+    """A result whose files are written, and whose pointer has yet to move."""
+
     task: Task
     pointer: Pointer[Result]
     result: Result
@@ -38,32 +45,45 @@ class Publisher:
     def __init__(self, attempt: Attempt, folder: Path) -> None:
         self.attempt, self.folder = attempt, folder
         self.store = attempt.backend.store
-        self._ready: list[_Ready] = []
+        self._ready: list[Ready] = []
         self._failed: dict[str, TradexError] = {}
         self._written: list[str] = []
 
     def publish(self, tasks: Sequence[Task], rows_of: Callable[[Task], ResultRows]) -> None:
         for done, task in enumerate(tasks):
             self.attempt.fraction = done / len(tasks)
-            self._prepare(task, rows_of)
+            self.attempt.report(task.name)
+            try:
+                self._ready.append(self.prepare(task, rows_of))
+            except Exception as raw:
+                # Its failure is its own, and spares the others.
+                self._failed[task.run_id] = own_fault(raw)
         self._commit()
 
-    def _prepare(self, task: Task, rows_of: Callable[[Task], ResultRows]) -> None:
-        """Compute one result and write its files. Its failure is its own, and spares the others."""
-        self.attempt.report(task.name)
+    def prepare(self, task: Task, rows_of: Callable[[Task], ResultRows]) -> Ready:
+        """Compute one result, check it, and write its files."""
         layout = ResultLayout(self.attempt.definition.result_kind(task.name), task.name)
-        try:
-            pointer = read_pointer(self.store, layout.current, Result)
-            if pointer.value and pointer.value.run_id == task.run_id:
-                self._ready.append(_Ready(task, pointer, pointer.value, []))
-                return
-            tick = partial(self.attempt.report, task.name)
-            output = rows_of(task).write(Destination(self.folder, pointer.value, task.redo, tick))
-            self._ready.append(_Ready(task, pointer, self._write(layout, task, output, pointer.value), output.warnings))
-        except Exception as raw:
-            self._failed[task.run_id] = own_fault(raw)
+        pointer = read_pointer(self.store, layout.current, Result)
+        if pointer.value and pointer.value.run_id == task.run_id:
+            return Ready(task, pointer, pointer.value, [])
+        destination = Destination(self.folder, pointer.value, task.redo, partial(self.attempt.report, task.name))
+        output = rows_of(task).write(destination)
+        notices = self._check(task, UnpublishedResult(self.store, layout.kind, output, destination))
+        result = self._write(layout, task, output, pointer.value, notices)
+        return Ready(task, pointer, result, [*output.warnings, *(notice.message for notice in notices)])
 
-    def _write(self, layout: ResultLayout, task: Task, output: Output, current: Result | None) -> Result:
+    def _check(self, task: Task, rows: UnpublishedResult) -> tuple[Notice, ...]:
+        definition = self.attempt.definition
+        if not checks_of(definition, task.name):
+            return ()
+        from tradex.gold.checks.offences import Inspection
+
+        others = Inputs.pinned(self.store, definition, task.checked_against, Cache(self.store)).sources
+        return Inspection(definition, task.name, {**others, task.name: rows}).notices()
+
+    def _write(
+        self, layout: ResultLayout, task: Task, output: Output, current: Result | None, notices: tuple[Notice, ...]
+    ) -> Result:
         """Store a new version. If no value has changed, the current one only gets a new provenance."""
         schema = parquet.schema_to_text(output.schema)
         hashes = [file.hash for file in (*output.files, output.series_file) if file and file.key]
@@ -80,6 +100,7 @@ class Publisher:
             "work": output.work,
             "trigger": task.trigger,
             "asked_at": task.asked_at,
+            "notices": notices,
         }
         if current and current.digest == digest and not (task.redo and self._is_damaged(current)):
             keys = iter(current.outputs.files)
@@ -152,7 +173,7 @@ class Publisher:
                 runs.fail(db, [run_id], error)
 
 
-def _outcome(ready: _Ready) -> runs.RunChange:
+def _outcome(ready: Ready) -> runs.RunChange:
     result, before = ready.result, ready.pointer.value
     is_new = before is None or before is result or before.version_ts != result.version_ts
     fault = ready.task.fault

@@ -181,7 +181,7 @@ class TableRows(ResultRows):
 
     def checked(self, table: pa.Table) -> pa.Table:
         where = self.definition.where("reports", self.name, "checks")
-        require_checks(table, self.spec.checks, self.definition.timezone, where)
+        require_checks(table, self.spec.rules, self.definition.timezone, where)
         return table
 
     def located(self, *path: str) -> AbstractContextManager[None]:

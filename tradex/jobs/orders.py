@@ -10,6 +10,7 @@ from tradex.bronze.request import IngestRequest
 from tradex.config.datasets import Dataset
 from tradex.config.definition import Definition
 from tradex.errors import ConfigError, suggest
+from tradex.gold.checks.scope import loading_order
 from tradex.gold.graph import Graph
 from tradex.gold.published import Published
 from tradex.instants import Moment, span
@@ -36,8 +37,9 @@ class Orders:
         return tuple(names) or None
 
     def datasets_for(self, targets: Collection[str] | None) -> list[str]:
-        needed = self.definition.datasets if targets is None else self.graph.upstream(targets)
-        return [name for name in self.definition.datasets if name in needed]
+        needed = self.definition.datasets if targets is None else self.graph.required(targets)
+        waves = loading_order(self.definition, [name for name in self.definition.datasets if name in needed])
+        return [name for wave in waves for name in wave]
 
     def run(self, names: Sequence[str], *, downstream: bool = False, accept: bool = False) -> str:
         targets = self.targets(names)

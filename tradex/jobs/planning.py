@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from tradex.backend import Backend
 from tradex.failures import own_fault
+from tradex.gold.checks.scope import loading_order
 from tradex.gold.graph import Graph
 from tradex.gold.producer import Producer, producer_of
 from tradex.gold.published import Published, record_results
@@ -57,13 +58,15 @@ def _dispatch(db: Transaction, job: JobRow, planned: Sequence[Barrier]) -> None:
 
 
 def _plan_ingests(backend: Backend, job: JobRow, queued: Sequence[RunBrief]) -> bool:
+    definition = load_definition(backend.ledger, job.definition_hash)
+    first = next(loading_order(definition, [run.name for run in queued]))
     with backend.ledger.write() as db:
         locked = runs.being_written(db)
         still_queued = {run.id for run in runs.briefs_of_job(db, job.id) if run.status == RunState.QUEUED}
         if still_queued != {run.id for run in queued}:
             raise _Outdated
-        free = [run for run in queued if run.name not in locked]
-        _claim_wave(db, job, [] if free else [run.name for run in queued])
+        free = [run for run in queued if run.name in first and run.name not in locked]
+        _claim_wave(db, job, [] if free else first)
         planned = [Barrier(routes.INGEST, run.name, [Step("ingest", None, run_ids=(run.id,))]) for run in free]
         _dispatch(db, job, planned)
     return bool(free)

@@ -33,7 +33,7 @@ def preview(orders: Orders, names: Sequence[str]) -> list[Foreseen]:
     triggers = {task.name: task.trigger for task in found.due}
     for name in graph.in_order(scope(graph, request)):
         needs = graph.needs(name)
-        moving = [source for source in needs.inputs if source in seen and seen[source].action in ("run", "may run")]
+        moving = [source for source in needs.after if source in seen and seen[source].action in ("run", "may run")]
         action: Action
         if name in found.held:
             action, reason = "wait", found.held[name]

@@ -6,10 +6,12 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from tradex.backend import Backend
 from tradex.bronze.request import IngestRequest
 from tradex.clock import utc_now
+from tradex.config.definition import Definition
 from tradex.errors import LeaseLostError, TradexError, TransientError
 from tradex.failures import explain
 from tradex.jobs.owners import process_name
@@ -21,6 +23,9 @@ from tradex.models.states import RunState
 from tradex.models.steps import RunningStep
 from tradex.publish.attempt import Attempt
 from tradex.publish.identity import Deployment
+
+if TYPE_CHECKING:
+    from tradex.silver.write import Review
 
 log = logging.getLogger(__name__)
 
@@ -80,11 +85,21 @@ def _perform(attempt: Attempt, step: RunningStep, own: Sequence[StepRun]) -> Non
         from tradex.silver.step import write_dataset
 
         for run in own:
-            write_dataset(attempt, run.id, run.name, IngestRequest.from_document(run.request))
+            request = IngestRequest.from_document(run.request)
+            write_dataset(attempt, run.id, run.name, request, review_of(attempt.definition, run.name))
         return
     from tradex.gold.steps import perform
 
     perform(attempt, step.payload or {}, {run.id for run in own})
+
+
+def review_of(definition: Definition, dataset: str) -> "Review | None":
+    """The checks of all a dataset's rows. They need Gold's engine, which Silver does not know."""
+    if not definition.datasets[dataset].table_checks:
+        return None
+    from tradex.gold.checks.datasets import review
+
+    return review
 
 
 @contextmanager

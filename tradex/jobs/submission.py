@@ -18,6 +18,8 @@ from tradex.bronze.runs import BronzeFile, run_prefix
 from tradex.config.definition import Definition
 from tradex.errors import ConfigError, TradexError
 from tradex.failures import explain
+from tradex.gold.checks.scope import dataset_basis, others_read
+from tradex.gold.published import Published
 from tradex.jobs.owners import process_name
 from tradex.jobs.reconciler import end_orphans
 from tradex.jobs.request import JobRequest, store_definition
@@ -45,6 +47,7 @@ class Reason(StrEnum):
     RELISTED = "a file of its snapshot has come or gone"
     UNFINISHED = "an earlier run was cut short"
     WATERMARK = "its watermark can move"
+    CHECKS = "its checks, or what they read, may have changed"
 
 
 class Pending(Struct):
@@ -105,10 +108,16 @@ class Submission:
             Reason.REDEFINED: head is not None and is_outdated(store, self.definition, name, head),
             Reason.RELISTED: bool(head and pending.listing and head.listing != listing_of(pending.listing)),
             Reason.UNFINISHED: bool(is_unfinished),
+            Reason.CHECKS: head is not None and head.snapshot is not None and self._has_checks_due(name, head),
             Reason.WATERMARK: head is not None and may_advance(dataset, head, self.backend.clock()),
         }
         pending.reasons = [reason for reason, applies in reasons.items() if applies]
         return pending
+
+    def _has_checks_due(self, name: str, head: Head) -> bool:
+        if not set(others_read(self.definition, name)).isdisjoint(run.name for run in self._runs):
+            return True
+        return head.checked != dataset_basis(Published(self.backend.store, self.definition), name)
 
     def update(self, name: str, request: Mapping[str, Any] | None = None) -> None:
         """Take in what is new for a dataset. With a `request` it gets a run even if nothing is."""

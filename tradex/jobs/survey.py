@@ -33,7 +33,7 @@ def scope(graph: Graph, request: JobRequest) -> set[str]:
     """The datasets and results that a request covers."""
     if request.targets is None:
         return {*graph.definition.datasets, *graph.results}
-    return graph.upstream(graph.downstream(request.targets) if request.downstream else request.targets)
+    return graph.required(graph.downstream(request.targets) if request.downstream else request.targets)
 
 
 def survey(
@@ -62,7 +62,7 @@ def survey(
             causes[name] = cause
             found.held[name] = f"not run, since {cause} failed"
             continue
-        if not (needs.error or unsettled.isdisjoint(needs.inputs)):
+        if not (needs.error or unsettled.isdisjoint(needs.after)):
             unsettled.add(name)
             continue
         try:

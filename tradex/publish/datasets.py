@@ -223,6 +223,8 @@ class Head(Manifest, frozen=True, kw_only=True):
     # Stands for the paths of the files that made the last snapshot.
     listing: str = ""
     notices: tuple[Notice, ...] = ()
+    # Stands for the checks of all its rows that were last made, and the other tables as they then were.
+    checked: str = ""
     events: tuple[dict[str, Any], ...] = ()
 
     @property

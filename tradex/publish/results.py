@@ -140,6 +140,8 @@ class Task(Record, frozen=True, kw_only=True):
     updates: tuple[Update, ...]
     # A backfill's range: nothing kept is trusted, and no result in the range is frozen.
     redo: tuple[int, int] | None = None
+    # The other tables that its checks read, of those that have data.
+    checked_against: tuple[Pin, ...] = ()
     # What was wrong with the current version, if that is why it runs.
     fault: str | None = None
     asked_at: datetime | None = None

@@ -177,4 +177,6 @@ def _report_key(definition: Definition, name: str, schema: pa.Schema) -> Sequenc
     labels = [field.name for field in schema if not is_number(field.type)]
     if name not in definition.reports:
         return labels or None
+    if (key := definition.reports[name].key) and set(key) <= set(schema.names):
+        return key
     return producer_of(definition, name).row_key(definition, name, schema.names, labels)

@@ -74,8 +74,11 @@ def _next_head(write: Write, parts: Parts | None, counts: Counts, polled: bool, 
         listing=write.listing,
         held_rows=parts.snapshot.held_rows if parts else 0,
         notices=parts.snapshot.notices if parts else (),
+        checked="",
         events=collected.events or old.events,
     )
+    if parts and write.review:
+        head = write.review(write, head, parts)
     before = Parts(write.store, write.stored) if write.stored and not write.is_outdated else None
     return watermarks.measured(dataset, head, parts, before, now, polled=polled, resets=resets_watermark)
 

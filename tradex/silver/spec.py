@@ -19,7 +19,9 @@ _SHAPING_KEYS = {
 def silver_fingerprint(definition: Definition, name: str) -> str:
     """Stands for all that decides which rows the runs of a dataset come to."""
     dataset = definition.datasets[name]
-    shaping = dataset.model_dump(mode="json", include=_SHAPING_KEYS, exclude_defaults=True)
+    # The other checks refuse a run or let it pass, and decide no row.
+    ruled = dataset.model_copy(update={"checks": tuple(check for check in dataset.checks if check.is_strict_rule)})
+    shaping = ruled.model_dump(mode="json", include=_SHAPING_KEYS, exclude_defaults=True)
     if dataset.load and dataset.orders_by:
         shaping["newest_by"] = dataset.orders_by
     if dataset.kind == "series" and dataset.max_loss:
@@ -63,7 +65,7 @@ def spelt_columns(definition: Definition, name: str) -> frozenset[str]:
 
 def _uses(definition: Definition, name: str) -> Iterator[RowFormula | Measure | str]:
     dataset = definition.datasets[name]
-    yield from map(parse_row, (*dataset.checks, *dataset.replace_by))
+    yield from map(parse_row, (*dataset.rules, *dataset.replace_by))
     for aggregator in definition.aggregators.values():
         if aggregator.source == name:
             yield from (parse_row(definition.filters[filter_name]) for filter_name in aggregator.filters)

@@ -17,13 +17,15 @@ from tradex.silver.catch_up import catch_up, record_projection
 from tradex.silver.operations.base import Operation
 from tradex.silver.operations.registry import OPERATIONS
 from tradex.silver.projection import refresh_tree
-from tradex.silver.write import Write
+from tradex.silver.write import Review, Write
 
 
-def write_dataset(attempt: Attempt, run_id: str, name: str, request: IngestRequest) -> None:
+def write_dataset(
+    attempt: Attempt, run_id: str, name: str, request: IngestRequest, review: Review | None = None
+) -> None:
     with attempt.backend.ledger.read() as db:
         recorded = nodes.get(db, name)
-    operation, write = OPERATIONS[request.operation](), Write(attempt, run_id, name, request)
+    operation, write = OPERATIONS[request.operation](), Write(attempt, run_id, name, request, review)
     if not (write.head and recorded and write.head.token == recorded.settled):
         catch_up(write)
     has_committed = _recall(write)

@@ -1,7 +1,7 @@
 """One run's write to a dataset: what it found there, what it brings, and the two pointers that it may move."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -24,12 +24,18 @@ from tradex.silver.projection import project
 from tradex.silver.spec import silver_fingerprint, spelt_columns, used_columns
 from tradex.store.records import FORMAT_VERSION
 
+# Checks the rows that a head would name, and gives that head with what it found. It may raise, to refuse them.
+Review = Callable[["Write", Head, Parts], Head]
+
 
 class Write:
     # Scratch space, while the operation's `change` runs.
     folder: Path
 
-    def __init__(self, attempt: Attempt, run_id: str, name: str, request: IngestRequest) -> None:
+    def __init__(
+        self, attempt: Attempt, run_id: str, name: str, request: IngestRequest, review: Review | None = None
+    ) -> None:
+        self.review = review
         self.attempt, self.run_id, self.name, self.request = attempt, run_id, name, request
         self.store, self.definition = attempt.backend.store, attempt.definition
         self.dataset = self.definition.datasets[name]

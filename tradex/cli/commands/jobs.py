@@ -10,14 +10,15 @@ from tradex.errors import ConfigError
 
 From = Annotated[str | None, typer.Option("--from", metavar="DATE", help="The first date or time, included.")]
 To = Annotated[str | None, typer.Option("--to", metavar="DATE", help="The last date or time, included.")]
+Targets = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[NAME]...", help="Only these, and their inputs.", autocompletion=project_names),
+]
 
 
 @app.command()
 def run(
-    names: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[NAME]...", help="Only these, and their inputs.", autocompletion=project_names),
-    ] = None,
+    names: Targets = None,
     detach: Annotated[bool, typer.Option("--detach", help="Print the job's id, and do not wait.")] = False,
     client_id: Annotated[str, typer.Option(help="Keeps this job's routing and counts apart from others'.")] = "default",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would run and why, and change nothing.")] = False,
@@ -36,6 +37,21 @@ def run(
     from tradex.cli.progress import follow
 
     follow(open_workspace(), lambda orders: orders.run(names or (), accept=accept), client_id, detach=detach)
+
+
+@app.command()
+def plan(
+    names: Targets = None,
+    style: FormatOption = OutputFormat.TABLE,
+) -> None:
+    """Show what the project as now written would publish from the stored data, and publish nothing."""
+    from tradex.cli.plan_text import print_effects
+    from tradex.queries.effects import effects
+
+    found = effects(open_workspace().orders(), names or ())
+    print_effects(found, style)
+    if any(one.effect == "failed" for one in found):
+        raise typer.Exit(1)
 
 
 @app.command()

@@ -73,9 +73,9 @@ class MetricRows(ResultRows):
         series, warnings = self._frozen(computed, destination)
         warnings += self._doubts(destination.current)
         table = self._table(series)
-        if self.spec.checks:
+        if self.spec.rules:
             where = self.definition.where("metrics", self.name, "checks")
-            require_checks(observations.as_shown(table), self.spec.checks, self.definition.timezone, where)
+            require_checks(observations.as_shown(table), self.spec.rules, self.definition.timezone, where)
         key, data = os.urandom(8).hex(), memoryview(parquet.encode(table))
         (destination.folder / key).write_bytes(data)
         file = OutputFile(key=key, rows=table.num_rows, hash=hash_bytes(data))

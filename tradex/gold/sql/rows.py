@@ -112,7 +112,7 @@ class SqlRows(TableRows):
                 fresh = [destination.write(destination.watched(self.parts.merged(fresh, destination)), self.schema)]
         except (ConfigError, DataError) as error:
             raise _SliceFailed(str(error)) from None
-        for file in fresh if self.spec.checks else ():
+        for file in fresh if self.spec.rules else ():
             for table in destination.read(self.inputs.cache.store, file):
                 self.checked(table)
         if self.recipe.merge:

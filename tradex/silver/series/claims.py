@@ -137,7 +137,7 @@ def _screen(
                     f"{_LONGEST_CODE} characters. Rename it with series, or choose another column with code."
                 )
     quarantined = [quarantine.from_reader(file.path, reading.bad)] if reading.bad else []
-    checks, where = replay.dataset.checks, replay.definition.where("datasets", replay.name, "checks")
+    checks, where = replay.dataset.rules, replay.definition.where("datasets", replay.name, "checks")
     if not checks or not (replay.is_fresh(run) or replay.quarantines(run)):
         return table, quarantined
     shown, bad = observations.as_shown(table), np.zeros(table.num_rows, np.bool_)

@@ -113,9 +113,9 @@ class Merger(Struct, frozen=True):
     def _write(self, name: str, history: pa.Table, result: MergedPartition) -> list[Part]:
         draft, replay = self.draft, self.replay
         current = observations.known_at(history, _NOW, draft.snapshot.revisions)
-        if replay.dataset.checks and len(replay.runs) > 1:
+        if replay.dataset.rules and len(replay.runs) > 1:
             where = replay.definition.where("datasets", replay.name, "checks")
-            quarantine.require_checks(observations.as_shown(current), replay.dataset.checks, replay.timezone, where)
+            quarantine.require_checks(observations.as_shown(current), replay.dataset.rules, replay.timezone, where)
         # A series stays in the dataset when its values are withdrawn.
         result.codes = codes_in(keep(history, (integers(history[RETRACTED]) == LATEST) & ~are_blank(history)))
         result.past_codes = codes_in(history) if replay.retracted_at else []

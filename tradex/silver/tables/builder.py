@@ -40,10 +40,10 @@ def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
     where = replay.definition.where("datasets", replay.name, "checks")
     if any(one.parts for one in staged):
         # On no rows, which finds a check on a column that no file has.
-        quarantine.require_checks(no_rows(draft.schema), replay.dataset.checks, replay.timezone, where)
+        quarantine.require_checks(no_rows(draft.schema), replay.dataset.rules, replay.timezone, where)
     if len(fresh) < len(staged):
-        for part in draft.between() if replay.dataset.checks else ():
-            quarantine.require_checks(draft.read(part), replay.dataset.checks, replay.timezone, where)
+        for part in draft.between() if replay.dataset.rules else ():
+            quarantine.require_checks(draft.read(part), replay.dataset.rules, replay.timezone, where)
     outcome.notes += folder_offer(replay.dataset, [one.delivery.file for one in fresh], draft.schema.names)
     if fresh and replay.dataset.newest_by and not replay.dataset.orders_by:
         outcome.warnings.append(

@@ -304,7 +304,7 @@ class Stager:
         # An old row may have been corrected since, so a replay checks the rows that it ends with instead.
         if table.num_rows and (replay.is_fresh(run) or replay.quarantines(run)):
             where = replay.definition.where("datasets", replay.name, "checks")
-            checks = [text for text in replay.dataset.checks if parse_row(text).columns <= set(columns)]
+            checks = [text for text in replay.dataset.rules if parse_row(text).columns <= set(columns)]
             for reason, failing in quarantine.failed_checks(table, checks, replay.timezone, where):
                 yield reason, quarantine.ADVICE, failing
 

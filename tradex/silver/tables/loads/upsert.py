@@ -236,7 +236,7 @@ class _Fold:
         rows, replay = take(after.rows, changed[np.argsort(after.places[changed])]), self.replay
         if rows.num_rows and replay.is_fresh(self.delivery.run) and not replay.quarantines(self.delivery.run):
             # A check on a column that the delivery lacks can only be made now.
-            quarantine.require_checks(rows, replay.dataset.checks, replay.timezone, self.delivery.label)
+            quarantine.require_checks(rows, replay.dataset.rules, replay.timezone, self.delivery.label)
         for name, piece in staging.partitioned(replay, self.draft, rows):
             origins = [(self.delivery.file.origin, piece.num_rows)]
             self.draft.add(self.draft.write(piece, name, origins=origins, rank=self.delivery.rank))

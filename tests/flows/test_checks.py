@@ -1,0 +1,187 @@
+"""Checks across rows and tables, and a report's key."""
+
+import random
+from collections import Counter
+
+import pytest
+
+LIBRARY = """
+datasets:
+  loans:
+    source: {files: "loans_*.csv"}
+    event_time: lent
+    checks: [%s]
+  books: {source: {files: "books_*.csv"}, key: [id]}
+reports:
+  lent: {sql: "SELECT loan, book, lent FROM loans", checks: [%s]}
+"""
+KNOWN_BOOK = "{references: {books: {book: id}}%s}"
+WARN = ", severity: warn"
+
+
+def open_library(site, on_dataset="", on_report=""):
+    site.configure(LIBRARY % (on_dataset, on_report))
+    site.put("books_1.csv", "id\n1\n2\n")
+    site.put("loans_1.csv", "loan,book,lent\n1,1,2025-01-05\n2,,2025-01-06\n")
+
+
+def lend(site, *lines):
+    site.put("loans_2.csv", "loan,book,lent\n" + "".join(f"{line}\n" for line in lines))
+
+
+def checked(level, check):
+    return {f"on_{level}": check.replace("OWN", "loans" if level == "dataset" else "lent")}
+
+
+def is_calm(site):
+    return site.cli("status", "--check", status=None).status == 0
+
+
+@pytest.mark.parametrize("level", ["dataset", "report"])
+@pytest.mark.parametrize(
+    ("check", "words"),
+    [
+        ("{unique: loan%s}", "loan must be unique, and several rows share 1 value, such as loan=1"),
+        (KNOWN_BOOK, "book references books, which has no match for 1 row, such as book=9"),
+        ('{sql: "SELECT book FROM OWN WHERE book > (SELECT max(id) FROM books)"%s}', "1 offending row, such as book=9"),
+        ('{rule: "coalesce(book, 0) < 9"%s}', 'the check "coalesce(book, 0) < 9" does not hold'),
+    ],
+)
+def test_a_check_refuses_rows_and_one_that_warns_needs_attention_until_it_holds(site, level, check, words):
+    open_library(site, **checked(level, check % ""))
+    site.cli("run")
+    # In another month, so that only a check of all the rows can see the repeat.
+    lend(site, "1,9,2025-03-01")
+    assert words in site.cli("run", status=1).err
+    assert len(site.rows("lent")) == 2
+
+    open_library(site, **checked(level, check % WARN))
+    assert words in site.cli("run").err
+    assert len(site.rows("lent")) == 3
+    site.cli("run")
+    assert not is_calm(site) and words in site.cli("status").out
+    lend(site, "3,2,2025-03-01")
+    site.cli("run")
+    assert is_calm(site)
+
+
+@pytest.mark.parametrize("level", ["dataset", "report"])
+def test_a_reference_sees_the_rows_that_the_same_run_brings_or_removes(any_runner, level):
+    site = any_runner
+    open_library(site, **checked(level, KNOWN_BOOK % ""))
+    lend(site, "3,7,2025-02-01")
+    site.put("books_2.csv", "id\n7\n")
+    site.cli("run", "lent")
+    assert len(site.rows("lent")) == 3
+    site.put("books_2.csv", "id\n8\n")
+    assert "book=7" in site.cli("run", status=1).err
+    assert "book=7" in site.cli("run", status=1).err
+    site.put("books_3.csv", "id\n7\n")
+    site.cli("run")
+    assert is_calm(site)
+
+
+@pytest.mark.parametrize("level", ["dataset", "report"])
+def test_a_warning_ends_when_the_other_table_catches_up_or_the_check_goes(site, level):
+    open_library(site, **checked(level, KNOWN_BOOK % WARN))
+    lend(site, "3,7,2025-02-01")
+    site.cli("run")
+    versions = site.cli("versions", "loans", "--format", "json").json()
+    site.put("books_2.csv", "id\n7\n")
+    site.cli("run")
+    assert is_calm(site)
+    site.put("books_2.csv", "id\n8\n")
+    site.cli("run")
+    assert not is_calm(site)
+    open_library(site)
+    site.cli("run")
+    assert is_calm(site) and site.cli("versions", "loans", "--format", "json").json() == versions
+
+
+def test_no_check_stops_a_retraction(site):
+    open_library(site, '{sql: "SELECT count(*) FROM loans HAVING count(*) < 3"}')
+    lend(site, "3,1,2025-02-01")
+    site.cli("run")
+    site.cli("retract", "loans", "loans_2.csv")
+    assert len(site.rows("loans")) == 2 and not is_calm(site)
+    assert "offending row" in site.cli("run", status=1).err
+
+
+def test_a_table_that_only_a_check_reads_does_not_move_the_cutoff(site):
+    site.configure("""
+        datasets:
+          loans: {source: {files: loans.csv}, event_time: lent}
+          books: {source: {files: books.csv}, event_time: bought}
+        reports:
+          lent: {sql: SELECT * FROM loans, checks: [{references: {books: book}}]}
+    """)
+    site.put("loans.csv", "book,lent\n1,2025-03-01\n")
+    site.put("books.csv", "book,bought\n1,2020-01-01\n")
+    site.cli("run")
+    assert site.rows("lent") == [("1", "2025-03-01")]
+
+
+def test_series_and_metrics_take_checks_too(site):
+    project = """
+        datasets:
+          rates: {kind: series, source: {files: rates.csv}, checks: [{rule: value < 3, severity: warn}]}
+        metrics:
+          twice: {expression: A * 2, checks: [{sql: "FROM twice WHERE value > %d"}]}
+    """
+    site.configure(project % 9)
+    site.put("rates.csv", "date,A\n2025-01-01,1\n2025-01-02,4\n")
+    assert "value=4" in site.cli("run").err
+    site.configure(project % 7)
+    assert "value=8" in site.cli("run", status=1).err
+
+
+def test_diff_pairs_rows_by_the_key_which_must_be_unique(site):
+    site.configure("""
+        datasets:
+          raw: {source: {files: orders.csv}}
+        reports:
+          orders: {sql: FROM raw, key: id}
+    """)
+    for rows in ("1,open,5\n2,open,6\n", "1,paid,5\n2,open,6\n"):
+        site.put("orders.csv", f"id,status,total\n{rows}")
+        site.cli("run")
+    [change] = site.cli("diff", "orders", "--format", "json").json()
+    assert (change["id"], change["change"], change["old_status"], change["new_status"]) == (
+        1,
+        "revised",
+        "open",
+        "paid",
+    )
+    site.put("orders.csv", "id,status,total\n1,paid,5\n,open,6\n,paid,7\n")
+    assert "id must be unique" in site.cli("run", status=1).err
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_the_counts_equal_a_plain_models(site, seed):
+    chance = random.Random(seed)
+    rows = [tuple(chance.choice(["", 1, 2, 3, 4]) for _ in "ab") for _ in range(40)]
+    open_library(site, f"{{unique: [loan, book]{WARN}}}, {KNOWN_BOOK % WARN}")
+    site.put("loans_1.csv", "loan,book,lent\n" + "".join(f"{a},{b},2025-0{chance.randint(1, 9)}-01\n" for a, b in rows))
+    said = site.cli("run").err
+    assert f"share {sum(n > 1 for row, n in Counter(rows).items() if row != ('', ''))} values" in said
+    assert f"no match for {sum(book in (3, 4) for _, book in rows)} rows" in said
+
+
+@pytest.mark.parametrize(
+    ("level", "check", "words"),
+    [
+        ("report", "{severity: warn}", "line 8, reports.lent.checks: A check needs one of"),
+        ("report", "{unique: loan, rule: loan > 0}", "A check is rule or unique, not both"),
+        ("report", "{uniqe: loan}", 'Did you mean "unique"?'),
+        ("report", "{unique: laon, severity: warn}", 'line 8: lent has no column "laon". Did you mean "loan"?'),
+        ("report", "{rule: laon > 0, severity: warn}", '"laon"'),
+        ("report", "{references: {boks: book}}", 'Did you mean "books"?'),
+        ("report", "{sql: FROM lent WHERE lent > now()}", "cannot use now"),
+        ("dataset", "{references: {lent: loan}}", "line 5, datasets.loans.checks.references.lent: A dataset's check"),
+        ("dataset", "{sql: FROM lent}", "line 5: this check can read only datasets"),
+    ],
+)
+def test_a_wrong_check_is_an_error_even_if_it_only_warns(site, level, check, words):
+    open_library(site, **checked(level, check))
+    answer = site.cli("run", status=None)
+    assert answer.status and words in answer.err

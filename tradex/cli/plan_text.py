@@ -1,0 +1,63 @@
+"""Printing what `tradex plan` found."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from tradex.cli.app import OutputFormat
+from tradex.cli.tables import print_aligned, print_csv, print_table, tell
+from tradex.queries.documents import as_json
+from tradex.queries.effects import Effect, Pair
+
+_WORDS = {
+    "new": "would be new",
+    "changed": "would change",
+    "failed": "would fail",
+    "unknown": "cannot be tried",
+    "unchanged": "would stay the same",
+}
+
+
+def print_effects(effects: Sequence[Effect], style: OutputFormat) -> None:
+    if style == OutputFormat.JSON:
+        print(as_json(effects))
+    elif style == OutputFormat.CSV:
+        names = ("name", "kind", "effect", "old_rows", "new_rows", "added", "revised", "removed", "reason")
+        print_csv(names, map(_record, effects))
+    else:
+        for effect in effects:
+            if effect.effect != "unchanged" or effect.reason or effect.notes:
+                _print_effect(effect)
+        counts = Counter(effect.effect for effect in effects)
+        summary = ", ".join(f"{counts[kind]:,} {words}" for kind, words in _WORDS.items() if counts[kind])
+        tell(f"{summary or 'The project is empty'}. Nothing was published.")
+
+
+def _record(effect: Effect) -> dict[str, object]:
+    rows = effect.rows or Pair(None, None)
+    named = {"name": effect.name, "kind": effect.kind, "effect": effect.effect, "reason": effect.reason}
+    return {**named, "old_rows": rows.old, "new_rows": rows.new, **effect.changes}
+
+
+def _print_effect(effect: Effect) -> None:
+    tell(f"{effect.name} {_WORDS[effect.effect]}" + (f": {effect.reason}" if effect.reason else ""))
+    for note in effect.notes:
+        tell(f"Note: {note}")
+    if effect.rows and effect.sample and effect.effect != "unchanged":
+        pairs = {
+            "rows": effect.rows,
+            **{f"column {name}": pair for name, pair in effect.columns.items()},
+            **{f"sum of {name}": pair for name, pair in effect.totals.items() if _cell(pair.old) != _cell(pair.new)},
+        }
+        tell()
+        lines = [(label, _cell(pair.old), _cell(pair.new)) for label, pair in pairs.items()]
+        print_aligned(("", "now", "planned"), lines, (False, True, True))
+        if any(effect.changes.values()):
+            tell()
+            print_table(effect.sample, None)
+            tell("Rows: " + ", ".join(f"{count:,} {change}" for change, count in effect.changes.items()))
+    tell()
+
+
+def _cell(value: float | str | None) -> str:
+    # Past 14 digits, a sum of floats shows the order in which they were added.
+    return f"{value:,.14g}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else value or ""
