@@ -11,8 +11,9 @@ import pytest
 from tradex.clock import DAY
 from tradex.queries.dataset_status import DatasetStatus
 from tradex.queries.paging import page_of
+from tradex.queries.result_status import ResultStatus
 from tradex.queries.rows import Rows
-from tradex.queries.status import ProjectStatus, ResultStatus
+from tradex.queries.status import ProjectStatus
 from tradex.web.chart import chart
 from tradex.web.diagram import diagram
 

@@ -13,8 +13,9 @@ from tradex.models.history import StageRow
 from tradex.plurals import counted, listed
 from tradex.queries.dataset_status import DatasetStatus
 from tradex.queries.documents import duration
+from tradex.queries.result_status import ResultStatus
 from tradex.queries.runs import JobDetail, outcome_of, seconds_taken
-from tradex.queries.status import ProjectStatus, ResultStatus, grouped
+from tradex.queries.status import ProjectStatus, grouped
 
 _RUN_TIMES = ("created_at", "started_at", "finished_at", "seconds")
 RUN_FIELDS = ("id", "kind", "name", "status", "job_id", *_RUN_TIMES, "version", "rows", "trigger", "error")

@@ -11,6 +11,7 @@ from tradex.clock import version_name
 from tradex.config.definition import Definition
 from tradex.errors import TradexError
 from tradex.gold.inputs import Computed
+from tradex.publish.coverage import Coverage, Limit
 from tradex.publish.datasets import Head
 from tradex.publish.layout import DatasetLayout
 from tradex.publish.pointers import read_pointer
@@ -28,6 +29,8 @@ class History(Computed):
     def __init__(self, view: View, definition: Definition, name: str) -> None:
         self.view, self.definition, self.name, self.cutoff = view, definition, name, view.watermark
         self.schema = history_schema(view.empty.schema, view.snapshot.timezone)
+        is_sparse = name in definition.datasets and definition.datasets[name].sparse
+        self.coverage = Coverage(lowest=self.cutoff, limit=Limit(name), newest=self.cutoff, is_sparse=is_sparse)
 
     def tables(self) -> Iterator[pa.Table]:
         view = self.view

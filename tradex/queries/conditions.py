@@ -1,9 +1,10 @@
 """Whether the `alert_when` of a report or metric holds for its current version."""
 
+import pyarrow as pa
 from msgspec import Struct
 
 from tradex.columnar.arrays import is_true
-from tradex.errors import ConfigError, DataError
+from tradex.errors import ConfigError, DataError, StoreError
 from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.rows.values import mask
 from tradex.gold.inputs import StoredResult
@@ -42,6 +43,8 @@ def check(store: Store, result: Result, formula: str, timezone: str) -> Conditio
             _checked[key] = _search(store, result, formula, timezone)
         except (ConfigError, DataError) as error:
             _checked[key] = Condition(formula, error=str(error))
+        except (pa.ArrowInvalid, OSError) as error:
+            raise StoreError(f"{result.name} cannot be read. Run `tradex verify` to see how to repair it.") from error
     return _checked[key]
 
 

@@ -13,7 +13,8 @@ from tradex.backend import Backend
 from tradex.clock import utc_now
 from tradex.config.definition import Definition
 from tradex.models import history
-from tradex.queries.status import ProjectStatus, ResultState, project_status
+from tradex.queries.result_status import ResultState
+from tradex.queries.status import ProjectStatus, project_status
 
 Value = float | datetime | None
 

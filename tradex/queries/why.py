@@ -16,9 +16,10 @@ from tradex.queries.documents import moment
 from tradex.queries.holds import Hold
 from tradex.queries.lineage import Origin, lineage
 from tradex.queries.names import Named, find
+from tradex.queries.result_status import ResultStatus
 from tradex.queries.rows import RowReader
 from tradex.queries.runs import list_runs
-from tradex.queries.status import ProjectStatus, ResultStatus
+from tradex.queries.status import ProjectStatus
 from tradex.queries.versions import list_versions
 from tradex.store.base import Store
 

@@ -67,11 +67,11 @@ def with_own_end(series: Series, dataset: Dataset | None, timezone: str, neighbo
     """A series that came with the watermark of its dataset, which becomes its horizon."""
     if (watermark := series.watermark) is None:
         return series
-    end = own_end(series.times, watermark, dataset, timezone, neighbours)
+    end = _own_end(series.times, watermark, dataset, timezone, neighbours)
     return replace(series, watermark=end, horizon=watermark if end < watermark else None)
 
 
-def own_end(times: Integers, watermark: int, dataset: Dataset | None, timezone: str, neighbours: Neighbours) -> int:
+def _own_end(times: Integers, watermark: int, dataset: Dataset | None, timezone: str, neighbours: Neighbours) -> int:
     """How far a series with these `times` is complete, given the watermark of its dataset, or of a report.
 
     One that others have left behind is complete until its next value was due. That is not on a day off, nor on a

@@ -64,11 +64,6 @@ def reach(dataset: Dataset, newest: int, timezone: str, *, dated: bool = False) 
     return past_days_off(end, dataset.business_days, timezone) if ends_a_day and not dataset.lateness else end
 
 
-def mark(dataset: Dataset, newest: int, timezone: str) -> int:
-    """The watermark that rows up to `newest` give by themselves."""
-    return reach(dataset, newest, timezone) - to_micros(dataset.lateness)
-
-
 def is_idle(dataset: Dataset, last_new_at: datetime, now: datetime) -> bool:
     return dataset.idle_timeout is not None and now - last_new_at >= dataset.idle_timeout
 

@@ -7,7 +7,8 @@ from statistics import fmean
 from msgspec import Struct, field
 
 from tradex.queries.dataset_status import DatasetStatus
-from tradex.queries.status import ProjectStatus, ResultStatus
+from tradex.queries.result_status import ResultStatus
+from tradex.queries.status import ProjectStatus
 
 NodeStatus = DatasetStatus | ResultStatus
 
