@@ -48,6 +48,10 @@ WITH_TOTALS = {
     "total for": "day,what,amount\n2024-01-01,a,10\n2024-01-02,b,25\nTotal for January,,35\n2024-02-01,c,7\n",
     "on top": "page,clicks,amount\nTotal,6,42\na,1,10\nb,2,25\nc,3,7\n",
     "with no label": "ad,reach,amount\n,6,42\na,1,10\nb,2,25\nc,3,7\n",
+    "with no name": "day,ad,amount\n2024-01-31,,42\n2024-01-31,a,10\n2024-01-31,b,25\n2024-01-31,c,7\n",
+    "after a row with a blank": "ad,note,amount\na,,10\nb,x,25\nc,y,7\nTotal,z,42\n",
+    "notes and pages": "Till\nday,amount\n2024-01-02,10\nNote: closed\n2024-01-03,25\nTill\nday,amount\n2024-01-04,7\n",
+    "small print": "day,amount\n2024-01-02,10\n2024-01-03,25\n2024-01-04,7\nFor your own use only\nand no more\n",
     "beside a rate": "ad,rate,amount\na,0.5,10\nb,0.25,25\nc,0.1,7\nTotal,0.3,42\n",
     "balances": (
         "day,text,amount,balance\n2024-01-01,Opening balance,,100\n2024-01-02,a,10,110\n2024-01-03,b,25,135\n"
@@ -135,8 +139,13 @@ def test_a_summary_above_the_main_table_is_named(table):
     assert "Left out: table 1 at line 1" in reading.warnings[0]
 
 
+def test_a_table_of_words_is_not_taken_for_a_title(table):
+    assert "Left out: table 1" in table("name,town\nAnn,Oslo\nBo,Rome\n\ncode,kind,size\nA,x,y\nB,z,w\n")[1].warnings[0]
+
+
 def test_gaps_and_empty_columns_do_not_part_one_table(table):
     assert table('id,note,n\n1,"a\n\nb,c\n1,2",2\n\n2,x,3\n\nid,note,n\n3,y,4\n')[0]["id"].to_pylist() == [1, 2, 3]
+    assert table("name,age,zip\nAnn,1,2\nBo,old,unknown\nCy,3,4\nDi,5,6\n")[1].rows == 4
     data, reading = table("shop,sold,,tax,fee\na,1,,2,3\nb,2,,4,5\n")
     assert (data.column_names, reading.warnings) == (["shop", "sold", "tax", "fee"], [])
 

@@ -1,9 +1,12 @@
 """Arrow tables as pandas frames, and programs' frames as Arrow tables."""
 
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from tradex.clock import to_micros
+from tradex.columnar.arrays import stored, to_arrow, validity, whole
 from tradex.errors import DataError
 
 if TYPE_CHECKING:
@@ -16,11 +19,24 @@ def to_frame(table: pa.Table) -> "pd.DataFrame":
     """A frame whose integers stay integers beside a blank, where pandas would make floats and change long ids."""
     import pandas as pd
 
-    frame = table.to_pandas()
+    frame = pa.Table.from_arrays([within_calendar(column) for column in table.columns], schema=table.schema).to_pandas()
     for place, column in enumerate(table.columns):
         if pa.types.is_integer(column.type) and column.null_count:
             frame.isetitem(place, pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), column.is_null().to_numpy()))
     return frame
+
+
+def within_calendar(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Times that a zone pushes past year 1 or 9999, which Python cannot hold, as the nearest that it can."""
+    if not pa.types.is_timestamp(column.type) or column.type.unit != "us" or column.null_count == len(column):
+        return column
+    zone = pa.lib.string_to_tzinfo(column.type.tz or "UTC")
+    first, last = (
+        pick(to_micros(end.replace(tzinfo=own)) for own in (zone, UTC))
+        for pick, end in ((max, datetime.min), (min, datetime.max))
+    )
+    times = whole(column)
+    return pa.chunked_array([to_arrow(stored(times).clip(first, last), validity(times), column.type)])
 
 
 def to_table(frame: Any) -> pa.Table | None:

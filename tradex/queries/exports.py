@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tradex.columnar import parquet
+from tradex.columnar.frames import within_calendar
 from tradex.errors import ConfigError, DataError
 from tradex.queries.rows import Rows
 from tradex.queries.text import csv_blocks, holds_dates, json_blocks
@@ -73,7 +74,7 @@ def _write_workbook(rows: Rows, path: Path) -> None:
 
 def _wall_clock(table: pa.Table, is_series: bool) -> list[pa.ChunkedArray]:
     """The columns with local times, since a sheet has no time zones."""
-    columns = [pc.local_timestamp(c) if pa.types.is_timestamp(c.type) else c for c in table.columns]
+    columns = [within_calendar(pc.local_timestamp(c)) if pa.types.is_timestamp(c.type) else c for c in table.columns]
     if is_series and table.num_rows and pc.all(holds_dates(table)).as_py():
         columns[0] = columns[0].cast(pa.date32())
     return columns

@@ -1,4 +1,4 @@
-"""Rows among the data that are not data: empty rows, repeated headers, units, totals and closing notes."""
+"""Rows among the data that are not data: empty rows, repeated headers, units, totals and notes."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -24,7 +24,8 @@ _NOTE = re.compile(
 )
 _UNIT = re.compile(r"[(\[].*[)\]]|[$€£¥%°#]\D{0,4}|[A-Z]{3}|[kcm]?[gml]|pcs|units?|each|count|qty|deg|-|no\.")
 _WORD = re.compile(r"[^\W\d]{2,}")
-_FOOTER_ROWS = 12
+_FOOTER_ROWS = 30
+_MOST_NOTES = 500
 
 
 def empty_rows(columns: Sequence[pa.Array], rows: int) -> Mask:
@@ -65,20 +66,32 @@ def _has_units_row(columns: Sequence[pa.Array]) -> bool:
     return bool(found) and all(found)
 
 
-def _closing_notes(columns: Sequence[pa.Array], skipped: Mask, broken: Collection[int]) -> dict[int, str]:
-    """The notes that end a table, by row."""
-    found: dict[int, str] = {}
-    rows = np.flatnonzero(~skipped)[-1000:].tolist()
-    for row in rows[: -_FOOTER_ROWS - 1 : -1] if len(columns) > 1 else ():
-        filled = {index: text for index, column in enumerate(columns) if (text := column[row].as_py())}
-        if not (label := filled.get(0)):
+def _lone_rows(columns: Sequence[pa.Array]) -> list[int]:
+    """The last few hundred of the rows that have a first cell and no other."""
+    if len(columns) < 2 or not all(column.null_count for column in columns[1:]):
+        return []
+    return np.flatnonzero(empty_rows(columns[1:], len(columns[0])) & cells.present(columns[0]))[-_MOST_NOTES:].tolist()
+
+
+def _notes(columns: Sequence[pa.Array], batch: Batch, skipped: Mask, titles: Collection[str]) -> dict[int, str]:
+    """By row: notes and repeated titles anywhere, and at the end of the file any prose and what follows it."""
+    live = np.flatnonzero(~skipped)
+    if len(columns) < 2 or not len(live):
+        return {}
+    is_strict = len(columns) > 3 or is_value(columns[0][int(live[0])].as_py() or "")
+    lone = {row: columns[0][row].as_py() for row in _lone_rows(columns) if not skipped[row]}
+    odd = {row: text for row, text in lone.items() if is_strict or row in batch.broken}
+    found = {row: text for row, text in odd.items() if _NOTE.match(text) or text in titles}
+    closing: dict[int, str] = {}
+    for row in live[: -_FOOTER_ROWS - 1 : -1].tolist() if batch.last else ():
+        label = columns[0][row].as_py() or ""
+        is_pair = is_strict and sum(column[row].is_valid for column in columns) == 2 < len(columns)
+        is_note = _NOTE.match(f"{label} ") and (row in lone or is_pair)
+        if not is_note and (row not in odd or is_value(label)):
             break
-        is_out_of_place = row in broken or is_value(columns[0][rows[0]].as_py() or "")
-        is_sentence = len(filled) == 1 and is_out_of_place and len(_WORD.findall(label)) >= 5
-        is_short = len(filled) == 1 or (len(filled) == 2 < len(columns) and is_out_of_place)
-        if not (is_sentence or (is_short and _NOTE.match(f"{label} "))):
-            break
-        found[row] = label
+        closing[row] = label
+        if is_note or len(_WORD.findall(label)) >= 5:
+            found |= closing
     return found
 
 
@@ -91,7 +104,7 @@ class RowSorter:
 
     def needs_text(self, columns: Sequence[pa.Array], parsed: Collection[int]) -> bool:
         """Whether a batch that the parser has typed could hold such rows, which only their text shows."""
-        if not all(any(columns[index][row].is_valid for index in parsed) for row in (0, -1)):
+        if _lone_rows(columns) or not all(any(columns[index][row].is_valid for index in parsed) for row in (0, -1)):
             return True
         return may_have_totals(columns) if self._totals is None else bool(self._totals)
 
@@ -136,7 +149,9 @@ class RowSorter:
         if not first_row and 0 not in batch.broken and _has_units_row(columns):
             skipped[0] = True
             warnings.append(f"{name}: the row of units below the header was left out.")
-        for row, label in sorted(_closing_notes(columns, skipped, batch.broken).items()) if batch.last else ():
-            skipped[row] = True
-            warnings.append(f"{name}: the closing row {self._shown(label)} is a note, and was left out.")
+        if notes := _notes(columns, batch, skipped, {row[0] for row in self._source.above[:-1] if row}):
+            skipped[list(notes)] = True
+            warnings.append(
+                f"{name}: left out {counted(len(notes), 'row')} of notes, from {self._shown(notes[min(notes)])}."
+            )
         return skipped

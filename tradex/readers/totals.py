@@ -47,6 +47,8 @@ _LABELS = {
 _ANY_LABEL = "(?i)^(" + "|".join(_LABELS.values()) + ")$"
 # A table that has subtotals ends with one, or starts with one.
 _END_ROWS = 40
+# In a longer table, a blank in the first or last row is no reason to add everything up.
+_REPORT_ROWS = 20_000
 # How many earlier totals the rows of a later one may span.
 _MOST_NESTED = 200
 
@@ -60,12 +62,17 @@ class _Suspect(Struct):
     row: int
     kind: Label
     label: str
-    column: int
+    column: int  # of the label, or -1
     texts: list[str]
     # For each reading of each column of numbers: its own value, and the sum of the rows of data above it.
     values: Floats
     sums: Floats
     rows_above: int
+
+    @property
+    def name(self) -> tuple[int, str]:
+        """The same for rows that have one label, and so one meaning."""
+        return self.column if self.label else -1 - self.row, self.label
 
 
 def is_total_label(text: str) -> bool:
@@ -85,10 +92,10 @@ def may_have_totals(columns: Sequence[pa.Array]) -> bool:
 
 
 def _unlabelled(columns: Sequence[pa.Array], rows: Iterable[int]) -> list[int]:
-    """Of those rows, the ones that are blank where all others have their first cell, and are not empty."""
-    if not 0 < columns[0].null_count <= _END_ROWS:
-        return []
-    return [row for row in rows if not columns[0][row].is_valid and any(column[row].is_valid for column in columns)]
+    """Of those rows, the ones that are blank in a column that nearly all others fill, and are not empty."""
+    asked = columns if len(columns[0]) < _REPORT_ROWS else columns[:1]
+    gappy = [column for column in asked if 0 < column.null_count <= min(_END_ROWS, len(column) * 2 // 3)]
+    return [row for row in rows if not all(c[row].is_valid for c in gappy) and any(c[row].is_valid for c in columns)]
 
 
 def find_totals(batches: Iterable[tuple[Sequence[pa.Array], Mask]]) -> dict[int, Total]:
@@ -117,7 +124,7 @@ class _Survey:
                     dict.fromkeys(np.flatnonzero(cells.matches(column, _ANY_LABEL) & ~skipped).tolist(), index) | labels
                 )
         live = np.flatnonzero(~skipped).tolist()
-        labels = dict.fromkeys(_unlabelled(columns, live[:1] + live[-1:]), 0) | labels
+        labels = dict.fromkeys(_unlabelled(columns, live[:1] + live[-1:]), -1) | labels
         is_data = ~skipped
         is_data[list(labels)] = False
         if not self._data_rows:
@@ -135,7 +142,7 @@ class _Survey:
         texts = zip(*(column.take(to_arrow(rows)).to_pylist() for column in columns), strict=True)
         for at, (row, found) in enumerate(zip(rows.tolist(), texts, strict=True)):
             own = [text if text and text.casefold() not in cells.MISSING_MARKS else "" for text in found]
-            label = own[labels[row]]
+            label = own[labels[row]] if labels[row] >= 0 else ""
             kind = next((k for k, p in _LABELS.items() if re.fullmatch(p, label, re.IGNORECASE)), Label.BLANK)
             suspect = _Suspect(self._rows + row, kind, label, labels[row], own, values[at], sums[at], int(above[at]))
             self._suspects.append(suspect)
@@ -149,7 +156,7 @@ class _Survey:
         if not suspects or not self._data_rows:
             return {}
         # A thing named Total Care may be one of the parts of a true total, so both sums are tried.
-        mentions = [np.nan_to_num(s.values) * (s.kind is Label.MENTION and not self._blanks(s)) for s in suspects]
+        mentions = [np.nan_to_num(suspect.values) * self._is_like_data(suspect) for suspect in suspects]
         sums = np.array([np.zeros_like(self._sums), *(suspect.sums for suspect in suspects), self._sums])
         wider = sums + np.cumsum([np.zeros_like(self._sums), np.zeros_like(self._sums), *mentions], axis=0)
         counts = np.array([0, *(suspect.rows_above for suspect in suspects), self._data_rows])
@@ -159,26 +166,29 @@ class _Survey:
             others = [0, *range(max(at - _MOST_NESTED, 1), at)]
             if suspect.rows_above == 0 or (suspects[0].rows_above == 0 and suspect.kind is suspects[0].kind):
                 others += [at + 1, len(counts) - 1]  # totals that stand above their parts
-            least = 1 if self._blanks(suspect) or suspect.kind is Label.TOTAL else 2
+            least = 2 if self._is_like_data(suspect) else 1
             others = [other for other in others if abs(counts[other] - counts[at]) >= least]
             parts = np.concatenate(
                 [(grid[at] - grid[others]) * np.sign(at - np.array(others))[:, None] for grid in (sums, wider)]
             )
-            votes[suspect.column, suspect.label].append(
-                self._is_total(suspect, _share_added(suspect, parts), ends_table)
-            )
+            votes[suspect.name].append(self._is_total(suspect, _share_added(suspect, parts), ends_table))
         # A label that mostly does not add up is a name, also where it happens to.
         left_out = {label for label, found in votes.items() if sum(found) * 2 > len(found)}
         return {
             suspect.row: Total(suspect.label, is_left_out)
             for suspect in suspects
-            if (is_left_out := (label := (suspect.column, suspect.label)) in left_out)
+            if (is_left_out := suspect.name in left_out)
             or (
                 suspect.kind in (Label.TOTAL, Label.TOTAL_OF)
-                and len(votes[label]) == 1
+                and len(votes[suspect.name]) == 1
                 and suspect.rows_above == self._data_rows
             )
         }
+
+    def _is_like_data(self, suspect: _Suspect) -> bool:
+        return suspect.kind is Label.BLANK or (
+            suspect.kind in (Label.MENTION, Label.BALANCE) and not self._blanks(suspect)
+        )
 
     def _blanks(self, suspect: _Suspect) -> int:
         """Its blanks in columns that the rows of data fill."""
@@ -196,7 +206,8 @@ class _Survey:
             return suspect.kind not in (Label.MENTION, Label.BLANK) and (is_misplaced or blanks > 1)
         match suspect.kind:
             case Label.TOTAL:
-                return added > 0 or is_misplaced or (blanks > 1 and self._data_rows > 2)
+                is_grand = suspect.label.casefold().startswith("grand")
+                return added > 0 or is_misplaced or is_grand or (blanks > 1 and self._data_rows > 2)
             case Label.TOTAL_OF:
                 return added >= 0.5 or is_misplaced or (blanks > 0 and (added > 0 or is_alone)) or blanks > 1
             case Label.BALANCE:
@@ -210,7 +221,11 @@ class _Survey:
                     or (is_misplaced and is_alone and blanks > 0)
                 )
             case Label.BLANK:
-                return added >= 0.5 and is_alone and blanks > 0 and self._data_rows > 1
+                names = [index for index in range(len(suspect.texts)) if not index or index not in self._value_columns]
+                is_nameless = any(
+                    self._filled[index] == self._data_rows and not suspect.texts[index] for index in names
+                )
+                return added >= 0.5 and is_alone and is_nameless
 
 
 def _holds_values(words: list[str]) -> bool:

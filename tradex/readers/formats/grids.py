@@ -11,6 +11,8 @@ from tradex.readers.formats.regions import Region, find_regions, guess_header
 from tradex.readers.headers import fold
 from tradex.readers.problems import Offer, SeveralPartsError, quoted
 
+_SUMMARY_ROWS = 12
+
 
 class ChosenTable(Struct, frozen=True):
     region: Region
@@ -102,12 +104,14 @@ class Grid(Struct, frozen=True, dict=True):
         regions = [region for region in regions if self.file.suits(self._from_header(region))] or regions
         header = guess_header(self.file, self.rows)
         main = [region for region in regions if region.bottom > header]
-        sizes = {region: sum(map(any, self._from_header(region))) for region in regions}
-        return [
-            region
-            for region in regions
-            if region in main or sizes[region] > max(map(sizes.__getitem__, main), default=0)
-        ]
+        tables = {region: self._from_header(region) for region in regions}
+        height = max((sum(map(any, tables[region])) for region in main), default=0)
+        width = max((sum(map(bool, tables[region][0])) for region in main), default=0)
+
+        def is_summary(rows: Rows) -> bool:
+            return sum(map(any, rows)) <= (max(height, _SUMMARY_ROWS) if sum(map(bool, rows[0])) < width else height)
+
+        return [region for region in regions if region in main or not is_summary(tables[region])]
 
     def _from_header(self, region: Region) -> Rows:
         rows = region.cut(self.rows, HEAD_ROWS)

@@ -1,7 +1,7 @@
 """The tables in a grid of cells, which may be stacked or side by side."""
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -69,7 +69,11 @@ def _is_title(row: Row) -> bool:
 def _stacked(file: DataFile, all_rows: Rows, band: Region) -> list[Region]:
     rows = band.cut(all_rows)
     header = guess_header(file, rows)
-    above = [index for index in range(header) if _heads_a_list(rows, index)]
+    above = [
+        index
+        for index in range(header)
+        if _heads_a_list(rows, index) or (not file.for_series and _heads_words(rows, index, header))
+    ]
     headers = [*above, header, *_later_headers(file, rows, header)]
     tops = [0, *(_top(rows, index, before) for before, index in pairwise(headers)), len(rows)]
     return [replace(band, top=band.top + top, bottom=band.top + bottom) for top, bottom in pairwise(tops)]
@@ -99,6 +103,17 @@ def _heads_a_list(rows: Rows, index: int) -> bool:
     if all(kinds_of(first).values()):
         return False
     return kinds_of(second) == kinds_of(first) if any(second) else _filled(header) > 2
+
+
+def _heads_words(rows: Rows, index: int, main: int) -> bool:
+    """Whether a row above the main header starts a table with no figures. Pairs are details, if the main has any."""
+    block = list(takewhile(any, rows[index:main]))
+    if len(block) < 3 or index + len(block) == main or (index and _filled(rows[index - 1]) > 1):
+        return False
+    is_even = all(_filled(row) == _filled(block[0]) and not _is_title(row) and not _has_value(row) for row in block)
+    return (
+        is_even and _may_be_header(block[0]) and (_filled(block[0]) > 2 or not any(map(_has_value, _below(rows, main))))
+    )
 
 
 def _later_headers(file: DataFile, rows: Rows, header: int) -> Iterator[int]:
@@ -131,8 +146,11 @@ def _starts_table(row: Row, before: Row, below: list[Row], is_apart: bool) -> bo
     if not below:
         return False
     if not is_apart:
+        # A row of data may have words in the place of its numbers, and then the rows around it are alike.
         is_other_width = len(below) > 1 and len(before) != len(row) == len(below[0]) == len(below[1])
-        return _has_value(before) and _values_under(row, below[0]) >= 2 - is_other_width
+        kinds, count = kinds_of(below[0]), _values_under(row, below[0])
+        is_unlike = count == _filled(row) or (kinds != kinds_of(before) and [kinds] == list(map(kinds_of, below[1:2])))
+        return _has_value(before) and ((count > 0 and is_other_width) or (count > 1 and is_unlike))
     if _has_value(row):  # periods, which must not be a row of data
         return kinds_of(row) != kinds_of(before) and not any(kinds_of(below[0]).values()) and _has_value(below[0])
     if _values_under(row, below[0]):
