@@ -225,6 +225,16 @@ def test_a_month_that_duckdb_begins_at_another_time_is_not_split(site):
     assert site.rows("d") == [("2009-10-31", "3"), ("2009-11-01", "4")]
 
 
+def test_the_files_of_a_report_are_placed_in_time_anew_when_the_zone_changes(site):
+    reports = {"days": {"sql": "FROM sales"}, "counts": {"sql": "SELECT day, count(DISTINCT n) FROM days GROUP BY 1"}}
+    site.put("sales.csv", "day,n\n2025-01-15,1\n2025-02-01,2\n")
+    for zone in ("Asia/Tokyo", "America/Lima"):
+        sales = {"source": {"files": "sales.csv"}, "event_time": "day", "projection": {"partition_strategy": "year"}}
+        site.configure(json.dumps({"timezone": zone, "datasets": {"sales": sales}, "reports": reports}))
+        site.cli("run")
+        assert list(hashes(site, "counts")) == ["year=2025/month=01", "year=2025/month=02"]
+
+
 BASKETS = "SELECT s.sold::DATE AS day, sum(i.amount) AS total FROM items i JOIN sales s USING (ticket) GROUP BY 1"
 
 

@@ -52,7 +52,7 @@ def follow(site, draw, reports, changes):
     for change in (None, *changes):
         if change:
             change(deliveries)
-        site.cli("run")
+        site.cli("run", "--accept")
         require_equal_to_duckdb(site, reports)
         in_part |= {name for name in reports if manifest(site, name).work.recomputed == "part"}
     return in_part

@@ -11,9 +11,10 @@ datasets:
   sales:
     source: {{files: sales_*.csv}}
     event_time: ts
+    load: replace_file
     allowed_lateness: 5h
     columns: {{amount: decimal(2), shop: integer, customer: integer}}
-  visits: {{source: {{files: visits_*.csv}}, event_time: ts, columns: {{shop: integer}}}}
+  visits: {{source: {{files: visits_*.csv}}, event_time: ts, load: replace_file, columns: {{shop: integer}}}}
   shops: {{source: {{files: shops.csv}}}}
 """
 

@@ -102,7 +102,8 @@ class Publisher:
             "asked_at": task.asked_at,
             "notices": notices,
         }
-        if current and current.digest == digest and not (task.redo and self._is_damaged(current)):
+        is_same = current and current.digest == digest and _spans(current.files) == _spans(output.files)
+        if current and is_same and not (task.redo and self._is_damaged(current)):
             keys = iter(current.outputs.files)
             files = tuple(file.replace(key=file.key and next(keys)) for file in output.files)
             return current.replace(files=files, **provenance)
@@ -171,6 +172,11 @@ class Publisher:
             record_results(db, [one.result for one in ready], self.store.bucket)
             for run_id, error in self._failed.items():
                 runs.fail(db, [run_id], error)
+
+
+def _spans(files: Sequence[OutputFile]) -> list[tuple[int, int]]:
+    """Readers take these from the version's own manifest, and equal dates have other spans in another zone."""
+    return [(file.first, file.last) for file in files if file.key]
 
 
 def _outcome(ready: Ready) -> runs.RunChange:
