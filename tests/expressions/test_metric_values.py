@@ -202,6 +202,12 @@ def test_only_whole_days_and_hours_are_published(first, last, counts):
     assert run('resample(x, "hour", "count")', x=quarters).values.tolist() == [4]
 
 
+@pytest.mark.parametrize(("last", "totals"), [("2024-01-07 22:00", []), ("2024-01-07 23:00", [168])])
+def test_a_week_of_hours_waits_for_its_last_hour(last, totals):
+    x = series(pd.Series(1.0, pd.date_range("2024-01-01", last, freq="h")))
+    assert run('resample(x, "week", "sum")', x=x).values.tolist() == totals
+
+
 def test_a_base_date_without_a_value_is_an_error_once_the_series_has_passed_it():
     x = series({"2024-01-05": 2, "2024-01-08": 4, "2024-01-09 16:00": 8})
     assert run('x / at(x, "2024-01-09")', x=x).values.tolist() == [0.25, 0.5, 1]

@@ -1,6 +1,8 @@
 """Values that a later vintage takes away, and downloads that rescale a series."""
 
 import json
+import os
+import random
 
 import pandas as pd
 import pytest
@@ -183,3 +185,42 @@ def test_a_store_of_the_first_format_gains_its_withdrawals_by_one_replay_that_te
     assert "Nothing new" in site.cli("run").out
     site.cli("run", "--accept")
     assert shown(site, "Y") == {}
+
+
+def test_a_withdrawal_outside_the_reprocess_window_is_held_until_a_backfill(site):
+    configure(site, "vintage: filename, reprocess_window: 5d")
+    deliver(site, "2024-02-01", LONG)
+    deliver(site, "2024-03-01", LONG | {"2023-12-10": None})
+    assert len(shown(site, "X")) == 40
+    assert [value for _, _, value in site.rows("out", "--held")] == [""]
+    site.cli("backfill", "out")
+    assert len(shown(site, "X")) == 39
+
+
+def by_the_rules(files, moment, is_snapshot, accepted):
+    values = {}
+    for vintage, said in sorted(files.items()):
+        if vintage <= moment:
+            lost = {day for day in values if said.get(day, None if is_snapshot else 0) is None}
+            if vintage in accepted or len(lost) <= max(20, len(values) / 2):
+                values = {day: value for day, value in values.items() if day not in lost}
+            values |= {day: value for day, value in said.items() if value is not None}
+    return values
+
+
+@pytest.mark.parametrize("is_snapshot", [False, True])
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TRADEX_TEST_SEEDS", "1"))))
+def test_random_vintages_in_any_order_give_what_the_rules_do(site, seed, is_snapshot):
+    rng, files, accepted = random.Random(seed), {}, set()
+    configure(site, "vintage: filename" + ", load: snapshot" * is_snapshot)
+    times = list(days("2023-12-01", *range(60)))
+    for vintage in rng.sample(list(days("2024-03-01", *range(6))), 6):
+        first, *others = times[rng.choice([0, 0, 35]) : rng.choice([45, 60])]
+        blanks = rng.choice([0, 0.1, 0.7])
+        files[vintage] = {first: 1} | {day: None if rng.random() < blanks else rng.randint(1, 2) for day in others}
+        accepts = rng.random() < 0.2
+        accepted |= files.keys() if accepts else set()
+        deliver(site, vintage, files[vintage], *["--accept"] * accepts)
+        assert shown(site, "X") == by_the_rules(files, "9999", is_snapshot, accepted)
+    for moment in files:
+        assert shown(site, "X", "--as-of", moment) == by_the_rules(files, moment, is_snapshot, accepted)

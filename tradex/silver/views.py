@@ -88,7 +88,8 @@ class View(Struct, frozen=True, dict=True):
 
     def _observations(self, chunk: Part) -> pa.Table:
         if self.as_of is None:
-            return self.parts.read(chunk, coded=[CODE])
+            table = self.parts.read(chunk, coded=[CODE])
+            return observations.with_nulls(table) if chunk.role == "held" else table
         known = observations.read_part(self.parts, chunk)
         return observations.known_at(known, self.as_of, self.snapshot.revisions)
 

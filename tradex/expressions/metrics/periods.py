@@ -21,6 +21,9 @@ def resample(series: Series, period: str, method: str, timezone: str) -> Series:
         return _resample_by_clock(series, series.watermark, _LENGTHS[period], method, timezone)
     days = calendars.local_days(series.times, timezone)
     reached = calendars.local_days(np.array([series.watermark]), timezone)
+    if not np.diff(days).all():
+        # With several observations a day, the watermark's own day may still get more.
+        reached = calendars.local_days(np.array([_covered_until(series.times, series.watermark)]), timezone) - 1
     unfinished = _first_days(_periods(_first_open_day(days, reached, period), period), period)
     # The unfinished period's value will be dated at its start, so the result is complete only before that.
     watermark = min(series.watermark, int(calendars.from_wall(unfinished * DAY, timezone)[0]) - 1)
@@ -38,19 +41,26 @@ def resample(series: Series, period: str, method: str, timezone: str) -> Series:
 def _resample_by_clock(series: Series, watermark: int, length: int, method: str, timezone: str) -> Series:
     times = series.times
     starts = _clock_starts(times, length, timezone)
-    # An observation stands for the time until the next is due, and a bare date for its day.
-    are_dates = np.array_equal(starts, times)
-    step = length if are_dates else int(np.diff(times).min()) if len(times) > 1 else 1
-    if not are_dates:
-        [unfinished] = _clock_starts(np.array([max(times[-1] + step, watermark + 1)]), length, timezone)
+    # A bare date stands for its whole day.
+    if not np.array_equal(starts, times):
+        [unfinished] = _clock_starts(np.array([_covered_until(times, watermark)]), length, timezone)
         watermark = min(watermark, int(unfinished) - 1)
     if not len(times):
         return Series(times, series.values, watermark)
     edges = np.append(0, np.flatnonzero(np.diff(np.maximum.accumulate(starts))) + 1)
     offsets = (times - starts)[edges]
     # Of a series that runs round the clock, a first period that starts late is not whole.
-    first = int(len(edges) > 1 and offsets[0] >= step > offsets[1])
+    first = int(len(edges) > 1 and offsets[0] >= _step(times) > offsets[1])
     return observed(starts[edges][first:], _reduce(series.values, edges, method)[first:], watermark)
+
+
+def _step(times: Integers) -> int:
+    return int(np.diff(times).min()) if len(times) > 1 else 1
+
+
+def _covered_until(times: Integers, watermark: int) -> int:
+    """The first instant that may still get an observation: none comes sooner after the last than any has before."""
+    return max(int(times[-1]) + _step(times), watermark + 1)
 
 
 def _clock_starts(times: Integers, length: int, timezone: str) -> Integers:
