@@ -48,6 +48,8 @@ def test_history_lists_each_value_that_a_series_or_a_metric_has_had(site):
     ]
     then = site.rows("gain", "out", *january, "--as-of", "2024-03-09")
     assert [(value, until) for _, _, value, _, until in then] == [("57", ""), ("7", "")]
+    query = "SELECT value FROM history.gain WHERE valid_to IS NOT NULL ORDER BY valid_from"
+    assert site.cli("sql", query, "--format", "csv").out.split() == ["value", "7", "6"]
 
 
 def test_filling_what_was_known_never_looks_ahead(site):

@@ -18,8 +18,8 @@ from tradex.columnar.times import event_times
 from tradex.config.definition import Definition
 from tradex.errors import ConfigError
 from tradex.gold.graph import Graph
-from tradex.gold.history import History
-from tradex.gold.inputs import Computed, StoredResult
+from tradex.gold.history import PREFIX, History
+from tradex.gold.inputs import Computed, FreshResult, StoredResult
 from tradex.gold.published import Published
 from tradex.instants import Moment
 from tradex.publish.datasets import Head, Projection
@@ -127,11 +127,11 @@ class RowReader:
                 sources[name] = (
                     stack.enter_context(self._view(named, as_of)) if is_dataset else self._computed(named, as_of)
                 )
-            yield Rows(
-                *stack.enter_context(
-                    sql.answer(text, sql.with_histories(text, sources, self.definition), self.definition.timezone, {})
-                )
-            )
+            for name in self.definition.metrics.keys() & sql.history_names(text, self.definition, of_metrics=True):
+                with self.history([name], as_of, (EARLIEST, LATEST)) as past:
+                    sources[PREFIX + name] = FreshResult(past.table(), None, None)
+            tables = sql.with_histories(text, sources, self.definition)
+            yield Rows(*stack.enter_context(sql.answer(text, tables, self.definition.timezone, {})))
 
     def _view(self, named: Named, as_of: int | None) -> AbstractContextManager[View]:
         projection = named.require_data()

@@ -47,16 +47,17 @@ def table_names(query: str, definition: Definition) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def history_names(query: str, definition: Definition) -> list[str]:
-    """The datasets whose history a query reads."""
+def history_names(query: str, definition: Definition, *, of_metrics: bool = False) -> list[str]:
+    """The datasets whose history a query reads. A metric's is not stored, so no report can be pinned to it."""
     if "history" not in query.lower():
         return []
-    known = {name.lower(): name for name in definition.datasets}
+    known = {name.lower(): name for name in (*definition.datasets, *(definition.metrics if of_metrics else ()))}
     spelt = [path[1] for path in syntax.table_paths(syntax.parse(query)) if _is_history(path)]
     for name in spelt:
         if name.lower() not in known:
             raise FormulaError(
-                f'Only datasets have a history in SQL, and "{name}" is none.{suggest(name, known.values())}'
+                f'Only datasets, and in `tradex sql` metrics, have a history. "{name}" has none here.'
+                f"{suggest(name, known.values())}"
             )
     return list(dict.fromkeys(known[name.lower()] for name in spelt))
 
@@ -67,7 +68,8 @@ def _is_history(path: tuple[str, ...]) -> bool:
 
 def with_histories(query: str, sources: Sources, definition: Definition) -> Sources:
     """The sources, and the history of each of them that the query asks for."""
-    views = {name: view for name in history_names(query, definition) if isinstance(view := sources[name], View)}
+    names = history_names(query, definition, of_metrics=True)
+    views = {name: view for name in names if isinstance(view := sources[name], View)}
     return {
         **sources,
         **{history.PREFIX + name: history.History(view, definition, name) for name, view in views.items()},
