@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import cluster, databases, growth, sales, series, table, vintages
+from benchmarks import changes, cluster, databases, growth, sales, series, table, vintages
 from benchmarks.harness import Bench, BenchmarkError, Case
 from tests.support.servers import Servers, take_settings
 
@@ -23,6 +23,8 @@ PEERS = _by_name(
     series.series,
     series.metrics,
     vintages.vintages,
+    changes.upsert,
+    changes.snapshot,
     cluster.celery,
     databases.database,
 )

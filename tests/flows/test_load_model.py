@@ -14,7 +14,8 @@ import yaml
 
 from tests.support.sites import FakeClock
 from tradex.errors import TradexError
-from tradex.silver.tables import history, log, staging
+from tradex.silver.tables import history, staging
+from tradex.silver.tables.loads import upsert
 from tradex.store.local import LocalStore
 
 SEEDS = range(*map(int, os.environ.get("LOAD_MODEL_SEEDS", "0:2").split(":")))
@@ -37,7 +38,7 @@ class Shop:
         )
         self.project = site.project(clock=self.clock)
         if seed % 2:
-            for module, name in ((staging, "PART_ROWS"), (history, "_ROWS_AT_ONCE"), (log, "_JOINED_FILES")):
+            for module, name in ((staging, "PART_ROWS"), (history, "_ROWS_AT_ONCE"), (upsert, "_JOINED_FILES")):
                 monkeypatch.setattr(module, name, 3)
 
     def row(self, key):
@@ -75,7 +76,7 @@ class Shop:
 
             return call
 
-        with self.monkeypatch.context() as patch, suppress(TradexError):
+        with self.monkeypatch.context() as patch, suppress(TradexError, OSError):
             for name in ("put", "put_file", "swap"):
                 patch.setattr(LocalStore, name, failing(getattr(LocalStore, name)))
             yield

@@ -10,6 +10,8 @@ import yaml
 from tests.support.api_server import ApiServer
 from tests.support.sites import FakeClock
 from tradex.errors import TradexError
+from tradex.silver.tables import staging
+from tradex.silver.tables.loads import upsert
 
 FEED = {"event_time": "placed", "key": ["id"], "load": "upsert", "newest_by": "at", "delete_when": 'op == "D"'}
 HEADER = "op,id,placed,at,state\n"
@@ -63,7 +65,7 @@ def test_a_late_state_alone_makes_the_readers_of_the_history_due(site):
 def test_a_header_that_lacks_a_column_keeps_it_and_a_record_that_lacks_a_field_clears_it(site):
     configure(site, source="in/*", key=["id"], event_time="placed", load="upsert")
     deliver(site, "in/1.csv", "id,placed,state,note\n1,2024-01-05,open,gift\n2,2024-01-05,open,rush\n")
-    assert "warning" not in deliver(site, "in/2.csv", "id,state\n1,paid\n").err
+    assert "Warning" not in deliver(site, "in/2.csv", "id,state\n1,paid\n").err
     deliver(site, "in/3.json", json.dumps([{"id": 2, "placed": "2024-01-05", "state": "paid"}]))
     assert sorted(site.rows("orders")) == [("1", "2024-01-05", "paid", "gift"), ("2", "2024-01-05", "paid", "")]
 
@@ -74,7 +76,7 @@ def test_a_header_that_lacks_a_column_keeps_it_and_a_record_that_lacks_a_field_c
 def test_newest_by_picks_the_higher_state_and_warns_of_a_tie(site, keys):
     configure(site, key=["id"], newest_by="at", **keys)
     deliver(site, "1.csv", "id,at,state\n1,2024-01-03,c\n1,2024-01-01,a\n2,2024-01-01,x\n")
-    assert "warning" not in deliver(site, "2.csv", "id,at,state\n1,2024-01-02,b\n").err
+    assert "Warning" not in deliver(site, "2.csv", "id,at,state\n1,2024-01-02,b\n").err
     assert "id=2, came in different states" in deliver(site, "3.csv", "id,at,state\n2,2024-01-01,y\n").err
     assert ask(site, "SELECT state FROM orders ORDER BY id") == [("c",), ("y",)]
     states = ask(site, "SELECT state, day(valid_from), day(valid_to) FROM history.orders ORDER BY 1")
@@ -183,6 +185,82 @@ def test_two_whole_lists_under_one_pattern_are_refused_until_newest_by_orders_th
     assert "is both 3 and 4" in deliver(site, "list_3.csv", "id,edition\nA,3\nB,4\n", status=1).err
 
 
+def test_a_retracted_copy_of_a_snapshot_s_file_leaves_the_one_before_it(site):
+    configure(site, key=["id"], load="snapshot")
+    site.put("a.csv", "id,n\n1,1\n")
+    deliver(site, "b.csv", "id,n\n2,1\n")
+    deliver(site, "a.csv", "id,n\n1,99\n")
+    wrong = site.runs()[0]["id"]
+    deliver(site, "b.csv", "id,n\n2,2\n")
+    site.cli("retract", "orders", wrong)
+    assert sorted(site.rows("orders")) == [("1", "1"), ("2", "2")]
+    deliver(site, "b.csv", "id,n\n2,3\n")
+    assert sorted(site.rows("orders")) == [("1", "1"), ("2", "3")]
+
+
+@pytest.mark.parametrize("newest_by", ["edition", "filename"])
+def test_an_empty_file_is_an_empty_snapshot_under_newest_by(site, newest_by):
+    configure(site, load="snapshot", newest_by=newest_by)
+    deliver(site, "2024-01-01.csv", "id,edition\nA,1\n")
+    assert "every row" in deliver(site, "2024-01-02.csv", "id,edition\n", status=1).err
+    site.cli("run", "--accept")
+    assert site.rows("orders") == []
+
+
+def test_a_record_that_deletes_needs_only_its_key(site):
+    configure(
+        site,
+        {"all": {"sql": "FROM orders"}},
+        "*.json",
+        key=["id"],
+        event_time="placed",
+        load="upsert",
+        delete_when="gone",
+    )
+    deliver(site, "1.json", json.dumps([{"id": number, "placed": "2024-01-05", "n": 1} for number in (1, 2)]))
+    assert "Warning" not in deliver(site, "2.json", json.dumps([{"id": 1, "gone": True}])).err
+    assert ask(site, "SELECT id FROM orders") == [(2,)]
+
+
+def test_the_last_line_of_a_key_wins_across_the_partitions_of_a_large_file(site, monkeypatch):
+    monkeypatch.setattr(staging, "PART_ROWS", 1)
+    configure(site, key=["id"], event_time="placed", load="upsert")
+    deliver(site, "1.csv", "id,placed\n1,2024-01-05\n")
+    deliver(site, "2.csv", "id,placed\n1,2024-02-05\n1,2024-01-05\n")
+    assert site.rows("orders") == [("1", "2024-01-05")]
+
+
+def test_a_misspelt_delete_when_is_pointed_out(site):
+    configure(site, **FEED | {"delete_when": 'opp == "D"'})
+    assert 'delete_when reads "opp"' in deliver(site, "1.csv", FIRST).err
+
+
+def test_a_log_s_later_line_revises_a_key(site):
+    configure(site, key=["id"], load="append", revisions="latest")
+    for content in ("id,n\n1,1\n2,1\n", "id,n\n1,1\n2,1\n1,5\n"):
+        deliver(site, "log.csv", content)
+    assert sorted(site.rows("orders")) == [("1", "5"), ("2", "1")]
+
+
+def test_when_a_correction_drops_the_winner_the_next_newest_state_shows(site):
+    configure(site, key=["id"], load="replace_file", revisions="latest", newest_by="version")
+    for name, version in (("a", 3), ("b", 2), ("c", 1)):
+        deliver(site, f"{name}.csv", f"id,version\n1,{version}\n")
+    deliver(site, "a.csv", "id,version\n2,1\n")
+    assert sorted(site.rows("orders")) == [("1", "2"), ("2", "1")]
+
+
+def test_many_upserts_leave_few_files(site, monkeypatch):
+    monkeypatch.setattr(upsert, "_JOINED_FILES", 4)
+    configure(site, key=["id"], load="upsert")
+    for number in range(20):
+        site.put(f"{number}.csv", f"id,n\n{number},0\n{number + 100},1\n-1,{number}\n")
+    site.cli("run")
+    assert len(list(site.folder.glob(".tradex/store/datasets/orders/projections/data/*"))) < 8
+    assert len(list(site.folder.glob(".tradex/store/datasets/orders/merged/log-*"))) < 8
+    assert ask(site, "SELECT count(*), count(valid_to) FROM history.orders") == [(60, 19)]
+
+
 def test_changing_load_replays_what_was_loaded(site):
     configure(site, key=["id"])
     deliver(site, "1.csv", "id,state\n1,open\n2,open\n")
@@ -265,7 +343,7 @@ def test_deletes_and_history_outlast_vacuum_and_a_rebuild_from_bronze(site):
         ({"key": []}, FIRST, "line 6, datasets.orders.load: load: upsert needs a key"),
         ({}, f"{FIRST}U,1,2024-01-05,,paid\n", 'line 4: the newest_by column "at" is blank'),
         ({}, f"{FIRST}U,1,,2024-03-01,paid\n", 'line 4: the column "placed" is blank'),
-        ({"delete_when": 'kind == "D"'}, FIRST, 'has a column "kind"'),
+        ({"event_time": "plced"}, FIRST, 'has a column "plced"'),
         ({"load": "append"}, FIRST, "Set load: upsert"),
         ({"max_loss": "half"}, FIRST, "such as 50%"),
     ],

@@ -22,8 +22,10 @@ def standing_files(
         return ()
     runs = history()
     retracted = {key for run in runs for key in run.retracted}
-    copies = {file.hash: file for run in runs for file in run.files if file.key not in retracted}
-    found = ((path, copies.get(hashes[path])) for path in unchanged)
+    kept = [file for run in runs for file in run.files if file.key not in retracted]
+    by_hash, by_path = {file.hash: file for file in kept}, {file.path: file for file in kept}
+    # In the place of a retracted copy, the one before it stands.
+    found = ((path, by_hash.get(hashes[path]) or by_path.get(path)) for path in unchanged)
     return tuple(
         BronzeFile(
             key=copy.key,

@@ -1,7 +1,7 @@
 """The next state of a dataset, built in staging where no reader looks."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -122,6 +122,22 @@ class Draft(Parts):
             if old.role == "rows":
                 self.removed.append(old)
                 self.added += [new] if new else []
+
+    def join(self, neighbours: Sequence[Part]) -> None:
+        """Put one file in the place of several visible ones."""
+        table = pa.concat_tables(self.read(part) for part in neighbours).combine_chunks()
+        stretches = [
+            (origin, rank, rows)
+            for part in neighbours
+            for (origin, rows), rank in zip(part.origins, part.stretch_ranks, strict=True)
+        ]
+        by_origin = [list(run) for _, run in itertools.groupby(stretches, key=lambda stretch: stretch[0])]
+        origins = [(run[0][0], sum(rows for _, _, rows in run)) for run in by_origin]
+        ranks = tuple(run[-1][1] for run in by_origin)
+        joined = self.write(table, neighbours[0].partition, merged=True, origins=origins, rank=max(ranks))
+        self.exchange(neighbours[0], joined.replace(ranks=ranks))
+        for part in neighbours[1:]:
+            self.exchange(part, None)
 
     def drop_rows(self, part: Part, rows: Flags) -> None:
         self.exchange(part, self.extract(part, ~rows))

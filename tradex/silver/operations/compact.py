@@ -1,9 +1,6 @@
 """Join a table's small files. The rows, their order and the digests stay, so nothing downstream is due."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
-
-import pyarrow as pa
 
 from tradex.bronze.runs import REMOTE
 from tradex.publish.datasets import Part
@@ -55,25 +52,10 @@ class Compact(Operation):
         if not (write.head and write.stored):
             return
         draft = Draft(write.store, write.stored, write.folder)
-        for first, *rest in list(joinable(draft)):
-            draft.exchange(first, _joined(draft, [first, *rest]))
-            for part in rest:
-                draft.exchange(part, None)
-            draft.same_rows.add(first.partition)
+        for group in list(joinable(draft)):
+            draft.join(group)
+            draft.same_rows.add(group[0].partition)
         if draft.is_touched:
             saved = draft.save(write.layout, None, {})
             write.summary.notes.append("its small files were joined")
             write.move_head(write.head.replace(snapshot=saved.snapshot_key), saved.written)
-
-
-def _joined(draft: Draft, group: Sequence[Part]) -> Part:
-    table = pa.concat_tables(draft.read(part) for part in group).combine_chunks()
-    stretches = [
-        (origin, rank, rows)
-        for part in group
-        for (origin, rows), rank in zip(part.origins, part.stretch_ranks, strict=True)
-    ]
-    by_origin = [list(run) for _, run in groupby(stretches, key=lambda stretch: stretch[0])]
-    origins = [(run[0][0], sum(rows for _, _, rows in run)) for run in by_origin]
-    ranks = tuple(run[-1][1] for run in by_origin)
-    return draft.write(table, group[0].partition, merged=True, origins=origins, rank=max(ranks)).replace(ranks=ranks)

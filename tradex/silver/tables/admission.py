@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
-from tradex.columnar.arrays import take, to_arrow
+from tradex.columnar.arrays import keep, run_starts, take, to_arrow
+from tradex.columnar.codes import encode, sorting_order
 from tradex.columnar.hashing import Hashes, hash_rows
 from tradex.columnar.matching import row_ids, rows_equal, surplus
 from tradex.columnar.times import Flags, Integers
@@ -15,6 +16,7 @@ from tradex.publish.datasets import Part
 from tradex.silver import quarantine
 from tradex.silver.parts import rows_from
 from tradex.silver.replay import Outcome
+from tradex.silver.tables.difference import Rows, count, narrowed
 from tradex.silver.tables.key_index import among
 from tradex.silver.tables.repeats import tie_warnings
 from tradex.silver.tables.rules.base import LoadRule, any_of
@@ -182,14 +184,26 @@ class Admission:
         key = quarantine.spell(stored.select(self.index.columns), row)
         return f"{key} has {column} {old[column]}, and now {new[column]}"
 
+    def _newest(self, found: list[Rows]) -> list[Rows]:
+        """Under `newest_by`, only the highest row of each key."""
+        key, column = self.index.columns, self.replay.dataset.ranks_by
+        if not column or column not in self.draft.schema.names or not count(found):
+            return found
+        table = pa.concat_tables(keep(self.draft.read(some.part), some.chosen) for some in found)
+        order = sorting_order(encode([table[name] for name in (*key, column)], table.num_rows))
+        is_highest = np.empty(table.num_rows, np.bool_)
+        is_highest[order] = np.roll(run_starts(row_ids([table], key)[0][order]), -1)
+        return list(narrowed(found, is_highest))
+
     def _restore(self, freed: Sequence[pa.Table]) -> None:
         """Show another file's row for each key that a correction took out and did not put back."""
         shadows = sorted(self.draft.between(roles=("shadow",)), key=lambda part: part.rank) if freed else []
         if not shadows:
             return
         wanted = np.sort(self.index.hashes(pa.concat_tables(freed)))
-        for part in shadows[:: -1 if self.applies_revisions else 1]:
-            rows = among(self.index.hashes(self.draft.read(part, self.index.columns)), wanted)
+        found = [Rows(p, among(self.index.hashes(self.draft.read(p, self.index.columns)), wanted)) for p in shadows]
+        for some in self._newest(found)[:: -1 if self.applies_revisions else 1]:
+            part, rows = some.part, some.chosen
             if not rows.any():
                 continue
             table = self.draft.read(part)

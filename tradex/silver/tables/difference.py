@@ -32,6 +32,15 @@ def count(rows: Iterable[Rows]) -> int:
     return sum(int(some.chosen.sum()) for some in rows)
 
 
+def narrowed(rows: Iterable[Rows], flags: Flags) -> Iterator[Rows]:
+    """Those of the rows that are flagged. `flags` has one for each chosen row, part after part."""
+    for some in rows:
+        own, flags = np.split(flags, [some.chosen.sum()])
+        chosen = some.chosen.copy()
+        chosen[some.chosen] = own
+        yield Rows(some.part, chosen)
+
+
 def key_hashes(files: Parts, part: Part) -> Hashes:
     return hash_rows(files.read(part, files.snapshot.key), files.snapshot.key)
 
@@ -61,8 +70,8 @@ class Difference(Struct):
             elif (content := _total(before)) is None or content != _total(after):
                 hashes = cpu_map(lambda part: hash_rows(files.read(part), files.schema.names), [*before, *after])
                 theirs, ours = np.concatenate(hashes[: len(before)]), np.concatenate(hashes[len(before) :])
-                found.gone += _spread(before, surplus(theirs, ours))
-                found.came += _spread(after, surplus(ours, theirs))
+                found.gone += _chosen(before, surplus(theirs, ours))
+                found.came += _chosen(after, surplus(ours, theirs))
         return found
 
     def came_keys(self, files: Parts) -> Hashes:
@@ -98,6 +107,5 @@ def _total(parts: Sequence[Part]) -> tuple[int, int] | None:
     return (sum(part.rows for part in parts), sum(contents) % 2**64) if len(contents) == len(parts) else None
 
 
-def _spread(parts: Sequence[Part], flags: Flags) -> Iterator[Rows]:
-    pieces = np.split(flags, np.cumsum([part.rows for part in parts])[:-1])
-    return (Rows(part, piece) for part, piece in zip(parts, pieces, strict=True) if piece.any())
+def _chosen(parts: Sequence[Part], flags: Flags) -> Iterator[Rows]:
+    return (some for some in narrowed(map(Rows.all_of, parts), flags) if some.chosen.any())

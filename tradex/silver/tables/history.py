@@ -16,7 +16,7 @@ from tradex.columnar.times import event_times, integers
 from tradex.publish.datasets import LogOrder
 from tradex.silver.parts import Parts
 from tradex.silver.tables import log
-from tradex.silver.tables.log import GONE, REMOVAL, SINCE, Timeline
+from tradex.silver.tables.log import GONE, RANK, REMOVAL, SINCE, Timeline
 
 VALID_FROM, VALID_TO = "valid_from", "valid_to"
 _ROWS_AT_ONCE = 500_000
@@ -74,10 +74,9 @@ def _paired(line: Timeline) -> Timeline:
 def _states(line: Timeline, order: LogOrder, event_time: tuple[str, ...], timezone: str) -> pa.Table:
     states, times = line.states(), _times(line, order.dated_by, timezone)
     is_live = ~line.is_gone & log.has_time(states, event_time)
-    if order.sorts_by:
-        # The loser of a tie never held.
-        counts = ~np.roll(line.ties(order.sorts_by) & (times == np.roll(times, 1)), -1)
-        line, states, times, is_live = line.only(counts), keep(states, counts), times[counts], is_live[counts]
+    # The loser of a tie never held, and neither did a state that its own delivery changed again.
+    counts = ~np.roll(line.ties(order.sorts_by or RANK) & (times == np.roll(times, 1)), -1)
+    line, states, times, is_live = line.only(counts), keep(states, counts), times[counts], is_live[counts]
     goes_on = ~line.is_first & is_live & np.roll(is_live, 1) & rows_equal(states, log.previous(states))
     line, states, is_live = line.only(~goes_on), keep(states, ~goes_on), is_live[~goes_on]
     starts = _never_after_the_next(times[~goes_on], line)

@@ -24,9 +24,6 @@ MARKS = RANK, LINE, SINCE, GONE, LACKS = "tradex:rank", "tradex:line", "tradex:s
 # What GONE may hold. A delete is a row that `delete_when` chose, and a removal has no time but its delivery's.
 STATE, DELETE, REMOVAL = 0, 1, 2
 
-_JOINED_FILES = 12
-_JOINED_ROWS = 100_000
-
 
 def unmarked(table: pa.Table) -> pa.Table:
     return table.select([name for name in table.column_names if name not in MARKS])
@@ -62,19 +59,11 @@ def _as_log(part: Part) -> Part:
     return part.replace(partition=LOG + part.partition, role="log", origins=(), ranks=(), content=None)
 
 
-def join_small(draft: Draft, partition: str) -> None:
-    """Join a partition's newest small files, so that a lookup opens few however many deliveries there were."""
-    tail: list[Part] = []
-    rows = 0
-    for part in reversed(draft.of(LOG + partition)):
-        if rows + part.rows > _JOINED_ROWS or (len(tail) >= _JOINED_FILES and part.rows > rows):
-            break
-        tail.insert(0, part)
-        rows += part.rows
-    if len(tail) >= _JOINED_FILES and tail[0].rows * 2 <= rows:
-        for part in tail:
-            draft.exchange(part, None)
-        add_entries(draft, pa.concat_tables(read(draft, part) for part in tail), partition)
+def join(draft: Draft, parts: Sequence[Part]) -> None:
+    """Put one file in the place of several of a partition."""
+    add_entries(draft, pa.concat_tables(read(draft, part) for part in parts), parts[0].partition.removeprefix(LOG))
+    for part in parts:
+        draft.exchange(part, None)
 
 
 class Timeline(Struct, frozen=True):

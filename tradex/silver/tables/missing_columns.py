@@ -48,7 +48,7 @@ def _dropped(replay: Replay) -> set[str]:
 
 def find(replay: Replay, draft: Draft, staged: Sequence[Staged]) -> dict[int, list[MissingColumn]]:
     """By each delivery's rank. A column that a later run added is not missing, unless it took the place of another."""
-    names, filled = draft.schema.names, [one for one in staged if one.read]
+    names, filled = draft.schema.names, [one for one in staged if one.read and not one.only_deletes]
     has = {one.delivery.rank: _columns_of(one, names) for one in filled}
     sparse, absent = set(draft.snapshot.sparse_columns), set(draft.snapshot.last_lacked)
     varying = sparse.union(*(set(names) - own for own in has.values()))

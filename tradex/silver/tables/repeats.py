@@ -50,8 +50,11 @@ def drop_repeated_keys(stager: Stager, staged: Staged, outcome: Outcome) -> list
 def _judge(stager: Stager, staged: Staged, table: pa.Table, outcome: Outcome) -> Flags:
     key, run, counts = stager.index.columns, staged.delivery.run, outcome.counts
     [keys], [rows] = row_ids([table], key), row_ids([table], table.column_names)
-    takes_last = run.holds_records and stager.draft.snapshot.revisions == "latest"
-    newest_by = [column] if (column := stager.replay.dataset.ranks_by) in table.column_names else []
+    dataset = stager.replay.dataset
+    # Under `append`, a later line is a revision if it came later, or if `revisions` says what to do with one.
+    revises = run.holds_records or (dataset.load == "append" and (staged.delivery.file.has_grown or dataset.revisions))
+    takes_last = revises and stager.draft.snapshot.revisions == "latest"
+    newest_by = [column] if (column := dataset.ranks_by) in table.column_names else []
     order = sorting_order(encode([table[name] for name in newest_by], len(keys)))[
         :: -1 if takes_last or newest_by else 1
     ]
@@ -64,7 +67,7 @@ def _judge(stager: Stager, staged: Staged, table: pa.Table, outcome: Outcome) ->
         counts.duplicate += int((~winners & ~differs).sum())
         counts.outdated += int(differs.sum())
         return winners
-    if run.holds_records:
+    if revises:
         counts.duplicate += int((~winners & (~differs | takes_last)).sum())
         counts.ignored += 0 if takes_last else int(differs.sum())
         return winners

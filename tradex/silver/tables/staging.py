@@ -82,6 +82,10 @@ class Staged(Struct):
     # Why an earlier copy of a file does not fit today's definition. It matters only if its rows still count.
     fault: DataError | None = None
 
+    @property
+    def only_deletes(self) -> bool:
+        return bool(self.parts) and all(part.entry and part.entry.gone for part in self.parts)
+
 
 def deliveries_of(replay: Replay) -> Iterator[Delivery]:
     kept = [(run, [file for file in run.files if file.key not in replay.retracted_at]) for run in replay.runs]

@@ -56,7 +56,7 @@ class Append(Ruled):
 
     def apply(self, staged: Staged, outcome: Outcome) -> None:
         file = staged.delivery.file
-        if file.corrects and not (file.has_grown or file.finishes) and not self.dataset.key:
+        if file.corrects and file.signature and not (file.has_grown or file.finishes) and not self.dataset.key:
             self._start_afresh(staged)
         super().apply(staged, outcome)
 

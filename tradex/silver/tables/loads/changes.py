@@ -13,7 +13,7 @@ from tradex.columnar.times import Flags, integers
 from tradex.errors import FormulaError
 from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.rows.values import holds
-from tradex.publish.datasets import Entry
+from tradex.publish.datasets import Entry, Role
 from tradex.readers.tables import TableOptions, read_table
 from tradex.silver import quarantine
 from tradex.silver.tables import log
@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 class ChangeStager(Stager):
-    """Its batches carry the mark GONE. A part has marks only if its rows cannot be shown as they are."""
+    """Its batches carry the mark GONE. A part whose rows cannot be shown as they are has marks, and the role log."""
 
     def options(self, run: BronzeRun, known: pa.Schema) -> TableOptions:
         options = super().options(run, known)
@@ -88,17 +88,17 @@ class ChangeStager(Stager):
             yield reason, advice, failing & (gone == STATE)
 
     def write(self, staged: Staged, table: pa.Table) -> None:
-        line, first = len(staged.parts) << 32, len(staged.parts)
-        event_time = self.replay.dataset.event_time
+        first, event_time, gone = len(staged.parts), self.replay.dataset.event_time, integers(table[GONE])
+        entry = Entry(since=0, line=first << 32, gone=int(gone.min()))
         has_columns = set(event_time) <= set(table.column_names)
         timed = log.has_time(table, event_time) if has_columns else np.zeros(table.num_rows, np.bool_)
-        is_plain = not integers(table[GONE]).any() and run_starts(np.sort(self.index.hashes(table))).all()
-        if is_plain and timed.all():
-            super().write(staged, log.unmarked(table))
-            staged.parts[first:] = [part.replace(entry=Entry(since=0, line=line)) for part in staged.parts[first:]]
-            return
-        table = table.append_column(LINE, to_arrow(line + np.arange(table.num_rows)))
+        role: Role = "rows"
+        if timed.all() and not gone.any() and run_starts(np.sort(self.index.hashes(table))).all():
+            table = log.unmarked(table)
+        else:
+            table, role = table.append_column(LINE, to_arrow(entry.line + np.arange(table.num_rows))), "log"
         if timed.any():
             super().write(staged, keep(table, timed))
         if not timed.all():
             self.write_part(staged, "", keep(table, ~timed))
+        staged.parts[first:] = [part.replace(entry=entry, role=role) for part in staged.parts[first:]]

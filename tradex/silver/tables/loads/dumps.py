@@ -53,17 +53,18 @@ def gather(load: Load, staged: Sequence[Staged]) -> list[Dump]:
 def _by_listing(replay: Replay, staged: Sequence[Staged]) -> Iterator[Dump]:
     """A run's own files, with the unchanged ones that its patterns matched."""
     by_file = {(one.delivery.file.key, one.delivery.label): one for one in staged}
-    loaded: dict[str, BronzeFile] = {}
+    # By path: the newest copy that is not retracted, which stands in for one that is.
+    loaded: dict[str, Staged] = {}
     for number, run in enumerate(replay.runs):
-        standing = run.standing
-        if standing is None:
-            standing = _still_there(loaded, run, replay.runs[number + 1 :])
-        own, others = (
-            [by_file[k] for f in files if (k := (f.key, f.path)) in by_file] for files in (run.files, standing)
-        )
-        loaded |= {file.path: file for file in run.files if file.signature}
-        if own or (others and not run.files):
-            yield Dump(_joined(run, own, _without_copies(replay, others + own)), to_micros(run.created_at))
+        own = [one for file in run.files if (one := by_file.get((file.key, file.path)))]
+        listed = [*run.files, *(run.standing or ())]
+        if run.standing is None:
+            listed += _still_there(loaded, run, replay.runs[number + 1 :])
+        found = (by_file.get((file.key, file.path)) or loaded.get(file.path) for file in listed)
+        members = _without_copies(replay, filter(None, found))
+        loaded |= {one.delivery.label: one for one in own if one.delivery.file.signature}
+        if own or (members and not run.files):
+            yield Dump(_joined(run, own, members), to_micros(run.created_at))
 
 
 def _without_copies(replay: Replay, files: Iterable[Staged]) -> list[Staged]:
@@ -72,13 +73,13 @@ def _without_copies(replay: Replay, files: Iterable[Staged]) -> list[Staged]:
     return sorted(distinct.values(), key=lambda one: one.delivery.rank)
 
 
-def _still_there(loaded: dict[str, BronzeFile], run: BronzeRun, later: Sequence[BronzeRun]) -> tuple[BronzeFile, ...]:
+def _still_there(loaded: dict[str, Staged], run: BronzeRun, later: Sequence[BronzeRun]) -> list[BronzeFile]:
     """A run from before `load: snapshot` listed no files. Those that the next listing has were there then too."""
     listing = next((other for other in later if other.standing is not None), None)
     if listing is None or not any(file.signature for file in run.files):
-        return ()
+        return []
     kept = {file.path for file in (*listing.files, *(listing.standing or ()))} - {file.path for file in run.files}
-    return tuple(file for path, file in loaded.items() if path in kept)
+    return [one.delivery.file for path, one in loaded.items() if path in kept]
 
 
 def _by_stamp(load: Load, staged: Sequence[Staged]) -> list[Dump]:
@@ -98,6 +99,8 @@ def _by_stamp(load: Load, staged: Sequence[Staged]) -> list[Dump]:
             if stored is not None and (is_older or (stamp == stored and has_name)):
                 raise NeedsReplay
             sharing = members.setdefault(stamp, {})
+            if load.dataset.newest_by != FILENAME and not any(one.parts for one in files):
+                sharing.clear()  # With no row to date it, it is a snapshot of its own.
             sharing |= {one.delivery.file.origin if has_name else REMOTE: one for one in files}
             since = stamp if is_dated and isinstance(stamp, int) else to_micros(run.created_at)
             found.append(
@@ -141,6 +144,7 @@ def _joined(run: BronzeRun, own: Sequence[Staged], members: Sequence[Staged]) ->
         own[0] if own else members[0],
         delivery=replace(lead, files=tuple(dict.fromkeys(files))),
         parts=[part for one in members for part in one.parts],
+        columns=set.intersection(*[one.columns for one in members if one.read] or [set()]),
         read=sum(one.read for one in {id(one): one for one in (*own, *members)}.values()),
         quarantined=[table for one in own for table in one.quarantined],
         warnings=[warning for one in own for warning in one.warnings],

@@ -1,6 +1,6 @@
 """`load: snapshot`: a delivery is the whole table, or the whole of each `replace_by` group that it holds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -19,7 +19,7 @@ from tradex.readers.values.types import is_moment
 from tradex.silver import quarantine
 from tradex.silver.replay import Outcome
 from tradex.silver.tables import difference, log, losses
-from tradex.silver.tables.difference import Difference, Rows, content_of, count, key_hashes
+from tradex.silver.tables.difference import Difference, Rows, content_of, count, key_hashes, narrowed
 from tradex.silver.tables.key_index import among
 from tradex.silver.tables.loads import dumps
 from tradex.silver.tables.loads.base import Load
@@ -88,9 +88,11 @@ class WholeTable(Load):
             counts.deleted = counts.lacked = count(deleted)
             counts.updated = count(change.gone) - count(deleted)
             counts.new = count(change.came) - counts.updated
-            of_table = losses.Loss(losses.lost_rows(draft, change, deleted), had, self.replay.name)
-            of_groups = losses.of_groups(draft, change, deleted, self.dataset.replace_by) if groups else ()
-            losses.guard(self.replay, draft, delivery, of_table, (loss for loss, _ in of_groups), outcome)
+        of_table = losses.Loss(losses.lost_rows(draft, change, deleted), had, self.replay.name)
+        of_groups = losses.of_groups(draft, change, deleted, self.dataset.replace_by) if groups else ()
+        losses.guard(self.replay, draft, delivery, of_table, (loss for loss, _ in of_groups), outcome)
+        if len(paths := [file.path for file in delivery.files if file.signature]) > 1:
+            outcome.notes.append(f"the snapshot is {len(paths):,} files together: {listed(sorted(paths), 4)}")
         counts.duplicate += staged.read - sum(map(len, staged.quarantined)) - count(change.came) - counts.held
         outcome.records += [draft.read(part) for part in came if self.indexes_records(delivery)]
 
@@ -159,14 +161,15 @@ class WholeTable(Load):
         if delivery.file.origin == REMOTE:
             rows = np.concatenate([hash_rows(draft.read(s.part), draft.schema.names)[s.chosen] for s in involved])
             clashes = rows != rows[winner]
-        if clashes.any() and self.replay.is_fresh(delivery.run):
+        is_last = self.replay.fresh is not None and delivery.rank == max(self._times)
+        if clashes.any() and (is_last or self.replay.is_fresh(delivery.run)):
             raise self._repeated_key(delivery, involved, keys == keys[clashes.argmax()], int(clashes.sum()))
-        for some, rows in _spread(involved, loses):
-            some.chosen = rows
+        for some, losers in zip(involved, narrowed(involved, loses), strict=True):
+            some.chosen = losers.chosen
         return [self._subset(some.part, ~some.chosen) for some in chosen if not some.chosen.all()]
 
     def _repeated_key(self, delivery: Delivery, involved: Sequence[Rows], one_key: np.ndarray, total: int) -> DataError:
-        holders = [Rows(some.part, rows) for some, rows in _spread(involved, one_key) if rows.any()]
+        holders = [some for some in narrowed(involved, one_key) if some.chosen.any()]
         example = quarantine.spell(keep(self.draft.read(holders[0].part, self.draft.snapshot.key), holders[0].chosen))
         paths = {file.origin: file.path for file in reversed(delivery.files)}
         names = list(dict.fromkeys(paths[some.part.origins[0][0]] for some in holders))
@@ -179,12 +182,3 @@ class WholeTable(Load):
             f"The key {example} is in {listed(names, 4)} more than once, and a snapshot holds each key once; "
             f"{total:,} rows repeat one. Nothing was published. {advice}."
         )
-
-
-def _spread(involved: Sequence[Rows], flags: np.ndarray) -> Iterator[tuple[Rows, np.ndarray]]:
-    """Flags for the chosen rows of several parts, as flags for all the rows of each."""
-    for some in involved:
-        own, flags = np.split(flags, [some.chosen.sum()])
-        rows = some.chosen.copy()
-        rows[some.chosen] = own
-        yield some, rows

@@ -1,6 +1,7 @@
 """`load: upsert`: each row is a new state of its key. A key's row is what its states in the log come to."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
@@ -25,19 +26,23 @@ from tradex.silver.tables.log import GONE, LACKS, RANK, REMOVAL, Timeline
 from tradex.silver.tables.repeats import tie_warnings
 from tradex.silver.tables.staging import Delivery, Staged
 
+_JOINED_FILES = 12
+_JOINED_ROWS = 100_000
+
 
 class Upsert(Load):
     stager_type = ChangeStager
 
     def arrange(self, staged: Sequence[Staged]) -> Sequence[Staged]:
         dataset, names = self.dataset, self.draft.schema.names
-        needed = [*dataset.event_time] if any(one.read for one in staged) else []
+        if any(one.read for one in staged) and (absent := [name for name in dataset.event_time if name not in names]):
+            problem = f'No file of {self.replay.name} has a column "{absent[0]}".{suggest(absent[0], names)}'
+            raise MissingColumnError(f"{problem} Nothing was published.", absent[0])
         # Records leave out a field that is blank, so only a header can show that `delete_when` is misspelt.
-        if dataset.delete_when and any(one.read and one.has_header and self.replay.from_nothing for one in staged):
-            needed += sorted(parse_row(dataset.delete_when).columns.difference(dataset.drop))
-        if absent := next((name for name in needed if name not in names), None):
-            problem = f'No file of {self.replay.name} has a column "{absent}".{suggest(absent, names)}'
-            raise MissingColumnError(f"{problem} Nothing was published.", absent)
+        if dataset.delete_when and staged and staged[-1].has_header:
+            for name in sorted(parse_row(dataset.delete_when).columns.difference(names, dataset.drop)):
+                problem = f'delete_when reads "{name}", which no file has had, so nothing is deleted.'
+                staged[-1].warnings.append(problem + suggest(name, names))
         return super().arrange(staged)
 
     def apply(self, staged: Staged, outcome: Outcome) -> None:
@@ -46,38 +51,59 @@ class Upsert(Load):
         lacks = tuple(name for name in draft.schema.names if name not in stated) if staged.has_header else ()
         since, suspect, lost = self.since(delivery), [], 0
         for part in staged.parts:
-            # A part with no entry has marks of its own.
-            entry = (part.entry or Entry(since=0)).replace(since=since, lacks=lacks)
+            entry = _entry(part).replace(since=since, lacks=lacks)
             if self._is_plain(part, delivery) and not self.index.is_suspect(part):
                 self._add_new(part.replace(entry=entry), delivery, outcome)
             else:
                 suspect.append(part.replace(entry=entry))
         for parts in _batches(suspect):
             lost += _Fold(self, delivery, parts, outcome).apply()
-        for name in {part.partition for part in staged.parts}:
-            log.join_small(draft, name)
+        # Each later delivery opens the files that may hold its keys, so these must not grow in number.
+        for name in sorted({part.partition for part in draft.added}):
+            if tail := _small_tail([part for part in draft.of(name) if part.role == "rows"]):
+                draft.join(tail)
+        for name in sorted({part.partition for part in staged.parts}):
+            if tail := _small_tail(draft.of(LOG + name)):
+                log.join(draft, tail)
+        draft.added, draft.removed = [], []
         losses.guard(self.replay, draft, delivery, losses.Loss(lost, had, self.replay.name), (), outcome)
 
     @staticmethod
     def _is_plain(part: Part, delivery: Delivery) -> bool:
         horizon = delivery.run.horizon
-        return part.entry is not None and (horizon is None or part.first >= horizon)
+        return part.role == "rows" and (horizon is None or part.first >= horizon)
 
     def _add_new(self, part: Part, delivery: Delivery, outcome: Outcome) -> None:
-        assert part.entry
         outcome.counts.new += part.rows
         outcome.records += [self.draft.read(part)] if self.indexes_records(delivery) else []
         self.draft.add(part.replace(entry=None))
-        log.add(self.draft, part, part.entry, delivery.rank)
+        log.add(self.draft, part, _entry(part), delivery.rank)
+
+
+def _small_tail(parts: Sequence[Part]) -> Sequence[Part]:
+    """The newest files, if they are many and small. One is joined only to as much again, so seldom."""
+    start, rows = len(parts), 0
+    while start and rows + parts[start - 1].rows <= _JOINED_ROWS:
+        start, rows = start - 1, rows + parts[start - 1].rows
+    while start < len(parts) and parts[start].rows * 2 > rows:
+        start, rows = start + 1, rows - parts[start].rows
+    return parts[start:] if len(parts) - start >= _JOINED_FILES else ()
+
+
+def _entry(part: Part) -> Entry:
+    assert part.entry, "ChangeStager gives one to each part"
+    return part.entry
 
 
 def _batches(parts: Sequence[Part]) -> Iterator[list[Part]]:
+    """Parts that were cut from the same lines stay together, so that a key's states are folded in their order."""
     batch: list[Part] = []
-    for part in parts:
-        if batch and sum(other.rows for other in batch) + part.rows > staging.PART_ROWS:
+    for _, group in groupby(parts, key=lambda part: _entry(part).line):
+        together = list(group)
+        if batch and sum(part.rows for part in (*batch, *together)) > staging.PART_ROWS:
             yield batch
             batch = []
-        batch.append(part)
+        batch += together
     if batch:
         yield batch
 
@@ -217,7 +243,7 @@ class _Fold:
             self.outcome.records.append(log.unmarked(new.entries))
         if len(new.keys) == self.incoming.num_rows and not (integers(new.entries[GONE]) == REMOVAL).any():
             for part in self.parts:
-                log.add(self.draft, part, part.entry or Entry(since=0), part.rank)
+                log.add(self.draft, part, _entry(part), part.rank)
         else:
             for partition, entries in self._by_partition(new):
                 log.add_entries(self.draft, entries, partition)
