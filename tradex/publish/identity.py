@@ -12,8 +12,7 @@ from tradex.models import identity, nodes
 from tradex.publish.pointers import Pointer, read_pointer
 from tradex.store.records import Manifest
 
-# Under bronze/, since that and the project file are a whole backup.
-KEY = "bronze/identity.json"
+KEY = "identity.json"
 _WAY_OUT = "If this is meant, run `tradex adopt`."
 
 
