@@ -78,6 +78,20 @@ def test_a_column_that_a_query_reads_is_missed_until_rename_brings_it_back(shop)
     assert (flagged(shop), shop.rows("total")) == ([], [("35",)])
 
 
+def test_an_edit_clears_the_quarantined_rows_that_it_mends_and_keeps_the_others(shop):
+    load(shop, "b", ",2024-01-06,5", "4,never,5")
+    load(shop, "c", "5,never,5")
+    load(shop, "c", "5,2024-01-07,5")
+    open_shop(shop, SUM, key=["id"], bad_rows="quarantine", derive={"id": "coalesce(id, 0)"})
+    shop.cli("run")
+    assert [row[-1] for row in shop.rows("sales", "--quarantined")] == ["4,never,5"]
+    for path in shop.folder.glob(".tradex/store/datasets/sales/**/quarantine.parquet"):
+        path.unlink()
+    (shop.folder / ".tradex/store/datasets/sales/index/head.json").unlink()
+    shop.cli("rebuild")
+    assert [row[-1] for row in shop.rows("sales", "--quarantined")] == ["4,never,5"]
+
+
 def test_a_column_that_no_result_reads_makes_no_noise_until_one_does(shop):
     load(shop, "b", "3,2024-01-06,1,web", header="id,at,amount,channel")
     assert "Warning" not in load(shop, "c", "4,2024-01-07,1").err

@@ -158,6 +158,8 @@ class Version(Manifest, frozen=True, kw_only=True):
     counts: Counts
     total_rows: int
     quarantine: str | None
+    # Whether its quarantine has every row that is still bad, and not only its run's.
+    restates_bad_rows: bool = False
     definition: str
     snapshot: str
     watermark: int | None

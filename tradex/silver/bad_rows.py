@@ -6,12 +6,12 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tradex.bronze.runs import BronzeRun
+from tradex.bronze.runs import BronzeFile, BronzeRun
 from tradex.columnar import parquet
 from tradex.columnar.hashing import hash_rows
 from tradex.columnar.matching import surplus
 from tradex.publish.datasets import BadRows
-from tradex.silver.replay import Outcome
+from tradex.silver.replay import Outcome, Replay
 from tradex.store.base import Store
 
 # A record comes again on another page, and from another request.
@@ -30,11 +30,31 @@ def drop_known(store: Store, listed: Sequence[BadRows], outcome: Outcome) -> Non
     """Count a bad record that a poll brings again as a duplicate."""
     if not listed or not outcome.counts.quarantined:
         return
-    arrived, known = pa.concat_tables(outcome.quarantined), pa.concat_tables(read_listed(store, listed))
-    fresh = arrived.filter(surplus(hash_rows(arrived, _IDENTITY), hash_rows(known, _IDENTITY)))
+    arrived = pa.concat_tables(outcome.quarantined)
+    fresh = _unknown(arrived, pa.concat_tables(read_listed(store, listed)))
     outcome.quarantined = [fresh]
     outcome.counts.quarantined -= len(arrived) - len(fresh)
     outcome.counts.duplicate += len(arrived) - len(fresh)
+
+
+def _unknown(arrived: pa.Table, known: pa.Table) -> pa.Table:
+    return arrived.filter(surplus(hash_rows(arrived, _IDENTITY), hash_rows(known, _IDENTITY)))
+
+
+def note_earlier(replay: Replay, run: BronzeRun, file: BronzeFile, bad: Sequence[pa.Table], outcome: Outcome) -> None:
+    """Keep the bad rows that a replay finds in an earlier run, unless their file was put right since."""
+    if not bad or file.key in replay.retracted_at:
+        return
+    if run.holds_records and outcome.still_bad:
+        outcome.still_bad.append(_unknown(pa.concat_tables(bad), pa.concat_tables(outcome.still_bad)))
+    elif not any(file.origin in put_right(later, list) for later in replay.runs if later.sequence > run.sequence):
+        outcome.still_bad += bad
+
+
+def restate(outcome: Outcome) -> None:
+    """Have a version hold all the rows that are bad by its definition, since another one may have mended some."""
+    outcome.quarantined += outcome.still_bad
+    outcome.restates_bad_rows = True
 
 
 def put_right(run: BronzeRun, history: Callable[[], list[BronzeRun]]) -> set[str]:
@@ -50,4 +70,5 @@ def remaining(listed: Sequence[BadRows], mended: Collection[str], outcome: Outco
     for table in outcome.quarantined:
         counts.update({entry["values"]: entry["counts"] for entry in pc.value_counts(table["file"]).to_pylist()})
     added = (BadRows(file=file, key=key, rows=rows) for file, rows in counts.items())
-    return (*(entry for entry in listed if entry.file not in mended), *added)
+    kept = () if outcome.restates_bad_rows else (entry for entry in listed if entry.file not in mended)
+    return (*kept, *added)

@@ -98,6 +98,9 @@ class Outcome(Struct):
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     quarantined: list[pa.Table] = field(default_factory=list)
+    # A replay's bad rows of earlier runs, and whether they have been added to `quarantined`.
+    still_bad: list[pa.Table] = field(default_factory=list)
+    restates_bad_rows: bool = False
     # One stored key that came with another value, in words.
     revision_example: str | None = None
     # The new records of an HTTP source or a feed, with the columns that name them.

@@ -64,7 +64,7 @@ def write_version(
     parts = stored.version_parts
     hashes = {part.key: part.hash for part in parts}
     written, quarantine = [layout.version_manifest(version_id)], None
-    if outcome.counts.quarantined:
+    if any(table.num_rows for table in outcome.quarantined):
         quarantine = quarantine_key(layout, version_id)
         data = parquet.encode(pa.concat_tables(outcome.quarantined)).to_pybytes()
         store.put(quarantine, data)
@@ -93,6 +93,7 @@ def write_version(
         counts=outcome.counts,
         total_rows=stored.snapshot.rows,
         quarantine=quarantine,
+        restates_bad_rows=outcome.restates_bad_rows,
         definition=silver_fingerprint(definition, layout.name),
         snapshot=stored.snapshot_key,
         watermark=watermark,

@@ -86,6 +86,8 @@ class HistoryRepair:
             return old
         definition = self._definition_of(change)
         draft, outcome = self._build(definition, run)
+        if old and old.restates_bad_rows:
+            bad_rows.restate(outcome)
         self.repair.add_copies(draft.folder.iterdir())
         self.files.restore_faulty()
         if run and run.record_index in self.files.faults:
@@ -190,6 +192,7 @@ class HistoryRepair:
     def _note_bad_rows(self, run: BronzeRun | None, version: Version | None) -> None:
         key = version.quarantine if version else None
         own = Outcome(quarantined=[parquet.read(self.store.path(key))] if key else [])
+        own.restates_bad_rows = bool(version and version.restates_bad_rows)
         put_right = bad_rows.put_right(run, lambda: self.files.runs) if run else ()
         self.bad_rows = bad_rows.remaining(self.bad_rows, put_right, own, key or "")
 

@@ -11,7 +11,7 @@ from tradex.columnar.times import integers, split_by_period
 from tradex.parallel import cpu_map, cpu_stream
 from tradex.publish.datasets import Snapshot
 from tradex.publish.layout import segment
-from tradex.silver import attention
+from tradex.silver import attention, bad_rows
 from tradex.silver.draft import Draft
 from tradex.silver.parts import Parts
 from tradex.silver.replay import NeedsReplay, Outcome, Replay
@@ -95,6 +95,8 @@ def _gather(replay: Replay, draft: Draft, outcome: Outcome) -> tuple[dict[str, p
             outcome.quarantined += claims.quarantined
             outcome.warnings += claims.warnings
             readings.append((claims.file.path, claims.description))
+        else:
+            bad_rows.note_earlier(replay, claims.run, claims.file, claims.quarantined, outcome)
         if not claims.tables:
             continue
         source = number if is_fresh else -number

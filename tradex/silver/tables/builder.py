@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tradex.columnar.arrays import no_rows
 from tradex.publish.attention import Notice
-from tradex.silver import attention, quarantine
+from tradex.silver import attention, bad_rows, quarantine
 from tradex.silver.draft import Draft
 from tradex.silver.parts import Parts
 from tradex.silver.replay import Outcome, Replay
@@ -32,6 +32,8 @@ def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
         own = _deliver(load, one, missing.get(one.delivery.rank, []))
         if replay.is_fresh(one.delivery.run):
             outcome.absorb(own)
+        else:
+            bad_rows.note_earlier(replay, one.delivery.run, one.delivery.file, own.quarantined, outcome)
         replay.report(f"merged {number:,} of {len(staged):,} files")
     if outcome.counts.replaced or outcome.counts.deleted or outcome.counts.updated or replay.from_nothing:
         missing_columns.clear_replaced(draft)
