@@ -51,7 +51,7 @@ $(BIN)/pip $(PEERS)/bin/pip:
 
 $(VENV)/.has-sql: pyproject.toml setup.py | $(BIN)/pip
 	@echo 'Installing TradeX into $(VENV). The first time takes a minute or two.'
-	$(BIN)/python $(INSTALL) '.[sql]' $(COMPILE)
+	$(BIN)/python $(INSTALL) . $(COMPILE)
 	@touch $@
 
 # Little of these large tools is ever imported, and compiling all of it would take minutes.

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import changes, cluster, databases, growth, sales, series, table, vintages
+from benchmarks import changes, cluster, databases, growth, models, sales, series, table, vintages
 from benchmarks.harness import Bench, BenchmarkError, Case
 from tests.support.servers import Servers, take_settings
 
@@ -31,8 +31,9 @@ PEERS = _by_name(
 GROWTH = _by_name(
     growth.rows, growth.big_file, growth.files, growth.versions, series.appends, cluster.s3, cluster.steps
 )
-CASES = PEERS | GROWTH
-GROUPS = {"peers": PEERS, "growth": GROWTH, "all": CASES}
+# dbt and SQLMesh need an environment of their own, so their case is in no group.
+CASES = PEERS | GROWTH | _by_name(models.sql)
+GROUPS = {"peers": PEERS, "growth": GROWTH, "all": PEERS | GROWTH}
 
 
 def parse_arguments() -> argparse.Namespace:
