@@ -40,7 +40,8 @@ class Manifest(Record, frozen=True, kw_only=True):
     @classmethod
     def from_bytes(cls, data: bytes, key: str) -> Self:
         try:
-            manifest = msgspec.json.decode(data, type=cls)
+            # As text, or a damaged name would pass for an unknown field, and its value be lost.
+            manifest = msgspec.json.decode(data.decode(), type=cls)
             found = manifest.format_version
         except ValueError as error:
             if (found := _stated_format(data)) <= FORMAT_VERSION:
