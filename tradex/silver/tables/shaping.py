@@ -17,9 +17,9 @@ from tradex.errors import DataError, FormulaError
 from tradex.expressions.rows.operands import columns_needed, columns_used_as_dates, columns_used_as_text
 from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.rows.values import evaluate
-from tradex.readers.formats.base import ReadAgain, row_text
+from tradex.readers.formats.base import row_text
 from tradex.readers.headers import fold
-from tradex.readers.problems import BadRow
+from tradex.readers.problems import BadRow, ReadAgain
 from tradex.readers.tables import TableOptions, TableReading, complaint, new_column, read_table, rows_before_removal
 from tradex.readers.values import cells
 from tradex.readers.values.conventions import Conventions
