@@ -27,7 +27,7 @@ def print_effects(effects: Sequence[Effect], style: OutputFormat) -> None:
         for effect in effects:
             if effect.effect != "unchanged" or effect.reason or effect.notes:
                 _print_effect(effect)
-        counts = Counter(effect.effect for effect in effects)
+        counts = Counter[str](effect.effect for effect in effects)
         summary = ", ".join(f"{counts[kind]:,} {words}" for kind, words in _WORDS.items() if counts[kind])
         tell(f"{summary or 'The project is empty'}. Nothing was published.")
 

@@ -1,6 +1,5 @@
 """Queries as Jinja templates, with what a plain dbt model uses. A template can reach nothing but its variables."""
 
-import re
 import traceback
 from collections.abc import Collection, Mapping
 from copy import deepcopy
@@ -54,18 +53,15 @@ class Templates:
 
     def render(self, name: str, text: str) -> str:
         """The query of the report `name`. Raises LineError."""
-
-        def ref(*names: str, **version: object) -> str:
-            return _spelt(self._table(names[-1] if names else ""), text)
-
         words = {
-            "ref": ref,
-            "source": lambda group, table: _spelt(self._source(group, table), text),
+            "ref": lambda name, *within_package: _spelt(self._table([name, *within_package][-1])),
+            "source": lambda group, table: _spelt(self._source(group, table)),
             "var": self._variable,
             "config": lambda *arguments, **keywords: "",
             # A dbt model is whole without what it does in an incremental run.
             "is_incremental": lambda: False,
-            "this": _spelt(name, text),
+            "this": _spelt(name),
+            "target": {"name": "prod", "type": "duckdb", "schema": "main"},
         }
         self._sandbox.steps, pieces, room = 0, [], limits.PROJECT_FILE_BYTES
         try:
@@ -108,7 +104,6 @@ class Templates:
         return deepcopy(value)
 
 
-def _spelt(table: str, template: str) -> str:
-    """A table in SQL. Where WITH may define the same name, the schema says that the table is meant."""
-    may_be_hidden = re.search(rf"(?<!\w){re.escape(table)}\"?\s*(\([^()]*\)\s*)?as\b[\w\s]*\(", template, re.IGNORECASE)
-    return f'main."{table}"' if may_be_hidden else f'"{table}"'
+def _spelt(table: str) -> str:
+    """A table in SQL. The schema keeps a WITH of the same name from being taken for it."""
+    return f'main."{table}"'

@@ -122,4 +122,9 @@ class _Trial:
             ready.pointer.commit(ready.result, (), lambda: None)
         except Exception as raw:
             return Verdict("failed", str(own_fault(raw)))
-        return Verdict(reason=task.trigger, notes=ready.warnings)
+        # The trigger would name versions that exist only in the overlay.
+        real = self.orders.graph.published
+        tried = [pin.name for pin in task.inputs if not ((own := real.pin(pin.name)) and own.version == pin.version)]
+        is_edited = not ready.pointer.value or ready.pointer.value.definition != task.definition
+        reason = f"it reads {', '.join(tried)}" if tried and not is_edited else task.trigger
+        return Verdict(reason=reason, notes=ready.warnings)

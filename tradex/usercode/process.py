@@ -97,7 +97,7 @@ def _run(folder: Path, timeout: timedelta, tick: Callable[[], None]) -> int | No
 def _environment() -> dict[str, str]:
     """The caller's, less the addresses of the ledger and the store. The child must find this very TradeX."""
     own = {name: value for name, value in os.environ.items() if not name.startswith("TRADEX_")}
-    paths = [*filter(None, own.get("PYTHONPATH", "").split(os.pathsep)), Path(__file__).parents[2]]
+    paths = [*filter(None, own.get("PYTHONPATH", "").split(os.pathsep)), str(Path(__file__).parents[2])]
     # With a fixed seed, the order of a set is the same in every run.
     return own | {"PYTHONPATH": os.pathsep.join(str(Path(path).absolute()) for path in paths), "PYTHONHASHSEED": "0"}
 
