@@ -107,7 +107,9 @@ def test_it_says_what_it_cannot_try(site):
     reports = 'reports:\n  heads: {sql: FROM staff}\n  n: {python: "n.py:count", inputs: [daily]}\n'
     site.put("n.py", "import pandas as pd\ndef count(daily):\n    return pd.DataFrame({'n': [len(daily)]})\n")
     site.configure(PROJECT.replace("datasets:\n", added).replace("reports:\n", reports))
+    site.configure((site.folder / "tradex.yaml").read_text().replace("  shops: {from: by_shop}\n", ""))
     plan = planned(site)
+    assert plan["shops"]["effect"] == "removed"
     assert plan["staff"]["effect"] == plan["heads"]["effect"] == "unknown"
     assert "sales_3.csv" in plan["sales"]["notes"][0]
     assert (plan["n"]["effect"], plan["n"]["totals"]) == ("new", {"n": {"old": None, "new": 2}})

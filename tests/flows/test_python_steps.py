@@ -1,5 +1,6 @@
 """Reports that a function of the project computes."""
 
+import os
 import shutil
 
 import httpx
@@ -114,18 +115,20 @@ FAULTS = {
 
 def test_each_way_to_fail_gives_the_line_and_spares_the_other_results(any_runner):
     site = any_runner
-    reports = "".join(f'  {name}: {{python: "{name}.py:f"}}\n' for name in FAULTS)
+    # A worker differs only in what could take it down.
+    faults = {name: FAULTS[name] for name in (FAULTS if "TRADEX_BROKER_URL" not in os.environ else ["is_killed"])}
+    reports = "".join(f'  {name}: {{python: "{name}.py:f"}}\n' for name in faults)
     site.configure(f"reports:\n{reports}  fine: {{sql: SELECT 1 AS one}}\n")
-    for name, (line, _) in FAULTS.items():
+    for name, (line, _) in faults.items():
         site.put(f"{name}.py", f"import os, sys, time\ndef f():\n    {line}\n")
     said = site.cli("run", status=1)
-    for name, (_, words) in FAULTS.items():
+    for name, (_, words) in faults.items():
         assert f"{name}.py{':f:' if name == 'forgets' else ','} {words}" in said.out + said.err
     assert site.rows("fine") == [("1",)]
 
 
 def test_a_timeout_names_the_line_and_ends_all_that_the_function_started(site):
-    site.configure('reports: {slow: {python: "slow.py:f", timeout: 8s}}')
+    site.configure('reports: {slow: {python: "slow.py:f", timeout: 2s}}')
     noted = site.folder / "pid"
     site.put(
         "slow.py",
@@ -136,7 +139,7 @@ def test_a_timeout_names_the_line_and_ends_all_that_the_function_started(site):
             time.sleep(100)
         """,
     )
-    assert "slow.py, line 4: It was still running after its timeout of 8s" in site.cli("run", status=1).err
+    assert "slow.py, line 4: It was still running after its timeout of 2s" in site.cli("run", status=1).err
     pid = int(noted.read_text())
     assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
 

@@ -5,14 +5,17 @@ from collections.abc import Sequence
 
 from tradex.cli.app import OutputFormat
 from tradex.cli.tables import print_aligned, print_csv, print_table, tell
+from tradex.queries.changes import ADDED, REMOVED
 from tradex.queries.documents import as_json
 from tradex.queries.effects import Effect, Pair
+from tradex.queries.rows import Rows
 
 _WORDS = {
     "new": "would be new",
     "changed": "would change",
     "failed": "would fail",
     "unknown": "cannot be tried",
+    "removed": "would no longer be updated",
     "unchanged": "would stay the same",
 }
 
@@ -53,9 +56,18 @@ def _print_effect(effect: Effect) -> None:
         print_aligned(("", "now", "planned"), lines, (False, True, True))
         if any(effect.changes.values()):
             tell()
-            print_table(effect.sample, None)
+            is_only_revised = not (effect.changes[ADDED] or effect.changes[REMOVED])
+            print_table(_narrowed(effect.sample) if is_only_revised else effect.sample, None)
             tell("Rows: " + ", ".join(f"{count:,} {change}" for change, count in effect.changes.items()))
     tell()
+
+
+def _narrowed(sample: Rows) -> Rows:
+    """Revised rows, without the columns in which old and new agree."""
+    table = sample.table()
+    pairs = [(name, f"new_{name[4:]}") for name in table.column_names if name.startswith("old_")]
+    same = [name for old, new in pairs if new in table.column_names and table[old] == table[new] for name in (old, new)]
+    return Rows.of(table.drop_columns(same), is_series=sample.is_series)
 
 
 def _cell(value: float | str | None) -> str:

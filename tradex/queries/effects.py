@@ -11,6 +11,7 @@ from msgspec import Struct, field
 from tradex.columnar.arrays import type_name
 from tradex.gold.published import Published
 from tradex.jobs.orders import Orders
+from tradex.jobs.request import latest_definition
 from tradex.jobs.trial import Verdict, on_trial
 from tradex.plurals import listed
 from tradex.publish.datasets import Projection
@@ -35,7 +36,7 @@ class Pair(Struct, frozen=True):
 class Effect(Struct):
     name: str
     kind: str
-    effect: Literal["new", "changed", "unchanged", "failed", "unknown"]
+    effect: Literal["new", "changed", "unchanged", "failed", "unknown", "removed"]
     reason: str
     notes: list[str]
     rows: Pair | None = None
@@ -61,7 +62,16 @@ def effects(orders: Orders, names: Sequence[str]) -> list[Effect]:
         before.graph.published.get(name)
     with on_trial(orders, names) as (backend, verdicts):
         after = RowReader(backend, orders.definition)
-        return [_effect(before, after, name, verdict) for name, verdict in verdicts.items()]
+        found = [_effect(before, after, name, verdict) for name, verdict in verdicts.items()]
+    return found if names else [*found, *_removed(orders)]
+
+
+def _removed(orders: Orders) -> Iterator[Effect]:
+    """What the project had when it was last run, and has no more."""
+    if last := latest_definition(orders.backend.ledger):
+        for name in (*last.datasets, *last.reports, *last.metrics):
+            if not orders.definition.has_rows(name):
+                yield Effect(name, last.kind_of(name) or "", "removed", "it has left the project", [])
 
 
 def _effect(before: RowReader, after: RowReader, name: str, verdict: Verdict) -> Effect:

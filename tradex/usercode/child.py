@@ -34,6 +34,7 @@ def main(folder: Path) -> None:
     _prepare_for_the_worst(folder, call.parent)
     try:
         adapter = resolve_name(call.adapter)
+        (folder / protocol.STARTED).touch()
         outcome = msgspec.json.encode(Outcome(adapter(_load(code, call.path, call.name), **call.arguments)))
     except BaseException as error:
         traceback.print_exc()

@@ -26,6 +26,7 @@ from tradex.usercode.protocol import Call, Outcome, Place
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.2
+_START_SECONDS = 60
 _ABORT_SECONDS = 2
 _LONGEST_PROBLEM = 2000
 _CALLERS_SHOWN = 3
@@ -76,9 +77,11 @@ def _run(folder: Path, timeout: timedelta, tick: Callable[[], None]) -> int | No
             stderr=output,
             start_new_session=True,
         )
-    deadline = time.monotonic() + timeout.total_seconds()
+    launched = started = time.monotonic()
     try:
-        while time.monotonic() < deadline:
+        while (now := time.monotonic()) < started + timeout.total_seconds():
+            if now < launched + _START_SECONDS and not (folder / protocol.STARTED).exists():
+                started = now + _TICK_SECONDS
             with suppress(subprocess.TimeoutExpired):
                 return child.wait(_TICK_SECONDS)
             tick()

@@ -8,6 +8,8 @@ CALL = "call.json"
 OUTCOME = "outcome.json"
 # The project's modules, under their own paths.
 CODE = "code"
+# Made once the child has imported its own libraries, which is when the timeout starts.
+STARTED = "started"
 # All that the child prints.
 OUTPUT = "output.txt"
 # In faulthandler's form: where the child was at a fatal signal, and where it was last seen.

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import pandas  # noqa: F401 (now, so that it does not count against the function's timeout)
 import pyarrow as pa
 import pyarrow.compute as pc
 
