@@ -53,8 +53,9 @@ PGBOUNCER = Program("pgbouncer", None, "pgbouncer", "usr/sbin/pgbouncer")
 CHROMEDRIVER = Program("chromedriver", None, "chromium-driver")
 
 
-def install_servers() -> None:
-    for program in (POSTGRES, RABBITMQ, REDIS, MINIO, MARIADB, MARIADB_DEFAULTS):
+def install_servers(*, for_tests: bool = True) -> None:
+    """Only the tests need MariaDB."""
+    for program in (POSTGRES, RABBITMQ, REDIS, MINIO, *((MARIADB, MARIADB_DEFAULTS) if for_tests else ())):
         _install(program)
 
 

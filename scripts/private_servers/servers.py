@@ -211,21 +211,22 @@ def _wait_until_ready(site: Site, name: str) -> None:
         raise process.failure("stopped while starting")
 
 
-def up(folder: Path) -> dict[str, str]:
+def up(folder: Path, *, for_tests: bool = True) -> dict[str, str]:
     """Start whatever is not running yet, and return the settings that reach the servers."""
+    names = [name for name in NAMES if for_tests or name != "mariadb"]
     try:
         site = Site.prepare(folder)
-        for name, server in SERVERS.items():
+        for name in names:
             if not site.process(name).pid():
-                server.start(site)
-        for name in reversed(NAMES):
+                SERVERS[name].start(site)
+        for name in reversed(names):
             _wait_until_ready(site, name)
     except BaseException as error:
         down(folder)
         if isinstance(error, OSError):
             raise ServiceError(f"cannot start the servers in {folder}: {error}") from error
         raise
-    return site.settings()
+    return {name: value for name, value in site.settings().items() if for_tests or not name.startswith("TEST_")}
 
 
 def down(folder: Path) -> None:

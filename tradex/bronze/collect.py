@@ -103,7 +103,7 @@ def _keep_pages(store: Store, prefix: str, pages: Sequence[FetchedPage], is_whol
             origin=REMOTE,
             signature="",
             corrects=is_whole,
-            is_empty=not page.records,
+            is_empty=not (page.records or page.states_types),
             deletes=page.deletes,
         )
         for page, file in zip(pages, kept, strict=True)

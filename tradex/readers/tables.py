@@ -141,6 +141,8 @@ class _Attempt:
                 columns[name] = new_column(name, options, conventions, typed=source.typed)
                 columns[name].is_quoted = source.quotes_text
         self._columns = [columns[name] for name in names]
+        for column, kind in zip(self._columns, source.stated_types, strict=False):
+            column.expect(stored_type(kind, options.timezone))
         self._rows_seen = 0
         self._left_out: list[cells.Integers] = []
         self._faults: dict[int, tuple[str | None, str]] = {}
@@ -212,7 +214,7 @@ class _Attempt:
         return True
 
     def _convert(self, batch: Batch) -> pa.Table:
-        values = [self._tidy(column) for column in batch.columns]
+        values = list(map(self._tidy, self._columns, batch.columns))
         if batch.as_text and not self._read_parsed(batch, values):
             return self._convert(batch.as_text())
         left_out = self._sorter.left_out(batch, values, self._rows_seen, self._warnings)
@@ -242,9 +244,11 @@ class _Attempt:
         self._left_out.append(np.flatnonzero(left_out) + self._rows_seen)
         return table
 
-    def _tidy(self, values: pa.Array) -> pa.Array:
+    def _tidy(self, column: ColumnReader, values: pa.Array) -> pa.Array:
         if pa.types.is_dictionary(values.type):
             values = values.dictionary_decode()
+        if self._source.stated_types and pa.types.is_string(column.type):
+            return values
         return cells.tidy(values) if pa.types.is_string(values.type) else values
 
     def _record(self, faults: dict[int, tuple[ColumnReader | None, str]], batch: Batch) -> None:

@@ -61,6 +61,8 @@ class FetchedPage(Struct, frozen=True):
     records: int
     # Under `upsert`: it holds only keys, which are to be deleted.
     deletes: bool = False
+    # It is worth reading with no records, for its columns.
+    states_types: bool = False
 
     @property
     def name(self) -> str:

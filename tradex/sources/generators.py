@@ -17,7 +17,7 @@ _LONGEST_CURSOR = 64 * 1024
 
 def drain(function: Callable[..., Any], cursor: str | None, folder: str) -> tuple[list[tuple[str, int]], str | None]:
     """The name and number of rows of each page, and the cursor that the generator returned."""
-    batches, spool = function(cursor), Spool(Path(folder), "rows", "", lambda: None)
+    batches, spool = function(cursor), Spool(Path(folder), "rows", "", lambda: None, is_verbatim=False)
     if not isinstance(batches, Iterator):
         raise CodeError(f"It returned {type(batches).__name__}. Yield the rows, and return only the next cursor.")
     records: list[Mapping[str, Any]] = []

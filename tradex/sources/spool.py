@@ -6,15 +6,20 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tradex.readers.formats.arrow_files import VERBATIM
 from tradex.sources.fetches import FetchedPage
 
 _PAGE_BYTES = 8 << 20
 
 
 class Spool:
-    """Gathers small tables of one schema into one page. `label` is what errors and manifests call the pages."""
+    """Gathers small tables of one schema into one page. `label` is what errors and manifests call the pages.
 
-    def __init__(self, folder: Path, stem: str, label: str, tick: Callable[[], None]) -> None:
+    Readers take the types and the text of a page that `is_verbatim` as they are.
+    """
+
+    def __init__(self, folder: Path, stem: str, label: str, tick: Callable[[], None], *, is_verbatim: bool) -> None:
+        self._is_verbatim = is_verbatim
         self._folder, self._stem, self._label, self._tick = folder, stem, label, tick
         self._pages: list[FetchedPage] = []
         self._pending: list[pa.Table] = []
@@ -44,5 +49,6 @@ class Spool:
     def _flush(self) -> None:
         table, self._pending, self._bytes = pa.concat_tables(self._pending), [], 0
         path = self._folder / f"{self._stem}-{len(self._pages) + 1:05d}.parquet"
+        table = table.replace_schema_metadata({VERBATIM: b""} if self._is_verbatim else None)
         pq.write_table(table, path, compression="lz4", use_dictionary=False, write_statistics=False)
-        self._pages.append(FetchedPage(path, self._label, table.num_rows))
+        self._pages.append(FetchedPage(path, self._label, table.num_rows, states_types=self._is_verbatim))

@@ -179,3 +179,26 @@ def test_the_dataset_ends_equal_to_a_busy_table_though_runs_are_killed(site, sho
     assert [(*row[:2], str(row[2])[:10]) for row in notes(site, ("id", "note", "day"))] == sorted(
         shop.rows("SELECT id, note, day::text FROM orders")
     )
+
+
+@on("sqlite")
+def test_keys_that_differ_by_a_space_are_two(site, shop):
+    shop.run("CREATE TABLE orders (id TEXT PRIMARY KEY, note TEXT, v INTEGER)")
+    shop.run("INSERT INTO orders VALUES ('a', '', 1), ('a ', 'x', 2), ('', ' y', 3), ('b', 'z', 4)")
+    configure(site, "table: orders, cursor: v, check_deletes: 0")
+    assert_follows(site, shop)
+    shop.run("DELETE FROM orders WHERE id = 'a '")
+    assert_follows(site, shop)
+
+
+@on("postgres")
+def test_a_backfill_reads_what_changed_unseen_and_history_is_dated_by_the_cursor(site, shop):
+    shop.run(ORDERS, insert((1, "a", "08:00"), (2, "b", "09:00")))
+    configure(site, f"table: orders, {CURSOR}")
+    site.cli("run")
+    shop.run("UPDATE orders SET note = 'quiet' WHERE id = 1")
+    shop.run("UPDATE orders SET note = 'c', changed = '2024-05-01 10:00' WHERE id = 2")
+    site.cli("backfill", "orders")
+    assert notes(site) == [(1, "quiet"), (2, "c")]
+    states = site.project().read("orders", history=True).query("id == 2")
+    assert [(state.note, state.valid_from.hour) for state in states.itertuples()] == [("b", 9), ("c", 10)]

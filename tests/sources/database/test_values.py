@@ -18,6 +18,8 @@ COMMON = [
     ("VARCHAR(20)", "'007'", "007"),
     ("TEXT", "'NULL'", "NULL"),
     ("TEXT", "'ż, \"a\"\nb'", 'ż, "a"\nb'),
+    ("VARCHAR(20)", "' a '", " a "),
+    ("TEXT", "''", ""),
     ("DATE", "'2024-02-29'", date(2024, 2, 29)),
 ]
 WIDE = ("DECIMAL(30, 2)", "1234567890123456789012345.67", Decimal("1234567890123456789012345.67"))
@@ -27,6 +29,7 @@ OWN = {
         ("numeric", "0.1234567890123456789", Decimal("0.1234567890123456789")),
         ("numeric", "1e40", "1" + "0" * 40),
         ("numeric(5, 2)", "'NaN'", None),
+        ("char(5)", "'ab'", "ab"),
         ("money", "1234.5", Decimal("1234.50")),
         ("timestamptz", "'2024-01-15 17:30:00.25+05:30'", NOON),
         ("timestamptz", "'1880-01-01 00:00+00'", datetime(1880, 1, 1, tzinfo=UTC)),
@@ -91,7 +94,11 @@ def test_each_type_keeps_its_value(request, site, shop):
 def test_the_general_path_reads_a_database_that_it_knows_nothing_of(site, shop, monkeypatch):
     monkeypatch.setattr(sessions, "SESSIONS", {})
     known = [case for case in OWN["postgres"] if case[0] in ("uuid", "boolean", "bytea", "time", "timestamp")]
-    load(site, shop, [*COMMON, WIDE, *known, OWN["postgres"][5], ("json", "'{\"a\": [1]}'", '{"a": [1]}')])
+    load(
+        site,
+        shop,
+        [*COMMON, WIDE, *known, ("timestamptz", f"'{NOON}'", NOON), ("json", "'{\"a\": [1]}'", '{"a": [1]}')],
+    )
 
 
 @pytest.mark.parametrize("shop", ["postgres"], indirect=True)
@@ -104,3 +111,17 @@ def test_rows_are_whole_across_chunks(site, shop, monkeypatch):
     site.configure(PROJECT)
     site.cli("run")
     assert sorted(tuple(row.values()) for row in stored(site).to_pylist()) == sorted(shop.rows('TABLE "Odd Things"'))
+
+
+@pytest.mark.parametrize("cursor", ["", ", cursor: changed"])
+def test_an_empty_table_has_its_columns(site, shop, cursor):
+    shop.run("CREATE TABLE t (id INTEGER PRIMARY KEY, paid DECIMAL(9, 2), sold DATE, changed TIMESTAMP NULL)")
+    site.configure(
+        f"datasets:\n  t: {{source: {{database: {{url: '${{SHOP}}', table: t{cursor}}}}}}}\n"
+        "reports:\n  r: {sql: 'SELECT count(*) AS n, typeof(sum(paid)), typeof(max(sold)) FROM t'}\n"
+    )
+    site.cli("run")
+    assert site.rows("r") == [("0", "DECIMAL(38,2)", "DATE")]
+    shop.run("INSERT INTO t VALUES (1, 2.5, '2024-01-01', '2024-01-01 09:00:00')")
+    site.cli("run")
+    assert site.rows("r") == [("1", "DECIMAL(38,2)", "DATE")]

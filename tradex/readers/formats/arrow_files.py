@@ -9,6 +9,8 @@ from tradex.columnar.arrays import is_text, texts_of, whole
 from tradex.errors import DataError
 from tradex.readers.formats.base import Batch, DataFile, Format, cell_text
 
+# In the metadata of a file that was read from a database.
+VERBATIM = b"tradex.verbatim"
 _BATCH_CELLS = 2_000_000
 
 
@@ -25,6 +27,7 @@ class ArrowFile(Format):
         self._format = "Parquet" if content.start.startswith(b"PAR1") else "Arrow"
         with self._opened() as (schema, _):
             self.names = _flat(pa.Table.from_batches([], schema)).column_names
+            self.stated_types = schema.types if VERBATIM in (schema.metadata or {}) else ()
 
     @staticmethod
     def recognises(file: DataFile) -> bool:

@@ -68,6 +68,8 @@ class Format(ABC):
     above: Rows = ()
     # The format has types of its own, so its text is text.
     typed = False
+    # For rows from a database: each column's type, which holds though it has no value. Their text is not tidied.
+    stated_types: Sequence[pa.DataType] = ()
     # The decimal mark that the format itself writes, where it has one.
     own_mark: str | None = None
     delimiter: str | None = None

@@ -66,6 +66,12 @@ class ColumnReader(Struct):
     # The times of the last batch, which the order of the next one goes on from.
     last_moments: Moments | None = None
 
+    def expect(self, kind: pa.DataType) -> None:
+        """Start from the type that the source states, if nothing has settled one and it suits the role."""
+        suits = {Role.FREE: True, Role.NUMBER: is_number(kind), Role.MOMENT: is_moment(kind)}
+        if pa.types.is_null(self.type) and suits.get(self.role):
+            self.type = kind
+
     def read(self, values: pa.Array) -> tuple[pa.Array, Mask | None]:
         """The typed values, and which of them are bad."""
         if pa.types.is_floating(values.type):

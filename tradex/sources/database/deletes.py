@@ -40,10 +40,10 @@ def compare_keys(
         return []
     ours = _sorted(_hashes(part) for part in chain([first], parts))
     flag: Any = sa.literal_column("1") if recent is None else sa.case((recent, 1), else_=0)
-    keys = Spool(fetch.folder, "keys", label, fetch.tick)
+    keys = Spool(fetch.folder, "keys", label, fetch.tick, is_verbatim=True)
     query: sa.Select[Any] = rows.with_only_columns(*map(sa.column, theirs), flag.label(_IS_RECENT)).order_by(None)
     session.read(query, lambda table: keys.add(table.rename_columns([*key, _IS_RECENT])))
-    # Keys are compared as the dataset would store them: trimmed, and in its types and zone.
+    # Keys are compared as the dataset would store them: in its types and zone.
     declared = {name: kind for name, kind in fetch.dataset.columns.items() if name in key}
     options = TableOptions(fetch.dataset.read, fetch.timezone, declared, first.schema, format="arrow")
     present, missed, just_read = [], [], []
@@ -58,7 +58,7 @@ def compare_keys(
     if len(wanted := np.setdiff1d(_sorted(missed), _sorted(just_read))):
         older = rows.where(flag == 0)
         session.read(older, lambda table: add_rows(keep(table, _among(_hashes(table.select(theirs)), wanted))))
-    standing, gone = _sorted(present), Spool(fetch.folder, "deleted", label, fetch.tick)
+    standing, gone = _sorted(present), Spool(fetch.folder, "deleted", label, fetch.tick, is_verbatim=True)
     for part in fetch.stored(key):
         gone.add(keep(part, ~_among(_hashes(part), standing)))
     return [replace(page, deletes=True) for page in gone.finish()]

@@ -1,7 +1,7 @@
 """A cursor on a column: the highest value that was read, and where the next read starts."""
 
 import re
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
@@ -47,9 +47,11 @@ class Highest:
         if lookback and is_number(kind) != isinstance(lookback, int):
             holds, unit = ("numbers", "a number, such as 600") if is_number(kind) else ("times", "a duration, as 10m")
             raise SourceError(f'The cursor\'s field "{field}" holds {holds}. Write its lookback as {unit}.')
-        if (highest := pc.max(self._past(values)).as_py()) is None:
+        highest = pc.max(self._past(values))
+        if not highest.is_valid:
             return
-        text = highest if self.is_text else str(highest) if isinstance(highest, date) else f"{Decimal(str(highest)):f}"
+        # Arrow imports pandas to make a datetime.
+        text = f"{Decimal(str(highest.as_py())):f}" if is_number(kind) else highest.cast(pa.string()).as_py()
         if self.value is None or self._order(text) > self._order(self.value):
             self.value = text
 

@@ -17,7 +17,8 @@ from tradex.sources.database.sessions import CONNECT_SECONDS, Consumer, Session
 from tradex.sources.values import DECIMAL_DIGITS, NAIVE, UTC, exact_numbers
 
 CHUNK_BYTES = 16 << 20
-_NUMERIC, _MONEY = 1700, 790
+_NUMERIC, _MONEY, _PADDED_TEXT = 1700, 790, 1042
+_CASTS = {_MONEY: "{}::numeric", _PADDED_TEXT: "{}::text"}
 # By OID. Every other type keeps the text that PostgreSQL writes for it.
 _TYPES = {
     **dict.fromkeys((20, 21, 23, 26), pa.int64()),
@@ -29,7 +30,7 @@ _TYPES = {
     1184: UTC,
 }
 _SETTINGS = "SET DateStyle = ISO; SET IntervalStyle = iso_8601; SET extra_float_digits = 3; SET bytea_output = hex"
-_INFINITE = {"^infinity$": "9999-12-31", "^-infinity$": "0001-01-02"}
+_INFINITE = {r"^infinity(\+00)?$": "9999-12-31", r"^-infinity(\+00)?$": "0001-01-02"}
 
 
 class Postgres(Session):
@@ -64,9 +65,7 @@ class Postgres(Session):
         selected, fields = [], []
         for alias, column in zip(aliases, described, strict=True):
             kind = _type_of(column)
-            form = (
-                "to_json({})" if column.type_code in arrays else "{}::numeric" if column.type_code == _MONEY else "{}"
-            )
+            form = "to_json({})" if column.type_code in arrays else _CASTS.get(column.type_code, "{}")
             if kind == UTC and not is_utc:
                 # Old times have offsets with seconds, which Arrow cannot read.
                 form = "({} AT TIME ZONE 'UTC') || '+00'"
@@ -141,6 +140,7 @@ def _read_csv(data: bytes, kinds: list[pa.DataType]) -> pa.Table:
             true_values=["t"],
             false_values=["f"],
             strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
             check_utf8=False,
         ),
     )
@@ -155,8 +155,7 @@ def _typed(values: pa.Array, name: str, kind: pa.DataType | None) -> pa.Array:
         if pa.types.is_time(kind):
             return pc.replace_substring_regex(values, "^", "1970-01-01 ", max_replacements=1).cast(NAIVE).cast(kind)
         for pattern, day in _INFINITE.items() if pa.types.is_temporal(kind) else ():
-            ending = r"(\+00)?$"
-            values = pc.replace_substring_regex(values, pattern[:-1] + ending, day + " 00:00:00+00" * (kind == UTC))
+            values = pc.replace_substring_regex(values, pattern, day + " 00:00:00+00" * (kind == UTC))
         return values.cast(kind)
     except pa.ArrowInvalid as error:
         raise SourceError(f'The column "{name}" cannot be read: {error}. Cast it to text in a query.') from None

@@ -51,10 +51,11 @@ class _Reading:
                 f"The database's {source.label} has no primary key, so a changed row cannot be told from a new one. "
                 "Set key, or load: append if its rows never change."
             )
-        spool, notes = Spool(fetch.folder, "rows", source.label, fetch.tick), {_ASKED: self.asked}
+        spool, notes = Spool(fetch.folder, "rows", source.label, fetch.tick, is_verbatim=True), {_ASKED: self.asked}
+        is_table = fetch.dataset.kind == "table"
         if cursor is None:
             self.session.read(everything(self.origin), spool.add)
-            return self._fetched(Fetched(pages=spool.finish(keeps_empty=True)), None, notes)
+            return self._fetched(Fetched(pages=spool.finish(keeps_empty=is_table)), None, notes)
         field = self._cursor_column(cursor.field)
         highest = Highest(cursor, self.last.cursor, _IS_TEXT in self.last.validators, fetch.now, fetch.timezone)
         recent = self.session.since(sa.column(field), *start) if (start := highest.start()) else None
@@ -75,10 +76,10 @@ class _Reading:
             notes[_CHECKED] = self.last.validators.get(_CHECKED, fetch.now.isoformat())
         if highest.is_text:
             notes[_IS_TEXT] = "yes"
-        warnings = []
-        if (pages := gone + spool.finish()) and highest.value is None:
+        pages, warnings = spool.finish(keeps_empty=is_table and recent is None), []
+        if highest.value is None and any(page.records for page in pages):
             warnings = [f'No row has a past value in "{field}", so the cursor stays and each run reads all rows.']
-        return self._fetched(Fetched(pages=pages, warnings=warnings), highest.value, notes)
+        return self._fetched(Fetched(pages=gone + pages, warnings=warnings), highest.value, notes)
 
     def _fetched(self, found: Fetched, cursor: str | None, notes: dict[str, str]) -> Fetched:
         """An answer that is the last one again, byte for byte, need not be loaded."""
