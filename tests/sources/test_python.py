@@ -51,6 +51,7 @@ def test_what_is_no_rows_or_no_cursor_is_refused(site, body, fix):
     assert fix in " ".join(repr(site.cli("run", status=1)).split())
 
 
+@pytest.mark.both_runners
 def test_the_recipe_for_an_sdk_resumes_at_its_cursor(site):
     page = (Path(__file__).parents[2] / "docs/how-to/python-sources.md").read_text()
     site.configure(re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)[0])

@@ -197,3 +197,17 @@ def test_kept_pages_that_lead_nowhere_are_dropped(site, server, linked, cause):
     site.cli("run")
     assert pages_asked(server)[-4:] == [1, 2, 3, 4]
     assert len(site.rows("items")) == 4
+
+
+def test_a_first_load_goes_on_after_a_crash(site, server, linked):
+    def kill(request):
+        run.kill()
+        return Answer(hangs=True)
+
+    server.route("/items", linked, linked, kill, linked)
+    with site.spawn("run") as run:
+        run.communicate()
+    site.cli("verify")
+    site.cli("run")
+    assert pages_asked(server) == [1, 2, 3, 3, 4]
+    assert len(site.rows("items")) == 4

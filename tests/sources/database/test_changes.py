@@ -202,3 +202,14 @@ def test_a_backfill_reads_what_changed_unseen_and_history_is_dated_by_the_cursor
     assert notes(site) == [(1, "quiet"), (2, "c")]
     states = site.project().read("orders", history=True).query("id == 2")
     assert [(state.note, state.valid_from.hour) for state in states.itertuples()] == [("b", 9), ("c", 10)]
+
+
+@on("postgres")
+@pytest.mark.both_runners
+def test_a_worker_reads_into_any_store(any_store, shop):
+    shop.run(ORDERS, insert((1, "a", "08:00"), (2, "b", "09:00")))
+    source = f"url: '{shop.url}', table: orders, {CURSOR}, check_deletes: 0"
+    any_store.configure(f"datasets:\n  orders: {{source: {{database: {{{source}}}}}}}\n")
+    any_store.cli("run")
+    shop.run("DELETE FROM orders WHERE id = 1", insert((3, "c", "10:00")))
+    assert_follows(any_store, shop)
