@@ -353,3 +353,16 @@ def test_bad_input_says_where_and_publishes_nothing(site, keys, content, message
     refusal = deliver(site, "1.csv", content, status=None)
     assert refusal.status and message in refusal.err
     assert not list(site.folder.glob(".tradex/store/datasets/orders/versions/*"))
+
+
+@pytest.mark.both_runners
+def test_a_snapshot_of_several_files_loses_a_file_s_rows_when_accepted(any_store):
+    site = any_store
+    configure(site, {"past": {"sql": "SELECT count(valid_to) AS n FROM history.orders"}}, key=["id"], load="snapshot")
+    site.put("a.csv", numbered("id,n", "{},1", range(30)))
+    deliver(site, "b.csv", "id,n\n99,1\n")
+    (site.folder / "a.csv").unlink()
+    assert "30 of the 31 rows" in site.cli("run", status=1).err
+    assert "1 row read: 0 new, 30 deleted, 1 duplicate" in site.cli("run", "--accept").out
+    assert (site.rows("orders"), site.rows("past")) == ([("99", "1")], [("30",)])
+    assert "Nothing new" in site.cli("run").out
