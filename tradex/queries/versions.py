@@ -30,12 +30,12 @@ class VersionEntry(Struct, frozen=True):
     added: int | None = None
     revised: int | None = None
     replaced: int | None = None
-    updated: int | None = None
-    deleted: int | None = None
     ignored: int | None = None
     held: int | None = None
     quarantined: int | None = None
     files: tuple[str, ...] = ()
+    updated: int | None = None
+    deleted: int | None = None
 
 
 def list_versions(store: Store, named: Named) -> Iterator[VersionEntry]:
