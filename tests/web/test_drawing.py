@@ -12,10 +12,10 @@ from tradex.clock import DAY
 from tradex.queries.dataset_status import DatasetStatus
 from tradex.queries.paging import page_of
 from tradex.queries.result_status import ResultStatus
-from tradex.queries.rows import Rows
 from tradex.queries.status import ProjectStatus
 from tradex.web.chart import chart
 from tradex.web.diagram import diagram
+from tradex.writers.rows import Rows
 
 
 def series(values, step):

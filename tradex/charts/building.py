@@ -13,10 +13,11 @@ from tradex.clock import DAY, EARLIEST, LATEST
 from tradex.columnar.arrays import Floats, no_rows
 from tradex.columnar.times import Integers, event_times, local_times
 from tradex.errors import ConfigError, DataError
-from tradex.queries.rows import RowReader, Rows
-from tradex.queries.text import spelt
+from tradex.queries.rows import RowReader
 from tradex.readers.series import vocabulary
 from tradex.readers.values.types import is_moment, is_number
+from tradex.writers.rows import Rows
+from tradex.writers.text import spelt
 
 _MOST_ROWS = 5_000_000
 _PERIOD = re.compile(r"(\d{4})(?:-(\d\d)|-([QH])([1-4]))?")

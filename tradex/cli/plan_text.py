@@ -8,7 +8,7 @@ from tradex.cli.tables import print_aligned, print_csv, print_table, tell
 from tradex.queries.changes import ADDED, REMOVED
 from tradex.queries.documents import as_json
 from tradex.queries.effects import Effect, Pair
-from tradex.queries.rows import Rows
+from tradex.writers.rows import Rows
 
 _WORDS = {
     "new": "would be new",

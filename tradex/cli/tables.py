@@ -12,10 +12,10 @@ from rich.cells import cell_len
 from tradex.cli.app import OutputFormat, printable, say
 from tradex.plurals import counted
 from tradex.queries.documents import as_json, plain
-from tradex.queries.exports import export
-from tradex.queries.rows import Rows
-from tradex.queries.text import csv_blocks, json_blocks, spelt
 from tradex.readers.values.types import is_number
+from tradex.writers.files import export
+from tradex.writers.rows import Rows
+from tradex.writers.text import csv_blocks, json_blocks, spelt
 
 _TERMINAL_ROWS = 60
 

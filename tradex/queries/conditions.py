@@ -9,8 +9,8 @@ from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.rows.values import mask
 from tradex.gold.inputs import StoredResult
 from tradex.publish.results import Result
-from tradex.queries.text import spelt
 from tradex.store.base import Store
+from tradex.writers.text import spelt
 
 # A version never changes, so beat reads each once.
 _REMEMBERED = 20_000

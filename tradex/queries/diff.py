@@ -21,12 +21,13 @@ from tradex.publish.layout import DatasetLayout
 from tradex.publish.results import Result
 from tradex.queries.changes import ADDED, CHANGE, REMOVED, REVISED, changes, common_schema, conformed, unmatched
 from tradex.queries.names import Named, find
-from tradex.queries.rows import RowReader, Rows
+from tradex.queries.rows import RowReader
 from tradex.queries.versions import list_versions
 from tradex.readers.values.types import is_number
 from tradex.silver.series import observations
 from tradex.silver.views import View, view_as_of
 from tradex.store.base import Store
+from tradex.writers.rows import Rows
 
 _SERIES_KEY = ("series", "obs_time")
 

@@ -10,8 +10,8 @@ from msgspec.structs import asdict
 
 from tradex.clock import from_micros, iso
 from tradex.plurals import counted
-from tradex.queries.rows import Rows
-from tradex.queries.text import json_blocks
+from tradex.writers.rows import Rows
+from tradex.writers.text import json_blocks
 
 _UNITS = (("year", 365 * 86_400), ("day", 86_400), ("hour", 3_600), ("minute", 60))
 

@@ -17,8 +17,9 @@ from tradex.plurals import listed
 from tradex.publish.datasets import Projection
 from tradex.queries.changes import ADDED, REMOVED, REVISED
 from tradex.queries.diff import diff
-from tradex.queries.rows import RowReader, Rows
+from tradex.queries.rows import RowReader
 from tradex.readers.values.types import is_number
+from tradex.writers.rows import Rows
 
 # Of each kind of change.
 _ROWS_SHOWN = 5

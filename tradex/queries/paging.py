@@ -10,9 +10,9 @@ from msgspec import Struct
 from tradex.columnar import parquet
 from tradex.publish.datasets import Part, Projection
 from tradex.queries.names import Named
-from tradex.queries.rows import Rows
 from tradex.silver.views import View
 from tradex.store.base import Store
+from tradex.writers.rows import Rows
 
 PAGE_ROWS = 50
 

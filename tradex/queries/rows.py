@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from msgspec import Struct, field
 from msgspec.structs import replace
 
 from tradex import instants
@@ -33,22 +32,7 @@ from tradex.silver import bad_rows, quarantine
 from tradex.silver.series import observations
 from tradex.silver.series.observations import CODE, TIME
 from tradex.silver.views import View, view_as_of
-
-
-class Rows(Struct):
-    """A result, as tables of one schema. Series have the columns obs_time, series and value, and come in one piece."""
-
-    schema: pa.Schema
-    pieces: Iterable[pa.Table]
-    is_series: bool = False
-    notes: list[str] = field(default_factory=list)
-
-    @classmethod
-    def of(cls, table: pa.Table, *, is_series: bool = False) -> "Rows":
-        return cls(table.schema, [table], is_series)
-
-    def table(self) -> pa.Table:
-        return pa.concat_tables([no_rows(self.schema), *self.pieces])
+from tradex.writers.rows import Rows
 
 
 def _in_span(view: View, table: pa.Table, span: tuple[int, int]) -> pa.Table:

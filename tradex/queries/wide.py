@@ -10,8 +10,8 @@ from tradex.columnar.arrays import distinct, stored, to_arrow, whole
 from tradex.columnar.times import integers, local_times
 from tradex.errors import ConfigError
 from tradex.limits import COLUMNS
-from tradex.queries.rows import Rows
 from tradex.silver.series.observations import TIME, VALUE
+from tradex.writers.rows import Rows
 
 
 def widened(rows: Rows, asked: Sequence[str], *, as_dates: bool = False) -> Rows:

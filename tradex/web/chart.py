@@ -7,9 +7,9 @@ from tradex.charts.chart import Line, thinned
 from tradex.charts.svg import BUCKETS, Axes
 from tradex.clock import DAY, from_micros
 from tradex.columnar.times import integers
-from tradex.queries.rows import Rows
 from tradex.silver.series.observations import TIME, VALUE, floats
 from tradex.web.wording import number, when
+from tradex.writers.rows import Rows
 
 _RANGES = {"1m": ("1 month", 31), "1y": ("1 year", 366), "5y": ("5 years", 1827), "20y": ("20 years", 7305)}
 _MOST_DOTS = 60

@@ -9,8 +9,9 @@ from starlette.responses import FileResponse, Response
 
 from tradex.errors import ConfigError
 from tradex.instants import span
-from tradex.queries.exports import export
 from tradex.web.visit import Visit
+from tradex.writers.files import export
+from tradex.writers.text import without_formulas
 
 _TYPES = {
     "csv": "text/csv; charset=utf-8",
@@ -31,7 +32,7 @@ def download(visit: Visit) -> Response:
     path = Path(folder.name) / f"rows.{ending}"
     try:
         with visit.reader.open([visit.asked], visit.as_of, within) as rows:
-            export(rows, path)
+            export(without_formulas(rows) if ending == "csv" and "escape_formulas" in query else rows, path)
     except BaseException:
         folder.cleanup()
         raise

@@ -8,13 +8,13 @@ from msgspec.structs import asdict
 from tradex.errors import ConfigError
 from tradex.queries.diff import diff
 from tradex.queries.paging import PAGE_ROWS, page_of, stored_page
-from tradex.queries.rows import Rows
 from tradex.queries.runs import detail_document, identify, job_detail, list_runs, run_document
 from tradex.queries.series import described, find_series, revisions, vintages
 from tradex.queries.status import project_status
 from tradex.queries.versions import list_versions
 from tradex.queries.why import why
 from tradex.web.visit import NotFoundError, Visit
+from tradex.writers.rows import Rows
 
 Data = dict[str, Any]
 

@@ -12,9 +12,9 @@ from tradex.clock import from_micros
 from tradex.errors import ConfigError
 from tradex.instants import first_instant
 from tradex.queries.documents import duration
-from tradex.queries.rows import Rows
-from tradex.queries.text import spelt
 from tradex.readers.values.types import is_number
+from tradex.writers.rows import Rows
+from tradex.writers.text import spelt
 
 # State -> its label and its tone.
 _STATES = {

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import replace
 
 from tradex.clock import DAY
-from tradex.columnar.arrays import null, scalar, texts_of, to_arrow
+from tradex.columnar.arrays import Column, is_text, no_rows, null, scalar, texts_of, to_arrow, value_type
 from tradex.columnar.times import integers, local_times
-from tradex.queries.rows import Rows
+from tradex.writers.rows import Rows
 
 _ROWS_AT_ONCE = 100_000
 
@@ -79,6 +80,19 @@ def csv_blocks(rows: Rows) -> Iterator[bytes]:
     for text in _batches(rows):
         cells = [_csv_cell(column, text.num_columns == 1) for column in text.columns]
         yield _joined(_glued(*cells, between=","), "\n") + b"\n"
+
+
+def without_formulas(rows: Rows) -> Rows:
+    """The rows with an apostrophe before each name and text that a spreadsheet would take for a formula."""
+
+    def escaped(text: Column) -> Column:
+        return pc.replace_substring_regex(text.cast(pa.string()), r"^([=+\-@\t\r])", r"'\1", max_replacements=1)
+
+    def guarded(table: pa.Table) -> pa.Table:
+        return pa.table([escaped(c) if is_text(value_type(c.type)) else c for c in table.columns], names)
+
+    names = escaped(texts_of(rows.schema.names, keeps_empty=True)).to_pylist()
+    return replace(rows, schema=guarded(no_rows(rows.schema)).schema, pieces=map(guarded, rows.pieces))
 
 
 def _json_cell(text: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:

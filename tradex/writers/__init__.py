@@ -1,0 +1,1 @@
+"""Arrow into bytes: text, files and workbooks."""
