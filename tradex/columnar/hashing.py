@@ -112,3 +112,10 @@ def _any_length_digests(text: NDArray[np.uint8], lengths: Integers) -> Hashes:
     running = np.zeros(len(words) + 1, np.uint64)
     np.cumsum(_mix(words), out=running[1:])
     return running[ends] - running[ends - counts] + _mix(lengths.astype(np.uint64))
+
+
+def among(needles: Hashes, ordered: Hashes) -> NDArray[np.bool_]:
+    """Which of the hashes are in a sorted array of them."""
+    if not len(ordered):
+        return np.zeros(len(needles), np.bool_)
+    return ordered[np.minimum(ordered.searchsorted(needles), len(ordered) - 1)] == needles

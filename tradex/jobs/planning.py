@@ -58,6 +58,9 @@ def _dispatch(db: Transaction, job: JobRow, planned: Sequence[Barrier]) -> None:
 
 
 def _plan_ingests(backend: Backend, job: JobRow, queued: Sequence[RunBrief]) -> bool:
+    datasets = load_definition(backend.ledger, job.definition_hash).datasets
+    # Files first, or sources that are slow to answer could keep every worker from them.
+    queued = sorted(queued, key=lambda run: run.name in datasets and datasets[run.name].effective_source.is_polled)
     definition = load_definition(backend.ledger, job.definition_hash)
     first = next(loading_order(definition, [run.name for run in queued]))
     with backend.ledger.write() as db:

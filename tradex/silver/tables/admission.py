@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from tradex.columnar.arrays import keep, run_starts, take, to_arrow
 from tradex.columnar.codes import encode, sorting_order
-from tradex.columnar.hashing import Hashes, hash_rows
+from tradex.columnar.hashing import Hashes, among, hash_rows
 from tradex.columnar.matching import row_ids, rows_equal, surplus
 from tradex.columnar.times import Flags, Integers
 from tradex.publish.datasets import Part
@@ -17,7 +17,6 @@ from tradex.silver import quarantine
 from tradex.silver.parts import rows_from
 from tradex.silver.replay import Outcome
 from tradex.silver.tables.difference import Rows, count, narrowed
-from tradex.silver.tables.key_index import among
 from tradex.silver.tables.repeats import tie_warnings
 from tradex.silver.tables.rules.base import LoadRule, any_of
 from tradex.silver.tables.staging import Delivery, Stager

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from msgspec import Struct, field
 
-from tradex.columnar.hashing import Hashes, hash_rows
+from tradex.columnar.hashing import Hashes, among, hash_rows
 from tradex.columnar.matching import surplus
 from tradex.columnar.times import Flags
 from tradex.parallel import cpu_map
@@ -14,7 +14,6 @@ from tradex.publish.datasets import Entry, Part
 from tradex.silver.draft import Draft
 from tradex.silver.parts import Parts
 from tradex.silver.tables import log
-from tradex.silver.tables.key_index import among
 
 
 class Rows(Struct):

@@ -12,8 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from tradex.columnar.arrays import distinct
-from tradex.columnar.hashing import Hashes, hash_rows
-from tradex.columnar.times import Flags
+from tradex.columnar.hashing import Hashes, among, hash_rows
 from tradex.parallel import cpu_map
 from tradex.publish.datasets import KeySegment, Part
 from tradex.silver.draft import Draft
@@ -27,12 +26,6 @@ _KEPT_IN_MEMORY = 20_000
 
 def slot_of(partition: str) -> int:
     return zlib.crc32(partition.encode()) & 0xFFFF
-
-
-def among(needles: Hashes, ordered: Hashes) -> Flags:
-    if not len(ordered):
-        return np.zeros(len(needles), np.bool_)
-    return ordered[np.minimum(ordered.searchsorted(needles), len(ordered) - 1)] == needles
 
 
 class KeyIndex:

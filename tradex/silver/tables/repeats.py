@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tradex.columnar.arrays import keep, take
 from tradex.columnar.codes import encode, sorting_order
-from tradex.columnar.hashing import hash_rows
+from tradex.columnar.hashing import among, hash_rows
 from tradex.columnar.matching import row_ids, rows_equal
 from tradex.columnar.times import Flags
 from tradex.errors import DataError
@@ -16,7 +16,6 @@ from tradex.publish.datasets import Part
 from tradex.silver import quarantine
 from tradex.silver.draft import Draft
 from tradex.silver.replay import Outcome, Replay
-from tradex.silver.tables.key_index import among
 from tradex.silver.tables.staging import Staged, Stager
 
 _ROWS_PER_PASS = 1_000_000

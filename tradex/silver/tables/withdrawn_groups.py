@@ -8,13 +8,12 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from tradex.columnar.hashing import Hashes
+from tradex.columnar.hashing import Hashes, among
 from tradex.columnar.times import Flags
 from tradex.publish.datasets import Part
 from tradex.silver.draft import Draft
 from tradex.silver.parts import rows_from
 from tradex.silver.replay import NeedsReplay, Replay
-from tradex.silver.tables.key_index import among
 from tradex.silver.tables.rules.replace_by import ReplaceBy
 from tradex.silver.tables.staging import Staged
 

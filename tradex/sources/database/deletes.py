@@ -11,8 +11,7 @@ from msgspec.structs import replace
 
 from tradex.columnar import parquet
 from tradex.columnar.arrays import is_true, keep
-from tradex.columnar.hashing import Hashes, hash_rows
-from tradex.columnar.times import Flags
+from tradex.columnar.hashing import Hashes, among, hash_rows
 from tradex.readers.tables import TableOptions, read_whole_table
 from tradex.sources.database.sessions import Consumer, Session
 from tradex.sources.fetches import Fetch, FetchedPage
@@ -41,7 +40,7 @@ def compare_keys(
     ours = _sorted(_hashes(part) for part in chain([first], parts))
     flag: Any = sa.literal_column("1") if recent is None else sa.case((recent, 1), else_=0)
     keys = Spool(fetch.folder, "keys", label, fetch.tick, is_verbatim=True)
-    query: sa.Select[Any] = rows.with_only_columns(*map(sa.column, theirs), flag.label(_IS_RECENT)).order_by(None)
+    query: Any = rows.with_only_columns(*map(sa.column, theirs), flag.label(_IS_RECENT)).order_by(None)
     session.read(query, lambda table: keys.add(table.rename_columns([*key, _IS_RECENT])))
     # Keys are compared as the dataset would store them: in its types and zone.
     declared = {name: kind for name, kind in fetch.dataset.columns.items() if name in key}
@@ -50,17 +49,17 @@ def compare_keys(
     for page in keys.finish():
         typed = read_whole_table(page.path, label, options)[0]
         present.append(hashes := _hashes(typed.select(key)))
-        is_new, is_recent = ~_among(hashes, ours), is_true(typed[_IS_RECENT].cast(pa.bool_()))
+        is_new, is_recent = ~among(hashes, ours), is_true(typed[_IS_RECENT].cast(pa.bool_()))
         as_written = parquet.read(page.path, key)
         missed.append(_hashes(keep(as_written, is_new & ~is_recent)))
         just_read.append(_hashes(keep(as_written, is_new & is_recent)))
         page.path.unlink()
     if len(wanted := np.setdiff1d(_sorted(missed), _sorted(just_read))):
         older = rows.where(flag == 0)
-        session.read(older, lambda table: add_rows(keep(table, _among(_hashes(table.select(theirs)), wanted))))
+        session.read(older, lambda table: add_rows(keep(table, among(_hashes(table.select(theirs)), wanted))))
     standing, gone = _sorted(present), Spool(fetch.folder, "deleted", label, fetch.tick, is_verbatim=True)
     for part in fetch.stored(key):
-        gone.add(keep(part, ~_among(_hashes(part), standing)))
+        gone.add(keep(part, ~among(_hashes(part), standing)))
     return [replace(page, deletes=True) for page in gone.finish()]
 
 
@@ -72,7 +71,3 @@ def _hashes(keys: pa.Table) -> Hashes:
 
 def _sorted(hashes: Iterable[Hashes]) -> Hashes:
     return np.sort(np.concatenate([np.zeros(0, np.uint64), *hashes]))
-
-
-def _among(hashes: Hashes, ordered: Hashes) -> Flags:
-    return ordered[np.searchsorted(ordered, hashes) % len(ordered)] == hashes if len(ordered) else hashes != hashes

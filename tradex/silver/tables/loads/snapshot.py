@@ -9,7 +9,7 @@ import pyarrow as pa
 from tradex.bronze.runs import REMOTE
 from tradex.clock import EARLIEST, LATEST
 from tradex.columnar.arrays import keep
-from tradex.columnar.hashing import hash_rows
+from tradex.columnar.hashing import among, hash_rows
 from tradex.columnar.matching import row_ids, surplus
 from tradex.config.datasets import FILENAME
 from tradex.errors import DataError
@@ -20,7 +20,6 @@ from tradex.silver import quarantine
 from tradex.silver.replay import Outcome
 from tradex.silver.tables import difference, log, losses
 from tradex.silver.tables.difference import Difference, Rows, content_of, count, key_hashes, narrowed
-from tradex.silver.tables.key_index import among
 from tradex.silver.tables.loads import dumps
 from tradex.silver.tables.loads.base import Load
 from tradex.silver.tables.rules.replace_by import ReplaceBy

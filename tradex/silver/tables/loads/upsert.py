@@ -8,7 +8,7 @@ import pyarrow as pa
 from msgspec import Struct
 
 from tradex.columnar.arrays import keep, take, to_arrow
-from tradex.columnar.hashing import hash_rows
+from tradex.columnar.hashing import among, hash_rows
 from tradex.columnar.matching import row_ids, rows_equal, surplus
 from tradex.columnar.times import Flags, integers
 from tradex.errors import MissingColumnError, suggest
@@ -19,7 +19,6 @@ from tradex.publish.datasets import LOG, Entry, Part
 from tradex.silver import quarantine
 from tradex.silver.replay import Outcome
 from tradex.silver.tables import log, losses, staging
-from tradex.silver.tables.key_index import among
 from tradex.silver.tables.loads.base import Load
 from tradex.silver.tables.loads.changes import ChangeStager
 from tradex.silver.tables.log import GONE, LACKS, RANK, REMOVAL, Timeline

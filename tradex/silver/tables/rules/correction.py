@@ -10,11 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from tradex.clock import EARLIEST, LATEST, day_start, to_micros
-from tradex.columnar.hashing import hash_rows
+from tradex.columnar.hashing import among, hash_rows
 from tradex.columnar.times import Flags, Integers
 from tradex.publish.datasets import Part
 from tradex.silver.parts import rows_from
-from tradex.silver.tables.key_index import among
 from tradex.silver.tables.rules.base import LoadRule
 
 

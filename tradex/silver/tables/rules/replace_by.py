@@ -6,13 +6,12 @@ import numpy as np
 import pyarrow as pa
 
 from tradex.clock import DAY
-from tradex.columnar.hashing import Hashes, hash_rows
+from tradex.columnar.hashing import Hashes, among, hash_rows
 from tradex.columnar.times import Flags
 from tradex.errors import FormulaError
 from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.rows.values import evaluate
 from tradex.publish.datasets import Part
-from tradex.silver.tables.key_index import among
 from tradex.silver.tables.rules.base import LoadRule
 
 # How many days apart two rows can be that agree on this function of their event time.
