@@ -131,32 +131,47 @@ def _failed(error: Exception) -> DataError:
 @contextmanager
 def session(timezone: str, maker: TableFiles, paths: Iterable[Path]) -> Iterator[Connection]:
     """A DuckDB that can open these files alone, and whose errors become ours."""
-    settings = {**syntax.SEALED, "memory_limit": _MEMORY, "temp_directory": f"{maker.scratch}/spilled"}
-    try:
-        with duckdb.connect(config=settings) as db:
-            db.execute(
-                f"SET GLOBAL TimeZone = {_text(timezone)}; SET GLOBAL Calendar = 'gregorian';"
-                f"SET allowed_paths = {_paths(list(dict.fromkeys(paths)))};"
-                "SET enable_progress_bar = false; SET enable_external_file_cache = false;"
-                "SET enable_external_access = false; SET lock_configuration = true"
-            )
-            yield db
-    except (duckdb.BinderException, duckdb.CatalogException, duckdb.ParserException) as error:
-        raise FormulaError(str(error)) from None
-    except duckdb.Error as error:
-        raise _failed(error) from None
+    with _our_errors(), _connect(timezone, maker, paths) as db:
+        yield db
 
 
 @contextmanager
 def over_no_rows(query: Query) -> Iterator[Connection]:
-    """A session with empty tables, which a plan names as they are named here."""
-    schemas = dict(query.schemas)
+    """A session with empty tables, which a plan names as they are named here. Others share them."""
+    with _our_errors(), _empty_tables(query.schemas, query.timezone).cursor() as db:
+        yield db
+
+
+@lru_cache(8)
+def _empty_tables(schemas: tuple[tuple[str, pa.Schema], ...], timezone: str) -> Connection:
     with table_files() as maker:
-        files = {name: maker.written([], schema) for name, schema in schemas.items()}
-        with session(query.timezone, maker, files.values()) as db:
-            for name, path in files.items():
-                db.execute(f"CREATE TABLE {_table(db, name)} AS FROM {scan([path], schemas[name].names)}")
-            yield db
+        paths = [maker.written([], schema) for _, schema in schemas]
+        db = _connect(timezone, maker, paths)
+        for (name, schema), path in zip(schemas, paths, strict=True):
+            db.execute(f"CREATE TABLE {_table(db, name)} AS FROM {scan([path], schema.names)}").fetchall()
+    return db
+
+
+def _connect(timezone: str, maker: TableFiles, paths: Iterable[Path]) -> Connection:
+    settings = {**syntax.SEALED, "memory_limit": _MEMORY, "temp_directory": f"{maker.scratch}/spilled"}
+    db = duckdb.connect(config=settings)
+    db.execute(
+        f"SET GLOBAL TimeZone = {_text(timezone)}; SET GLOBAL Calendar = 'gregorian';"
+        f"SET allowed_paths = {_paths(list(dict.fromkeys(paths)))};"
+        "SET enable_progress_bar = false; SET enable_external_file_cache = false;"
+        "SET enable_external_access = false; SET lock_configuration = true"
+    )
+    return db
+
+
+@contextmanager
+def _our_errors() -> Iterator[None]:
+    try:
+        yield
+    except (duckdb.BinderException, duckdb.CatalogException, duckdb.ParserException) as error:
+        raise FormulaError(str(error)) from None
+    except duckdb.Error as error:
+        raise _failed(error) from None
 
 
 def define(db: Connection, name: str, paths: Sequence[Path], columns: Sequence[str]) -> None:

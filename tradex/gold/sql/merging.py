@@ -93,7 +93,7 @@ def _split_at(
     columns = ", ".join(
         f"{engine.quoted(name)} {kind}" for name, kind in zip(part_columns(len(types)), types, strict=True)
     )
-    db.execute(f"CREATE OR REPLACE TABLE {engine.quoted(PARTS)} ({columns})")
+    db.execute(f"CREATE OR REPLACE TEMPORARY TABLE {engine.quoted(PARTS)} ({columns})")
     before, after = db.sql(query), db.sql(merge)
     if (before.columns, before.types) != (after.columns, after.types) or event in tables_read(
         engine.plan_of(db, merge)

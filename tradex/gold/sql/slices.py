@@ -10,7 +10,7 @@ import pyarrow as pa
 from msgspec import Struct
 
 from tradex.clock import DAY, EARLIEST, LATEST
-from tradex.columnar.arrays import to_arrow
+from tradex.columnar.arrays import distinct, to_arrow
 from tradex.columnar.times import event_times, local_times
 from tradex.gold.cuts import Cut
 from tradex.gold.inputs import Computed, Inputs, StoredResult
@@ -161,11 +161,11 @@ def _periods(recipe: Recipe, tables: Sequence[list[_Stretch]], timezone: str) ->
     if not stretches:
         return []
     ends = local_times(np.array([(stretch.first, stretch.last) for stretch in stretches]).ravel(), timezone)
-    spans = np.unique(ends.view("M8[us]").astype("M8[M]").reshape(-1, 2), axis=0)
-    periods = np.unique(np.concatenate([np.arange(first, last + 1) for first, last in spans]))
+    spans = set(map(tuple, ends.view("M8[us]").astype("M8[M]").view(np.int64).reshape(-1, 2).tolist()))
+    periods = np.array(sorted({month for first, last in spans for month in range(first, last + 1)}), "M8[M]")
     is_thin = len(periods) > _MANY_SLICES and 12 * sum(it.rows for it in stretches) < _SLICE_ROWS * len(periods)
     if is_thin or recipe.unit == "year" or any(stretch.last - stretch.first > _LONG for stretch in stretches):
-        periods = np.unique(periods.astype("M8[Y]"))
+        periods = distinct(periods.astype("M8[Y]").view(np.int64)).view("M8[Y]")
     starts, stops = _instants(periods, timezone), _instants(periods + 1, timezone)
     if recipe.reach:
         # A result's row may lie where no input has one, so these leave no time out.
