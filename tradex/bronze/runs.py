@@ -42,6 +42,8 @@ class BronzeFile(Record, frozen=True, kw_only=True):
     is_empty: bool = False
     # A page that holds only keys, which are to be deleted.
     deletes: bool = False
+    # The encoding that was guessed for it, which a replay must not guess again.
+    guessed_encoding: str | None = None
 
 
 class BronzeRun(Manifest, frozen=True, kw_only=True):

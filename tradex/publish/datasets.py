@@ -96,6 +96,8 @@ class Snapshot(Manifest, frozen=True, kw_only=True):
     # Series of which only the past is left.
     retracted_codes: tuple[str, ...] = ()
     described: tuple[SeriesLabel, ...] = ()
+    # By code: the labels, such as a ticker, that its file had on every row and that the code leaves out.
+    subjects: dict[str, dict[str, str]] = field(default_factory=dict)
     states_vintages: bool = False
     # Whether some are only a month or a quarter.
     vintages_are_periods: bool = False

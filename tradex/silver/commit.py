@@ -143,6 +143,8 @@ def _save(write: Write, head: Head, run: BronzeRun | None, draft: Draft, outcome
     if run:
         records = record_index(outcome)
         index_key = put_addressed(store, run.prefix, "records", records) if records.records else None
+        files = (file.replace(guessed_encoding=outcome.encodings.get(file.key)) for file in run.files)
+        run = run.replace(files=tuple(files))
         run = run.replace(watermark=head.watermark, record_index=index_key, emptied=tuple(sorted(outcome.emptied)))
         head = head.replace(last_run=put_addressed(store, layout.merged, "run", run))
         written += filter(None, (head.last_run, index_key, *(file.key for file in run.files)))

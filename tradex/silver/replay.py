@@ -16,6 +16,8 @@ from tradex.config.definition import Definition
 from tradex.publish.summary import Counts
 from tradex.silver.spec import used_columns
 
+_MOST_REREAD = 5
+
 
 class NeedsReplay(Exception):
     """The new run cannot be applied on top of what is stored, so every run is applied again."""
@@ -66,6 +68,9 @@ class Replay(Struct, frozen=True, dict=True):
     def is_fresh(self, run: BronzeRun) -> bool:
         return run.run_id == self.fresh
 
+    def is_from_release(self, run: BronzeRun) -> bool:
+        return run.format_version == 1 and not self.is_fresh(run)
+
     def quarantines(self, run: BronzeRun) -> bool:
         return run.quarantine or self.dataset.bad_rows == "quarantine"
 
@@ -112,6 +117,8 @@ class Outcome(Struct):
     emptied: set[str] = field(default_factory=set)
     # By path: each file that repeats earlier bytes and changed rows, and the origins whose rows gave way.
     undone: dict[str, set[str]] = field(default_factory=dict)
+    # By Bronze key: the encodings that were guessed.
+    encodings: dict[str, str] = field(default_factory=dict)
 
     def absorb(self, other: "Outcome") -> None:
         self.counts.add(other.counts)
@@ -123,6 +130,14 @@ class Outcome(Struct):
         self.notes += other.notes
         self.warnings += other.warnings
         self.quarantined += other.quarantined
+
+    def note_rereading(self, warnings: Sequence[str]) -> None:
+        """Pass on what today's reader says of files that the first release loaded, as their rows may differ."""
+        self.warnings += [
+            f"Loaded before the upgrade, and read again: {warning}" for warning in warnings[:_MOST_REREAD]
+        ]
+        if len(warnings) > _MOST_REREAD:
+            self.warnings.append(f"The files loaded before the upgrade gave {len(warnings) - _MOST_REREAD:,} more.")
 
     def describe(self, readings: Sequence[tuple[str, str]]) -> None:
         """Say, from (file, description), how the files were read: one line for each way."""

@@ -20,6 +20,7 @@ from tradex.silver.series.claims import LATE, Claims, Sources, read_claims
 from tradex.silver.series.merging import MergedPartition, Merger
 from tradex.silver.series.observations import CODE, TIME, are_blank
 from tradex.silver.series.review import LOSS, Review
+from tradex.silver.series.subjects import Subjects
 
 _FOLD_ROWS = 200_000
 
@@ -88,7 +89,13 @@ def _gather(replay: Replay, draft: Draft, outcome: Outcome) -> tuple[dict[str, p
     sources: Sources = {}
     snapshot, readings, dataset = draft.snapshot, [], replay.dataset
     described = {spec.code: spec for spec in snapshot.described}
+    subjects, reread = Subjects(replay, snapshot), []
     for number, claims in enumerate(_read_files(replay, draft), 1):
+        subjects.add(claims)
+        if claims.guessed_encoding:
+            outcome.encodings[claims.file.key] = claims.guessed_encoding
+        if replay.is_from_release(claims.run):
+            reread += claims.warnings
         if is_fresh := replay.is_fresh(claims.run):
             outcome.counts.read += claims.read
             outcome.counts.quarantined += sum(table.num_rows for table in claims.quarantined)
@@ -112,7 +119,11 @@ def _gather(replay: Replay, draft: Draft, outcome: Outcome) -> tuple[dict[str, p
     # A snapshot from before blanks were read may take its first stated vintage now.
     if not replay.from_nothing and (revisions != snapshot.revisions or snapshot.lacks_withdrawals):
         raise NeedsReplay
-    draft.snapshot = snapshot.replace(described=tuple(described.values()), revisions=revisions)
+    draft.snapshot = snapshot.replace(
+        described=tuple(described.values()), revisions=revisions, subjects=subjects.by_code
+    )
+    outcome.warnings += subjects.warnings
+    outcome.note_rereading(reread)
     outcome.describe(readings)
     return {name: pa.concat_tables(tables) for name, tables in incoming.items()}, sources
 

@@ -42,6 +42,9 @@ class Claims(Struct):
     # Like `table`, with NaN for a value: the observations that the file says have none.
     blanks: pa.Table | None = None
     vintages_are_periods: bool = False
+    guessed_encoding: str | None = None
+    # By code: the labels that the whole file has, and that its codes leave out.
+    subjects: dict[str, dict[str, str]] = field(default_factory=dict)
 
     @property
     def states_vintages(self) -> bool:
@@ -102,6 +105,8 @@ def read_claims(replay: Replay, store: Store, run: BronzeRun, file: BronzeFile) 
         quarantined=quarantined,
         blanks=blanks,
         vintages_are_periods=reading.vintages_are_periods,
+        guessed_encoding=reading.guess.name,
+        subjects=dict.fromkeys(reading.catalog, reading.subjects) if reading.subjects else {},
     )
 
 
@@ -117,7 +122,7 @@ def _edges(table: pa.Table) -> pa.Array:
 def _read(replay: Replay, store: Store, run: BronzeRun, file: BronzeFile) -> SeriesReading:
     policy = "quarantine" if replay.quarantines(run) else "fail"
     dataset = replay.dataset.model_copy(update={"read": replay.hints, "bad_rows": policy})
-    return read_series(store.path(file.key), file.path, dataset, replay.timezone)
+    return read_series(store.path(file.key), file.path, dataset, replay.timezone, file.guessed_encoding)
 
 
 def _observations(table: pa.Table) -> pa.Table:

@@ -38,6 +38,10 @@ def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
     if outcome.counts.replaced or outcome.counts.deleted or outcome.counts.updated or replay.from_nothing:
         missing_columns.clear_replaced(draft)
     outcome.warnings += corrections.changes()
+    outcome.encodings = {key: name for one in read for key, name in one.encodings.items()}
+    outcome.note_rereading(
+        [text for one in staged if replay.is_from_release(one.delivery.run) for text in one.warnings]
+    )
     fresh = [one for one in staged if replay.is_fresh(one.delivery.run)]
     where = replay.definition.where("datasets", replay.name, "checks")
     if any(one.parts for one in staged):

@@ -78,6 +78,7 @@ class Staged(Struct):
     quarantined: list[pa.Table] = field(default_factory=list)
     description: str = ""
     warnings: list[str] = field(default_factory=list)
+    encodings: dict[str, str] = field(default_factory=dict)
     first_bad: tuple[int, str] | None = None
     # Why an earlier copy of a file does not fit today's definition. It matters only if its rows still count.
     fault: DataError | None = None
@@ -157,6 +158,7 @@ class Stager:
         self, file: BronzeFile, options: TableOptions, consume: Callable[[Iterator[pa.Table]], T]
     ) -> tuple[T, Shaped]:
         """Stream a file's rows into `consume`, in the dataset's columns."""
+        options = replace(options, guessed_encoding=file.guessed_encoding)
         return read_shaped(self.replay, self.draft.store.path(file.key), file, options, consume)
 
     def options(self, run: BronzeRun, known: pa.Schema) -> TableOptions:
@@ -264,6 +266,8 @@ class Stager:
         staged.read += reading.rows + len(reading.bad)
         staged.description = reading.description
         staged.warnings += reading.warnings
+        if reading.guess.name:
+            staged.encodings[file.key] = reading.guess.name
         if reading.bad:
             staged.quarantined.append(quarantine.from_reader(file.path, reading.bad))
 
