@@ -45,6 +45,25 @@ _LABELS = {
     Label.MENTION: rf"({_WORD}) .+|.+ ({_WORD}):?",
 }
 _ANY_LABEL = "(?i)^(" + "|".join(_LABELS.values()) + ")$"
+# Every label holds one of these, which are quicker to look for.
+_STEMS = (
+    *(
+        "tota",
+        "sum",
+        "soma",
+        "gesamt",
+        "razem",
+        "итого",
+        "всего",
+        "計",
+        "计",
+        "balance",
+        "forward",
+        "saldo",
+        "kontostand",
+    ),
+    *("solde", "average", "mean", "promedio", "durchschnitt"),
+)
 # A table that has subtotals ends with one, or starts with one.
 _END_ROWS = 40
 # In a longer table, a blank in the first or last row is no reason to add everything up.
@@ -88,7 +107,8 @@ def may_have_totals(columns: Sequence[pa.Array]) -> bool:
         return True
     texts = [column for column in columns if pa.types.is_string(column.type)]
     ends = texts if rows <= 2 * _END_ROWS else [end for c in texts for end in (c[:_END_ROWS], c[-_END_ROWS:])]
-    return bool(ends) and bool(cells.matches(pa.concat_arrays(ends), _ANY_LABEL).any())
+    text = b"".join(cells.raw(end)[1].tobytes() for end in ends).decode(errors="ignore").lower()
+    return any(stem in text for stem in _STEMS) and bool(cells.matches(pa.concat_arrays(ends), _ANY_LABEL).any())
 
 
 def _unlabelled(columns: Sequence[pa.Array], rows: Iterable[int]) -> list[int]:

@@ -64,7 +64,8 @@ def _wall_clock(table: pa.Table, is_series: bool) -> list[pa.ChunkedArray]:
 def _write_cell(sheet: Any, line: int, place: int, value: Any, formats: dict[type, Any]) -> None:
     is_too_long = isinstance(value, int) and abs(value) >= _EXACT_IN_A_SHEET
     is_too_old = isinstance(value, date) and value.year < _FIRST_YEAR_IN_A_SHEET
-    if isinstance(value, str | list | dict | bytes) or is_too_long or is_too_old:
+    is_too_late = isinstance(value, datetime) and value.replace(tzinfo=None) > datetime.max.replace(microsecond=0)
+    if isinstance(value, str | list | dict | bytes) or is_too_long or is_too_old or is_too_late:
         if len(text := str(value)) > _CELL_CHARACTERS:
             raise DataError(f"A cell holds {_CELL_CHARACTERS:,} characters, and row {line} has more. Use .csv.")
         # Always as a string, so that text which starts like a formula stays text.

@@ -70,7 +70,7 @@ class Delimited(Format):
         outline = outline_of(text, self._dialect, found, whole)
         if sep_line:
             outline.rows[0] = []
-        grid = Grid(self.file, outline.rows, outline.numbers, "line")
+        grid = Grid(self.file, outline.rows, outline.numbers, "line", may_stack=outline.has_marks)
         if len(grid.regions) > 1 and not whole:
             return self._find_table(whole=True)
         table, offsets = grid.table(), [*outline.offsets, outline.end]

@@ -37,10 +37,12 @@ class Grid(Struct, frozen=True, dict=True):
     # The number of each row, as its user sees it, and the word for one.
     numbers: Sequence[int]
     unit: str
+    # False where it is known that no table lies below another.
+    may_stack: bool = True
 
     @cached_property
     def regions(self) -> list[Region]:
-        return find_regions(self.file, self.rows)
+        return find_regions(self.file, self.rows, self.may_stack)
 
     def table(self) -> ChosenTable:
         hints, name = self.file.hints, self.file.content.name

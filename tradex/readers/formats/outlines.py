@@ -9,7 +9,7 @@ from tradex.readers.formats import lines
 from tradex.readers.text import Text
 
 _BLOCK_BYTES = 32 * 1024
-_FIRST_BLOCKS = 8
+_FIRST_BLOCKS = 2
 # A file with more gaps than this is no report of several tables.
 _MOST_BLOCKS = 128
 _GAP = re.compile(rb'\n[ \t,;|"\r]*\n(?!\Z)')
@@ -22,6 +22,8 @@ class Outline(Struct):
     numbers: list[int] = field(default_factory=list)
     offsets: list[int] = field(default_factory=list)
     end: int = 0
+    # Whether it has any gap or line of words.
+    has_marks: bool = False
     # Whether the whole file was searched, and not just its start.
     is_complete: bool = True
 
@@ -45,12 +47,13 @@ def outline_of(text: Text, dialect: lines.Dialect, head: list[lines.DelimitedRow
         searched += b"" if last else b"0"
         places = (found.start() + 1 for found in islice(mark.finditer(searched), 50))
         has_mark = kept < _MOST_BLOCKS and any(lines.open_quote(searched, at, dialect) < 0 for at in places)
+        outline.has_marks |= has_mark
         if (has_mark or follows or (last and whole)) and (skip := max(outline.end - offset, 0)) < len(block):
             kept += 1
             outline.add(
                 list(lines.records(block[skip:], dialect)), line + lines.count_lines(block[:skip]), offset + skip
             )
-        if not last and not whole and number >= _FIRST_BLOCKS:
+        if not last and not whole and number + 1 >= _FIRST_BLOCKS:
             outline.is_complete = False
             break
         line, offset, follows = line + (0 if last else lines.count_lines(block)), offset + len(block), has_mark

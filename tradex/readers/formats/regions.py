@@ -33,9 +33,11 @@ class Region(Struct, frozen=True):
         return bool(self.left or self.right)
 
 
-def find_regions(file: DataFile, rows: Rows) -> list[Region]:
+def find_regions(file: DataFile, rows: Rows, may_stack: bool) -> list[Region]:
     """From left to right, and from top to bottom."""
     bands = _side_by_side(file, rows, Region(0, len(rows)))
+    if len(bands) == 1 and not may_stack:
+        return bands
     stacks = [_stacked(file, rows, band) for band in bands]
     return [
         piece
@@ -169,7 +171,7 @@ def _top(rows: Rows, header: int, limit: int) -> int:
 
 def _side_by_side(file: DataFile, all_rows: Rows, region: Region) -> list[Region]:
     rows = region.cut(all_rows)
-    head = [row for row in rows[:HEAD_ROWS] if _filled(row) > 1]
+    head = [row for row in rows[:HEAD_ROWS] if len(row) > 3 and _filled(row) > 1]
     width = max(map(len, head), default=0)
     used = [any(index < len(row) and row[index] for row in head) for index in range(width)]
     for start in range(2, width - 1):

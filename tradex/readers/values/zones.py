@@ -54,7 +54,9 @@ def second_turns(wall: Integers, timezone: str) -> Integers | None:
     autumn = days[:-1][np.diff(_offsets(days * DAY, timezone)) < 0]
     if not autumn.size:
         return None
-    near = np.flatnonzero(np.isin(wall // DAY, np.add.outer(autumn, [-1, 0, 1])))
+    hours = np.add.outer(autumn * 24, np.arange(-3, 28)).ravel()
+    changes = hours[:-1][np.diff(_offsets(hours * HOUR, timezone)) < 0]
+    near = np.flatnonzero(np.isin(wall // HOUR, np.add.outer(changes, [-2, -1, 0, 1])))
     shifts = np.zeros(len(wall), np.int64)
     shifts[near] = _offsets(wall[near], timezone) - _offsets(wall[near], timezone, "latest")
     repeated = np.flatnonzero(shifts)
