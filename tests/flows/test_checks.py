@@ -135,6 +135,11 @@ def test_series_and_metrics_take_checks_too(site):
     assert "value=8" in site.cli("run", status=1).err
 
 
+def test_a_check_cannot_read_what_reads_its_result(site):
+    site.configure("reports: {a: {sql: SELECT 1 AS n, checks: [{references: {b: n}}]}, b: {sql: FROM a}}")
+    assert "A check cannot read what reads its own result" in site.cli("run", status=2).err
+
+
 def test_diff_pairs_rows_by_the_key_which_must_be_unique(site):
     site.configure("""
         datasets:

@@ -1,9 +1,14 @@
 """`include`, .sql files and `vars`."""
 
 import duckdb
+import httpx
 import pytest
 
+from tests.support.browsing import serving
+from tests.support.sites import FakeClock
+from tradex.beat.rounds import Beat
 from tradex.config.loader import Loader
+from tradex.jobs.local import LocalRunner
 
 PROJECT = """
 include: [models/**/*, marts/*.yaml]
@@ -93,6 +98,21 @@ def test_a_loader_notices_each_edit_and_only_edits(till):
         assert seen != (seen := loader.load())
     (till.folder / "models/new.sql").unlink()
     assert "new" not in loader.load().reports
+
+
+def test_beat_and_the_page_follow_an_edit_to_a_sql_file(site):
+    site.configure("include: [models]\ndatasets: {raw_tickets: {source: {files: tickets.csv}, schedule: 1h}}")
+    site.put("tickets.csv", TICKETS)
+    site.put("models/n.sql", "SELECT count(*) FROM raw_tickets")
+    project = site.project(clock=(clock := FakeClock()))
+    beat = Beat(project._workspace.backend, site.folder, runner := LocalRunner(project._workspace.backend))
+    with serving(project) as page:
+        for query, answer in (("count(*)", "3"), ("max(cents)", "1000")):
+            site.put("models/n.sql", f"SELECT {query} FROM raw_tickets")
+            clock.advance(hours=1)
+            beat.round()
+            runner.finish(120)
+            assert site.rows("n") == [(answer,)] and query in httpx.get(f"{page}/reports/n", timeout=60).text
 
 
 LOOP = "{% for n in range(9) %}\n-- {{ n }}\n{% endfor %}\n"

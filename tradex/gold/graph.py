@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from tradex.errors import ConfigError, suggest
@@ -93,9 +94,11 @@ class Graph:
                 return [name for name in TopologicalSorter(edges).static_order() if name in edges]
             except CycleError as error:
                 cycle = error.args[1][::-1]
+                is_checked = any(b not in self.needs(a).inputs for a, b in pairwise(cycle))
+                fix = "A check cannot read what reads its own result. Move it there." if is_checked else "Break it."
                 for name in cycle:
                     where = self.definition.where(f"{self.definition.result_kind(name)}s", name)
-                    self.needs(name).error = ConfigError(f"{where}: {' -> '.join(cycle)} is a cycle. Break it.")
+                    self.needs(name).error = ConfigError(f"{where}: {' -> '.join(cycle)} is a cycle. {fix}")
                     edges[name] = []
 
     @cached_property

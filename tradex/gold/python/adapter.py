@@ -18,7 +18,7 @@ from tradex.plurals import counted
 from tradex.readers.values.types import stored_type
 
 # An annotation as text, since it may be a string that names a module which is imported only for type checkers.
-_ARROW_TABLE = re.compile(r"\b(pa|pyarrow|pyarrow\.lib)\.Table\b|^Table\b")
+_ARROW_TABLE = re.compile(r"\bTable\b")
 
 
 def compute(function: Callable[..., Any], inputs: Sequence[str], answer: str, timezone: str) -> None:
