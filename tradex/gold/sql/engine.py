@@ -92,7 +92,12 @@ class Query(Struct, frozen=True):
 def columns_of(query: Query) -> pa.Schema:
     """A query's columns, found without reading a row."""
     with over_no_rows(query) as db:
-        return as_published(db, query.text).limit(0).to_arrow_table().schema
+        try:
+            return as_published(db, query.text).limit(0).to_arrow_table().schema
+        except (duckdb.BinderException, duckdb.CatalogException):
+            # Asked this way, DuckDB also says on which line the error is.
+            db.execute(query.text)
+            raise
 
 
 @contextmanager
