@@ -12,7 +12,7 @@ _KINDS = ("rule", "unique", "references", "sql")
 class Check(Section):
     """One of a row formula, columns that are unique, rows that another table has, or a query for offending rows."""
 
-    short_form: ClassVar[dict[str, Any]] = {"type": "string"}
+    short_form: ClassVar[dict[str, Any]] = {"type": ["string", "number", "boolean"]}
     main_key: ClassVar[str] = "rule"
 
     rule: Text | None = None
