@@ -48,7 +48,7 @@ WITH_TOTALS = {
     "total for": "day,what,amount\n2024-01-01,a,10\n2024-01-02,b,25\nTotal for January,,35\n2024-02-01,c,7\n",
     "on top": "page,clicks,amount\nTotal,6,42\na,1,10\nb,2,25\nc,3,7\n",
     "with no label": "ad,reach,amount\n,6,42\na,1,10\nb,2,25\nc,3,7\n",
-    "with no name": "day,ad,amount\n2024-01-31,,42\n2024-01-31,a,10\n2024-01-31,b,25\n2024-01-31,c,7\n",
+    "with no name": "day,ad,n,amount\n2024-01-31,,9,42\n2024-01-31,a,2,10\n2024-01-31,b,3,25\n2024-01-31,c,4,7\n",
     "after a row with a blank": "ad,note,amount\na,,10\nb,x,25\nc,y,7\nTotal,z,42\n",
     "notes and pages": "Till\nday,amount\n2024-01-02,10\nNote: closed\n2024-01-03,25\nTill\nday,amount\n2024-01-04,7\n",
     "small print": "day,amount\n2024-01-02,10\n2024-01-03,25\n2024-01-04,7\nFor your own use only\nand no more\n",
@@ -79,6 +79,9 @@ def test_totals_and_balances_are_left_out_with_a_warning(table, kind, save_as):
         "item,note,amount\nSoap,x,1\nBrush,y,2\nFloss,z,5\nTotal Care,,4\n",
         "brand,litres\nEsso,2\nTotal,2\nTotal,9\nTotal,5\n",
         "day,text,amount\n2024-01-01,Opening balance,100\n2024-01-02,a,5\n2024-01-03,b,6\n2024-01-04,c,7\n",
+        "id,note,amount\n1,a,2\n2,b,3\n3,c,4\n6,,9\n",
+        "id,item,note,amount\n1,a,x,2\n2,b,x,3\n3,c,x,4\n6,Total Care,,5\n",
+        "day,note,amount\n2024-01-01,a,2\n2024-01-02,b,3\n2024-01-03,c,4\n2024-01-04,,9\n",
         "shop,amount\na,1\nb,2\nc,8\n,3\n",
     ],
 )
@@ -320,3 +323,13 @@ def test_a_recorded_guess_is_repeated_and_a_hint_comes_before_it(table):
     assert table(content, guessed_encoding="cp1250")[0]["town"][0].as_py() == "Kraków Łódź"
     data, reading = table(content, guessed_encoding="cp1252", read={"encoding": "cp1250"})
     assert (data["town"][0].as_py(), reading.warnings) == ("Kraków Łódź", [])
+
+
+def test_no_row_of_an_ordinary_table_is_taken_for_a_total_or_a_header(table):
+    for seed in range(150):
+        chance = random.Random(seed)
+        rows = [
+            f"{n},2024-01-0{chance.randrange(1, 4)},{chance.choice([1, 2, 3, 50, ''])},{chance.choice(['a', 'b', ''])}"
+            for n in chance.sample(range(1, 9), chance.randrange(2, 7))
+        ]
+        assert table("\n".join(["id,placed,amount,note", *rows]))[1].rows == len(rows), rows

@@ -12,7 +12,8 @@ from tradex.plurals import counted
 from tradex.readers.formats.base import Batch, Format
 from tradex.readers.headers import fold, is_value
 from tradex.readers.problems import ReadAgain, quoted
-from tradex.readers.totals import Total, find_totals, may_have_totals
+from tradex.readers.total_labels import may_have_totals
+from tradex.readers.totals import Total, find_totals
 from tradex.readers.values import cells
 from tradex.readers.values.cells import Mask
 

@@ -3,10 +3,8 @@
 A word makes a row a suspect. It is left out only if its numbers add up, or its shape is not that of the others.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from enum import Enum, auto
 
 import numpy as np
 import pyarrow as pa
@@ -14,60 +12,12 @@ import pyarrow.compute as pc
 from msgspec import Struct
 
 from tradex.columnar.arrays import Floats, stored, texts_of, to_arrow
-from tradex.readers.headers import is_value
+from tradex.readers.headers import is_value, kinds_of
+from tradex.readers.total_labels import ANY_LABEL, Label, kind_of_label, unlabelled_rows
 from tradex.readers.values import cells
 from tradex.readers.values.cells import Mask
 from tradex.readers.values.numbers import read_numbers
 
-
-class Label(Enum):
-    TOTAL = auto()
-    TOTAL_OF = auto()  # Total: Account
-    BALANCE = auto()
-    AVERAGE = auto()
-    MENTION = auto()  # Total Care, North total
-    BLANK = auto()
-
-
-_WORD = (
-    r"((grand|overall|report|page)[ -]|sub[ -]?)?(totals?|totales|totale|totaal|totalt|totais|totaux)|"
-    r"sum|(gesamt|zwischen)?summe|gesamt|insgesamt|suma|soma|sous-total|razem|итого|всего|合計|合计|小計|小计|总计"
-)
-_LABELS = {
-    Label.TOTAL: rf"\*{{0,3}} ?({_WORD})( general| général| geral| result)?( ?\(.*\))? ?[:*]*",
-    Label.TOTAL_OF: rf"({_WORD})( ?: ?| for | - | of \d).+|.+ sub-?total:?",
-    Label.BALANCE: (
-        r"((opening|closing|beginning|starting|ending|previous|initial|final) balance|"
-        r"(balance )?(brought|carried) forward|balance (forward|[bc]/[fd])|saldo (inicial|final|anterior)|"
-        r"(anfangs|end|schluss)saldo|(alter|neuer) (saldo|kontostand)|solde (initial|final|précédent))( .*|:)?"
-    ),
-    Label.AVERAGE: r"(average|mean|promedio|durchschnitt):?",
-    Label.MENTION: rf"({_WORD}) .+|.+ ({_WORD}):?",
-}
-_ANY_LABEL = "(?i)^(" + "|".join(_LABELS.values()) + ")$"
-# Every label holds one of these, which are quicker to look for.
-_STEMS = (
-    *(
-        "tota",
-        "sum",
-        "soma",
-        "gesamt",
-        "razem",
-        "итого",
-        "всего",
-        "計",
-        "计",
-        "balance",
-        "forward",
-        "saldo",
-        "kontostand",
-    ),
-    *("solde", "average", "mean", "promedio", "durchschnitt"),
-)
-# A table that has subtotals ends with one, or starts with one.
-_END_ROWS = 40
-# In a longer table, a blank in the first or last row is no reason to add everything up.
-_REPORT_ROWS = 20_000
 # How many earlier totals the rows of a later one may span.
 _MOST_NESTED = 200
 
@@ -94,30 +44,6 @@ class _Suspect(Struct):
         return self.column if self.label else -1 - self.row, self.label
 
 
-def is_total_label(text: str) -> bool:
-    return re.fullmatch(_ANY_LABEL, text) is not None
-
-
-def may_have_totals(columns: Sequence[pa.Array]) -> bool:
-    """A quick look at both ends of a batch."""
-    rows = len(columns[0]) if len(columns) > 1 else 0
-    if rows < 2:
-        return False
-    if _unlabelled(columns, [0, rows - 1]):
-        return True
-    texts = [column for column in columns if pa.types.is_string(column.type)]
-    ends = texts if rows <= 2 * _END_ROWS else [end for c in texts for end in (c[:_END_ROWS], c[-_END_ROWS:])]
-    text = b"".join(cells.raw(end)[1].tobytes() for end in ends).decode(errors="ignore").lower()
-    return any(stem in text for stem in _STEMS) and bool(cells.matches(pa.concat_arrays(ends), _ANY_LABEL).any())
-
-
-def _unlabelled(columns: Sequence[pa.Array], rows: Iterable[int]) -> list[int]:
-    """Of those rows, the ones that are blank in a column that nearly all others fill, and are not empty."""
-    asked = columns if len(columns[0]) < _REPORT_ROWS else columns[:1]
-    gappy = [column for column in asked if 0 < column.null_count <= min(_END_ROWS, len(column) * 2 // 3)]
-    return [row for row in rows if not all(c[row].is_valid for c in gappy) and any(c[row].is_valid for c in columns)]
-
-
 def find_totals(batches: Iterable[tuple[Sequence[pa.Array], Mask]]) -> dict[int, Total]:
     """By row. Each batch is its columns of text, and the rows that are known not to be data."""
     survey = _Survey()
@@ -141,10 +67,10 @@ class _Survey:
         for index, column in enumerate(columns):
             if cells.raw(column)[1].view(np.uint8).max(initial=0) > ord("9"):
                 labels = (
-                    dict.fromkeys(np.flatnonzero(cells.matches(column, _ANY_LABEL) & ~skipped).tolist(), index) | labels
+                    dict.fromkeys(np.flatnonzero(cells.matches(column, ANY_LABEL) & ~skipped).tolist(), index) | labels
                 )
         live = np.flatnonzero(~skipped).tolist()
-        labels = dict.fromkeys(_unlabelled(columns, live[:1] + live[-1:]), -1) | labels
+        labels = dict.fromkeys(unlabelled_rows(columns, live[:1] + live[-1:]), -1) | labels
         is_data = ~skipped
         is_data[list(labels)] = False
         if not self._data_rows:
@@ -163,7 +89,9 @@ class _Survey:
         for at, (row, found) in enumerate(zip(rows.tolist(), texts, strict=True)):
             own = [text if text and text.casefold() not in cells.MISSING_MARKS else "" for text in found]
             label = own[labels[row]] if labels[row] >= 0 else ""
-            kind = next((k for k, p in _LABELS.items() if re.fullmatch(p, label, re.IGNORECASE)), Label.BLANK)
+            kind = kind_of_label(label)
+            if own[0].isdecimal() and 0 in self._value_columns:
+                values[at, :2] = np.nan  # it is numbered, and 3 is no total of 1 and 2
             suspect = _Suspect(self._rows + row, kind, label, labels[row], own, values[at], sums[at], int(above[at]))
             self._suspects.append(suspect)
         filled = np.array([cells.present(column) & ~cells.is_one_of(column, cells.MISSING_MARKS) for column in columns])
@@ -235,17 +163,19 @@ class _Survey:
             case Label.AVERAGE:
                 return is_alone and (is_misplaced or blanks > 1)
             case Label.MENTION:
-                return (
-                    (added > 0.5 and ends_table)
-                    or (added > 0 and blanks > 0)
-                    or (is_misplaced and is_alone and blanks > 0)
-                )
+                is_shaped = blanks > 1 or (blanks > 0 and (added >= 0.5 or is_misplaced))
+                return (added > 0.5 and ends_table) or (is_shaped and (added > 0 or (is_misplaced and is_alone)))
             case Label.BLANK:
-                names = [index for index in range(len(suspect.texts)) if not index or index not in self._value_columns]
-                is_nameless = any(
-                    self._filled[index] == self._data_rows and not suspect.texts[index] for index in names
-                )
-                return added >= 0.5 and is_alone and is_nameless
+                return is_alone and added >= 0.5 and self._lacks_a_name(suspect, added)
+
+    def _lacks_a_name(self, suspect: _Suspect, added: float) -> bool:
+        """Whether a row lacks what names all the others. One that has its first cell needs more than one sum."""
+        lacked = {
+            index for index, text in enumerate(suspect.texts) if not text and self._filled[index] == self._data_rows
+        }
+        numbers = np.isfinite(suspect.values).reshape(-1, 2).any(axis=1).sum()
+        is_dated = bool(kinds_of(suspect.texts[:1]).get(0))
+        return 0 in lacked or (is_dated and added * numbers > 1.5 and bool(lacked.difference(self._value_columns)))
 
 
 def _holds_values(words: list[str]) -> bool:

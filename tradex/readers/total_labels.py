@@ -1,0 +1,87 @@
+"""The rows that may be totals, by their words or their blanks."""
+
+import re
+from collections.abc import Iterable, Sequence
+from enum import Enum, auto
+
+import pyarrow as pa
+
+from tradex.readers.values import cells
+
+
+class Label(Enum):
+    TOTAL = auto()
+    TOTAL_OF = auto()  # Total: Account
+    BALANCE = auto()
+    AVERAGE = auto()
+    MENTION = auto()  # Total Care, North total
+    BLANK = auto()
+
+
+_WORD = (
+    r"((grand|overall|report|page)[ -]|sub[ -]?)?(totals?|totales|totale|totaal|totalt|totais|totaux)|"
+    r"sum|(gesamt|zwischen)?summe|gesamt|insgesamt|suma|soma|sous-total|razem|итого|всего|合計|合计|小計|小计|总计"
+)
+_LABELS = {
+    Label.TOTAL: rf"\*{{0,3}} ?({_WORD})( general| général| geral| result)?( ?\(.*\))? ?[:*]*",
+    Label.TOTAL_OF: rf"({_WORD})( ?: ?| for | - | of \d).+|.+ sub-?total:?",
+    Label.BALANCE: (
+        r"((opening|closing|beginning|starting|ending|previous|initial|final) balance|"
+        r"(balance )?(brought|carried) forward|balance (forward|[bc]/[fd])|saldo (inicial|final|anterior)|"
+        r"(anfangs|end|schluss)saldo|(alter|neuer) (saldo|kontostand)|solde (initial|final|précédent))( .*|:)?"
+    ),
+    Label.AVERAGE: r"(average|mean|promedio|durchschnitt):?",
+    Label.MENTION: rf"({_WORD}) .+|.+ ({_WORD}):?",
+}
+ANY_LABEL = "(?i)^(" + "|".join(_LABELS.values()) + ")$"
+# Every label holds one of these, which are quicker to look for.
+_STEMS = (
+    *(
+        "tota",
+        "sum",
+        "soma",
+        "gesamt",
+        "razem",
+        "итого",
+        "всего",
+        "計",
+        "计",
+        "balance",
+        "forward",
+        "saldo",
+        "kontostand",
+    ),
+    *("solde", "average", "mean", "promedio", "durchschnitt"),
+)
+# A table that has subtotals ends with one, or starts with one.
+_END_ROWS = 40
+# In a longer table, a blank in the first or last row is no reason to add everything up.
+_REPORT_ROWS = 20_000
+
+
+def kind_of_label(text: str) -> Label:
+    return next((kind for kind, pattern in _LABELS.items() if re.fullmatch(pattern, text, re.IGNORECASE)), Label.BLANK)
+
+
+def is_total_label(text: str) -> bool:
+    return re.fullmatch(ANY_LABEL, text) is not None
+
+
+def may_have_totals(columns: Sequence[pa.Array]) -> bool:
+    """A quick look at both ends of a batch."""
+    rows = len(columns[0]) if len(columns) > 1 else 0
+    if rows < 2:
+        return False
+    if unlabelled_rows(columns, [0, rows - 1]):
+        return True
+    texts = [column for column in columns if pa.types.is_string(column.type)]
+    ends = texts if rows <= 2 * _END_ROWS else [end for c in texts for end in (c[:_END_ROWS], c[-_END_ROWS:])]
+    text = b"".join(cells.raw(end)[1].tobytes() for end in ends).decode(errors="ignore").lower()
+    return any(stem in text for stem in _STEMS) and bool(cells.matches(pa.concat_arrays(ends), ANY_LABEL).any())
+
+
+def unlabelled_rows(columns: Sequence[pa.Array], rows: Iterable[int]) -> list[int]:
+    """Of those rows, the ones that are blank in a column that nearly all others fill, and are not empty."""
+    asked = columns if len(columns[0]) < _REPORT_ROWS else columns[:1]
+    gappy = [column for column in asked if 0 < column.null_count <= min(_END_ROWS, len(column) * 2 // 3)]
+    return [row for row in rows if not all(c[row].is_valid for c in gappy) and any(c[row].is_valid for c in columns)]
