@@ -31,6 +31,10 @@ class SourceError(TradexError):
     """A source cannot be reached, or answers with something other than data."""
 
 
+class ExportError(TradexError):
+    """An export's target cannot be reached, or refuses what is written."""
+
+
 class CodeError(TradexError):
     """A Python function of the project failed."""
 

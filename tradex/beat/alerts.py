@@ -73,7 +73,7 @@ def _states(status: ProjectStatus) -> Iterator[tuple[str, dict[str, str]]]:
     """For each name, the states worth an alert, with their reasons."""
     for name, dataset in status.datasets.items():
         yield name, {dataset.state: dataset.reason or ""} if dataset.state in _UNHEALTHY else {}
-    for name, result in status.results.items():
+    for name, result in {**status.results, **status.exports}.items():
         # One that is being tried again has not recovered yet.
         states = {"failing": result.error or ""} if result.state == "failing" or result.consecutive_failures else {}
         if (condition := result.alert_when) and condition.message:

@@ -14,6 +14,7 @@ from tradex.config.definition import Definition
 from tradex.config.schedule import next_after
 from tradex.durations import is_duration
 from tradex.errors import ConfigError, StoreError, TradexError
+from tradex.exports.due import pins_of, why_due
 from tradex.gold.due import assess
 from tradex.gold.graph import Graph
 from tradex.gold.published import Published
@@ -169,9 +170,14 @@ class _Tick:
             taken = {name for request in requests for name in scope(graph, JobRequest.from_document(request))}
             # A job for a result also runs its inputs, so what reads a failing one rests with it.
             taken |= graph.downstream(name for name in graph.results if not self._has_rested(name))
-            return [name for name in graph.in_order(graph.results) if name not in taken and _is_due(graph, name)]
+            due = [name for name in graph.in_order(graph.results) if name not in taken and _is_due(graph, name)]
+            free = (name for name in self.definition.exports if taken.isdisjoint(self.definition.exported(name)))
+            return due + [name for name in free if self._is_export_due(graph, name) and self._has_rested(name)]
         except StoreError:
             return []
+
+    def _is_export_due(self, graph: Graph, name: str) -> bool:
+        return bool(why_due(graph.published, name) or (self._failures(name) and pins_of(graph.published, name)))
 
     def _has_rested(self, name: str) -> bool:
         failures, last = self._failures(name), self._last(name)

@@ -80,6 +80,8 @@ def follow(workspace: Workspace, order: Order, client_id: str = DEFAULT_CLIENT, 
 
 def _summarise(outcome: JobOutcome, seconds: float) -> None:
     done = [run for run in outcome.runs if run.status == RunState.SUCCEEDED]
+    # An export has a note for each table or file that it wrote.
+    done = [run for run in done if run.kind != "export" or run.summary.notes]
     for run in done:
         notes, warnings = run.summary.notes, run.summary.warnings
         for lines, tell in ((notes, say), (warnings, warn)):
@@ -92,7 +94,7 @@ def _summarise(outcome: JobOutcome, seconds: float) -> None:
     for run in done:
         if run.summary.counts:
             print(f"{run.name}: {_rows_read(run)}")
-    for kind in ("report", "metric"):
+    for kind in ("report", "metric", "export"):
         if names := list(dict.fromkeys(run.name for run in done if run.kind == kind)):
             print(f"{counted(len(names), kind)} redone: {listed(names, _NAMES_SHOWN)}")
     if outcome.exception():

@@ -43,7 +43,7 @@ def print_status_csv(status: ProjectStatus) -> None:
         asdict(result)
         | {"inputs": " ".join(result.inputs), "hold": result.hold and result.hold.advice}
         | {"alert_when": result.alert_when and result.alert_when.message}
-        for result in status.results.values()
+        for result in (*status.results.values(), *status.exports.values())
     ]
     print_csv(list(fields), [record | {"notices": len(record["notices"])} for record in records])
 
@@ -67,7 +67,7 @@ def print_status(status: ProjectStatus) -> None:
     for job in status.jobs:
         tell(f"running: job {job.id[:8]}: {job.chunks_done:,} of {job.chunks_sent:,} chunks done; {job.activity}")
     print_section([_dataset_line(dataset, status.timezone) for dataset in status.datasets.values()], spaced=True)
-    for results in (status.reports, status.metrics):
+    for results in (status.reports, status.metrics, status.exports):
         print_section([_result_line(result, status.timezone) for result in results.values()], spaced=True)
     for dataset in status.datasets.values():
         if gaps := dataset.gaps:

@@ -1,6 +1,8 @@
 """A whole project file, as a value that can travel through the ledger."""
 
 import json
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from operator import not_
 from typing import Any, Literal, Self
 
@@ -11,11 +13,12 @@ from tradex import limits
 from tradex.config.base import Section, Text, Texts
 from tradex.config.code import Function, file_of
 from tradex.config.datasets import Dataset
+from tradex.config.exports import Export
 from tradex.config.results import Aggregator, Metric, Report
 
 PROJECT_FILE = "tradex.yaml"
 # Fields of a definition that no project file may set.
-FOUND_BY_LOADER = ("lines", "texts", "imports")
+FOUND_BY_LOADER = ("lines", "texts", "imports", "folder")
 Kind = Literal["dataset", "report", "metric", "aggregator"]
 # By `line_key`: a line of the project file, or in words a place in another file.
 Lines = dict[str, int | str]
@@ -47,10 +50,13 @@ class Definition(Section):
     aggregators: dict[str, Aggregator] = Field(default_factory=dict)
     reports: dict[str, Report] = Field(default_factory=dict)
     metrics: dict[str, Metric] = Field(default_factory=dict)
+    exports: dict[str, Export] = Field(default_factory=dict, exclude_if=not_)
     lines: Lines = Field(default_factory=dict)
     # The text of each Python and SQL file that is used, by path, and the files that each function's own file needs.
     texts: dict[str, str] = Field(default_factory=dict, exclude_if=not_)
     imports: dict[str, tuple[str, ...]] = Field(default_factory=dict, exclude_if=not_)
+    # The project's folder, if there are exports, whose paths start from it.
+    folder: str = Field(default="", exclude_if=not_)
 
     @classmethod
     def keys_by_spelling(cls) -> dict[str, FieldInfo]:
@@ -104,6 +110,18 @@ class Definition(Section):
     def has_rows(self, name: str) -> bool:
         """Whether a name is a dataset or a result, which other results can read."""
         return name in self.datasets or self.is_result(name)
+
+    def matching(self, pattern: str) -> list[str]:
+        """The datasets and results whose names fit a pattern such as `daily_*`."""
+        return [name for name in (*self.datasets, *self.reports, *self.metrics) if fnmatchcase(name, pattern)]
+
+    def exported(self, export: str) -> list[str]:
+        """The datasets and results that an export holds."""
+        return list(dict.fromkeys(name for pattern in self.exports[export].of for name in self.matching(pattern)))
+
+    def without_exports(self, names: Iterable[str]) -> list[str]:
+        """The names, with what each export holds in its place."""
+        return [held for name in names for held in (self.exported(name) if name in self.exports else [name])]
 
     def result(self, name: str) -> Report | Metric:
         return self.reports.get(name) or self.metrics[name]

@@ -13,7 +13,7 @@ from tradex.config.environment import expand
 from tradex.config.yaml_tree import EXPANDED_SIZE, NODE_SIZE, LineError, Node, too_large
 from tradex.errors import ConfigError
 
-REPEATABLE = ("datasets", "aggregators", "reports", "metrics")
+REPEATABLE = ("datasets", "aggregators", "reports", "metrics", "exports")
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([^{}]+)\}")
 _NUMBER = re.compile(r"[-+]?([0-9]{1,40}(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
 _JSON_WORD = re.compile(r"true|false|-?(0|[1-9][0-9]{0,39})(\.[0-9]+)?")
@@ -100,7 +100,7 @@ class Expander:
         self._spend(len(text), line)
         if variables:
             text = _PLACEHOLDER.sub(fill, text)
-        keeps_secrets = path[0] == "datasets" and path[2:3] == ("source",)
+        keeps_secrets = (*path[:1], *path[2:3]) in (("datasets", "source"), ("exports", "to"))
         try:
             return text if keeps_secrets or "${" not in text else expand(text)
         except ConfigError as error:

@@ -55,7 +55,8 @@ def _read(folder: ProjectFolder) -> Definition:
             fix = f"Rename tradex.yml to {PROJECT_FILE}."
         raise ConfigError(f"There is no {PROJECT_FILE} in {path}. {fix}")
     definition = _with_code(parse_project(text, path.name or "tradex", folder), folder)
-    return definition.model_copy(update={"datasets": {n: _anchored(d, path) for n, d in definition.datasets.items()}})
+    datasets = {name: _anchored(dataset, path) for name, dataset in definition.datasets.items()}
+    return definition.model_copy(update={"datasets": datasets, "folder": str(path) if definition.exports else ""})
 
 
 def _anchored(dataset: Dataset, folder: Path) -> Dataset:

@@ -26,7 +26,7 @@ def name_problem(name: str) -> str | None:
 
 
 def name_problems(definition: Definition) -> Iterator[Problem]:
-    for sections in (("filters",), ("datasets", "aggregators", "reports", "metrics")):
+    for sections in (("filters",), ("datasets", "aggregators", "reports", "metrics", "exports")):
         taken: dict[str, tuple[str, str]] = {}
         for section in sections:
             for name in getattr(definition, section):

@@ -35,6 +35,11 @@ def problems_in(definition: Definition) -> Iterator[Problem]:
     }
     yield from _cycle("reports", "from", inputs, "Make one of them read a dataset or an aggregator.")
     yield from _metrics(definition)
+    for name, export in definition.exports.items():
+        for place, pattern in enumerate(export.of):
+            if not definition.matching(pattern):
+                missing = f'There is no dataset, report or metric "{pattern}".'
+                yield ("exports", name, "of", place), missing + suggest(pattern, definition.matching("*"))
 
 
 def _timezone(name: str) -> Iterator[Problem]:

@@ -16,6 +16,7 @@ from tradex.gold.published import Published
 from tradex.instants import Moment, span
 from tradex.jobs.request import JobRequest
 from tradex.jobs.submission import Submission
+from tradex.jobs.survey import scope
 from tradex.models import source_files
 from tradex.sources import files
 
@@ -30,14 +31,14 @@ class Orders:
 
     def targets(self, names: Sequence[str]) -> tuple[str, ...] | None:
         """None stands for everything."""
-        known = [*self.definition.datasets, *self.graph.results]
+        known = [*self.definition.datasets, *self.graph.results, *self.definition.exports]
         for name in names:
             if name not in known:
                 raise ConfigError(f'There is no dataset, report or metric "{name}".{suggest(name, known)}')
         return tuple(names) or None
 
     def datasets_for(self, targets: Collection[str] | None) -> list[str]:
-        needed = self.definition.datasets if targets is None else self.graph.required(targets)
+        needed = scope(self.graph, JobRequest(targets=None if targets is None else tuple(targets)))
         waves = loading_order(self.definition, [name for name in self.definition.datasets if name in needed])
         return [name for wave in waves for name in wave]
 

@@ -10,6 +10,7 @@ from tradex.gold.checks.scope import loading_order
 from tradex.gold.graph import Graph
 from tradex.gold.producer import Producer, producer_of
 from tradex.gold.published import Published, record_results
+from tradex.jobs.export_runs import export_stage, exports_to_run
 from tradex.jobs.metric_runs import MetricRuns
 from tradex.jobs.request import JobRequest, load_definition
 from tradex.jobs.survey import Survey, survey
@@ -82,7 +83,7 @@ class _Wave:
         self.backend, self.job = backend, job
         self.definition = load_definition(backend.ledger, job.definition_hash)
         self.published = Published(backend.store, self.definition)
-        self.graph = Graph(self.published)
+        self.graph, self.request = Graph(self.published), JobRequest.from_document(job.request)
         self.loading = {run.name for run in own if run.status in UNFINISHED}
         self.failed = [run.name for run in own if run.status not in (RunState.SUCCEEDED, *UNFINISHED)]
         self.ran = Counter(run.name for run in own)
@@ -93,7 +94,12 @@ class _Wave:
         self.metrics = MetricRuns(self.graph, job, self.nodes)
 
     def plan(self) -> bool:
-        return self._record(self._survey())
+        found = self._survey()
+        if not (found.due or found.wrong or found.taken) and (
+            exports := exports_to_run(self.graph, self.request, self.failed, self.ran)
+        ):
+            return self._record_exports(exports)
+        return self._record(found)
 
     def plan_early(self) -> bool:
         polled = {name for name, dataset in self.definition.datasets.items() if dataset.effective_source.is_polled}
@@ -104,8 +110,7 @@ class _Wave:
         return bool(found.due) and self._record(found)
 
     def _survey(self) -> Survey:
-        request = JobRequest.from_document(self.job.request)
-        return survey(self.graph, request, self.failed, self.ran, self.locked, self.job.created_at, self.loading)
+        return survey(self.graph, self.request, self.failed, self.ran, self.locked, self.job.created_at, self.loading)
 
     def _record(self, found: Survey) -> bool:
         stages = self._stages(found)
@@ -123,6 +128,15 @@ class _Wave:
                 state = JobState.FAILED if self.failed else JobState.SUCCEEDED
                 jobs.finish(db, self.job.id, state, found.waiting | found.held)
         return not is_blocked
+
+    def _record_exports(self, names: Sequence[str]) -> bool:
+        with self.backend.ledger.write() as db:
+            locked = runs.being_written(db)
+            new = [runs.NewRun(runs.new_id(), "export", name) for name in names if name not in locked]
+            _claim_wave(db, self.job, [] if new else names)
+            runs.create(db, new)
+            _dispatch(db, self.job, [export_stage(self.request, run.name, run.id) for run in new])
+        return bool(new)
 
     def _stages(self, found: Survey) -> "list[Barrier | Publication]":
         """Have each producer plan its due results. One that it refuses moves to `found.wrong`."""

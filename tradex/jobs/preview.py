@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from tradex.bronze import intake
 from tradex.errors import TradexError
+from tradex.exports.due import why_due
 from tradex.failures import explain
 from tradex.jobs.orders import Orders
 from tradex.jobs.request import JobRequest
@@ -26,7 +27,7 @@ class Foreseen(Struct, frozen=True):
 
 
 def preview(orders: Orders, names: Sequence[str]) -> list[Foreseen]:
-    """Datasets, then results in the order in which they would run."""
+    """Datasets, then results in the order in which they would run, then exports."""
     graph, request = orders.graph, JobRequest(targets=orders.targets(names))
     seen = {name: _of_dataset(orders.submission, name) for name in orders.datasets_for(request.targets)}
     found = survey(graph, request, [name for name in seen if seen[name].action == "fail"], {}, ())
@@ -48,6 +49,14 @@ def preview(orders: Orders, names: Sequence[str]) -> list[Foreseen]:
         else:
             action, reason = ("wait", found.waiting[name]) if name in found.waiting else ("skip", "up to date")
         seen[name] = Foreseen(name, graph.definition.kind_of(name) or "", action, reason)
+    for name in graph.definition.exports:
+        if held := [seen[one] for one in graph.definition.exported(name) if one in seen]:
+            moving = [one.name for one in held if one.action in ("run", "may run")]
+            if trigger := why_due(graph.published, name):
+                seen[name] = Foreseen(name, "export", "run", trigger)
+            else:
+                reason = f"if {' or '.join(moving)} changes" if moving else "up to date"
+                seen[name] = Foreseen(name, "export", "may run" if moving else "skip", reason)
     return list(seen.values())
 
 

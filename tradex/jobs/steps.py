@@ -88,6 +88,12 @@ def _perform(attempt: Attempt, step: RunningStep, own: Sequence[StepRun]) -> Non
             request = IngestRequest.from_document(run.request)
             write_dataset(attempt, run.id, run.name, request, review_of(attempt.definition, run.name))
         return
+    if step.kind == "export":
+        from tradex.exports.step import run_export
+
+        for run in own:
+            run_export(attempt, run.id, run.name, **(step.payload or {}))
+        return
     from tradex.gold.steps import perform
 
     perform(attempt, step.payload or {}, {run.id for run in own})

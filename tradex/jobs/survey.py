@@ -13,7 +13,7 @@ from tradex.jobs.request import JobRequest
 from tradex.publish.results import Task
 
 # Inputs may change again while a job runs. It catches up this often, and leaves the rest to the next job.
-_MOST_RUNS = 3
+MOST_RUNS = 3
 
 
 class Survey(Struct):
@@ -33,7 +33,8 @@ def scope(graph: Graph, request: JobRequest) -> set[str]:
     """The datasets and results that a request covers."""
     if request.targets is None:
         return {*graph.definition.datasets, *graph.results}
-    return graph.required(graph.downstream(request.targets) if request.downstream else request.targets)
+    targets = graph.downstream(request.targets) if request.downstream else request.targets
+    return graph.required(graph.definition.without_exports(targets))
 
 
 def survey(
@@ -56,7 +57,7 @@ def survey(
     unsettled = set(loading)
     for name in names:
         needs = graph.needs(name)
-        if name in causes or ran.get(name, 0) >= _MOST_RUNS:
+        if name in causes or ran.get(name, 0) >= MOST_RUNS:
             continue
         if cause := next((causes[source] for source in needs.inputs if source in causes), None):
             causes[name] = cause

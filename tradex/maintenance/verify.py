@@ -41,9 +41,12 @@ def verify(backend: Backend, definition: Definition, intact: set[File] | None = 
     with backend.ledger.read() as db:
         findings += job_findings(db)
     if deep:
+        from tradex.maintenance.checks.exports import export_findings
         from tradex.maintenance.checks.recomputed import recomputed_findings
 
-        findings += recomputed_findings(backend.store, definition, {found.name for found in problems_among(findings)})
+        damaged = {found.name for found in problems_among(findings)}
+        findings += recomputed_findings(backend.store, definition, damaged)
+        findings += export_findings(backend.store, definition, damaged)
     return Verdict(list(dict.fromkeys(findings)), len(checker.seen))
 
 

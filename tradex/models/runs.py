@@ -20,7 +20,7 @@ from tradex.models.tables.control import metric_runs
 from tradex.models.tables.jobs import runs
 from tradex.models.tables.state import bronze_runs, nodes
 
-RunKind = Literal["ingest", "projection", "report", "metric"]
+RunKind = Literal["ingest", "projection", "report", "metric", "export"]
 
 
 class NewRun(Struct, frozen=True):

@@ -23,7 +23,7 @@ from tradex.queries.holds import Hold, Holds
 ResultState = Literal["ok", "failing", "waiting", "running", "due", "held_back"]
 
 NOT_RUN = "not_run"
-_FAILURES = (RunState.FAILED, RunState.TIMED_OUT)
+FAILURES = (RunState.FAILED, RunState.TIMED_OUT)
 
 
 class ResultStatus(Struct, frozen=True):
@@ -54,6 +54,18 @@ class ResultStatus(Struct, frozen=True):
     mixes_cutoffs: str | None = None
     why_empty: str | None = None
     alert_when: Condition | None = None
+
+
+def with_ledger(status: ResultStatus, node: NodeRow | None) -> ResultStatus:
+    if node is None:
+        return status
+    return replace(
+        status,
+        status=node.status or NOT_RUN,
+        error=node.error,
+        consecutive_failures=node.consecutive_failures,
+        last_success_at=node.last_success_at,
+    )
 
 
 class ResultStatuses:
@@ -93,15 +105,7 @@ class ResultStatuses:
     def _from_ledger(self, name: str) -> ResultStatus:
         definition = self.graph.definition
         status = ResultStatus(name, definition.result_kind(name), definition.result(name).description)
-        if (node := self.known.get(name)) is None:
-            return status
-        return replace(
-            status,
-            status=node.status or NOT_RUN,
-            error=node.error,
-            consecutive_failures=node.consecutive_failures,
-            last_success_at=node.last_success_at,
-        )
+        return with_ledger(status, self.known.get(name))
 
     def _from_store(self, status: ResultStatus) -> ResultStatus:
         status = replace(status, inputs=tuple(self.graph.needs(status.name).inputs))
@@ -131,7 +135,7 @@ class ResultStatuses:
         status = replace(status, due=trigger is not None)
         if live in WRITING:
             return replace(status, status=live, state="running", reason=trigger)
-        if status.status in _FAILURES:
+        if status.status in FAILURES:
             return replace(status, state="failing", reason=status.error)
         if cause := next((self.causes[source] for source in status.inputs if source in self.causes), None):
             self.causes[name] = cause

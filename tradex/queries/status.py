@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import asdict
 
 from tradex.backend import Backend
@@ -19,6 +19,7 @@ from tradex.publish.attention import Notice
 from tradex.queries.attention import QUARANTINED
 from tradex.queries.awaited import waiting_for
 from tradex.queries.dataset_status import DatasetStatus, dataset_status
+from tradex.queries.export_status import export_status
 from tradex.queries.holds import Hold
 from tradex.queries.result_status import ResultStatus, ResultStatuses
 
@@ -69,6 +70,7 @@ class ProjectStatus(Struct, frozen=True):
     jobs: tuple[ActiveJob, ...]
     # From the broker: queues that no worker serves, or that it is down.
     warnings: tuple[str, ...] = ()
+    exports: Mapping[str, ResultStatus] = field(default_factory=dict)
 
     @property
     def results(self) -> dict[str, ResultStatus]:
@@ -80,7 +82,7 @@ class ProjectStatus(Struct, frozen=True):
         return not any(one.needs_attention or one.state in ("failing", "stale") for one in self.attention)
 
     def of(self, name: str) -> DatasetStatus | ResultStatus | None:
-        return self.datasets.get(name) or self.reports.get(name) or self.metrics.get(name)
+        return self.datasets.get(name) or self.reports.get(name) or self.metrics.get(name) or self.exports.get(name)
 
 
 def project_status(
@@ -99,11 +101,15 @@ def project_status(
     found = map(of_dataset, names) if backend.store.copies_are_free else io_map(of_dataset, names)
     datasets = {status.name: status for status in found}
     results = ResultStatuses(Graph(published), known, live, datasets, now).all()
+    states = {one.name: one.state for one in datasets.values()} | {one.name: one.state for one in results.values()}
+    exports = {
+        name: export_status(published, name, known.get(name), live.get(name), states) for name in definition.exports
+    }
     return ProjectStatus(
         project=definition.project,
         timezone=definition.timezone,
         checked_at=now,
-        attention=_concerns(definition, datasets, results),
+        attention=_concerns(definition, datasets, results | exports),
         datasets=datasets,
         reports={name: results[name] for name in definition.reports},
         metrics={name: results[name] for name in definition.metrics},
@@ -111,6 +117,7 @@ def project_status(
             ActiveJob(job.id, job.client_id, job.created_at, **asdict(job_progress(backend, job.id))) for job in active
         ),
         warnings=warnings,
+        exports=exports,
     )
 
 

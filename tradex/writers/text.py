@@ -35,7 +35,9 @@ def holds_dates(series: pa.Table) -> pa.ChunkedArray:
 def _spell(column: pa.ChunkedArray) -> pa.ChunkedArray:
     kind = column.type
     if pa.types.is_nested(kind) or pa.types.is_interval(kind) or pa.types.is_binary(kind):
-        return pa.chunked_array([pa.array([v and json.dumps(v, default=str) for v in column.to_pylist()], pa.string())])
+        return pa.chunked_array(
+            [texts_of([None if v is None else json.dumps(v, default=str) for v in column.to_pylist()])]
+        )
     text = column.cast(pa.string())
     if pa.types.is_timestamp(kind) or pa.types.is_time(kind):
         text = pc.replace_substring(pc.replace_substring_regex(text, r"\.0+($|[Z+-])", r"\1"), " ", "T")

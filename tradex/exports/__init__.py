@@ -1,0 +1,1 @@
+"""Keeping databases, folders and workbooks equal to what is published."""

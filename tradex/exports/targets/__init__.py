@@ -1,0 +1,1 @@
+"""The kinds of place that an export writes to."""
