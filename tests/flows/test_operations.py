@@ -3,7 +3,7 @@ import pytest
 from tradex.registry import Registry
 from tradex.silver import step
 from tradex.silver.parts import rows_from
-from tradex.silver.tables import builder
+from tradex.silver.tables.loads import ruled
 from tradex.silver.tables.rules.correction import Correction
 
 PROJECT = "datasets:\n  sales: {source: {files: sales/*.csv}, event_time: day}\n"
@@ -21,7 +21,7 @@ def test_a_load_rule_from_outside_decides_which_stored_rows_go(shop, monkeypatch
         def removes(self, stored):
             return rows_from(stored, self.delivery.file.origin)
 
-    monkeypatch.setattr(builder, "LOAD_RULES", Registry(**builder.LOAD_RULES, whole_file=WholeFile))
+    monkeypatch.setattr(ruled, "LOAD_RULES", Registry(**ruled.LOAD_RULES, whole_file=WholeFile))
     shop.cli("run")
     shop.put("sales/a.csv", "id,day\n2,2024-01-02\n30,2024-01-03\n")
 
