@@ -19,7 +19,7 @@ WORKING_BYTES = 300 << 20
 _BLOCKS_IN_MEMORY = 256
 
 
-class _Block(Struct, frozen=True):
+class _SpilledBlock(Struct, frozen=True):
     """Consecutive rows of one sorted run, in the temporary file."""
 
     run: int
@@ -32,7 +32,7 @@ class _Block(Struct, frozen=True):
 def merge_in_pieces(states: Iterable[pa.Table]) -> Iterator[pa.Table]:
     """The merged state, in ascending pieces. Nothing, if there are no states."""
     pending: list[pa.Table] = []
-    blocks: list[_Block] = []
+    blocks: list[_SpilledBlock] = []
     weight = 0
     with tempfile.TemporaryFile(prefix="tradex-") as file:
         for state in states:
@@ -63,7 +63,7 @@ def _weight(state: pa.Table) -> int:
     return 3 * state.nbytes + len(state) * (28 + 4 * state.num_columns + 96 * texts)
 
 
-def _write_run(file: IO[bytes], state: pa.Table, run: int) -> list[_Block]:
+def _write_run(file: IO[bytes], state: pa.Table, run: int) -> list[_SpilledBlock]:
     step = max(1, len(state) * WORKING_BYTES // (_BLOCKS_IN_MEMORY * max(1, _weight(state))))
     blocks = []
     for start in range(0, max(1, len(state)), step):
@@ -71,16 +71,16 @@ def _write_run(file: IO[bytes], state: pa.Table, run: int) -> list[_Block]:
         ipc.write(rows, file)
         # A copy: a slice would keep the whole state in memory.
         first_key = take(rows.select(sort_keys(state)), np.arange(min(1, len(rows))))
-        blocks.append(_Block(run, offset, file.tell() - offset, _weight(rows), first_key))
+        blocks.append(_SpilledBlock(run, offset, file.tell() - offset, _weight(rows), first_key))
     return blocks
 
 
-def _read(file: IO[bytes], block: _Block) -> pa.Table:
+def _read(file: IO[bytes], block: _SpilledBlock) -> pa.Table:
     file.seek(block.offset)
     return ipc.read(file.read(block.length))
 
 
-def _merge_runs(file: IO[bytes], blocks: Sequence[_Block]) -> Iterator[pa.Table]:
+def _merge_runs(file: IO[bytes], blocks: Sequence[_SpilledBlock]) -> Iterator[pa.Table]:
     """Loads blocks in the order of their first keys. Rows before the next block's first key are final."""
     blocks = [block for block in blocks if len(block.first_key)] or blocks[:1]
     firsts = stack([block.first_key for block in blocks])

@@ -35,7 +35,7 @@ from tradex.store.urls import open_store
 _FILES_NAMED = 3
 
 
-class Verdict(Struct):
+class TrialVerdict(Struct):
     """How one dataset or result fared. What was done is in the overlay."""
 
     state: Literal["done", "failed", "unknown"] = "done"
@@ -51,7 +51,7 @@ class _UnfencedAttempt(Attempt):
 
 
 @contextmanager
-def on_trial(orders: Orders, names: Sequence[str]) -> Iterator[tuple[Backend, dict[str, Verdict]]]:
+def on_trial(orders: Orders, names: Sequence[str]) -> Iterator[tuple[Backend, dict[str, TrialVerdict]]]:
     """Gives a backend whose store is as a run would leave it, and the verdicts, with inputs before readers."""
     with tempfile.TemporaryDirectory(prefix="tradex-") as folder:
         backend = replace(orders.backend, store=OverlayStore(orders.backend.store, open_store(folder)))
@@ -62,28 +62,28 @@ class _Trial:
     def __init__(self, orders: Orders, backend: Backend) -> None:
         self.orders, self.store, self.definition = orders, backend.store, orders.definition
         self.attempt = _UnfencedAttempt(backend, self.definition, "", "")
-        self.verdicts: dict[str, Verdict] = {}
+        self.verdicts: dict[str, TrialVerdict] = {}
 
-    def run(self, request: JobRequest) -> dict[str, Verdict]:
+    def run(self, request: JobRequest) -> dict[str, TrialVerdict]:
         self.verdicts = {name: self._dataset(name) for name in self.orders.datasets_for(request.targets)}
         while self._wave(request):
             pass
         return self.verdicts
 
-    def _dataset(self, name: str) -> Verdict:
+    def _dataset(self, name: str) -> TrialVerdict:
         """What a run does when its source has nothing new: replay for an edit, move the watermark, and check."""
         write = Write(self.attempt, new_id(), name, IngestRequest(prefix=""), review_of(self.definition, name))
         if write.last is None:
-            return Verdict("unknown", "it has no stored data to try its definition on")
+            return TrialVerdict("unknown", "it has no stored data to try its definition on")
         try:
             with self.store.scratch(write.layout.staging) as write.folder:
                 commit(write, None)
             if write.dataset.projection.enabled and write.dataset.projection.auto_project:
                 write.project()
         except Exception as raw:
-            return Verdict("failed", str(own_fault(raw)))
+            return TrialVerdict("failed", str(own_fault(raw)))
         notes = [*write.summary.warnings, *write.collected.warnings, *self._unread(name)]
-        return Verdict(reason="its definition changed" if write.is_outdated else "", notes=notes)
+        return TrialVerdict(reason="its definition changed" if write.is_outdated else "", notes=notes)
 
     def _unread(self, name: str) -> Iterator[str]:
         try:
@@ -102,7 +102,7 @@ class _Trial:
         failed = [name for name, verdict in self.verdicts.items() if verdict.state == "failed"]
         found = survey(graph, request, failed, {}, ())
         for name, error in found.wrong.items():
-            self.verdicts[name] = Verdict("failed", str(error))
+            self.verdicts[name] = TrialVerdict("failed", str(error))
         # Only what lies in the store can be tried.
         results = {*self.definition.reports, *self.definition.metrics}
         due = [task for task in found.due if task.name in results and task.name not in self.verdicts]
@@ -111,20 +111,20 @@ class _Trial:
             return True
         for name in graph.in_order(scope(graph, request) & results):
             reason = found.waiting.get(name) or found.held.get(name)
-            self.verdicts.setdefault(name, Verdict("unknown", reason) if reason else Verdict())
+            self.verdicts.setdefault(name, TrialVerdict("unknown", reason) if reason else TrialVerdict())
         return False
 
-    def _result(self, task: Task) -> Verdict:
+    def _result(self, task: Task) -> TrialVerdict:
         try:
             rows_of = producer_of(self.definition, task.name).batch(self.store, self.definition, [task])
             with self.store.scratch(SCRATCH) as folder:
                 ready = Publisher(self.attempt, folder).prepare(task, rows_of)
             ready.pointer.commit(ready.result, (), lambda: None)
         except Exception as raw:
-            return Verdict("failed", str(own_fault(raw)))
+            return TrialVerdict("failed", str(own_fault(raw)))
         # The trigger would name versions that exist only in the overlay.
         real = self.orders.graph.published
         tried = [pin.name for pin in task.inputs if not ((own := real.pin(pin.name)) and own.version == pin.version)]
         is_edited = not ready.pointer.value or ready.pointer.value.definition != task.definition
         reason = f"it reads {', '.join(tried)}" if tried and not is_edited else task.trigger
-        return Verdict(reason=reason, notes=ready.warnings)
+        return TrialVerdict(reason=reason, notes=ready.warnings)

@@ -20,7 +20,7 @@ Role = Literal["rows", "shadow", "history", "held", "delta", "log"]
 LOG = "log/"
 
 
-class Entry(Record, frozen=True, kw_only=True):
+class LogEntry(Record, frozen=True, kw_only=True):
     """What holds for every row of a part of the log. See `silver.tables.log`."""
 
     since: int
@@ -54,7 +54,7 @@ class Part(Record, frozen=True, kw_only=True):
     vintage: int | None = None
     # Tables: the rank of each stretch, in a file that was joined from several.
     ranks: tuple[int, ...] = ()
-    entry: Entry | None = None
+    entry: LogEntry | None = None
     # Under `load: snapshot`: the sum of its rows' hashes.
     content: int | None = None
 

@@ -12,7 +12,7 @@ from tradex.columnar.arrays import type_name
 from tradex.gold.published import Published
 from tradex.jobs.orders import Orders
 from tradex.jobs.request import latest_definition
-from tradex.jobs.trial import Verdict, on_trial
+from tradex.jobs.trial import TrialVerdict, on_trial
 from tradex.plurals import listed
 from tradex.publish.datasets import Projection
 from tradex.queries.changes import ADDED, REMOVED, REVISED
@@ -75,7 +75,7 @@ def _removed(orders: Orders) -> Iterator[Effect]:
                 yield Effect(name, last.kind_of(name) or "", "removed", "it has left the project", [])
 
 
-def _effect(before: RowReader, after: RowReader, name: str, verdict: Verdict) -> Effect:
+def _effect(before: RowReader, after: RowReader, name: str, verdict: TrialVerdict) -> Effect:
     effect = Effect(name, after.definition.kind_of(name) or "", "unchanged", verdict.reason, verdict.notes)
     if verdict.state != "done":
         effect.effect = verdict.state

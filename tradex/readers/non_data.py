@@ -13,7 +13,7 @@ from tradex.readers.formats.base import Batch, Format
 from tradex.readers.headers import fold, is_value
 from tradex.readers.problems import ReadAgain, quoted
 from tradex.readers.total_labels import may_have_totals
-from tradex.readers.totals import Total, find_totals
+from tradex.readers.totals import TotalRow, find_totals
 from tradex.readers.values import cells
 from tradex.readers.values.cells import Mask
 
@@ -101,7 +101,7 @@ class RowSorter:
 
     def __init__(self, source: Format) -> None:
         self._source = source
-        self._totals: dict[int, Total] | None = None
+        self._totals: dict[int, TotalRow] | None = None
 
     def needs_text(self, columns: Sequence[pa.Array], parsed: Collection[int]) -> bool:
         """Whether a batch that the parser has typed could hold such rows, which only their text shows."""

@@ -9,7 +9,7 @@ import pyarrow as pa
 from tradex.readers.values import cells
 
 
-class Label(Enum):
+class LabelKind(Enum):
     TOTAL = auto()
     TOTAL_OF = auto()  # Total: Account
     BALANCE = auto()
@@ -23,15 +23,15 @@ _WORD = (
     r"sum|(gesamt|zwischen)?summe|gesamt|insgesamt|suma|soma|sous-total|razem|итого|всего|合計|合计|小計|小计|总计"
 )
 _LABELS = {
-    Label.TOTAL: rf"\*{{0,3}} ?({_WORD})( general| général| geral| result)?( ?\(.*\))? ?[:*]*",
-    Label.TOTAL_OF: rf"({_WORD})( ?: ?| for | - | of \d).+|.+ sub-?total:?",
-    Label.BALANCE: (
+    LabelKind.TOTAL: rf"\*{{0,3}} ?({_WORD})( general| général| geral| result)?( ?\(.*\))? ?[:*]*",
+    LabelKind.TOTAL_OF: rf"({_WORD})( ?: ?| for | - | of \d).+|.+ sub-?total:?",
+    LabelKind.BALANCE: (
         r"((opening|closing|beginning|starting|ending|previous|initial|final) balance|"
         r"(balance )?(brought|carried) forward|balance (forward|[bc]/[fd])|saldo (inicial|final|anterior)|"
         r"(anfangs|end|schluss)saldo|(alter|neuer) (saldo|kontostand)|solde (initial|final|précédent))( .*|:)?"
     ),
-    Label.AVERAGE: r"(average|mean|promedio|durchschnitt):?",
-    Label.MENTION: rf"({_WORD}) .+|.+ ({_WORD}):?",
+    LabelKind.AVERAGE: r"(average|mean|promedio|durchschnitt):?",
+    LabelKind.MENTION: rf"({_WORD}) .+|.+ ({_WORD}):?",
 }
 ANY_LABEL = "(?i)^(" + "|".join(_LABELS.values()) + ")$"
 # Every label holds one of these, which are quicker to look for.
@@ -59,8 +59,10 @@ _END_ROWS = 40
 _REPORT_ROWS = 20_000
 
 
-def kind_of_label(text: str) -> Label:
-    return next((kind for kind, pattern in _LABELS.items() if re.fullmatch(pattern, text, re.IGNORECASE)), Label.BLANK)
+def kind_of_label(text: str) -> LabelKind:
+    return next(
+        (kind for kind, pattern in _LABELS.items() if re.fullmatch(pattern, text, re.IGNORECASE)), LabelKind.BLANK
+    )
 
 
 def is_total_label(text: str) -> bool:

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from tradex.columnar.arrays import Floats, stored, texts_of, to_arrow
 from tradex.readers.headers import is_value, kinds_of
-from tradex.readers.total_labels import ANY_LABEL, Label, kind_of_label, unlabelled_rows
+from tradex.readers.total_labels import ANY_LABEL, LabelKind, kind_of_label, unlabelled_rows
 from tradex.readers.values import cells
 from tradex.readers.values.cells import Mask
 from tradex.readers.values.numbers import read_numbers
@@ -22,14 +22,14 @@ from tradex.readers.values.numbers import read_numbers
 _MOST_NESTED = 200
 
 
-class Total(Struct, frozen=True):
+class TotalRow(Struct, frozen=True):
     label: str
     is_left_out: bool
 
 
 class _Suspect(Struct):
     row: int
-    kind: Label
+    kind: LabelKind
     label: str
     column: int  # of the label, or -1
     texts: list[str]
@@ -44,15 +44,15 @@ class _Suspect(Struct):
         return self.column if self.label else -1 - self.row, self.label
 
 
-def find_totals(batches: Iterable[tuple[Sequence[pa.Array], Mask]]) -> dict[int, Total]:
+def find_totals(batches: Iterable[tuple[Sequence[pa.Array], Mask]]) -> dict[int, TotalRow]:
     """By row. Each batch is its columns of text, and the rows that are known not to be data."""
-    survey = _Survey()
+    survey = _TotalSurvey()
     for columns, skipped in batches:
         survey.add(columns, skipped)
     return survey.verdicts()
 
 
-class _Survey:
+class _TotalSurvey:
     def __init__(self) -> None:
         self._suspects: list[_Suspect] = []
         self._rows = self._data_rows = 0
@@ -99,7 +99,7 @@ class _Survey:
         self._least_filled = int(filled[self._value_columns][:, is_data].sum(axis=0).min(initial=self._least_filled))
         self._rows, self._data_rows = self._rows + len(skipped), self._data_rows + int(is_data.sum())
 
-    def verdicts(self) -> dict[int, Total]:
+    def verdicts(self) -> dict[int, TotalRow]:
         suspects = self._suspects
         if not suspects or not self._data_rows:
             return {}
@@ -123,19 +123,19 @@ class _Survey:
         # A label that mostly does not add up is a name, also where it happens to.
         left_out = {label for label, found in votes.items() if sum(found) * 2 > len(found)}
         return {
-            suspect.row: Total(suspect.label, is_left_out)
+            suspect.row: TotalRow(suspect.label, is_left_out)
             for suspect in suspects
             if (is_left_out := suspect.name in left_out)
             or (
-                suspect.kind in (Label.TOTAL, Label.TOTAL_OF)
+                suspect.kind in (LabelKind.TOTAL, LabelKind.TOTAL_OF)
                 and len(votes[suspect.name]) == 1
                 and suspect.rows_above == self._data_rows
             )
         }
 
     def _is_like_data(self, suspect: _Suspect) -> bool:
-        return suspect.kind is Label.BLANK or (
-            suspect.kind in (Label.MENTION, Label.BALANCE) and not self._blanks(suspect)
+        return suspect.kind is LabelKind.BLANK or (
+            suspect.kind in (LabelKind.MENTION, LabelKind.BALANCE) and not self._blanks(suspect)
         )
 
     def _blanks(self, suspect: _Suspect) -> int:
@@ -151,21 +151,21 @@ class _Survey:
         )
         blanks, is_misplaced = self._blanks(suspect), suspect.column in self._value_columns
         if not figures:
-            return suspect.kind not in (Label.MENTION, Label.BLANK) and (is_misplaced or blanks > 1)
+            return suspect.kind not in (LabelKind.MENTION, LabelKind.BLANK) and (is_misplaced or blanks > 1)
         match suspect.kind:
-            case Label.TOTAL:
+            case LabelKind.TOTAL:
                 is_grand = suspect.label.casefold().startswith("grand")
                 return added > 0 or is_misplaced or is_grand or (blanks > 1 and self._data_rows > 2)
-            case Label.TOTAL_OF:
+            case LabelKind.TOTAL_OF:
                 return added >= 0.5 or is_misplaced or (blanks > 0 and (added > 0 or is_alone)) or blanks > 1
-            case Label.BALANCE:
+            case LabelKind.BALANCE:
                 return added > 0 or is_misplaced or blanks > 0 or figures < self._least_filled
-            case Label.AVERAGE:
+            case LabelKind.AVERAGE:
                 return is_alone and (is_misplaced or blanks > 1)
-            case Label.MENTION:
+            case LabelKind.MENTION:
                 is_shaped = blanks > 1 or (blanks > 0 and (added >= 0.5 or is_misplaced))
                 return (added > 0.5 and ends_table) or (is_shaped and (added > 0 or (is_misplaced and is_alone)))
-            case Label.BLANK:
+            case LabelKind.BLANK:
                 return is_alone and added >= 0.5 and self._lacks_a_name(suspect, added)
 
     def _lacks_a_name(self, suspect: _Suspect, added: float) -> bool:

@@ -26,7 +26,7 @@ _COUNT = re.compile(r"count$|^total|^results?$", re.IGNORECASE)
 _NOTICES = {"message", "msg", "detail", "note", "information", "status", "code", "success", "ok", "title"}
 
 
-class Contents(Struct, frozen=True):
+class AnswerContents(Struct, frozen=True):
     """What an answer holds: the cursor field's `values`, and `records` to tell a repeated page from a new one."""
 
     count: int
@@ -95,18 +95,18 @@ class Inspector(Struct, frozen=True):
     # The fields that name a record, where the pages are to be compared.
     key: tuple[str, ...] = ()
 
-    def inspect(self, path: Path, content: bytes, answer: Answer, is_feed: bool) -> Contents:
+    def inspect(self, path: Path, content: bytes, answer: Answer, is_feed: bool) -> AnswerContents:
         try:
             if is_feed:
                 feed = read_feed(path, "the answer", self.timezone)
                 values = self._column(feed.column_names, feed.columns, answer) if feed.num_rows else []
                 relative = [link for link in feed["link"].to_pylist() if link and "://" not in link]
-                return Contents(feed.num_rows, values, repr(feed.to_pylist()).encode(), relative_links=relative)
+                return AnswerContents(feed.num_rows, values, repr(feed.to_pylist()).encode(), relative_links=relative)
             if not content.strip():
-                return Contents(0, [], b"")
+                return AnswerContents(0, [], b"")
             document = _document(content)
             if document is not None and self._holds_no_record(document, content, answer):
-                return Contents(0, [], b"", document)
+                return AnswerContents(0, [], b"", document)
             return self._table(path, content, answer, document)
         except DataError as error:
             raise SourceError(f"{answer.request}: {self.secrets.mask(str(error))}") from None
@@ -129,7 +129,7 @@ class Inspector(Struct, frozen=True):
         goes_on = bool(path and self.token_path) and bool(around.get(self.token_path or ""))
         return records is not ABSENT or (not has_lists and (counts_none or goes_on))
 
-    def _table(self, path: Path, content: bytes, answer: Answer, document: Any) -> Contents:
+    def _table(self, path: Path, content: bytes, answer: Answer, document: Any) -> AnswerContents:
         """Cells as they are written: typing them, and judging bad rows, is the ingest's work."""
         options = TableOptions(self.hints, self.timezone, spelt=(self.field,) if self.field else ())
         source = open_table(path, "the answer", options)
@@ -148,7 +148,7 @@ class Inspector(Struct, frozen=True):
                 "Check the url and the key, or run again later."
             )
         records = content if document is None else repr([source.names, rows]).encode()
-        return Contents(count, values, records, document, identities)
+        return AnswerContents(count, values, records, document, identities)
 
     def _identities(self, names: list[str], columns: list[Any]) -> list[tuple[tuple[Any, ...], int]]:
         by_name = dict(zip(map(fold, names), columns, strict=False))

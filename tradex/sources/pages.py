@@ -10,7 +10,7 @@ from msgspec import Struct, field
 
 from tradex.readers.formats.feeds import with_links
 from tradex.sources.addresses import Request
-from tradex.sources.answers import ABSENT, Contents, Inspector, at_path, is_text, suffix_of
+from tradex.sources.answers import ABSENT, AnswerContents, Inspector, at_path, is_text, suffix_of
 from tradex.sources.decoding import GZIP, RefusedError, inflated
 from tradex.sources.fetches import Fetch, FetchedPage
 from tradex.sources.journal import Journal
@@ -62,7 +62,7 @@ class Download(Struct):
         for page in self.pages:
             page.path.unlink(missing_ok=True)
 
-    def _take(self, answer: Answer) -> tuple[Contents, bytes] | None:
+    def _take(self, answer: Answer) -> tuple[AnswerContents, bytes] | None:
         """Keep an answer that holds records. Gives its contents and masked bytes, or None if it is a repeat."""
         secrets = self.inspector.secrets
         content = inflated(answer.content, answer.request) if answer.content.startswith(GZIP) else answer.content

@@ -9,10 +9,10 @@ import httpx
 from tradex import limits
 from tradex.errors import ConfigError, SourceError
 from tradex.sources.addresses import Request, with_credentials
-from tradex.sources.answers import ABSENT, Contents, at_path, leaves
+from tradex.sources.answers import ABSENT, AnswerContents, at_path, leaves
 from tradex.sources.headers import next_link
 from tradex.sources.http_settings import Paginate
-from tradex.sources.tally import Tally
+from tradex.sources.tally import PageTally
 from tradex.sources.transport import Answer
 
 # A filtered search may have an empty page or two before its next records.
@@ -41,12 +41,12 @@ class Pager:
         self._spec, self._first, self._cursor_path = spec, first, cursor_path
         self._param = spec.param or _PARAMS[spec.type]
         self._start = self._first_number() if spec.is_counted else 0
-        self.tally = Tally(spec, first, max(self._start - (spec.type == "page_number" and spec.start != 0), 0))
+        self.tally = PageTally(spec, first, max(self._start - (spec.type == "page_number" and spec.start != 0), 0))
         self._empty = 0
         self.first = self._asking(self._start) if spec.is_counted else first
         self._asked = {self.first.identity()}
 
-    def repeats(self, contents: Contents) -> bool:
+    def repeats(self, contents: AnswerContents) -> bool:
         """Whether these records came on an earlier page, which ends the walk."""
         digest = hashlib.sha256(contents.records).digest()
         if contents.count and digest in self.digests:
@@ -60,7 +60,7 @@ class Pager:
         """Whether an error means the end, as a 404 past the last page does. After a full page it could be a fault."""
         return self.tally.may_have_ended and status in (404, 416)
 
-    def following(self, answer: Answer, contents: Contents) -> Request | None:
+    def following(self, answer: Answer, contents: AnswerContents) -> Request | None:
         tally = self.tally
         tally.add(answer, contents)
         self._empty = 0 if contents.count else self._empty + 1
@@ -84,7 +84,7 @@ class Pager:
     def _asking(self, value: str | int) -> Request:
         return self._first.setting(self._param, value, in_body=self._spec.place == "body")
 
-    def _by_count(self, contents: Contents) -> Request | None:
+    def _by_count(self, contents: AnswerContents) -> Request | None:
         tally = self.tally
         if not contents.count:
             if tally.more:
@@ -92,7 +92,7 @@ class Pager:
             return None
         return self._asking(self._start + (tally.records if self._spec.type == "offset" else tally.pages))
 
-    def _by_pointer(self, answer: Answer, contents: Contents) -> Request | None:
+    def _by_pointer(self, answer: Answer, contents: AnswerContents) -> Request | None:
         pointer = self._pointer_in(answer, contents) if answer.pointer is None else answer.pointer
         self.is_proven |= pointer is not ABSENT
         if pointer is ABSENT or pointer is None or pointer is False or pointer == "":
@@ -113,7 +113,7 @@ class Pager:
         self.pointer = str(url)
         return Request(with_credentials(url, self._first.url), self._first.body)
 
-    def _pointer_in(self, answer: Answer, contents: Contents) -> Any:
+    def _pointer_in(self, answer: Answer, contents: AnswerContents) -> Any:
         path, header = self._spec.path, self._spec.header
         if header and header.lower() != "link":
             return answer.headers.get(header, ABSENT)
@@ -123,7 +123,7 @@ class Pager:
             raise SourceError(f'{answer.request}: the answer is not JSON, so it has no "{path}". Check paginate.')
         return at_path(contents.document, path)
 
-    def _doubt_the_place(self, answer: Answer, contents: Contents) -> None:
+    def _doubt_the_place(self, answer: Answer, contents: AnswerContents) -> None:
         """Refuse a token that is plainly somewhere else, since a wrong path looks like a last page."""
         places = [("path", *leaf) for leaf in leaves(contents.document).items() if leaf[0] != self._cursor_path]
         places += [("header", *header) for header in answer.headers.items()]

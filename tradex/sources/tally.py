@@ -6,7 +6,7 @@ from typing import Any
 
 from tradex.errors import SourceError
 from tradex.sources.addresses import Request
-from tradex.sources.answers import ABSENT, Contents, at_path, leaves
+from tradex.sources.answers import ABSENT, AnswerContents, at_path, leaves
 from tradex.sources.http_settings import Paginate
 from tradex.sources.transport import Answer
 
@@ -17,7 +17,7 @@ _SIZE = re.compile(r"\$?(limit|top|size|per_?page|page_?size|max_?results)", re.
 _PAGES = re.compile(r"pages|page_?count|last_?page", re.IGNORECASE)
 
 
-class Tally:
+class PageTally:
     """`skipped` is how many records or pages lie before the first that is fetched."""
 
     def __init__(self, spec: Paginate, first: Request, skipped: int) -> None:
@@ -36,7 +36,7 @@ class Tally:
         self._counts: dict[str, int] = {}
         self._rows: dict[Any, int] | None = {}
 
-    def add(self, answer: Answer, contents: Contents) -> None:
+    def add(self, answer: Answer, contents: AnswerContents) -> None:
         self.pages += 1
         self.records += contents.count
         around, reached = leaves(contents.document), self._records_before + self.records
@@ -70,7 +70,7 @@ class Tally:
         names = filter(None, (self._spec.more, self._spec.total, self._spec.pages, _TOTAL_HEADER))
         return {name: headers[name] for name in names if name.isascii() and name in headers}
 
-    def _count(self, answer: Answer, contents: Contents, key: str) -> int | None:
+    def _count(self, answer: Answer, contents: AnswerContents, key: str) -> int | None:
         """The latest `total` or `pages`. Many APIs count on the first page only."""
         if (path := getattr(self._spec, key)) is None:
             return None
@@ -86,7 +86,7 @@ class Tally:
             self.movement, self.is_sure_of_movement = f'"{path}" fell from {last:,} to {int(value):,}', True
         return int(value)
 
-    def _flag(self, answer: Answer, contents: Contents, path: str) -> bool:
+    def _flag(self, answer: Answer, contents: AnswerContents, path: str) -> bool:
         if (value := _stated(answer, contents, path)) is ABSENT:
             raise SourceError(f'{answer.request}: the answer has no "{path}". Check paginate\'s more.')
         return value not in (False, None, "", "false")
@@ -98,7 +98,7 @@ class Tally:
         flags = (at_path(document, path) for path in filter(None, (spec.path, *_MORE)))
         return next((flag for flag in flags if isinstance(flag, bool)), None)
 
-    def _note_rows(self, contents: Contents) -> None:
+    def _note_rows(self, contents: AnswerContents) -> None:
         rows = dict(contents.identities)
         if self._rows is None or len(rows) < len(contents.identities):
             # What repeats within one page does not name a record.
@@ -110,7 +110,7 @@ class Tally:
         self._rows |= rows
 
 
-def _stated(answer: Answer, contents: Contents, path: str) -> Any:
+def _stated(answer: Answer, contents: AnswerContents, path: str) -> Any:
     """What a path names in the answer, or else the header of that name."""
     value = at_path(contents.document, path)
     return answer.headers.get(path, ABSENT) if value is ABSENT and path.isascii() else value

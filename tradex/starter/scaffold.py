@@ -13,7 +13,7 @@ from tradex.errors import ConfigError, DataError
 from tradex.limits import MIB
 from tradex.plurals import counted
 from tradex.readers.formats.base import DataFile
-from tradex.readers.formats.feeds import Feed, read_feed
+from tradex.readers.formats.feeds import FeedDocument, read_feed
 from tradex.readers.problems import Offer, SeveralPartsError
 from tradex.readers.series.codes import COLUMN
 from tradex.readers.series.reader import looks_like_series
@@ -56,7 +56,7 @@ class _Survey(Struct):
             advice.take_hint(pick)
         try:
             file = DataFile(Bytes(location, advice.path), ReadHints(), "UTC", lambda rows: 0)
-            if Feed.recognises(file):
+            if FeedDocument.recognises(file):
                 self.feeds[path] = read_feed(location, advice.path, "UTC").num_rows
                 return
             if not self._add_series(path, deepcopy(advice)):

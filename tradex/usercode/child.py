@@ -21,7 +21,7 @@ import msgspec
 
 from tradex.errors import ConfigError, TradexError, suggest
 from tradex.usercode import protocol
-from tradex.usercode.protocol import Call, Outcome, Place
+from tradex.usercode.protocol import CodeLine, Invocation, Reply
 
 # The project's folder as a package, which gives relative imports something to start from.
 _PACKAGE = "tradex_project"
@@ -29,16 +29,16 @@ _WATCH_SECONDS = 0.1
 
 
 def main(folder: Path) -> None:
-    call = msgspec.json.decode((folder / protocol.CALL).read_bytes(), type=Call)
+    call = msgspec.json.decode((folder / protocol.CALL).read_bytes(), type=Invocation)
     code = folder / protocol.CODE
     _prepare_for_the_worst(folder, call.parent)
     try:
         adapter = resolve_name(call.adapter)
         (folder / protocol.STARTED).touch()
-        outcome = msgspec.json.encode(Outcome(adapter(_load(code, call.path, call.name), **call.arguments)))
+        outcome = msgspec.json.encode(Reply(adapter(_load(code, call.path, call.name), **call.arguments)))
     except BaseException as error:
         traceback.print_exc()
-        outcome = msgspec.json.encode(Outcome(problem=_describe(error), places=_places(error, code)))
+        outcome = msgspec.json.encode(Reply(problem=_describe(error), places=_places(error, code)))
     (folder / protocol.OUTCOME).write_bytes(outcome)
 
 
@@ -94,12 +94,12 @@ def _describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {words}" if words else type(error).__name__
 
 
-def _places(error: BaseException, code: Path) -> tuple[Place, ...]:
+def _places(error: BaseException, code: Path) -> tuple[CodeLine, ...]:
     seen = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     if isinstance(error, SyntaxError):
         seen.append((error.filename or "", error.lineno or 1))
     own = ((Path(file), line) for file, line in reversed(seen) if Path(file).is_relative_to(code))
-    return tuple(dict.fromkeys(Place(file.relative_to(code).as_posix(), line) for file, line in own))
+    return tuple(dict.fromkeys(CodeLine(file.relative_to(code).as_posix(), line) for file, line in own))
 
 
 if __name__ == "__main__":

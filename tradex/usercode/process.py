@@ -21,7 +21,7 @@ from tradex.config.settings import mask_passwords
 from tradex.durations import format_duration
 from tradex.errors import CodeError
 from tradex.usercode import protocol
-from tradex.usercode.protocol import Call, Outcome, Place
+from tradex.usercode.protocol import CodeLine, Invocation, Reply
 
 log = logging.getLogger(__name__)
 
@@ -51,14 +51,14 @@ def call(
         for path, text in function.files.items():
             (file := folder / protocol.CODE / path).parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(text.encode())
-        asked = Call(function.path, function.name, adapter, dict(arguments), os.getpid())
+        asked = Invocation(function.path, function.name, adapter, dict(arguments), os.getpid())
         (folder / protocol.CALL).write_bytes(msgspec.json.encode(asked))
         status = _run(folder, timeout, tick)
         _log_output(function, folder / protocol.OUTPUT)
         if status == 0 and (answer := folder / protocol.OUTCOME).exists():
-            outcome = msgspec.json.decode(answer.read_bytes(), type=Outcome)
+            outcome = msgspec.json.decode(answer.read_bytes(), type=Reply)
         else:
-            outcome = Outcome(problem=_why_ended(status, timeout), places=_last_places(function, folder))
+            outcome = Reply(problem=_why_ended(status, timeout), places=_last_places(function, folder))
     if outcome.problem is not None:
         raise CodeError(mask_passwords(_located(function, outcome.problem[:_LONGEST_PROBLEM], outcome.places)))
     return outcome.value
@@ -124,18 +124,18 @@ def _why_ended(status: int | None, timeout: timedelta) -> str:
     return f"Its process ended with status {status} before the function returned. --debug shows what it printed."
 
 
-def _last_places(function: Function, folder: Path) -> tuple[Place, ...]:
+def _last_places(function: Function, folder: Path) -> tuple[CodeLine, ...]:
     """Where a child that could not answer was."""
     # faulthandler writes only ASCII.
     paths = {str(folder / protocol.CODE / p).encode("ascii", "backslashreplace").decode(): p for p in function.files}
     for dump in filter(Path.exists, (folder / protocol.CRASH, folder / protocol.LAST_SEEN)):
         frames = _FRAME.findall(dump.read_text(errors="replace"))
-        if places := [Place(paths[file], int(line)) for file, line in frames if file in paths]:
+        if places := [CodeLine(paths[file], int(line)) for file, line in frames if file in paths]:
             return tuple(dict.fromkeys(places))
     return ()
 
 
-def _located(function: Function, problem: str, places: Sequence[Place]) -> str:
+def _located(function: Function, problem: str, places: Sequence[CodeLine]) -> str:
     if not places:
         return f"{function}: {problem}"
     place, *callers = places

@@ -17,7 +17,7 @@ CRASH = "crash.txt"
 LAST_SEEN = "last-seen.txt"
 
 
-class Call(Struct, frozen=True):
+class Invocation(Struct, frozen=True):
     path: str
     name: str
     adapter: str
@@ -25,15 +25,15 @@ class Call(Struct, frozen=True):
     parent: int
 
 
-class Place(Struct, frozen=True):
+class CodeLine(Struct, frozen=True):
     """A line of the project's code."""
 
     path: str
     line: int
 
 
-class Outcome(Struct, frozen=True):
+class Reply(Struct, frozen=True):
     value: Any = None
     problem: str | None = None
     # The project's lines that led to the problem, innermost first.
-    places: tuple[Place, ...] = ()
+    places: tuple[CodeLine, ...] = ()

@@ -24,7 +24,7 @@ class Turn(Struct, frozen=True):
     is_backfill: bool = False
 
 
-class Part(ABC):
+class ExportedItem(ABC):
     """A table or a file, which changes all at once. It keeps the record of what it holds beside itself."""
 
     @abstractmethod
@@ -55,7 +55,7 @@ class Target(ABC):
         yield self
 
     @abstractmethod
-    def parts(self, contents: Sequence[Contents]) -> list[Part]: ...
+    def parts(self, contents: Sequence[Contents]) -> list[ExportedItem]: ...
 
     def misconfigured(self, key: str, problem: str) -> ConfigError:
         return ConfigError(self.definition.located(problem, "exports", self.name, key))

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tradex.errors import ExportError
 from tradex.exports.contents import Contents
-from tradex.exports.targets.base import Part, Target
+from tradex.exports.targets.base import ExportedItem, Target
 from tradex.exports.targets.tables import STATES, VALUE, Columns, Table
 
 # Marks the tables that TradeX made.
@@ -20,7 +20,7 @@ WAIT_SECONDS = 20
 _FETCH_ROWS = 20_000
 
 
-class Database(Target):
+class DatabaseTarget(Target):
     keys: ClassVar[tuple[str, ...]] = ("schema",)
     quote = '"'
     placeholder = "?"
@@ -72,7 +72,7 @@ class Database(Target):
             with suppress(*self.errors):
                 self.connection.close()
 
-    def parts(self, contents: Sequence[Contents]) -> list[Part]:
+    def parts(self, contents: Sequence[Contents]) -> list[ExportedItem]:
         return [Table(self, one) for one in contents]
 
     def quoted(self, name: str) -> str:

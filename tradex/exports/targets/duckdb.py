@@ -10,7 +10,7 @@ import duckdb
 import pyarrow as pa
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_random
 
-from tradex.exports.targets.databases import MARK, Database
+from tradex.exports.targets.databases import MARK, DatabaseTarget
 from tradex.exports.targets.tables import VALUE, Columns
 
 _WAIT_SECONDS = 5
@@ -21,7 +21,7 @@ _OF_TABLE = f"""WHERE database_name = current_database()
 _ONE_AT_A_TIME = threading.Lock()
 
 
-class Duckdb(Database):
+class Duckdb(DatabaseTarget):
     errors = (duckdb.Error,)
     table_ending = ")"
     types: ClassVar = {

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tradex.errors import DataError, ExportError
 from tradex.exports.contents import Contents
-from tradex.exports.targets.base import Part, Target, Turn
+from tradex.exports.targets.base import ExportedItem, Target, Turn
 from tradex.exports.targets.local_files import LocalSlot
 from tradex.exports.targets.slots import Label, Slot
 from tradex.plurals import counted
@@ -16,7 +16,7 @@ from tradex.store.records import fingerprint
 from tradex.writers.rows import Rows
 
 
-class File(Part):
+class ExportedFile(ExportedItem):
     def __init__(
         self, target: Target, address: str, contents: Sequence[Contents], write: Callable[[list[Rows], Path], object]
     ) -> None:

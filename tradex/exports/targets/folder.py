@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path, PurePath
 
 from tradex.exports.contents import Contents
-from tradex.exports.targets.base import Part, Target
-from tradex.exports.targets.files import File
+from tradex.exports.targets.base import ExportedItem, Target
+from tradex.exports.targets.files import ExportedFile
 from tradex.writers.files import WRITERS
 from tradex.writers.rows import Rows
 from tradex.writers.text import without_formulas
@@ -16,7 +16,7 @@ class Folder(Target):
 
     keys = ("format", "escape_formulas")
 
-    def parts(self, contents: Sequence[Contents]) -> list[Part]:
+    def parts(self, contents: Sequence[Contents]) -> list[ExportedItem]:
         ending = "" if self.address.endswith("/") else PurePath(self.address).suffix.lower()[1:]
         is_file = ending in ("csv", "parquet")
         style = ending if is_file else self.export.format or "parquet"
@@ -31,4 +31,4 @@ class Folder(Target):
         def address_of(name: str) -> str:
             return self.address if is_file else f"{self.address.rstrip('/')}/{name}.{style}"
 
-        return [File(self, address_of(one.name), [one], write) for one in contents]
+        return [ExportedFile(self, address_of(one.name), [one], write) for one in contents]

@@ -23,7 +23,7 @@ _OF_TABLE = f"WHERE table_schema = {VALUE} AND table_name = {VALUE}"
 
 class Mysql(Server):
     driver = "pymysql"
-    session = sessions.Mysql
+    session = sessions.MysqlSession
     quote = "`"
     longest_name_bytes = 64
     reshapes_in_transactions = False

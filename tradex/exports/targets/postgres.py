@@ -18,7 +18,7 @@ _COPY_BYTES = 1 << 18
 
 class Postgres(Server):
     driver = "psycopg2"
-    session = postgres.Postgres
+    session = postgres.PostgresSession
     longest_name_bytes = 63
     types: ClassVar = {
         "bool": "boolean",

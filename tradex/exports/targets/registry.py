@@ -13,7 +13,7 @@ TARGETS = Registry[type[Target]](
     mysql="tradex.exports.targets.mysql:Mysql",
     sqlite="tradex.exports.targets.sqlite:Sqlite",
     duckdb="tradex.exports.targets.duckdb:Duckdb",
-    xlsx="tradex.exports.targets.workbook:Workbook",
+    xlsx="tradex.exports.targets.workbook:WorkbookTarget",
     folder="tradex.exports.targets.folder:Folder",
 )
 _SCHEMES = {"postgres": "postgresql", "mariadb": "mysql"}

@@ -3,12 +3,12 @@
 from typing import ClassVar
 
 from tradex.errors import ExportError
-from tradex.exports.targets.databases import Database
+from tradex.exports.targets.databases import DatabaseTarget
 from tradex.sources.database.sessions import Session
 from tradex.sources.database.urls import cause_of, database_url, driver_errors
 
 
-class Server(Database):
+class Server(DatabaseTarget):
     placeholder = "%s"
     # The driver that its statements are written for, and the source's way of connecting through it.
     driver: ClassVar[str]

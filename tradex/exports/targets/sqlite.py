@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tradex.exports.targets.databases import MARK, WAIT_SECONDS, Database
+from tradex.exports.targets.databases import MARK, WAIT_SECONDS, DatabaseTarget
 from tradex.exports.targets.tables import VALUE, Columns
 from tradex.writers.text import spelt
 
@@ -23,7 +23,7 @@ class _TooManyDigits(Exception):
     """A decimal column has to be text."""
 
 
-class Sqlite(Database):
+class Sqlite(DatabaseTarget):
     keys = ()
     namespace = "main"
     errors = (sqlite3.Error,)

@@ -16,11 +16,11 @@ from tradex.columnar.arrays import no_rows
 from tradex.errors import ExportError
 from tradex.exports.contents import Contents
 from tradex.exports.months import FIRST, LAST, UNDATED, MonthlyRows, Tallies, total
-from tradex.exports.targets.base import Part, Turn, foreign
+from tradex.exports.targets.base import ExportedItem, Turn, foreign
 from tradex.plurals import counted
 
 if TYPE_CHECKING:
-    from tradex.exports.targets.databases import Database
+    from tradex.exports.targets.databases import DatabaseTarget
 
 # The table in each schema that has the state of the others.
 STATES = "_tradex_exports"
@@ -45,8 +45,8 @@ class State(Struct, frozen=True):
     pieces: dict[str, Tallies] = field(default_factory=dict)
 
 
-class Table(Part):
-    def __init__(self, db: "Database", contents: Contents) -> None:
+class Table(ExportedItem):
+    def __init__(self, db: "DatabaseTarget", contents: Contents) -> None:
         self.db, self.contents, self.name = db, contents, contents.name
         self.rows = MonthlyRows(contents, db.definition.timezone)
         self.what = f'The table "{self.name}"'

@@ -5,25 +5,25 @@ from itertools import chain, count
 from pathlib import Path
 
 from tradex.exports.contents import Contents
-from tradex.exports.targets.base import Part, Target
-from tradex.exports.targets.files import File
+from tradex.exports.targets.base import ExportedItem, Target
+from tradex.exports.targets.files import ExportedFile
 from tradex.writers.rows import Rows
 from tradex.writers.workbooks import write_workbook
 
 _TITLE_LENGTH = 31
 
 
-class Workbook(Target):
+class WorkbookTarget(Target):
     # Its text is never taken for a formula, so the guard always holds.
     keys = ("escape_formulas",)
 
-    def parts(self, contents: Sequence[Contents]) -> list[Part]:
+    def parts(self, contents: Sequence[Contents]) -> list[ExportedItem]:
         titles = dict(_titles(self.definition.exported(self.name)))
 
         def write(rows: list[Rows], path: Path) -> None:
             write_workbook(dict(zip((titles[one.name] for one in contents), rows, strict=True)), path)
 
-        return [File(self, self.address, contents, write)]
+        return [ExportedFile(self, self.address, contents, write)]
 
 
 def _titles(names: Sequence[str]) -> Iterator[tuple[str, str]]:

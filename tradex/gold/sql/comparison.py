@@ -14,7 +14,7 @@ from tradex.silver.quarantine import spell
 _TOLERANCE = 1e-9
 
 
-class Difference(Struct, frozen=True):
+class Mismatch(Struct, frozen=True):
     """A row that only the first side has, and one that only the second has, as text. Either may be None."""
 
     first: str | None
@@ -30,7 +30,7 @@ class Difference(Struct, frozen=True):
 
 def compare(
     first: Sequence[Path], second: Sequence[Path], schema: pa.Schema, timezone: str, where: str = "true"
-) -> Difference | None:
+) -> Mismatch | None:
     """None if the rows that meet a condition are the same, but for the last digits of floats."""
     names = [engine.quoted(name) for name in engine.distinct_names(schema.names)]
     floats = [name for name, field in zip(names, schema, strict=True) if pa.types.is_floating(field.type)]
@@ -55,4 +55,4 @@ def compare(
                 lone = f"FROM {one} a ANTI JOIN {other} b ON {' AND '.join(is_alike)}"
                 row = db.sql(f"SELECT {', '.join(names)} {lone} ORDER BY ALL LIMIT 1").to_arrow_table()
                 found.append(spell(row) if row.num_rows else None)
-    return Difference(*found) if any(found) else None
+    return Mismatch(*found) if any(found) else None

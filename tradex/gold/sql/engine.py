@@ -19,7 +19,7 @@ from tradex.gold import history
 from tradex.gold.cuts import Cut
 from tradex.gold.inputs import Computed
 from tradex.gold.sql import syntax
-from tradex.gold.sql.tables import Selection, TableFiles, schema_of, table_files
+from tradex.gold.sql.tables import Subset, TableFiles, schema_of, table_files
 from tradex.silver.views import View
 
 Sources = Mapping[str, View | Computed]
@@ -106,7 +106,7 @@ def answer(
 ) -> Iterator[tuple[pa.Schema, Iterator[pa.Table]]]:
     """The columns and rows of a query. A source that has no cut is read whole."""
     with table_files() as maker:
-        files = {name: maker.of(source, cuts.get(name), Selection(), timezone) for name, source in sources.items()}
+        files = {name: maker.of(source, cuts.get(name), Subset(), timezone) for name, source in sources.items()}
         with session(timezone, maker, chain.from_iterable(files.values())) as db:
             for name, paths in files.items():
                 define(db, name, paths, schema_of(sources[name]).names)

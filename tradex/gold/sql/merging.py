@@ -24,7 +24,7 @@ _PLAIN_TYPE = re.compile(
 )
 
 
-class Split(Struct, frozen=True):
+class SplitQuery(Struct, frozen=True):
     part: str
     merge: str
     # DuckDB's types of the columns of `part`.
@@ -46,7 +46,7 @@ def are_plain(types: Sequence[str]) -> bool:
     return all(map(_PLAIN_TYPE.fullmatch, types))
 
 
-def split(db: engine.Connection, query: str, events: Events, timezone: str) -> Split | None:
+def split(db: engine.Connection, query: str, events: Events, timezone: str) -> SplitQuery | None:
     """The first aggregate in a query that can be merged, and that alone reads its event table."""
     root = select_node(query)
     for select, defined in _selects(root, []):
@@ -75,7 +75,7 @@ def _selects(node: Node, defined: list[Node]) -> Iterator[tuple[Node, list[Node]
 
 def _split_at(
     db: engine.Connection, query: str, root: Node, select: Node, defined: list[Node], events: Events, timezone: str
-) -> Split:
+) -> SplitQuery:
     alone = select | {"cte_map": select["cte_map"] | {"map": defined}}
     rows = select_node("SELECT *") | {key: alone[key] for key in ("cte_map", "from_table")}
     rewrite = _Rewrite(select, db.sql(to_text(rows)).columns)
@@ -99,7 +99,7 @@ def _split_at(
         engine.plan_of(db, merge)
     ):
         raise _Unproved
-    return Split(part, merge, types, event, frozenset(tables_read(plan) - {event, ""}))
+    return SplitQuery(part, merge, types, event, frozenset(tables_read(plan) - {event, ""}))
 
 
 def _event_under(plan: Node, keys: Sequence[int], events: Events, timezone: str) -> str:

@@ -21,7 +21,7 @@ from tradex.gold.sql import engine
 from tradex.gold.sql.merging import PARTS, part_columns
 from tradex.gold.sql.recipes import Recipe
 from tradex.gold.sql.slices import Slice
-from tradex.gold.sql.tables import Selection, schema_of, table_files
+from tradex.gold.sql.tables import Subset, schema_of, table_files
 from tradex.gold.sql.times import HOUR
 from tradex.parallel import cpu_map, io_map
 from tradex.publish.results import OutputFile
@@ -113,11 +113,11 @@ class Pieces:
         recipe, sources = self.recipe, self.inputs.sources
         with table_files() as maker:
 
-            def files_of(names: frozenset[str], rows: Selection) -> dict[str, list[Path]]:
+            def files_of(names: frozenset[str], rows: Subset) -> dict[str, list[Path]]:
                 return {name: maker.of(sources[name], self.cuts.get(name), rows, self.timezone) for name in names}
 
             lookups, sliced = (
-                files_of(recipe.lookups, Selection()),
+                files_of(recipe.lookups, Subset()),
                 [files_of(recipe.events, it.reads) for it in slices],
             )
             paths = [path for files in (lookups, *sliced) for path in chain.from_iterable(files.values())]
@@ -171,7 +171,7 @@ class Pieces:
         recipe, sources = self.recipe, self.inputs.sources
         with table_files() as maker:
             others = {
-                name: maker.of(source, self.cuts.get(name), Selection(), self.timezone)
+                name: maker.of(source, self.cuts.get(name), Subset(), self.timezone)
                 for name, source in sources.items()
                 if name not in recipe.events
             }

@@ -17,7 +17,7 @@ from tradex.gold.inputs import Inputs, StoredResult
 from tradex.gold.problems import require_columns
 from tradex.gold.rows import Destination
 from tradex.gold.sql import engine
-from tradex.gold.sql.comparison import Difference, compare
+from tradex.gold.sql.comparison import Mismatch, compare
 from tradex.gold.sql.pieces import Pieces
 from tradex.gold.sql.slices import around
 from tradex.gold.sql.times import HOUR
@@ -59,7 +59,7 @@ def find_breach(
     def paths(files: Sequence[OutputFile]) -> list[Path]:
         return [destination.path(store, file.key) for file in files if file.key]
 
-    def differences() -> Iterator[Difference | None]:
+    def differences() -> Iterator[Mismatch | None]:
         yield compare(paths([whole]), paths(in_parts), schema, timezone)
         alone = Pieces(pieces.inputs, pieces.cuts, replace(pieces.recipe, merge=None), pieces.definition)
         for time in np.unique(times[np.linspace(0, len(times) - 1, _DAYS_TRIED).astype(int)]) if len(times) else ():

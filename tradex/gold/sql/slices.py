@@ -16,7 +16,7 @@ from tradex.gold.cuts import Cut
 from tradex.gold.inputs import Computed, Inputs, StoredResult
 from tradex.gold.sql.analysis import Events
 from tradex.gold.sql.recipes import Reach, Recipe
-from tradex.gold.sql.tables import Selection, spares
+from tradex.gold.sql.tables import Subset, spares
 from tradex.gold.sql.times import LENGTHS, Time
 from tradex.publish.datasets import Partition
 from tradex.silver.views import View
@@ -35,7 +35,7 @@ class Slice(Struct, frozen=True):
     # Stands for the rows that it reads.
     tag: str
     rows: int
-    reads: Selection
+    reads: Subset
     # Where a slice reads its neighbours' rows too: the first and last time of the rows that it is to give.
     gives: tuple[int, int] | None = None
 
@@ -51,7 +51,7 @@ class _Stretch(Struct, frozen=True):
     # A partition's chunks, which are listed only if they are asked for.
     chunks: Callable[[], list["_Stretch"]] | None = None
 
-    def meets(self, span: Selection) -> bool:
+    def meets(self, span: Subset) -> bool:
         return self.first <= span.last and self.last >= span.first
 
 
@@ -96,7 +96,7 @@ def slices_of(recipe: Recipe, inputs: Inputs, cuts: Mapping[str, Cut]) -> list[S
 
 def around(name: str, first: int, last: int, reach: Reach) -> Slice:
     """A slice that gives the rows of a span, and is not kept."""
-    reads = Selection(max(first - reach.before, EARLIEST), min(last + reach.after, LATEST))
+    reads = Subset(max(first - reach.before, EARLIEST), min(last + reach.after, LATEST))
     return Slice(name, "", 0, reads, (first, last))
 
 
@@ -141,7 +141,7 @@ def _runs_of_partitions(stretches: Sequence[_Stretch]) -> Iterator[Slice]:
         run.append(stretch)
         rows = sum(one.rows for one in run)
         if not following or rows + following.rows > _SLICE_ROWS or crc32(following.name.encode()) % length == 0:
-            reads = Selection(partitions=tuple(one.name for one in run))
+            reads = Subset(partitions=tuple(one.name for one in run))
             yield Slice(run[0].name, fingerprint([one.tag for one in run]), rows, reads)
             run = []
 
@@ -151,7 +151,7 @@ def _runs_of_chunks(partition: str, chunks: Sequence[_Stretch]) -> Iterator[Slic
     start = 0
     for stop in range(1, len(chunks) + 1):
         if (rows := sum(chunk.rows for chunk in chunks[start:stop])) >= _SLICE_ROWS or stop == len(chunks):
-            reads = Selection(partitions=(partition,), start=start, stop=stop)
+            reads = Subset(partitions=(partition,), start=start, stop=stop)
             yield Slice(f"{partition}/chunk={start}", fingerprint([one.tag for one in chunks[start:stop]]), rows, reads)
             start = stop
 
@@ -186,7 +186,7 @@ def _instants(periods: np.ndarray, timezone: str) -> list[int]:
     return event_times(pa.table({"day": days}), ["day"], timezone).tolist()
 
 
-def _within(stretches: Sequence[_Stretch], span: Selection) -> Iterator[_Stretch]:
+def _within(stretches: Sequence[_Stretch], span: Subset) -> Iterator[_Stretch]:
     for stretch in stretches:
         if stretch.meets(span):
             is_inside = span.first <= stretch.first and stretch.last <= span.last

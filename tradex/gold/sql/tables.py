@@ -25,7 +25,7 @@ from tradex.silver.views import View
 _WILDCARD = re.compile(r"[*?\[]")
 
 
-class Selection(Struct, frozen=True):
+class Subset(Struct, frozen=True):
     """Some rows of a table: those with a time in a span, or those of some files. By default all."""
 
     first: int = EARLIEST
@@ -62,7 +62,7 @@ class TableFiles:
         self.scratch = scratch
         self._numbers = count()
 
-    def of(self, source: View | Computed, cut: Cut | None, rows: Selection, timezone: str) -> list[Path]:
+    def of(self, source: View | Computed, cut: Cut | None, rows: Subset, timezone: str) -> list[Path]:
         if isinstance(source, View):
             files = self._of_dataset(source, rows.last if cut is None else min(rows.last, cut.last), rows)
         elif isinstance(source, StoredResult) and source.result.kind == "report":
@@ -71,7 +71,7 @@ class TableFiles:
             files = iter([self.written(map(cut.apply, source.tables()) if cut else source.tables(), source.schema)])
         return list(files) or [self.written([], schema_of(source))]
 
-    def _of_dataset(self, view: View, last: int, rows: Selection) -> Iterator[Path]:
+    def _of_dataset(self, view: View, last: int, rows: Subset) -> Iterator[Path]:
         if rows.partitions:
             parts = (part for name in rows.partitions for part in view.parts.of(name))
             chunks = [part for part in parts if part.role == "rows" and part.first <= last]
@@ -89,7 +89,7 @@ class TableFiles:
             # One table's files must agree on their columns' names.
             yield self.written([table.rename_columns(view.parts.schema.names)], view.parts.schema)
 
-    def _of_report(self, source: StoredResult, cut: Cut | None, rows: Selection, timezone: str) -> Iterator[Path]:
+    def _of_report(self, source: StoredResult, cut: Cut | None, rows: Subset, timezone: str) -> Iterator[Path]:
         result = source.result
 
         def in_span(table: pa.Table) -> pa.Table:

@@ -40,7 +40,7 @@ _ZONES = {
 Entry = dict[str, Any]
 
 
-class Feed(Format):
+class FeedDocument(Format):
     typed = True
 
     def __init__(self, file: DataFile) -> None:

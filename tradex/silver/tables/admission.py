@@ -16,7 +16,7 @@ from tradex.publish.datasets import Part
 from tradex.silver import quarantine
 from tradex.silver.parts import rows_from
 from tradex.silver.replay import Outcome
-from tradex.silver.tables.difference import Rows, count, narrowed
+from tradex.silver.tables.difference import PartRows, count, narrowed
 from tradex.silver.tables.repeats import tie_warnings
 from tradex.silver.tables.rules.base import LoadRule, any_of
 from tradex.silver.tables.staging import Delivery, Stager
@@ -183,7 +183,7 @@ class Admission:
         key = quarantine.spell(stored.select(self.index.columns), row)
         return f"{key} has {column} {old[column]}, and now {new[column]}"
 
-    def _newest(self, found: list[Rows]) -> list[Rows]:
+    def _newest(self, found: list[PartRows]) -> list[PartRows]:
         """Under `newest_by`, only the highest row of each key."""
         key, column = self.index.columns, self.replay.dataset.ranks_by
         if not column or column not in self.draft.schema.names or not count(found):
@@ -200,7 +200,7 @@ class Admission:
         if not shadows:
             return
         wanted = np.sort(self.index.hashes(pa.concat_tables(freed)))
-        found = [Rows(p, among(self.index.hashes(self.draft.read(p, self.index.columns)), wanted)) for p in shadows]
+        found = [PartRows(p, among(self.index.hashes(self.draft.read(p, self.index.columns)), wanted)) for p in shadows]
         for some in self._newest(found)[:: -1 if self.applies_revisions else 1]:
             part, rows = some.part, some.chosen
             if not rows.any():

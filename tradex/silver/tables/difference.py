@@ -10,34 +10,34 @@ from tradex.columnar.hashing import Hashes, among, hash_rows
 from tradex.columnar.matching import surplus
 from tradex.columnar.times import Flags
 from tradex.parallel import cpu_map
-from tradex.publish.datasets import Entry, Part
+from tradex.publish.datasets import LogEntry, Part
 from tradex.silver.draft import Draft
 from tradex.silver.parts import Parts
 from tradex.silver.tables import log
 
 
-class Rows(Struct):
+class PartRows(Struct):
     """Some rows of a part."""
 
     part: Part
     chosen: Flags
 
     @classmethod
-    def all_of(cls, part: Part) -> "Rows":
+    def all_of(cls, part: Part) -> "PartRows":
         return cls(part, np.ones(part.rows, np.bool_))
 
 
-def count(rows: Iterable[Rows]) -> int:
+def count(rows: Iterable[PartRows]) -> int:
     return sum(int(some.chosen.sum()) for some in rows)
 
 
-def narrowed(rows: Iterable[Rows], flags: Flags) -> Iterator[Rows]:
+def narrowed(rows: Iterable[PartRows], flags: Flags) -> Iterator[PartRows]:
     """Those of the rows that are flagged. `flags` has one for each chosen row, part after part."""
     for some in rows:
         own, flags = np.split(flags, [some.chosen.sum()])
         chosen = some.chosen.copy()
         chosen[some.chosen] = own
-        yield Rows(some.part, chosen)
+        yield PartRows(some.part, chosen)
 
 
 def key_hashes(files: Parts, part: Part) -> Hashes:
@@ -50,8 +50,8 @@ def content_of(hashes: Hashes) -> int:
 
 
 class Difference(Struct):
-    came: list[Rows] = field(default_factory=list)
-    gone: list[Rows] = field(default_factory=list)
+    came: list[PartRows] = field(default_factory=list)
+    gone: list[PartRows] = field(default_factory=list)
 
     @classmethod
     def between(cls, files: Parts, old: Iterable[Part], new: Iterable[Part]) -> "Difference":
@@ -64,8 +64,8 @@ class Difference(Struct):
         for before, after in sides.values():
             before, after = _without_shared(before, after), _without_shared(after, before)
             if not (before and after):
-                found.gone += map(Rows.all_of, before)
-                found.came += map(Rows.all_of, after)
+                found.gone += map(PartRows.all_of, before)
+                found.came += map(PartRows.all_of, after)
             elif (content := _total(before)) is None or content != _total(after):
                 hashes = cpu_map(lambda part: hash_rows(files.read(part), files.schema.names), [*before, *after])
                 theirs, ours = np.concatenate(hashes[: len(before)]), np.concatenate(hashes[len(before) :])
@@ -78,17 +78,17 @@ class Difference(Struct):
         hashes = cpu_map(lambda some: key_hashes(files, some.part)[some.chosen], self.came)
         return np.sort(np.concatenate([np.empty(0, np.uint64), *hashes]))
 
-    def deleted(self, files: Parts) -> list[Rows]:
+    def deleted(self, files: Parts) -> list[PartRows]:
         """The rows that went, less those whose key has come again."""
         if not (files.snapshot.key and self.came and self.gone):
             return self.gone
         again = self.came_keys(files)
-        return cpu_map(lambda s: Rows(s.part, s.chosen & ~among(key_hashes(files, s.part), again)), self.gone)
+        return cpu_map(lambda s: PartRows(s.part, s.chosen & ~among(key_hashes(files, s.part), again)), self.gone)
 
 
-def record(draft: Draft, came: Iterable[Rows], deleted: Iterable[Rows], since: int, rank: int) -> None:
+def record(draft: Draft, came: Iterable[PartRows], deleted: Iterable[PartRows], since: int, rank: int) -> None:
     """Put a difference into the table's log."""
-    for rows, entry in ((deleted, Entry(since=since, gone=log.REMOVAL)), (came, Entry(since=since, line=1))):
+    for rows, entry in ((deleted, LogEntry(since=since, gone=log.REMOVAL)), (came, LogEntry(since=since, line=1))):
         for some in rows:
             log.add(draft, some.part, entry, rank, some.chosen)
 
@@ -106,5 +106,5 @@ def _total(parts: Sequence[Part]) -> tuple[int, int] | None:
     return (sum(part.rows for part in parts), sum(contents) % 2**64) if len(contents) == len(parts) else None
 
 
-def _chosen(parts: Sequence[Part], flags: Flags) -> Iterator[Rows]:
-    return (some for some in narrowed(map(Rows.all_of, parts), flags) if some.chosen.any())
+def _chosen(parts: Sequence[Part], flags: Flags) -> Iterator[PartRows]:
+    return (some for some in narrowed(map(PartRows.all_of, parts), flags) if some.chosen.any())

@@ -16,7 +16,7 @@ from tradex.columnar.times import event_times, integers
 from tradex.publish.datasets import LogOrder
 from tradex.silver.parts import Parts
 from tradex.silver.tables import log
-from tradex.silver.tables.log import GONE, RANK, REMOVAL, SINCE, Timeline
+from tradex.silver.tables.log import GONE, RANK, REMOVAL, SINCE, KeyedEntries
 
 VALID_FROM, VALID_TO = "valid_from", "valid_to"
 _ROWS_AT_ONCE = 500_000
@@ -35,7 +35,7 @@ def read_history(files: Parts) -> Iterator[pa.Table]:
     order, schema = snapshot.log or LogOrder(), history_schema(files.schema, snapshot.timezone)
     identity = snapshot.key or files.schema.names
     for entries in _by_identity(files, identity):
-        line = Timeline.of(entries, identity, order.sorts_by)
+        line = KeyedEntries.of(entries, identity, order.sorts_by)
         line = line if snapshot.key else _paired(line)
         yield _states(line, order, snapshot.event_time, snapshot.timezone).rename_columns(schema.names)
 
@@ -60,7 +60,7 @@ def _by_identity(files: Parts, identity: list[str] | tuple[str, ...]) -> Iterato
             yield pa.concat_tables(ipc.read(path.read_bytes()) for path in paths)
 
 
-def _paired(line: Timeline) -> Timeline:
+def _paired(line: KeyedEntries) -> KeyedEntries:
     """With no key, equal rows are told apart by their turn: the first to come is the first to go."""
     kinds = line.keys.astype(np.int64) * 2 + line.is_gone
     by_kind = np.argsort(kinds, kind="stable")
@@ -68,10 +68,10 @@ def _paired(line: Timeline) -> Timeline:
     turns[by_kind] = places_in_runs(kinds[by_kind])
     keys = (np.cumsum(line.is_first) - 1) * len(turns) + turns
     places = np.argsort(keys, kind="stable")
-    return Timeline(take(line.entries, places), keys[places], places)
+    return KeyedEntries(take(line.entries, places), keys[places], places)
 
 
-def _states(line: Timeline, order: LogOrder, event_time: tuple[str, ...], timezone: str) -> pa.Table:
+def _states(line: KeyedEntries, order: LogOrder, event_time: tuple[str, ...], timezone: str) -> pa.Table:
     states, times = line.states(), _times(line, order.dated_by, timezone)
     is_live = ~line.is_gone & log.has_time(states, event_time)
     # The loser of a tie never held, and neither did a state that its own delivery changed again.
@@ -85,7 +85,7 @@ def _states(line: Timeline, order: LogOrder, event_time: tuple[str, ...], timezo
     return keep(states.append_column(VALID_TO, to_arrow(np.roll(starts, -1), ~line.is_last, kind)), is_live)
 
 
-def _times(line: Timeline, dated_by: str | None, timezone: str) -> Integers:
+def _times(line: KeyedEntries, dated_by: str | None, timezone: str) -> Integers:
     entries, times = line.entries, integers(line.entries[SINCE]).copy()
     if dated_by and dated_by in entries.column_names and pa.types.is_temporal(kind := entries[dated_by].type):
         is_dated = is_true(entries[dated_by].is_valid()) & (stored(whole(entries[GONE])) != REMOVAL)
@@ -94,7 +94,7 @@ def _times(line: Timeline, dated_by: str | None, timezone: str) -> Integers:
     return times
 
 
-def _never_after_the_next(times: Integers, line: Timeline) -> Integers:
+def _never_after_the_next(times: Integers, line: KeyedEntries) -> Integers:
     """A state that came after a newer one, and is dated by its run, held for no time at all."""
     is_last = line.is_last
     while (late := times > (following := np.where(is_last, LATEST, np.roll(times, -1)))).any():

@@ -15,7 +15,7 @@ from msgspec import Struct
 from tradex.columnar.arrays import Integers, Mask, is_true, keep, run_starts, scalar, take, to_arrow
 from tradex.columnar.codes import encode, sorting_order
 from tradex.columnar.times import integers
-from tradex.publish.datasets import LOG, Entry, Part
+from tradex.publish.datasets import LOG, LogEntry, Part
 from tradex.silver.draft import Draft
 from tradex.silver.parts import Parts
 
@@ -31,7 +31,7 @@ def unmarked(table: pa.Table) -> pa.Table:
 
 def read(files: Parts, part: Part, rows: Mask | None = None) -> pa.Table:
     """Entries, with every mark."""
-    table, entry = files.read(part), part.entry or Entry(since=0)
+    table, entry = files.read(part), part.entry or LogEntry(since=0)
     table = table if rows is None else keep(table, rows)
     shared: tuple[int | str, ...] = (part.rank, entry.line, entry.since, entry.gone, json.dumps(entry.lacks))
     marks = [
@@ -41,7 +41,7 @@ def read(files: Parts, part: Part, rows: Mask | None = None) -> pa.Table:
     return pa.table([*unmarked(table).columns, *marks], [*files.schema.names, *MARKS])
 
 
-def add(draft: Draft, part: Part, entry: Entry, rank: int, rows: Mask | None = None) -> None:
+def add(draft: Draft, part: Part, entry: LogEntry, rank: int, rows: Mask | None = None) -> None:
     """Put a part, or some of its rows, into the log."""
     if rows is not None and not rows.all():
         if not rows.any():
@@ -66,7 +66,7 @@ def join(draft: Draft, parts: Sequence[Part]) -> None:
         draft.exchange(part, None)
 
 
-class Timeline(Struct, frozen=True):
+class KeyedEntries(Struct, frozen=True):
     """Entries by key, and within a key from the oldest to the newest."""
 
     entries: pa.Table
@@ -75,15 +75,15 @@ class Timeline(Struct, frozen=True):
     places: Integers
 
     @classmethod
-    def of(cls, entries: pa.Table, key: Sequence[str], sorts_by: str | None) -> "Timeline":
+    def of(cls, entries: pa.Table, key: Sequence[str], sorts_by: str | None) -> "KeyedEntries":
         rows = entries.num_rows
         keys = encode([entries[name] for name in key], rows).values
         order = [to_arrow(keys), *(entries[name] for name in (sorts_by, RANK, LINE) if name)]
         places = sorting_order(encode(order, rows))
         return cls(take(entries, places), keys[places], places)
 
-    def only(self, rows: Mask) -> "Timeline":
-        return Timeline(keep(self.entries, rows), self.keys[rows], self.places[rows])
+    def only(self, rows: Mask) -> "KeyedEntries":
+        return KeyedEntries(keep(self.entries, rows), self.keys[rows], self.places[rows])
 
     @property
     def is_first(self) -> Mask:

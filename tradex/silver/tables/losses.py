@@ -20,7 +20,7 @@ from tradex.silver import attention
 from tradex.silver.draft import Draft
 from tradex.silver.parts import Parts
 from tradex.silver.replay import Outcome, Replay
-from tradex.silver.tables.difference import Difference, Rows, count
+from tradex.silver.tables.difference import Difference, PartRows, count
 from tradex.silver.tables.staging import Delivery
 
 
@@ -66,13 +66,13 @@ def guard(
         outcome.warnings.append(message)
 
 
-def lost_rows(files: Parts, difference: Difference, deleted: Sequence[Rows]) -> int:
+def lost_rows(files: Parts, difference: Difference, deleted: Sequence[PartRows]) -> int:
     """The keys that go or, with no key, the net number of rows."""
     return count(deleted) - (0 if files.snapshot.key else count(difference.came))
 
 
 def of_groups(
-    files: Parts, difference: Difference, deleted: Sequence[Rows], formulas: Sequence[str]
+    files: Parts, difference: Difference, deleted: Sequence[PartRows], formulas: Sequence[str]
 ) -> Iterator[tuple[Loss, int]]:
     """The loss of each group that lost more than a few rows, largest first, with the rows that it has left."""
     if count(deleted) <= SMALL_LOSS:
@@ -82,7 +82,9 @@ def of_groups(
     if large := [(group, rows) for group, rows in lost.most_common() if rows > SMALL_LOSS]:
         has_days = files.snapshot.event_time and day_of(files) in formulas
         names = {some.part.partition for some in deleted} if has_days else files.names()
-        left = _tally(files, [Rows.all_of(p) for name in names for p in files.of(name) if p.role == "rows"], formulas)
+        left = _tally(
+            files, [PartRows.all_of(p) for name in names for p in files.of(name) if p.role == "rows"], formulas
+        )
         for group, rows in large:
             yield Loss(rows, left[group] - came[group] + gone[group], group), left[group]
 
@@ -91,11 +93,11 @@ def day_of(files: Parts) -> str:
     return f"date({spell_name(files.snapshot.event_time[0])})"
 
 
-def _tally(files: Parts, rows: Sequence[Rows], formulas: Sequence[str]) -> Counter[str]:
+def _tally(files: Parts, rows: Sequence[PartRows], formulas: Sequence[str]) -> Counter[str]:
     parsed = [parse_row(text) for text in formulas]
     columns = sorted({column for formula in parsed for column in formula.columns})
 
-    def of_part(some: Rows) -> dict[str, int]:
+    def of_part(some: PartRows) -> dict[str, int]:
         table = keep(files.read(some.part, columns), some.chosen)
         values = [evaluate(formula, table, files.snapshot.timezone).cast(pa.string()) for formula in parsed]
         names = pc.binary_join_element_wise(*values, scalar(", "), null_handling="replace", null_replacement="blank")

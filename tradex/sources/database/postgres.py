@@ -33,7 +33,7 @@ _SETTINGS = "SET DateStyle = ISO; SET IntervalStyle = iso_8601; SET extra_float_
 _INFINITE = {r"^infinity(\+00)?$": "9999-12-31", r"^-infinity(\+00)?$": "0001-01-02"}
 
 
-class Postgres(Session):
+class PostgresSession(Session):
     options: ClassVar = {
         "connect_timeout": CONNECT_SECONDS,
         "client_encoding": "utf8",

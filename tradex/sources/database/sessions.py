@@ -81,7 +81,7 @@ class Session:
         return from_python(values, kind)
 
 
-class Sqlite(Session):
+class SqliteSession(Session):
     options: ClassVar = {"timeout": 30, "isolation_level": None}
 
     @classmethod
@@ -104,7 +104,7 @@ class Sqlite(Session):
         return sa.or_(day >= sa.func.julianday(start.isoformat()), day.is_(None))
 
 
-class Mysql(Session):
+class MysqlSession(Session):
     options: ClassVar = {"connect_timeout": CONNECT_SECONDS}
     # By the protocol's code. A TIMESTAMP is an instant, and a DATETIME is a reading of a clock.
     _MOMENTS: ClassVar = {7: UTC, 10: pa.date32(), 12: NAIVE}
@@ -126,7 +126,10 @@ class Mysql(Session):
 
 # By driver, or else by kind of database.
 SESSIONS = Registry[type[Session]](
-    psycopg2="tradex.sources.database.postgres:Postgres", sqlite=Sqlite, mysql=Mysql, mariadb=Mysql
+    psycopg2="tradex.sources.database.postgres:PostgresSession",
+    sqlite=SqliteSession,
+    mysql=MysqlSession,
+    mariadb=MysqlSession,
 )
 
 

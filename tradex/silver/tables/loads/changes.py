@@ -13,7 +13,7 @@ from tradex.columnar.times import Flags, integers
 from tradex.errors import FormulaError
 from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.rows.values import holds
-from tradex.publish.datasets import Entry, Role
+from tradex.publish.datasets import LogEntry, Role
 from tradex.readers.tables import TableOptions, read_table
 from tradex.silver import quarantine
 from tradex.silver.tables import log
@@ -89,7 +89,7 @@ class ChangeStager(Stager):
 
     def write(self, staged: Staged, table: pa.Table) -> None:
         first, event_time, gone = len(staged.parts), self.replay.dataset.event_time, integers(table[GONE])
-        entry = Entry(since=0, line=first << 32, gone=int(gone.min()))
+        entry = LogEntry(since=0, line=first << 32, gone=int(gone.min()))
         has_columns = set(event_time) <= set(table.column_names)
         timed = log.has_time(table, event_time) if has_columns else np.zeros(table.num_rows, np.bool_)
         role: Role = "rows"

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from tradex.config.datasets import FILENAME, SMALL_LOSS
-from tradex.publish.datasets import LOG, Entry
+from tradex.publish.datasets import LOG, LogEntry
 from tradex.silver.replay import NeedsReplay, Outcome
 from tradex.silver.tables import difference, log, losses
 from tradex.silver.tables.admission import Admission
-from tradex.silver.tables.difference import Difference, Rows
+from tradex.silver.tables.difference import Difference, PartRows
 from tradex.silver.tables.loads.base import Load
 from tradex.silver.tables.repeats import copied_from, drop_repeated_keys
 from tradex.silver.tables.replacement import plan_replacement
@@ -91,7 +91,7 @@ class Ruled(Load):
                 self._log_outdated(staged)
 
     def _losses(
-        self, delivery: Delivery, change: Difference, deleted: Sequence[Rows], lost: int, own: int
+        self, delivery: Delivery, change: Difference, deleted: Sequence[PartRows], lost: int, own: int
     ) -> Iterator[losses.Loss]:
         """What the groups, the days and the file that a delivery replaces have lost. The file had `own` rows."""
         draft, dataset = self.draft, self.dataset
@@ -110,4 +110,4 @@ class Ruled(Load):
         names = {part.partition for part in staged.parts}
         logged = [part.replace(partition=name) for name in names for part in draft.of(LOG + name)]
         for some in Difference.between(draft, logged, staged.parts).came:
-            log.add(draft, some.part, Entry(since=self.since(delivery)), delivery.rank, some.chosen)
+            log.add(draft, some.part, LogEntry(since=self.since(delivery)), delivery.rank, some.chosen)

@@ -19,7 +19,7 @@ from tradex.readers.values.types import is_moment
 from tradex.silver import quarantine
 from tradex.silver.replay import Outcome
 from tradex.silver.tables import difference, log, losses
-from tradex.silver.tables.difference import Difference, Rows, content_of, count, key_hashes, narrowed
+from tradex.silver.tables.difference import Difference, PartRows, content_of, count, key_hashes, narrowed
 from tradex.silver.tables.loads import dumps
 from tradex.silver.tables.loads.base import Load
 from tradex.silver.tables.rules.replace_by import ReplaceBy
@@ -79,7 +79,7 @@ class WholeTable(Load):
                 draft.exchange(some.part, None if some.chosen.all() else self._subset(some.part, ~some.chosen))
         for part in came:
             draft.add(part)
-        difference.record(draft, map(Rows.all_of, came), deleted, self._times[delivery.rank], delivery.rank)
+        difference.record(draft, map(PartRows.all_of, came), deleted, self._times[delivery.rank], delivery.rank)
 
         if delivery.rank in self._outdated and not groups:
             counts.outdated += count(change.came)
@@ -111,7 +111,7 @@ class WholeTable(Load):
         held = []
         for some in change.came if run.horizon is not None else ():
             if (late := some.chosen & self.replay.too_late(run, draft.times(some.part))).any():
-                held.append(Rows(some.part, late))
+                held.append(PartRows(some.part, late))
                 some.chosen = some.chosen & ~late
         if held or earlier:
             self._replace_held(earlier, held, groups)
@@ -127,7 +127,7 @@ class WholeTable(Load):
                 f"They stay until: tradex backfill {self.replay.name}"
             )
 
-    def _replace_held(self, earlier: Sequence[Part], held: Sequence[Rows], groups: ReplaceBy | None) -> None:
+    def _replace_held(self, earlier: Sequence[Part], held: Sequence[PartRows], groups: ReplaceBy | None) -> None:
         for part in earlier:
             self.draft.drop_rows(part, np.ones(part.rows, np.bool_) & (groups.removes(part) if groups else True))
         for some in held:
@@ -143,7 +143,7 @@ class WholeTable(Load):
         near = [part for name in names for part in draft.of(name) if part.role == "rows"]
         for part in near if has_groups else [some.part for some in change.gone]:
             if (rows := among(key_hashes(draft, part), keys)).any():
-                gone[id(part)] = Rows(part, rows | gone[id(part)].chosen if id(part) in gone else rows)
+                gone[id(part)] = PartRows(part, rows | gone[id(part)].chosen if id(part) in gone else rows)
         change.gone = list(gone.values())
 
     def _each_key_once(self, staged: Staged) -> list[Part]:
@@ -151,7 +151,7 @@ class WholeTable(Load):
         draft, key, delivery = self.draft, self.draft.snapshot.key, staged.delivery
         if not key or not len(repeated := self.index.repeated(staged.parts)):
             return staged.parts
-        chosen = [Rows(part, among(self.index.hashes(draft.read(part, key)), repeated)) for part in staged.parts]
+        chosen = [PartRows(part, among(self.index.hashes(draft.read(part, key)), repeated)) for part in staged.parts]
         involved = [some for some in chosen if some.chosen.any()]
         [keys] = row_ids([pa.concat_tables(keep(draft.read(s.part, key), s.chosen) for s in involved)], key)
         _, last, group = np.unique(keys[::-1], return_index=True, return_inverse=True)
@@ -167,7 +167,9 @@ class WholeTable(Load):
             some.chosen = losers.chosen
         return [self._subset(some.part, ~some.chosen) for some in chosen if not some.chosen.all()]
 
-    def _repeated_key(self, delivery: Delivery, involved: Sequence[Rows], one_key: np.ndarray, total: int) -> DataError:
+    def _repeated_key(
+        self, delivery: Delivery, involved: Sequence[PartRows], one_key: np.ndarray, total: int
+    ) -> DataError:
         holders = [some for some in narrowed(involved, one_key) if some.chosen.any()]
         example = quarantine.spell(keep(self.draft.read(holders[0].part, self.draft.snapshot.key), holders[0].chosen))
         paths = {file.origin: file.path for file in reversed(delivery.files)}

@@ -15,13 +15,13 @@ from tradex.errors import MissingColumnError, suggest
 from tradex.expressions.rows.parser import parse_row
 from tradex.parallel import cpu_map
 from tradex.plurals import counted
-from tradex.publish.datasets import LOG, Entry, Part
+from tradex.publish.datasets import LOG, LogEntry, Part
 from tradex.silver import quarantine
 from tradex.silver.replay import Outcome
 from tradex.silver.tables import log, losses, staging
 from tradex.silver.tables.loads.base import Load
 from tradex.silver.tables.loads.changes import ChangeStager
-from tradex.silver.tables.log import GONE, LACKS, RANK, REMOVAL, Timeline
+from tradex.silver.tables.log import GONE, LACKS, RANK, REMOVAL, KeyedEntries
 from tradex.silver.tables.repeats import tie_warnings
 from tradex.silver.tables.staging import Delivery, Staged
 
@@ -89,7 +89,7 @@ def _small_tail(parts: Sequence[Part]) -> Sequence[Part]:
     return parts[start:] if len(parts) - start >= _JOINED_FILES else ()
 
 
-def _entry(part: Part) -> Entry:
+def _entry(part: Part) -> LogEntry:
     assert part.entry, "ChangeStager gives one to each part"
     return part.entry
 
@@ -128,7 +128,7 @@ class _Fold:
     def apply(self) -> int:
         """Returns how many stored rows are deleted."""
         entries = pa.concat_tables([self.incoming, *self._earlier()])
-        line = self._with_removals_placed(Timeline.of(entries, self.key, self.sorts_by))
+        line = self._with_removals_placed(KeyedEntries.of(entries, self.key, self.sorts_by))
         before = self._current(line.only(~self._is_new(line)))
         line = self._without_repeats(self._without_ties(line))
         line = self._without_held(line, before)
@@ -136,7 +136,7 @@ class _Fold:
         self._log(line)
         return self._show(before, self._current(line))
 
-    def _is_new(self, line: Timeline) -> Flags:
+    def _is_new(self, line: KeyedEntries) -> Flags:
         return line.places < self.incoming.num_rows
 
     def _earlier(self) -> list[pa.Table]:
@@ -149,7 +149,7 @@ class _Fold:
         names = self.index.partitions_for(wanted, [name.removeprefix(LOG) for name in draft.log_names()])
         return [table for table in cpu_map(entries, [p for n in names for p in draft.of(LOG + n)]) if table is not None]
 
-    def _with_removals_placed(self, line: Timeline) -> Timeline:
+    def _with_removals_placed(self, line: KeyedEntries) -> KeyedEntries:
         """A bare key to delete has no `newest_by`, and so sorts last. It takes that of the state that it ends."""
         entries, column = line.entries, self.sorts_by
         is_bare = self._is_new(line) & (integers(entries[GONE]) == REMOVAL)
@@ -160,14 +160,14 @@ class _Fold:
         entries = entries.set_column(entries.schema.get_field_index(column), column, values)
         is_unknown = is_bare[sources]
         self.counts.unknown += int(is_unknown.sum())
-        return Timeline(entries, line.keys, line.places).only(~is_unknown)
+        return KeyedEntries(entries, line.keys, line.places).only(~is_unknown)
 
-    def _same_as_previous(self, line: Timeline) -> Flags:
+    def _same_as_previous(self, line: KeyedEntries) -> Flags:
         states, is_gone = line.states(), line.is_gone
         same_row = rows_equal(states, log.previous(states)) | is_gone
         return ~line.is_first & (is_gone == np.roll(is_gone, 1)) & same_row
 
-    def _without_ties(self, line: Timeline) -> Timeline:
+    def _without_ties(self, line: KeyedEntries) -> KeyedEntries:
         """Of a delivery's states of a key that nothing but their lines puts in order, only the last counts."""
         is_new, ties, same = self._is_new(line), line.ties(self.sorts_by or RANK), self._same_as_previous(line)
         clashes = is_new & ties & ~same & (integers(line.entries[GONE]) != REMOVAL)
@@ -178,7 +178,7 @@ class _Fold:
         self.counts.outdated += int((beats & ~same).sum())
         return line.only(~np.roll(beats, -1))
 
-    def _without_repeats(self, line: Timeline) -> Timeline:
+    def _without_repeats(self, line: KeyedEntries) -> KeyedEntries:
         """Leave out what the log says already. Under `newest_by`, the same state at another time is news."""
         is_new = self._is_new(line)
         repeats = is_new & self._same_as_previous(line)
@@ -190,7 +190,7 @@ class _Fold:
         self.counts.unknown += int(is_idle.sum())
         return line.only(~repeats & ~is_idle)
 
-    def _without_held(self, line: Timeline, before: _Current) -> Timeline:
+    def _without_held(self, line: KeyedEntries, before: _Current) -> KeyedEntries:
         """Hold each change to a row that is, or would be, older than the reprocess window."""
         draft, run = self.draft, self.delivery.run
         if run.horizon is None:
@@ -208,7 +208,7 @@ class _Fold:
             draft.add(draft.write(fresh, partition, "held", merged=True) if fresh.num_rows else None)
         return line.only(~late)
 
-    def _count(self, line: Timeline) -> None:
+    def _count(self, line: KeyedEntries) -> None:
         counts, is_new, places = self.counts, self._is_new(line), np.arange(len(line.keys))
         next_stored = np.minimum.accumulate(np.where(is_new, len(places), places)[::-1])[::-1]
         is_outdated = is_new & (next_stored < len(places)) & (line.keys.take(next_stored, mode="clip") == line.keys)
@@ -228,7 +228,7 @@ class _Fold:
                 f"{self.replay.name} does not hold, such as {example}. They show once a delivery gives their time."
             )
 
-    def _by_partition(self, line: Timeline) -> Iterator[tuple[str, pa.Table]]:
+    def _by_partition(self, line: KeyedEntries) -> Iterator[tuple[str, pa.Table]]:
         """New entries in the order in which they came, for each staged part that has some."""
         order, start = np.argsort(line.places), 0
         for part in self.parts:
@@ -236,7 +236,7 @@ class _Fold:
             if end > first:
                 yield part.partition, take(line.entries, order[first:end])
 
-    def _log(self, line: Timeline) -> None:
+    def _log(self, line: KeyedEntries) -> None:
         new = line.only(self._is_new(line))
         if self.indexes_records:
             self.outcome.records.append(log.unmarked(new.entries))
@@ -247,7 +247,7 @@ class _Fold:
             for partition, entries in self._by_partition(new):
                 log.add_entries(self.draft, entries, partition)
 
-    def _current(self, line: Timeline) -> _Current:
+    def _current(self, line: KeyedEntries) -> _Current:
         states = line.states()
         shown = line.is_last & ~line.is_gone & log.has_time(states, self.draft.snapshot.event_time)
         return _Current(keep(states, shown), line.keys[shown], line.places[shown])
