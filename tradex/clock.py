@@ -9,7 +9,9 @@ Clock = Callable[[], datetime]
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
-DAY = 86_400_000_000
+SECOND = 1_000_000
+HOUR = 3600 * SECOND
+DAY = 24 * HOUR
 EARLIEST = -(1 << 62)
 LATEST = 1 << 62
 FIRST_DATETIME, LAST_DATETIME = (

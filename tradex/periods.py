@@ -5,14 +5,13 @@ from datetime import date, datetime, time, timedelta
 from typing import Literal
 from zoneinfo import ZoneInfo
 
-from tradex.clock import DAY, LATEST, day_start, from_micros, to_micros
+from tradex.clock import HOUR, LATEST, day_start, from_micros, to_micros
 
 Period = Literal["hour", "day", "week", "month", "quarter", "half", "year"]
 Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 
 WEEKDAYS: tuple[Weekday, ...] = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 MONTHS_IN: dict[Period, int] = {"month": 1, "quarter": 3, "half": 6, "year": 12}
-_HOUR = DAY // 24
 
 
 def period_start(instant: int, period: Period, timezone: str, later: int = 0) -> int:
@@ -20,7 +19,7 @@ def period_start(instant: int, period: Period, timezone: str, later: int = 0) ->
     try:
         local = from_micros(instant).astimezone(ZoneInfo(timezone))
         if period == "hour":
-            return to_micros(local.replace(minute=0, second=0, microsecond=0)) + later * _HOUR
+            return to_micros(local.replace(minute=0, second=0, microsecond=0)) + later * HOUR
         return to_micros(datetime.combine(_first_day(local.date(), period, later), time(), local.tzinfo))
     except (OverflowError, ValueError):
         # At an end of the calendar.

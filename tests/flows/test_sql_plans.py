@@ -8,10 +8,11 @@ import pyarrow as pa
 import pytest
 
 from tests.flows.test_sql_properties import manifest
+from tradex.clock import HOUR
 from tradex.errors import FormulaError
 from tradex.gold.sql import engine, recipes, slices, syntax
 from tradex.gold.sql.lineage import time_column
-from tradex.gold.sql.times import HOUR, Time
+from tradex.gold.sql.times import Time
 from tradex.publish.coverage import TimeColumn
 
 EVENTS = pa.schema(

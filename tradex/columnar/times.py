@@ -12,7 +12,6 @@ from tradex.columnar.arrays import run_starts, stored, to_arrow, whole
 from tradex.parallel import cpu_map
 
 Integers = NDArray[np.int64]
-Flags = NDArray[np.bool_]
 
 _BLOCK_ROWS = 1 << 16
 

@@ -10,7 +10,8 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from tradex.expressions.moments import DAY, SECOND, from_micros
+from tradex.clock import DAY, SECOND
+from tradex.expressions.moments import from_micros
 
 Integers = NDArray[np.int64]
 Floats = NDArray[np.float64]

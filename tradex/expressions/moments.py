@@ -8,10 +8,6 @@ from tradex import clock
 from tradex.errors import FormulaError
 from tradex.expressions.syntax import shorten
 
-SECOND = 1_000_000
-HOUR = 3600 * SECOND
-DAY = 24 * HOUR
-
 
 def zone(timezone: str) -> tzinfo:
     return UTC if timezone == "UTC" else ZoneInfo(timezone)

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from tradex.clock import DAY, day_start
-from tradex.columnar.arrays import is_text, keep, plain, stored, texts_of, type_name, validity
-from tradex.columnar.times import Flags, Integers, event_times, integers
+from tradex.columnar.arrays import Mask, is_text, keep, plain, stored, texts_of, type_name, validity
+from tradex.columnar.times import Integers, event_times, integers
 from tradex.errors import DataError, FormulaError
 from tradex.expressions import calendars
 from tradex.gold.inputs import Computed, Inputs
@@ -41,7 +41,7 @@ class Cut(Record, frozen=True):
             stays[timed] = self._stays(keep(table.select(self.time.columns), timed))
         return keep(table, stays)
 
-    def _stays(self, table: pa.Table) -> Flags:
+    def _stays(self, table: pa.Table) -> Mask:
         first = plain(table.column(0))
         if is_text(first.type):
             coded = first.dictionary_encode()

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tradex.columnar.arrays import is_true, scalar
+from tradex.columnar.arrays import Mask, is_true, scalar
 from tradex.plurals import counted
 from tradex.readers.formats.base import Batch, Format
 from tradex.readers.headers import fold, is_value
@@ -15,7 +15,6 @@ from tradex.readers.problems import ReadAgain, quoted
 from tradex.readers.total_labels import may_have_totals
 from tradex.readers.totals import TotalRow, find_totals
 from tradex.readers.values import cells
-from tradex.readers.values.cells import Mask
 
 _NOTE = re.compile(
     r"(sources?|notes?|fuente|fonte|notas?|quelle) ?:|(report )?(generated|exported|printed|created)[ :]|"

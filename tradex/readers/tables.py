@@ -11,6 +11,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from tradex.columnar.arrays import to_arrow
+from tradex.columnar.times import Integers
 from tradex.config.datasets import ReadHints
 from tradex.errors import DataError, MissingColumnError, suggest
 from tradex.readers.formats.base import Batch, DataFile, Format, Rows, row_text
@@ -84,7 +85,7 @@ class TableReading(Struct, frozen=True):
         return self.locate_all([row])[0]
 
 
-def rows_before_removal(rows: Sequence[int], removed: cells.Integers) -> list[int]:
+def rows_before_removal(rows: Sequence[int], removed: Integers) -> list[int]:
     """The numbers that rows had before those in `removed`, which is sorted, were taken out."""
     numbers = np.array(rows, np.int64)
     return (numbers + np.searchsorted(removed - np.arange(len(removed)), numbers, side="right")).tolist()
@@ -144,7 +145,7 @@ class _Attempt:
         for column, kind in zip(self._columns, source.stated_types, strict=False):
             column.expect(stored_type(kind, options.timezone))
         self._rows_seen = 0
-        self._left_out: list[cells.Integers] = []
+        self._left_out: list[Integers] = []
         self._faults: dict[int, tuple[str | None, str]] = {}
         self._bad: list[BadRow] = []
         # What bad rows show in the place of their text, where that has hidden columns.

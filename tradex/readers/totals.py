@@ -11,11 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
-from tradex.columnar.arrays import Floats, stored, texts_of, to_arrow
+from tradex.columnar.arrays import Floats, Mask, stored, texts_of, to_arrow
 from tradex.readers.headers import is_value, kinds_of
 from tradex.readers.total_labels import ANY_LABEL, LabelKind, kind_of_label, unlabelled_rows
 from tradex.readers.values import cells
-from tradex.readers.values.cells import Mask
 from tradex.readers.values.numbers import read_numbers
 
 # How many earlier totals the rows of a later one may span.

@@ -9,8 +9,7 @@ import pyarrow as pa
 from msgspec import Struct
 
 from tradex.columnar import parquet
-from tradex.columnar.arrays import keep
-from tradex.columnar.times import Flags
+from tradex.columnar.arrays import Mask, keep
 from tradex.parallel import io_map
 from tradex.publish.datasets import LOG, KeySegment, Listing, Part, Partition, Role, Snapshot
 from tradex.publish.layout import DatasetLayout, within
@@ -88,7 +87,7 @@ class Draft(Parts):
             rank=rank,
         )
 
-    def extract(self, part: Part, rows: Flags, role: Role | None = None, table: pa.Table | None = None) -> Part | None:
+    def extract(self, part: Part, rows: Mask, role: Role | None = None, table: pa.Table | None = None) -> Part | None:
         """Some rows of a part as a part of their own."""
         role = role or part.role
         if not rows.any():
@@ -139,7 +138,7 @@ class Draft(Parts):
         for part in neighbours[1:]:
             self.exchange(part, None)
 
-    def drop_rows(self, part: Part, rows: Flags) -> None:
+    def drop_rows(self, part: Part, rows: Mask) -> None:
         self.exchange(part, self.extract(part, ~rows))
 
     @property

@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from tradex.clock import EARLIEST, LATEST
 from tradex.columnar import parquet
-from tradex.columnar.times import Flags, Integers, event_times
+from tradex.columnar.arrays import Mask
+from tradex.columnar.times import Integers, event_times
 from tradex.errors import StoreError
 from tradex.publish.datasets import LOG, Listing, Part, Partition, Role, Snapshot
 from tradex.store.base import Store
@@ -19,7 +20,7 @@ def parts_of(store: Store, partition: Partition) -> tuple[Part, ...]:
     return Listing.load(store, partition.listing).parts if partition.listing else partition.parts
 
 
-def rows_from(part: Part, origin: str) -> Flags:
+def rows_from(part: Part, origin: str) -> Mask:
     return np.repeat([name == origin for name, _ in part.origins], [count for _, count in part.origins])
 
 

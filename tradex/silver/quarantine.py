@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tradex.columnar.arrays import is_true
-from tradex.columnar.times import Flags
+from tradex.columnar.arrays import Mask, is_true
 from tradex.errors import DataError, FormulaError
 from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.rows.values import holds
@@ -19,7 +18,7 @@ SCHEMA = pa.schema([(name, pa.string()) for name in ("file", "where", "column", 
 ADVICE = "Nothing was published. Fix the line, or set bad_rows: quarantine."
 
 
-def failed_checks(table: pa.Table, checks: Sequence[str], timezone: str, where: str) -> Iterator[tuple[str, Flags]]:
+def failed_checks(table: pa.Table, checks: Sequence[str], timezone: str, where: str) -> Iterator[tuple[str, Mask]]:
     """For each check that some rows fail: why, and which."""
     for check in checks:
         try:

@@ -10,7 +10,8 @@ from msgspec import Struct, field
 
 from tradex.bronze.runs import BronzeFile, BronzeRun
 from tradex.clock import to_micros
-from tradex.columnar.times import Flags, Integers
+from tradex.columnar.arrays import Mask
+from tradex.columnar.times import Integers
 from tradex.config.datasets import Dataset, ReadHints, read_hints
 from tradex.config.definition import Definition
 from tradex.publish.summary import Counts
@@ -74,7 +75,7 @@ class Replay(Struct, frozen=True, dict=True):
     def quarantines(self, run: BronzeRun) -> bool:
         return run.quarantine or self.dataset.bad_rows == "quarantine"
 
-    def too_late(self, run: BronzeRun, times: Integers) -> Flags:
+    def too_late(self, run: BronzeRun, times: Integers) -> Mask:
         """Rows that fell outside the reprocess window, and that no backfill has let in since."""
         if run.horizon is None:
             return np.zeros(len(times), np.bool_)

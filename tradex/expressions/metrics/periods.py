@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from tradex.clock import DAY, HOUR
 from tradex.expressions import calendars
 from tradex.expressions.calendars import Floats, Integers
-from tradex.expressions.moments import DAY, HOUR
 from tradex.expressions.series import Series, observed
 
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}

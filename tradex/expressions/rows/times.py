@@ -8,12 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tradex.clock import to_micros
+from tradex.clock import DAY, HOUR, to_micros
 from tradex.columnar.arrays import scalar, stored, texts_of, to_arrow, validity
 from tradex.durations import days_and_rest
 from tradex.expressions import calendars
 from tradex.expressions.calendars import Integers
-from tradex.expressions.moments import DAY, HOUR
 from tradex.expressions.rows.types import kind_of
 
 # For each label: the months that it spans, and its spelling from the year and its place in the year.

@@ -8,10 +8,11 @@ import pyarrow as pa
 from tradex.columnar.arrays import is_true, keep, no_rows
 from tradex.config.checks import Check
 from tradex.config.definition import Definition
+from tradex.config.expansion import KeyPath
 from tradex.errors import DataError, FormulaError, MissingColumnError, suggest
 from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.rows.values import holds
-from tradex.gold.checks.scope import KeyPath, checks_of, tables_of
+from tradex.gold.checks.scope import checks_of, tables_of
 from tradex.gold.inputs import Computed
 from tradex.gold.sql import engine, syntax
 from tradex.gold.sql.engine import quoted

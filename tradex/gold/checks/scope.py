@@ -4,11 +4,10 @@ from collections.abc import Collection, Iterator
 
 from tradex.config.checks import Check
 from tradex.config.definition import Definition
+from tradex.config.expansion import KeyPath
 from tradex.errors import ConfigError
 from tradex.gold.published import Published
 from tradex.store.records import fingerprint
-
-KeyPath = tuple[str | int, ...]
 
 
 def checks_of(definition: Definition, name: str) -> dict[KeyPath, Check]:

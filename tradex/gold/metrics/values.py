@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from tradex.clock import to_micros
 from tradex.columnar import parquet
-from tradex.columnar.arrays import scalar, to_arrow
-from tradex.columnar.times import Flags, Integers
+from tradex.columnar.arrays import Mask, scalar, to_arrow
+from tradex.columnar.times import Integers
 from tradex.expressions.metrics.nodes import REAL_TIME
 from tradex.expressions.metrics.parser import parse_metric
 from tradex.expressions.metrics.values import Series, evaluate
@@ -141,7 +141,7 @@ def _freeze(new: Series, old: Series, window: timedelta, released: tuple[int, in
     def frozen(series: Series) -> Series:
         return _only(series, is_frozen(series.times))
 
-    def is_frozen(times: Integers) -> Flags:
+    def is_frozen(times: Integers) -> Mask:
         late = times < old.times[-1] - to_micros(window)
         return late & ((times < released[0]) | (times > released[1])) if released else late
 
@@ -153,5 +153,5 @@ def _freeze(new: Series, old: Series, window: timedelta, released: tuple[int, in
     return Series(times[order], values[order], new.watermark), len(np.union1d(kept.times, withheld.times)) - unchanged
 
 
-def _only(series: Series, rows: Flags) -> Series:
+def _only(series: Series, rows: Mask) -> Series:
     return Series(series.times[rows], series.values[rows], series.watermark)

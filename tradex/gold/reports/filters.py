@@ -9,8 +9,7 @@ import pyarrow as pa
 
 from tradex.clock import FIRST_DATETIME, LAST_DATETIME, from_micros
 from tradex.columnar import parquet
-from tradex.columnar.arrays import is_true, to_arrow
-from tradex.columnar.times import Flags
+from tradex.columnar.arrays import Mask, is_true, to_arrow
 from tradex.config.definition import Definition
 from tradex.expressions.rows import values as row_values
 from tradex.expressions.rows.bounds import decide
@@ -21,12 +20,12 @@ from tradex.gold.problems import located
 from tradex.publish.datasets import Part
 
 # True and False stand for every row and no row.
-Mask = Flags | bool
+Passing = Mask | bool
 _WHOLE = {b"all": True, b"none": False}
 _BITS = b"bits"
 
 
-def passes(definition: Definition, name: str, table: pa.Table) -> Flags:
+def passes(definition: Definition, name: str, table: pa.Table) -> Mask:
     with located(definition, "filters", name):
         return is_true(row_values.mask(parse_row(definition.filters[name]), table, definition.timezone))
 
@@ -48,7 +47,7 @@ class Chain:
     def is_kept(self, chunk: Part) -> bool:
         return self.inputs.cache.has(self._folder + chunk.hash)
 
-    def mask(self, chunk: Part) -> Mask:
+    def mask(self, chunk: Part) -> Passing:
         if self.parent is None:
             return True
         cache, key = self.inputs.cache, self._folder + chunk.hash
@@ -66,7 +65,7 @@ class Chain:
         )
         return mask
 
-    def _own(self, chunk: Part) -> Mask:
+    def _own(self, chunk: Part) -> Passing:
         definition, name = self.inputs.definition, self.names[-1]
         formula = parse_row(definition.filters[name])
         verdict = decide(formula, self._bounds(chunk, formula.columns), definition.timezone)

@@ -10,7 +10,7 @@ import duckdb
 import msgspec
 import pyarrow as pa
 
-from tradex.clock import EARLIEST, LATEST
+from tradex.clock import EARLIEST, HOUR, LATEST
 from tradex.columnar import parquet
 from tradex.columnar.times import event_times
 from tradex.errors import DataError
@@ -22,7 +22,6 @@ from tradex.gold.sql.merging import PARTS, part_columns
 from tradex.gold.sql.recipes import Recipe
 from tradex.gold.sql.slices import Slice
 from tradex.gold.sql.tables import Subset, schema_of, table_files
-from tradex.gold.sql.times import HOUR
 from tradex.parallel import cpu_map, io_map
 from tradex.publish.results import OutputFile
 from tradex.silver.views import View

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
-from tradex.clock import day_start
+from tradex.clock import HOUR, day_start
 from tradex.columnar.arrays import no_rows, type_name
 from tradex.columnar.times import event_times
 from tradex.errors import DataError, FormulaError
@@ -20,7 +20,6 @@ from tradex.gold.sql import engine
 from tradex.gold.sql.comparison import Mismatch, compare
 from tradex.gold.sql.pieces import Pieces
 from tradex.gold.sql.slices import around
-from tradex.gold.sql.times import HOUR
 from tradex.publish.results import OutputFile
 from tradex.silver.quarantine import spell
 from tradex.silver.views import View

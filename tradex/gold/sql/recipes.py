@@ -7,11 +7,11 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tradex.clock import DAY, to_micros
+from tradex.clock import DAY, HOUR, to_micros
 from tradex.config.results import Incremental
 from tradex.gold.sql import engine, merging, syntax
 from tradex.gold.sql.analysis import UNANALYSABLE, Events, Relation, analyse, depends_on_order, tables_read
-from tradex.gold.sql.times import HOUR, Time, Unit
+from tradex.gold.sql.times import Time, Unit
 
 Kind = Literal["chunks", "periods", "totals", "promise", "whole"]
 

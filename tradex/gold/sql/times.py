@@ -7,14 +7,13 @@ from typing import Literal, cast
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tradex.clock import DAY
+from tradex.clock import DAY, HOUR
 from tradex.gold.sql.syntax import Node
 from tradex.periods import Period
 
 Grain = Period | Literal["instant"]
 Unit = Literal["month", "year"]
 
-HOUR = DAY // 24
 _MOST_DAYS = {"day": 1, "week": 7, "month": 31, "quarter": 92, "half": 184, "year": 366}
 # The longest that each grain can be, which is when the clocks go back.
 LENGTHS = {"instant": 0, "hour": 2 * HOUR} | {grain: days * DAY + HOUR for grain, days in _MOST_DAYS.items()}

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
-from tradex.columnar.arrays import Integers, is_true, plain, stored, to_arrow
+from tradex.columnar.arrays import Integers, Mask, is_true, plain, stored, to_arrow
 from tradex.config.datasets import Dataset, SeriesSpec
 from tradex.errors import DataError
 from tradex.readers.headers import fold
@@ -18,7 +18,6 @@ from tradex.readers.series import vocabulary
 from tradex.readers.series.layout import PLACEHOLDER, Layout, Sheet
 from tradex.readers.series.repeats import mix
 from tradex.readers.values import cells
-from tradex.readers.values.cells import Mask
 
 COLUMN = "{column}"
 

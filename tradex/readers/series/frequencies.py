@@ -6,13 +6,12 @@ from typing import get_args
 import numpy as np
 import pyarrow as pa
 
-from tradex.columnar.arrays import Integers, distinct, plain, stored
+from tradex.columnar.arrays import Integers, Mask, distinct, plain, stored
 from tradex.config.datasets import Frequency
 from tradex.errors import DataError
 from tradex.readers.series.headers import WHOLE_YEAR
 from tradex.readers.series.layout import Layout, Sheet
 from tradex.readers.values import cells
-from tradex.readers.values.cells import Mask
 from tradex.readers.values.days import frequency_of
 from tradex.readers.values.types import is_moment
 

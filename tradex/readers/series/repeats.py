@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from tradex.columnar.arrays import Floats, Integers
-from tradex.readers.values.cells import Mask
+from tradex.columnar.arrays import Floats, Integers, Mask
 
 _ODD = 0x9E3779B97F4A7C15 - (1 << 64)
 

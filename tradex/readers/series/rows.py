@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
-from tradex.columnar.arrays import chain, whole
+from tradex.columnar.arrays import Mask, chain, whole
 from tradex.config.datasets import Dataset
 from tradex.readers import non_data
 from tradex.readers.formats.base import HEAD_ROWS, DataFile, Format, Rows
@@ -23,7 +23,6 @@ from tradex.readers.series.layout import MISSING_MARKS, Layout, Sheet, sheet_of
 from tradex.readers.streams import Bytes, check_whole
 from tradex.readers.total_labels import is_total_label
 from tradex.readers.values import cells
-from tradex.readers.values.cells import Mask
 from tradex.readers.values.days import read_day
 
 

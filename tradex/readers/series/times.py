@@ -9,16 +9,17 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from tradex.clock import DAY
 from tradex.columnar.arrays import plain
+from tradex.columnar.times import Integers
 from tradex.readers.series import vocabulary
 from tradex.readers.series.headers import WHOLE_YEAR, part_of_year
 from tradex.readers.series.layout import Layout, Sheet
 from tradex.readers.values import cells
-from tradex.readers.values.cells import Integers, integers_of, present
+from tradex.readers.values.cells import integers_of, present
 from tradex.readers.values.conventions import Conventions
 from tradex.readers.values.moments import Moments, read_clocks, read_moments, typed_moments
 from tradex.readers.values.types import is_moment
-from tradex.readers.values.zones import DAY
 
 
 def read_times(name: str, values: pa.Array, conventions: Conventions) -> Moments:

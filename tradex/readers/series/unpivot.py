@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tradex.clock import to_micros
-from tradex.columnar.arrays import Floats, Integers, distinct, plain, stored, texts_of, to_arrow
+from tradex.columnar.arrays import Floats, Integers, Mask, distinct, plain, stored, texts_of, to_arrow
 from tradex.config.datasets import Dataset, SeriesSpec
 from tradex.errors import DataError, MissingColumnError, suggest
 from tradex.readers.formats.base import Format
@@ -23,7 +23,6 @@ from tradex.readers.series.rows import Body, find_faults
 from tradex.readers.series.values import read_values
 from tradex.readers.series.vintages import StatedVintages, file_vintage, header_vintages
 from tradex.readers.series.vocabulary import names_quarter
-from tradex.readers.values.cells import Mask
 from tradex.readers.values.conventions import Conventions
 from tradex.readers.values.moments import Moments
 from tradex.readers.values.zones import SECOND_TURN, localize

@@ -7,10 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
-from tradex.columnar.arrays import Floats, plain, stored
+from tradex.columnar.arrays import Floats, Mask, plain, stored
 from tradex.readers.series.layout import MISSING_MARKS, Sheet
 from tradex.readers.values import cells
-from tradex.readers.values.cells import Mask
 from tradex.readers.values.columns import ColumnReader, Role
 from tradex.readers.values.conventions import Conventions
 from tradex.readers.values.types import is_number

@@ -8,10 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tradex.columnar.arrays import is_true, null, scalar, stored, text_parts, texts_of, to_arrow, validity
-
-Mask = NDArray[np.bool_]
-Integers = NDArray[np.int64]
+from tradex.columnar.arrays import Mask, is_true, null, scalar, stored, text_parts, texts_of, to_arrow, validity
+from tradex.columnar.times import Integers
 
 # Marks for "no value" that could not be anything else, and those that could be a word or a code.
 SURE_MARKS = frozenset({"null", "nan", "n/a", "#n/a", "\\n", "<na>", "nat", "(null)", "#n/d", "#nv"})

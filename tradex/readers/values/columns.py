@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
-from tradex.columnar.arrays import is_true, texts_of, to_arrow
+from tradex.columnar.arrays import Mask, is_true, texts_of, to_arrow
 from tradex.errors import DataError
 from tradex.readers.problems import quoted
 from tradex.readers.values import cells, numbers
-from tradex.readers.values.cells import Mask, present, try_cast
+from tradex.readers.values.cells import present, try_cast
 from tradex.readers.values.conventions import Conventions
 from tradex.readers.values.moments import ISO_TYPES, Moments, has_nanoseconds, read_clocks, typed_moments
 from tradex.readers.values.types import WIDEST_DECIMAL, is_moment, is_number, stored_type, widen

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct, field
 
-from tradex.columnar.arrays import texts_of
+from tradex.columnar.arrays import Mask, texts_of
 from tradex.config.datasets import ReadHints
 from tradex.readers.problems import AmbiguityError, Offer, ReadAgain, quoted
-from tradex.readers.values.cells import Mask, integers_of, present
+from tradex.readers.values.cells import integers_of, present
 from tradex.readers.values.days import read_day, without_clock
 from tradex.readers.values.moments import Moments, formatted_moments, iso_moments, prefer, read_moments
 from tradex.readers.values.numbers import read_numbers

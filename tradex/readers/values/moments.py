@@ -9,10 +9,12 @@ import pyarrow.compute as pc
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tradex.columnar.arrays import scalar, stored, to_arrow
-from tradex.readers.values.cells import Integers, Mask, as_text, blank_out, integers_of, matches, present, raw, try_cast
+from tradex.clock import DAY, HOUR, SECOND
+from tradex.columnar.arrays import Mask, scalar, stored, to_arrow
+from tradex.columnar.times import Integers
+from tradex.readers.values.cells import as_text, blank_out, integers_of, matches, present, raw, try_cast
 from tradex.readers.values.days import read_day
-from tradex.readers.values.zones import DAY, HOUR, SECOND, localize, second_turns, wall_clock
+from tradex.readers.values.zones import localize, second_turns, wall_clock
 
 _EPOCH = date(1970, 1, 1).toordinal()
 _NAIVE = pa.timestamp("us")

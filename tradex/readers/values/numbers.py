@@ -7,17 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
-from tradex.columnar.arrays import is_true, scalar, stored, texts_of, to_arrow, validity
-from tradex.readers.values.cells import (
-    Integers,
-    Mask,
-    blank_out,
-    join,
-    matches,
-    present,
-    raw,
-    try_cast,
-)
+from tradex.columnar.arrays import Mask, is_true, scalar, stored, texts_of, to_arrow, validity
+from tradex.columnar.times import Integers
+from tradex.readers.values.cells import blank_out, join, matches, present, raw, try_cast
 
 _GAP = r"[ \x{a0}\x{202f}\x{2009}]"
 _CODES = (

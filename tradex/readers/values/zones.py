@@ -4,12 +4,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tradex.clock import DAY, HOUR
 from tradex.columnar.arrays import distinct, to_arrow
-from tradex.readers.values.cells import Integers, integers_of
+from tradex.columnar.times import Integers
+from tradex.readers.values.cells import integers_of
 
-SECOND = 1_000_000
-HOUR = 3600 * SECOND
-DAY = 24 * HOUR
 SECOND_TURN = "an hour comes twice as the clocks go back, and the order of the rows was used to tell its two turns."
 
 

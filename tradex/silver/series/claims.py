@@ -6,10 +6,10 @@ from msgspec import Struct, field
 
 from tradex.bronze.runs import BronzeFile, BronzeRun
 from tradex.clock import EARLIEST, LATEST, to_micros
-from tradex.columnar.arrays import to_arrow
+from tradex.columnar.arrays import Mask, to_arrow
 from tradex.columnar.codes import encode, number
 from tradex.columnar.matching import row_ids
-from tradex.columnar.times import Flags, integers
+from tradex.columnar.times import integers
 from tradex.errors import DataError
 from tradex.models.catalog import SeriesLabel
 from tradex.readers.series.reader import SeriesReading, read_series
@@ -68,7 +68,7 @@ class Claims(Struct):
         return tagged(history, source, late, piece[EDGE] if EDGE in piece.column_names else None)
 
 
-def tagged(history: pa.Table, source: int, late: Flags | None = None, edges: pa.ChunkedArray | None = None) -> pa.Table:
+def tagged(history: pa.Table, source: int, late: Mask | None = None, edges: pa.ChunkedArray | None = None) -> pa.Table:
     zeros = to_arrow(np.zeros(history.num_rows, np.int8))
     table = history.append_column(SOURCE, to_arrow(np.full(history.num_rows, source, np.int32)))
     table = table.append_column(LATE, zeros if late is None else to_arrow(late.view(np.int8)))

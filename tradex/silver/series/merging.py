@@ -5,9 +5,9 @@ import pyarrow as pa
 from msgspec import Struct, field
 
 from tradex.clock import EARLIEST, LATEST
-from tradex.columnar.arrays import keep, take, to_arrow
+from tradex.columnar.arrays import Mask, keep, take, to_arrow
 from tradex.columnar.matching import row_ids
-from tradex.columnar.times import Flags, integers
+from tradex.columnar.times import integers
 from tradex.publish.datasets import Part, Snapshot
 from tradex.silver import quarantine
 from tradex.silver.draft import Draft
@@ -77,14 +77,14 @@ class Merger(Struct, frozen=True):
             result.parts = [*parts, *held]
         return result
 
-    def _marks(self, merged: observations.Merged) -> Flags:
+    def _marks(self, merged: observations.Merged) -> Mask:
         """The confirmations to keep, so that a stated vintage is in the history even if it changed nothing."""
         if not self.draft.snapshot.states_vintages:
             return np.zeros_like(merged.confirms)
         is_newest = (integers(merged.table[EDGE]) & NEWEST) > 0
         return merged.confirms & is_newest & (np.diff(integers(merged.table[VINTAGE]), prepend=0) != 0)
 
-    def _require_order(self, merged: observations.Merged, adds: Flags) -> None:
+    def _require_order(self, merged: observations.Merged, adds: Mask) -> None:
         """A later vintage may have had confirmations or blanks that were left out, and that would now count."""
         if self.found.last_vintage is None:
             return
@@ -94,7 +94,7 @@ class Merger(Struct, frozen=True):
         if (adds & is_early).any():
             raise NeedsReplay
 
-    def _count(self, merged: observations.Merged, adds: Flags, outcome: Outcome) -> None:
+    def _count(self, merged: observations.Merged, adds: Mask, outcome: Outcome) -> None:
         table, counts = merged.table, outcome.counts
         fresh = integers(table[SOURCE]) > STORED
         effects = observations.effects(merged, fresh, self.draft.snapshot.revisions)
@@ -161,7 +161,7 @@ class Merger(Struct, frozen=True):
         return self.draft.write(for_writing(keep(merged.table, keeps).select(HISTORY)), name, "held", merged=True)
 
 
-def _changes(merged: observations.Merged, adds: Flags) -> pa.Table | None:
+def _changes(merged: observations.Merged, adds: Mask) -> pa.Table | None:
     rows = np.flatnonzero(adds & merged.follows)
     values = observations.floats(merged.table[VALUE])
     rows = rows[~np.isnan(values[rows - 1]) & (values[rows] != values[rows - 1])]

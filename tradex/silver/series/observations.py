@@ -14,8 +14,8 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from tradex.clock import LATEST
-from tradex.columnar.arrays import distinct, keep, stored, texts_of, to_arrow, whole
-from tradex.columnar.times import Flags, Integers, integers
+from tradex.columnar.arrays import Mask, distinct, keep, stored, texts_of, to_arrow, whole
+from tradex.columnar.times import Integers, integers
 from tradex.publish.datasets import Part
 from tradex.silver.parts import Parts
 
@@ -66,7 +66,7 @@ def codes_in(table: pa.Table) -> list[str]:
     return [codes[rank] for rank in distinct(ranks).tolist()]
 
 
-def are_blank(table: pa.Table) -> Flags:
+def are_blank(table: pa.Table) -> Mask:
     return np.isnan(floats(table[VALUE]))
 
 
@@ -133,8 +133,8 @@ class Merged(Struct, frozen=True):
     """Claims in the order of a history, and what each adds to those before it."""
 
     table: pa.Table
-    follows: Flags
-    confirms: Flags
+    follows: Mask
+    confirms: Mask
 
 
 def merge(claims: pa.Table) -> Merged:
@@ -168,7 +168,7 @@ class Effects(Struct, frozen=True):
     example: tuple[int, int] | None = None
 
 
-def effects(merged: Merged, fresh: Flags, revisions: Literal["first", "latest"]) -> Effects:
+def effects(merged: Merged, fresh: Mask, revisions: Literal["first", "latest"]) -> Effects:
     blank = are_blank(merged.table)
     if not merged.follows.any():
         return Effects(int((fresh & ~blank).sum()))
@@ -187,10 +187,10 @@ def effects(merged: Merged, fresh: Flags, revisions: Literal["first", "latest"])
     return Effects(int(new.sum()), int(differs.sum()) - len(ignored), len(ignored), example)
 
 
-def follows_in(history: pa.Table) -> Flags:
+def follows_in(history: pa.Table) -> Mask:
     """Which rows have the series and the time of the row before."""
     return _follows(code_ranks(history)[0], integers(history[TIME]))
 
 
-def _follows(codes: NDArray[np.int32], times: Integers) -> Flags:
+def _follows(codes: NDArray[np.int32], times: Integers) -> Mask:
     return np.append(False, (codes[1:] == codes[:-1]) & (times[1:] == times[:-1]))

@@ -7,9 +7,9 @@ import pyarrow as pa
 from msgspec import Struct
 
 from tradex.clock import LATEST
-from tradex.columnar.arrays import distinct, keep, run_starts
+from tradex.columnar.arrays import Mask, distinct, keep, run_starts
 from tradex.columnar.groups import Groups
-from tradex.columnar.times import Flags, integers
+from tradex.columnar.times import integers
 from tradex.config.datasets import SMALL_LOSS
 from tradex.silver.series import observations
 from tradex.silver.series.claims import SOURCE
@@ -57,7 +57,7 @@ def too_large(code: str, claims: pa.Table, unaccepted: Collection[int], share: f
 
 def without(claims: pa.Table, losses: Collection[LargeWithdrawal]) -> pa.Table:
     """The claims, less the blanks of these losses."""
-    dropped: Flags = np.zeros(claims.num_rows, np.bool_)
+    dropped: Mask = np.zeros(claims.num_rows, np.bool_)
     sources = integers(claims[SOURCE])
     blanks = np.flatnonzero(np.isnan(observations.floats(claims[VALUE])))
     if len(blanks):

@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
-from tradex.columnar.arrays import keep, run_starts, take, to_arrow
+from tradex.columnar.arrays import Mask, keep, run_starts, take, to_arrow
 from tradex.columnar.codes import encode, sorting_order
 from tradex.columnar.hashing import Hashes, among, hash_rows
 from tradex.columnar.matching import row_ids, rows_equal, surplus
-from tradex.columnar.times import Flags, Integers
+from tradex.columnar.times import Integers
 from tradex.publish.datasets import Part
 from tradex.silver import quarantine
 from tradex.silver.parts import rows_from
@@ -95,7 +95,7 @@ class Admission:
             # If a correction later takes the winning row away, this file still says what it said.
             self.draft.add(self.draft.extract(stated, same | loses, "shadow", table if stated is part else None))
 
-    def _count_losers(self, rows: Flags) -> None:
+    def _count_losers(self, rows: Mask) -> None:
         if self.applies_revisions:
             self.counts.outdated += int(rows.sum())
         else:
@@ -121,8 +121,8 @@ class Admission:
         return self.draft.write(filled, part.partition, origins=part.origins, rank=part.rank), filled
 
     def _meet_stored(
-        self, part: Part, table: pa.Table, matches: Sequence[_Match], late: Flags
-    ) -> tuple[Flags, Flags, Flags]:
+        self, part: Part, table: pa.Table, matches: Sequence[_Match], late: Mask
+    ) -> tuple[Mask, Mask, Mask]:
         """Which rows have a stored key, which of them repeat the stored row, and which take its place."""
         matched, same, wins = (np.zeros(part.rows, np.bool_) for _ in range(3))
         for match in matches:
@@ -168,7 +168,7 @@ class Admission:
             if not (left := left - len(in_ours)):
                 return
 
-    def _absent(self, part: Part, table: pa.Table, rows: Flags, role: str) -> Flags:
+    def _absent(self, part: Part, table: pa.Table, rows: Mask, role: str) -> Mask:
         """Those of the rows that the partition does not keep in this role already."""
         kept = [other for other in self.draft.of(part.partition) if other.role == role]
         if not kept or not rows.any():

@@ -8,7 +8,8 @@ from functools import cache, partial
 import pyarrow as pa
 from msgspec.structs import replace
 
-from tradex.columnar.times import Flags, Integers
+from tradex.columnar.arrays import Mask
+from tradex.columnar.times import Integers
 from tradex.errors import DataError
 from tradex.publish.datasets import Part
 from tradex.readers.tables import TableOptions
@@ -104,7 +105,7 @@ def _covers(stager: Stager, new: Staged, old: Staged) -> bool:
         return True
     correction = Correction(stager.replay, stager.draft, new.delivery, new.parts)
 
-    def is_replaced(times: Integers) -> Flags:
+    def is_replaced(times: Integers) -> Mask:
         return correction.covers(times) & ~stager.replay.too_late(new.delivery.run, times)
 
     def all_replaced(batches: Iterator[pa.Table]) -> bool:

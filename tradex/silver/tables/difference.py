@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from msgspec import Struct, field
 
+from tradex.columnar.arrays import Mask
 from tradex.columnar.hashing import Hashes, among, hash_rows
 from tradex.columnar.matching import surplus
-from tradex.columnar.times import Flags
 from tradex.parallel import cpu_map
 from tradex.publish.datasets import LogEntry, Part
 from tradex.silver.draft import Draft
@@ -20,7 +20,7 @@ class PartRows(Struct):
     """Some rows of a part."""
 
     part: Part
-    chosen: Flags
+    chosen: Mask
 
     @classmethod
     def all_of(cls, part: Part) -> "PartRows":
@@ -31,7 +31,7 @@ def count(rows: Iterable[PartRows]) -> int:
     return sum(int(some.chosen.sum()) for some in rows)
 
 
-def narrowed(rows: Iterable[PartRows], flags: Flags) -> Iterator[PartRows]:
+def narrowed(rows: Iterable[PartRows], flags: Mask) -> Iterator[PartRows]:
     """Those of the rows that are flagged. `flags` has one for each chosen row, part after part."""
     for some in rows:
         own, flags = np.split(flags, [some.chosen.sum()])
@@ -106,5 +106,5 @@ def _total(parts: Sequence[Part]) -> tuple[int, int] | None:
     return (sum(part.rows for part in parts), sum(contents) % 2**64) if len(contents) == len(parts) else None
 
 
-def _chosen(parts: Sequence[Part], flags: Flags) -> Iterator[PartRows]:
+def _chosen(parts: Sequence[Part], flags: Mask) -> Iterator[PartRows]:
     return (some for some in narrowed(map(PartRows.all_of, parts), flags) if some.chosen.any())

@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from tradex.columnar.arrays import keep, take
+from tradex.columnar.arrays import Mask, keep, take
 from tradex.columnar.codes import encode, sorting_order
 from tradex.columnar.hashing import among, hash_rows
 from tradex.columnar.matching import row_ids, rows_equal
-from tradex.columnar.times import Flags
 from tradex.errors import DataError
 from tradex.plurals import counted
 from tradex.publish.datasets import Part
@@ -46,7 +45,7 @@ def drop_repeated_keys(stager: Stager, staged: Staged, outcome: Outcome) -> list
     return [part for part in remaining if part]
 
 
-def _judge(stager: Stager, staged: Staged, table: pa.Table, outcome: Outcome) -> Flags:
+def _judge(stager: Stager, staged: Staged, table: pa.Table, outcome: Outcome) -> Mask:
     key, run, counts = stager.index.columns, staged.delivery.run, outcome.counts
     [keys], [rows] = row_ids([table], key), row_ids([table], table.column_names)
     dataset = stager.replay.dataset
@@ -87,7 +86,7 @@ def _judge(stager: Stager, staged: Staged, table: pa.Table, outcome: Outcome) ->
     return winners & ~clashing
 
 
-def tie_warnings(replay: Replay, label: str, table: pa.Table, ties: Flags) -> list[str]:
+def tie_warnings(replay: Replay, label: str, table: pa.Table, ties: Mask) -> list[str]:
     """`ties` are the rows that have the key and the `newest_by` of another, and differ from it."""
     if not ties.any():
         return []

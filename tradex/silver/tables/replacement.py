@@ -7,10 +7,9 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct, field
 
-from tradex.columnar.arrays import keep
+from tradex.columnar.arrays import Mask, keep
 from tradex.columnar.hashing import Hashes, hash_rows
 from tradex.columnar.matching import surplus
-from tradex.columnar.times import Flags
 from tradex.publish.datasets import Part
 from tradex.publish.summary import Counts
 from tradex.silver.draft import Draft
@@ -24,8 +23,8 @@ class Replacement(Struct):
     """What a delivery would do, before its keys are looked up."""
 
     # Stored parts with the rows that go, and incoming parts with those left to add (None: all).
-    removed: list[tuple[Part, Flags]] = field(default_factory=list)
-    added: list[tuple[Part, Flags | None]] = field(default_factory=list)
+    removed: list[tuple[Part, Mask]] = field(default_factory=list)
+    added: list[tuple[Part, Mask | None]] = field(default_factory=list)
     # Rows that stay only for being older than the reprocess window.
     withheld: int = 0
 
@@ -50,7 +49,7 @@ def plan_replacement(
     replay: Replay, files: Parts, delivery: Delivery, incoming: Sequence[Part], rules: Sequence[LoadRule]
 ) -> Replacement:
     """Ask the rules about each stored part. Nothing is changed."""
-    affected: dict[str, list[tuple[Part, Flags, Flags]]] = defaultdict(list)
+    affected: dict[str, list[tuple[Part, Mask, Mask]]] = defaultdict(list)
     if spans := [span for rule in rules if (span := rule.span())]:
         firsts, lasts = zip(*spans, strict=True)
         for part in files.between(min(firsts), max(lasts), ("rows", "shadow", "held")):
@@ -72,8 +71,8 @@ def plan_replacement(
 
 
 def _pair_off(
-    files: Parts, stored: Sequence[tuple[Part, Flags, Flags]], incoming: Sequence[Part]
-) -> list[tuple[Part, Flags | None]]:
+    files: Parts, stored: Sequence[tuple[Part, Mask, Mask]], incoming: Sequence[Part]
+) -> list[tuple[Part, Mask | None]]:
     """Match equal rows one to one: the stored row is unflagged, and the incoming row is not added."""
     names, none = files.schema.names, np.empty(0, np.uint64)
     theirs = [hash_rows(files.read(part), names)[rows] if rows.any() else none for part, rows, _ in stored]
@@ -86,5 +85,5 @@ def _pair_off(
     return list(zip(incoming, _split_like(surplus(new, old), ours), strict=True))
 
 
-def _split_like(flags: Flags, pieces: Sequence[Hashes]) -> list[Flags]:
+def _split_like(flags: Mask, pieces: Sequence[Hashes]) -> list[Mask]:
     return np.split(flags, np.cumsum([len(piece) for piece in pieces], dtype=np.int64))[:-1]

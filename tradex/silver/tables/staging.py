@@ -9,8 +9,8 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from tradex.bronze.runs import REMOTE, BronzeFile, BronzeRun
-from tradex.columnar.arrays import is_true, keep
-from tradex.columnar.times import Flags, split_by_period
+from tradex.columnar.arrays import Mask, is_true, keep
+from tradex.columnar.times import split_by_period
 from tradex.errors import DataError, MissingColumnError
 from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.syntax import spell_name
@@ -287,27 +287,27 @@ class Stager:
             bad |= failing
         return table.filter(~bad) if bad.any() else table
 
-    def faults(self, run: BronzeRun, table: pa.Table, stated: Collection[str]) -> Iterator[tuple[str, str, Flags]]:
+    def faults(self, run: BronzeRun, table: pa.Table, stated: Collection[str]) -> Iterator[tuple[str, str, Mask]]:
         """Why rows are bad, what to do about it, and which they are. The file has only the `stated` columns."""
         yield from self.blank_keys(table)
         yield from self.blank_order(table)
         # A file that lacks a column is read again once another has brought it.
         yield from self.failed_checks(run, table, table.column_names)
 
-    def blank_keys(self, table: pa.Table) -> Iterator[tuple[str, str, Flags]]:
+    def blank_keys(self, table: pa.Table) -> Iterator[tuple[str, str, Mask]]:
         for name in self.replay.dataset.key if table.num_rows else ():
             if table[name].null_count:
                 advice = f"{quarantine.ADVICE} {_how_to_fill(table.field(name))}"
                 yield f'the key column "{name}" is blank', advice, is_true(table[name].is_null())
 
-    def blank_order(self, table: pa.Table) -> Iterator[tuple[str, str, Flags]]:
+    def blank_order(self, table: pa.Table) -> Iterator[tuple[str, str, Mask]]:
         if (name := self._needed_order()) in table.column_names and table[name].null_count:
             advice = f"{quarantine.ADVICE} {_how_to_fill(table.field(name))}"
             yield f'the newest_by column "{name}" is blank', advice, is_true(table[name].is_null())
 
     def failed_checks(
         self, run: BronzeRun, table: pa.Table, columns: Collection[str]
-    ) -> Iterator[tuple[str, str, Flags]]:
+    ) -> Iterator[tuple[str, str, Mask]]:
         replay = self.replay
         # An old row may have been corrected since, so a replay checks the rows that it ends with instead.
         if table.num_rows and (replay.is_fresh(run) or replay.quarantines(run)):

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from msgspec.structs import replace
 
+from tradex.columnar.arrays import Mask
 from tradex.columnar.hashing import Hashes, among
-from tradex.columnar.times import Flags
 from tradex.publish.datasets import Part
 from tradex.silver.draft import Draft
 from tradex.silver.parts import rows_from
@@ -20,7 +20,7 @@ from tradex.silver.tables.staging import Staged
 _NONE: Hashes = np.empty(0, np.uint64)
 
 
-def note_replaced(draft: Draft, origin: str, removed: Iterable[tuple[Part, Flags]]) -> None:
+def note_replaced(draft: Draft, origin: str, removed: Iterable[tuple[Part, Mask]]) -> None:
     """Remember the times at which a file is about to take out the rows of others."""
     if (replacers := draft.snapshot.replacers) is None:
         return

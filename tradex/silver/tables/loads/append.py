@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from tradex.clock import EARLIEST, LATEST
+from tradex.columnar.arrays import Mask
 from tradex.columnar.hashing import hash_rows
 from tradex.columnar.matching import surplus
-from tradex.columnar.times import Flags
 from tradex.errors import DataError
 from tradex.publish.datasets import Part
 from tradex.silver.parts import rows_from
@@ -33,10 +33,10 @@ class OwnLines(LoadRule, frozen=True):
     def span(self) -> tuple[int, int]:
         return EARLIEST, LATEST
 
-    def recognises(self, stored: Part) -> Flags:
+    def recognises(self, stored: Part) -> Mask:
         return rows_from(stored, self.delivery.file.origin)
 
-    def removes(self, stored: Part) -> Flags | bool:
+    def removes(self, stored: Part) -> Mask | bool:
         # A grown file repeats all its lines but the half-written one.
         if not self.delivery.file.finishes or not (own := self.recognises(stored)).any():
             return False
@@ -44,7 +44,7 @@ class OwnLines(LoadRule, frozen=True):
             return own
         return self.delivery.cut_at is not None and own & (self.files.times(stored) == self.delivery.cut_at)
 
-    def wins(self, stored: pa.Table, incoming: pa.Table, is_own: Flags) -> Flags | bool:
+    def wins(self, stored: pa.Table, incoming: pa.Table, is_own: Mask) -> Mask | bool:
         return bool(self.delivery.file.finishes) and is_own
 
 

@@ -8,8 +8,8 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from tradex.bronze.runs import BronzeFile, BronzeRun
-from tradex.columnar.arrays import is_true, keep, run_starts, to_arrow
-from tradex.columnar.times import Flags, integers
+from tradex.columnar.arrays import Mask, is_true, keep, run_starts, to_arrow
+from tradex.columnar.times import integers
 from tradex.errors import FormulaError
 from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.rows.values import holds
@@ -59,7 +59,7 @@ class ChangeStager(Stager):
             return result, Shaped(reading)
         return read_shaped(self.replay, path, file, options, lambda batches: consume(map(marked, batches)), spared)
 
-    def _deletes(self, file: BronzeFile, batch: pa.Table) -> Flags:
+    def _deletes(self, file: BronzeFile, batch: pa.Table) -> Mask:
         replay, formula = self.replay, self.replay.dataset.delete_when
         if formula is None:
             return np.zeros(batch.num_rows, np.bool_)
@@ -75,7 +75,7 @@ class ChangeStager(Stager):
             where = replay.definition.where("datasets", replay.name, "delete_when")
             raise FormulaError(f"{where}, for {file.path}: {error}") from None
 
-    def faults(self, run: BronzeRun, table: pa.Table, stated: Collection[str]) -> Iterator[tuple[str, str, Flags]]:
+    def faults(self, run: BronzeRun, table: pa.Table, stated: Collection[str]) -> Iterator[tuple[str, str, Mask]]:
         gone = integers(table[GONE])
         for reason, advice, failing in self.blank_keys(table):
             yield reason, advice, failing

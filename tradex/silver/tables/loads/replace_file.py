@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from tradex.clock import EARLIEST, LATEST
-from tradex.columnar.times import Flags
+from tradex.columnar.arrays import Mask
 from tradex.publish.datasets import Part
 from tradex.silver.parts import rows_from
 from tradex.silver.tables.loads.ruled import Ruled
@@ -20,13 +20,13 @@ class EarlierCopies(LoadRule, frozen=True):
     def span(self) -> tuple[int, int]:
         return EARLIEST, LATEST
 
-    def removes(self, stored: Part) -> Flags:
+    def removes(self, stored: Part) -> Mask:
         return rows_from(stored, self.delivery.file.origin)
 
-    def keeps_blanks(self, is_own: Flags) -> Flags:
+    def keeps_blanks(self, is_own: Mask) -> Mask:
         return is_own
 
-    def wins(self, stored: pa.Table, incoming: pa.Table, is_own: Flags) -> Flags:
+    def wins(self, stored: pa.Table, incoming: pa.Table, is_own: Mask) -> Mask:
         return is_own
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from tradex.columnar.arrays import keep, take, to_arrow
+from tradex.columnar.arrays import Mask, keep, take, to_arrow
 from tradex.columnar.hashing import among, hash_rows
 from tradex.columnar.matching import row_ids, rows_equal, surplus
-from tradex.columnar.times import Flags, integers
+from tradex.columnar.times import integers
 from tradex.errors import MissingColumnError, suggest
 from tradex.expressions.rows.parser import parse_row
 from tradex.parallel import cpu_map
@@ -136,7 +136,7 @@ class _Fold:
         self._log(line)
         return self._show(before, self._current(line))
 
-    def _is_new(self, line: KeyedEntries) -> Flags:
+    def _is_new(self, line: KeyedEntries) -> Mask:
         return line.places < self.incoming.num_rows
 
     def _earlier(self) -> list[pa.Table]:
@@ -162,7 +162,7 @@ class _Fold:
         self.counts.unknown += int(is_unknown.sum())
         return KeyedEntries(entries, line.keys, line.places).only(~is_unknown)
 
-    def _same_as_previous(self, line: KeyedEntries) -> Flags:
+    def _same_as_previous(self, line: KeyedEntries) -> Mask:
         states, is_gone = line.states(), line.is_gone
         same_row = rows_equal(states, log.previous(states)) | is_gone
         return ~line.is_first & (is_gone == np.roll(is_gone, 1)) & same_row

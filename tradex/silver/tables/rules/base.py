@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from tradex.columnar.times import Flags
+from tradex.columnar.arrays import Mask
 from tradex.publish.datasets import Part
 from tradex.silver.parts import Parts
 from tradex.silver.replay import Replay
@@ -33,22 +33,22 @@ class LoadRule(Struct, frozen=True, dict=True):
         """The event times of the stored parts to ask `removes` and `recognises` about, if any."""
         return None
 
-    def removes(self, stored: Part) -> Flags | bool:
+    def removes(self, stored: Part) -> Mask | bool:
         """The stored rows that go. One from the same origin stays if the delivery repeats it."""
         return False
 
-    def recognises(self, stored: Part) -> Flags | bool:
+    def recognises(self, stored: Part) -> Mask | bool:
         """The stored rows of which an equal incoming row is only a repeat, so that neither changes."""
         return False
 
-    def keeps_blanks(self, is_own: Flags) -> Flags | bool:
+    def keeps_blanks(self, is_own: Mask) -> Mask | bool:
         """Of the incoming rows with a stored key, those whose blanks do not take the stored values."""
         return False
 
-    def wins(self, stored: pa.Table, incoming: pa.Table, is_own: Flags) -> Flags | bool:
+    def wins(self, stored: pa.Table, incoming: pa.Table, is_own: Mask) -> Mask | bool:
         """Of pairs of rows with one key, where the incoming one prevails. `is_own`: both have one origin."""
         return False
 
 
-def any_of(answers: Iterable[Flags | bool], rows: int) -> Flags:
+def any_of(answers: Iterable[Mask | bool], rows: int) -> Mask:
     return reduce(np.logical_or, answers, np.zeros(rows, np.bool_))

@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from tradex.clock import EARLIEST, LATEST, day_start, to_micros
+from tradex.columnar.arrays import Mask
 from tradex.columnar.hashing import among, hash_rows
-from tradex.columnar.times import Flags, Integers
+from tradex.columnar.times import Integers
 from tradex.publish.datasets import Part
 from tradex.silver.parts import rows_from
 from tradex.silver.tables.rules.base import LoadRule
@@ -24,20 +25,20 @@ class Correction(LoadRule, frozen=True):
     def span(self) -> tuple[int, int]:
         return EARLIEST, LATEST
 
-    def removes(self, stored: Part) -> Flags | bool:
+    def removes(self, stored: Part) -> Mask | bool:
         own = rows_from(stored, self.delivery.file.origin)
         is_near = own.any() and any(stored.first <= last and stored.last >= first for first, last in self._covered)
         if is_near:
             own[own] = self.covers(self.files.times(stored)[own])
         return own & is_near
 
-    def keeps_blanks(self, is_own: Flags) -> Flags:
+    def keeps_blanks(self, is_own: Mask) -> Mask:
         return is_own
 
-    def wins(self, stored: pa.Table, incoming: pa.Table, is_own: Flags) -> Flags:
+    def wins(self, stored: pa.Table, incoming: pa.Table, is_own: Mask) -> Mask:
         return is_own
 
-    def covers(self, times: Integers) -> Flags:
+    def covers(self, times: Integers) -> Mask:
         return self._on_covered_days(times) & ~self._before_its_start(times)
 
     def spared(self) -> int:
@@ -46,10 +47,10 @@ class Correction(LoadRule, frozen=True):
         origin = self.delivery.file.origin
         return sum(int(self._before_its_start(self.files.times(p)[rows_from(p, origin)]).sum()) for p in parts)
 
-    def _on_covered_days(self, times: Integers) -> Flags:
+    def _on_covered_days(self, times: Integers) -> Mask:
         return np.logical_or.reduce([(times >= first) & (times <= last) for first, last in self._covered])
 
-    def _before_its_start(self, times: Integers) -> Flags:
+    def _before_its_start(self, times: Integers) -> Mask:
         if self._past is None:
             return np.zeros(len(times), np.bool_)
         first = self._past[0]

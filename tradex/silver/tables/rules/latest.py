@@ -3,8 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tradex.columnar.arrays import is_true
-from tradex.columnar.times import Flags
+from tradex.columnar.arrays import Mask, is_true
 from tradex.silver.tables.rules.base import LoadRule
 
 
@@ -12,7 +11,7 @@ class Latest(LoadRule, frozen=True):
     def applies(self) -> bool:
         return self.files.snapshot.revisions == "latest"
 
-    def wins(self, stored: pa.Table, incoming: pa.Table, is_own: Flags) -> Flags | bool:
+    def wins(self, stored: pa.Table, incoming: pa.Table, is_own: Mask) -> Mask | bool:
         column = self.replay.dataset.ranks_by
         if column not in stored.column_names or stored[column].type == pa.null():
             return True

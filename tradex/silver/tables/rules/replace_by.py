@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from tradex.clock import DAY
+from tradex.columnar.arrays import Mask
 from tradex.columnar.hashing import Hashes, among, hash_rows
-from tradex.columnar.times import Flags
 from tradex.errors import FormulaError
 from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.rows.values import evaluate
@@ -25,7 +25,7 @@ class ReplaceBy(LoadRule, frozen=True):
     def span(self) -> tuple[int, int]:
         return self._held[1]
 
-    def removes(self, stored: Part) -> Flags | bool:
+    def removes(self, stored: Part) -> Mask | bool:
         groups, (first, last) = self._held
         return stored.first <= last and stored.last >= first and among(self.groups(stored), groups)
 
