@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import changes, cluster, databases, growth, models, sales, series, table, vintages
+from benchmarks import changes, cluster, databases, exports, growth, models, sales, series, table, vintages
 from benchmarks.harness import Bench, BenchmarkError, Case
 from tests.support.servers import Servers, take_settings
 
@@ -27,6 +27,7 @@ PEERS = _by_name(
     changes.snapshot,
     cluster.celery,
     databases.database,
+    exports.export,
 )
 GROWTH = _by_name(
     growth.rows, growth.big_file, growth.files, growth.versions, series.appends, cluster.s3, cluster.steps

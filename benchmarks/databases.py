@@ -13,13 +13,13 @@ from benchmarks.harness import TRADEX, Bench, Contender, Measurement, Result, me
 ROWS = 5_000_000
 CHANGED_ROWS = 1_000
 _BACKENDS = ("connectorx", "pyarrow")
-_PROJECT = """\
+PROJECT = """\
 datasets:
   orders:
     source: {database: {url: "${SHOP}", table: orders, cursor: {field: updated_at}}}
     event_time: placed_at
 """
-_TABLE = """
+ORDERS = """
 CREATE TABLE orders AS
 SELECT n::bigint AS id, md5(n::text)::uuid AS reference, (n * 7919::bigint %% 100000)::int AS customer,
     (ARRAY['open', 'paid', 'sent', 'returned'])[1 + n %% 4] AS state, 1 + n %% 9 AS quantity,
@@ -43,13 +43,13 @@ def database(bench: Bench) -> Iterator[Result]:
         closing(psycopg2.connect(url)) as connection,
     ):
         connection.autocommit, cursor = True, connection.cursor()
-        cursor.execute(_TABLE, {"rows": rows})
+        cursor.execute(ORDERS, {"rows": rows})
         cursor.execute("VACUUM ANALYZE orders")
 
         def tradex(is_first: bool, picked: str, number: int) -> Measurement:
             if is_first:
                 folders["TradeX"] = bench.empty_folder("tradex")
-                (folders["TradeX"] / "tradex.yaml").write_text(_PROJECT)
+                (folders["TradeX"] / "tradex.yaml").write_text(PROJECT)
             else:
                 cursor.execute(_CHANGE % f"SELECT {picked} - {number} FROM generate_series(1, {CHANGED_ROWS}) n")
             return measure(TRADEX, "-C", folders["TradeX"], "run", settings={"SHOP": url})
