@@ -22,7 +22,7 @@ def workbook(text):
     book = openpyxl.Workbook()
     for line in text.splitlines():
         book.active.append(
-            [float(cell) if cell.replace(".", "", 1).isdigit() else cell or None for cell in line.split(",")]
+            [float(cell) if cell.replace(".", "", 1).isdecimal() else cell or None for cell in line.split(",")]
         )
     book.save(file := io.BytesIO())
     return file.getvalue()
