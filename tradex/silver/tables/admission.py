@@ -16,10 +16,11 @@ from tradex.publish.datasets import Part
 from tradex.silver import quarantine
 from tradex.silver.parts import rows_from
 from tradex.silver.replay import Outcome
+from tradex.silver.tables.deliveries import Delivery
 from tradex.silver.tables.difference import PartRows, count, narrowed
 from tradex.silver.tables.repeats import tie_warnings
 from tradex.silver.tables.rules.base import LoadRule, any_of
-from tradex.silver.tables.staging import Delivery, Stager
+from tradex.silver.tables.staging import Stager
 
 
 class _Match(Struct, frozen=True):

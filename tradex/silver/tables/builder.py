@@ -12,10 +12,10 @@ from tradex.silver.replay import Outcome, Replay
 from tradex.silver.tables import missing_columns
 from tradex.silver.tables.copies import stage_copies
 from tradex.silver.tables.corrections import Corrections
+from tradex.silver.tables.deliveries import Staged
 from tradex.silver.tables.loads.base import Load
 from tradex.silver.tables.loads.registry import LOADS, UNSET
 from tradex.silver.tables.shaping import folder_offer
-from tradex.silver.tables.staging import Staged
 
 
 def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:

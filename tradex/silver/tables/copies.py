@@ -14,9 +14,10 @@ from tradex.errors import DataError
 from tradex.publish.datasets import Part
 from tradex.readers.tables import TableOptions
 from tradex.silver.replay import NeedsReplay
+from tradex.silver.tables.deliveries import Delivery, Staged
 from tradex.silver.tables.missing_columns import require_named_columns
 from tradex.silver.tables.rules.correction import Correction
-from tradex.silver.tables.staging import Delivery, Staged, Stager
+from tradex.silver.tables.staging import Stager
 
 
 def stage_copies(stager: Stager, deliveries: Sequence[Delivery], *, replaces: bool) -> list[Staged]:

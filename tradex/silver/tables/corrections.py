@@ -7,8 +7,8 @@ from tradex.plurals import counted, listed
 from tradex.silver.draft import Draft
 from tradex.silver.parts import Parts
 from tradex.silver.replay import Replay
+from tradex.silver.tables.deliveries import Staged
 from tradex.silver.tables.rules.correction import Correction
-from tradex.silver.tables.staging import Staged
 from tradex.silver.tables.withdrawn_groups import withdraw
 
 _FILES_NAMED = 3

@@ -20,8 +20,8 @@ from tradex.silver import attention
 from tradex.silver.draft import Draft
 from tradex.silver.parts import Parts
 from tradex.silver.replay import Outcome, Replay
+from tradex.silver.tables.deliveries import Delivery
 from tradex.silver.tables.difference import Difference, PartRows, count
-from tradex.silver.tables.staging import Delivery
 
 
 class Loss(Struct, frozen=True):

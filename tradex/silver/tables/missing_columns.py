@@ -11,7 +11,7 @@ from tradex.silver import attention
 from tradex.silver.draft import Draft
 from tradex.silver.readership import is_read
 from tradex.silver.replay import Outcome, Replay
-from tradex.silver.tables.staging import Staged
+from tradex.silver.tables.deliveries import Staged
 
 MISSING_COLUMN = "missing_column"
 

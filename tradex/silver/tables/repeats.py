@@ -15,7 +15,8 @@ from tradex.publish.datasets import Part
 from tradex.silver import quarantine
 from tradex.silver.draft import Draft
 from tradex.silver.replay import Outcome, Replay
-from tradex.silver.tables.staging import Staged, Stager
+from tradex.silver.tables.deliveries import Staged
+from tradex.silver.tables.staging import Stager
 
 _ROWS_PER_PASS = 1_000_000
 _SAMPLE_ROWS = 256

@@ -15,8 +15,8 @@ from tradex.publish.summary import Counts
 from tradex.silver.draft import Draft
 from tradex.silver.parts import Parts, rows_from
 from tradex.silver.replay import Replay
+from tradex.silver.tables.deliveries import Delivery
 from tradex.silver.tables.rules.base import LoadRule, any_of
-from tradex.silver.tables.staging import Delivery
 
 
 class Replacement(Struct):

@@ -5,10 +5,9 @@ from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
-from msgspec import Struct, field
 from msgspec.structs import replace
 
-from tradex.bronze.runs import REMOTE, BronzeFile, BronzeRun
+from tradex.bronze.runs import BronzeFile, BronzeRun
 from tradex.columnar.arrays import Mask, is_true, keep
 from tradex.columnar.times import split_by_period
 from tradex.errors import DataError, MissingColumnError
@@ -17,13 +16,15 @@ from tradex.expressions.syntax import spell_name
 from tradex.parallel import cpu_map, cpu_stream, read_ahead
 from tradex.publish.datasets import Part
 from tradex.readers.tables import TableOptions
-from tradex.readers.values.types import is_moment, is_number, widen
+from tradex.readers.values.types import is_moment, is_number
 from tradex.silver import quarantine
 from tradex.silver.draft import Draft
 from tradex.silver.parts import Parts
 from tradex.silver.replay import NeedsReplay, Replay
+from tradex.silver.tables.deliveries import Delivery, Staged
 from tradex.silver.tables.key_index import KeyIndex
 from tradex.silver.tables.log import unmarked
+from tradex.silver.tables.schemas import conform, turns_to_text, unite
 from tradex.silver.tables.shaping import Shaped, read_shaped
 
 T = TypeVar("T")
@@ -31,90 +32,6 @@ T = TypeVar("T")
 # A part is also a chunk, so these bound the memory of every later step.
 PART_ROWS = 500_000
 PART_BYTES = 48 << 20
-_RANKS_PER_RUN = 1 << 24
-
-
-class Delivery(Struct, frozen=True):
-    """What is applied at once: a file, or all the pages of one poll."""
-
-    run: BronzeRun
-    files: tuple[BronzeFile, ...]
-    rank: int
-    has_later_copy: bool = False
-    # The event time of the half-written line that ended the file's earlier copy.
-    cut_at: int | None = None
-    # Gives the parts of the file's earlier copy, which it may have to read.
-    earlier: Callable[[], Sequence[Part]] = tuple
-    # Its parts as they were read, if some of their rows have been withdrawn since.
-    stated: Sequence[Part] = ()
-
-    @classmethod
-    def of(cls, run: BronzeRun, files: tuple[BronzeFile, ...], place: int, has_later_copy: bool = False) -> "Delivery":
-        return cls(run, files, run.sequence * _RANKS_PER_RUN + place, has_later_copy)
-
-    def lenient(self) -> "Delivery":
-        """The same, with its bad rows left out instead of refused."""
-        return replace(self, run=self.run.replace(quarantine=True))
-
-    @property
-    def file(self) -> BronzeFile:
-        return self.files[0]
-
-    @property
-    def label(self) -> str:
-        return self.file.path
-
-
-class Staged(Struct):
-    delivery: Delivery
-    schema: pa.Schema
-    parts: list[Part] = field(default_factory=list)
-    columns: set[str] = field(default_factory=set)
-    # Whether it names its columns. Records do not: they leave out what is blank.
-    has_header: bool = False
-    # Derived columns, each with a column that it needs and the delivery lacks.
-    unfounded: dict[str, str] = field(default_factory=dict)
-    read: int = 0
-    quarantined: list[pa.Table] = field(default_factory=list)
-    description: str = ""
-    warnings: list[str] = field(default_factory=list)
-    encodings: dict[str, str] = field(default_factory=dict)
-    first_bad: tuple[int, str] | None = None
-    # Why an earlier copy of a file does not fit today's definition. It matters only if its rows still count.
-    fault: DataError | None = None
-
-    @property
-    def only_deletes(self) -> bool:
-        return bool(self.parts) and all(part.entry and part.entry.gone for part in self.parts)
-
-
-def deliveries_of(replay: Replay) -> Iterator[Delivery]:
-    kept = [(run, [file for file in run.files if file.key not in replay.retracted_at]) for run in replay.runs]
-    corrected_in = {file.origin: run.sequence for run, files in kept for file in files if file.corrects}
-    for run, files in kept:
-        is_poll = bool(files) and files[0].origin == REMOTE
-        for place, group in enumerate([tuple(files)] if is_poll else [(file,) for file in files]):
-            has_later_copy = corrected_in.get(group[0].origin, 0) > run.sequence
-            yield Delivery.of(run, group, place, has_later_copy)
-
-
-def unite(known: pa.Schema, other: pa.Schema) -> pa.Schema:
-    fields = {known_field.name.casefold(): known_field for known_field in known}
-    for new in other:
-        old = fields.get(new.name.casefold(), new)
-        fields[new.name.casefold()] = pa.field(old.name, widen(old.type, new.type))
-    return pa.schema(fields.values())
-
-
-def _turns_to_text(known: pa.Schema, other: pa.Schema) -> bool:
-    texts = {column.name.casefold() for column in other if column.type == pa.string()}
-    return any(is_number(column.type) and column.name.casefold() in texts for column in known)
-
-
-def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    present = set(table.column_names)
-    columns = [table[f.name] if f.name in present else pa.nulls(table.num_rows, f.type) for f in schema]
-    return pa.table(columns, schema)
 
 
 def _how_to_fill(column: pa.Field) -> str:
@@ -138,7 +55,7 @@ class Stager:
     def stage_all(self, deliveries: Sequence[Delivery]) -> list[Staged]:
         staged: list[Staged] = []
         for result in cpu_stream(self._stage, deliveries):
-            if _turns_to_text(self.known, result.schema):
+            if turns_to_text(self.known, result.schema):
                 # It may have been read before the files ahead of it, and so without the reader's warning.
                 result = self._stage(result.delivery)
             self.known = unite(self.known, result.schema)

@@ -14,8 +14,8 @@ from tradex.publish.datasets import Part
 from tradex.silver.draft import Draft
 from tradex.silver.parts import rows_from
 from tradex.silver.replay import NeedsReplay, Replay
+from tradex.silver.tables.deliveries import Staged
 from tradex.silver.tables.rules.replace_by import ReplaceBy
-from tradex.silver.tables.staging import Staged
 
 _NONE: Hashes = np.empty(0, np.uint64)
 

@@ -13,11 +13,11 @@ from tradex.errors import DataError
 from tradex.publish.datasets import Part
 from tradex.silver.parts import rows_from
 from tradex.silver.replay import Outcome
+from tradex.silver.tables.deliveries import Staged
 from tradex.silver.tables.loads.ruled import Ruled
 from tradex.silver.tables.rules.base import LoadRule
 from tradex.silver.tables.rules.latest import Latest
 from tradex.silver.tables.rules.records import Records
-from tradex.silver.tables.staging import Staged
 
 # Ends the origin of rows from before a file started afresh, so that they are not taken for its present lines.
 _EARLIER = " (an earlier copy)"

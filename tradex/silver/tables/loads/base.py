@@ -12,8 +12,9 @@ from tradex.publish.layout import DatasetLayout
 from tradex.silver.draft import Draft
 from tradex.silver.replay import Outcome, Replay
 from tradex.silver.tables import log
+from tradex.silver.tables.deliveries import Delivery, Staged, deliveries_of
 from tradex.silver.tables.key_index import KeyIndex
-from tradex.silver.tables.staging import Delivery, Staged, Stager, deliveries_of
+from tradex.silver.tables.staging import Stager
 
 
 class Load(ABC):

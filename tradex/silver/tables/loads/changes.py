@@ -17,9 +17,10 @@ from tradex.publish.datasets import LogEntry, Role
 from tradex.readers.tables import TableOptions, read_table
 from tradex.silver import quarantine
 from tradex.silver.tables import log
+from tradex.silver.tables.deliveries import Staged
 from tradex.silver.tables.log import DELETE, GONE, LINE, REMOVAL, STATE
 from tradex.silver.tables.shaping import Shaped, read_shaped
-from tradex.silver.tables.staging import Staged, Stager
+from tradex.silver.tables.staging import Stager
 
 T = TypeVar("T")
 

@@ -14,8 +14,8 @@ from tradex.config.datasets import FILENAME
 from tradex.errors import DataError
 from tradex.readers.values.types import is_moment, is_number
 from tradex.silver.replay import NeedsReplay, Replay
+from tradex.silver.tables.deliveries import Delivery, Staged
 from tradex.silver.tables.loads.base import Load
-from tradex.silver.tables.staging import Delivery, Staged
 
 # What `newest_by` says of a snapshot. Times are microseconds.
 Stamp = int | float | str

@@ -7,13 +7,13 @@ from tradex.publish.datasets import LOG, LogEntry
 from tradex.silver.replay import NeedsReplay, Outcome
 from tradex.silver.tables import difference, log, losses
 from tradex.silver.tables.admission import Admission
+from tradex.silver.tables.deliveries import Delivery, Staged
 from tradex.silver.tables.difference import Difference, PartRows
 from tradex.silver.tables.loads.base import Load
 from tradex.silver.tables.repeats import copied_from, drop_repeated_keys
 from tradex.silver.tables.replacement import plan_replacement
 from tradex.silver.tables.rules.base import LoadRule
 from tradex.silver.tables.rules.registry import LOAD_RULES
-from tradex.silver.tables.staging import Delivery, Staged
 from tradex.silver.tables.withdrawn_groups import note_replaced
 
 

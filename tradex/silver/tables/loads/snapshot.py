@@ -19,11 +19,12 @@ from tradex.readers.values.types import is_moment
 from tradex.silver import quarantine
 from tradex.silver.replay import Outcome
 from tradex.silver.tables import difference, log, losses
+from tradex.silver.tables.deliveries import Delivery, Staged
 from tradex.silver.tables.difference import Difference, PartRows, content_of, count, key_hashes, narrowed
 from tradex.silver.tables.loads import dumps
 from tradex.silver.tables.loads.base import Load
 from tradex.silver.tables.rules.replace_by import ReplaceBy
-from tradex.silver.tables.staging import Delivery, Staged, Stager
+from tradex.silver.tables.staging import Stager
 
 
 class _DumpStager(Stager):

@@ -11,7 +11,7 @@ from tradex.columnar.arrays import Mask
 from tradex.publish.datasets import Part
 from tradex.silver.parts import Parts
 from tradex.silver.replay import Replay
-from tradex.silver.tables.staging import Delivery
+from tradex.silver.tables.deliveries import Delivery
 
 
 class LoadRule(Struct, frozen=True, dict=True):

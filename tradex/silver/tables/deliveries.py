@@ -1,0 +1,78 @@
+"""What is applied to a table at once, before and after it is staged."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import pyarrow as pa
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from tradex.bronze.runs import REMOTE, BronzeFile, BronzeRun
+from tradex.errors import DataError
+from tradex.publish.datasets import Part
+from tradex.silver.replay import Replay
+
+_RANKS_PER_RUN = 1 << 24
+
+
+class Delivery(Struct, frozen=True):
+    """What is applied at once: a file, or all the pages of one poll."""
+
+    run: BronzeRun
+    files: tuple[BronzeFile, ...]
+    rank: int
+    has_later_copy: bool = False
+    # The event time of the half-written line that ended the file's earlier copy.
+    cut_at: int | None = None
+    # Gives the parts of the file's earlier copy, which it may have to read.
+    earlier: Callable[[], Sequence[Part]] = tuple
+    # Its parts as they were read, if some of their rows have been withdrawn since.
+    stated: Sequence[Part] = ()
+
+    @classmethod
+    def of(cls, run: BronzeRun, files: tuple[BronzeFile, ...], place: int, has_later_copy: bool = False) -> "Delivery":
+        return cls(run, files, run.sequence * _RANKS_PER_RUN + place, has_later_copy)
+
+    def lenient(self) -> "Delivery":
+        """The same, with its bad rows left out instead of refused."""
+        return replace(self, run=self.run.replace(quarantine=True))
+
+    @property
+    def file(self) -> BronzeFile:
+        return self.files[0]
+
+    @property
+    def label(self) -> str:
+        return self.file.path
+
+
+class Staged(Struct):
+    delivery: Delivery
+    schema: pa.Schema
+    parts: list[Part] = field(default_factory=list)
+    columns: set[str] = field(default_factory=set)
+    # Whether it names its columns. Records do not: they leave out what is blank.
+    has_header: bool = False
+    # Derived columns, each with a column that it needs and the delivery lacks.
+    unfounded: dict[str, str] = field(default_factory=dict)
+    read: int = 0
+    quarantined: list[pa.Table] = field(default_factory=list)
+    description: str = ""
+    warnings: list[str] = field(default_factory=list)
+    encodings: dict[str, str] = field(default_factory=dict)
+    first_bad: tuple[int, str] | None = None
+    # Why an earlier copy of a file does not fit today's definition. It matters only if its rows still count.
+    fault: DataError | None = None
+
+    @property
+    def only_deletes(self) -> bool:
+        return bool(self.parts) and all(part.entry and part.entry.gone for part in self.parts)
+
+
+def deliveries_of(replay: Replay) -> Iterator[Delivery]:
+    kept = [(run, [file for file in run.files if file.key not in replay.retracted_at]) for run in replay.runs]
+    corrected_in = {file.origin: run.sequence for run, files in kept for file in files if file.corrects}
+    for run, files in kept:
+        is_poll = bool(files) and files[0].origin == REMOTE
+        for place, group in enumerate([tuple(files)] if is_poll else [(file,) for file in files]):
+            has_later_copy = corrected_in.get(group[0].origin, 0) > run.sequence
+            yield Delivery.of(run, group, place, has_later_copy)
