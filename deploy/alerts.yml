@@ -44,13 +44,16 @@ groups:
           description: Check the cursor's field in tradex.yaml.
 
       - alert: TradexWatermarkBehind
-        # Raise this above the longest allowed_lateness.
-        expr: tradex_dataset_watermark_lag_seconds - tradex_dataset_event_lag_seconds > 31 * 86400
+        # Against the clock, since the newest row stops too when a source does. A period is dated at its start and
+        # published after its end, so a dataset with expect_every gets three of those more.
+        expr: |
+          tradex_dataset_watermark_lag_seconds > 31 * 86400
+          unless tradex_dataset_watermark_lag_seconds <= 31 * 86400 + 3 * tradex_dataset_expect_every_seconds
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: "The watermark of {{ $labels.dataset }} is {{ $value | humanizeDuration }} behind its newest row."
-          description: Reports and metrics leave out the rows after it. Check allowed_lateness.
+          summary: "The watermark of {{ $labels.dataset }} is {{ $value | humanizeDuration }} behind the clock."
+          description: Results end there. Check its source and allowed_lateness, or set expect_every if it is slow.
 
       - alert: TradexDatasetWaiting
         expr: tradex_dataset_awaited_lag_seconds - on (dataset) group_left tradex_dataset_event_lag_seconds > 2 * 86400

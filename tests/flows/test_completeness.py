@@ -95,13 +95,15 @@ def test_a_silent_group_stops_holding_the_others_until_it_sends_again(site):
     assert send("Porto", 6) == "2025-06-05"
 
 
-def test_a_group_that_first_appears_behind_the_watermark_is_warned_of(site):
+def test_a_group_that_first_appears_behind_the_watermark_takes_back_the_days_that_lack_it(site):
     opened(site)
     tills(site, "braga", "Braga,2025-06-01 10:00,2")
     assert "first rows of Braga end before the watermark" in site.cli("run").err
-    assert site.rows("daily")[-1][0] == "2025-06-02"
-    site.cli("backfill", "tills", "--reset-cursor")
     assert site.rows("daily") == [("2025-06-01", "2")]
+    site.cli("verify")
+    tills(site, "braga_2", "Braga,2025-06-02 10:00,5")
+    site.cli("run")
+    assert site.rows("daily") == [("2025-06-01", "2"), ("2025-06-02", "15")]
 
 
 def test_a_late_group_makes_its_dataset_stale(site):

@@ -116,6 +116,7 @@ def test_the_measures_say_where_things_stand(any_store):
 
     assert values["tradex_dataset_event_lag_seconds", "sales"] == 2 * 3600
     assert values["tradex_dataset_watermark_lag_seconds", "sales"] == 3 * 3600
+    assert values["tradex_dataset_expect_every_seconds", "sales"] == 2 * 86400
     assert values["tradex_dataset_consecutive_failures", "sales"] == 0
     assert values["tradex_result_consecutive_failures", "report", "every"] == 1
     assert values["tradex_result_state", "report", "every", "failing"] == 1
@@ -134,10 +135,19 @@ def test_every_measure_that_the_rules_and_the_manual_name_is_exported(old_shop):
         assert named <= exported
 
 
-def test_promtool_accepts_the_rules_and_the_measures(old_shop):
+@pytest.fixture
+def promtool():
     folder = subprocess.check_output([sys.executable, CHECKOUT / "scripts" / "services", "path"], text=True).strip()
     promtool = shutil.which("promtool", path=os.pathsep.join([folder, os.environ["PATH"]]))
     if promtool is None:
         unavailable("promtool is not installed: scripts/services install --checks")
+    return promtool
+
+
+def test_the_rules_fire_on_a_stall_and_not_on_slow_data(promtool):
+    subprocess.run([promtool, "test", "rules", CHECKOUT / "tests" / "operations" / "alert_cases.yml"], check=True)
+
+
+def test_promtool_accepts_the_rules_and_the_measures(old_shop, promtool):
     subprocess.run([promtool, "check", "rules", RULES], check=True)
     subprocess.run([promtool, "check", "metrics"], input=scraped(old_shop.project())[0], text=True, check=True)

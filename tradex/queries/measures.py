@@ -54,7 +54,8 @@ def prometheus_text(backend: Backend, definition: Definition, queue_depths: Mapp
     status = project_status(backend, definition, with_gaps=False)
     with backend.ledger.read() as db:
         timed = _run_times(history.run_totals(db), history.last_runs(db))
-    return generate_latest(_Collected([*_states(status), *_waits(status), *_work(status, queue_depths), *timed]))
+    states = [*_states(status), _expectations(definition), *_waits(status)]
+    return generate_latest(_Collected([*states, *_work(status, queue_depths), *timed]))
 
 
 def _gauge(name: str, text: str, labels: Sequence[str], samples: Iterable[tuple[Sequence[str], Value]]) -> Metric:
@@ -74,6 +75,12 @@ def _states(status: ProjectStatus) -> Iterator[Metric]:
         yield _gauge(f"result_{name}", text, ["kind", "name"], samples)
     states = (([one.kind, one.name, state], one.state == state) for one in results for state in get_args(ResultState))
     yield _gauge("result_state", "1 for the state that a report or metric is in.", ["kind", "name", "state"], states)
+
+
+def _expectations(definition: Definition) -> Metric:
+    datasets = definition.datasets.items()
+    samples = (([name], every.total_seconds()) for name, dataset in datasets if (every := dataset.expect_every))
+    return _gauge("dataset_expect_every_seconds", "How often a new row is expected.", ["dataset"], samples)
 
 
 def _waits(status: ProjectStatus) -> Iterator[Metric]:

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
-from tradex.clock import EARLIEST, iso, to_micros
+from tradex.clock import iso, to_micros
 from tradex.errors import ConfigError, MissingColumnError
 from tradex.expressions.rows.parser import parse_row
 from tradex.plurals import counted, listed
 from tradex.publish.datasets import Head
 from tradex.silver.attention import revisions_ignored
 from tradex.silver.replay import Outcome
+from tradex.silver.watermarks import new_groups
 from tradex.silver.write import Write
 
 
@@ -33,13 +34,14 @@ def warnings_of(write: Write, outcome: Outcome, head: Head) -> Iterator[str]:
             f"Some rows are dated in the future, from {iso(head.next_event)}. They are stored, "
             "and reach reports and metrics when their time comes."
         )
-    known = {group.values for group in write.found.groups} if write.found else set()
-    mark = head.watermark + to_micros(write.dataset.lateness) if head.watermark is not None else EARLIEST
-    if behind := [group.name for group in head.groups if group.values not in known and group.reach < mark]:
-        yield (
-            f"The first rows of {listed(behind, 6)} end before the watermark, {iso(head.watermark)}, so results up to "
-            f"it may lack some. To move it back until they come: tradex backfill {write.name} --reset-cursor"
-        )
+    if write.found and write.found.rules == head.rules and (mark := write.found.watermark) is not None:
+        reached = mark + to_micros(write.dataset.lateness)
+        if behind := [group.name for group in new_groups(write.found, head) if group.reach < reached]:
+            yield (
+                f"The first rows of {listed(behind, 6)} end before the watermark, so it has moved back from "
+                f"{iso(mark)} to {iso(head.watermark)}, and results wait for the rest. If none will come, "
+                "set idle_timeout."
+            )
 
 
 def located(write: Write, error: MissingColumnError) -> Exception:

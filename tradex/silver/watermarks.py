@@ -102,6 +102,11 @@ def awaited_groups(dataset: Dataset, head: Head, now: datetime | None) -> list[G
     return sorted(behind, key=lambda group: group.reach)
 
 
+def new_groups(old: Head, new: Head) -> list[GroupEnd]:
+    known = {group.values for group in old.groups}
+    return [group for group in new.groups if group.values not in known]
+
+
 def _watermark(dataset: Dataset, head: Head, previous: int | None, asked_at: datetime | None) -> int | None:
     """Silence counts only if the source was asked."""
     awaited = awaited_groups(dataset, head, asked_at)
@@ -132,6 +137,9 @@ def measured(
             groups = _groups(dataset, head, parts, before if is_same else None, until, now)
     new = head.replace(rules=rules, newest=edge.newest, next_event=edge.upcoming, reach=reached, groups=groups)
     previous = head.watermark if is_same and not resets else None
+    if previous is not None:
+        # The watermark was set before these groups were known, so it never spoke for them.
+        previous = min([previous, *(group.reach - to_micros(dataset.lateness) for group in new_groups(head, new))])
     return new.replace(watermark=_watermark(dataset, new, previous, now if polled else None))
 
 
