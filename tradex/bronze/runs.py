@@ -19,6 +19,15 @@ SUCCESS = "_SUCCESS"
 REMOTE = "(remote)"
 
 
+class Whole(Record, frozen=True, kw_only=True):
+    """The file that a patch stands for. See `bronze.copies`."""
+
+    size: int
+    hash: str
+    # The key of the earlier copy, without which the patch cannot be read.
+    base: str
+
+
 class BronzeFile(Record, frozen=True, kw_only=True):
     key: str
     # The file as its user knows it, or the request that fetched it.
@@ -44,6 +53,13 @@ class BronzeFile(Record, frozen=True, kw_only=True):
     deletes: bool = False
     # The encoding that was guessed for it, which a replay must not guess again.
     guessed_encoding: str | None = None
+    # Set if only its new bytes are stored. `size` and `hash` are then those of the patch.
+    whole: Whole | None = None
+
+    @property
+    def fetched(self) -> "Whole | BronzeFile":
+        """Has the size and hash of the file as it was fetched."""
+        return self.whole or self
 
 
 class BronzeRun(Manifest, frozen=True, kw_only=True):

@@ -79,7 +79,7 @@ def _adopt(draft: Draft, results: Mapping[str, MergedPartition], outcome: Outcom
 
 def _read_files(replay: Replay, draft: Draft) -> Iterable[Claims]:
     files = [(run, file) for run in replay.runs for file in run.files]
-    claims = cpu_stream(lambda pair: read_claims(replay, draft.store, *pair), files)
+    claims = cpu_stream(lambda pair: read_claims(replay, draft, *pair), files)
     return snapshots.with_blanks(claims, draft) if replay.dataset.load == "snapshot" else claims
 
 

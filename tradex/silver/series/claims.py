@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct, field
 
+from tradex.bronze.copies import copy_path
 from tradex.bronze.runs import BronzeFile, BronzeRun
 from tradex.clock import EARLIEST, LATEST, to_micros
 from tradex.columnar.arrays import Mask, to_arrow
@@ -14,10 +15,10 @@ from tradex.errors import DataError
 from tradex.models.catalog import SeriesLabel
 from tradex.readers.series.reader import SeriesReading, read_series
 from tradex.silver import quarantine
+from tradex.silver.draft import Draft
 from tradex.silver.replay import Replay
 from tradex.silver.series import observations
 from tradex.silver.series.observations import CODE, CODED, OBSERVATION, RETRACTED, TIME, VALUE, VINTAGE
-from tradex.store.base import Store
 
 # Where a claim comes from: the stored history, or a file by its number, which is negative if the file is replayed
 # and positive if its run is being counted.
@@ -75,10 +76,10 @@ def tagged(history: pa.Table, source: int, late: Mask | None = None, edges: pa.C
     return table.append_column(EDGE, zeros if edges is None else edges)
 
 
-def read_claims(replay: Replay, store: Store, run: BronzeRun, file: BronzeFile) -> Claims:
+def read_claims(replay: Replay, draft: Draft, run: BronzeRun, file: BronzeFile) -> Claims:
     replay.report(f"reading {file.path}")
     try:
-        reading = _read(replay, store, run, file)
+        reading = _read(replay, draft, run, file)
         table, quarantined = _screen(replay, run, file, reading)
     except DataError as error:
         if file.key not in replay.retracted_at:
@@ -86,7 +87,7 @@ def read_claims(replay: Replay, store: Store, run: BronzeRun, file: BronzeFile) 
         return Claims(run, file, pa.table({}), 0, "", [], [])
     blanks = _observations(reading.blanks) if reading.blanks else None
     if file.key in replay.finished_by:
-        table, blanks = (one and _with_retractions(replay, store, file, one) for one in (table, blanks))
+        table, blanks = (one and _with_retractions(replay, draft, file, one) for one in (table, blanks))
     is_first = replay.from_nothing and run is replay.runs[0] and file is run.files[0]
     if table and (VINTAGE in table.column_names or (replay.dataset.applies_revisions and not is_first)):
         table = table.append_column(EDGE, _edges(table))
@@ -119,10 +120,11 @@ def _edges(table: pa.Table) -> pa.Array:
     return to_arrow(((times == oldest[places]) * OLDEST + (times == newest[places]) * NEWEST).astype(np.int8))
 
 
-def _read(replay: Replay, store: Store, run: BronzeRun, file: BronzeFile) -> SeriesReading:
+def _read(replay: Replay, draft: Draft, run: BronzeRun, file: BronzeFile) -> SeriesReading:
     policy = "quarantine" if replay.quarantines(run) else "fail"
     dataset = replay.dataset.model_copy(update={"read": replay.hints, "bad_rows": policy})
-    return read_series(store.path(file.key), file.path, dataset, replay.timezone, file.guessed_encoding)
+    path = copy_path(draft.store, file.key, draft.folder)
+    return read_series(path, file.path, dataset, replay.timezone, file.guessed_encoding)
 
 
 def _observations(table: pa.Table) -> pa.Table:
@@ -154,11 +156,11 @@ def _screen(
     return table.filter(~bad), quarantined
 
 
-def _with_retractions(replay: Replay, store: Store, file: BronzeFile, table: pa.Table) -> pa.Table:
+def _with_retractions(replay: Replay, draft: Draft, file: BronzeFile, table: pa.Table) -> pa.Table:
     """A value goes when its file is retracted, or when the line that it was cut from is finished."""
     moments = np.full(table.num_rows, replay.retracted_at.get(file.key, LATEST), np.int64)
     run, grown = replay.finished_by[file.key]
-    reading = _read(replay, store, run, grown)
+    reading = _read(replay, draft, run, grown)
     whole = _observations(pa.concat_tables([reading.table, *filter(None, [reading.blanks])]))
     ours, theirs = row_ids([table.select(OBSERVATION), whole.select(OBSERVATION)], OBSERVATION)
     cut = ~np.isin(ours, theirs)

@@ -1,12 +1,14 @@
 """From Bronze files to staged parts that all have one schema."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
+from tradex.bronze.copies import copy_path
 from tradex.bronze.runs import BronzeFile, BronzeRun
 from tradex.columnar.arrays import Mask, is_true, keep
 from tradex.columnar.times import split_by_period
@@ -76,7 +78,10 @@ class Stager:
     ) -> tuple[T, Shaped]:
         """Stream a file's rows into `consume`, in the dataset's columns."""
         options = replace(options, guessed_encoding=file.guessed_encoding)
-        return read_shaped(self.replay, self.draft.store.path(file.key), file, options, consume)
+        return read_shaped(self.replay, self.path(file), file, options, consume)
+
+    def path(self, file: BronzeFile) -> Path:
+        return copy_path(self.draft.store, file.key, self.draft.folder)
 
     def options(self, run: BronzeRun, known: pa.Schema) -> TableOptions:
         dataset = self.replay.dataset

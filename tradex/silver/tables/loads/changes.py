@@ -53,7 +53,7 @@ class ChangeStager(Stager):
             return kept.append_column(GONE, to_arrow(gone))
 
         options = replace(options, hidden=self.replay.dataset.drop)
-        path, spared = self.draft.store.path(file.key), self._read_by_formula()
+        path, spared = self.path(file), self._read_by_formula()
         if file.deletes:
             options = replace(options, required=self.replay.dataset.key, declared={}, event_time=())
             result, reading = read_table(path, file.path, options, lambda batches: consume(map(marked, batches)))
