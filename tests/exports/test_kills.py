@@ -42,7 +42,8 @@ def test_a_reader_never_sees_half_and_the_export_ends_equal_to_the_source(site, 
                     f"UPDATE entries SET amount = amount - {amount} WHERE id = {giver}",
                     f"INSERT INTO entries (day, account, amount) SELECT day, account, {amount} FROM entries "
                     f"WHERE id = {taker}",
-                    f"WITH gone AS (DELETE FROM entries WHERE id = {cells + chance.randrange(1, 200)} RETURNING amount) "
+                    f"WITH gone AS (DELETE FROM entries WHERE id = {cells + chance.randrange(1, 200)} "
+                    "RETURNING amount) "
                     "UPDATE entries SET amount = amount + coalesce((SELECT amount FROM gone), 0) WHERE id = 1",
                 )
 
