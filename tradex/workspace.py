@@ -9,10 +9,11 @@ from tradex.backend import Backend
 from tradex.clock import Clock, utc_now
 from tradex.config.definition import PROJECT_FILE, Definition
 from tradex.config.loader import load
-from tradex.config.settings import Settings
-from tradex.errors import TradexError
+from tradex.config.settings import Settings, mask_passwords
+from tradex.errors import ConfigError, TradexError
 from tradex.job import JobWatch, runner_for
 from tradex.jobs.orders import Orders
+from tradex.jobs.request import latest_definition
 from tradex.publish.identity import Deployment
 
 if TYPE_CHECKING:
@@ -29,19 +30,34 @@ Order = Callable[[Orders], str]
 class Workspace:
     """The settings are read once, the project file at each use, and the store and ledger are opened when needed."""
 
-    def __init__(self, path: Path, clock: Clock = utc_now) -> None:
+    def __init__(self, path: Path, clock: Clock = utc_now, *, outlives_mistakes: bool = False) -> None:
+        """With `outlives_mistakes`, it opens a project whose files have a mistake, if it has been run before."""
         self.folder = path.parent if path.name == PROJECT_FILE and path.is_file() else path
         self._settings, self._clock = Settings.from_environment(self.folder), clock
-        load(self.folder)
+        try:
+            self._last_good = load(self.folder)
+        except ConfigError:
+            has_ledger = outlives_mistakes and (self.folder / PROJECT_FILE).is_file() and self._settings.has_ledger
+            if not (last := has_ledger and latest_definition(Backend.open(self._settings).ledger)):
+                raise
+            self._last_good = last
 
     @property
     def definition(self) -> Definition:
-        return load(self.folder)
+        self._last_good = found = load(self.folder)
+        return found
+
+    def last_good(self) -> tuple[Definition, str | None]:
+        """The definition; or if the project's files have a mistake, the last one that had none, and the mistake."""
+        try:
+            return self.definition, None
+        except (ConfigError, OSError) as error:
+            return self._last_good, mask_passwords(str(error))
 
     @cached_property
     def backend(self) -> Backend:
         backend = Backend.open(self._settings, self._clock)
-        Deployment(backend).check(self.definition, self.folder)
+        Deployment(backend).check(self.last_good()[0], self.folder)
         return backend
 
     def adopt(self) -> Backend:
@@ -50,11 +66,14 @@ class Workspace:
         Deployment(backend).adopt(self.definition, self.folder)
         return backend
 
-    def reader(self, *, runs_code: bool = True) -> "RowReader":
-        """Without `runs_code`, a read that would run one of the project's functions is refused."""
+    def reader(self) -> "RowReader":
         from tradex.queries.rows import RowReader
 
-        return RowReader(self.backend, self.definition, runs_code=runs_code)
+        return RowReader(self.backend, self.definition)
+
+    @property
+    def page_password(self) -> str | None:
+        return self._settings.page_password
 
     def orders(self, client_id: str = DEFAULT_CLIENT) -> Orders:
         return Orders(self.backend, self.definition, self.folder, client_id)

@@ -125,7 +125,7 @@ def test_a_project_with_no_data_has_a_page_and_a_broken_file_is_told(site):
             assert client.get(path).status_code == 200, path
         site.configure("datasets: {a: {knd: series}}")
         answer = client.get("/api/status")
-        assert answer.status_code == 503 and "line 1" in answer.json()["error"]
+        assert answer.status_code == 200 and "line 1" in answer.json()["definition_error"]
 
 
 def test_status_and_the_page_outlive_a_broker_that_is_down(site, monkeypatch, cluster_settings):

@@ -60,10 +60,10 @@ def _global_options(
         logging.getLogger("tradex").setLevel(logging.DEBUG)
 
 
-def open_workspace(folder: Path | None = None) -> "Workspace":
+def open_workspace(folder: Path | None = None, *, outlives_mistakes: bool = False) -> "Workspace":
     from tradex.workspace import Workspace
 
-    return Workspace((folder or options.folder).expanduser().resolve())
+    return Workspace((folder or options.folder).expanduser().resolve(), outlives_mistakes=outlives_mistakes)
 
 
 def printable(text: str) -> str:

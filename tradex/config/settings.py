@@ -18,9 +18,16 @@ class Settings:
     broker_url: str | None = field(default=None, repr=False)
     result_backend: str | None = field(default=None, repr=False)
     alert_url: str | None = field(default=None, repr=False)
+    page_password: str | None = field(default=None, repr=False)
 
     # How long a step may go without a heartbeat before another worker takes it.
     lease_seconds: float = 30
+
+    @property
+    def has_ledger(self) -> bool:
+        """False where opening the ledger would make a new file."""
+        path = self.database_url.removeprefix("sqlite:///")
+        return path == self.database_url or Path(unquote(path)).is_file()
 
     @classmethod
     def from_environment(cls, folder: Path) -> "Settings":
@@ -32,6 +39,7 @@ class Settings:
             broker_url=os.environ.get("TRADEX_BROKER_URL") or None,
             result_backend=os.environ.get("TRADEX_RESULT_BACKEND") or None,
             alert_url=os.environ.get("TRADEX_ALERT_URL") or None,
+            page_password=os.environ.get("TRADEX_PAGE_PASSWORD") or None,
             lease_seconds=_seconds("TRADEX_LEASE_SECONDS", cls.lease_seconds),
         )
         if settings.broker_url and not settings.result_backend:

@@ -38,6 +38,11 @@ class Published:
                 self._read[name] = read_pointer(self.store, layout.current, Result).value
         return self._read[name]
 
+    def go_back(self, name: str, earlier: Projection | Result) -> None:
+        """From now on, take an earlier version for the current one."""
+        self._read[name] = earlier
+        self.__dict__.pop("holders", None)
+
     def result(self, name: str) -> Result | None:
         found = self.get(name)
         return found if isinstance(found, Result) else None

@@ -3,8 +3,14 @@
 import os
 import socket
 from contextlib import suppress
+from datetime import datetime
 from functools import cache
 from pathlib import Path
+
+from tradex.clock import utc_now
+from tradex.models.jobs import JobRow
+
+ORPHANED = "The process that ran it was stopped. The next run does what is left."
 
 
 @cache
@@ -32,3 +38,12 @@ def is_dead(name: str | None) -> bool:
         return True
     except OSError:
         return False
+
+
+def is_abandoned(owner: str, lease_until: datetime) -> bool:
+    return lease_until < utc_now() or is_dead(owner)
+
+
+def is_orphan(job: JobRow) -> bool:
+    """Whether a job that the ledger has as running was a local one, and its process is gone."""
+    return bool(job.owner and job.lease_until and is_abandoned(job.owner, job.lease_until))

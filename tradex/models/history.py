@@ -1,13 +1,14 @@
 """Reading what was done, for people: lists of runs, a job's stages, and how long runs took."""
 
+from collections.abc import Collection
 from datetime import datetime
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, case, func, or_, select
 
 from tradex.models.runs import RunRow
 from tradex.models.statements import fetch, select_as
-from tradex.models.states import StepState
+from tradex.models.states import UNFINISHED, RunState, StepState
 from tradex.models.tables.jobs import barriers, jobs, runs, steps
 from tradex.models.tables.state import nodes
 
@@ -41,11 +42,40 @@ class LastRun(Struct, frozen=True):
     seconds: float | None
 
 
-def newest_runs(db: Connection, name: str | None, limit: int | None, skip: int) -> list[RunRow]:
-    """Newest first, by their start: a metric's run may be made long before it starts."""
-    newest = func.coalesce(runs.c.started_at, runs.c.created_at).desc()
-    chosen = select_as(RunRow, runs).order_by(newest, runs.c.name, runs.c.id).limit(limit).offset(skip)
-    return fetch(db, RunRow, chosen if name is None else chosen.where(runs.c.name == name))
+class RunFilter(Struct, frozen=True, kw_only=True):
+    """Which runs to list, and in what order."""
+
+    name: str | None = None
+    kind: str | None = None
+    statuses: tuple[str, ...] = ()
+    # Each must be in a run's name or error, or begin its id.
+    words: tuple[str, ...] = ()
+    # One of RUN_ORDERS.
+    sort: str = "started"
+    descending: bool = True
+
+
+RUN_ORDERS = ("started", "name", "status", "seconds")
+
+
+def chosen_runs(
+    db: Connection, wanted: RunFilter, orphans: Collection[str], limit: int | None, skip: int
+) -> list[RunRow]:
+    """The unfinished runs of the jobs `orphans` count as failed, which they will be once the ledger learns of it."""
+    is_stopped = runs.c.job_id.in_(orphans) & runs.c.status.in_(UNFINISHED)
+    status = case((is_stopped, RunState.FAILED.value), else_=runs.c.status) if orphans else runs.c.status
+    # A metric's run may be made long before it starts.
+    started = func.coalesce(runs.c.started_at, runs.c.created_at)
+    key = dict(zip(RUN_ORDERS, (started, runs.c.name, status, _seconds_taken(db)), strict=True))[wanted.sort]
+    first = key.desc() if wanted.descending else key.asc()
+    order = [first] if key is started else [first.nulls_last(), started.desc()]
+    tests = [runs.c[name] == value for name, value in (("name", wanted.name), ("kind", wanted.kind)) if value]
+    tests += [status.in_(wanted.statuses)] if wanted.statuses else []
+    for word in wanted.words:
+        found = (column.icontains(word, autoescape=True) for column in (runs.c.name, runs.c.error))
+        tests.append(or_(*found, runs.c.id.startswith(word, autoescape=True)))
+    chosen = select_as(RunRow, runs).where(*tests).order_by(*order, runs.c.name, runs.c.id)
+    return fetch(db, RunRow, chosen.limit(limit).offset(skip))
 
 
 def runs_starting_with(db: Connection, prefix: str, limit: int) -> list[RunRow]:

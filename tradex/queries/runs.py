@@ -1,17 +1,20 @@
 """Runs and jobs, as the ledger has them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from tradex.backend import Backend
 from tradex.errors import ConfigError
 from tradex.jobs.outcome import Run
+from tradex.jobs.owners import ORPHANED, is_orphan
 from tradex.models import history, jobs, runs
-from tradex.models.history import StageRow
+from tradex.models.history import RunFilter, StageRow
+from tradex.models.ledger import Transaction
+from tradex.models.states import CLOSED, UNFINISHED, BarrierState, JobState, RunState
 
 
 class JobDetail(Struct, frozen=True):
@@ -35,10 +38,24 @@ class Identified(Struct, frozen=True):
     job_id: str | None
 
 
-def list_runs(backend: Backend, *, name: str | None = None, limit: int | None = None, skip: int = 0) -> list[Run]:
-    """Newest first."""
+def _orphans(db: Transaction) -> list[str]:
+    return [job.id for job in jobs.running(db) if is_orphan(job)]
+
+
+def _run(row: runs.RunRow, orphans: Collection[str]) -> Run:
+    """A killed process cannot record its end. Until the next run does, its work is shown as it will then be."""
+    run = Run.from_row(row)
+    is_stopped = run.job_id in orphans and run.status in UNFINISHED
+    return replace(run, status=RunState.FAILED, error=ORPHANED) if is_stopped else run
+
+
+def list_runs(
+    backend: Backend, wanted: RunFilter | None = None, *, limit: int | None = None, skip: int = 0
+) -> list[Run]:
+    """By default all of them, newest first."""
     with backend.ledger.read() as db:
-        return [Run.from_row(row) for row in history.newest_runs(db, name, limit, skip)]
+        orphans = _orphans(db)
+        return [_run(row, orphans) for row in history.chosen_runs(db, wanted or RunFilter(), orphans, limit, skip)]
 
 
 def identify(backend: Backend, prefix: str) -> Identified:
@@ -47,7 +64,8 @@ def identify(backend: Backend, prefix: str) -> Identified:
     found: list[Identified] = []
     if start and start.isprintable():
         with backend.ledger.read() as db:
-            found += [Identified(Run.from_row(row), row.job_id) for row in history.runs_starting_with(db, start, 2)]
+            rows = history.runs_starting_with(db, start, 2)
+            found += [Identified(_run(row, _orphans(db)), row.job_id) for row in rows]
             found += [Identified(None, job_id) for job_id in history.job_ids_starting_with(db, start, 2)]
     if not found:
         raise ConfigError(f'There is no run or job "{prefix}". `tradex runs` lists them.')
@@ -59,8 +77,12 @@ def identify(backend: Backend, prefix: str) -> Identified:
 def job_detail(backend: Backend, job_id: str) -> JobDetail:
     with backend.ledger.read() as db:
         job, rows, stages = jobs.get(db, job_id), runs.of_job(db, job_id), history.stages(db, job_id)
+    orphans = [job.id] if job.status == JobState.RUNNING and is_orphan(job) else []
+    if orphans:
+        job = replace(job, status=JobState.FAILED, error=ORPHANED, blocked_by=None)
+        stages = [s if s.barrier in CLOSED else replace(s, barrier=BarrierState.FAILED, activity=None) for s in stages]
     own = (job.id, job.status, job.client_id, job.created_at, job.finished_at, job.error, job.blocked_by, job.passed)
-    return JobDetail(*own, runs=[Run.from_row(row) for row in rows], stages=stages)
+    return JobDetail(*own, runs=[_run(row, orphans) for row in rows], stages=stages)
 
 
 def by_stage(stages: Iterable[StageRow]) -> list[list[StageRow]]:

@@ -11,6 +11,7 @@ from tradex.config.definition import Definition
 from tradex.gold.graph import Graph
 from tradex.gold.published import Published
 from tradex.jobs.outcome import job_progress
+from tradex.jobs.owners import is_orphan
 from tradex.models import jobs, nodes, runs
 from tradex.models.states import WRITING
 from tradex.parallel import io_map
@@ -24,6 +25,8 @@ from tradex.queries.holds import Hold
 from tradex.queries.result_status import ResultStatus, ResultStatuses
 
 _SUBJECTS_NAMED = 3
+STOPPED = "stopped"
+_STOPPED_REASON = "the update stopped before it was done, since its process is gone. `tradex run` does what is left"
 _URGENCY = (
     "failing",
     "stale",
@@ -56,6 +59,8 @@ class Concern(Struct, frozen=True):
     # Whether it stays until a person mends or dismisses it. Its state is then the kind of its notices.
     needs_attention: bool = False
     hold: Hold | None = None
+    # Of a job that stopped.
+    job_id: str | None = None
 
 
 class ProjectStatus(Struct, frozen=True):
@@ -78,8 +83,8 @@ class ProjectStatus(Struct, frozen=True):
 
     @property
     def is_sound(self) -> bool:
-        """Whether nothing is failing, is stale or needs attention."""
-        return not any(one.needs_attention or one.state in ("failing", "stale") for one in self.attention)
+        """Whether nothing is failing, has stopped, is stale or needs attention."""
+        return not any(one.needs_attention or one.state in ("failing", STOPPED, "stale") for one in self.attention)
 
     def of(self, name: str) -> DatasetStatus | ResultStatus | None:
         return self.datasets.get(name) or self.reports.get(name) or self.metrics.get(name) or self.exports.get(name)
@@ -92,6 +97,10 @@ def project_status(
     now, published = backend.clock(), Published(backend.store, definition)
     with backend.ledger.read() as db:
         known, unfinished, active = nodes.read(db), runs.unfinished(db), jobs.running(db)
+        orphans = [job.id for job in active if is_orphan(job)]
+        left = {run.id for job_id in orphans for run in runs.of_job(db, job_id)}
+    active, unfinished = [job for job in active if job.id not in orphans], [r for r in unfinished if r.id not in left]
+    stopped = [Concern(f"job {job_id[:8]}", "job", STOPPED, _STOPPED_REASON, job_id=job_id) for job_id in orphans]
     live = {run.name: run.status for run in sorted(unfinished, key=lambda run: run.status in WRITING)}
 
     def of_dataset(name: str) -> DatasetStatus:
@@ -109,7 +118,7 @@ def project_status(
         project=definition.project,
         timezone=definition.timezone,
         checked_at=now,
-        attention=_concerns(definition, datasets, results | exports),
+        attention=(*stopped, *_concerns(definition, datasets, results | exports)),
         datasets=datasets,
         reports={name: results[name] for name in definition.reports},
         metrics={name: results[name] for name in definition.metrics},

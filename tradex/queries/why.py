@@ -9,6 +9,7 @@ from tradex.gold.cache import Cache
 from tradex.gold.inputs import Inputs
 from tradex.gold.producer import producer_of
 from tradex.jobs.outcome import Run
+from tradex.models.history import RunFilter
 from tradex.models.states import WAITING
 from tradex.plurals import listed
 from tradex.publish.results import Result
@@ -54,7 +55,7 @@ def why(reader: RowReader, status: ProjectStatus, name: str) -> Why:
     named = find(graph, name)
     state = status.of(named.name)
     is_result = named.name in graph.results
-    recent = list_runs(backend, name=named.name, limit=2)
+    recent = list_runs(backend, RunFilter(name=named.name), limit=2)
     reason = state.reason if state else "it has left the project file, and keeps its history"
     ends_at, complete_to = _ends(reader, named)
     origins = lineage(graph, named)

@@ -23,7 +23,7 @@ _RECENT_VERSIONS = 10
 
 def overview(visit: Visit) -> Data:
     visit.status = project_status(visit.backend, visit.definition, warnings=visit.workspace.broker_warnings())
-    return asdict(visit.status)
+    return {**asdict(visit.status), "definition_error": visit.mistake}
 
 
 def _about(visit: Visit) -> Data:

@@ -8,6 +8,7 @@ from tradex.clock import from_micros
 from tradex.errors import ConfigError, TradexError
 from tradex.instants import as_of_instant, first_instant
 from tradex.queries.names import Named, find
+from tradex.queries.rows import RowReader
 from tradex.queries.status import ProjectStatus, project_status
 from tradex.workspace import Workspace
 
@@ -20,8 +21,9 @@ class Visit:
     def __init__(
         self, workspace: Workspace, path: Mapping[str, str], query: Mapping[str, str], *, runs_code: bool = False
     ) -> None:
-        self.workspace, self.reader = workspace, workspace.reader(runs_code=runs_code)
-        self.backend, self.definition = self.reader.backend, self.reader.definition
+        self.workspace, self.backend = workspace, workspace.backend
+        self.definition, self.mistake = workspace.last_good()
+        self.reader = RowReader(self.backend, self.definition, runs_code=runs_code)
         self.path = path
         # A form sends its empty fields too.
         self.query = {key: value for key, value in query.items() if value}

@@ -14,7 +14,8 @@ _RUNS_IN_A_TABLE = 40
 def status(
     style: FormatOption = OutputFormat.TABLE,
     check: Annotated[
-        bool, typer.Option("--check", help="Exit with 1 if anything is failing, is stale or needs attention.")
+        bool,
+        typer.Option("--check", help="Exit with 1 if anything is failing, has stopped, is stale or needs attention."),
     ] = False,
 ) -> None:
     """Show where everything stands. What is failing or waiting comes first."""
@@ -140,7 +141,9 @@ def why(name: Name, style: FormatOption = OutputFormat.TABLE) -> None:
 
 @app.command()
 def serve(
-    host: Annotated[str, typer.Option(help="The address to listen on. The page has no login.")] = "127.0.0.1",
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. To share it, set TRADEX_PAGE_PASSWORD.")
+    ] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free one.")] = 8000,
     allowed: Annotated[
         list[str] | None, typer.Option("--allow-host", metavar="NAME", help="A name that the page answers to.")
@@ -152,4 +155,4 @@ def serve(
     """Serve the read-only web page, its JSON routes and /metrics."""
     from tradex.web import server
 
-    server.serve(open_workspace(), host, port, allowed or (), say, runs_code=runs_code)
+    server.serve(open_workspace(outlives_mistakes=True), host, port, allowed or (), say, runs_code=runs_code)
