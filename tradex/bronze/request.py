@@ -1,6 +1,6 @@
 """What a job asks of one dataset."""
 
-from tradex.bronze.runs import BronzeFile
+from tradex.bronze.runs import BronzeFile, BronzeRun
 from tradex.store.records import Record
 
 
@@ -22,3 +22,21 @@ class IngestRequest(Record, frozen=True, kw_only=True):
     # The file or run to retract, or the version to project.
     target: str | None = None
     force: bool = False
+
+
+class Piece(Record, frozen=True, kw_only=True):
+    """A file, or one range of a large one."""
+
+    file: BronzeFile
+    range_number: int = 0
+    # The earlier run that loaded it, without its list of files.
+    run: BronzeRun | None = None
+
+
+class ParseRequest(Record, frozen=True, kw_only=True):
+    """What one parse step reads for a run."""
+
+    run_id: str
+    # Whether the run is expected to replay the others, so that the stored columns count for nothing.
+    from_nothing: bool
+    pieces: tuple[Piece, ...]

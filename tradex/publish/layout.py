@@ -39,6 +39,10 @@ class DatasetLayout(Struct, frozen=True):
         return f"{self.root}staging/"
 
     @property
+    def parsed(self) -> str:
+        return f"{self.staging}parsed/"
+
+    @property
     def merged(self) -> str:
         return f"{self.root}merged/"
 

@@ -12,6 +12,7 @@ from tradex.plurals import counted
 from tradex.readers.formats.base import Batch, Format
 from tradex.readers.headers import fold, is_value
 from tradex.readers.problems import ReadAgain, quoted
+from tradex.readers.ranges import NeedsWholeFile
 from tradex.readers.total_labels import may_have_totals
 from tradex.readers.totals import TotalRow, find_totals
 from tradex.readers.values import cells
@@ -114,7 +115,12 @@ class RowSorter:
         # A repeated header would have stopped the parser, and `needs_text` has looked at both ends.
         if batch.parsed:
             return empty_rows(columns, batch.rows)
+        said = len(warnings)
         skipped = self._plainly_not_data(batch, columns, first_row, warnings)
+        span = self._source.file.span
+        # Totals add up the rows of other ranges, and units stand only below the header.
+        if span and (may_have_totals(columns) or (span.start and len(warnings) > said)):
+            raise NeedsWholeFile
         if self._totals is None and may_have_totals(columns):
             self._totals = find_totals(self._all_batches())
             if first_row and any(row < first_row for row in self._totals):

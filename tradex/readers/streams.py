@@ -3,8 +3,9 @@
 import gzip
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from itertools import pairwise
 from pathlib import Path
 from typing import IO, BinaryIO, cast
 
@@ -47,6 +48,21 @@ class Bytes:
                 f"{self.name} is a {self.packing} file that is damaged or cut short ({error}). "
                 "It may still be being written; otherwise, fetch it again."
             ) from error
+
+    def chunk_ends(self, size: int) -> list[int]:
+        """0, and where each chunk of a file that is not compressed ends."""
+        ends = [0]
+        with self.path.open("rb", buffering=0) as file:
+            while ends[-1] < self.size:
+                ends.append(file.seek(self._to_line_end(file, size), 1))
+        return ends
+
+    def between(self, places: Sequence[int]) -> Iterator[bytes]:
+        """The bytes of such a file from each place to the next."""
+        with self.path.open("rb") as file:
+            file.seek(places[0])
+            for start, stop in pairwise(places):
+                yield file.read(stop - start)
 
     def check_unpacked(self, size: int) -> None:
         allowed = max(limits.DECOMPRESSION_FLOOR_BYTES, self.size * limits.DECOMPRESSION_RATIO)

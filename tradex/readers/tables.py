@@ -19,6 +19,7 @@ from tradex.readers.formats.registry import open_file
 from tradex.readers.headers import find_header, fold, name_columns
 from tradex.readers.non_data import RowSorter
 from tradex.readers.problems import BadRow, Offer, ReadAgain
+from tradex.readers.ranges import Seams, Span
 from tradex.readers.streams import Bytes
 from tradex.readers.text import EncodingGuess
 from tradex.readers.values import cells
@@ -52,6 +53,8 @@ class TableOptions(Struct, frozen=True):
     rename: Mapping[str, str] = field(default_factory=dict)
     # Columns whose values no bad row may show.
     hidden: tuple[str, ...] = ()
+    # To read only one range of the file. That may raise NeedsWholeFile.
+    span: Span | None = None
 
     def suits(self, rows: Rows) -> bool:
         """Whether a header, the first of `rows`, has the columns that the project file names."""
@@ -80,6 +83,7 @@ class TableReading(Struct, frozen=True):
     # Whether the file names its columns. Records do not: they leave out what is blank.
     has_header: bool
     guess: EncodingGuess
+    seams: Seams
 
     def locate(self, row: int) -> str:
         return self.locate_all([row])[0]
@@ -96,6 +100,7 @@ def open_table(path: Path, name: str, options: TableOptions) -> Format:
     header = partial(find_header, name=name, expected=[*options.spellings(), *options.rename])
     file = DataFile(Bytes(path, name), options.hints, options.timezone, header, options.suits)
     file.guess.name, file.is_private = options.guessed_encoding, bool(options.hidden)
+    file.span = options.span
     return open_file(file, options.format)
 
 
@@ -142,6 +147,8 @@ class _Attempt:
                 columns[name] = new_column(name, options, conventions, typed=source.typed)
                 columns[name].is_quoted = source.quotes_text
         self._columns = [columns[name] for name in names]
+        for column in self._columns:
+            column.last_moments = None
         for column, kind in zip(self._columns, source.stated_types, strict=False):
             column.expect(stored_type(kind, options.timezone))
         self._rows_seen = 0
@@ -186,6 +193,7 @@ class _Attempt:
         description = ", ".join([source.describe(), *self._conventions.describe()])
         warnings = [*source.all_warnings(), *self._warnings, *self._sorter.warnings(), *self._doubts()]
         rows, habits = self._rows_seen - len(left_out), self._conventions.habits()
+        types = tuple(str(column.type) for column in self._columns)
         return TableReading(
             self._schema(),
             rows,
@@ -196,6 +204,7 @@ class _Attempt:
             habits,
             source.has_header,
             source.file.guess,
+            Seams(source.file.extent, types, self._conventions.lessons(), bool(self._bad)),
         )
 
     def _parser_types(self, first_cells: Mapping[int, pa.Array]) -> dict[int, pa.DataType]:
@@ -347,4 +356,5 @@ def new_column(name: str, options: TableOptions, conventions: Conventions, *, ty
         not pa.types.is_null(kind),
         is_key=is_key,
         may_be_blank=options.blank_times,
+        starts_midway=bool(options.span and options.span.start),
     )

@@ -15,6 +15,11 @@ def sharded(kind: Literal["filter", "agg"], stage: str, shard: int) -> Queue:
     return Queue(f"to_{kind}_{stage}_shard_{shard}", kind, stage, shard)
 
 
+def parse(shard: int) -> Queue:
+    """The parse steps of all datasets share a queue for each shard. A worker of the ingest stage serves them too."""
+    return Queue(f"to_parse_shard_{shard}", "filter", INGEST.stage, shard)
+
+
 def sql(shard: int) -> Queue:
     """The slices of all queries share a queue for each shard. A worker of the reports stage serves them too."""
     return Queue(f"to_sql_shard_{shard}", "agg", REPORTS.stage, shard)
@@ -25,7 +30,8 @@ def queues_of(definition: Definition) -> list[Queue]:
     filters = [sharded("filter", name, shard) for name in definition.filters for shard in shards]
     aggregators = [sharded("agg", name, shard) for name in definition.aggregators for shard in shards]
     has_queries = any(report.producer == "sql" for report in definition.reports.values())
-    return [INGEST, REPORTS, METRICS, MONITOR, *filters, *aggregators, *(sql(n) for n in shards if has_queries)]
+    queries = [sql(shard) for shard in shards if has_queries]
+    return [INGEST, REPORTS, METRICS, MONITOR, *map(parse, shards), *filters, *aggregators, *queries]
 
 
 def shard_of(client_id: str, table: str, counter: int, shards: int) -> int:

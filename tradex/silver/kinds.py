@@ -21,6 +21,18 @@ KINDS = Registry[Callable[[Replay, Draft, Parts | None], Outcome]](
 )
 
 
+def blank_snapshot(replay: Replay) -> Snapshot:
+    dataset = replay.dataset
+    return Snapshot(
+        kind=dataset.kind,
+        arrow_schema=parquet.schema_to_text(pa.schema([])),
+        timezone=replay.timezone,
+        event_time=dataset.event_time,
+        key=dataset.key,
+        revisions=dataset.revisions or "first",
+    )
+
+
 def build(
     store: Store, replay: Replay, folder: Path, stored: Snapshot | None, keys: tuple[KeySegment, ...] = ()
 ) -> tuple[Draft, Outcome]:
@@ -31,15 +43,7 @@ def build(
             raise NeedsReplay
         draft = Draft(store, stored, folder, keys)
     else:
-        blank = Snapshot(
-            kind=dataset.kind,
-            arrow_schema=parquet.schema_to_text(pa.schema([])),
-            timezone=replay.timezone,
-            event_time=dataset.event_time,
-            key=dataset.key,
-            revisions=dataset.revisions or "first",
-        )
-        draft = Draft(store, blank, folder)
+        draft = Draft(store, blank_snapshot(replay), folder)
         before = Parts(store, stored) if stored and stored.kind == dataset.kind else None
     outcome = KINDS[dataset.kind](replay, draft, before)
     outcome.replayed = replay.from_nothing

@@ -12,6 +12,7 @@ from amqp.exceptions import AMQPError, MessageNacked
 from celery import Signature, chord
 from kombu import Producer
 from kombu.exceptions import KombuError
+from msgspec.structs import replace
 
 from tradex.config.settings import Settings, mask_passwords
 from tradex.errors import TransientError
@@ -74,12 +75,19 @@ class Broker:
 
     def send(self, groups: Sequence[StepGroup]) -> None:
         places: Counter[tuple[str, str]] = Counter()
-        for group in groups:
+        for group in map(self._served, groups):
             first = places[group.job_id, group.queue]
             places[group.job_id, group.queue] += len(group.step_ids)
             header = [self._step(group, step_id, place) for place, step_id in enumerate(group.step_ids, first)]
             with self._translated():
                 chord(header, self._barrier(group), app=self._app).apply_async()
+
+    def _served(self, group: StepGroup) -> StepGroup:
+        """A load needs no worker on every shard: any that serves ingest can parse for one that has none."""
+        is_parsing = group.queue == routes.parse(group.shard).name
+        if is_parsing and not self.depths([group.queue])[group.queue].consumers:
+            return replace(group, queue=routes.INGEST.name)
+        return group
 
     def _step(self, group: StepGroup, step_id: str, place: int) -> Signature:
         return self._signature(RUN_STEP, step_id, group).set(queue=group.queue, priority=priority(place))

@@ -147,6 +147,7 @@ class CeleryRunner:
             rows = [row for job_id in job_ids for row in barriers.of_job(db, job_id)]
         unfinished = [row for row in rows if row.status not in CLOSED and row.chunks_done < row.chunks_sent]
         needed = {row.queue: (row.stage, row.shard) for row in sorted(unfinished, key=lambda row: row.position)}
+        needed = {name: where for name, where in needed.items() if name != routes.parse(where[1]).name}
         needed[routes.MONITOR.name] = (routes.MONITOR.stage, 0)
         return [
             f"No worker serves the queue {name}. Start one with: {_worker_command(*needed[name])}"

@@ -17,7 +17,7 @@ COORDINATION = Exchange("tradex.coordination", "topic")
 EVENTS = Exchange("tradex.events", "topic")
 INBOUND = Queue("tradex.events.inbound", EVENTS, "projection_update")
 
-_SHARDED = re.compile(r"to_(filter_.+|agg_.+|sql)_shard_[1-9][0-9]*")
+_SHARDED = re.compile(r"to_(filter_.+|agg_.+|sql|parse)_shard_[1-9][0-9]*")
 
 
 def queue_names(known: Iterable[definitions.Queue]) -> list[str]:

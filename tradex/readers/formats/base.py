@@ -15,6 +15,7 @@ from tradex import limits
 from tradex.config.datasets import ReadHints
 from tradex.errors import DataError
 from tradex.readers.problems import Offer, Place, ReadAgain, quoted
+from tradex.readers.ranges import Extent, Span
 from tradex.readers.streams import Bytes, check_whole
 from tradex.readers.text import EncodingGuess, Text
 
@@ -39,6 +40,9 @@ class DataFile(Struct, dict=True):
     # Some of its columns must be shown nowhere, so no line of it is.
     is_private: bool = False
     guess: EncodingGuess = field(default_factory=EncodingGuess)
+    # Set if only one range is to be read, whose rows are then numbered from 0.
+    span: Span | None = None
+    extent: Extent = field(default_factory=Extent)
 
     @property
     def for_series(self) -> bool:
@@ -73,6 +77,8 @@ class Format(ABC):
     # The decimal mark that the format itself writes, where it has one.
     own_mark: str | None = None
     delimiter: str | None = None
+    # Whether it heeds `DataFile.span`.
+    has_ranges = False
 
     @property
     def has_header(self) -> bool:

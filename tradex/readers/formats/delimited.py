@@ -22,6 +22,7 @@ from tradex.readers.formats.outlines import outline_of
 from tradex.readers.formats.unreadable import refuse_unreadable
 from tradex.readers.headers import is_value
 from tradex.readers.problems import AmbiguityError, Offer, Place, ReadAgain, quoted
+from tradex.readers.ranges import NeedsWholeFile
 from tradex.readers.text import Text
 
 BLOCK_BYTES = 8 * limits.MIB
@@ -43,16 +44,24 @@ class _Block(Struct, frozen=True):
 
 class Delimited(Format):
     delimiter: str
+    has_ranges = True
 
     def __init__(self, file: DataFile) -> None:
         super().__init__(file)
         self._text = file.text
         refuse_unreadable(self._text)
         self._find_table(whole=bool(file.hints.table))
+        if file.span and file.span.searches:
+            before = self._skip, self._end, self._width, self._region.left, self._region.right, self.warnings
+            self._find_table(whole=True)
+            if before != (self._skip, self._end, self._width, self._region.left, self._region.right, self.warnings):
+                raise NeedsWholeFile
 
     def _find_table(self, whole: bool) -> None:
         """Other tables are looked for near the start, unless the `whole` file is to be searched."""
         text, hints = self._text, self.file.hints
+        if whole and self.file.span and not self.file.span.searches:
+            raise NeedsWholeFile
         wanted = HEAD_ROWS + (hints.header_row or 0)
         head = _head(text, wanted)
         sep_line = _SEP_LINE.match(head)
@@ -109,7 +118,10 @@ class Delimited(Format):
             # A file that has surprised the parser once is not parsed twice again.
             is_regular &= not types
             batch = self._split(block)
-            if not self._is_searched and (types or batch.broken or _has_gaps(block, batch.rows)):
+            is_odd = not self._is_searched and (types or batch.broken or _has_gaps(block, batch.rows))
+            if is_odd and self.file.span:
+                self.file.extent.needs_search = True
+            elif is_odd:
                 before = self._skip, self._end
                 self._find_table(whole=True)
                 if before != (self._skip, self._end):
@@ -118,8 +130,9 @@ class Delimited(Format):
 
     def places(self, rows: Collection[int]) -> dict[int, Place]:
         wanted, found = set(rows), {}
-        row, line = 0, 1
+        row, line = 0, 0
         for block in self._blocks():
+            line = line or 1 + lines.lines_before(self._text, self.file.extent.start)
             first_line = line + lines.count_lines(block.data[: block.start])
             batch = self._split_fast(block, {})
             if batch and not any(row <= index < row + batch.rows for index in wanted):
@@ -137,8 +150,15 @@ class Delimited(Format):
 
     def _blocks(self) -> Iterator[_Block]:
         start, offset = self._skip, 0
+        if span := self.file.span:
+            if self._end is not None or self._text.encoding != "utf-8" or start > BLOCK_BYTES // 2:
+                raise NeedsWholeFile
+            start = 0 if span.start else start
+            blocks = lines.blocks_of_range(self._text, BLOCK_BYTES, self._dialect, span, self.file.extent)
+        else:
+            blocks = lines.blocks(self._text, BLOCK_BYTES, self._dialect)
         try:
-            for data, last in lines.blocks(self._text, BLOCK_BYTES, self._dialect):
+            for data, last in blocks:
                 if self._end is not None and offset + len(data) >= self._end:
                     yield _Block(data[: self._end - offset], max(start - offset, 0), last=True)
                     return

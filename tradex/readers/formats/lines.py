@@ -1,5 +1,6 @@
 """Delimited text as blocks of whole records, and as single records where Arrow cannot split a block."""
 
+import codecs
 import csv
 import io
 from collections import Counter
@@ -7,14 +8,18 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
+
 from tradex import limits
 from tradex.errors import DataError
+from tradex.readers.ranges import Extent, NeedsWholeFile, Span
 from tradex.readers.text import Text
 
 # For a file of one column: a character that no text holds.
 NO_DELIMITER = "\x1f"
 _DELIMITERS = "\t;|,"
 _QUOTE = ord('"')
+_LOOK_BACK_BYTES = limits.MIB
 
 csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.LINE_BYTES))
 
@@ -34,7 +39,44 @@ class DelimitedRow(NamedTuple):
 
 def blocks(text: Text, size: int, dialect: Dialect | None) -> Iterator[tuple[bytes, bool]]:
     """Valid UTF-8 that ends where a record does, and whether it is the last. No dialect: no quoting."""
-    chunks = text.chunks(size)
+    return _whole_records(text, text.chunks(size), size, dialect)
+
+
+def blocks_of_range(
+    text: Text, size: int, dialect: Dialect, span: Span, extent: Extent
+) -> Iterator[tuple[bytes, bool]]:
+    """Those of the `blocks` that lie in a span, if `extent` proves to start where that of the span before stops."""
+    content, size = text.content, min(size, span.stop or size)
+    ends = content.chunk_ends(size)
+    places = ends[span.start // size : None if span.stop is None else span.stop // size + 1]
+    if len(places) < 2 or (span.stop is not None and places[-1] == content.size):
+        raise NeedsWholeFile
+    if places[0]:
+        # A quoted value may go on over the line end. The bytes before it nearly always tell.
+        back = max(places[0] - _LOOK_BACK_BYTES, 0)
+        places[0] = back + _last_record_end(next(content.between([back, places[0]])), dialect)
+    elif content.start.startswith(codecs.BOM_UTF8):
+        places[0] = len(codecs.BOM_UTF8)
+    extent.start, extent.stop = places[0], places[-1]
+    chunks = content.between(places if span.stop is None else [*places, places[-1]])
+    for data, last in _whole_records(text, chunks, size, dialect):
+        if last and span.stop is not None:
+            extent.stop -= len(data)
+        else:
+            yield data, last
+
+
+def lines_before(text: Text, place: int) -> int:
+    count, last = 0, b""
+    for chunk in text.content.between([*range(0, place, limits.MIB), place]):
+        count += count_lines(chunk) - (last + chunk[:1] == b"\r\n")
+        last = chunk[-1:]
+    return count
+
+
+def _whole_records(
+    text: Text, chunks: Iterator[bytes], size: int, dialect: Dialect | None
+) -> Iterator[tuple[bytes, bool]]:
     data = next(chunks)
     for chunk in chunks:
         _check_line(text.name, data)
@@ -134,7 +176,8 @@ def needs_escape(block: bytes, delimiter: str, width: int) -> str | None:
 
 
 def count_lines(block: bytes) -> int:
-    return block.count(b"\n") + block.count(b"\r") - block.count(b"\r\n")
+    feeds = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+    return feeds + block.count(b"\r") - block.count(b"\r\n") if b"\r" in block else feeds
 
 
 def sniff_delimiter(head: bytes) -> str:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from tradex.errors import DataError
 from tradex.readers.formats.base import DataFile, Format, check_width
 from tradex.readers.problems import ReadAgain
+from tradex.readers.ranges import NeedsWholeFile
 from tradex.registry import Registry
 
 # Delimited text has no signature and takes whatever is left, so register another format with first=True.
@@ -28,6 +29,8 @@ def open_file(file: DataFile, stated: str | None = None) -> Format:
         )
     while True:
         kind = FORMATS[stated] if stated else next(kind for kind in FORMATS.values() if kind.recognises(file))
+        if file.span and (file.content.packing or not kind.has_ranges):
+            raise NeedsWholeFile
         with suppress(ReadAgain):
             opened = kind(file)
             check_width(name, len(opened.names))

@@ -12,12 +12,13 @@ from msgspec import Struct
 from tradex.columnar.arrays import Mask, is_true, texts_of, to_arrow
 from tradex.errors import DataError
 from tradex.readers.problems import quoted
+from tradex.readers.ranges import NeedsWholeFile
 from tradex.readers.values import cells, numbers
 from tradex.readers.values.cells import present, try_cast
 from tradex.readers.values.conventions import Conventions
 from tradex.readers.values.moments import ISO_TYPES, Moments, has_nanoseconds, read_clocks, typed_moments
 from tradex.readers.values.types import WIDEST_DECIMAL, is_moment, is_number, stored_type, widen
-from tradex.readers.values.zones import SECOND_TURN
+from tradex.readers.values.zones import SECOND_TURN, needs_rows_above
 
 _TRUE, _FALSE = ("true", "t", "yes", "y", "1", "1.0"), ("false", "f", "no", "n", "0", "0.0")
 _PROVES_POINT = re.compile(r"-?(\d*\.(\d\d?|\d{4,})|(0|\d{4,})\.\d+)")
@@ -65,6 +66,8 @@ class ColumnReader(Struct):
     doubt: str | None = None
     # The times of the last batch, which the order of the next one goes on from.
     last_moments: Moments | None = None
+    # Whether the file has rows above those that are read.
+    starts_midway: bool = False
 
     def expect(self, kind: pa.DataType) -> None:
         """Start from the type that the source states, if nothing has settled one and it suits the role."""
@@ -155,6 +158,8 @@ class ColumnReader(Struct):
 
     def _timestamps(self, moments: Moments) -> pa.Array:
         before, self.last_moments = self.last_moments, moments
+        if self.starts_midway and before is None and needs_rows_above(moments.wall_times(), self.timezone):
+            raise NeedsWholeFile
         times, has_turned = moments.placed(self.timezone, before)
         self.doubt = SECOND_TURN if has_turned else self.doubt
         return times

@@ -4,6 +4,7 @@ Each column is read by its own proof, else by that of the others. Until there is
 a guess, and `settle` checks every guess against the whole file.
 """
 
+from collections.abc import Iterator
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from msgspec import Struct, field
 from tradex.columnar.arrays import Mask, texts_of
 from tradex.config.datasets import ReadHints
 from tradex.readers.problems import AmbiguityError, Offer, ReadAgain, quoted
+from tradex.readers.ranges import Lesson
 from tradex.readers.values.cells import integers_of, present
 from tradex.readers.values.days import read_day, without_clock
 from tradex.readers.values.moments import Moments, formatted_moments, iso_moments, prefer, read_moments
@@ -42,6 +44,10 @@ class Habit(Struct, Generic[T]):
     def prove(self, column: str, votes: dict[T, int]) -> None:
         if self.of(column) is None and any(votes.values()):
             self.proven[column] = max(votes, key=votes.__getitem__)
+
+    def lessons(self, habit: str) -> Iterator[Lesson]:
+        yield from (Lesson(habit, column, str(value)) for column, value in self.proven.items())
+        yield from (Lesson(habit, column, str(value), False) for column, (value, _) in self.guessed.items())
 
     def forget(self, column: str) -> None:
         """For a column that turned out to be text."""
@@ -136,6 +142,10 @@ class Conventions:
     def mixed_currencies(self, column: str) -> list[str]:
         found = sorted(self._currencies.get(column, ()))
         return found if len(found) > 1 else []
+
+    def lessons(self) -> tuple[Lesson, ...]:
+        signs = (Lesson("currency", name, " ".join(sorted(found))) for name, found in self._currencies.items() if found)
+        return (*self.mark.lessons("decimal"), *self.dayfirst.lessons("dayfirst"), *signs)
 
     def habits(self) -> list[Offer]:
         """Those that the file shows, as hints."""

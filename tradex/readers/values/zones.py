@@ -42,8 +42,8 @@ def wall_clock(micros: Integers, timezone: str) -> Integers:
     return integers_of(pc.local_timestamp(to_arrow(micros, kind=pa.timestamp("us", tz=timezone))))
 
 
-def second_turns(wall: Integers, timezone: str) -> Integers | None:
-    """What to add to each time that the order of the rows shows to be the second turn of a repeated hour."""
+def _repeated_hours(wall: Integers, timezone: str) -> tuple[Integers, list[Integers]] | None:
+    """How much later each time comes again, and each run of the rows whose times do."""
     first, last = int(wall.min()) // DAY - 1, int(wall.max()) // DAY + 2
     days = (
         np.arange(first, last + 1)
@@ -59,7 +59,21 @@ def second_turns(wall: Integers, timezone: str) -> Integers | None:
     shifts = np.zeros(len(wall), np.int64)
     shifts[near] = _offsets(wall[near], timezone) - _offsets(wall[near], timezone, "latest")
     repeated = np.flatnonzero(shifts)
-    for run in np.split(repeated, np.flatnonzero(np.diff(repeated) > 1) + 1) if repeated.size else ():
+    return shifts, np.split(repeated, np.flatnonzero(np.diff(repeated) > 1) + 1) if repeated.size else []
+
+
+def needs_rows_above(wall: Integers, timezone: str) -> bool:
+    """Whether `second_turns` would look at rows before the first of these."""
+    found = _repeated_hours(wall, timezone) if timezone != "UTC" and wall.size else None
+    return bool(found and any(run[0] < 2 * len(run) for run in found[1]))
+
+
+def second_turns(wall: Integers, timezone: str) -> Integers | None:
+    """What to add to each time that the order of the rows shows to be the second turn of a repeated hour."""
+    if (found := _repeated_hours(wall, timezone)) is None:
+        return None
+    shifts, runs = found
+    for run in runs:
         start, end = int(run[0]), int(run[-1]) + 1
         before, after = wall[max(start - 2 * len(run), 0) : start], wall[end : end + 2 * len(run)]
         shift = int(shifts[start])

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from tradex.bronze.runs import REMOTE, BronzeFile, BronzeRun
 from tradex.errors import DataError
 from tradex.publish.datasets import Part
+from tradex.readers.ranges import Seams, Span
 from tradex.silver.replay import Replay
 
 _RANKS_PER_RUN = 1 << 24
@@ -27,6 +28,9 @@ class Delivery(Struct, frozen=True):
     earlier: Callable[[], Sequence[Part]] = tuple
     # Its parts as they were read, if some of their rows have been withdrawn since.
     stated: Sequence[Part] = ()
+    # Set while only one range of its file is read.
+    span: Span | None = None
+    range_number: int = 0
 
     @classmethod
     def of(cls, run: BronzeRun, files: tuple[BronzeFile, ...], place: int, has_later_copy: bool = False) -> "Delivery":
@@ -62,6 +66,9 @@ class Staged(Struct):
     first_bad: tuple[int, str] | None = None
     # Why an earlier copy of a file does not fit today's definition. It matters only if its rows still count.
     fault: DataError | None = None
+    # The dataset's columns as they were known when it was read.
+    known: pa.Schema = field(default_factory=lambda: pa.schema([]))
+    seams: Seams | None = None
 
     @property
     def only_deletes(self) -> bool:

@@ -56,6 +56,13 @@ class KeyIndex:
             self._incoming[part.key] = path = self.draft.folder / f"{part.key.rpartition('/')[2]}.keys"
             path.write_bytes(entries.data)
 
+    def remembered(self, part: Part) -> Hashes | Path | None:
+        """The entries of a staged part, or the file that holds them, for another index to `adopt`."""
+        return self._incoming.get(part.key)
+
+    def adopt(self, part: Part, entries: Hashes | Path) -> None:
+        self._incoming[part.key] = entries
+
     def _entries_of(self, part: Part) -> Hashes:
         kept = self._incoming[part.key]
         return _mapped(kept) if isinstance(kept, Path) else kept

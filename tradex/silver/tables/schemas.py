@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from tradex.readers.values.types import is_number, widen
+from tradex.readers.values.types import widen
 
 
 def unite(known: pa.Schema, other: pa.Schema) -> pa.Schema:
@@ -11,11 +11,6 @@ def unite(known: pa.Schema, other: pa.Schema) -> pa.Schema:
         old = fields.get(new.name.casefold(), new)
         fields[new.name.casefold()] = pa.field(old.name, widen(old.type, new.type))
     return pa.schema(fields.values())
-
-
-def turns_to_text(known: pa.Schema, other: pa.Schema) -> bool:
-    texts = {column.name.casefold() for column in other if column.type == pa.string()}
-    return any(is_number(column.type) and column.name.casefold() in texts for column in known)
 
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:

@@ -148,6 +148,8 @@ class _Shaper:
 
     def shape_all(self, batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
         self.faults, sent, offset = {}, None, 0
+        for reader in (*self.before.values(), *self.after.values()):
+            reader.last_moments = None
         for batch in batches:
             table = self._shape(batch, offset)
             offset += batch.num_rows
@@ -206,9 +208,17 @@ class _Shaper:
         if not schema.names and reading.rows:
             raise DataError(f"{self.file.path} has no column left after drop. Nothing was published. Keep one.")
         left_out = np.array(sorted(self.faults), np.int64)
+        lessons = (replace(lesson, habit=f"derived {lesson.habit}") for lesson in self.conventions.lessons())
+        seams = replace(
+            reading.seams,
+            types=(*reading.seams.types, *(str(reader.type) for reader in self.before.values())),
+            lessons=(*reading.seams.lessons, *lessons),
+            has_bad_rows=bool(reading.bad or bad),
+        )
         shaped = replace(
             reading,
             schema=schema,
+            seams=seams,
             rows=reading.rows - len(bad),
             bad=[*reading.bad, *bad],
             warnings=[*reading.warnings, *self._misspelt_drops(reading.schema.names)],

@@ -19,6 +19,7 @@ from tradex.parallel import cpu_map, cpu_stream, read_ahead
 from tradex.publish.datasets import Part
 from tradex.readers.tables import TableOptions
 from tradex.readers.values.types import is_moment, is_number
+from tradex.sharding import pieces
 from tradex.silver import quarantine
 from tradex.silver.draft import Draft
 from tradex.silver.parts import Parts
@@ -26,7 +27,9 @@ from tradex.silver.replay import NeedsReplay, Replay
 from tradex.silver.tables.deliveries import Delivery, Staged
 from tradex.silver.tables.key_index import KeyIndex
 from tradex.silver.tables.log import unmarked
-from tradex.silver.tables.schemas import conform, turns_to_text, unite
+from tradex.silver.tables.parsed import Parsed
+from tradex.silver.tables.ranges import stage_in_ranges
+from tradex.silver.tables.schemas import conform, unite
 from tradex.silver.tables.shaping import Shaped, read_shaped
 
 T = TypeVar("T")
@@ -53,12 +56,14 @@ class Stager:
     def __init__(self, replay: Replay, draft: Draft, index: KeyIndex) -> None:
         self.replay, self.draft, self.index = replay, draft, index
         self.known = draft.schema
+        self.parsed = Parsed(replay, draft, index)
 
     def stage_all(self, deliveries: Sequence[Delivery]) -> list[Staged]:
         staged: list[Staged] = []
+        if self.replay.fresh and sum(one.file.fetched.size for one in deliveries) >= pieces.SHARED_FROM_BYTES // 2:
+            self.parsed.load()
         for result in cpu_stream(self._stage, deliveries):
-            if turns_to_text(self.known, result.schema):
-                # It may have been read before the files ahead of it, and so without the reader's warning.
+            if self._is_premature(result):
                 result = self._stage(result.delivery)
             self.known = unite(self.known, result.schema)
             if self.known != self.draft.schema and not self.replay.from_nothing:
@@ -72,6 +77,11 @@ class Stager:
                 self.known = unite(self.known, result.schema)
         self.draft.set_schema(self.known)
         return staged
+
+    def _is_premature(self, staged: Staged) -> bool:
+        """Whether it was read before the files ahead of it, and what they show might have mattered."""
+        is_remarkable = staged.warnings or staged.quarantined or staged.fault
+        return staged.known != self.known and bool(is_remarkable or unite(self.known, staged.schema) != self.known)
 
     def read(
         self, file: BronzeFile, options: TableOptions, consume: Callable[[Iterator[pa.Table]], T]
@@ -112,20 +122,28 @@ class Stager:
         return replace(options, declared={name: kind for name, kind in options.declared.items() if name != column})
 
     def _stage(self, delivery: Delivery) -> Staged:
+        known = self.known
         try:
-            return self._stage_pages(delivery)
+            return (
+                self.parsed.take(delivery)
+                or stage_in_ranges(delivery, known, self.stage_piece, self.parsed.take)
+                or self.stage_piece(delivery, known)
+            )
         except DataError as error:
+            if known != self.known:
+                return self._stage(delivery)
             if not delivery.has_later_copy:
                 raise
             try:
-                return replace(self._stage_pages(delivery.lenient()), fault=error)
+                return replace(self.stage_piece(delivery.lenient(), known), fault=error)
             except DataError:
-                return Staged(delivery, self.known, fault=error)
+                return Staged(delivery, known, fault=error, known=known)
 
-    def _stage_pages(self, delivery: Delivery) -> Staged:
-        known = self.known
+    def stage_piece(self, delivery: Delivery, start: pa.Schema) -> Staged:
+        """Read a delivery, or the range that it names, in a dataset that has the columns of `start`."""
+        known = start
         while True:
-            staged = Staged(delivery, known)
+            staged = Staged(delivery, known, known=start)
             pending: list[pa.Table] = []
             for place, file in enumerate(file for file in delivery.files if not file.is_empty):
                 self._read(staged, file, pending)
@@ -138,14 +156,14 @@ class Stager:
             known = staged.schema
 
     def _read(self, staged: Staged, file: BronzeFile, pending: list[pa.Table]) -> None:
-        run, known = staged.delivery.run, staged.schema
+        run, known, span = staged.delivery.run, staged.schema, staged.delivery.span
         before = (list(staged.parts), list(staged.quarantined), list(pending))
 
         def consume(batches: Iterator[pa.Table]) -> None:
             # The reader starts again when a guess proves wrong.
             staged.parts[:], staged.quarantined[:], pending[:] = before
             staged.first_bad, offset = None, 0
-            for batch in read_ahead(batches) if file.size > 2 * PART_BYTES else batches:
+            for batch in read_ahead(batches) if file.size > 2 * PART_BYTES and not span else batches:
                 self.replay.report(f"reading {file.path}")
                 good = self._screen(staged, file, conform(batch, unite(known, batch.schema)), offset, batch)
                 offset += batch.num_rows
@@ -154,17 +172,17 @@ class Stager:
                 if sum(map(len, pending)) >= PART_ROWS or sum(t.get_total_buffer_size() for t in pending) >= PART_BYTES:
                     self._flush(staged, pending)
 
+        options = replace(self.options(run, known), span=span)
         try:
-            self._note_reading(staged, file, self._read_table(run, file, known, consume))
+            self._note_reading(staged, file, self._read_table(run, file, options, consume))
         except MissingColumnError as error:
             raise MissingColumnError(self.replay.blame(run, file, str(error)), error.column) from None
         except DataError as error:
             raise DataError(self.replay.blame(run, file, str(error))) from None
 
     def _read_table(
-        self, run: BronzeRun, file: BronzeFile, known: pa.Schema, consume: Callable[[Iterator[pa.Table]], None]
+        self, run: BronzeRun, file: BronzeFile, options: TableOptions, consume: Callable[[Iterator[pa.Table]], None]
     ) -> Shaped:
-        options = self.options(run, known)
         while True:
             try:
                 return self.read(file, options, consume)[1]
@@ -186,7 +204,7 @@ class Stager:
         staged.columns |= set(reading.schema.names)
         staged.has_header |= reading.has_header
         staged.read += reading.rows + len(reading.bad)
-        staged.description = reading.description
+        staged.description, staged.seams = reading.description, reading.seams
         staged.warnings += reading.warnings
         if reading.guess.name:
             staged.encodings[file.key] = reading.guess.name

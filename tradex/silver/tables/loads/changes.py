@@ -23,6 +23,7 @@ from tradex.silver.tables.shaping import Shaped, read_shaped
 from tradex.silver.tables.staging import Stager
 
 T = TypeVar("T")
+_PARTS_PER_RANGE = 1 << 17
 
 
 class ChangeStager(Stager):
@@ -90,7 +91,8 @@ class ChangeStager(Stager):
 
     def write(self, staged: Staged, table: pa.Table) -> None:
         first, event_time, gone = len(staged.parts), self.replay.dataset.event_time, integers(table[GONE])
-        entry = LogEntry(since=0, line=first << 32, gone=int(gone.min()))
+        place = staged.delivery.range_number * _PARTS_PER_RANGE + first
+        entry = LogEntry(since=0, line=place << 32, gone=int(gone.min()))
         has_columns = set(event_time) <= set(table.column_names)
         timed = log.has_time(table, event_time) if has_columns else np.zeros(table.num_rows, np.bool_)
         role: Role = "rows"

@@ -1,0 +1,147 @@
+"""What a run's parse steps have staged. It is a cache: the commit reads again whatever is missing or in doubt."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from tradex.columnar import ipc, parquet
+from tradex.errors import MissingObjectError
+from tradex.parallel import io_map
+from tradex.publish.datasets import Part
+from tradex.publish.layout import DatasetLayout
+from tradex.readers.ranges import Seams
+from tradex.silver.draft import Draft
+from tradex.silver.replay import Replay
+from tradex.silver.tables.deliveries import Delivery, Staged
+from tradex.silver.tables.key_index import KeyIndex
+from tradex.store.records import Record, fingerprint, hash_bytes, measure
+
+# The fields of `Staged` that are stored as they are.
+_PLAIN = ("columns", "has_header", "unfounded", "read", "description", "warnings", "encodings", "seams")
+
+
+class _Piece(Record, frozen=True, kw_only=True):
+    known: str
+    schema: str
+    parts: list[Part]
+    # For each part: the entries of the key index, or the key of a file that has them.
+    keys: list[bytes | str | None]
+    # The hash of each file that was written for it.
+    files: dict[str, str]
+    quarantined: list[bytes]
+    columns: set[str]
+    has_header: bool
+    unfounded: dict[str, str]
+    read: int
+    description: str
+    warnings: list[str]
+    encodings: dict[str, str]
+    seams: Seams | None
+
+
+class Parsed:
+    def __init__(self, replay: Replay, draft: Draft, index: KeyIndex) -> None:
+        self.replay, self.draft, self.index, self.store = replay, draft, index, draft.store
+        self._prefix = f"{DatasetLayout.of(replay.name, replay.dataset).parsed}{replay.fresh}/"
+        self._pieces: dict[str, _Piece] = {}
+
+    def _name(self, piece: Delivery) -> str:
+        """Stands for all that decides a reading, but for the job's definition and the columns known by then."""
+        run, file, replay = piece.run, piece.file, self.replay
+        told = (run.numeric, run.spelt, run.source_system, replay.quarantines(run), replay.is_fresh(run))
+        span = piece.span and msgspec.structs.astuple(piece.span)
+        return fingerprint([f.key for f in piece.files], file.guessed_encoding, span, told, self.index.columns)
+
+    def put(self, staged: Sequence[Staged]) -> None:
+        """Move what one attempt has staged into the store, and then list it."""
+        own, moves = f"{self._prefix}files/{os.urandom(8).hex()}/", dict[str, Path]()
+
+        def stored(one: Staged) -> _Piece:
+            files: dict[str, str] = {}
+
+            def moved(path: Path, digest: str) -> str:
+                moves[key := own + path.name], files[key] = path, digest
+                return key
+
+            found = (self.index.remembered(part) for part in one.parts)
+            keys = [
+                moved(kept, measure(kept)[1]) if isinstance(kept, Path) else None if kept is None else kept.tobytes()
+                for kept in found
+            ]
+            return _Piece(
+                known=parquet.schema_to_text(one.known),
+                schema=parquet.schema_to_text(one.schema),
+                parts=[p.replace(key=moved(self.draft.path(p), p.hash)) if "/" not in p.key else p for p in one.parts],
+                keys=keys,
+                files=files,
+                quarantined=list(map(_encoded, one.quarantined)),
+                **{name: getattr(one, name) for name in _PLAIN},
+            )
+
+        if pieces := {self._name(one.delivery): stored(one) for one in staged}:
+            io_map(lambda key: self.store.put_file(key, moves[key]), moves)
+            data = msgspec.msgpack.encode(pieces)
+            self.store.put(f"{self._prefix}lists/{hash_bytes(data)}", data)
+
+    def load(self) -> None:
+        for entry in self.store.entries(f"{self._prefix}lists/"):
+            # Nothing here was flushed, so a machine that lost power may have left other bytes.
+            if entry.key.endswith(hash_bytes(data := self.store.find(entry.key) or b"")):
+                # Another release may have written it.
+                with suppress(msgspec.DecodeError):
+                    self._pieces |= msgspec.msgpack.decode(data, type=dict[str, _Piece])
+
+    def take(self, delivery: Delivery) -> Staged | None:
+        """Given once: whoever asks again has learnt something that the parse step did not know."""
+        piece = self._pieces.pop(self._name(delivery), None) if self._pieces else None
+        try:
+            if piece is None or not self._is_whole(piece):
+                return None
+            parts = [self._adopted(piece, *pair, delivery) for pair in zip(piece.parts, piece.keys, strict=True)]
+        except (MissingObjectError, FileNotFoundError):
+            return None
+        return Staged(
+            delivery,
+            parquet.schema_from_text(piece.schema),
+            parts,
+            known=parquet.schema_from_text(piece.known),
+            quarantined=list(map(ipc.read, piece.quarantined)),
+            **{name: getattr(piece, name) for name in _PLAIN},
+        )
+
+    def _is_whole(self, piece: _Piece) -> bool:
+        if any(part.key not in piece.files and part.key not in self._shown for part in piece.parts):
+            return False
+        if not self.store.copies_are_free:
+            return all(io_map(self.store.exists, piece.files))
+        return all(measure(self.store.path(key))[1] == digest for key, digest in piece.files.items())
+
+    @cached_property
+    def _shown(self) -> set[str]:
+        """A snapshot's rows that the table has already are not written again."""
+        return {part.key for part in self.draft.between()}
+
+    def _adopted(self, piece: _Piece, part: Part, keys: bytes | str | None, delivery: Delivery) -> Part:
+        part = part.replace(origins=((delivery.file.origin, part.rows),))
+        if part.key in piece.files:
+            name = "-".join(reversed(part.key.split("/")[-2:]))
+            try:
+                (self.draft.folder / name).hardlink_to(self.store.path(part.key))
+            except OSError:
+                shutil.copyfile(self.store.path(part.key), self.draft.folder / name)
+            part = part.replace(key=name, rank=delivery.rank)
+        if keys is not None:
+            self.index.adopt(part, self.store.path(keys) if isinstance(keys, str) else np.frombuffer(keys, np.uint64))
+        return part
+
+
+def _encoded(table: pa.Table) -> bytes:
+    ipc.write(table, sink := pa.BufferOutputStream())
+    return sink.getvalue().to_pybytes()
