@@ -33,8 +33,8 @@ def main(folder: str) -> None:
     write, perform, submit, advance, run_step = Ledger.write, steps._perform, Orders.run, local.advance, local.run_step
 
     @contextmanager
-    def timed_write(ledger: Ledger) -> Iterator[Any]:
-        with timed("turn"), write(ledger) as db:
+    def timed_write(ledger: Ledger, **locks: Any) -> Iterator[Any]:
+        with timed("turn"), write(ledger, **locks) as db:
             yield db
 
     def timed_perform(attempt: Any, step: Any, own: Any) -> None:

@@ -63,7 +63,7 @@ def send_alerts(backend: Backend, definition: Definition) -> list[str]:
         post(url, _text(definition.project, claimed))
     except TradexError as error:
         warnings.append(f"The alert was not sent: {error} It is tried again later.")
-    with backend.ledger.write() as db:
+    with backend.ledger.write(names=[change.name for change in claimed]) as db:
         for change in claimed:
             nodes.swap(db, change.name, "alerted", change.claim(since), change.told if warnings else change.state)
     return warnings
@@ -103,7 +103,7 @@ def _is_known(status: ProjectStatus, name: str) -> bool:
 def _claim(backend: Backend, changes: Sequence[_Change], since: str) -> list[_Change]:
     if not changes:
         return []
-    with backend.ledger.write() as db:
+    with backend.ledger.write(names=[one.name for one in changes]) as db:
         return [one for one in changes if nodes.swap(db, one.name, "alerted", one.found, one.claim(since))]
 
 

@@ -188,7 +188,7 @@ class _Tick:
 
     def _claim(self, slots: Mapping[str, datetime | None]) -> list[str]:
         """Those that no other beat has taken since this one looked. None leaves the time as it is."""
-        with self.backend.ledger.write() as db:
+        with self.backend.ledger.write(names=slots) as db:
             return [
                 name
                 for name, slot in slots.items()
@@ -202,7 +202,7 @@ class _Tick:
             # Without a project folder, no name here has a local file.
             job_id = order(Orders(self.backend, self.definition, self.folder or Path(), CLIENT), names)
         except BaseException:
-            with self.backend.ledger.write() as db:
+            with self.backend.ledger.write(names=names) as db:
                 for name in names:
                     nodes.swap(db, name, "scheduled_at", slots[name] or self._last(name), self._last(name))
             raise

@@ -42,6 +42,6 @@ def run_export(attempt: Attempt, run_id: str, name: str, is_backfill: bool) -> N
         )
     otherwise = "a backfill" if is_backfill else "its target had changed" if notes else "its target was checked"
     summary = Summary(rows=rows, trigger=trigger or otherwise, notes=notes)
-    with backend.ledger.write() as db:
+    with backend.ledger.write(names=[name]) as db:
         attempt.fence(run_id, db)
         runs.move(db, RunState.SUCCEEDED, {run_id: {"summary": to_builtins(summary)}})

@@ -156,16 +156,18 @@ class Publisher:
 
     def _commit(self) -> None:
         attempt, ledger = self.attempt, self.attempt.backend.ledger
+        late: set[str] = set()
 
         def fence() -> set[str]:
-            with ledger.write() as db:
-                runs.time_out(db)
-                return attempt.still_running(db, changes)
+            with ledger.read() as db:
+                late.update(run.id for run in runs.overdue(db) if run.id in changes or run.id in self._failed)
+                return attempt.still_running(db, changes) - late
 
         changes = {one.task.run_id: (one.pointer, one.result) for one in self._ready}
         committed = commit(self.store, changes, self._written, fence)
-        with ledger.write() as db:
+        with ledger.write(step=attempt.step_id) as db:
             allowed = attempt.still_running(db, committed)
+            runs.time_out(db, late)
             ready = [one for one in self._ready if one.task.run_id in allowed]
             runs.move(db, RunState.SUCCEEDED, {one.task.run_id: _outcome(one) for one in ready})
             updates.consume(db, {one.task.name: one.task.updates for one in ready})

@@ -14,7 +14,7 @@ from tradex.failures import explain
 from tradex.jobs.monitor import advance
 from tradex.jobs.outcome import job_state
 from tradex.jobs.owners import process_name
-from tradex.jobs.reconciler import end_orphans, reconcile
+from tradex.jobs.reconciler import reconcile, sweep_orphans
 from tradex.jobs.steps import run_step
 from tradex.models import jobs
 from tradex.models.states import JobState
@@ -58,8 +58,7 @@ class LocalRunner:
 
     def reconcile_all(self) -> None:
         self._threads = {job_id: thread for job_id, thread in self._threads.items() if thread.is_alive()}
-        with self.backend.ledger.write() as db:
-            end_orphans(db)
+        sweep_orphans(self.backend.ledger)
 
     def finish(self, seconds: float = _STOP_SECONDS) -> None:
         """Give the jobs under way this long, and cancel what is left."""
@@ -72,7 +71,7 @@ class LocalRunner:
 
 
 def _lease(backend: Backend, job_id: str, pid: int | None = None) -> None:
-    with backend.ledger.write() as db:
+    with backend.ledger.write(job=job_id) as db:
         jobs.lease(db, job_id, process_name(pid), backend.lease_end())
 
 

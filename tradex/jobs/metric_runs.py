@@ -27,7 +27,9 @@ class MetricRuns:
     """
 
     def __init__(self, graph: Graph, job: JobRow, known: Mapping[str, NodeRow]) -> None:
-        self.graph, self.definition, self.job, self.known = graph, graph.definition, job, known
+        self.graph, self.definition, self.job = graph, graph.definition, job
+        self._registered = {name: node.registered for name, node in known.items() if node.registered}
+        self._gone = [name for name in self._registered if name not in self.definition.metrics]
         unseen = [name for name in self.definition.metrics if name not in known]
         covered = scope(graph, JobRequest.from_document(job.request)) if unseen else ()
         # The metrics outside this job that the ledger has never seen, and so would not wake.
@@ -36,17 +38,20 @@ class MetricRuns:
     def _own(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name in self.definition.metrics]
 
-    def register(self, db: Transaction, found: Survey) -> None:
-        """Note what the surveyed metrics read, before any update is recorded."""
+    def _changed(self, found: Survey) -> list[MetricEntry]:
         judged = self._own([*(task.name for task in found.due), *found.fresh, *found.waiting, *found.wrong])
-        entries = [_catalog_entry(self.graph, name) for name in judged]
-        registered = {name: node.registered for name, node in self.known.items() if node.registered}
-        catalog.register_metrics(db, [entry for entry in entries if registered.get(entry.code) != entry.fingerprint])
-        catalog.register_metrics(db, self._newcomers)
+        entries = (_catalog_entry(self.graph, name) for name in judged)
+        return [entry for entry in entries if self._registered.get(entry.code) != entry.fingerprint]
+
+    def changes_catalog(self, found: Survey) -> bool:
+        return bool(self._newcomers or self._gone or self._changed(found))
+
+    def register(self, db: Transaction, found: Survey) -> None:
+        """Note what the surveyed metrics read, before any update is recorded. It needs the whole ledger's lock."""
+        catalog.register_metrics(db, [*self._changed(found), *self._newcomers])
         updates.wake(db, [entry.code for entry in self._newcomers])
-        gone = [name for name in registered if name not in self.definition.metrics]
-        if gone and definitions.latest_hash(db) == self.job.definition_hash:
-            catalog.retire_metrics(db, gone)
+        if self._gone and definitions.latest_hash(db) == self.job.definition_hash:
+            catalog.retire_metrics(db, self._gone)
 
     def settle(self, db: Transaction, fresh: Collection[str], waiting: Collection[str]) -> None:
         if fresh := self._own(fresh):

@@ -104,7 +104,7 @@ class Orders:
         name = event["dataset_id"]
         if not self._dataset(name).effective_source.takes_events:
             raise ConfigError(f"{name} is not external, so it takes no events. Give it source: {{external: true}}.")
-        with self.backend.ledger.write() as db:
+        with self.backend.ledger.write(names=[name]) as db:
             event_log.add(db, event)
         return self.run([name], downstream=True)
 

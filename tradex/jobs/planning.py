@@ -1,8 +1,11 @@
-"""Planning a job one wave at a time: its datasets first, then each result once its inputs have run."""
+"""Planning a job one wave at a time: its datasets first, and each result once its own inputs have run."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from tradex.backend import Backend
 from tradex.failures import own_fault
@@ -17,126 +20,165 @@ from tradex.jobs.survey import Survey, survey
 from tradex.models import jobs, nodes, runs
 from tradex.models.jobs import JobRow
 from tradex.models.ledger import Transaction
+from tradex.models.nodes import NodeRow
 from tradex.models.runs import RunBrief
 from tradex.models.states import UNFINISHED, JobState, RunState
 from tradex.sharding import barriers, routes
-from tradex.sharding.barriers import Barrier, Step
+from tradex.sharding.barriers import Barrier, Step, StepGroup
 
 if TYPE_CHECKING:
     from tradex.gold.plans import Plan, Publication
 
 
-class _Outdated(Exception):
+class Outdated(Exception):
     """The ledger moved on while the wave was being planned."""
 
 
-def plan_wave(backend: Backend, job: JobRow, is_early: bool = False) -> bool:
-    """Record the next wave, or the job's end. False if all that is left must wait.
+class JobFacts(Struct, frozen=True):
+    """What the ledger said just before a wave was planned: before the pointers, so that a later run is noticed."""
 
-    An early wave comes while sources are still being fetched, and holds only results that read none of them.
-    """
-    with backend.ledger.read() as db:
-        own = runs.briefs_of_job(db, job.id)
-    try:
-        if is_early:
-            return _Wave(backend, job, own).plan_early()
-        if queued := [run for run in own if run.status == RunState.QUEUED]:
-            return _plan_ingests(backend, job, queued)
-        return _Wave(backend, job, own).plan()
-    except _Outdated:
-        return True
+    job: JobRow
+    own: Sequence[RunBrief]
+    # Whether any of its barriers is unclosed.
+    is_busy: bool
+    # Whether a result may have got its last input since this process looked.
+    may_start: bool
+    nodes: Mapping[str, NodeRow]
+    locked: set[str]
+
+
+# By job: the inputs that each of its next results waited for when this process last looked. It only spares surveys.
+_awaited: dict[str, list[set[str]]] = {}
+_MOST_REMEMBERED = 1000
+
+
+def read_facts(db: Transaction, job: JobRow, is_busy: bool) -> JobFacts | None:
+    """None if the job is at work, and nothing more can start yet."""
+    own = runs.briefs_of_job(db, job.id)
+    unfinished = {run.name for run in own if run.status in UNFINISHED}
+    may_start = any(inputs.isdisjoint(unfinished) for inputs in _awaited.get(job.id, [set()]))
+    if is_busy and not (may_start or any(run.status == RunState.QUEUED for run in own)):
+        return None
+    return JobFacts(job, own, is_busy, may_start, nodes.read(db), runs.being_written(db))
+
+
+def plan_wave(backend: Backend, facts: JobFacts) -> list[StepGroup]:
+    """Record the next wave, or the job's end, and give the steps to send. Raises Outdated if it must be done again."""
+    queued = [run for run in facts.own if run.status == RunState.QUEUED]
+    if queued and (groups := _plan_ingests(backend, facts, queued)):
+        return groups
+    if queued or facts.is_busy:
+        return _Wave(backend, facts).plan_early() if facts.may_start else []
+    return _Wave(backend, facts).plan()
 
 
 def _claim_wave(db: Transaction, job: JobRow, blocked_by: Sequence[str]) -> None:
     if not jobs.claim_wave(db, job, blocked_by):
-        raise _Outdated
+        raise Outdated
 
 
-def _dispatch(db: Transaction, job: JobRow, planned: Sequence[Barrier]) -> None:
-    barriers.insert(db, job.id, job.client_id, job.wave, planned)
+def _dispatch(db: Transaction, job: JobRow, planned: Sequence[Barrier]) -> list[StepGroup]:
     step_of = {run: step.id for barrier in planned for step in barrier.steps for run in step.run_ids}
     runs.move(db, RunState.DISPATCHED, {run: {"step_id": step, "job_id": job.id} for run, step in step_of.items()})
+    return barriers.insert(db, job.id, job.client_id, job.wave, planned)
 
 
-def _plan_ingests(backend: Backend, job: JobRow, queued: Sequence[RunBrief]) -> bool:
-    datasets = load_definition(backend.ledger, job.definition_hash).datasets
+def _plan_ingests(backend: Backend, facts: JobFacts, queued: Sequence[RunBrief]) -> list[StepGroup]:
+    job, definition = facts.job, load_definition(backend.ledger, facts.job.definition_hash)
+    datasets = definition.datasets
     # Files first, or sources that are slow to answer could keep every worker from them.
     queued = sorted(queued, key=lambda run: run.name in datasets and datasets[run.name].effective_source.is_polled)
-    definition = load_definition(backend.ledger, job.definition_hash)
-    first = next(loading_order(definition, [run.name for run in queued]))
-    with backend.ledger.write() as db:
+    first = next(loading_order(definition, [run.name for run in facts.own if run.status in UNFINISHED]))
+    next_up = [run for run in queued if run.name in first]
+    if facts.is_busy and facts.locked.issuperset(run.name for run in next_up):
+        return []
+    with backend.ledger.write(job=job.id, names=[run.name for run in next_up]) as db:
         locked = runs.being_written(db)
         still_queued = {run.id for run in runs.briefs_of_job(db, job.id) if run.status == RunState.QUEUED}
         if still_queued != {run.id for run in queued}:
-            raise _Outdated
-        free = [run for run in queued if run.name in first and run.name not in locked]
+            raise Outdated
+        free = [run for run in next_up if run.name not in locked]
         _claim_wave(db, job, [] if free else first)
         planned = [Barrier(routes.INGEST, run.name, [Step("ingest", None, run_ids=(run.id,))]) for run in free]
-        _dispatch(db, job, planned)
-    return bool(free)
+        return _dispatch(db, job, planned)
 
 
 class _Wave:
     """A wave of results: surveyed and staged from the store, and then recorded in one transaction."""
 
-    def __init__(self, backend: Backend, job: JobRow, own: Sequence[RunBrief]) -> None:
-        self.backend, self.job = backend, job
-        self.definition = load_definition(backend.ledger, job.definition_hash)
+    def __init__(self, backend: Backend, facts: JobFacts) -> None:
+        self.backend, self.job, self.nodes, self.locked = backend, facts.job, facts.nodes, facts.locked
+        self.definition = load_definition(backend.ledger, self.job.definition_hash)
         self.published = Published(backend.store, self.definition)
-        self.graph, self.request = Graph(self.published), JobRequest.from_document(job.request)
-        self.loading = {run.name for run in own if run.status in UNFINISHED}
-        self.failed = [run.name for run in own if run.status not in (RunState.SUCCEEDED, *UNFINISHED)]
-        self.ran = Counter(run.name for run in own)
-        # Read before the pointers, so that a run which ends in between is noticed.
-        with backend.ledger.read() as db:
-            self.nodes = nodes.read(db)
-            self.locked = runs.being_written(db)
-        self.metrics = MetricRuns(self.graph, job, self.nodes)
+        self.graph, self.request = Graph(self.published), JobRequest.from_document(self.job.request)
+        self.unfinished = {run.name for run in facts.own if run.status in UNFINISHED}
+        self.failed = [run.name for run in facts.own if run.status not in (RunState.SUCCEEDED, *UNFINISHED)]
+        self.ran = Counter(run.name for run in facts.own)
+        self.metrics = MetricRuns(self.graph, self.job, self.nodes)
 
-    def plan(self) -> bool:
+    def plan(self) -> list[StepGroup]:
         found = self._survey()
         if not (found.due or found.wrong or found.taken) and (
             exports := exports_to_run(self.graph, self.request, self.failed, self.ran)
         ):
             return self._record_exports(exports)
-        return self._record(found)
+        groups = self._record(found)
+        if found.wrong and not groups:
+            # What reads them has yet to be held back, and the job to be ended.
+            raise Outdated
+        self._remember(found)
+        return groups
 
-    def plan_early(self) -> bool:
-        polled = {name for name, dataset in self.definition.datasets.items() if dataset.effective_source.is_polled}
-        if not (self.loading and self.loading <= polled and self.graph.results):
-            return False
+    def plan_early(self) -> list[StepGroup]:
+        """Start the results whose own inputs are done, while other runs of the job go on."""
+        found = self._survey()
         # What seems wrong, such as a series that nothing holds, may be mended by what is on its way.
-        found = Survey(due=self._survey().due)
-        return bool(found.due) and self._record(found)
+        groups = self._record(Survey(due=list(found.due))) if found.due else []
+        self._remember(found)
+        return groups
 
     def _survey(self) -> Survey:
-        return survey(self.graph, self.request, self.failed, self.ran, self.locked, self.job.created_at, self.loading)
+        asked_at = self.job.created_at
+        return survey(self.graph, self.request, self.failed, self.ran, self.locked, asked_at, self.unfinished)
 
-    def _record(self, found: Survey) -> bool:
+    def _remember(self, found: Survey) -> None:
+        if len(_awaited) >= _MOST_REMEMBERED:
+            _awaited.clear()
+        at_work = self.unfinished | {task.name for task in found.due}
+        # Nothing tells this job when another has finished with a name.
+        _awaited[self.job.id] = [set()] if found.taken else [inputs for inputs in found.awaited if inputs <= at_work]
+
+    def _record(self, found: Survey) -> list[StepGroup]:
         stages = self._stages(found)
         is_blocked = bool(found.taken) and not (found.due or found.wrong)
-        with self.backend.ledger.write() as db:
+        with self._transaction(found) as db:
             _claim_wave(db, self.job, found.taken if is_blocked else [])
             stable = self._stable(db)
             if not stable.issuperset(task.name for task in found.due):
-                raise _Outdated
+                raise Outdated
             self.metrics.register(db, found)
             self._settle(db, found, stable)
             self._refuse(db, found)
-            self._start(db, found, stages)
             if not (found.due or found.wrong or found.taken):
                 state = JobState.FAILED if self.failed else JobState.SUCCEEDED
                 jobs.finish(db, self.job.id, state, found.waiting | found.held)
-        return not is_blocked
+            return self._start(db, found, stages)
 
-    def _record_exports(self, names: Sequence[str]) -> bool:
-        with self.backend.ledger.write() as db:
+    def _transaction(self, found: Survey) -> AbstractContextManager[Transaction]:
+        if self.metrics.changes_catalog(found):
+            return self.backend.ledger.write()
+        names = {*(task.name for task in found.due), *found.fresh, *found.waiting, *found.held, *found.wrong}
+        # A metric's run records the updates that it reads.
+        names |= {pin.name for task in found.due if task.name in self.definition.metrics for pin in task.inputs}
+        return self.backend.ledger.write(job=self.job.id, names=names)
+
+    def _record_exports(self, names: Sequence[str]) -> list[StepGroup]:
+        with self.backend.ledger.write(job=self.job.id, names=names) as db:
             locked = runs.being_written(db)
             new = [runs.NewRun(runs.new_id(), "export", name) for name in names if name not in locked]
             _claim_wave(db, self.job, [] if new else names)
             runs.create(db, new)
-            _dispatch(db, self.job, [export_stage(self.request, run.name, run.id) for run in new])
-        return bool(new)
+            return _dispatch(db, self.job, [export_stage(self.request, run.name, run.id) for run in new])
 
     def _stages(self, found: Survey) -> "list[Barrier | Publication]":
         """Have each producer plan its due results. One that it refuses moves to `found.wrong`."""
@@ -175,11 +217,11 @@ class _Wave:
         for name, error in found.wrong.items():
             runs.fail(db, [ids[name]], error)
 
-    def _start(self, db: Transaction, found: Survey, stages: "Sequence[Barrier | Publication]") -> None:
+    def _start(self, db: Transaction, found: Survey, stages: "Sequence[Barrier | Publication]") -> list[StepGroup]:
         ids = self._open(db, [task.name for task in found.due])
         started = {task.name: task.replace(run_id=ids[task.name]) for task in found.due}
         started |= self.metrics.start(db, started)
-        _dispatch(db, self.job, [stage if isinstance(stage, Barrier) else stage.barrier(started) for stage in stages])
+        return _dispatch(db, self.job, [one if isinstance(one, Barrier) else one.barrier(started) for one in stages])
 
     def _open(self, db: Transaction, names: Collection[str]) -> dict[str, str]:
         """The id of a queued run for each result. A report's is made now, and a metric has one waiting."""

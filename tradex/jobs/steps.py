@@ -37,7 +37,7 @@ _BEATS_PER_LEASE = 6
 def run_step(backend: Backend, step_id: str) -> bool:
     """Run a step, unless it is done or under way elsewhere. True if its barrier can now close."""
     token = os.urandom(8).hex()
-    with backend.ledger.write() as db:
+    with backend.ledger.write(step=step_id) as db:
         if (step := steps.claim(db, step_id, token, process_name(), backend.lease_end())) is None:
             return False
         attempt = Attempt(backend, load_definition(backend.ledger, step.definition_hash), step_id, token)
@@ -61,7 +61,7 @@ def run_step(backend: Backend, step_id: str) -> bool:
         log.info("step failed: %s", error, extra=context, exc_info=log.isEnabledFor(logging.DEBUG))
     else:
         log.info("step done", extra=context)
-    with backend.ledger.write() as db:
+    with backend.ledger.write(step=step_id) as db:
         if isinstance(error, TransientError) and step.attempts < MOST_ATTEMPTS:
             steps.put_back(db, step, str(error), min(2**step.attempts / 4, _LONGEST_BACKOFF_SECONDS))
             return False
@@ -130,7 +130,7 @@ def _heartbeat(attempt: Attempt, step: RunningStep, own: Sequence[StepRun]) -> I
 
 
 def _renew(attempt: Attempt, step: RunningStep, own: Sequence[StepRun]) -> None:
-    with attempt.backend.ledger.write() as db:
+    with attempt.backend.ledger.write(step=step.id) as db:
         running = attempt.still_running(db, [run.id for run in own])
         if own and not running:
             raise LeaseLostError("Every run of the step has ended.")

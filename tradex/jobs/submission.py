@@ -21,7 +21,7 @@ from tradex.failures import explain
 from tradex.gold.checks.scope import dataset_basis, others_read
 from tradex.gold.published import Published
 from tradex.jobs.owners import process_name
-from tradex.jobs.reconciler import end_orphans
+from tradex.jobs.reconciler import sweep_orphans
 from tradex.jobs.request import JobRequest, store_definition
 from tradex.jobs.submitters import Mark
 from tradex.models import jobs, nodes, runs, source_files
@@ -171,7 +171,7 @@ class Submission:
 
     def _note_touched(self, name: str, files: Collection[SourceFile]) -> None:
         if files:
-            with self.backend.ledger.write() as db:
+            with self.backend.ledger.write(names=[name]) as db:
                 for file in files:
                     source_files.touch(db, name, file.path, file.size, file.signature)
 
@@ -179,8 +179,8 @@ class Submission:
         """Write the job and its runs to the ledger, and give its id."""
         job_id, backend = runs.new_id(), self.backend
         owner, lease_until = (None, None) if backend.on_celery else (process_name(), backend.lease_end())
-        with backend.ledger.write() as db:
-            end_orphans(db)
+        sweep_orphans(backend.ledger)
+        with backend.ledger.write(names=[*(run.name for run in self._runs), *self._recovered]) as db:
             digest = store_definition(db, self.definition)
             jobs.create(db, jobs.JobRow(job_id, self.client_id, digest, request.to_document(), owner, lease_until))
             runs.create(db, [replace(run, job_id=job_id) for run in self._runs])

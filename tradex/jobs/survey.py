@@ -6,9 +6,12 @@ from datetime import datetime
 from msgspec import Struct, field
 
 from tradex.errors import TradexError
+from tradex.expressions.metrics.nodes import SeriesRef
 from tradex.failures import own_fault
 from tradex.gold.due import Waiting, assess
 from tradex.gold.graph import Graph
+from tradex.gold.holders import future_holders
+from tradex.gold.producer import Needs
 from tradex.jobs.request import JobRequest
 from tradex.publish.results import Task
 
@@ -27,6 +30,8 @@ class Survey(Struct):
     wrong: dict[str, TradexError] = field(default_factory=dict)
     # Due, but another job is writing them.
     taken: list[str] = field(default_factory=list)
+    # For each result that cannot be judged yet, the names that must run first.
+    awaited: list[set[str]] = field(default_factory=list)
 
 
 def scope(graph: Graph, request: JobRequest) -> set[str]:
@@ -44,17 +49,20 @@ def survey(
     ran: Mapping[str, int],
     locked: Collection[str],
     asked_at: datetime | None = None,
-    loading: Collection[str] = (),
+    unfinished: Collection[str] = (),
 ) -> Survey:
-    """Judge each result in scope, but for those that read a dataset which is still `loading`.
+    """Judge each result in scope, but for those that read one of the job's `unfinished` runs.
 
     `ran` counts the job's runs so far, and `locked` names what others are writing.
     """
     found = Survey()
     names = graph.in_order(scope(graph, request))
+    if unfinished:
+        # Catching up with inputs that have changed again is left to the job's end.
+        names = [name for name in names if name not in ran]
     graph.published.prefetch(graph.upstream(names))
     causes = {name: name for name in failed}
-    unsettled = set(loading)
+    unsettled = set(unfinished)
     for name in names:
         needs = graph.needs(name)
         if name in causes or ran.get(name, 0) >= MOST_RUNS:
@@ -63,8 +71,9 @@ def survey(
             causes[name] = cause
             found.held[name] = f"not run, since {cause} failed"
             continue
-        if not (needs.error or unsettled.isdisjoint(needs.after)):
+        if not needs.error and (inputs := unsettled.intersection(needs.after) or _rivals(graph, needs, unfinished)):
             unsettled.add(name)
+            found.awaited.append(inputs)
             continue
         try:
             verdict = assess(graph, name, None if name in ran else (request.redo or {}).get(name))
@@ -84,6 +93,20 @@ def survey(
             unsettled.add(name)
             found.due.append(verdict.replace(asked_at=asked_at))
     return found
+
+
+def _rivals(graph: Graph, needs: Needs, unfinished: Collection[str]) -> set[str]:
+    """The unfinished first runs that may bring a code which the formula reads, and so leave it ambiguous.
+
+    A source that is fetched may take any time, and is not waited for.
+    """
+    published, datasets = graph.published, graph.definition.datasets
+    codes = [code for spelled, (source, code) in needs.providers.items() if spelled == code != source]
+    if not (codes and unfinished):
+        return set()
+    first = {name for name in published.series_sources if name in unfinished and not published.get(name)}
+    first -= {name for name in first if name in datasets and datasets[name].effective_source.is_polled}
+    return first and first.intersection(n for code in codes for n in future_holders(published, SeriesRef(code)))
 
 
 def _is_superseded(graph: Graph, task: Task, asked_at: datetime | None) -> bool:

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, select
 
 from tradex.clock import utc_now
 from tradex.config.results import Metric
-from tradex.models import runs
+from tradex.models import locks, runs
 from tradex.models.statements import insert_new, upsert
 from tradex.models.states import WAITING, RunState
 from tradex.models.tables.control import (
@@ -47,7 +47,8 @@ def list_series(db: Connection, codes_by_dataset: Mapping[str, Collection[str]])
     rows = db.execute(select(links.dataset_id, links.series_code).where(links.dataset_id.in_(codes_by_dataset)))
     known = {(name, code) for name, code in rows}
     wanted = {(name, code) for name, codes in codes_by_dataset.items() for code in codes}
-    added = sorted(wanted - known)
+    if added := sorted(wanted - known):
+        locks.take_catalog(db)
     insert_new(db, series, [{"code": code, "name": code} for _, code in added])
     insert_new(db, dataset_series, [{"dataset_id": name, "series_code": code} for name, code in added])
     for name, code in known - wanted:
@@ -65,6 +66,8 @@ def describe_series(db: Connection, specs: Collection[SeriesLabel]) -> None:
         }
         for spec in specs
     ]
+    if rows:
+        locks.take_catalog(db)
     upsert(db, series, rows)
 
 

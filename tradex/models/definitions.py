@@ -27,7 +27,8 @@ def use(db: Connection, digest: str, body: str, needed: Iterable[Queue]) -> None
     """Make this the latest definition, storing it if it is new."""
     if not db.execute(definitions.update().where(definitions.c.hash == digest).values(used_at=utc_now())).rowcount:
         insert_new(db, definitions, [{"hash": digest, "body": body, "used_at": utc_now()}])
-        insert_new(db, queues, [asdict(queue) for queue in needed])
+        # In one order, so that two new definitions cannot wait for each other.
+        insert_new(db, queues, [asdict(queue) for queue in sorted(needed, key=lambda queue: queue.name)])
 
 
 def body(db: Connection, digest: str) -> str:

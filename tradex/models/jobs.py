@@ -77,7 +77,10 @@ def finish(db: Connection, job_id: str, state: JobState, passed: Mapping[str, st
 
 
 def stop(db: Connection, job_id: str, state: JobState, reason: str) -> bool:
-    """End a job early. Its steps lose their leases, so they cannot publish. False if it had already ended."""
+    """End a job early, under the whole ledger's lock. False if it had already ended.
+
+    Its steps lose their leases, so they cannot publish.
+    """
     ended = {"job": job_id, "status": state, "error": reason, "finished_at": utc_now()}
     if not db.execute(_UPDATE_IF_RUNNING, ended).rowcount:
         return False

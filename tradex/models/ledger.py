@@ -5,8 +5,8 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,20 +16,16 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, Operationa
 
 from tradex.config.settings import mask_passwords
 from tradex.errors import ConfigError, StoreError, TransientError
-from tradex.models import migrations, outbox
+from tradex.models import locks, migrations, outbox
 
 # What `Ledger.read` and `Ledger.write` give. Code outside this package only hands it on.
 Transaction: TypeAlias = Connection
 
 _SQLITE_WAIT_SECONDS = 120
-# A frozen process loses its lock well before its lease. Set for each transaction, as a pooler shares the session.
-_IMPATIENCE = "set_config('idle_in_transaction_session_timeout', '15000', true)"
-_TAKE_TURN = f"SELECT pg_advisory_xact_lock(7472616465), {_IMPATIENCE}"
-_TRY_RELAY_LOCK = f"SELECT pg_try_advisory_xact_lock(7472616466), {_IMPATIENCE}"
 
 
 class Ledger:
-    """Transactions that write take turns, on both databases, so none can deadlock."""
+    """Each statement that reads sees the newest commit. `tradex.models.locks` keeps writers apart."""
 
     def __init__(self, url: str, *, announces: bool = False) -> None:
         shared = _engine(url)
@@ -59,17 +55,23 @@ class Ledger:
             yield db
 
     @contextmanager
-    def write(self) -> Iterator[Transaction]:
-        with self._turn, _translated(), self.engine.begin() as db:
-            db.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else _TAKE_TURN)
+    def write(
+        self, *, job: str | None = None, names: Collection[str] | None = None, step: str | None = None
+    ) -> Iterator[Transaction]:
+        """A transaction that may change a job, these names, and a step with the names of its runs.
+
+        With no argument it may change anything, and every other writer waits for it.
+        """
+        with self._turn, _translated(), self.engine.connect() as db, _ended(db):
+            locks.begin(db, job, names, step)
             yield db
 
     @contextmanager
     def relay_lock(self) -> Iterator[bool]:
         """Try for the sole right to send the outbox. It holds up no writer, and dies with its process."""
         if not self.is_sqlite:
-            with self.read() as db:
-                yield bool(db.exec_driver_sql(_TRY_RELAY_LOCK).scalar())
+            with self.read() as db, _ended(db):
+                yield locks.begin_relay(db)
             return
         with Path(f"{self.engine.url.database}-relay").open("a") as file:
             try:
@@ -83,6 +85,19 @@ class Ledger:
         self.engine.pool.dispose()
 
 
+@contextmanager
+def _ended(db: Connection) -> Iterator[None]:
+    """Commit the transaction that the block begins, or else undo it."""
+    try:
+        yield
+        db.exec_driver_sql("COMMIT")
+    except BaseException:
+        if not db.invalidated:
+            with suppress(DBAPIError):
+                db.exec_driver_sql("ROLLBACK")
+        raise
+
+
 @lru_cache(maxsize=8)
 def _engine(text: str) -> Engine:
     try:
@@ -92,6 +107,8 @@ def _engine(text: str) -> Engine:
     if url.get_backend_name() in ("postgres", "postgresql"):
         return create_engine(
             url.set(drivername="postgresql+psycopg2"),
+            # The driver's own BEGIN, and its ROLLBACK after a read, would each cost a round trip.
+            isolation_level="AUTOCOMMIT",
             pool_pre_ping=True,
             max_overflow=-1,
             hide_parameters=True,

@@ -74,7 +74,7 @@ _UNFINISHED = _BRIEFS.where(runs.c.status.in_(UNFINISHED))
 _BEING_WRITTEN = select(runs.c.name).where(runs.c.status.in_(WRITING))
 _OF_JOB = select_as(RunRow, runs).where(runs.c.job_id == bindparam("job")).order_by(runs.c.created_at)
 _OF_STEP = select_as(StepRun, runs).where(runs.c.step_id == bindparam("step"), runs.c.status.in_(WRITING))
-_OVERDUE = select(runs.c.id).where(runs.c.status == RunState.RUNNING, runs.c.deadline < bindparam("now"))
+_OVERDUE = _BRIEFS.where(runs.c.status == RunState.RUNNING, runs.c.deadline < bindparam("now"))
 
 
 def new_id() -> str:
@@ -147,9 +147,12 @@ def fail_where(
     fail(db, db.scalars(_UNFINISHED.where(which)).all(), error, state)
 
 
-def time_out(db: Connection) -> None:
-    reason = "It ran longer than its timeout. Raise timeout, and run again."
-    fail(db, db.scalars(_OVERDUE, {"now": utc_now()}).all(), reason, RunState.TIMED_OUT)
+def overdue(db: Connection) -> list[RunBrief]:
+    return fetch(db, RunBrief, _OVERDUE, now=utc_now())
+
+
+def time_out(db: Connection, ids: Collection[str]) -> None:
+    fail(db, ids, "It ran longer than its timeout. Raise timeout, and run again.", RunState.TIMED_OUT)
 
 
 def record_heartbeat(db: Connection, own: Sequence[RunBrief], progress: float) -> None:

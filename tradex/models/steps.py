@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Connection, Update, bindparam, select
 
 from tradex.clock import utc_now
 from tradex.errors import TradexError
-from tradex.models import runs
+from tradex.models import locks, runs
 from tradex.models.barriers import count_chunks
 from tradex.models.statements import fetch, select_as
 from tradex.models.states import BarrierState, RunState, StepState
@@ -88,6 +88,12 @@ def resend(db: Connection, job_id: str, sent_before: datetime, queues: Collectio
     return _send(db, _SEND.where(steps.c.job_id == job_id, lost | rested))
 
 
+def has_rested(db: Connection, job_id: str) -> bool:
+    """Whether a step's backoff is over."""
+    rested = select(steps.c.id).where(steps.c.job_id == job_id, _IS_WAITING, steps.c.not_before <= utc_now())
+    return db.scalar(rested.limit(1)) is not None
+
+
 def _send(db: Connection, statement: Update, **parameters: Any) -> dict[str, list[str]]:
     sent = defaultdict(list)
     for barrier_id, step_id in db.execute(statement, {"status": StepState.SENT, "sent_at": utc_now(), **parameters}):
@@ -150,10 +156,16 @@ def _update(db: Connection, step: RunningStep, **values: Any) -> bool:
     return bool(db.execute(_UPDATE_IF_HELD, {"step": step.id, "held": step.token, **values}).rowcount)
 
 
-def skip_barrier(db: Connection, barrier_id: str, cause: str) -> None:
-    own = steps.c.barrier_id == barrier_id
-    runs.fail_where(db, runs_table.c.step_id.in_(select(steps.c.id).where(own)), cause)
-    _skip(db, own)
+def skip_barriers(db: Connection, causes: Mapping[str, str]) -> None:
+    """Fail the runs of barriers that will never open. `causes` says why, by barrier."""
+    if not causes:
+        return
+    theirs = select(runs_table.c.name).join(steps, steps.c.id == runs_table.c.step_id)
+    locks.take_names(db, db.scalars(theirs.where(steps.c.barrier_id.in_(causes))).all())
+    for barrier_id, cause in causes.items():
+        own = steps.c.barrier_id == barrier_id
+        runs.fail_where(db, runs_table.c.step_id.in_(select(steps.c.id).where(own)), cause)
+        _skip(db, own)
 
 
 def skip_job(db: Connection, job_id: str) -> None:

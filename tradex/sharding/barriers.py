@@ -47,8 +47,8 @@ class StepGroup(Struct, frozen=True):
     step_ids: tuple[str, ...]
 
 
-def insert(db: Transaction, job_id: str, client_id: str, wave: int, planned: Sequence[Barrier]) -> None:
-    """Record a wave's barriers with their steps. Each barrier must come after those that it waits for."""
+def insert(db: Transaction, job_id: str, client_id: str, wave: int, planned: Sequence[Barrier]) -> list[StepGroup]:
+    """Record a wave's barriers, each after those that it waits for, and give the steps to send."""
     rows = [
         BarrierRow(
             id=barrier.id,
@@ -66,26 +66,31 @@ def insert(db: Transaction, job_id: str, client_id: str, wave: int, planned: Seq
     ]
     barriers.create(db, rows)
     steps.create(db, [NewStep(s.id, job_id, b.id, s.kind, s.payload, s.chunks) for b in planned for s in b.steps])
+    return _forward(db, rows)[0]
 
 
-def forward(db: Transaction, job_id: str) -> tuple[list[StepGroup], set[str]]:
-    """Close and open what can be. Gives the steps to send, and the stages that have a barrier unclosed."""
-    rows = barriers.of_job(db, job_id)
+def forward(db: Transaction, job_id: str) -> tuple[list[StepGroup], bool]:
+    """Close and open what can be. Gives the steps to send, and whether any barrier is still unclosed."""
+    return _forward(db, barriers.of_job(db, job_id))
+
+
+def _forward(db: Transaction, rows: Sequence[BarrierRow]) -> tuple[list[StepGroup], bool]:
     status = {row.id: row.status for row in rows}
     errors = {row.id: row.error for row in rows}
-    opened = []
+    opened, skipped = [], {}
     for row in rows:
         if row.status == BarrierState.WAITING and all(status[other] in CLOSED for other in row.after):
             if cause := next(filter(None, (errors[other] for other in row.after)), None):
                 status[row.id], errors[row.id] = BarrierState.FAILED, cause
-                steps.skip_barrier(db, row.id, cause)
+                skipped[row.id] = cause
                 continue
             status[row.id] = BarrierState.OPEN
             opened.append(row.id)
         if status[row.id] == BarrierState.OPEN and row.chunks_done == row.chunks_sent:
             status[row.id] = BarrierState.FAILED if row.error else BarrierState.FORWARDED
+    steps.skip_barriers(db, skipped)
     barriers.move(db, [(row, status[row.id], errors[row.id]) for row in rows if status[row.id] != row.status])
-    return grouped(rows, steps.send(db, opened)), {row.stage for row in rows if status[row.id] not in CLOSED}
+    return grouped(rows, steps.send(db, opened)), any(state not in CLOSED for state in status.values())
 
 
 def grouped(rows: Sequence[BarrierRow], sent: Mapping[str, Sequence[str]]) -> list[StepGroup]:

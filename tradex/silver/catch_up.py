@@ -25,7 +25,7 @@ def catch_up(write: Write) -> None:
     if missing:
         mark_successful(store, missing[0][0])
     _name_current_version(write)
-    with ledger.write() as db:
+    with ledger.write(names=[write.name]) as db:
         write.attempt.fence(write.run_id, db)
         if not found:
             # The ledger's last run is not in the store, so all that it says of the dataset is suspect.

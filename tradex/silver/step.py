@@ -102,7 +102,7 @@ def _finish(write: Write, shown: Projection | None, *, is_recorded: bool) -> Non
     snapshot, before = (Snapshot.load(write.store, p.snapshot) if news and p else None for p in (projection, shown))
     summary.rows = projection.total_data_points if projection else None
     summary.warnings[:0] = write.request.warnings
-    with write.attempt.backend.ledger.write() as db:
+    with write.attempt.backend.ledger.write(names=[write.name]) as db:
         write.attempt.fence(write.run_id, db)
         if news and snapshot:
             record_projection(db, write, news, snapshot, before)

@@ -73,7 +73,7 @@ class Inbound:
         """Keep a bad message in the ledger, since in a FIFO queue it would hold up those behind it."""
         key = f"sqs:{message['MessageId']}"
         payload = {"body": ascii(message["Body"][:_KEPT_CHARACTERS]), "error": ascii(str(error))}
-        with self.backend.ledger.write() as db:
+        with self.backend.ledger.write(names=()) as db:
             event_log.add_rejected(db, key, payload)
         log.warning("event rejected, and kept in event_log as %s: %s", key, error)
 

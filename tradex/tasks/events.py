@@ -22,7 +22,7 @@ def are_waiting(ledger: Ledger) -> bool:
 
 
 def relay(ledger: Ledger, broker: Broker) -> None:
-    """Publish the outbox in order, each event at least once."""
+    """Publish the outbox, each event at least once. A name's lock keeps the events about it in order."""
     while are_waiting(ledger):
         with ledger.relay_lock() as is_ours:
             # Whoever has the lock looks for more events after letting it go.
@@ -31,7 +31,7 @@ def relay(ledger: Ledger, broker: Broker) -> None:
             with ledger.read() as db:
                 rows = outbox.oldest(db, _AT_A_TIME)
             broker.publish([(row.name, row.payload) for row in rows])
-            with ledger.write() as db:
+            with ledger.write(names=()) as db:
                 outbox.remove(db, [row.id for row in rows])
 
 
@@ -42,7 +42,7 @@ def take(backend: Backend, event: Mapping[str, Any]) -> str | None:
     definition = latest_definition(backend.ledger)
     if definition and event["dataset_id"] in definition.datasets:
         return Orders(backend, definition, None, _CLIENT_ID).notify(event)
-    with backend.ledger.write() as db:
+    with backend.ledger.write(names=[event["dataset_id"]]) as db:
         event_log.add(db, event)
     log.warning("event kept for the first run of a project file that has the dataset %s", event["dataset_id"])
     return None
