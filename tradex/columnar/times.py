@@ -81,7 +81,8 @@ def split_by_period(table: pa.Table, times: Integers, timezone: str, strategy: s
         # Arrow would join a column's chunks anew for each partition.
         table = table.combine_chunks()
         pieces = cpu_map(lambda runs: table.take(to_arrow(_rows_in(starts[runs], lengths[runs]))), runs_by_period)
-    names = (_partition_of(period_of_day[0] + int(periods[runs[0]]), strategy) for runs in runs_by_period)
+    firsts = periods[[runs[0] for runs in runs_by_period]] + period_of_day.view(np.int64)[:1]
+    names = (_partition_of(period, strategy) for period in firsts.view(unit))
     return list(zip(names, pieces, strict=True))
 
 

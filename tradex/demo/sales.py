@@ -14,7 +14,8 @@ FIRST_DAY = date(2023, 7, 1)
 # The first day after the history that `write_sales` writes.
 NEXT_DAY = date(2025, 7, 1)
 
-_MONTHS: list[date] = np.arange(np.datetime64(FIRST_DAY, "M"), np.datetime64(NEXT_DAY, "M") + 1).tolist()
+_MONTH = np.timedelta64(1, "M")
+_MONTHS: list[date] = np.arange(np.datetime64(FIRST_DAY, "M"), np.datetime64(NEXT_DAY, "M") + _MONTH, _MONTH).tolist()
 _STORES = (
     "Harbour Gate",
     "Old Mill",
@@ -126,7 +127,7 @@ def _times(random: np.random.Generator, first: date, days: int, count: int) -> p
     second = random.integers(5 * _HOUR, 24 * _HOUR, count)
     second -= np.where(random.random(count) < 0.02, second % _HOUR, 0)
     offsets = np.sort(random.integers(0, days, count) * 24 * _HOUR + second)
-    return pa.array(np.datetime64(first, "s") + offsets)
+    return pa.array(np.datetime64(first, "s") + offsets.astype("m8[s]"))
 
 
 def _money(cents: Integers) -> pa.Array:
@@ -146,7 +147,7 @@ def _users(ids: Integers, month: date, seed: int) -> pa.Table:
         {
             "user_id": ids,
             "gender": pa.array(["female", "male"]).take(random.integers(0, 2, count)),
-            "birthdate": np.datetime64("1960-01-01") + random.integers(0, 45 * 365, count),
+            "birthdate": np.datetime64("1960-01-01") + random.integers(0, 45 * 365, count).astype("m8[D]"),
             "registered_at": _times(random, month, 28, count),
         }
     )

@@ -61,7 +61,7 @@ def row_times(sheet: Sheet, layout: Layout, time: int, conventions: Conventions)
 
 
 def add_months(micros: Integers, months: Integers) -> Integers:
-    return (_days(micros).astype("M8[M]") + months).astype("M8[us]").view(np.int64)
+    return (_days(micros).astype("M8[M]") + months.astype("m8[M]")).astype("M8[us]").view(np.int64)
 
 
 def _days(micros: Integers) -> NDArray[np.datetime64]:
