@@ -1,6 +1,6 @@
 # A TradeX cluster on one machine. Set these, in the environment or in .env beside this file:
 #
-#   POSTGRES_PASSWORD, RABBITMQ_PASSWORD, REDIS_PASSWORD, MINIO_PASSWORD, TRADEX_FLOWER_PASSWORD
+#   POSTGRES_PASSWORD, RABBITMQ_PASSWORD, REDIS_PASSWORD, S3_PASSWORD, TRADEX_FLOWER_PASSWORD
 #       Eight or more letters and digits each, since they go into URLs.
 #   TRADEX_PROJECT
 #       The folder with tradex.yaml. A .env file in it gives every process the project's own secrets,
@@ -15,9 +15,9 @@ x-settings: &settings
   TRADEX_STORE_URL: s3://tradex/store
   TRADEX_BROKER_URL: amqp://tradex:${RABBITMQ_PASSWORD:?}@rabbitmq:5672//
   TRADEX_RESULT_BACKEND: redis://:${REDIS_PASSWORD:?}@redis:6379/0
-  AWS_ENDPOINT_URL: http://minio:9000
+  AWS_ENDPOINT_URL: http://s3:9000
   AWS_ACCESS_KEY_ID: tradex
-  AWS_SECRET_ACCESS_KEY: ${MINIO_PASSWORD:?}
+  AWS_SECRET_ACCESS_KEY: &s3-password ${S3_PASSWORD:-${MINIO_PASSWORD:?set S3_PASSWORD}}
   AWS_DEFAULT_REGION: us-east-1
   AWS_EC2_METADATA_DISABLED: "true"
 
@@ -38,7 +38,7 @@ x-tradex: &tradex
     migrate: {condition: service_completed_successfully}
     rabbitmq: {condition: service_healthy}
     redis: {condition: service_healthy}
-    minio: {condition: service_healthy}
+    s3: {condition: service_healthy}
 
 x-celery: &celery
   <<: *tradex
@@ -96,21 +96,32 @@ services:
       <<: *timing
       test: [CMD-SHELL, redis-cli ping | grep -q PONG]
 
-  minio:
-    image: ${MINIO_IMAGE:-minio/minio:RELEASE.2025-01-20T14-49-07Z}
+  s3:
+    # Before 4.18, two conditional writes at once could both succeed.
+    image: chrislusf/seaweedfs:4.18
     restart: unless-stopped
-    # On a single drive, a bucket is a folder.
-    entrypoint: [sh, -c, mkdir -p /data/tradex && exec minio server /data]
+    init: true
+    entrypoint:
+      - sh
+      - -c
+      # The bucket is made once the server answers. Only S3 asks for a key, so all else stays on loopback.
+      - |
+        until wget -q -O /dev/null http://127.0.0.1:8888/buckets/tradex; do
+          sleep 2
+          wget -q -O /dev/null http://127.0.0.1:9000/healthz &&
+            printf '%s\n' 'fs.configure -locationPrefix=/buckets/ -fsync -apply' 's3.bucket.create -name tradex' |
+            weed shell -master=127.0.0.1:9333
+        done &
+        exec weed server -dir=/data -ip=127.0.0.1 -volume.max=0 -master.volumeSizeLimitMB=1024 \
+          -s3 -s3.ip.bind=0.0.0.0 -s3.port=9000 -s3.port.iceberg=0
     environment:
-      MINIO_ROOT_USER: tradex
-      MINIO_ROOT_PASSWORD: ${MINIO_PASSWORD:?}
-      MINIO_UPDATE: "off"
-      MINIO_BROWSER: "off"
+      AWS_ACCESS_KEY_ID: tradex
+      AWS_SECRET_ACCESS_KEY: *s3-password
     ports: ["127.0.0.1:9000:9000"]
-    volumes: [minio:/data]
+    volumes: [s3:/data]
     healthcheck:
       <<: *timing
-      test: [CMD, mc, ready, local]
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9000/healthz", "http://127.0.0.1:8888/buckets/tradex"]
 
   migrate:
     <<: *tradex
@@ -173,4 +184,4 @@ volumes:
   postgres:
   rabbitmq:
   redis:
-  minio:
+  s3:

@@ -21,7 +21,7 @@ from tradex.config.settings import Settings
 from tradex.tasks.broker import broker_for
 
 COMPOSE = CHECKOUT / "docker-compose.yml"
-PASSWORDS = [f"{name}_PASSWORD" for name in ("POSTGRES", "RABBITMQ", "REDIS", "MINIO", "TRADEX_FLOWER")]
+PASSWORDS = [f"{name}_PASSWORD" for name in ("POSTGRES", "RABBITMQ", "REDIS", "S3", "TRADEX_FLOWER")]
 
 
 def listens_on(process):
@@ -42,9 +42,9 @@ def test_docker_compose_accepts_the_file_and_it_publishes_nothing_beyond_loopbac
     if not shutil.which("docker-compose"):
         unavailable("needs docker-compose: scripts/services install --checks")
 
-    def config(passwords):
+    def config(passwords, *files):
         environment = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "TRADEX_PROJECT": str(tmp_path), **passwords}
-        command = ["docker-compose", "-f", COMPOSE, "--env-file", os.devnull, "config", "--format", "json"]
+        command = ["docker-compose", "-f", COMPOSE, *files, "--env-file", os.devnull, "config", "--format", "json"]
         return subprocess.run(command, env=environment, capture_output=True, text=True)
 
     assert "_PASSWORD" in config({}).stderr
@@ -53,6 +53,13 @@ def test_docker_compose_accepts_the_file_and_it_publishes_nothing_beyond_loopbac
     services = json.loads(answer.stdout)["services"]
     assert {port["host_ip"] for service in services.values() for port in service.get("ports", ())} == {"127.0.0.1"}
     assert [name for name, service in services.items() if "healthcheck" not in service] == ["migrate"]
+
+    # A cluster from the first release has this password, and its data in this volume.
+    released = {name.replace("S3", "MINIO"): "abcdefgh" for name in PASSWORDS}
+    services = json.loads(config(released, "-f", CHECKOUT / "deploy" / "compose-minio.yml").stdout)["services"]
+    assert [volume["source"] for volume in services["s3"]["volumes"]] == ["minio"]
+    assert services["s3"]["environment"]["MINIO_ROOT_PASSWORD"] == "abcdefgh"
+    assert services["beat"]["environment"]["AWS_SECRET_ACCESS_KEY"] == "abcdefgh"
 
 
 def test_each_compose_services_command_line_runs_and_together_they_do_a_job(cluster, site, servers, broker_url):
