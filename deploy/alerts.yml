@@ -86,6 +86,14 @@ groups:
           summary: "The {{ $labels.kind }} {{ $labels.name }} has been behind its inputs for an hour."
           description: Run `tradex run`, and check that `tradex beat` runs.
 
+      - alert: TradexBrokerUnreachable
+        expr: tradex_broker_unreachable == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The broker cannot be asked, so no job goes on and no rule on queues can fire.
+          description: "`tradex status` gives the cause."
+
       - alert: TradexQueueUnserved
         expr: tradex_queue_messages > 0 and tradex_queue_consumers == 0
         for: 2m

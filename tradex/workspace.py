@@ -102,12 +102,12 @@ class Workspace:
         except TradexError as error:
             return (f"{error} No job can go on until it is back.",)
 
-    def queue_depths(self) -> dict[str, "Depth"]:
-        """Each queue's messages and consumers. Empty on a laptop, and while the broker is down."""
+    def queue_depths(self) -> dict[str, "Depth"] | None:
+        """Each queue's messages and consumers. Empty on a laptop, and None while the broker cannot be asked."""
         try:
             return cluster.queue_depths() if (cluster := self._cluster()) else {}
         except TradexError:
-            return {}
+            return None
 
     def _cluster(self) -> "CeleryRunner | None":
         if not self.backend.on_celery:

@@ -7,11 +7,13 @@ import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.operations.shop import sales
-from tests.support.cluster import CHECKOUT
+from tests.support.browsing import serving
+from tests.support.cluster import CHECKOUT, free_port
 from tests.support.servers import unavailable
 from tests.support.sites import FakeClock
 from tradex import TradexError
@@ -145,7 +147,22 @@ def promtool():
 
 
 def test_the_rules_fire_on_a_stall_and_not_on_slow_data(promtool):
-    subprocess.run([promtool, "test", "rules", CHECKOUT / "tests" / "operations" / "alert_cases.yml"], check=True)
+    cases = CHECKOUT / "tests" / "operations" / "alert_cases.yml"
+    subprocess.run([promtool, "test", "rules", cases], check=True)
+    assert set(re.findall(r'alertname="(\w+)', cases.read_text())) == set(
+        re.findall(r"alert: (\w+)", RULES.read_text())
+    )
+
+
+def test_the_measures_say_when_the_broker_cannot_be_asked(old_shop, monkeypatch):
+    def measures():
+        with serving(old_shop.project()) as address:
+            return httpx.get(f"{address}/metrics", trust_env=False, timeout=60).text
+
+    assert "tradex_broker_unreachable 0.0" in measures()
+    monkeypatch.setenv("TRADEX_BROKER_URL", f"amqp://127.0.0.1:{free_port()}//")
+    monkeypatch.setenv("TRADEX_RESULT_BACKEND", f"redis://127.0.0.1:{free_port()}/0")
+    assert "tradex_broker_unreachable 1.0" in measures()
 
 
 def test_promtool_accepts_the_rules_and_the_measures(old_shop, promtool):

@@ -17,6 +17,8 @@ from tradex.queries.result_status import ResultState
 from tradex.queries.status import ProjectStatus, project_status
 
 Value = float | datetime | None
+# Each queue's waiting messages and consumers, or None if the broker cannot be asked.
+Depths = Mapping[str, tuple[int, int]] | None
 
 # Each is a time series in Prometheus, so only the slowest of a dataset are given.
 _MOST_AWAITED = 100
@@ -49,8 +51,8 @@ class _Collected(Collector):
         return self.families
 
 
-def prometheus_text(backend: Backend, definition: Definition, queue_depths: Mapping[str, tuple[int, int]]) -> bytes:
-    """The body of /metrics. `queue_depths` gives each queue's waiting messages and consumers."""
+def prometheus_text(backend: Backend, definition: Definition, queue_depths: Depths) -> bytes:
+    """The body of /metrics."""
     status = project_status(backend, definition, with_gaps=False)
     with backend.ledger.read() as db:
         timed = _run_times(history.run_totals(db), history.last_runs(db))
@@ -99,7 +101,9 @@ def _waits(status: ProjectStatus) -> Iterator[Metric]:
     yield _gauge("result_alert", "1 while its alert_when holds.", ["kind", "name"], alerts)
 
 
-def _work(status: ProjectStatus, depths: Mapping[str, tuple[int, int]]) -> Iterator[Metric]:
+def _work(status: ProjectStatus, depths: Depths) -> Iterator[Metric]:
+    yield _gauge("broker_unreachable", "1 while the broker cannot be asked.", [], [([], depths is None)])
+    depths = depths or {}
     yield _gauge("queue_messages", "Messages that wait.", ["queue"], (([q], n) for q, (n, _) in depths.items()))
     yield _gauge("queue_consumers", "Workers that serve it.", ["queue"], (([q], n) for q, (_, n) in depths.items()))
     oldest = max(((utc_now() - job.created_at).total_seconds() for job in status.jobs), default=0)
