@@ -3,7 +3,10 @@
 import os
 import shutil
 import time
+from pathlib import Path
+from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from tests.support.sites import Site
@@ -131,3 +134,13 @@ def test_beat_in_a_stale_folder_keeps_a_colleagues_newer_definition(shared, capl
     tax("server", 3)
     beat_for_a_while()
     assert stale.rows("tax") == [("300",)]
+
+
+@pytest.mark.parametrize(("kind", "warns"), [("nfs4", True), ("fuse.sshfs", True), ("ext4", False)])
+def test_sqlite_on_a_network_folder_is_warned_of(tmp_path, monkeypatch, kind, warns):
+    mounts = [SimpleNamespace(mountpoint="/", fstype="ext4"), SimpleNamespace(mountpoint=str(tmp_path), fstype=kind)]
+    monkeypatch.setattr(psutil, "disk_partitions", lambda all: mounts)
+    # Another device than the root's, as a mounted folder is.
+    stat = Path.stat
+    monkeypatch.setattr(Path, "stat", lambda path, **how: stat(Path("/dev/pts") if str(path) == "/" else path, **how))
+    assert ("SQLite on a network folder" in shop(tmp_path / "a", 1).cli("run").err) == warns

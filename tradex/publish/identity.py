@@ -10,6 +10,7 @@ from tradex.config.settings import STATE_FOLDER
 from tradex.errors import ConfigError, ConflictError
 from tradex.models import identity, nodes
 from tradex.publish.pointers import Pointer, read_pointer
+from tradex.store.mounts import network_file_system
 from tradex.store.records import Manifest
 
 KEY = "identity.json"
@@ -69,6 +70,12 @@ class Deployment:
             warnings.append(
                 f"The store at {self.url} was last written with the ledger at {stored.ledger}, and this one is at "
                 f"{self.backend.ledger.place}. A store needs one ledger: set TRADEX_DATABASE_URL alike everywhere."
+            )
+        ledger = self.backend.ledger
+        if ledger.is_sqlite and (kind := network_file_system(Path(ledger.place).parent)):
+            warnings.append(
+                f"The ledger {ledger.place} is SQLite on a network folder ({kind}), where two machines can damage it. "
+                "Set TRADEX_DATABASE_URL to a file on a local disk, or to PostgreSQL."
             )
         self.adopt(definition, folder)
         return warnings
