@@ -78,6 +78,12 @@ class Store(ABC):
     def start_sync(self, keys: Iterable[str]) -> None:  # noqa: B027 (most stores have nothing to do)
         """Begin what `sync` will have to wait for."""
 
+    def outdate_copies(self, *, only_manifests: bool = False) -> None:  # noqa: B027 (a folder has no copies)
+        """Have every machine drop its local copies, after objects that never change were erased or rewritten."""
+
+    def doubt_copies(self) -> None:  # noqa: B027
+        """Ask whether the local copies are outdated before the next one is used."""
+
     def clear(self, prefix: str) -> None:
         self.delete([entry.key for entry in self.entries(prefix)])
 

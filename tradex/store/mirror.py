@@ -19,7 +19,9 @@ _UNUSED_SECONDS = 7 * 86_400
 
 class Mirror:
     def __init__(self, namespace: str) -> None:
-        self.namespace = namespace
+        self._own = xxhash.xxh3_64_hexdigest(namespace.encode())
+        # What the store last said of manifests, and of other objects. A copy from before is never used.
+        self._editions = ("", "")
         self.folder = Path(tempfile.gettempdir()) / f"tradex-cache-{os.getuid()}"
         self.folder.mkdir(mode=0o700, exist_ok=True)
         if self.folder.lstat().st_uid != os.getuid():
@@ -27,7 +29,17 @@ class Mirror:
         self._since_trim = _TRIM_EVERY_BYTES
 
     def _at(self, key: str) -> Path:
-        return self.folder / xxhash.xxh3_128_hexdigest(f"{self.namespace}/{key}".encode())
+        edition = self._editions[not key.endswith(".json")]
+        return self.folder / f"{self._own}-{edition}-{xxhash.xxh3_128_hexdigest(key.encode())}"
+
+    def follow(self, editions: tuple[str, str]) -> None:
+        """Remove the copies of other editions, and those that the first release named without their store."""
+        if editions != self._editions:
+            self._editions = editions
+            for entry in os.scandir(self.folder):
+                own, _, rest = entry.name.partition("-")
+                if entry.is_file() and (not rest or (own == self._own and rest.partition("-")[0] not in editions)):
+                    Path(entry.path).unlink(missing_ok=True)
 
     def find(self, key: str) -> Path | None:
         try:

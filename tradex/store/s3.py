@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import time
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -29,6 +30,9 @@ _PASSING = {"RequestTimeout", "SlowDown", "IncompleteBody", "InternalError", "Se
 _ONE_REQUEST_BYTES = 64 << 20
 _DELETES_PER_REQUEST = 1000
 _TRIES = 3
+# Two words, which change when the local copies of manifests, and of all else, may no longer be used.
+_EDITIONS = "editions.txt"
+_TRUSTED_SECONDS = 60
 
 
 # Parsing S3's description is most of the price of a client, so sessions share what is parsed.
@@ -46,6 +50,7 @@ class S3Store(Store):
         self.url = url.rstrip("/")
         self.bucket, _, prefix = self.url.removeprefix("s3://").partition("/")
         self._prefix = f"{prefix}/" if prefix else ""
+        self._trusted_until = 0.0
         config = Config(
             max_pool_connections=32,
             connect_timeout=5,
@@ -61,6 +66,25 @@ class S3Store(Store):
     @cached_property
     def _mirror(self) -> Mirror:
         return Mirror(f"{self._client.meta.endpoint_url}/{self.url}")
+
+    def _current_mirror(self) -> Mirror:
+        if time.monotonic() > self._trusted_until:
+            self._mirror.follow(self._editions())
+            self._trusted_until = time.monotonic() + _TRUSTED_SECONDS
+        return self._mirror
+
+    def _editions(self) -> tuple[str, str]:
+        manifests, _, others = (self.find(_EDITIONS) or b"").decode(errors="replace").partition(" ")
+        return "".join(filter(str.isalnum, manifests[:12])), "".join(filter(str.isalnum, others[:12]))
+
+    def outdate_copies(self, *, only_manifests: bool = False) -> None:
+        others = self._editions()[1] if only_manifests else uuid.uuid4().hex[:12]
+        self.put(_EDITIONS, f"{uuid.uuid4().hex[:12]} {others}".encode())
+        self.doubt_copies()
+        self._current_mirror()
+
+    def doubt_copies(self) -> None:
+        self._trusted_until = 0.0
 
     def _at(self, key: str) -> dict[str, Any]:
         return {"Bucket": self.bucket, "Key": self._prefix + checked(key)}
@@ -93,7 +117,7 @@ class S3Store(Store):
             yield body
 
     def path(self, key: str) -> Path:
-        if kept := self._mirror.find(key):
+        if kept := self._current_mirror().find(key):
             return kept
         with self.scratch("") as folder, self.open(key) as body:
             with (folder / "object").open("wb") as file:
@@ -103,7 +127,7 @@ class S3Store(Store):
     def put(self, key: str, data: bytes) -> None:
         with self._errors(key):
             self._client.put_object(**self._at(key), Body=data)
-        self._mirror.forget(key)
+        self._current_mirror().forget(key)
 
     def put_file(self, key: str, file: Path) -> None:
         with self._errors(key):
@@ -113,7 +137,7 @@ class S3Store(Store):
             else:
                 with file.open("rb") as body:
                     self._client.put_object(**self._at(key), Body=body)
-        self._mirror.keep(key, file)
+        self._current_mirror().keep(key, file)
 
     def copy(self, source: str, target: str) -> None:
         with self._errors(source):
@@ -185,7 +209,7 @@ class S3Store(Store):
             batch = doomed[start : start + _DELETES_PER_REQUEST]
             self._delete_batch(batch)
             for key in batch:
-                self._mirror.forget(key)
+                self._current_mirror().forget(key)
 
     def _delete_batch(self, keys: list[str]) -> None:
         """S3 answers for each key apart, so boto3 does not try those again that failed."""
