@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 
 from tradex.config.base import Duration, KeyProblem, Section, Text, Texts, listed, refuse_repeats
 from tradex.config.checks import Checked, Checks
+from tradex.config.keeping import Keep
 from tradex.config.sources import SOURCES, AnySource, Source, Written, named_sources
 from tradex.errors import suggest
 from tradex.periods import Weekday
@@ -160,6 +161,7 @@ class Dataset(Checked, Section):
     expect_every: Duration | None = None
     schedule: Text | None = None
     projection: ProjectionSpec = Field(default_factory=ProjectionSpec)
+    keep: Keep | None = Field(default=None, exclude_if=not_)
 
     @property
     def effective_source(self) -> Source:

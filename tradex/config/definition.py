@@ -10,10 +10,11 @@ from pydantic import Field
 from pydantic.fields import FieldInfo
 
 from tradex import limits
-from tradex.config.base import Section, Text, Texts
+from tradex.config.base import Section, Text, Texts, Timeout
 from tradex.config.code import Function, file_of
 from tradex.config.datasets import Dataset
 from tradex.config.exports import Export
+from tradex.config.keeping import Keep
 from tradex.config.results import Aggregator, Metric, Report
 
 PROJECT_FILE = "tradex.yaml"
@@ -45,6 +46,8 @@ class Definition(Section):
     shards: int = Field(default=2, ge=1, le=limits.SHARDS)
     include: Texts = Field(default=(), exclude_if=not_)
     vars: dict[str, Any] = Field(default_factory=dict, exclude_if=not_)
+    keep: Keep | None = Field(default=None, exclude_if=not_)
+    vacuum: Timeout | None = Field(default=None, exclude_if=not_)
     datasets: dict[str, Dataset] = Field(default_factory=dict)
     filters: dict[str, Text] = Field(default_factory=dict)
     aggregators: dict[str, Aggregator] = Field(default_factory=dict)
@@ -103,6 +106,13 @@ class Definition(Section):
         if name in self.metrics:
             return "metric"
         return "aggregator" if name in self.aggregators else None
+
+    def keep_of(self, name: str) -> Keep:
+        """Of a dataset or a result. What has left the project file keeps everything."""
+        if not self.has_rows(name):
+            return Keep()
+        own = (self.datasets.get(name) or self.result(name)).keep
+        return Keep(**dict(own or {})).under(self.keep)
 
     def is_result(self, name: str) -> bool:
         return name in self.reports or name in self.metrics

@@ -12,6 +12,7 @@ from tradex.config.base import Section
 from tradex.config.checks import Check
 from tradex.config.datasets import COLUMN_TYPES, Dataset, SeriesSpec
 from tradex.config.definition import Definition
+from tradex.config.keeping import FOREVER, YEARS
 from tradex.config.producers import PRODUCERS
 from tradex.config.results import Aggregator, Metric, Order, Report
 from tradex.config.sources import SOURCES, stands_alone
@@ -107,6 +108,8 @@ def _or_blank(schema: Schema) -> Schema:
 
 def _schema(annotation: Any, definitions: Schema) -> Schema:
     origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated and arguments[-1] is YEARS:
+        return _either(_ref("Duration"), {"type": "string", "pattern": YEARS}, {"const": FOREVER})
     if origin is Annotated:
         return _schema(arguments[0], definitions)
     if origin in (Union, UnionType):

@@ -20,6 +20,7 @@ from pydantic.fields import FieldInfo
 
 from tradex.config.base import Duration, Joins, KeyProblem, Pairs, Section, Text, Texts, Timeout, listed, refuse_repeats
 from tradex.config.checks import Checked, Checks
+from tradex.config.keeping import KeepVersions
 from tradex.config.producers import PRODUCERS
 from tradex.periods import Period
 
@@ -141,6 +142,7 @@ class Report(Checked, Section):
     time: ReportTime | None = None
     incremental: Incremental | None = None
     alert_when: Text | None = None
+    keep: KeepVersions | None = Field(default=None, exclude_if=not_)
     # A producer that brings keys of its own: its name, and their values.
     _own: tuple[str, BaseModel] | None = None
 
@@ -210,6 +212,7 @@ class Metric(Checked, Section):
     checks: Checks = ()
     reprocess_window: Duration | None = None
     alert_when: Text | None = None
+    keep: KeepVersions | None = Field(default=None, exclude_if=not_)
     producer: ClassVar[str] = "expression"
 
     @model_validator(mode="before")

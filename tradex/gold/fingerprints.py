@@ -28,7 +28,7 @@ def report_fingerprint(definition: Definition, name: str) -> str:
     report = definition.reports[name]
     source = report.source or ""
     return fingerprint(
-        report.model_dump(mode="json", exclude={"description", "filters", "alert_when"}, exclude_defaults=True),
+        report.model_dump(mode="json", exclude={"description", "filters", "alert_when", "keep"}, exclude_defaults=True),
         filters_fingerprint(definition, report.filters),
         aggregator_fingerprint(definition, source) if source in definition.aggregators else None,
     )

@@ -55,7 +55,7 @@ class PythonProducer(Producer):
 
     def fingerprint(self, definition: Definition, name: str) -> str:
         report = definition.reports[name]
-        keys = report.model_dump(mode="json", exclude={"description"}, exclude_defaults=True)
+        keys = report.model_dump(mode="json", exclude={"description", "keep"}, exclude_defaults=True)
         keys.pop("timeout", None)
         return fingerprint(keys, definition.timezone, definition.function(report.options.python).files)
 
