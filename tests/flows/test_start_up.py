@@ -10,7 +10,7 @@ import sys, traceback
 from tradex.cli.main import run
 
 def tell(event, arguments):
-    if event == "import" and arguments[0] == "pandas":
+    if event == "import" and arguments[0] in ("pandas", "xml"):
         print("IMPORTED by", *traceback.format_stack(), file=sys.stderr)
 
 sys.addaudithook(tell)

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Collection
 from contextlib import suppress
 from functools import cache, lru_cache
+from itertools import takewhile
 from pathlib import Path
 
 from tradex.parallel import behind, io_map
@@ -16,6 +17,9 @@ _MANY_FILES = 400
 _LARGE_BYTES = 4 << 20
 _COPY_BYTES = 1 << 30
 _SYNC_FILE_RANGE_WRITE = 2
+_MOST_WITNESSES = 10_000
+# By folder: a file below it that this process has flushed.
+_witnesses: dict[Path, tuple[Path, tuple[int, int]]] = {}
 _libc = ctypes.CDLL(None, use_errno=True) if sys.platform == "linux" else None
 
 
@@ -82,11 +86,33 @@ def flush_all(root: Path, files: Collection[Path]) -> None:
         finally:
             os.close(descriptor)
         return
+    # Any file of each folder will do, and the last is as a rule a manifest, which nothing links to.
+    witnesses = {folder: (file, _identity(file)) for folder, file in {file.parent: file for file in files}.items()}
     folders: set[Path] = set()
-    for file in files:
-        while file != root and (file := file.parent) not in folders:
-            folders.add(file)
+    for folder in witnesses:
+        while folder not in folders:
+            folders.add(folder)
+            if folder != root and not _is_rooted(folder):
+                folder = folder.parent
     io_map(flush, [*files, *folders])
+    if len(_witnesses) > _MOST_WITNESSES:
+        _witnesses.clear()
+    for folder, witness in witnesses.items():
+        _witnesses.update(dict.fromkeys(takewhile(root.__ne__, (folder, *folder.parents)), witness))
+
+
+def _identity(file: Path) -> tuple[int, int]:
+    status = file.stat()
+    return status.st_ino, status.st_ctime_ns
+
+
+def _is_rooted(folder: Path) -> bool:
+    """Whether the way to a folder is on the disk. It is while a file below it stays that was flushed with that way."""
+    witness = _witnesses.get(folder)
+    try:
+        return witness is not None and _identity(witness[0]) == witness[1]
+    except OSError:
+        return False
 
 
 def remove_empty_parents(path: Path, root: Path) -> None:

@@ -10,7 +10,6 @@ from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
-from xml.sax import SAXException
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
@@ -98,6 +97,8 @@ def with_links(content: bytes, links: Mapping[str, str]) -> bytes:
 
 
 def _parse(content: bytes, name: str) -> Any:
+    from xml.sax import SAXException
+
     import feedparser
 
     junk = DataError(f"{name}: this is not an RSS or Atom feed. Check that the source names the feed itself.")

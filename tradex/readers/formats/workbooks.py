@@ -11,13 +11,15 @@ from tradex.columnar.arrays import texts_of
 from tradex.errors import DataError, suggest
 from tradex.readers.formats.base import Batch, DataFile, Format
 from tradex.readers.formats.grids import Grid
-from tradex.readers.formats.sheet_faults import explain_fault, fill_in_faults
 from tradex.readers.problems import Place
 from tradex.readers.streams import UNPACKING_ERRORS, Bytes, check_whole
 
 
 class Workbook(Format):
     def __init__(self, file: DataFile) -> None:
+        # Every file is offered to this format, and only a workbook needs the XML parser.
+        from tradex.readers.formats.sheet_faults import explain_fault, fill_in_faults
+
         super().__init__(file)
         hints = file.hints
         self.own_mark = hints.decimal or "."
@@ -33,7 +35,8 @@ class Workbook(Format):
                 "Set read: {sheet: …} to choose."
             )
         rows = sheets[self._sheet]
-        self._faults = fill_in_faults(file.content, self._sheet, rows) - set(hints.missing)
+        faults = fill_in_faults(file.content, self._sheet, rows) - set(hints.missing)
+        self._faults = {fault: explain_fault(fault) for fault in faults}
         if hints.names:
             margin = min(next(index for index, cell in enumerate(row) if cell) for row in rows if any(row))
             rows = [row[margin:] for row in rows]
@@ -57,7 +60,7 @@ class Workbook(Format):
         for index, row in enumerate(self._rows if self._faults or self.file.hints.names else ()):
             # In series, such a cell is one unreadable value, and the rest of its row stands.
             if not self.file.for_series and (fault := next((cell for cell in row if cell in self._faults), None)):
-                broken[index] = explain_fault(fault)
+                broken[index] = self._faults[fault]
             elif any(row[len(self.names) :]):
                 broken[index] = f"it has more cells than the {len(self.names)} that read.names has"
         yield Batch(columns, len(self._rows), broken, last=True)
