@@ -86,8 +86,14 @@ def drive(backend: Backend, job_id: str) -> None:
     pool = ThreadPool(CPU_THREADS + 1, "tradex-step")
     # Apart, so that slow sources leave threads for the results that do not read them.
     loads = ThreadPool(CPU_THREADS + 1, "tradex-step")
+    # Apart again, so that one dataset commits while the next is parsed.
+    parsing = ThreadPool(CPU_THREADS, "tradex-step")
+
+    def pool_for(group: StepGroup) -> ThreadPool:
+        return pool if group.stage != routes.INGEST.stage else parsing if group.shard else loads
+
     try:
-        _loop(backend, job_id, lambda group: loads if group.stage == routes.INGEST.stage else pool)
+        _loop(backend, job_id, pool_for)
     except BaseException as error:
         is_fault = isinstance(error, Exception)
         reason = str(explain(error)) if is_fault else "It was interrupted."
@@ -95,8 +101,8 @@ def drive(backend: Backend, job_id: str) -> None:
         if not is_fault:
             raise
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-        loads.shutdown(wait=False, cancel_futures=True)
+        for each in (pool, loads, parsing):
+            each.shutdown(wait=False, cancel_futures=True)
 
 
 def _loop(backend: Backend, job_id: str, pool_for: Callable[[StepGroup], ThreadPool]) -> None:

@@ -45,8 +45,8 @@ def _parse_requests(
     backend: Backend, definition: Definition, run_id: str, name: str, request: IngestRequest
 ) -> list[ParseRequest]:
     """A forecast of what the commit will read. A wrong one costs only time."""
-    dataset, store = definition.datasets[name], backend.store
-    if dataset.kind != "table" or request.operation in _READ_NOTHING:
+    dataset, store = definition.datasets.get(name), backend.store
+    if not dataset or dataset.kind != "table" or request.operation in _READ_NOTHING:
         return []
     try:
         head = read_pointer(store, DatasetLayout.of(name, dataset).head, Head).value

@@ -15,6 +15,7 @@ from tradex.gold.producer import Producer, producer_of
 from tradex.gold.published import Published, record_results
 from tradex.jobs.export_runs import export_stage, exports_to_run
 from tradex.jobs.metric_runs import MetricRuns
+from tradex.jobs.parsing import ingest_barriers
 from tradex.jobs.request import JobRequest, load_definition
 from tradex.jobs.survey import Survey, survey
 from tradex.models import jobs, nodes, runs
@@ -23,8 +24,8 @@ from tradex.models.ledger import Transaction
 from tradex.models.nodes import NodeRow
 from tradex.models.runs import RunBrief
 from tradex.models.states import UNFINISHED, JobState, RunState
-from tradex.sharding import barriers, routes
-from tradex.sharding.barriers import Barrier, Step, StepGroup
+from tradex.sharding import barriers
+from tradex.sharding.barriers import Barrier, StepGroup
 
 if TYPE_CHECKING:
     from tradex.gold.plans import Plan, Publication
@@ -92,6 +93,7 @@ def _plan_ingests(backend: Backend, facts: JobFacts, queued: Sequence[RunBrief])
     next_up = [run for run in queued if run.name in first]
     if facts.is_busy and facts.locked.issuperset(run.name for run in next_up):
         return []
+    stages = ingest_barriers(backend, definition, job.client_id, next_up)
     with backend.ledger.write(job=job.id, names=[run.name for run in next_up]) as db:
         locked = runs.being_written(db)
         still_queued = {run.id for run in runs.briefs_of_job(db, job.id) if run.status == RunState.QUEUED}
@@ -99,8 +101,7 @@ def _plan_ingests(backend: Backend, facts: JobFacts, queued: Sequence[RunBrief])
             raise Outdated
         free = [run for run in next_up if run.name not in locked]
         _claim_wave(db, job, [] if free else first)
-        planned = [Barrier(routes.INGEST, run.name, [Step("ingest", None, run_ids=(run.id,))]) for run in free]
-        return _dispatch(db, job, planned)
+        return _dispatch(db, job, [barrier for run in free for barrier in stages[run.id]])
 
 
 class _Wave:

@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from tradex.backend import Backend
-from tradex.bronze.request import IngestRequest
+from tradex.bronze.request import IngestRequest, ParseRequest
 from tradex.clock import utc_now
 from tradex.config.definition import Definition
 from tradex.errors import LeaseLostError, TradexError, TransientError
@@ -41,7 +41,7 @@ def run_step(backend: Backend, step_id: str) -> bool:
         if (step := steps.claim(db, step_id, token, process_name(), backend.lease_end())) is None:
             return False
         attempt = Attempt(backend, load_definition(backend.ledger, step.definition_hash), step_id, token)
-        own = _start_runs(db, attempt) if step.kind != "chunks" else []
+        own = _start_runs(db, attempt) if step.kind not in ("parse", "chunks") else []
     context = {
         "job": step.job_id,
         "stage": step.stage,
@@ -81,6 +81,11 @@ def _start_runs(db: Transaction, attempt: Attempt) -> Sequence[StepRun]:
 
 
 def _perform(attempt: Attempt, step: RunningStep, own: Sequence[StepRun]) -> None:
+    if step.kind == "parse":
+        from tradex.silver.parse_step import parse
+
+        parse(attempt, step.table_name, ParseRequest.from_document(step.payload))
+        return
     if step.kind == "ingest":
         from tradex.silver.step import write_dataset
 

@@ -109,6 +109,10 @@ def briefs_of_job(db: Connection, job_id: str) -> list[RunBrief]:
     return fetch(db, RunBrief, _BRIEFS_OF_JOB, job=job_id)
 
 
+def requests(db: Connection, ids: Collection[str]) -> dict[str, dict[str, Any] | None]:
+    return {row.id: row.request for row in db.execute(select(runs.c.id, runs.c.request).where(runs.c.id.in_(ids)))}
+
+
 def of_step(db: Connection, step_id: str) -> list[StepRun]:
     """Those that have not ended."""
     return fetch(db, StepRun, _OF_STEP, step=step_id)

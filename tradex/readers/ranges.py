@@ -24,7 +24,8 @@ class Extent(Struct):
     """The bytes that a range turned out to have."""
 
     start: int = 0
-    stop: int = 0
+    # Not set for the last range.
+    stop: int = -1
     # Whether it has a line at which a reading of the whole file would look for other tables.
     needs_search: bool = False
 

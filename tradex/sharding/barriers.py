@@ -13,7 +13,7 @@ from tradex.models.ledger import Transaction
 from tradex.models.states import CLOSED, BarrierState
 from tradex.models.steps import NewStep
 
-StepKind = Literal["ingest", "chunks", "reports", "metrics", "export"]
+StepKind = Literal["parse", "ingest", "chunks", "reports", "metrics", "export"]
 
 
 def _new_id() -> str:

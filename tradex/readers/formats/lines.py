@@ -57,11 +57,11 @@ def blocks_of_range(
         places[0] = back + _last_record_end(next(content.between([back, places[0]])), dialect)
     elif content.start.startswith(codecs.BOM_UTF8):
         places[0] = len(codecs.BOM_UTF8)
-    extent.start, extent.stop = places[0], places[-1]
+    extent.start = places[0]
     chunks = content.between(places if span.stop is None else [*places, places[-1]])
     for data, last in _whole_records(text, chunks, size, dialect):
         if last and span.stop is not None:
-            extent.stop -= len(data)
+            extent.stop = places[-1] - len(data)
         else:
             yield data, last
 

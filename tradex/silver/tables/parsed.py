@@ -31,8 +31,9 @@ class _Piece(Record, frozen=True, kw_only=True):
     known: str
     schema: str
     parts: list[Part]
-    # For each part: the entries of the key index, or the key of a file that has them.
-    keys: list[bytes | str | None]
+    # By the place of a part: its entries for the key index, or the key of a file that has them.
+    entries: dict[int, bytes]
+    entry_files: dict[int, str]
     # The hash of each file that was written for it.
     files: dict[str, str]
     quarantined: list[bytes]
@@ -70,16 +71,13 @@ class Parsed:
                 moves[key := own + path.name], files[key] = path, digest
                 return key
 
-            found = (self.index.remembered(part) for part in one.parts)
-            keys = [
-                moved(kept, measure(kept)[1]) if isinstance(kept, Path) else None if kept is None else kept.tobytes()
-                for kept in found
-            ]
+            found = list(enumerate(map(self.index.remembered, one.parts)))
             return _Piece(
                 known=parquet.schema_to_text(one.known),
                 schema=parquet.schema_to_text(one.schema),
                 parts=[p.replace(key=moved(self.draft.path(p), p.hash)) if "/" not in p.key else p for p in one.parts],
-                keys=keys,
+                entries={place: kept.tobytes() for place, kept in found if isinstance(kept, np.ndarray)},
+                entry_files={place: moved(kept, measure(kept)[1]) for place, kept in found if isinstance(kept, Path)},
                 files=files,
                 quarantined=list(map(_encoded, one.quarantined)),
                 **{name: getattr(one, name) for name in _PLAIN},
@@ -104,7 +102,7 @@ class Parsed:
         try:
             if piece is None or not self._is_whole(piece):
                 return None
-            parts = [self._adopted(piece, *pair, delivery) for pair in zip(piece.parts, piece.keys, strict=True)]
+            parts = [self._adopted(piece, place, delivery) for place in range(len(piece.parts))]
         except (MissingObjectError, FileNotFoundError):
             return None
         return Staged(
@@ -128,7 +126,8 @@ class Parsed:
         """A snapshot's rows that the table has already are not written again."""
         return {part.key for part in self.draft.between()}
 
-    def _adopted(self, piece: _Piece, part: Part, keys: bytes | str | None, delivery: Delivery) -> Part:
+    def _adopted(self, piece: _Piece, place: int, delivery: Delivery) -> Part:
+        part = piece.parts[place]
         part = part.replace(origins=((delivery.file.origin, part.rows),))
         if part.key in piece.files:
             name = "-".join(reversed(part.key.split("/")[-2:]))
@@ -137,8 +136,10 @@ class Parsed:
             except OSError:
                 shutil.copyfile(self.store.path(part.key), self.draft.folder / name)
             part = part.replace(key=name, rank=delivery.rank)
-        if keys is not None:
-            self.index.adopt(part, self.store.path(keys) if isinstance(keys, str) else np.frombuffer(keys, np.uint64))
+        if place in piece.entries:
+            self.index.adopt(part, np.frombuffer(piece.entries[place], np.uint64))
+        elif place in piece.entry_files:
+            self.index.adopt(part, self.store.path(piece.entry_files[place]))
         return part
 
 

@@ -1,0 +1,122 @@
+"""A large load is parsed by several steps. It must come to what one step makes of it."""
+
+import re
+from datetime import date, timedelta
+
+import pytest
+import yaml
+
+from tests.support.sites import Site
+from tradex.readers.formats import delimited
+from tradex.sharding import pieces
+from tradex.silver import step
+from tradex.silver.tables.staging import Stager
+
+HEADER = "id,placed,amount,note\n"
+
+
+def lines(ids, amount=1):
+    return "".join(f'{n},{date(2024, 1, 1) + timedelta(n // 4)},{amount}.25,"line\n{n}"\n' for n in ids)
+
+
+def configure(site, **keys):
+    dataset = {"source": {"files": "*.csv"}, "event_time": "placed", "max_loss": "100%", **keys}
+    site.configure(yaml.safe_dump({"shards": 2, "datasets": {"orders": dataset}}))
+
+
+@pytest.fixture
+def share(monkeypatch):
+    """Call it to make small files count as large. Gives the files that commits have then had to read themselves."""
+    reread, committing, stage_piece, change = [], [], Stager.stage_piece, step._change
+
+    def reading(stager, delivery, known):
+        if committing and not (delivery.span and delivery.span.searches):
+            reread.append(delivery.label)
+        return stage_piece(stager, delivery, known)
+
+    def commit(*given):
+        committing.append(True)
+        try:
+            return change(*given)
+        finally:
+            committing.clear()
+
+    def start():
+        monkeypatch.setattr(delimited, "BLOCK_BYTES", 500)
+        monkeypatch.setattr(pieces, "RANGE_BYTES", 1000)
+        monkeypatch.setattr(pieces, "SHARED_FROM_BYTES", 1000)
+        monkeypatch.setattr(Stager, "stage_piece", reading)
+        monkeypatch.setattr(step, "_change", commit)
+        return reread
+
+    return start
+
+
+def said(site, *command, status=0):
+    answer = site.cli(*command, status=status)
+    return re.sub(r"(?m)in \d+\.\d s|^\d+ s: .*\n", "", answer.out + answer.err)
+
+
+def parse_shards(site):
+    return {shard for [shard] in site.ledger("SELECT shard FROM barriers WHERE queue LIKE 'to_parse%'")}
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"key": "id", "revisions": "latest"},
+        {"load": "append"},
+        {"load": "replace_file", "key": "id"},
+        {"load": "upsert", "key": "id", "delete_when": "amount > 8"},
+        {"load": "snapshot"},
+    ],
+    ids=lambda keys: keys.get("load", "unset"),
+)
+def test_parse_steps_give_the_rows_counts_and_warnings_of_one_step(site, share, tmp_path, keys):
+    def story(site):
+        configure(site, bad_rows="quarantine", **keys)
+        # Under upsert, a key has several states in one file, and in different ranges.
+        again = lines([3, 50], 9) + lines([4], 7) if keys.get("load") == "upsert" else ""
+        site.put("a.csv", HEADER + lines(range(70)) + "70,soon,1.25,x\n" + lines(range(71, 100)) + again)
+        told = [said(site, "run")]
+        site.put("b.csv", HEADER + lines(range(60, 100)) + lines(range(100, 130), 2))
+        site.put("c.csv", HEADER + lines(range(90, 140), 3))
+        told += [said(site, "run"), sorted(site.rows("orders"))]
+        configure(site, bad_rows="quarantine", derive={"twice": "amount * 2"}, **keys)
+        return [*told, said(site, "run"), sorted(site.rows("orders"))]
+
+    expected = story(Site(tmp_path / "alone"))
+    reread = share()
+    assert story(site) == expected
+    assert "1 quarantined" in expected[0] and ("139", "2024-02-04", "3.25", "line\n139") in expected[2]
+    assert parse_shards(site) == {1, 2} and not reread
+    assert not list(site.store.entries("datasets/orders/staging/"))
+
+
+def test_a_file_that_fails_only_beside_the_files_before_it_fails_with_its_line(site, share):
+    share()
+    configure(site)
+    for number in range(6):
+        site.put(f"{number}.csv", "id,placed,paid\n" + f"{number},2024-01-01,2024-01-02\n" * 30)
+    site.put("6.csv", "id,placed,paid\n" + "6,2024-01-01,soon\n" * 200)
+    assert '6.csv, line 2, column "paid": "soon" is not a date' in said(site, "run", status=1)
+    assert parse_shards(site) == {1, 2}
+    assert not list(site.store.entries("datasets/orders/staging/"))
+
+
+def test_the_commit_reads_again_what_a_parse_step_left_damaged(any_store, share, monkeypatch):
+    reread, change, store = share(), step._change, any_store.store
+
+    def damaged(write, operation):
+        keys = [entry.key for entry in store.entries(write.layout.parsed) if "/files/" in entry.key]
+        store.delete(keys[:1])
+        if store.copies_are_free:
+            store.put(keys[-1], b"\0" * 100)
+        return change(write, operation)
+
+    monkeypatch.setattr(step, "_change", damaged)
+    configure(any_store, key="id")
+    any_store.put("a.csv", HEADER + lines(range(130)))
+    any_store.cli("run")
+    assert [int(row[0]) for row in any_store.rows("orders")] == list(range(130))
+    assert 1 <= len(reread) <= 2
