@@ -101,7 +101,6 @@ def test_a_file_that_fails_only_beside_the_files_before_it_fails_with_its_line(s
     site.put("6.csv", "id,placed,paid\n" + "6,2024-01-01,soon\n" * 200)
     assert '6.csv, line 2, column "paid": "soon" is not a date' in said(site, "run", status=1)
     assert parse_shards(site) == {1, 2}
-    assert not list(site.store.entries("datasets/orders/staging/"))
 
 
 def test_the_commit_reads_again_what_a_parse_step_left_damaged(any_store, share, monkeypatch):

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from tradex.backend import Backend
 from tradex.bronze.index import identity
+from tradex.bronze.listings import standing_files
 from tradex.bronze.request import IngestRequest, ParseRequest, Piece
 from tradex.bronze.runs import REMOTE, BronzeFile, history
 from tradex.config.definition import Definition
@@ -50,9 +51,9 @@ def _parse_requests(
         return []
     try:
         head = read_pointer(store, DatasetLayout.of(name, dataset).head, Head).value
-        replays = request.operation == "backfill" or (request.operation == "rebuild" and (request.force or not head))
+        replays = _asks_for_replay(request) or (request.operation == "rebuild" and not head)
         replays = replays or bool(head and is_outdated(store, definition, name, head))
-        earlier = history(store, name, head) if replays else []
+        earlier = history(store, name, head) if replays or request.listing else []
     except StoreError:
         return []
     retracted = {key for run in earlier for key in run.retracted}
@@ -60,8 +61,12 @@ def _parse_requests(
         Piece(file=file, run=run.replace(files=(), standing=None, events=()))
         for run in earlier
         for file in run.files
-        if file.key not in retracted and file.origin != REMOTE
+        if replays and file.key not in retracted and file.origin != REMOTE
     ]
+    if request.listing and request.files and not replays:
+        # The files that have not changed are part of the new snapshot too.
+        hashes = {file.path: file.hash for run in earlier for file in run.files}
+        files = [Piece(file=file) for file in standing_files(request.listing, request.files, hashes, lambda: earlier)]
     if sum(file.size for file in (*request.files, *(piece.file for piece in files))) < pieces.SHARED_FROM_BYTES // 2:
         return []
     files += [Piece(file=file) for file in _unseen(backend, definition, name, request)]
@@ -74,6 +79,11 @@ def _parse_requests(
         ParseRequest(run_id=run_id, from_nothing=replays, pieces=tuple(cut[place][0] for place in places))
         for places in pieces.deal([size for _, size in cut], definition.shards)
     ]
+
+
+def _asks_for_replay(request: IngestRequest) -> bool:
+    is_unbounded = request.start is None and request.end is None
+    return {"backfill": is_unbounded, "rebuild": request.force}.get(request.operation, False)
 
 
 def _unseen(backend: Backend, definition: Definition, name: str, request: IngestRequest) -> Iterator[BronzeFile]:

@@ -55,10 +55,11 @@ class Parsed:
 
     def _name(self, piece: Delivery) -> str:
         """Stands for all that decides a reading, but for the job's definition and the columns known by then."""
-        run, file, replay = piece.run, piece.file, self.replay
+        run, replay = piece.run, self.replay
         told = (run.numeric, run.spelt, run.source_system, replay.quarantines(run), replay.is_fresh(run))
         span = piece.span and msgspec.structs.astuple(piece.span)
-        return fingerprint([f.key for f in piece.files], file.guessed_encoding, span, told, self.index.columns)
+        files = [(one.key, one.path, bool(one.signature), one.guessed_encoding) for one in piece.files]
+        return fingerprint(files, span, told, self.index.columns)
 
     def put(self, staged: Sequence[Staged]) -> None:
         """Move what one attempt has staged into the store, and then list it."""
