@@ -1,32 +1,25 @@
 """Where numbers came from: the versions behind a result, down to the source files."""
 
+from bisect import bisect_right
+from collections.abc import Collection, Iterator
 from datetime import datetime
-from itertools import takewhile
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tradex.bronze.runs import history
+from tradex.clock import LATEST, from_micros, to_micros, version_name
+from tradex.gold.cache import Cache
 from tradex.gold.graph import Graph
-from tradex.publish.datasets import Head, Projection, Snapshot, Version
+from tradex.gold.inputs import Inputs
+from tradex.gold.producer import result_fingerprint
+from tradex.gold.published import Published
+from tradex.instants import VERSION, last_instant
+from tradex.publish.datasets import Projection
 from tradex.publish.layout import DatasetLayout
-from tradex.publish.pointers import read_pointer
 from tradex.publish.results import Pin, Result
 from tradex.queries.documents import moment
-from tradex.queries.names import Named, find
-from tradex.silver.parts import Parts
-from tradex.silver.versions import versions_back
-from tradex.store.base import Store
-
-
-class LoadedFile(Struct, frozen=True):
-    """A file, or a request, as it was last loaded."""
-
-    path: str
-    size: int
-    hash: str
-    loaded_at: datetime
-    run_id: str
+from tradex.queries.names import Named, find, in_version
+from tradex.queries.source_files import LoadedFile, loaded_files
 
 
 class Origin(Struct, frozen=True):
@@ -34,6 +27,7 @@ class Origin(Struct, frozen=True):
 
     name: str
     kind: str
+    # Empty as of a time, for what is worked out afresh.
     version: str
     complete_to: datetime | None
     depth: int = 0
@@ -41,33 +35,113 @@ class Origin(Struct, frozen=True):
     # Its files and inputs are given where it first appears.
     repeated: bool = False
     files: tuple[LoadedFile, ...] = ()
+    # If only some of its series are read: those. Its files, and how far it is complete, are theirs.
+    series: tuple[str, ...] = ()
 
 
-def lineage(graph: Graph, named: Named) -> list[Origin]:
-    current = named.current
+class ChangedFile(Struct, frozen=True):
+    dataset: str
+    file: LoadedFile
+    # Whether it was retracted, and not loaded.
+    is_gone: bool
+
+
+def lineage(graph: Graph, named: Named, *, every_copy: bool = False) -> list[Origin]:
+    current, published = named.current, graph.published
     if current is None:
         return []
+    codes = (named.code,) if named.code else ()
     if isinstance(current, Projection):
         assert isinstance(named.layout, DatasetLayout)
-        files = loaded_files(graph.published.store, named.layout, current.version_id)
-        return [Origin(named.name, "dataset", current.version_id, moment(current.watermark), files=files)]
+        files = loaded_files(published, named.layout, current.version_id, codes, every_copy=every_copy)
+        complete_to = moment(current.watermark)
+        if codes and (own := published.pin(named.name)):
+            complete_to = _complete_to(published, own.replace(manifest=current.snapshot), codes)
+        return [Origin(named.name, "dataset", current.version_id, complete_to, files=files, series=codes)]
     found: list[Origin] = []
-    seen: set[tuple[str, str]] = set()
-    pending: list[tuple[Pin, int, str | None]] = [(current.pin, 0, None)]
+    seen: set[tuple[str, str, tuple[str, ...]]] = set()
+    pending: list[tuple[Pin, int, str | None, tuple[str, ...]]] = [(current.pin, 0, None, codes)]
     while pending:
-        pin, depth, reader = pending.pop()
-        complete_to = moment(pin.coverage.cutoff if pin.coverage else pin.watermark)
-        origin = Origin(pin.name, pin.kind, pin.version, complete_to, depth, reader)
-        if (pin.name, pin.version) in seen:
+        pin, depth, reader, codes = pending.pop()
+        origin = Origin(
+            pin.name, pin.kind, pin.version, _complete_to(published, pin, codes), depth, reader, series=codes
+        )
+        if (key := (pin.name, pin.version, codes if pin.kind == "dataset" else ())) in seen:
             origin = replace(origin, repeated=True)
         elif pin.kind == "dataset":
             layout = DatasetLayout(pin.name, external=pin.manifest.startswith("external/"))
-            origin = replace(origin, files=loaded_files(graph.published.store, layout, _pinned_version(graph, pin)))
+            files = loaded_files(published, layout, _pinned_version(graph, pin), codes, every_copy=every_copy)
+            origin = replace(origin, files=files)
         else:
-            pending += [(source, depth + 1, pin.name) for source in reversed(_inputs(graph, pin))]
-        seen.add((pin.name, pin.version))
+            result = _pinned_result(graph, pin)
+            # Only today's definition can say which series it reads.
+            is_today = pin.name in graph.results and result.definition == result_fingerprint(graph.definition, pin.name)
+            for source in reversed(result.inputs):
+                pending.append((source, depth + 1, pin.name, _codes_read(graph, pin.name, source.name) * is_today))
+        seen.add(key)
         found.append(origin)
     return found
+
+
+def lineage_as_of(graph: Graph, named: Named, as_of: int, *, every_copy: bool = False) -> list[Origin]:
+    """What a read as of a time goes by: today's definitions, over the files that were known then."""
+    seen: set[tuple[str, tuple[str, ...]]] = set()
+
+    def walk(name: str, depth: int, reader: str | None, codes: tuple[str, ...]) -> Iterator[Origin]:
+        kind, current = graph.definition.kind_of(name) or "", graph.published.get(name)
+        origin = Origin(name, kind, "", None, depth, reader, (name, codes) in seen, series=codes)
+        seen.add((name, codes))
+        if isinstance(current, Projection) and not origin.repeated:
+            version = current.version_id
+            if graph.definition.datasets[name].kind == "table" and as_of < to_micros(current.last_projection_date):
+                place = bisect_right(current.projected_versions, version_name(from_micros(max(as_of, 0))))
+                version = current.projected_versions[place - 1] if place else ""
+            until = as_of if graph.definition.datasets[name].kind == "series" else LATEST
+            layout = graph.published.layout(name)
+            files = (
+                loaded_files(graph.published, layout, version, codes, until, every_copy=every_copy) if version else ()
+            )
+            origin = replace(origin, files=files)
+        yield origin
+        for source in () if origin.repeated else graph.needs(name).inputs:
+            yield from walk(source, depth + 1, name, _codes_read(graph, name, source))
+
+    return list(walk(named.name, 0, None, (named.code,) if named.code else ()))
+
+
+def files_between(graph: Graph, named: Named, old: str | None, new: str) -> list[ChangedFile]:
+    """The files that were loaded or retracted from one version or time to another, in any dataset under a name."""
+
+    def behind(when: str) -> dict[tuple[str, str, str], LoadedFile]:
+        if VERSION.fullmatch(when):
+            origins = lineage(graph, in_version(graph, named, when), every_copy=True)
+        else:
+            origins = lineage_as_of(graph, named, last_instant(when, graph.definition.timezone), every_copy=True)
+        return {(origin.name, file.run_id, file.path): file for origin in origins for file in origin.files}
+
+    before, after = behind(old) if old else {}, behind(new)
+    loaded = [ChangedFile(key[0], file, False) for key, file in after.items() if key not in before]
+    return loaded + [ChangedFile(key[0], file, True) for key, file in before.items() if key not in after]
+
+
+def series_ends(published: Published, pin: Pin, codes: Collection[str]) -> tuple[datetime | None, datetime | None]:
+    """The last value of the series that ends first, and how far all of them are complete."""
+    inputs = Inputs.pinned(published.store, published.definition, [pin], Cache(published.store, writes=False))
+    found = [series for series in inputs.series(pin.name, codes).values() if len(series.times)]
+    marks = [series.watermark for series in found if series.watermark is not None]
+    return moment(min((int(series.times[-1]) for series in found), default=None)), moment(min(marks, default=None))
+
+
+def _complete_to(published: Published, pin: Pin, codes: Collection[str]) -> datetime | None:
+    if codes:
+        return series_ends(published, pin, codes)[1]
+    return moment(pin.coverage.cutoff if pin.coverage else pin.watermark)
+
+
+def _codes_read(graph: Graph, reader: str, source: str) -> tuple[str, ...]:
+    if source in graph.definition.metrics:
+        return ()
+    return tuple(sorted({code for holder, code in graph.needs(reader).providers.values() if holder == source}))
 
 
 def _pinned_version(graph: Graph, pin: Pin) -> str:
@@ -76,33 +150,8 @@ def _pinned_version(graph: Graph, pin: Pin) -> str:
     return now.version_id if isinstance(now, Projection) and now.changed_in == pin.version else pin.version
 
 
-def _inputs(graph: Graph, pin: Pin) -> tuple[Pin, ...]:
-    """What a pinned result read. A run that changes no value records that in the current manifest alone."""
+def _pinned_result(graph: Graph, pin: Pin) -> Result:
+    """A run that changes no value records what it read in the current manifest alone."""
     now = find(graph, pin.name).current
     is_current = isinstance(now, Result) and now.version_ts == pin.version
-    return (now if isinstance(now, Result) and is_current else Result.load(graph.published.store, pin.manifest)).inputs
-
-
-def loaded_files(store: Store, layout: DatasetLayout, version_id: str) -> tuple[LoadedFile, ...]:
-    """The files behind a version, in the order of loading, without those retracted or wholly replaced by then."""
-    head = read_pointer(store, layout.head, Head).value
-    version = Version.load(store, layout.version_manifest(version_id))
-    newer = takewhile(
-        lambda v: v.version_id > version_id, versions_back(store, layout, head.version_id if head else None)
-    )
-    later = {v.run_id for v in newer}
-    runs = [
-        run
-        for run in takewhile(lambda run: run.run_id not in later, history(store, layout.name, head))
-        if run.created_at <= version.created_at or run.run_id == version.run_id
-    ]
-    retracted = {key for run in runs for key in run.retracted}
-    snapshot = Snapshot.load(store, version.snapshot)
-    origins = {origin for part in Parts(store, snapshot).between() for origin, _ in part.origins}
-    files: dict[str, LoadedFile] = {}
-    for run in runs:
-        for file in run.files:
-            if file.key not in retracted and (snapshot.kind == "series" or file.origin in origins):
-                files.pop(file.path, None)
-                files[file.path] = LoadedFile(file.path, file.size, file.hash, run.created_at, run.run_id)
-    return tuple(files.values())
+    return now if isinstance(now, Result) and is_current else Result.load(graph.published.store, pin.manifest)

@@ -4,11 +4,13 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tradex.config.names import name_problem
-from tradex.errors import ConfigError, TradexError, suggest
+from tradex.errors import ConfigError, MissingObjectError, TradexError, suggest
 from tradex.gold.graph import Graph
-from tradex.publish.datasets import Projection
+from tradex.instants import VERSION
+from tradex.publish.datasets import Projection, Snapshot, Version
 from tradex.publish.layout import DatasetLayout, ResultKind, ResultLayout
 from tradex.publish.pointers import read_pointer
 from tradex.publish.results import Result
@@ -79,6 +81,26 @@ def find(graph: Graph, name: str) -> Named:
         raise ConfigError(f'"{name}" is an aggregator. To see its rows, add a report: {{from: {name}}}.')
     offer = suggest(name, [*definition.datasets, *graph.results, *graph.holders])
     raise ConfigError(f'There is no dataset, series, report or metric "{name}".{offer}')
+
+
+def in_version(graph: Graph, named: Named, version: str) -> Named:
+    """A dataset or result as one of its versions has it."""
+    store, layout, current = graph.published.store, named.layout, named.require_data()
+    try:
+        if not VERSION.fullmatch(version):
+            raise FileNotFoundError
+        if not isinstance(layout, DatasetLayout):
+            is_current = isinstance(current, Result) and current.version_ts == version
+            return named if is_current else replace(named, current=Result.load(store, layout.manifest(version)))
+        found = Version.load(store, layout.version_manifest(version))
+        snapshot = Snapshot.load(store, found.snapshot)
+    except (MissingObjectError, FileNotFoundError):
+        raise ConfigError(
+            f"{named.name} has no version {version}. `tradex versions {named.name}` lists them."
+        ) from None
+    state = {"snapshot": found.snapshot, "digest": snapshot.digest, "watermark": found.watermark, "last": snapshot.last}
+    earlier = current.replace(version_id=version, changed_in=version, total_data_points=found.total_rows, **state)
+    return replace(named, current=earlier)
 
 
 def _removed(graph: Graph, name: str) -> Named | None:

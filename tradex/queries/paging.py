@@ -1,20 +1,25 @@
 """One page of rows, read without the rest."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from typing import Generic
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from msgspec import Struct
 
 from tradex.columnar import parquet
+from tradex.columnar.arrays import no_rows
 from tradex.publish.datasets import Part, Projection
 from tradex.queries.names import Named
+from tradex.queries.selection import EVERYTHING, Item, Selection, first_sorted, matching
 from tradex.silver.views import View
 from tradex.store.base import Store
 from tradex.writers.rows import Rows
 
 PAGE_ROWS = 50
+# All the rows before a sorted page are held in memory.
+_MOST_SORTED_PAGES = 20_000
 
 # How many rows, and how to read a stretch of them: (start, length).
 _Block = tuple[int, Callable[[int, int], pa.Table]]
@@ -29,6 +34,21 @@ class Page(Struct, frozen=True):
     rows: Rows
 
 
+class Listed(Struct, Generic[Item], frozen=True):
+    """One page of a list."""
+
+    number: int
+    pages: int
+    total: int
+    start: int
+    entries: list[Item]
+
+    @classmethod
+    def of(cls, items: Sequence[Item], number: int) -> "Listed[Item]":
+        number, pages, start = place(len(items), number)
+        return cls(number, pages, len(items), start, list(items[start : start + PAGE_ROWS]))
+
+
 def place(total: int, number: int) -> tuple[int, int, int]:
     """The nearest page that exists, how many there are, and where it starts."""
     pages = max(1, -(-total // PAGE_ROWS))
@@ -36,9 +56,24 @@ def place(total: int, number: int) -> tuple[int, int, int]:
     return number, pages, (number - 1) * PAGE_ROWS
 
 
-def page_of(rows: Rows, number: int) -> Page:
-    """A page of rows that are few, or in memory already."""
-    return _page([(piece.num_rows, piece.slice) for piece in rows.pieces], rows.schema, number, rows.is_series)
+def page_of(rows: Rows, number: int, selection: Selection = EVERYTHING) -> Page:
+    """A page of the rows that a selection picks. They pass by once, and only those that may be on it are kept."""
+    end = (min(number, _MOST_SORTED_PAGES) if selection.sort else number) * PAGE_ROWS
+    kept, total = no_rows(rows.schema), 0
+    for piece in matching(rows, selection).pieces:
+        if selection.sort:
+            kept = pa.concat_tables([kept, piece.cast(rows.schema)])
+            kept = first_sorted(kept, selection, end) if kept.num_rows > 2 * end else kept
+        elif total < end:
+            kept = _last(pa.concat_tables([kept, piece[: end - total].cast(rows.schema)]), PAGE_ROWS)
+        total += piece.num_rows
+    number, pages, start = place(total, end // PAGE_ROWS)
+    shown = _last(first_sorted(kept, selection, end), min(total, end) - start)
+    return Page(number, pages, total, start, Rows.of(shown, is_series=rows.is_series))
+
+
+def _last(table: pa.Table, count: int) -> pa.Table:
+    return table[max(table.num_rows - count, 0) :]
 
 
 def stored_page(store: Store, named: Named, number: int) -> Page:

@@ -3,19 +3,15 @@
 from datetime import datetime
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from tradex.gold.cache import Cache
-from tradex.gold.inputs import Inputs
 from tradex.gold.producer import producer_of
 from tradex.jobs.outcome import Run
 from tradex.models.history import RunFilter
 from tradex.models.states import WAITING
 from tradex.plurals import listed
 from tradex.publish.results import Result
-from tradex.queries.documents import moment
 from tradex.queries.holds import Hold
-from tradex.queries.lineage import Origin, lineage
+from tradex.queries.lineage import Origin, lineage, series_ends
 from tradex.queries.names import Named, find
 from tradex.queries.result_status import ResultStatus
 from tradex.queries.rows import RowReader
@@ -59,8 +55,6 @@ def why(reader: RowReader, status: ProjectStatus, name: str) -> Why:
     reason = state.reason if state else "it has left the project file, and keeps its history"
     ends_at, complete_to = _ends(reader, named)
     origins = lineage(graph, named)
-    if complete_to:
-        origins[0] = replace(origins[0], complete_to=complete_to)
     work = named.current.work if isinstance(named.current, Result) else None
     return Why(
         name=named.name,
@@ -84,9 +78,7 @@ def why(reader: RowReader, status: ProjectStatus, name: str) -> Why:
 def _ends(reader: RowReader, named: Named) -> tuple[datetime | None, datetime | None]:
     if not (named.code and (pin := reader.graph.published.pin(named.name))):
         return None, None
-    inputs = Inputs.pinned(reader.store, reader.definition, [pin], Cache(reader.store, writes=False))
-    series = inputs.series(named.name, [named.code])[named.code]
-    return (moment(int(series.times[-1])), moment(series.watermark)) if len(series.times) else (None, None)
+    return series_ends(reader.graph.published, pin, [named.code])
 
 
 def _trigger(store: Store, named: Named) -> str | None:

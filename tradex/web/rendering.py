@@ -57,7 +57,7 @@ def as_page(view: View, template: str, visit: Visit) -> Response:
         kind = definition.kind_of(name)
         if kind in (None, "aggregator"):
             return None
-        return address("series", name, code=code) if code else address(f"{kind}s", name)
+        return address("series", name, code=code) if code and kind != "metric" else address(f"{kind}s", name)
 
     def here(**changes: object) -> str:
         """This page, with some of its query changed."""

@@ -86,7 +86,7 @@ def _values(visit: Visit) -> Data:
         "values": now,
         "as_of": visit.query.get("as_of"),
         "values_as_of": then,
-        "revisions": Rows.of(revisions(then.table(), now.table())) if then and now else None,
+        "revisions": Rows.of(revisions(then.table(), now.table())["revised"]) if then and now else None,
         "vintages": vintages(visit.reader.graph, visit.named),
     }
 

@@ -1,0 +1,176 @@
+"""Searching, filtering and sorting rows. What a visitor types is compared with values, and never run."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tradex.columnar.arrays import Mask, is_text, is_true, keep, null, scalar, to_arrow, value_type
+from tradex.errors import ConfigError, suggest
+from tradex.readers.values.types import is_moment, is_number
+from tradex.writers.rows import Rows
+from tradex.writers.text import spelt
+
+Item = TypeVar("Item")
+
+# What a filter can ask of a column, and how to say it.
+TESTS = {"is": "is", "not": "is not", "has": "contains", "min": "is at least", "max": "is at most"}
+# With `is` or `not`, it stands for no value.
+BLANK = "(blank)"
+_NUMBER = re.compile(r"[-+]?(\d{1,3}(,\d{3}){1,12}|\d{1,38})?(\.\d{1,38})?(?<=\d)", re.ASCII)
+_PERIOD = re.compile(r"\d{4}(-\d\d(-\d\d([ T]\d\d(:\d\d(:\d\d)?)?)?)?)?", re.ASCII)
+_EXACT = Context(prec=160)
+
+
+class Filter(Struct, frozen=True):
+    column: str
+    test: str
+    value: str
+
+
+class Selection(Struct, frozen=True):
+    # Each must be somewhere in a row, in any case.
+    words: tuple[str, ...] = ()
+    filters: tuple[Filter, ...] = ()
+    sort: str | None = None
+    descending: bool = False
+
+    @property
+    def narrows(self) -> bool:
+        return bool(self.words or self.filters)
+
+    def require_columns(self, names: Sequence[str]) -> None:
+        for column in (*(one.column for one in self.filters), self.sort):
+            if column is not None and column not in names:
+                raise ConfigError(f'This table has no column "{column}".{suggest(column, names)}')
+
+
+EVERYTHING = Selection()
+
+
+def matching(rows: Rows, selection: Selection) -> Rows:
+    """The rows that pass, in their own order, a piece at a time."""
+    selection.require_columns(rows.schema.names)
+    if not selection.narrows:
+        return rows
+    return replace(rows, pieces=(keep(piece, _passes(piece, selection)) for piece in rows.pieces))
+
+
+def first_sorted(table: pa.Table, selection: Selection, count: int) -> pa.Table:
+    """The first rows in the selection's order. Blanks come last, and equal rows keep their order."""
+    if not table.num_rows or selection.sort is None:
+        return table[:count]
+    key = _plain(table[selection.sort])
+    if pa.types.is_floating(key.type):
+        key = pc.if_else(pc.is_nan(key), null(key.type), key)
+    elif not (is_number(key.type) or is_moment(key.type)):
+        key = pc.utf8_lower(_as_text(key))
+    keys = pa.table([key, to_arrow(np.arange(table.num_rows))], ["key", "place"]).combine_chunks()
+    order = [("key", "descending" if selection.descending else "ascending"), ("place", "ascending")]
+    is_few = count * 20 < table.num_rows
+    return table.take(pc.select_k_unstable(keys, count, order) if is_few else pc.sort_indices(keys, order[:1])[:count])
+
+
+def chosen(items: Sequence[Item], columns: Mapping[str, Callable[[Item], Any]], selection: Selection) -> list[Item]:
+    """The same for a list. `columns` gives each item's cells."""
+    selection.require_columns(list(columns))
+    if not items or selection == EVERYTHING:
+        return list(items)
+    table = pa.table({name: [cell(item) for item in items] for name, cell in columns.items()})
+    table = table.append_column("", to_arrow(np.arange(len(items)))).filter(to_arrow(_passes(table, selection)))
+    return [items[place] for place in first_sorted(table, selection, len(items))[""].to_pylist()]
+
+
+def _passes(table: pa.Table, selection: Selection) -> Mask:
+    passes = np.ones(table.num_rows, np.bool_)
+    for one in selection.filters:
+        passes &= _meets(_plain(table[one.column]), one)
+    texts: dict[int, pa.ChunkedArray] = {}
+    for word in selection.words if passes.any() else ():
+        found = np.zeros(table.num_rows, np.bool_)
+        for place, spelling in _places_for(word, table.schema):
+            if place not in texts:
+                texts[place] = _as_text(_plain(table[place]))
+            found |= _contains(texts[place], spelling)
+        passes &= found
+    return passes
+
+
+def _places_for(word: str, schema: pa.Schema) -> Iterator[tuple[int, str]]:
+    """The columns that could hold a word, and how they would spell it. Turning numbers into text is the slow part."""
+    for place, kind in enumerate(map(value_type, schema.types)):
+        if is_number(kind):
+            if _NUMBER.fullmatch(word):
+                yield place, word.replace(",", "")
+        elif not is_moment(kind) or re.fullmatch(r"[\d:-]+", word):
+            yield place, word
+
+
+def _contains(texts: pa.ChunkedArray, word: str) -> Mask:
+    return is_true(pc.match_substring(texts, word, ignore_case=word.lower() != word.upper()))
+
+
+def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Without a dictionary, and with times as a wall clock shows them."""
+    column = column.cast(value_type(column.type))
+    return pc.local_timestamp(column) if pa.types.is_timestamp(column.type) and column.type.tz else column
+
+
+def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_timestamp(column.type):
+        return column.cast(pa.timestamp("s"), safe=False).cast(pa.string())
+    return column if is_text(column.type) else spelt(pa.table([column], ["cell"]), False)["cell"]
+
+
+def _meets(column: pa.ChunkedArray, wanted: Filter) -> Mask:
+    text = wanted.value.strip()
+    if wanted.test == "not":
+        return ~_meets(column, replace(wanted, test="is"))
+    if wanted.test == "has":
+        return _contains(_as_text(column), text)
+    if wanted.test == "is" and text == BLANK:
+        return is_true(column.is_null(nan_is_null=True))
+    if is_number(column.type):
+        column, lowest, highest = _number_bounds(column, text, wanted.column)
+    elif is_moment(column.type):
+        column, lowest, highest = _time_bounds(column, text, wanted.column)
+    else:
+        column, lowest = pc.utf8_lower(_as_text(column)), pc.utf8_lower(scalar(text))
+        highest = lowest
+    sides = {"min": [(pc.greater_equal, lowest)], "max": [(pc.less_equal, highest)]}
+    tests = sides.get(wanted.test, sides["min"] + sides["max"])
+    return np.logical_and.reduce([is_true(compare(column, bound)) for compare, bound in tests])
+
+
+def _number_bounds(column: pa.ChunkedArray, text: str, name: str) -> tuple[pa.ChunkedArray, pa.Scalar, pa.Scalar]:
+    if not _NUMBER.fullmatch(text):
+        raise ConfigError(f'{name} holds numbers, and "{text}" is not one. Write it like 1234.5.')
+    number = Decimal(text.replace(",", ""))
+    if pa.types.is_floating(column.type):
+        bound = scalar(float(number)).cast(column.type, safe=False)
+        return column, bound, bound
+    # Wide enough for any integer or decimal, so that the comparison is exact.
+    kind = pa.decimal256(76, getattr(column.type, "scale", 0))
+    unit = Decimal(1).scaleb(-kind.scale)
+    lowest, highest = (pa.scalar(number.quantize(unit, way, _EXACT), kind) for way in (ROUND_CEILING, ROUND_FLOOR))
+    return column.cast(kind), lowest, highest
+
+
+def _time_bounds(column: pa.ChunkedArray, text: str, name: str) -> tuple[pa.ChunkedArray, pa.Scalar, pa.Scalar]:
+    """A year, a month or a day stands for all of it."""
+    try:
+        if not _PERIOD.fullmatch(text):
+            raise ValueError
+        start = np.datetime64(text)
+    except ValueError:
+        raise ConfigError(
+            f'{name} holds dates, and "{text}" is not one. Write it like 2025-03-31, or 2025-03 for a whole month.'
+        ) from None
+    first, after = np.array([start, start + 1]).astype("M8[us]").astype(np.int64).tolist()
+    return column.cast(pa.timestamp("us"), safe=False).cast(pa.int64()), scalar(first), scalar(after - 1)
