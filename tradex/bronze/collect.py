@@ -81,6 +81,7 @@ def _fetch(
         timezone=attempt.definition.timezone,
         now=now,
         position=Position() if backfills else Position(last.cursor, last.validators),
+        notes=last.validators,
         window=(start, end) if backfills else None,
         folder=folder,
         has_rows=last.has_rows,

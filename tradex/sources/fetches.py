@@ -38,6 +38,8 @@ class Fetch(Struct, frozen=True, kw_only=True):
     # Where the last successful run stopped. A backfill starts afresh, and has a window.
     position: Position
     window: Window | None = None
+    # The validators that it left, in a backfill too.
+    notes: Mapping[str, str] = field(default_factory=dict)
     # An empty folder for the pages.
     folder: Path
     # Whether the dataset has had rows, which an empty answer could take away.

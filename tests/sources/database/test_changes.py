@@ -89,6 +89,53 @@ def test_check_deletes_finds_what_the_cursor_cannot_when_it_is_due(site, shop):
     assert notes(site, ("no", "note")) == [("1", "back"), ("2", "b"), ("3", "c"), ("4", "backdated")]
 
 
+@on("sqlite")
+def test_a_table_that_has_gone_back_is_read_whole(site, shop):
+    shop.run(ORDERS, insert((1, "a", None), (2, "b", None), (3, "c", None)))
+    configure(site, "table: orders, cursor: id, check_deletes: 1d")
+    site.cli("run")
+    shop.run("DELETE FROM orders", insert((1, "anew", None)))
+    assert_follows(site, shop)
+    shop.run(insert((2, "next", None)))
+    assert_follows(site, shop)
+
+
+def test_check_deletes_finds_rows_that_changed_behind_the_cursor(site, shop):
+    shop.run(ORDERS, insert((1, "a", "05:00"), (2, "b", "08:00"), (3, "c", "09:00"), (4, "d", "01:00")))
+    configure(site, f"table: orders, {CURSOR}, check_deletes: 0", "rename: {changed: at}")
+    site.cli("run")
+    shop.run("DELETE FROM orders WHERE id < 3", insert((1, "restored", "04:00"), (2, "slow", "08:30")))
+    assert "3 rows read: 0 new, 2 updated" in site.cli("run").out
+    assert notes(site) == sorted(shop.rows("SELECT id, note FROM orders"))
+
+
+@on("postgres")
+def test_a_column_of_another_type_is_read_again(site, shop):
+    shop.run(ORDERS, "ALTER TABLE orders ADD price numeric(6, 2) DEFAULT 1.25")
+    shop.run(insert((1, "a", "08:00"), (2, "b", "09:00")))
+    configure(site, f"table: orders, {CURSOR}")
+    site.cli("run")
+    shop.run("ALTER TABLE orders ALTER price TYPE integer USING price * 100")
+    site.cli("run")
+    assert notes(site, ("id", "price")) == [(1, 125), (2, 125)]
+
+
+@on("sqlite")
+def test_with_no_key_a_new_column_doubles_no_row(site, shop):
+    shop.run(ORDERS.replace("PRIMARY KEY", ""), insert((1, "a", None), (2, "b", None)))
+    configure(site, "table: orders, cursor: id", "load: append")
+    site.cli("run")
+    shop.run(insert((3, "c", None)), "ALTER TABLE orders ADD tier INTEGER DEFAULT 7")
+    assert "['tier']" in site.cli("run", status=1).err
+    site.cli("backfill", "orders", status=1)
+    configure(site, "table: orders, cursor: id", "load: append", "drop: [tier]")
+    assert_follows(site, shop)
+    configure(site, "table: orders, cursor: id", "load: append")
+    site.cli("run", status=1)
+    configure(site, "table: orders")
+    assert_follows(site, shop)
+
+
 def test_a_query_keeps_its_own_text_and_takes_a_number_for_its_cursor(site, shop):
     shop.run(ORDERS, insert((10, "a:b", None), (9, "skip", None)))
     query = "\"SELECT id, note FROM orders WHERE note LIKE '%:b' OR note = ':c' -- the rest is noise\""

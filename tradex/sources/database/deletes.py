@@ -24,6 +24,7 @@ def compare_keys(
     session: Session,
     rows: sa.Select[Any],
     columns: Mapping[str, str],
+    stamp: Mapping[str, str],
     recent: sa.ColumnElement[bool] | None,
     fetch: Fetch,
     label: str,
@@ -32,31 +33,33 @@ def compare_keys(
     """Pages of the keys that the database no longer has. Rows that the dataset lacks go to `add_rows`.
 
     `columns` has the database's name for each column of the key, and `recent` picks those of `rows` just read.
+    `stamp` has the cursor's column in the same way, if it can be compared: a row in which it differs is lacking too.
     """
-    key, theirs = list(columns), list(columns.values())
-    parts = iter(fetch.stored(key))
+    key, state, theirs = list(columns), [*columns, *stamp], [*columns.values(), *stamp.values()]
+    parts = iter(fetch.stored(state))
     if (first := next(parts, None)) is None:
         return []
     ours = _sorted(_hashes(part) for part in chain([first], parts))
     flag: Any = sa.literal_column("1") if recent is None else sa.case((recent, 1), else_=0)
     keys = Spool(fetch.folder, "keys", label, fetch.tick, is_verbatim=True)
     query: Any = rows.with_only_columns(*map(sa.column, theirs), flag.label(_IS_RECENT)).order_by(None)
-    session.read(query, lambda table: keys.add(table.rename_columns([*key, _IS_RECENT])))
+    session.read(query, lambda table: keys.add(table.rename_columns([*state, _IS_RECENT])))
     # Keys are compared as the dataset would store them: in its types and zone.
-    declared = {name: kind for name, kind in fetch.dataset.columns.items() if name in key}
+    declared = {name: kind for name, kind in fetch.dataset.columns.items() if name in state}
     options = TableOptions(fetch.dataset.read, fetch.timezone, declared, first.schema, format="arrow")
     present, missed, just_read = [], [], []
     for page in keys.finish():
         typed = read_whole_table(page.path, label, options)[0]
-        present.append(hashes := _hashes(typed.select(key)))
-        is_new, is_recent = ~among(hashes, ours), is_true(typed[_IS_RECENT].cast(pa.bool_()))
+        present.append(_hashes(typed.select(key)))
+        is_new, is_recent = ~among(_hashes(typed.select(state)), ours), is_true(typed[_IS_RECENT].cast(pa.bool_()))
         as_written = parquet.read(page.path, key)
         missed.append(_hashes(keep(as_written, is_new & ~is_recent)))
         just_read.append(_hashes(keep(as_written, is_new & is_recent)))
         page.path.unlink()
     if len(wanted := np.setdiff1d(_sorted(missed), _sorted(just_read))):
         older = rows.where(flag == 0)
-        session.read(older, lambda table: add_rows(keep(table, among(_hashes(table.select(theirs)), wanted))))
+        their_key = theirs[: len(key)]
+        session.read(older, lambda table: add_rows(keep(table, among(_hashes(table.select(their_key)), wanted))))
     standing, gone = _sorted(present), Spool(fetch.folder, "deleted", label, fetch.tick, is_verbatim=True)
     for part in fetch.stored(key):
         gone.add(keep(part, ~among(_hashes(part), standing)))
@@ -65,7 +68,9 @@ def compare_keys(
 
 def _hashes(keys: pa.Table) -> Hashes:
     """By their text, so that a key is still itself once its column has widened."""
-    texts = pa.table([column.cast(pa.string()) for column in keys.columns], keys.column_names)
+    # Times are slow to spell.
+    columns = (column.cast(pa.int64()) if pa.types.is_timestamp(column.type) else column for column in keys.columns)
+    texts = pa.table([column.cast(pa.string()) for column in columns], keys.column_names)
     return hash_rows(texts, texts.column_names)
 
 

@@ -26,6 +26,8 @@ class Highest:
     def __init__(self, cursor: ColumnCursor, stored: str | None, is_text: bool, now: datetime, timezone: str) -> None:
         self._cursor, self._now = cursor, now.astimezone(ZoneInfo(timezone))
         self.value, self.is_text = stored, is_text
+        # Whether a row has had the stored value, or a higher one.
+        self.is_reached = stored is None
 
     def start(self) -> tuple[Mark, str | None] | None:
         """The value less the lookback, and how a column of text spells that."""
@@ -54,6 +56,7 @@ class Highest:
         text = f"{Decimal(str(highest.as_py())):f}" if is_number(kind) else highest.cast(pa.string()).as_py()
         if self.value is None or self._order(text) > self._order(self.value):
             self.value = text
+        self.is_reached |= self._order(text) == self._order(self.value)
 
     def _past(self, values: pa.Array) -> pa.Array:
         kind, clock = values.type, self._now.replace(tzinfo=None)

@@ -1,5 +1,6 @@
 """Fetch a `database` source: the rows from the cursor on, and the keys that have gone."""
 
+import json
 from datetime import datetime
 from typing import Any
 
@@ -18,7 +19,7 @@ from tradex.sources.spool import Spool
 from tradex.store.records import fingerprint, measure
 
 # What a fetch leaves beside its cursor.
-_ASKED, _IS_TEXT, _CHECKED, _ANSWER = "asked", "is text", "keys checked", "answer"
+_ASKED, _IS_TEXT, _CHECKED, _ANSWER, _COLUMNS = "asked", "is text", "keys checked", "answer", "columns"
 
 
 def fetch_rows(source: DatabaseSource, fetch: Fetch) -> Fetched:
@@ -30,18 +31,18 @@ class _Reading:
     def __init__(self, source: DatabaseSource, fetch: Fetch, session: Session) -> None:
         self.source, self.fetch, self.session = source, fetch, session
         self.origin, primary_key = _origin(source, session)
-        self.names = session.names(self.origin)
-        renamed = {fold(old): new for old, new in fetch.dataset.rename.items()}
+        columns = session.columns(self.origin)
+        self.names = [name for name, _ in columns]
+        self.renamed = {fold(old): new for old, new in fetch.dataset.rename.items()}
         # The database's name for each of the dataset's columns.
-        self.by_new_name = {fold(renamed.get(fold(name), name)): name for name in self.names}
-        found = tuple(renamed.get(fold(name), name) for name in primary_key)
+        self.by_new_name = {fold(self._stored_name(name)): name for name in self.names}
+        found = tuple(map(self._stored_name, primary_key))
         is_kept = fetch.dataset.kind == "table" and not set(map(fold, found)) & set(map(fold, fetch.dataset.drop))
         self.key = fetch.dataset.key or (found if is_kept else ())
         self.is_key_unique = not self.key or (bool(found) and set(map(fold, found)) <= set(map(fold, self.key)))
-        # A cursor holds for one question. After a new column, say, rows that have not changed differ too.
-        self.asked = fingerprint(
-            str(everything(self.origin)), source.url, source.cursor and source.cursor.field, self.names
-        )
+        # A cursor holds for one question. After a new column or type, rows that have not changed differ too.
+        field = source.cursor and source.cursor.field
+        self.asked = fingerprint(str(everything(self.origin)), source.url, field, columns if self.key else self.names)
         self.last = fetch.position if fetch.position.validators.get(_ASKED) == self.asked else Position()
 
     def run(self) -> Fetched:
@@ -56,6 +57,8 @@ class _Reading:
         if cursor is None:
             self.session.read(everything(self.origin), spool.add)
             return self._fetched(Fetched(pages=spool.finish(keeps_empty=is_table)), None, notes)
+        if is_table and not self.key:
+            notes[_COLUMNS] = self._unchanged_columns()
         field = self._cursor_column(cursor.field)
         highest = Highest(cursor, self.last.cursor, _IS_TEXT in self.last.validators, fetch.now, fetch.timezone)
         recent = self.session.since(sa.column(field), *start) if (start := highest.start()) else None
@@ -67,10 +70,17 @@ class _Reading:
         # Where a key may have several rows, as in a log of changes, the last must be the newest.
         rows = everything(self.origin).order_by(None if self.is_key_unique else sa.column(field))
         self.session.read(rows if recent is None else rows.where(recent), take)
+        if not highest.is_reached:
+            # The table has gone back, as after a restore or when its ids start again, so any row may differ.
+            for page in spool.finish():
+                page.path.unlink()
+            self.last = Position()
+            return self.run()
         gone = []
         if self._is_check_due():
             columns = {name: self._key_column(name) for name in self.key}
-            gone = compare_keys(self.session, rows, columns, recent, fetch, source.label, spool.add)
+            stamp = self._stamp(field)
+            gone = compare_keys(self.session, rows, columns, stamp, recent, fetch, source.label, spool.add)
             notes[_CHECKED] = fetch.now.isoformat()
         elif source.check_deletes is not None:
             notes[_CHECKED] = self.last.validators.get(_CHECKED, fetch.now.isoformat())
@@ -92,6 +102,28 @@ class _Reading:
             key=() if self.fetch.dataset.key else self.key,
             warnings=found.warnings,
         )
+
+    def _unchanged_columns(self) -> str:
+        """With no key, a row that is read again is known by its values, and in other columns it would count twice."""
+        now, dropped = json.dumps(self.names), set(map(fold, self.fetch.dataset.drop))
+        first = self.fetch.notes.get(_COLUMNS, now) if self.fetch.has_rows else now
+        old, new = ({self._stored_name(name) for name in names} for names in (json.loads(first), self.names))
+        if differing := sorted(name for name in old ^ new if fold(name) not in dropped):
+            raise SourceError(
+                f"The database's {self.source.label} has gained or lost the columns {differing}. With no key, rows "
+                "that are stored would be loaded again as new. Nothing was loaded. Set key, or list those columns "
+                "under drop, or remove cursor and load to hold what the table holds."
+            )
+        return first
+
+    def _stored_name(self, name: str) -> str:
+        return self.renamed.get(fold(name), name)
+
+    def _stamp(self, field: str) -> dict[str, str]:
+        """The cursor's column by its stored name, where the dataset has it as it was read, once for each key."""
+        name, dataset = self._stored_name(field), self.fetch.dataset
+        is_usable = self.is_key_unique and fold(name) not in map(fold, (*self.key, *dataset.derive, *dataset.drop))
+        return {name: field} if is_usable and next(iter(self.fetch.stored([name])), None) is not None else {}
 
     def _is_check_due(self) -> bool:
         if (every := self.source.check_deletes) is None or not self.fetch.has_rows:

@@ -52,9 +52,11 @@ class Session:
         columns = sa.inspect(self.connection).get_columns(name, schema)
         self._declared = {column["name"]: arrow_type(column["type"]) for column in columns}
 
-    def names(self, origin: sa.FromClause) -> list[str]:
+    def columns(self, origin: sa.FromClause) -> list[tuple[str, list[int]]]:
+        """Each column's name, and the driver's numbers for its type and its places."""
         with self.connection.execute(everything(origin).where(sa.false())) as result:
-            return list(result.keys())
+            kinds = [[n for n in (it[1], it[5]) if isinstance(n, int)] for it in result.cursor.description or ()]
+            return list(zip(result.keys(), kinds, strict=True))
 
     def since(self, column: sa.ColumnClause[Any], start: Mark, spelt: str | None) -> sa.ColumnElement[bool]:
         """The rows from `start` on, and those with no value. `spelt` is the start for a column of text."""
