@@ -59,7 +59,7 @@ def endless_empty_pages():
         (TOKENS, [page(0, next="a"), page(2, next="a")], 4, "repeated a page token"),
         (TOKENS, [page(0, next="a")], 2, "repeated an earlier page"),
         (TOKENS, [page(0, next="a"), endless_empty_pages()], 2, "empty pages"),
-        (TOKENS, [page(0, has_more=True)], 2, "but not where"),
+        (TOKENS, [page(0, next="a"), page(2, has_more=True)], 4, "but not where"),
         ("offset", [page(0, has_more=True), page(9, has_more=True)], 2, "was empty"),
         ("page_number", [page(0)], 2, "repeated an earlier page"),
     ],

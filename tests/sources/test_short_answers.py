@@ -79,11 +79,15 @@ def test_a_206_that_was_asked_for_or_is_a_page_is_read(server, poller):
         (rows(1, meta={"next_token": "a"}), "try path: meta.next_token"),
         (rows(1, paging={"after": "a"}), "try path: paging.after"),
         (Answer(rows(1), headers={"X-Continuation": "a"}), "try header: x-continuation"),
+        (rows(1, offset="itr7/rec9"), "try path: offset"),
+        (rows(1, has_more=True, p="a"), "says that there is more"),
+        (rows(1, total=5, p="a"), "1 of 5 records"),
+        (rows(1, 2, p="a"), "the page is full"),
     ],
 )
 def test_a_token_that_lies_elsewhere_fails(server, poller, answer, offer):
     with pytest.raises(SourceError, match=offer):
-        poller.fetch(url=server.route("/", answer), records="items", paginate=TOKENS)
+        poller.fetch(url=server.route("/", answer), params={"limit": 2}, records="items", paginate=TOKENS)
 
 
 def test_a_path_is_doubted_until_it_has_been_found(server, poller):

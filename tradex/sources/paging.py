@@ -18,7 +18,7 @@ from tradex.sources.transport import Answer
 # A filtered search may have an empty page or two before its next records.
 EMPTY_PAGES = 10
 _PARAMS = {"page_token": "page_token", "offset": "offset", "page_number": "page", "next_link": ""}
-_LEADS_ON = re.compile(r"next|cursor|token|after|continu|scroll|marker|bookmark", re.IGNORECASE)
+_LEADS_ON = re.compile(r"next|cursor|token|after|continu|scroll|marker|bookmark|forward|resum", re.IGNORECASE)
 _LEADS_ELSEWHERE = re.compile(
     r"prev|before|self|current|start|sync|delta|csrf|xsrf|access|retry|request|limit|update|nextjs", re.IGNORECASE
 )
@@ -133,6 +133,11 @@ class Pager:
                     f"{answer.request}: paginate finds no next page {self._spec.looks_in}, yet the answer has "
                     f'"{name}". To follow that, try {key}: {name}. If there is no other page, remove paginate.'
                 )
+        if sign := self.tally.sign_of_more():
+            raise SourceError(
+                f"{answer.request}: paginate finds no next page {self._spec.looks_in}, yet {sign}. "
+                "Correct paginate. If there is no other page, remove it."
+            )
         if contents.count and (self._spec.path or self._spec.header) and not self.tally.may_have_ended:
             self.warnings.append(
                 f"No answer has yet had a next page {self._spec.looks_in}, so only the first page was read. "
@@ -146,6 +151,9 @@ class Pager:
             or str(value) in self._first.url.params.values()
         ):
             return False
+        if name.lower().endswith("offset"):
+            # A number is where this page starts. Anything else is a token.
+            return not str(value).isdecimal()
         fits = self._spec.type == "page_token" or "next" in name.lower()
         return fits and bool(_LEADS_ON.search(name)) and not _LEADS_ELSEWHERE.search(name)
 

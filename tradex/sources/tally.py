@@ -65,6 +65,16 @@ class PageTally:
         self._largest = max(self._largest, contents.count)
         self._note_rows(contents)
 
+    def sign_of_more(self) -> str | None:
+        """What shows that records are left, where no page has led to another."""
+        if self.more:
+            return "the answer says that there is more"
+        if self._counts.get("seen", 0) > self.records:
+            return f"the answer has {self.records:,} of {self._counts['seen']:,} records"
+        if self.records == self._asked_size and not self.may_have_ended:
+            return f"the page is full, with the {self.records:,} records that were asked for"
+        return None
+
     def counts_in(self, headers: Mapping[str, str]) -> dict[str, str]:
         """Those of an answer's headers that `add` reads."""
         names = filter(None, (self._spec.more, self._spec.total, self._spec.pages, _TOTAL_HEADER))
