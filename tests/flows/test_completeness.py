@@ -268,10 +268,15 @@ def test_a_report_whose_own_rows_are_all_there_is_not_held_back(site):
         reports:
           closed: {from: tills, filters: [last_year]}
           open: {from: tills}
+          closed_sql: {sql: "SELECT count(*) FROM tills t, range(2) r (n) WHERE year(t.at) = 2024 AND n > 0"}
+          open_sql: {sql: "SELECT count(*) FROM tills t WHERE year(t.at) > 2023"}
+          read_twice: {sql: "SELECT (SELECT count(*) FROM tills) FROM tills t WHERE year(t.at) = 2024"}
+          unmatched: {sql: "FROM range(2024, 2026) r (n) LEFT JOIN tills t ON n = year(t.at) WHERE t.at IS NULL"}
         """)
     tills(site, "all", "Faro,2024-12-01 10:00,1", "Faro,2025-06-02 10:00,1")
     site.cli("run")
     assert {name: one["state"] for name, one in site.status()["reports"].items()} == {
         "closed": "ok",
-        "open": "held_back",
+        "closed_sql": "ok",
+        **dict.fromkeys(["open", "open_sql", "read_twice", "unmatched"], "held_back"),
     }

@@ -12,13 +12,14 @@ from tradex.gold.cuts import cuts_of
 from tradex.gold.inputs import Inputs
 from tradex.gold.producer import result_fingerprint
 from tradex.gold.rows import Destination, TableRows
-from tradex.gold.sql import engine, lineage, promises, syntax
+from tradex.gold.sql import engine, later_rows, lineage, promises, syntax
 from tradex.gold.sql.pieces import Pieces
 from tradex.gold.sql.recipes import Recipe, choose
 from tradex.gold.sql.slices import Slice, events_of, is_stored, slices_of
 from tradex.plurals import counted
 from tradex.publish.coverage import TimeColumn
 from tradex.publish.results import OutputFile, Result, Work
+from tradex.silver.views import View
 
 _PLANS = {
     "chunks": "it works row by row, so each chunk is computed on its own",
@@ -53,6 +54,16 @@ class SqlRows(TableRows):
 
     def time_column(self) -> TimeColumn | None:
         return lineage.time_column(self.query, {name: self.inputs.time_column(name) for name in self.inputs.sources})
+
+    def leaves_rows_out(self) -> bool:
+        for name, source in self.inputs.sources.items():
+            own, cut = self.inputs.coverage(name), self.cuts.get(name)
+            is_ahead = cut is not None and own.newest is not None and own.newest > cut.last
+            if own.is_held or (is_ahead and not isinstance(source, View)):
+                return True
+            if is_ahead and later_rows.could_count(self.query, name, self.inputs.view(name), self.cuts[name].last):
+                return True
+        return len(self.sources) > len(self.inputs.sources)
 
     @cached_property
     def recipe(self) -> Recipe:
