@@ -49,6 +49,8 @@ def till(site):
     site.put("models/staging/stg_tickets.sql", STAGING)
     site.put("models/takings.sql", TAKINGS)
     site.put("models/schema.yml", "version: 2\nmodels:\n  - name: takings\n")
+    site.put("models/meanings.yml", "semantic_models:\n  - name: a\n    name: b\n")
+    site.put("models/metrics.yml", "metrics:\n  # dbt's are a list\n  - name: a\n")
     site.put("models/overview.md", "{% docs overview %}")
     return site
 

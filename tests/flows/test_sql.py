@@ -83,7 +83,7 @@ def test_a_query_depends_on_the_tables_that_it_reads(query, names):
         ("select (from read_text('shops.csv'))", "cannot call read_text"),
         ("from query('select 1')", "cannot call query"),
         ("select current_setting('threads')", "cannot call current_setting"),
-        ("select 1" + " " * 20_000, "at most 20,000"),
+        pytest.param("select 1" + " " * 1_000_000, "at most 1,000,000", id="long"),
     ],
     ids=lambda value: value[:30],
 )

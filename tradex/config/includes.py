@@ -22,7 +22,11 @@ if TYPE_CHECKING:
 
 _SECTIONS = ("filters", *REPEATABLE)
 # A file with one of these describes dbt's models, and lies among them.
-_DBT_KEYS = {"version", "models", "sources", "seeds", "snapshots", "exposures"}
+_DBT_KEY = re.compile(
+    r"^(?:version|models|sources|seeds|snapshots|exposures|analyses|macros|groups|semantic_models|saved_queries"
+    r"|unit_tests|data_tests|tests|functions|metrics(?=:(?:\s|#.*\n)*-\s)):",
+    re.MULTILINE,
+)
 _QUERY_KEYS = ("from", "sql", "python")
 _TAG = re.compile(r"\{[{%#]")
 _CALL = re.compile(r"\{[{%][^}]*\b(ref|source|var) *\(")
@@ -71,8 +75,8 @@ class Includes:
             yield from found
 
     def _add_definitions(self, path: str, text: str) -> None:
-        root = parse_yaml(text)
-        if root.value is None or (isinstance(root.value, dict) and _DBT_KEYS & root.value.keys()):
+        # By its text, since dbt takes YAML that would be refused here, such as a key that repeats.
+        if _DBT_KEY.search(text) or (root := parse_yaml(text)).value is None:
             return
         if not isinstance(root.value, dict):
             raise LineError(root.line, "the file must be a mapping with keys such as datasets, reports and metrics.")

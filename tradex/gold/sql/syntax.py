@@ -43,8 +43,8 @@ def _call(function: str, text: str) -> str:
 
 
 def parse(query: str) -> Node:
-    if len(query) > limits.FORMULA_CHARACTERS:
-        raise FormulaError(f"A query is at most {limits.FORMULA_CHARACTERS:,} characters long. Split it into reports.")
+    if len(query) > limits.QUERY_CHARACTERS:
+        raise FormulaError(f"A query is at most {limits.QUERY_CHARACTERS:,} characters long. Split it into reports.")
     try:
         with _parser().cursor() as cursor:
             kinds = [statement.type.name for statement in cursor.extract_statements(query)]
