@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import changes, cluster, databases, exports, growth, models, sales, series, table, vintages
+from benchmarks import changes, cluster, databases, exports, growth, ledger, models, sales, series, table, vintages
 from benchmarks.harness import Bench, BenchmarkError, Case
 from tests.support.servers import Servers, take_settings
 
@@ -30,7 +30,14 @@ PEERS = _by_name(
     exports.export,
 )
 GROWTH = _by_name(
-    growth.rows, growth.big_file, growth.files, growth.versions, series.appends, cluster.s3, cluster.steps
+    growth.rows,
+    growth.big_file,
+    growth.files,
+    growth.versions,
+    series.appends,
+    cluster.s3,
+    cluster.steps,
+    ledger.ledger,
 )
 # dbt and SQLMesh need an environment of their own, so their case is in no group.
 CASES = PEERS | GROWTH | _by_name(models.sql)
@@ -44,7 +51,7 @@ def parse_arguments() -> argparse.Namespace:
         description=__doc__,
         epilog=f"cases:\n{listing}\n\n`peers`, the default, runs from first-load to celery. "
         "`growth` is the others, which need about 50 GB\nof disk. `all` is both. "
-        "celery, s3 and steps install and start servers of their own, with scripts/services.",
+        "celery, s3, steps and ledger install and start servers of their own, with scripts/services.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("cases", metavar="CASE", nargs="*", default=["peers"])

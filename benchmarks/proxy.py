@@ -1,10 +1,11 @@
-"""A loopback relay that counts the HTTP requests and the bytes that pass through it."""
+"""A loopback relay that counts the HTTP requests and the bytes that pass through it, and may delay them."""
 
 import contextlib
 import re
 import socket
 import socketserver
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterator
 from urllib.parse import urlsplit
@@ -19,9 +20,9 @@ class CountingProxy(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, upstream: tuple[str, int]) -> None:
+    def __init__(self, upstream: tuple[str, int], delay: float) -> None:
         super().__init__(("127.0.0.1", 0), _Relay)
-        self.upstream = upstream
+        self.upstream, self.delay = upstream, delay
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self._counts: Counter[str] = Counter()
         self._lock = threading.Lock()
@@ -54,17 +55,20 @@ class _Relay(socketserver.BaseRequestHandler):
             while data := source.recv(1 << 20):
                 starts_request = direction == "sent" and _REQUEST.match(data) is not None
                 self.server.count(requests=starts_request, **{direction: len(data)})
+                if direction == "sent" and self.server.delay:
+                    time.sleep(self.server.delay)
                 sink.sendall(data)
         with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)
 
 
 @contextlib.contextmanager
-def counting_proxy(endpoint: str) -> Iterator[CountingProxy]:
+def counting_proxy(endpoint: str, delay: float = 0) -> Iterator[CountingProxy]:
+    """`delay` is the seconds that it adds to each round trip."""
     url = urlsplit(endpoint)
-    if url.scheme != "http" or url.hostname not in ("127.0.0.1", "localhost") or not url.port:
-        raise BenchmarkError("AWS_ENDPOINT_URL must name a loopback server, as scripts/services starts.")
-    with CountingProxy((url.hostname, url.port)) as proxy:
+    if url.scheme == "https" or url.hostname not in ("127.0.0.1", "localhost") or not url.port:
+        raise BenchmarkError("The server must be on loopback, without TLS, as scripts/services starts it.")
+    with CountingProxy((url.hostname, url.port), delay) as proxy:
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
         try:
             yield proxy

@@ -10,6 +10,7 @@ NAME = sa.String(255)
 
 
 def upgrade() -> None:
+    op.add_column("runs", sa.Column("source_system", sa.String(50)))
     op.create_table(
         "identity",
         sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),

@@ -94,7 +94,8 @@ def test_each_compose_services_command_line_runs_and_together_they_do_a_job(clus
     assert get(ports["8000"], "/metrics").status_code == 200
     assert get(ports["5555"], "/healthcheck").status_code == 200
     assert get(ports["5555"], "/api/workers").status_code == 401
-    names = {"tradex.run_step.year.shard.1", "tradex.close_barrier.days.shard.2"}
+    names = {"tradex.filter.year.shard.1", "tradex.aggregator.days.shard.2", "tradex.close_barrier.days.shard.2"}
+    names |= {"tradex.ingest", "tradex.report", "tradex.metric"}
     wait_until(lambda: names <= {task["name"] for task in flower("/api/tasks").json().values()}, "Flower has the tasks")
     queues = [f"to_{stage}_shard_{n}" for stage in ("filter_year", "filter_large", "agg_days") for n in (1, 2)]
     wait_until(lambda: all(map(flower("/broker").text.__contains__, queues)), "Flower shows each shard's queue")

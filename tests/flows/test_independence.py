@@ -2,9 +2,12 @@
 
 import pytest
 
+from tests.operations.shop import paused_at
+from tests.support.cluster import wait_until
 from tests.support.sites import FakeClock
+from tradex import TradexError
 from tradex.gold.metrics.values import MetricValues
-from tradex.jobs import local
+from tradex.jobs import local, steps
 from tradex.jobs.orders import Orders
 
 pytestmark = pytest.mark.both_runners
@@ -71,3 +74,42 @@ def test_a_retraction_says_what_it_removed_and_what_it_left_alone(site):
     said = site.cli("retract", "sales", "b.csv").err
     assert "b.csv is retracted: 3 rows before, 1 now" in said
     assert "the watermark stays at 2024-01-03T00:00:00Z" in said
+
+
+@pytest.mark.local_runner("patched code")
+def test_a_result_and_its_reader_are_published_while_an_unrelated_dataset_still_loads(any_store, monkeypatch):
+    site = any_store
+    site.configure("""
+        datasets: {quick: {source: {files: a.csv}}, slow: {source: {files: b.csv}}}
+        reports:
+          first: {from: quick}
+          second: {from: first, select: [n]}
+          both: {from: quick, join: {slow: id}}
+        """)
+    site.put("a.csv", "id,n\n1,5\n")
+    site.put("b.csv", "id,m\n1,6\n")
+    done = "SELECT name FROM runs WHERE status = 'succeeded' ORDER BY name"
+    with paused_at(monkeypatch, steps, "_perform", lambda attempt, step, own: step.table_name == "slow"):
+        job = site.project().submit()
+        wait_until(lambda: ("second",) in site.ledger(done), "the second report is published")
+        assert site.ledger(done) == [("first",), ("quick",), ("second",)]
+    job.wait()
+    assert site.rows("both") == [("1", "5", "6")]
+    assert site.ledger(done) == [("both",), ("first",), ("quick",), ("second",), ("slow",)]
+
+
+@pytest.mark.local_runner("patched code")
+def test_a_metric_waits_for_a_first_load_that_may_hold_its_series_too(site, monkeypatch):
+    site.configure("""
+        datasets: {quick: {kind: series, source: {files: a.csv}}, slow: {kind: series, source: {files: b.csv}}}
+        metrics: {vague: A * 2, exact: "`quick:A` * 2"}
+        """)
+    site.put("a.csv", "date,A\n2024-01-01,2\n")
+    site.put("b.csv", "date,A\n2024-01-01,3\n")
+    done = "SELECT name FROM runs WHERE status = 'succeeded' AND kind = 'metric'"
+    with paused_at(monkeypatch, steps, "_perform", lambda attempt, step, own: step.table_name == "slow"):
+        job = site.project().submit()
+        wait_until(lambda: site.ledger(done), "a metric is published")
+    with pytest.raises(TradexError, match="is in 2 datasets"):
+        job.wait()
+    assert site.ledger(done) == [("exact",)]

@@ -131,7 +131,8 @@ def test_the_five_state_tables_follow_successful_runs_only(any_store, server):
     runs = site.ledger("SELECT status, cursor_start, cursor_end, run_id, manifest_path FROM bronze_runs")
     first, last = sorted((run for run in runs if run[0] == "SUCCESS"), key=lambda run: run[2])
     assert (first[1:3], last[1:3]) == ((None, "2024-01-05"), ("2024-01-05", "2024-01-06"))
-    assert [run[0] for run in runs].count("FAILED") == 1
+    assert [run[1:3] for run in runs if run[0] == "FAILED"] == [("2024-01-05", "2024-01-05")]
+    assert site.ledger("SELECT DISTINCT source_system FROM bronze_runs") == [("http",)]
     manifest = json.loads(site.store.get(last[4]))
     assert (manifest["run_id"], manifest["cursor_start"], manifest["cursor_end"]) == (last[3], *last[1:3])
     columns = "last_success_cursor_type, last_success_cursor_value, last_success_run_id, last_success_event_time"

@@ -141,3 +141,30 @@ def test_corrections_come_to_the_same_rows_with_and_without_compaction(site, rul
         compactions += len(sweep(site).compacted)
         assert projects[0].read_arrow("joined") == projects[1].read_arrow("joined")
     assert compactions > 2
+
+
+def test_replaced_events_go_and_a_metrics_lineage_and_its_next_run_stay(any_store):
+    site = any_store
+    site.configure("""
+        datasets: {rates: {kind: series, source: {files: "*.csv"}}, plain: {source: {files: "*.csv"}}}
+        metrics: {twice: {expression: A * 2, wait_for: all}}
+        """)
+
+    def add(day):
+        site.put(f"{day}.csv", f"date,A\n2024-01-0{day},{day}\n")
+        site.cli("run")
+
+    def counts():
+        by_name = dict(site.ledger("SELECT dataset_id, count(*) FROM dataset_updates GROUP BY 1"))
+        tables = ("event_log", "metric_run_pending_datasets", "run_dataset_updates")
+        return by_name, *(site.ledger(f"SELECT count(*) FROM {table}")[0][0] for table in tables)
+
+    for day in (1, 2, 3):
+        add(day)
+    assert sweep(site, HOUR).ledger_rows == 0
+    foreseen = sweep(site, dry_run=True).ledger_rows
+    assert counts() == ({"rates": 3, "plain": 3, "twice": 3}, 9, 3, 3)
+    assert sweep(site).ledger_rows == foreseen
+    assert counts() == ({"rates": 3, "plain": 1, "twice": 1}, 3, 0, 3)
+    add(4)
+    assert [row[-1] for row in site.rows("twice")] == ["2", "4", "6", "8"]

@@ -27,6 +27,13 @@ _TICK_SECONDS = 0.5
 _ALERTS_PER_LEASE = 2
 
 
+def warn_of_local_files(definition: Definition) -> None:
+    """Name the datasets that a beat outside the project's folder cannot reach."""
+    for name, dataset in definition.datasets.items():
+        if (dataset.schedule or dataset.idle_timeout) and dataset.effective_source.has_local_files:
+            log.warning("%s reads local files, so only a beat in the project's folder can run it.", name)
+
+
 class Beat:
     """Does the rounds. With no `folder` it goes by the project file that was last submitted."""
 
@@ -76,9 +83,7 @@ class Beat:
             return
         latest = latest_definition(self.backend.ledger)
         if latest and latest != self._definition:
-            for name, dataset in latest.datasets.items():
-                if (dataset.schedule or dataset.idle_timeout) and dataset.effective_source.has_local_files:
-                    log.warning("%s reads local files, so only a beat in the project's folder can run it.", name)
+            warn_of_local_files(latest)
         self._definition = latest
 
     def _refresh_from(self, loader: Loader) -> None:

@@ -24,8 +24,8 @@ from tradex.models.ledger import Transaction
 from tradex.models.nodes import NodeRow
 from tradex.models.runs import RunBrief
 from tradex.models.states import UNFINISHED, JobState, RunState
-from tradex.sharding import barriers
-from tradex.sharding.barriers import Barrier, StepGroup
+from tradex.sharding import barriers, routes
+from tradex.sharding.barriers import Barrier, Step, StepGroup
 
 if TYPE_CHECKING:
     from tradex.gold.plans import Plan, Publication
@@ -93,7 +93,9 @@ def _plan_ingests(backend: Backend, facts: JobFacts, queued: Sequence[RunBrief])
     next_up = [run for run in queued if run.name in first]
     if facts.is_busy and facts.locked.issuperset(run.name for run in next_up):
         return []
-    stages = ingest_barriers(backend, definition, job.client_id, next_up)
+    stages = ingest_barriers(backend, definition, job.client_id, [run for run in next_up if run.kind == "ingest"])
+    for run in (run for run in next_up if run.kind == "projection"):
+        stages[run.id] = [Barrier(routes.INGEST, run.name, [Step("projection", None, run_ids=(run.id,))])]
     with backend.ledger.write(job=job.id, names=[run.name for run in next_up]) as db:
         locked = runs.being_written(db)
         still_queued = {run.id for run in runs.briefs_of_job(db, job.id) if run.status == RunState.QUEUED}

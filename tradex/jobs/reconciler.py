@@ -1,13 +1,13 @@
 """Mending, from the ledger, what a crash, a lost message or a dead worker leaves."""
 
 from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from tradex.backend import Backend
 from tradex.clock import utc_now
 from tradex.errors import TradexError
 from tradex.jobs.monitor import advance
-from tradex.jobs.owners import is_dead
+from tradex.jobs.owners import ORPHANED, is_abandoned, is_orphan
 from tradex.jobs.steps import MOST_ATTEMPTS
 from tradex.models import barriers, jobs, runs, steps
 from tradex.models.ledger import Ledger, Transaction
@@ -28,7 +28,7 @@ def reconcile(backend: Backend, job_id: str, is_empty: Callable[[str], bool]) ->
     ledger = backend.ledger
     with ledger.read() as db:
         has_orphans, overdue = bool(_orphans(db)), runs.overdue(db)
-        abandoned = [step for step in steps.running(db, job_id) if _is_abandoned(step.worker, step.lease_until)]
+        abandoned = [step for step in steps.running(db, job_id) if is_abandoned(step.worker, step.lease_until)]
         queues, has_rested = steps.unclaimed_queues(db, job_id, sent_before), steps.has_rested(db, job_id)
     if has_orphans:
         sweep_orphans(ledger)
@@ -72,15 +72,11 @@ def sweep_orphans(ledger: Ledger) -> None:
 def end_orphans(db: Transaction) -> None:
     """Free what a local run holds once its process is gone. It needs the whole ledger's lock."""
     for job_id in _orphans(db):
-        jobs.stop(db, job_id, JobState.FAILED, "The process that ran it was stopped. The next run does what is left.")
+        jobs.stop(db, job_id, JobState.FAILED, ORPHANED)
 
 
 def _orphans(db: Transaction) -> list[str]:
-    return [j.id for j in jobs.running(db) if j.owner and j.lease_until and _is_abandoned(j.owner, j.lease_until)]
-
-
-def _is_abandoned(owner: str, lease_until: datetime) -> bool:
-    return lease_until < utc_now() or is_dead(owner)
+    return [job.id for job in jobs.running(db) if is_orphan(job)]
 
 
 def cluster_jobs(backend: Backend) -> list[str]:

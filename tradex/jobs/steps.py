@@ -86,7 +86,7 @@ def _perform(attempt: Attempt, step: RunningStep, own: Sequence[StepRun]) -> Non
 
         parse(attempt, step.table_name, ParseRequest.from_document(step.payload))
         return
-    if step.kind == "ingest":
+    if step.kind in ("ingest", "projection"):
         from tradex.silver.step import write_dataset
 
         for run in own:

@@ -167,7 +167,8 @@ class Submission:
 
     def add(self, run_id: str, name: str, request: IngestRequest) -> None:
         kind: runs.RunKind = "projection" if request.operation == "project" else "ingest"
-        self._runs.append(runs.NewRun(run_id, kind, name, request=request.to_document()))
+        system = self.definition.datasets[name].effective_source.system
+        self._runs.append(runs.NewRun(run_id, kind, name, request=request.to_document(), source_system=system))
 
     def _note_touched(self, name: str, files: Collection[SourceFile]) -> None:
         if files:

@@ -9,6 +9,8 @@ from tradex.clock import utc_now
 from tradex.models.statements import insert_new
 from tradex.models.tables.control import event_log
 
+REJECTED = "rejected"
+
 
 def key_of(event: Mapping[str, Any]) -> str:
     return f"{event['dataset_id']}:{event['version_manifest_path']}"
@@ -21,7 +23,7 @@ def add(db: Connection, event: Mapping[str, Any]) -> None:
 
 def add_rejected(db: Connection, key: str, payload: Mapping[str, str]) -> None:
     """Keep a message that is no event, for a person to look at."""
-    row = {"event_key": key, "event_type": "rejected", "event_payload": payload, "processed_at": utc_now()}
+    row = {"event_key": key, "event_type": REJECTED, "event_payload": payload, "processed_at": utc_now()}
     insert_new(db, event_log, [row])
 
 

@@ -18,7 +18,7 @@ from tradex.models.statements import fetch, insert_new, select_as, update_each
 from tradex.models.states import TRANSITIONS, UNFINISHED, WRITING, RunState
 from tradex.models.tables.control import metric_runs
 from tradex.models.tables.jobs import runs
-from tradex.models.tables.state import bronze_runs, nodes
+from tradex.models.tables.state import bronze_runs, nodes, pipeline_state
 
 RunKind = Literal["ingest", "projection", "report", "metric", "export"]
 
@@ -30,6 +30,8 @@ class NewRun(Struct, frozen=True):
     status: RunState = RunState.QUEUED
     job_id: str | None = None
     request: Mapping[str, Any] | None = None
+    # Only an ingest has one.
+    source_system: str | None = None
 
 
 class RunBrief(Struct, frozen=True):
@@ -216,8 +218,16 @@ def _record_outcomes(
         outcome = {"status": state, "error": error, "waits_for": None, "consecutive_failures": failures}
         db.execute(nodes.update().where(nodes.c.name == run.name).values(outcome))
         if run.kind == "ingest":
-            failed = {"run_id": run.id, "dataset_key": run.name, "status": "FAILED", "error": error}
-            insert_new(db, bronze_runs, [failed])
+            _record_failed_ingest(db, run, error)
+
+
+def _record_failed_ingest(db: Connection, run: RunBrief, error: str | None) -> None:
+    """It leaves the cursor where it found it."""
+    state = pipeline_state.c
+    cursor = db.scalar(select(state.last_success_cursor_value).where(state.dataset_key == run.name))
+    source = db.scalar(select(runs.c.source_system).where(runs.c.id == run.id))
+    row = {"run_id": run.id, "dataset_key": run.name, "source_system": source, "status": "FAILED", "error": error}
+    insert_new(db, bronze_runs, [row | {"cursor_start": cursor, "cursor_end": cursor}])
 
 
 def _completed(run: RunBrief, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -41,6 +41,11 @@ class RunningStep(NewStep, frozen=True):
     definition_hash: str
 
 
+class SentStep(Struct, frozen=True):
+    id: str
+    kind: str
+
+
 class StepActivity(Struct, frozen=True):
     stage: str
     table_name: str
@@ -58,7 +63,7 @@ _RUNNING = _RUNNING.join(jobs, jobs.c.id == steps.c.job_id)
 _RUNNING_BY_ID, _RUNNING_OF_JOB = _RUNNING.where(_THIS), _RUNNING.where(steps.c.job_id == bindparam("job"))
 _HELD_RUNS = select(runs_table.c.id, runs_table.c.status).where(_IS_HELD)
 _HELD_RUNS = _HELD_RUNS.select_from(steps.outerjoin(runs_table, runs_table.c.step_id == steps.c.id))
-_SEND = steps.update().returning(steps.c.barrier_id, steps.c.id)
+_SEND = steps.update().returning(steps.c.barrier_id, steps.c.id, steps.c.kind)
 _SEND_WAITING = _SEND.where(steps.c.barrier_id.in_(bindparam("opened")), _IS_WAITING)
 _CLAIM = steps.update().where(_THIS, _IS_SENT).values(attempts=steps.c.attempts + 1)
 _UPDATE_IF_HELD = steps.update().where(_IS_HELD)
@@ -69,8 +74,8 @@ def create(db: Connection, new: Sequence[NewStep]) -> None:
         db.execute(steps.insert(), [asdict(step) | {"status": StepState.WAITING} for step in new])
 
 
-def send(db: Connection, barrier_ids: Sequence[str]) -> dict[str, list[str]]:
-    """Mark the waiting steps of these barriers as sent. Gives their ids by barrier."""
+def send(db: Connection, barrier_ids: Sequence[str]) -> dict[str, list[SentStep]]:
+    """Mark the waiting steps of these barriers as sent. Gives them by barrier."""
     return _send(db, _SEND_WAITING, opened=barrier_ids) if barrier_ids else {}
 
 
@@ -79,7 +84,7 @@ def unclaimed_queues(db: Connection, job_id: str, sent_before: datetime) -> list
     return list(db.scalars(chosen.where(_IS_SENT, steps.c.sent_at < sent_before).distinct()))
 
 
-def resend(db: Connection, job_id: str, sent_before: datetime, queues: Collection[str]) -> dict[str, list[str]]:
+def resend(db: Connection, job_id: str, sent_before: datetime, queues: Collection[str]) -> dict[str, list[SentStep]]:
     """`send` for the steps whose backoff is over, and for those of `queues` that nobody has claimed."""
     opened = select(barriers.c.id).where(barriers.c.job_id == job_id, barriers.c.status == BarrierState.OPEN)
     lost = _IS_SENT & (steps.c.sent_at < sent_before)
@@ -94,10 +99,10 @@ def has_rested(db: Connection, job_id: str) -> bool:
     return db.scalar(rested.limit(1)) is not None
 
 
-def _send(db: Connection, statement: Update, **parameters: Any) -> dict[str, list[str]]:
+def _send(db: Connection, statement: Update, **parameters: Any) -> dict[str, list[SentStep]]:
     sent = defaultdict(list)
-    for barrier_id, step_id in db.execute(statement, {"status": StepState.SENT, "sent_at": utc_now(), **parameters}):
-        sent[barrier_id].append(step_id)
+    for barrier_id, *step in db.execute(statement, {"status": StepState.SENT, "sent_at": utc_now(), **parameters}):
+        sent[barrier_id].append(SentStep(*step))
     return dict(sent)
 
 

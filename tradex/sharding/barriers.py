@@ -11,9 +11,9 @@ from tradex.models.barriers import BarrierRow
 from tradex.models.definitions import Queue
 from tradex.models.ledger import Transaction
 from tradex.models.states import CLOSED, BarrierState
-from tradex.models.steps import NewStep
+from tradex.models.steps import NewStep, SentStep
 
-StepKind = Literal["parse", "ingest", "chunks", "reports", "metrics", "export"]
+StepKind = Literal["parse", "ingest", "projection", "chunks", "reports", "metrics", "export"]
 
 
 def _new_id() -> str:
@@ -44,6 +44,8 @@ class StepGroup(Struct, frozen=True):
     stage: str
     shard: int
     queue: str
+    # A barrier's steps are all of one kind.
+    kind: str
     step_ids: tuple[str, ...]
 
 
@@ -93,6 +95,10 @@ def _forward(db: Transaction, rows: Sequence[BarrierRow]) -> tuple[list[StepGrou
     return grouped(rows, steps.send(db, opened)), any(state not in CLOSED for state in status.values())
 
 
-def grouped(rows: Sequence[BarrierRow], sent: Mapping[str, Sequence[str]]) -> list[StepGroup]:
-    """The steps in `sent`, which has their ids by barrier, in the order of the barriers."""
-    return [StepGroup(b.job_id, b.id, b.stage, b.shard, b.queue, tuple(sent[b.id])) for b in rows if b.id in sent]
+def grouped(rows: Sequence[BarrierRow], sent: Mapping[str, Sequence[SentStep]]) -> list[StepGroup]:
+    """The steps in `sent`, which has them by barrier, in the order of the barriers."""
+    return [
+        StepGroup(b.job_id, b.id, b.stage, b.shard, b.queue, own[0].kind, tuple(step.id for step in own))
+        for b in rows
+        if (own := sent.get(b.id))
+    ]

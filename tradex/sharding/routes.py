@@ -25,6 +25,11 @@ def sql(shard: int) -> Queue:
     return Queue(f"to_sql_shard_{shard}", "agg", REPORTS.stage, shard)
 
 
+def kind_of(name: str) -> Literal["filter", "agg"]:
+    """Of the queue of a filter, an aggregator or the queries."""
+    return "filter" if name.startswith("to_filter_") else "agg"
+
+
 def queues_of(definition: Definition) -> list[Queue]:
     shards = range(1, definition.shards + 1)
     filters = [sharded("filter", name, shard) for name in definition.filters for shard in shards]

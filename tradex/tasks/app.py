@@ -16,7 +16,20 @@ from tradex.errors import ConfigError
 from tradex.sharding import routes
 from tradex.tasks import topology
 
-RUN_STEP, CLOSE_BARRIER = "tradex.run_step", "tradex.close_barrier"
+CLOSE_BARRIER = "tradex.close_barrier"
+# The task for each kind of step, and for the chunks of each kind of queue. A step's row says what it is to do.
+STEP_TASKS = {
+    "ingest": "tradex.ingest",
+    "parse": "tradex.parse",
+    "projection": "tradex.projection",
+    "filter": "tradex.filter",
+    "agg": "tradex.aggregator",
+    "reports": "tradex.report",
+    "metrics": "tradex.metric",
+    "export": "tradex.export",
+}
+# The one name that earlier releases sent every step under.
+RUN_STEP = "tradex.run_step"
 RECONCILE, TAKE_EVENT = "tradex.reconcile", "tradex.take_event"
 
 _CONFIGURATION = {

@@ -19,7 +19,7 @@ from tradex.errors import TransientError
 from tradex.sharding import routes
 from tradex.sharding.barriers import StepGroup
 from tradex.tasks import topology
-from tradex.tasks.app import CLOSE_BARRIER, RUN_STEP, App, require_cluster
+from tradex.tasks.app import CLOSE_BARRIER, STEP_TASKS, App, require_cluster
 
 Answer = TypeVar("Answer")
 
@@ -90,7 +90,8 @@ class Broker:
         return group
 
     def _step(self, group: StepGroup, step_id: str, place: int) -> Signature:
-        return self._signature(RUN_STEP, step_id, group).set(queue=group.queue, priority=priority(place))
+        task = STEP_TASKS[routes.kind_of(group.queue) if group.kind == "chunks" else group.kind]
+        return self._signature(task, step_id, group).set(queue=group.queue, priority=priority(place))
 
     def _barrier(self, group: StepGroup) -> Signature:
         return self._signature(CLOSE_BARRIER, group.job_id, group).set(
@@ -101,8 +102,9 @@ class Broker:
 
     def _signature(self, task: str, argument: str, group: StepGroup) -> Signature:
         # Flower shows the shadow as the task's name, and the repr as its arguments.
+        stage = f".{group.stage}" if group.kind == "chunks" or task == CLOSE_BARRIER else ""
         shard = f".shard.{group.shard}" if group.shard else ""
-        shown = {"shadow": f"{task}.{group.stage}{shard}", "kwargsrepr": json.dumps({"job": group.job_id})}
+        shown = {"shadow": f"{task}{stage}{shard}", "kwargsrepr": json.dumps({"job": group.job_id})}
         return Signature(task, (argument,), app=self._app, immutable=True, **shown, **_PATIENCE)
 
     def ask_monitor(self, task: str, *arguments: Any, expires: float | None = None) -> None:

@@ -13,7 +13,7 @@ from tradex.jobs import steps
 from tradex.publish.identity import Deployment
 from tradex.sources.external import parse_event
 from tradex.tasks import events
-from tradex.tasks.app import CLOSE_BARRIER, RECONCILE, RUN_STEP, TAKE_EVENT, app, process_backend
+from tradex.tasks.app import CLOSE_BARRIER, RECONCILE, RUN_STEP, STEP_TASKS, TAKE_EVENT, app, process_backend
 from tradex.tasks.runner import CeleryRunner
 
 log = logging.getLogger(__name__)
@@ -33,11 +33,18 @@ def _planner() -> CeleryRunner:
     return CeleryRunner(process_backend())
 
 
-@app.task(name=RUN_STEP, shared=False)
-def run_step(step_id: str) -> None:
-    with _left_to_the_reconciler(step=step_id):
-        steps.run_step(process_backend(), step_id)
-        CeleryRunner(process_backend()).relay()
+def _register_step(name: str, *, may_add_events: bool) -> None:
+    @app.task(name=name, shared=False)
+    def run_step(step_id: str) -> None:
+        with _left_to_the_reconciler(step=step_id):
+            steps.run_step(process_backend(), step_id)
+            if may_add_events:
+                CeleryRunner(process_backend()).relay()
+
+
+_register_step(RUN_STEP, may_add_events=True)
+for _kind, _name in STEP_TASKS.items():
+    _register_step(_name, may_add_events=_kind not in ("parse", "filter", "agg"))
 
 
 @app.task(name=CLOSE_BARRIER, shared=False)

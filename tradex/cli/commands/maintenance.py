@@ -120,7 +120,7 @@ def _vacuum_lines(swept: "Swept", dry_run: bool) -> Iterator[str]:
     if swept.spared:
         yield f"Kept for now, as too recent or within reach of a job: {counted(swept.spared, 'unused file')}."
     if swept.ledger_rows:
-        yield f"{removed} {swept.ledger_rows:,} steps and barriers of finished jobs from the ledger."
+        yield f"{removed} {swept.ledger_rows:,} steps, barriers and events of finished jobs from the ledger."
     for name, (before, after) in swept.compacted.items():
         yield f"{joined} {before:,} small files of {name} into {after:,}."
 

@@ -14,6 +14,7 @@ _CLOCK_SLACK = timedelta(minutes=1)
 # A program may ask after its job for this long, even if the job did nothing.
 _KEEP_EMPTY_JOBS = timedelta(days=1)
 _JOBS_PER_TRANSACTION = 200
+_EVENTS_PER_TRANSACTION = 2000
 
 
 def _active_jobs(db: Transaction) -> dict[str, datetime]:
@@ -30,10 +31,13 @@ def busy_since(backend: Backend) -> list[datetime]:
 
 
 def trim_ledger(backend: Backend, before: datetime, *, dry_run: bool) -> int:
-    """Remove the steps and barriers of jobs that ended before a time. Gives how many there were."""
+    """Remove the steps and barriers of jobs that ended before a time, and the events replaced by then. Counts them."""
     with backend.ledger.read() as db:
-        old = sorted(upkeep.jobs_with_steps(db, before) - _active_jobs(db).keys())
-    count = 0
+        active = _active_jobs(db)
+        old = sorted(upkeep.jobs_with_steps(db, before) - active.keys())
+        # A job under way may have read a pointer, and would record its update anew.
+        replaced_by = min([before, *(start - _CLOCK_SLACK for start in active.values())])
+        count = upkeep.count_events(db, replaced_by) if dry_run else 0
     for start in range(0, len(old), _JOBS_PER_TRANSACTION):
         with backend.ledger.write() as db:
             count += upkeep.count_steps(db, chosen := old[start : start + _JOBS_PER_TRANSACTION])
@@ -42,4 +46,9 @@ def trim_ledger(backend: Backend, before: datetime, *, dry_run: bool) -> int:
     if not dry_run:
         with backend.ledger.write() as db:
             upkeep.delete_empty_jobs(db, min(before, utc_now() - _KEEP_EMPTY_JOBS))
+        while True:
+            with backend.ledger.write() as db:
+                if not (deleted := upkeep.delete_events(db, replaced_by, _EVENTS_PER_TRANSACTION)):
+                    break
+            count += deleted
     return count

@@ -62,6 +62,7 @@ runs = Table(
     stamp(),
     Column("started_at", Moment),
     Column("finished_at", Moment),
+    Column("source_system", WORD),
     CheckConstraint(one_of("status", list(RunState)), name="runs_status_is_known"),
     Index("idx_runs_job_id", "job_id"),
     Index("idx_runs_step_id", "step_id"),
