@@ -59,6 +59,19 @@ WITH_TOTALS = {
     ),
     "balance in the amounts": "day,text,amount\n2024-01-02,a,10\n2024-01-03,b,25\n2024-01-04,c,7\n,Saldo final,542\n",
     "a sentence": "day,text,amount\n2024-01-02,a,10\n2024-01-03,b,25\n2024-01-04,c,7\nIt may all change in an audit\n",
+    "of each day": (
+        "day,ad,unit,amount\n2024-01-01,a,EUR,10\n2024-01-01,b,EUR,25\n2024-01-01,Total,EUR,35\n"
+        "2024-01-02,a,EUR,7\n2024-01-02,Total,EUR,7\n"
+    ),
+    "on top, of more than is listed": "id,title,at,amount\nTotal,,,50\na,x,9,10\nb,Total Recall,8,25\nc,y,7,7\n",
+    "on top of rows with blanks": (
+        "day,ad,won,views,amount\n2024-01-31,,,901,42\n2024-01-31,a,1,200,10\n2024-01-31,b,2,300,25\n2024-01-31,c,,401,7\n"
+    ),
+    "balances in full rows": (
+        "day,text,amount\n2024-01-01,Saldo anterior,100\n2024-01-02,a,10\n2024-01-02,b,25\n2024-01-02,Saldo do dia,135\n"
+        "2024-01-03,c,7\n2024-01-03,Saldo do dia,142\n"
+    ),
+    "in Czech": "item,amount\na,10\nb,25\nc,7\nCelkem,42\n",
     "beside a product": "item,units,amount\nSoap,1,10\nTotal Care,9,25\nBrush,2,7\nTotal,12,42\n",
 }
 
@@ -83,6 +96,15 @@ def test_totals_and_balances_are_left_out_with_a_warning(table, kind, save_as):
         "id,item,note,amount\n1,a,x,2\n2,b,x,3\n3,c,x,4\n6,Total Care,,5\n",
         "day,note,amount\n2024-01-01,a,2\n2024-01-02,b,3\n2024-01-03,c,4\n2024-01-04,,9\n",
         "shop,amount\na,1\nb,2\nc,8\n,3\n",
+        "brand,litres\nEsso,2\nTotal,2\nShell,9\nAgip,5\n",
+        "day,shop,amount\n2024-01-01,Esso,20\n2024-01-02,Shell,30\n2024-01-03,Total,50\n2024-01-04,Agip,9\n",
+        "day,shop,tag,note,amount\n2024-01-01,a,x,y,2\n2024-01-02,b,x,y,3\n2024-01-03,c,x,y,4\n2024-01-04,Total,,,7\n",
+        "day,who,text,ref,amount\n2024-01-01,a,x,r,2\n2024-01-02,b,Final balance,,9\n2024-01-03,c,x,s,4\n"
+        "2024-01-04,d,Final balance payment,,8\n",
+        "who,day,units,amount\na,2024-01-01,1,2\nb,2024-01-02,1,3\nc,2024-01-03,1,4\n,2024-01-04,3,31\n",
+        # The later lines of an order leave its own columns blank.
+        "order,state,paid,at,units,item,price\n#1,paid,30,2024-01-01,1,Mug,9\n#1,,,2024-01-01,1,Total Gym,9\n"
+        "#2,paid,12,2024-01-02,1,Mug,9\n#2,,,2024-01-02,1,Dim Sum,9\n",
     ],
 )
 def test_a_row_that_only_resembles_a_total_is_data(table, text):

@@ -20,7 +20,8 @@ class LabelKind(Enum):
 
 _WORD = (
     r"((grand|overall|report|page)[ -]|sub[ -]?)?(totals?|totales|totale|totaal|totalt|totais|totaux)|"
-    r"sum|(gesamt|zwischen)?summe|gesamt|insgesamt|suma|soma|sous-total|razem|итого|всего|合計|合计|小計|小计|总计"
+    r"sum|(gesamt|zwischen)?summe|gesamt|insgesamt|suma|soma|sous-total|razem|итого|всего|合計|合计|小計|小计|总计|"
+    r"總計|総計|합계|소계|summa|celkem|(genel )?toplam|összesen|yhteensä|ukupno|jumlah|gesamtergebnis|σύνολο"
 )
 _LABELS = {
     LabelKind.TOTAL: rf"\*{{0,3}} ?({_WORD})( general| général| geral| result)?( ?\(.*\))? ?[:*]*",
@@ -28,7 +29,9 @@ _LABELS = {
     LabelKind.BALANCE: (
         r"((opening|closing|beginning|starting|ending|previous|initial|final) balance|"
         r"(balance )?(brought|carried) forward|balance (forward|[bc]/[fd])|saldo (inicial|final|anterior)|"
-        r"(anfangs|end|schluss)saldo|(alter|neuer) (saldo|kontostand)|solde (initial|final|précédent))( .*|:)?"
+        r"(anfangs|end|schluss)saldo|(alter|neuer) (saldo|kontostand)|solde (initial|final|précédent)|"
+        r"saldo (do dia|del d[ií]a)|daily balance|tagessaldo|(ancien|nouveau) solde)"
+        r"( (as of|as at|at|on|for|from|per|brought|carried|[bc]/[fd]|am|vom|zum|em|al|au|del?|en)\b.*| ?[-:(\d].*)?"
     ),
     LabelKind.AVERAGE: r"(average|mean|promedio|durchschnitt):?",
     LabelKind.MENTION: rf"({_WORD}) .+|.+ ({_WORD}):?",
@@ -52,6 +55,7 @@ _STEMS = (
         "kontostand",
     ),
     *("solde", "average", "mean", "promedio", "durchschnitt"),
+    *("합계", "소계", "celkem", "toplam", "összesen", "yhteensä", "ukupno", "jumlah", "σύνολο"),
 )
 # A table that has subtotals ends with one, or starts with one.
 _END_ROWS = 40

@@ -1,10 +1,13 @@
 """Totals, subtotals and balances among the rows of a table.
 
 A word makes a row a suspect. It is left out only if its numbers add up, or its shape is not that of the others.
+The more it looks like any other row, the more proof that takes.
 """
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -15,10 +18,14 @@ from tradex.columnar.arrays import Floats, Mask, stored, texts_of, to_arrow
 from tradex.readers.headers import is_value, kinds_of
 from tradex.readers.total_labels import ANY_LABEL, LabelKind, kind_of_label, unlabelled_rows
 from tradex.readers.values import cells
+from tradex.readers.values.days import read_day, without_clock
 from tradex.readers.values.numbers import read_numbers
 
 # How many earlier totals the rows of a later one may span.
 _MOST_NESTED = 200
+_TIME_OF_DAY = re.compile(r"(?<![\d:+-])(?!00?:00|23:59)\d\d?:\d\d")
+# No shop or product is called this.
+_ONLY_A_TOTAL = re.compile(r"^grand|sub[ -]?total|zwischensumme|sous-total|\w ?: ?\w", re.IGNORECASE)
 
 
 class TotalRow(Struct, frozen=True):
@@ -41,6 +48,23 @@ class _Suspect(Struct):
     def name(self) -> tuple[int, str]:
         """The same for rows that have one label, and so one meaning."""
         return self.column if self.label else -1 - self.row, self.label
+
+    @property
+    def is_dated(self) -> bool:
+        return any(kinds_of(self.texts).values()) or any(any(read_day(without_clock(text))) for text in self.texts)
+
+
+class _Sum(Struct, frozen=True):
+    """How well a row's numbers match the sums of one run of rows."""
+
+    share: float = 0.0
+    # How many of the matches have too many digits to be luck.
+    telling: int = 0
+
+
+class _Evidence(Struct, frozen=True):
+    of_any: _Sum
+    of_several: _Sum  # from a run of two rows or more
 
 
 def find_totals(batches: Iterable[tuple[Sequence[pa.Array], Mask]]) -> dict[int, TotalRow]:
@@ -102,35 +126,62 @@ class _TotalSurvey:
         suspects = self._suspects
         if not suspects or not self._data_rows:
             return {}
-        # A thing named Total Care may be one of the parts of a true total, so both sums are tried.
-        mentions = [np.nan_to_num(suspect.values) * self._is_like_data(suspect) for suspect in suspects]
-        sums = np.array([np.zeros_like(self._sums), *(suspect.sums for suspect in suspects), self._sums])
-        wider = sums + np.cumsum([np.zeros_like(self._sums), np.zeros_like(self._sums), *mentions], axis=0)
-        counts = np.array([0, *(suspect.rows_above for suspect in suspects), self._data_rows])
+        evidence, chained = self._evidence(), self._chained_balances()
+        edges = [at for at, suspect in enumerate(suspects) if suspect.rows_above in (0, self._data_rows)]
+        # A table that has subtotals ends with a total, or starts with one.
+        is_framed = any(evidence[at].of_any.share or suspects[at].column in self._value_columns for at in edges)
+        uses = Counter(suspect.name for suspect in suspects)
         votes: dict[tuple[int, str], list[bool]] = defaultdict(list)
-        ends_table = suspects[-1].rows_above == self._data_rows
-        for at, suspect in enumerate(suspects, 1):
-            others = [0, *range(max(at - _MOST_NESTED, 1), at)]
-            if suspect.rows_above == 0 or (suspects[0].rows_above == 0 and suspect.kind is suspects[0].kind):
-                others += [at + 1, len(counts) - 1]  # totals that stand above their parts
-            least = 2 if self._is_like_data(suspect) else 1
-            others = [other for other in others if abs(counts[other] - counts[at]) >= least]
-            parts = np.concatenate(
-                [(grid[at] - grid[others]) * np.sign(at - np.array(others))[:, None] for grid in (sums, wider)]
-            )
-            votes[suspect.name].append(self._is_total(suspect, _share_added(suspect, parts), ends_table))
+        for suspect, found in zip(suspects, evidence, strict=True):
+            is_total = suspect.row in chained or self._is_total(suspect, found, is_framed, uses[suspect.name] > 1)
+            votes[suspect.name].append(is_total)
         # A label that mostly does not add up is a name, also where it happens to.
         left_out = {label for label, found in votes.items() if sum(found) * 2 > len(found)}
         return {
             suspect.row: TotalRow(suspect.label, is_left_out)
-            for suspect in suspects
+            for at, suspect in enumerate(suspects)
             if (is_left_out := suspect.name in left_out)
-            or (
-                suspect.kind in (LabelKind.TOTAL, LabelKind.TOTAL_OF)
-                and len(votes[suspect.name]) == 1
-                and suspect.rows_above == self._data_rows
-            )
+            or (suspect.kind in (LabelKind.TOTAL, LabelKind.TOTAL_OF) and uses[suspect.name] == 1 and at in edges)
         }
+
+    def _evidence(self) -> list[_Evidence]:
+        suspects, zeros = self._suspects, np.zeros((1, len(self._sums) + 1))
+        # At the start, at each suspect and at the end: the sums of the data so far, and last the count of its rows.
+        sums = np.vstack([zeros, *([*s.sums, s.rows_above] for s in suspects), [*self._sums, self._data_rows]])
+        # A thing named Total Care may be one of the parts of a true total, so both sums are tried.
+        own = np.vstack(
+            [zeros, *(np.append(np.nan_to_num(s.values), 1) * self._may_be_part(s) for s in suspects), zeros]
+        )
+        through = sums + own.cumsum(axis=0)
+        found = []
+        for at, suspect in enumerate(suspects, 1):
+            above, below = [0, *range(max(at - _MOST_NESTED, 1), at)], []
+            if suspect.rows_above == 0 or (suspects[0].rows_above == 0 and suspect.kind is suspects[0].kind):
+                below = [at + 1, len(sums) - 1]  # totals that stand above their parts
+            runs = np.vstack(
+                [
+                    sums[at] - sums[above],
+                    through[at] - own[at] - through[above],
+                    sums[below] - sums[at],
+                    through[below] - own[below] - through[at],
+                ]
+            )
+            found.append(_Evidence(*(_best_sum(suspect, runs[runs[:, -1] >= least, :-1]) for least in (1, 2))))
+        return found
+
+    def _chained_balances(self) -> set[int]:
+        """The balances that differ from the one before or after them by just the rows between."""
+        balances = [suspect for suspect in self._suspects if suspect.kind is LabelKind.BALANCE]
+        found = set()
+        for first, second in pairwise(balances):
+            moved, between = second.values - first.values, second.sums - first.sums
+            # The newest rows may come first.
+            if (_are_equal(between, moved) | _are_equal(-between, moved)).any():
+                found |= {first.row, second.row}
+        return found
+
+    def _may_be_part(self, suspect: _Suspect) -> bool:
+        return self._is_like_data(suspect) or (suspect.kind is LabelKind.MENTION and self._is_record(suspect))
 
     def _is_like_data(self, suspect: _Suspect) -> bool:
         return suspect.kind is LabelKind.BLANK or (
@@ -142,30 +193,57 @@ class _TotalSurvey:
         usual = self._filled >= 0.95 * self._data_rows
         return sum(bool(is_usual) and not text for is_usual, text in zip(usual, suspect.texts, strict=True))
 
-    def _is_total(self, suspect: _Suspect, added: float, ends_table: bool) -> bool:
-        figures = sum(bool(suspect.texts[index]) for index in self._value_columns if index != suspect.column)
-        is_alone = not any(
+    def _is_alone(self, suspect: _Suspect) -> bool:
+        """Whether it has no words but its label."""
+        return not any(
             text and not is_value(text) and index not in (suspect.column, *self._value_columns)
             for index, text in enumerate(suspect.texts)
         )
+
+    def _is_record(self, suspect: _Suspect) -> bool:
+        """Whether it has a date, and beside that no blanks, or words, a time of day or a number of its own."""
+        texts = suspect.texts
+        is_particular = not self._is_alone(suspect) or texts[0].isdecimal() or any(map(_TIME_OF_DAY.search, texts))
+        is_misplaced = suspect.column in self._value_columns
+        return not is_misplaced and (is_particular or not self._blanks(suspect)) and suspect.is_dated
+
+    def _is_total(self, suspect: _Suspect, evidence: _Evidence, is_framed: bool, is_repeated: bool) -> bool:
+        kind, added, several = suspect.kind, evidence.of_any.share, evidence.of_several
+        figures = sum(bool(suspect.texts[index]) for index in self._value_columns if index != suspect.column)
         blanks, is_misplaced = self._blanks(suspect), suspect.column in self._value_columns
         if not figures:
-            return suspect.kind not in (LabelKind.MENTION, LabelKind.BLANK) and (is_misplaced or blanks > 1)
-        match suspect.kind:
+            return kind not in (LabelKind.MENTION, LabelKind.BLANK) and (is_misplaced or blanks > 1)
+        is_alone, is_record = self._is_alone(suspect), self._is_record(suspect)
+        is_plain = bool(_ONLY_A_TOTAL.search(suspect.label))
+        if is_record and kind in (LabelKind.TOTAL, LabelKind.TOTAL_OF, LabelKind.MENTION):
+            if is_plain and kind is not LabelKind.MENTION:
+                return added > 0 or blanks > 1
+            if kind is LabelKind.MENTION:
+                return is_framed and (several.share > 0.5 or several.telling > 1)
+            best = evidence.of_any if is_repeated else several
+            return is_framed and (best.share > 0.5 or best.telling > 0)
+        # Without a sum, blanks alone do not condemn a row that has its date.
+        is_shaped = blanks > 1 and (is_plain or not suspect.is_dated)
+        match kind:
             case LabelKind.TOTAL:
+                is_sum = several.share > 0 or (added > 0 and (is_framed or is_plain or blanks > 0))
                 is_grand = suspect.label.casefold().startswith("grand")
-                return added > 0 or is_misplaced or is_grand or (blanks > 1 and self._data_rows > 2)
+                return is_sum or is_misplaced or is_grand or (is_shaped and self._rows > 3)
             case LabelKind.TOTAL_OF:
-                return added >= 0.5 or is_misplaced or (blanks > 0 and (added > 0 or is_alone)) or blanks > 1
+                is_bare = blanks > 0 and (added > 0 or (is_alone and (is_plain or not suspect.is_dated)))
+                return added >= 0.5 or is_misplaced or is_bare or is_shaped
             case LabelKind.BALANCE:
-                return added > 0 or is_misplaced or blanks > 0 or figures < self._least_filled
+                is_apart = blanks > 0 and (is_alone or suspect.rows_above in (0, self._data_rows))
+                return several.share > 0 or is_misplaced or is_apart or figures < self._least_filled
             case LabelKind.AVERAGE:
-                return is_alone and (is_misplaced or blanks > 1)
+                return is_alone and (is_misplaced or is_shaped)
             case LabelKind.MENTION:
-                is_shaped = blanks > 1 or (blanks > 0 and (added >= 0.5 or is_misplaced))
-                return (added > 0.5 and ends_table) or (is_shaped and (added > 0 or (is_misplaced and is_alone)))
+                added = added if blanks else several.share
+                stands_out = blanks > 1 or (blanks > 0 and (added >= 0.5 or is_misplaced))
+                return (added > 0.5 and is_framed) or (stands_out and (added > 0 or (is_misplaced and is_alone)))
             case LabelKind.BLANK:
-                return is_alone and added >= 0.5 and self._lacks_a_name(suspect, added)
+                is_sum = is_alone and (several.share > 0.5 or (several.share == 0.5 and several.telling > 0))
+                return (is_sum or several.telling > 1) and self._lacks_a_name(suspect, several.share)
 
     def _lacks_a_name(self, suspect: _Suspect, added: float) -> bool:
         """Whether a row lacks what names all the others. One that has its first cell needs more than one sum."""
@@ -193,17 +271,23 @@ def _readings(texts: pa.Array) -> list[Floats]:
     return [np.where(cells.present(floats), stored(floats), np.nan)[stored(encoded.indices)] for floats in plain]
 
 
-def _share_added(suspect: _Suspect, parts: Floats) -> float:
-    """The share of a row's numbers that are sums of one run of rows. `parts` has a row for each run."""
+def _best_sum(suspect: _Suspect, runs: Floats) -> _Sum:
+    """`runs` has a row of sums for each run of rows."""
     if any(text.upper().startswith(("=SUM", "=SUBTOTAL")) for text in suspect.texts):
-        return 1.0
+        return _Sum(1.0)
     values = suspect.values
     counted = (np.isfinite(values) & (values != 0)).reshape(-1, 2).any(axis=1)
-    if not len(parts) or not counted.any():
-        return 0.0
+    if not len(runs) or not counted.any():
+        return _Sum()
+    equal = _are_equal(runs, values)
+    best = equal[equal.reshape(len(runs), -1, 2).any(axis=2).sum(axis=1).argmax()]
+    is_long = [len(f"{value:.11e}".partition("e")[0].strip("-0").replace(".", "")) > 2 for value in values.tolist()]
+    matches, telling = (int(found.reshape(-1, 2).any(axis=1).sum()) for found in (best, best & np.array(is_long)))
+    return _Sum(matches / int(counted.sum()), telling)
+
+
+def _are_equal(sums: Floats, values: Floats) -> Mask:
     with np.errstate(invalid="ignore"):
         # The parts may have been rounded after they were added.
-        equal = (np.abs(parts - values) <= np.minimum(0.011 + np.abs(values) * 1e-6, np.abs(values) / 50)) & (
-            values != 0
-        )
-    return float(equal.reshape(len(parts), -1, 2).any(axis=2).sum(axis=1).max() / counted.sum())
+        slack = np.minimum(0.011 + np.abs(values) * 1e-6, np.abs(values) / 50)
+        return (np.abs(sums - values) <= slack) & (values != 0)

@@ -11,12 +11,15 @@ from tradex.readers.series import vocabulary
 from tradex.readers.values.days import month_number
 
 _LOOK_AHEAD = 8
+_DETAIL = re.compile(r"[^\W\d]{4}[^\d:]*: ")  # Updated: 12.04.2024 10:00
 # A thirteenth month or a fifth quarter holds the year's average.
 WHOLE_YEAR = ("m13", "q05", "s03", "annual")
 
 
 def is_meant_as_time(cell: str) -> bool:
     """Whether a cell that is no time looks like a failed one, rather than a label or a note."""
+    if _DETAIL.match(cell):
+        return False
     return sum(map(str.isdigit, cell)) >= max(sum(map(str.isalpha, cell)), 1) or bool(day_of(cell))
 
 

@@ -20,6 +20,7 @@ from tradex.readers.values.types import is_moment
 from tradex.readers.values.types import is_number as is_number_type
 
 MISSING_MARKS = cells.MISSING_MARKS | {":", "nd", "n.d.", "n/d", "s/d", "nc", "///", "/", "x", "(na)", "(d)", "*"}
+MISSING_MARKS |= {"**", "***", "****", "[x]", "[z]", "[c]", "[:]"}
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?")
 _SHEET_FAULT = re.compile(r"#[A-Z/0]+[!?]|=[^\"]*")
 _INDEX_NAME = re.compile(r"|unnamed: \d+|__index_level_\d+__|index|#|n[o°º]?\.?|row|column_?1")

@@ -90,6 +90,8 @@ def looks_like_series(path: Path, name: str, hints: ReadHints | None = None) -> 
     is_measured = any(vocabulary.names_value(sheet.names[index]) for index in layout.values)
     has_periods = all(map(is_period, sheet.samples[layout.time]))
     is_real_time = any(map(vocabulary.names_vintage, labels)) and all(map(vocabulary.names_other_time, labels))
+    if not has_periods and any(map(vocabulary.names_entry, sheet.names)):
+        return False
     if is_coded or has_periods or is_real_time:
         return True
     if is_measured and vocabulary.names_time(sheet.names[layout.time]):

@@ -26,6 +26,10 @@ _HOLDER = (
     r"(stock|company|station|sensor|meter|device|site|city|state|shop|store|fund|asset|instrument|coin|pair)( name)?"
 )
 _RECORD = r"\b(receipt|invoice|order|ticket|transaction|txn|no|nr|num|number|ref|sku|account|customer|item|room|zip)\b"
+_LEDGER = (
+    r"payee|memo|narration|merchant|counterparty|action|(transaction|txn) (type|id|code)|trans code|"
+    r"historico|buchungstext|verwendungszweck|beleg(datum|nummer|nr)?"
+)
 UNRANKED = 4
 
 
@@ -120,6 +124,11 @@ def is_subject(name: str, label: str, file: str) -> bool:
 
 def is_named_for(file: str, label: str) -> bool:
     return bool(words(label)) and f" {words(label)} " in f" {words(file.rpartition('/')[2])} "
+
+
+def names_entry(name: str) -> bool:
+    """Only a list of transactions has such a column."""
+    return _is(_LEDGER, name)
 
 
 def names_record(name: str) -> bool:

@@ -42,7 +42,7 @@ _NAMED = [
     re.compile(rf"(?P<name>[a-z]+){_SEP}(?P<day>\d\d?)[-/. ,]+(?P<year>\d{{4}}|\d\d)"),
     re.compile(rf"{_YEAR}{_SEP}(?P<name>[a-z]+){_SEP}(?P<day>\d\d?)"),
 ]
-_QUARTER = r"(?:q|t|qtr|quarter|trim|trimestre|quartal)"
+_QUARTER = r"(?:q|t|k|qtr|quarter|trim|trimestre|quartal)"
 _HALF = r"(?:h|s|sem|semestre|halbjahr)"
 _ROMAN = {"i": 1, "ii": 2, "iii": 3, "iv": 4}
 # Each with the months in one period.
@@ -126,7 +126,7 @@ def _whole_date(text: str) -> date | None:
 
 def _period(text: str) -> tuple[date | None, Frequency]:
     # Publishers mark provisional figures beside the period.
-    text = re.sub(r" ?(\*+|\([a-z*]\)| [pre])$", "", text)
+    text = re.sub(r" ?(\*+|\([a-z*]\)|\[([a-z]|note \d+)\]| [pre])$", "", text)
     if found := _COMPACT.fullmatch(text):
         return _date(*map(int, found.groups())), "day"
     if found := _WEEK.fullmatch(text):

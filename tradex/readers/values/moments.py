@@ -21,7 +21,7 @@ _NAIVE = pa.timestamp("us")
 ISO_TYPES: tuple[pa.DataType, ...] = (_NAIVE, pa.timestamp("us", tz="UTC"))
 _HALF_DAY = r"[ \x{a0}\x{202f}]?(?P<half>[AaPp])\.? ?[Mm]\.?"
 _CLOCK = rf"(?P<h>\d\d?):(?P<m>\d\d)(?::(?P<s>\d\d)(?:[.,](?P<f>\d+))?)?(?:{_HALF_DAY})?"
-_ZONE = r"(?P<zone>Z|[A-Z]{3,4}|Uhr|(?:UTC|GMT)? ?[-+]\d\d?(?::?\d\d)?(?: [A-Z]{3,4})?)"
+_ZONE = r"(?P<zone>Z|[A-Z]{3,4}|Uhr|(?:UTC|GMT)? ?[-+]\d\d?(?::?\d\d)?(?: [A-Z]{3,4}| \(\pL[\pL ]+\))?)"
 _STAMP = rf"^(?P<day>.*?)(?:(?:T|,? +|,? at | - |_){_CLOCK} ?{_ZONE}?)?$"
 _ZONE_HOURS = {"": 0, "Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EST": -5, "EDT": -4, "CDT": -5}
 _ZONE_HOURS |= {"MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "JST": 9}

@@ -24,6 +24,8 @@ _NUMBER = (
     rf"(?P<digits>[.,]?[0-9](?:[0-9.,{_SEPARATORS}]*[0-9])?[.,]?)(?P<exponent>[eE][-+]?[0-9]+)?"
     rf"{_GAP}*(?P<scale>[kKMBT]?)(?P<after>{_GAP}*(?:{_CURRENCY}|%)?[-)]?)$"
 )
+# A spreadsheet's accounting format writes zero as a dash beside the currency's sign.
+_NIL = rf"^(\p{{Sc}}{_GAP}*-|-{_GAP}*\p{{Sc}})$"
 
 _VALID = {
     ".": rf"^(\d*|[1-9]\d{{0,2}}([{_SEPARATORS},]\d{{3}})+|[1-9]\d?(,\d\d)+,\d{{3}})(\.\d*)?$",
@@ -55,6 +57,8 @@ class Readings(Struct, frozen=True):
 def read_numbers(texts: pa.Array, suffixes: bool = False) -> Readings:
     if (full_width := matches(texts, "[０-９]")).any():
         texts = pc.if_else(to_arrow(full_width), pc.utf8_normalize(texts, "NFKC"), texts)
+    if (dashes := matches(texts, _NIL)).any():
+        texts = pc.if_else(to_arrow(dashes), scalar("0"), texts)
     parts = pc.extract_regex(texts, _NUMBER)
     before, digits, exponent, scale, after = parts.flatten()
     signs = join(before, after)
