@@ -43,18 +43,22 @@ def test_each_table_gets_a_load_that_keeps_its_rows_when_a_file_is_written_over(
         "orders_2024-01-05.csv": sales([1, 2]),
         "visits.csv": sales([1, 2], header="visit_id,seen_at,page,seconds"),
         "products.csv": "product_id,name\n1,tea\n2,milk\n",
+        "reach.csv": "channel,people\nmail,1\nweb,2\n",
     }
     datasets = init(site, files)
     assert {name: keys["load"] for name, keys in datasets.items()} == {
         "orders": "replace_file",
         "visits": "append",
         "products": "upsert",
+        "reach": "replace_file",
     }
-    assert len(re.findall(r"load: \w+  # ", (site.folder / "tradex.yaml").read_text())) == 3
+    assert len(re.findall(r"load: \w+  # ", (site.folder / "tradex.yaml").read_text())) == 4
     site.cli("run")
     site.put("visits.csv", sales([3], header="visit_id,seen_at,page,seconds"))
     site.put("products.csv", "product_id,name\n2,oat milk\n")
+    site.put("reach.csv", "channel,people\nmail,3\nweb,4\n")
     site.cli("run")
+    assert sorted(site.rows("reach")) == [("mail", "3"), ("web", "4")]
     assert (len(site.rows("visits")), sorted(site.rows("products"))) == (3, [("1", "tea"), ("2", "oat milk")])
 
 

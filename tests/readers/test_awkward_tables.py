@@ -68,8 +68,8 @@ WITH_TOTALS = {
         "day,ad,won,views,amount\n2024-01-31,,,901,42\n2024-01-31,a,1,200,10\n2024-01-31,b,2,300,25\n2024-01-31,c,,401,7\n"
     ),
     "balances in full rows": (
-        "day,text,amount\n2024-01-01,Saldo anterior,100\n2024-01-02,a,10\n2024-01-02,b,25\n2024-01-02,Saldo do dia,135\n"
-        "2024-01-03,c,7\n2024-01-03,Saldo do dia,142\n"
+        "day,text,amount\n2024-01-01,Saldo anterior,100\n2024-01-02,a,10\n2024-01-02,b,25\n"
+        "2024-01-02,Saldo do dia,135\n2024-01-03,c,7\n2024-01-03,Saldo do dia,142\n"
     ),
     "in Czech": "item,amount\na,10\nb,25\nc,7\nCelkem,42\n",
     "beside a product": "item,units,amount\nSoap,1,10\nTotal Care,9,25\nBrush,2,7\nTotal,12,42\n",
@@ -109,6 +109,39 @@ def test_totals_and_balances_are_left_out_with_a_warning(table, kind, save_as):
 )
 def test_a_row_that_only_resembles_a_total_is_data(table, text):
     assert table(text)[1].rows == 4
+
+
+def test_a_hint_keeps_rows_that_add_up(table):
+    data, reading = table(WITH_TOTALS["on top"], read={"totals": "keep"})
+    assert (data["amount"].to_pylist(), reading.warnings) == ([42, 10, 25, 7], [])
+
+
+ROWS = "a,2024-01-02,x,10\nb,2024-01-03,y,25\nc,2024-01-04,z,7\n"
+FRAMED = {
+    "more titles than rows": f'"Report: Ads"\n"Zone: UTC"\n"Rows: 3"\n\nad,day,tag,amount\n{ROWS}\n"© 2024 Ads"\n',
+    "a footer with a title": f'ad,day,tag,amount\n{ROWS}\n\n"My report"\n"Copyright 2024"\n"Acme"\n',
+    "a count of records": f"ad,day,tag,amount\n{ROWS}\n3,record(s) downloaded,\nSeller : ann\n",
+    "a label after the last column": f"ad,day,tag,amount\n,,,50,Grand total\n{ROWS}",
+    "as many commas as semicolons": (
+        '"Konto";"Giro";\n"Neuer Kontostand";"97,93 EUR";\n\n"day";"text";"tag";"amount";\n'
+        + "".join(f'"0{n}.01.2024";"a";"b";"{amount},00";\n' for n, amount in enumerate((10, 25, 7), 1))
+        + '\n"Alter Kontostand";"55,93 EUR";\n'
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", FRAMED)
+def test_a_short_table_is_found_between_its_titles_and_its_footer(table, kind):
+    assert table(FRAMED[kind])[0]["amount"].to_pylist() == [10, 25, 7]
+
+
+def test_a_dash_beside_a_currency_is_zero(table):
+    assert table("id,n\n1, $2.50 \n2, $-   \n3,- €\n4,-\n")[0]["n"].to_pylist() == [2.5, 0, 0, None]
+
+
+def test_a_time_may_end_in_the_name_of_its_zone(table):
+    [time] = table("at,n\nSat Mar 01 2025 21:15:00 GMT-0500 (Eastern Standard Time),1\n")[0]["at"].to_pylist()
+    assert time == dt.datetime(2025, 3, 2, 2, 15, tzinfo=dt.UTC)
 
 
 @pytest.mark.parametrize("seed", range(4))

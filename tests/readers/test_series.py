@@ -389,3 +389,21 @@ def test_tables_with_one_header_and_other_values_ask_which_to_read(series):
 def test_numbers_that_count_things_are_no_years(save, header):
     first = 1001 if header == "seq" else 2001
     assert not looks_like_series(save(f"{header},shop,amount\n{first},a,2.5\n{first + 1},b,3\n"), "a")
+
+
+@pytest.mark.parametrize(
+    "text", ["Year,A\n2010-11,1\n2011-12,2\n", "Year,A\n2010/2011,1\n2011/2012,2\n", "Name,2010-11,2011-12\nA,1,2\n"]
+)
+def test_fiscal_years_are_not_months(series, text):
+    reading = series(text)
+    assert (seen(reading), "span two years" in reading.warnings[0]) == (["A 2010-01-01 1", "A 2011-01-01 2"], True)
+    assert seen(series("Month,A\n2010-11,1\n2010-12,2\n")) == ["A 2010-11-01 1", "A 2010-12-01 2"]
+
+
+def test_flags_in_brackets_stars_and_a_dated_footer_spoil_no_row(series):
+    text = "Month,A,B\n2024-01,1,***\n2024-02 [r],2(P),[x]\n2024-03,3 [p],***\nUpdated: 12.04.2024 / 10:00:00\n"
+    assert seen(series(text)) == monthly(A=[1, 2, 3])
+
+
+def test_transactions_with_a_symbol_are_not_series(save):
+    assert not looks_like_series(save("Date,Action,Symbol,Amount\n2024-01-02,Buy,A,5\n2024-01-03,Sell,B,6\n"), "a.csv")

@@ -87,11 +87,15 @@ def _notes(columns: Sequence[pa.Array], batch: Batch, skipped: Mask, titles: Col
     for row in live[: -_FOOTER_ROWS - 1 : -1].tolist() if batch.last else ():
         label = columns[0][row].as_py() or ""
         is_pair = is_strict and sum(column[row].is_valid for column in columns) == 2 < len(columns)
+        if is_pair and row in batch.broken:
+            label = f"{label} {columns[1][row].as_py()}"  # 2,record(s) downloaded
         is_note = _NOTE.match(f"{label} ") and (row in lone or is_pair)
         if not is_note and (row not in odd or is_value(label)):
             break
         closing[row] = label
-        if is_note or len(_WORD.findall(label)) >= 5:
+        # Directly above a note, a line of one field is more of the footer.
+        is_footer = row in batch.broken and row + 1 in found and len(columns) > 2 and not any(map(str.isdigit, label))
+        if is_note or is_footer or len(_WORD.findall(label)) >= 5:
             found |= closing
     return found
 
@@ -101,7 +105,7 @@ class RowSorter:
 
     def __init__(self, source: Format) -> None:
         self._source = source
-        self._totals: dict[int, TotalRow] | None = None
+        self._totals: dict[int, TotalRow] | None = {} if source.file.hints.totals == "keep" else None
 
     def needs_text(self, columns: Sequence[pa.Array], parsed: Collection[int]) -> bool:
         """Whether a batch that the parser has typed could hold such rows, which only their text shows."""
@@ -134,9 +138,12 @@ class RowSorter:
         name, totals = self._source.name, (self._totals or {}).values()
         if labels := [total.label for total in totals if total.is_left_out]:
             shown = ", ".join(map(self._shown, list(dict.fromkeys(labels))[:4]))
-            yield f"{name}: left out {counted(len(labels), 'row')} of totals or balances: {shown}."
+            yield (
+                f"{name}: left out {counted(len(labels), 'row')} of totals or balances: {shown}. "
+                "If such rows are data, set read: {totals: keep}."
+            )
         for label in (total.label for total in totals if not total.is_left_out):
-            yield f"{name}: the closing row {self._shown(label)} is not the sum of those above, and was kept."
+            yield f"{name}: the row {self._shown(label)} is not the sum of the others, and was kept."
 
     def _shown(self, label: str) -> str:
         return quoted(label) if label and not self._source.file.is_private else "(no label)"

@@ -8,10 +8,13 @@ from tradex.starter.proposals import Setting
 
 def propose_load(paths: Sequence[str], *, is_lookup: bool, has_key: bool) -> Setting:
     are_dated = all(map(file_names.is_dated, paths))
-    if are_dated and not is_lookup:
-        return Setting("load", "replace_file", "a file for each date, so a changed file replaces its own rows")
-    if is_lookup and has_key and len(paths) == 1 and not are_dated:
-        return Setting("load", "upsert", "a changed row replaces its key's; snapshot also deletes what the file lacks")
-    if are_dated:
-        return Setting("load", "append", "removes nothing; for whole lists: snapshot, with newest_by: filename")
-    return Setting("load", "append", "removes nothing; if you correct files in place: replace_file")
+    if not is_lookup:
+        if are_dated:
+            return Setting("load", "replace_file", "a file for each date, so a changed file replaces its own rows")
+        return Setting("load", "append", "removes nothing; if you correct files in place: replace_file")
+    if has_key:
+        whole = "snapshot, with newest_by: filename," if are_dated else "snapshot"
+        return Setting("load", "upsert", f"a changed row replaces its key's; {whole} also deletes what a file lacks")
+    # Under append, a summary that is downloaded again with other figures would count twice.
+    other = "for whole lists: snapshot, with newest_by: filename" if are_dated else "to keep its earlier rows: append"
+    return Setting("load", "replace_file", f"a changed file replaces its own rows; {other}")

@@ -24,6 +24,7 @@ from tradex.readers.headers import is_value
 from tradex.readers.problems import AmbiguityError, Offer, Place, ReadAgain, quoted
 from tradex.readers.ranges import NeedsWholeFile
 from tradex.readers.text import Text
+from tradex.readers.total_labels import is_total_label
 
 BLOCK_BYTES = 8 * limits.MIB
 # Below this size, looking at a block's first cells costs more than typing it in the parser saves.
@@ -245,6 +246,8 @@ class Delimited(Format):
                 broken[len(rows)] = "a quote is opened and never closed"
             elif region.is_beside_another and not "".join(cells[width:]).strip():
                 pass  # a line is short once the table on the right has ended
+            elif len(cells) == width + 1 and not cells[0] and is_total_label(cells[-1]):
+                cells[0] = cells.pop()  # a total whose label stands after its last column
             elif len(cells) not in (width, self._width) or "".join(cells[width:]).strip():
                 amount = "few" if len(cells) < width else "many"
                 broken[len(rows)] = (

@@ -3,9 +3,10 @@
 import codecs
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from itertools import groupby, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from tradex.readers.text import Text
 NO_DELIMITER = "\x1f"
 _DELIMITERS = "\t;|,"
 _QUOTE = ord('"')
+_FIRST_QUOTED = re.compile(rf'"[^"]*"([{_DELIMITERS}])')
 _LOOK_BACK_BYTES = limits.MIB
 
 csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.LINE_BYTES))
@@ -187,13 +189,23 @@ def sniff_delimiter(head: bytes) -> str:
         if delimiter.encode() not in head:
             continue
         rows = (row for row in records(head, Dialect(delimiter)) if row.text.strip())
-        widths = [len(row.cells) for row in islice(rows, 80)]
+        widths = [1 if _is_misquoted(row, delimiter) else len(row.cells) for row in islice(rows, 80)]
         counts = Counter(width for width in widths if width > 1)
         if not counts:
             continue
         width, count = counts.most_common(1)[0]
         # Trailing separators may be on the header alone, or on every row but the header.
         score = (count + (abs(widths[0] - width) == 1 and widths[0] > 1), widths[0] == width)
-        if score > best_score and (widths[0] > 1 or count > len(widths) / 2 or widths[-1] == width > 2):
+        # A short table may have more lines of titles and notes than rows.
+        is_table = width > 2 and (
+            widths[-1] == width or any(len(list(run)) > 2 for w, run in groupby(widths) if w == width)
+        )
+        if score > best_score and (widths[0] > 1 or count > len(widths) / 2 or is_table):
             best, best_score = delimiter, score
     return best
+
+
+def _is_misquoted(row: DelimitedRow, delimiter: str) -> bool:
+    """Whether the row starts with a quoted field that another separator ends."""
+    found = _FIRST_QUOTED.match(row.text)
+    return found is not None and found[1] != delimiter

@@ -17,13 +17,10 @@ def as_first_years(names: list[str], columns: list[pa.Array]) -> tuple[list[str]
     if _are_spans(names):
         return [re.sub(_PAIR, r"\1", name) for name in names], columns
     for index, column in enumerate(columns[:8]):
-        if pa.types.is_string(column.type) and _are_spans(cells.sample(column)):
-            if _are_spans(column.drop_null().unique().to_pylist()):
-                return names, [
-                    *columns[:index],
-                    pc.replace_substring_regex(column, _PAIR, r"\1"),
-                    *columns[index + 1 :],
-                ]
+        is_likely = pa.types.is_string(column.type) and _are_spans(cells.sample(column))
+        if is_likely and _are_spans(column.drop_null().unique().to_pylist()):
+            years = pc.replace_substring_regex(column, _PAIR, r"\1")
+            return names, [*columns[:index], years, *columns[index + 1 :]]
     return None
 
 

@@ -26,7 +26,7 @@ _PROVES_POINT = re.compile(r"-?(\d*\.(\d\d?|\d{4,})|(0|\d{4,})\.\d+)")
 _FLOAT_CHARACTERS = 19
 _LONG_ID = r"^-?\d{16,}$"
 # Cheap looks at a few values, which spare most columns the readings that could not fit.
-_NUMBER_SHAPE = re.compile(r"\D{0,7}[\d.,'’\s]*\d(\D{0,6}|[eE][-+]?\d+)")
+_NUMBER_SHAPE = re.compile(r"\D{0,7}[\d.,'’\s]*\d(\D{0,6}|[eE][-+]?\d+)|[$€£¥]\s*-|-\s*[$€£¥]")
 _CLOCK_SHAPE = re.compile(r"\d\d?:\d\d")
 
 
