@@ -10,12 +10,13 @@ from msgspec import Struct
 
 from tradex.bronze.runs import MANIFEST, SUCCESS, BronzeRun
 from tradex.config.definition import Definition
-from tradex.errors import StoreError
+from tradex.errors import MissingObjectError, StoreError
 from tradex.parallel import io_map
 from tradex.publish.datasets import Head, Listing, Part, Projection, Snapshot, Version
 from tradex.publish.layout import DatasetLayout, ResultKind, ResultLayout
 from tradex.publish.pointers import Pointer
 from tradex.publish.results import Result
+from tradex.store import patches
 from tradex.store.base import Store
 from tradex.store.records import Manifest, hash_bytes, is_intact
 
@@ -64,23 +65,44 @@ class Inventory(ABC):
         self.faults: dict[str, str] = {}
         self._names: dict[str, list[str]] = {}
         self._read: set[str] = set()
+        self._text_of = patches.reader(store.get)
+        # The manifests that others stand on, and that reading those has proved sound.
+        self._bases: set[str] = set()
 
     def _fault(self, key: str) -> None:
         self.faults[key] = "damaged" if self.store.exists(key) else "missing"
 
     def peek(self, kind: type[M], key: str, is_sound: Callable[[M], bool] = lambda manifest: True) -> M | None:
-        data, expected = self.store.find(key), addressed(key).hash
-        found = None if data is None or expected not in (None, hash_bytes(data)) else parse(kind, data, key)
+        if expected := addressed(key).hash:
+            text = self.text(key)
+            data = text.data if text and hash_bytes(text.data) == expected else None
+        else:
+            data = self.store.find(key)
+        found = parse(kind, data, key)
         return found if found and is_sound(found) else None
+
+    def text(self, key: str) -> patches.Text | None:
+        """Of a manifest that is named by its hash. None if it, or one that it stands on, cannot be read."""
+        try:
+            return self._text_of(key)
+        except StoreError as error:
+            if not (isinstance(error, MissingObjectError) or isinstance(error.__cause__, ValueError | RecursionError)):
+                raise
+            return None
 
     def _load(self, kind: type[M], key: str, is_sound: Callable[[M], bool] = lambda manifest: True) -> M | None:
         self.files[key] = addressed(key)
         self._read.add(key)
         found = self.peek(kind, key, is_sound)
         if found is None and self._restore(self.files[key]):
+            self._text_of = patches.reader(self.store.get)
             found = self.peek(kind, key, is_sound)
         if found is None:
             self._fault(key)
+        elif self.files[key].hash and (text := self.text(key)):
+            # Only the text of a base is needed, and not the files that it names.
+            self._bases.update(one.key for one in text.chain())
+            self.files |= {one.key: addressed(one.key) for one in text.chain()}
         return found
 
     def _name(self, by: str, *files: File) -> None:
@@ -94,7 +116,8 @@ class Inventory(ABC):
 
     def check_hashes(self, intact: set[File]) -> None:
         """`intact` holds those that need not be read again, and gains the rest."""
-        unread = [file for file in self.files.values() if file.key not in self._read and file not in intact]
+        read = self._read | self._bases
+        unread = [file for file in self.files.values() if file.key not in read and file not in intact]
         for file, is_sound in zip(unread, io_map(self._is_intact, unread), strict=True):
             if is_sound or (self._restore(file) and self._is_intact(file)):
                 intact.add(file)

@@ -107,7 +107,7 @@ def _save(write: Write, head: Head, run: BronzeRun | None, draft: Draft, outcome
     is_version = is_redefined or makes_version(stored, draft.snapshot, outcome, run)
     version_id = version_name(write.now) if is_version else None
     hashes = {part.hash: part.key for part in Parts(store, stored).files()} if stored and outcome.replayed else {}
-    saved = draft.save(layout, version_id, hashes)
+    saved = draft.save(layout, version_id, hashes, head.snapshot)
     written = list(saved.written)
     if version_id:
         written += write_version(

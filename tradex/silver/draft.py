@@ -14,6 +14,7 @@ from tradex.parallel import io_map
 from tradex.publish.datasets import LOG, KeySegment, Listing, Part, Partition, Role, Snapshot
 from tradex.publish.layout import DatasetLayout, within
 from tradex.silver.parts import Parts, parts_of
+from tradex.store import patches
 from tradex.store.base import Store
 from tradex.store.records import Manifest, fingerprint, hash_bytes, seal
 
@@ -30,11 +31,11 @@ class Stored(Struct, frozen=True):
     written: list[str]
 
 
-def put_addressed(store: Store, prefix: str, kind: str, manifest: Manifest) -> str:
-    """Store a manifest under its own hash, so that no attempt can write other bytes there."""
+def put_addressed(store: Store, prefix: str, kind: str, manifest: Manifest, previous: str | None = None) -> str:
+    """Store a manifest under its own hash, so that no attempt can write another there. It may stand on `previous`."""
     data = manifest.to_bytes()
     key = f"{prefix}{kind}-{hash_bytes(data)}.json"
-    store.put(key, data)
+    patches.put(store, key, data, previous)
     return key
 
 
@@ -175,8 +176,13 @@ class Draft(Parts):
         now, before = self.of(stored.name), parts_of(self.store, stored)
         return [p.hash for p in now if p.role == "rows"] == [p.hash for p in before if p.role == "rows"]
 
-    def save(self, layout: DatasetLayout, version_id: str | None, reusable: Mapping[str, str]) -> Stored:
-        """Move the staged files into the store. `reusable` gives, by hash, files that it has already."""
+    def save(
+        self, layout: DatasetLayout, version_id: str | None, reusable: Mapping[str, str], previous: str | None = None
+    ) -> Stored:
+        """Move the staged files into the store. `reusable` gives, by hash, files that it has already.
+
+        With the key of the `previous` snapshot, only what differs from that is written down.
+        """
         names = sorted(self._touched, key=lambda name: (name.startswith(LOG), name))
         staged = [part for name in names for part in self.of(name)] + self.deltas
         keys: dict[str, str] = {}
@@ -204,13 +210,18 @@ class Draft(Parts):
             self._listed[name] = [part.replace(key=keys.get(part.key, part.key)) for part in self.of(name)]
         snapshot = self.preview()
         crowded = [one for one in (*snapshot.partitions, *snapshot.logged) if len(one.parts) > _LISTED_IN_PLACE]
-        listings = io_map(lambda p: put_addressed(self.store, layout.merged, "parts", Listing(parts=p.parts)), crowded)
+        earlier = {one.name: one.listing for one in (self.partitions | self.logged).values() if previous}
+
+        def put_listing(one: Partition) -> str:
+            return put_addressed(self.store, layout.merged, "parts", Listing(parts=one.parts), earlier.get(one.name))
+
+        listings = io_map(put_listing, crowded)
         apart = {old.name: old.replace(parts=(), listing=key) for old, key in zip(crowded, listings, strict=True)}
         snapshot = snapshot.replace(
             partitions=tuple(apart.get(old.name, old) for old in snapshot.partitions),
             logged=tuple(apart.get(old.name, old) for old in snapshot.logged),
         )
-        key = put_addressed(self.store, layout.merged, "snapshot", snapshot)
+        key = put_addressed(self.store, layout.merged, "snapshot", snapshot, previous)
         in_version = [part.replace(key=key) for key, part in moves.items() if not key.startswith(layout.merged)]
         return Stored(snapshot, key, in_version, [*files, *listings, key])
 

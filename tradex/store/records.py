@@ -10,7 +10,7 @@ import msgspec
 import xxhash
 
 from tradex.errors import MissingObjectError, StoreError
-from tradex.store import disk
+from tradex.store import disk, patches
 from tradex.store.base import Store
 
 FORMAT_VERSION = 2
@@ -53,7 +53,7 @@ class Manifest(Record, frozen=True, kw_only=True):
     @classmethod
     def load(cls, store: Store, key: str) -> Self:
         """A manifest that never changes once written."""
-        return cls.from_bytes(store.path(key).read_bytes(), key)
+        return cls.from_bytes(patches.read(store, key).data, key)
 
 
 def _stated_format(data: bytes) -> int:

@@ -56,6 +56,6 @@ class Compact(Operation):
             draft.join(group)
             draft.same_rows.add(group[0].partition)
         if draft.is_touched:
-            saved = draft.save(write.layout, None, {})
+            saved = draft.save(write.layout, None, {}, write.head.snapshot)
             write.summary.notes.append("its small files were joined")
             write.move_head(write.head.replace(snapshot=saved.snapshot_key), saved.written)

@@ -1,0 +1,143 @@
+"""Manifests that are stored as their difference from an earlier one.
+
+Such a manifest is named by the hash of its whole text, so nothing that names it depends on how it is stored.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from itertools import accumulate, pairwise
+
+import msgspec
+import xxhash
+
+from tradex.errors import StoreError
+from tradex.store.base import Store
+
+_START = b'{"base":'
+# Every 8th patch stands on the 8th before it, every 64th on the 64th, and so on, which keeps each chain short.
+_FAN = 8
+_SMALLEST_BYTES = 1024
+# A shorter stretch costs less to spell than to point at.
+_SHORTEST_COPY = 16
+_BLOCK = 1024
+_TOKEN = re.compile(rb"[^,]*,|[^,]+")
+
+Edit = str | tuple[int, int]
+
+
+class _Patch(msgspec.Struct, frozen=True):
+    base: str
+    # How many manifests have come since the last whole one.
+    number: int
+    # The text, as pieces of its own and spans of the base's bytes.
+    edits: list[Edit]
+    format_version: int = 2
+
+
+class Text(msgspec.Struct, frozen=True):
+    """A manifest's whole text, and the stored manifests that it is made from."""
+
+    key: str
+    data: bytes
+    number: int = 0
+    base: "Text | None" = None
+
+    def chain(self) -> Iterator["Text"]:
+        """Itself, its base, and so on to one that is stored whole."""
+        text: Text | None = self
+        while text:
+            yield text
+            text = text.base
+
+
+def reader(fetch: Callable[[str], bytes]) -> Callable[[str], Text]:
+    """A function from a key to its text. It remembers the last few, which neighbours have as their bases."""
+
+    @lru_cache(maxsize=64)
+    def text_of(key: str) -> Text:
+        data = fetch(key)
+        if not data.startswith(_START):
+            return Text(key, data)
+        try:
+            patch = msgspec.json.decode(data, type=_Patch)
+            base = text_of(patch.base)
+            data = b"".join(e.encode() if isinstance(e, str) else base.data[e[0] : e[1]] for e in patch.edits)
+            if not _has_name(data, key):
+                raise ValueError("Its text does not have the hash in its name.")
+        except (ValueError, RecursionError) as error:
+            raise StoreError(f"{key} is damaged. Run `tradex verify` to see how to repair it.") from error
+        return Text(key, data, patch.number, base)
+
+    return text_of
+
+
+def read(store: Store, key: str) -> Text:
+    if (data := store.path(key).read_bytes()).startswith(_START):
+        with suppress(StoreError):
+            return reader(lambda one: data if one == key else store.path(one).read_bytes())(key)
+        # This machine's copy may stand on a base that is gone, while the store has the manifest in another form.
+        return reader(store.get)(key)
+    return Text(key, data)
+
+
+def put(store: Store, key: str, data: bytes, previous: str | None) -> None:
+    """Store a manifest, as a patch if it is much like the `previous` one."""
+    patch = None
+    if previous and len(data) >= _SMALLEST_BYTES:
+        # One that came before must stay as it is: `previous` may stand on it.
+        with suppress(StoreError):
+            if _has_name(reader(store.get)(key).data, key):
+                return
+        with suppress(StoreError):
+            patch = encode(key, data, read(store, previous))
+    store.put(key, patch or data)
+
+
+def encode(key: str, data: bytes, previous: Text) -> bytes | None:
+    """The patch for the manifest that follows `previous`. None if that would not halve it."""
+    chain, number, step = list(previous.chain()), previous.number + 1, 1
+    if len(data) < _SMALLEST_BYTES or any(text.key == key for text in chain):
+        return None
+    while number % (step * _FAN) == 0:
+        step *= _FAN
+    base = next(text for text in chain if text.number <= number - step)
+    if not _has_name(base.data, base.key):
+        return None
+    patch = msgspec.json.encode(_Patch(base.key, number, _difference(base.data, data)))
+    return patch if 2 * len(patch) < len(data) else None
+
+
+def _has_name(data: bytes, key: str) -> bool:
+    return key.endswith(f"-{xxhash.xxh3_128_hexdigest(data)}.json")
+
+
+def _difference(old: bytes, new: bytes) -> list[Edit]:
+    """Both are cut only after commas, so never inside a character."""
+    same = 0
+    while same < len(old) and old[same : same + _BLOCK] == new[same : same + _BLOCK]:
+        same += _BLOCK
+    same = old.rfind(b",", 0, same) + 1
+    olds, news = _TOKEN.findall(old, same), _TOKEN.findall(new, same)
+    old_at, new_at = (list(accumulate(map(len, tokens), initial=same)) for tokens in (olds, news))
+    edits: list[Edit] = [(0, same)]
+    done = same
+    for theirs, ours, count in _matches(olds, news):
+        if new_at[ours + count] - new_at[ours] >= _SHORTEST_COPY:
+            edits += [new[done : new_at[ours]].decode(), (old_at[theirs], old_at[theirs + count])]
+            done = new_at[ours + count]
+    return [edit for edit in (*edits, new[done:].decode()) if edit]
+
+
+def _matches(old: Sequence[bytes], new: Sequence[bytes]) -> Iterator[tuple[int, int, int]]:
+    """Stretches that both have, in the order of `new`: the start in each, and the length."""
+    places = {pair: place for place, pair in reversed(list(enumerate(pairwise(old))))}
+    ours = 0
+    while ours < len(new) - 1:
+        count = 0
+        if (theirs := places.get((new[ours], new[ours + 1]))) is not None:
+            most = min(len(old) - theirs, len(new) - ours)
+            count = next((n for n in range(most) if old[theirs + n] != new[ours + n]), most)
+            yield theirs, ours, count
+        ours += count or 1
