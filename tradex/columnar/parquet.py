@@ -44,10 +44,11 @@ def writer_options(table: pa.Table) -> dict[str, Any]:
     }
 
 
-def write(table: pa.Table, sink: Path | pa.NativeFile) -> None:
+def write(table: pa.Table, sink: Path | pa.NativeFile, *, compressed: bool = False) -> None:
     """A dictionary column is written as it is, and read back as its values."""
     schema = pa.schema([(field.name, value_type(field.type)) for field in table.schema])
-    with pq.ParquetWriter(sink, table.schema, store_schema=False, **writer_options(table)) as writer:
+    options = writer_options(table) | ({"compression": "zstd"} if compressed else {})
+    with pq.ParquetWriter(sink, table.schema, store_schema=False, **options) as writer:
         writer.write_table(table)
         writer.add_key_value_metadata({"ARROW:schema": schema_to_text(schema)})
 

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import TypeVar
 
@@ -12,7 +12,7 @@ from tradex.bronze.runs import MANIFEST, SUCCESS, BronzeRun
 from tradex.config.definition import Definition
 from tradex.errors import MissingObjectError, StoreError
 from tradex.parallel import io_map
-from tradex.publish.datasets import Head, Listing, Part, Projection, Snapshot, Version
+from tradex.publish.datasets import Cut, Head, Listing, Part, Projection, Snapshot, Version
 from tradex.publish.layout import DatasetLayout, ResultKind, ResultLayout
 from tradex.publish.pointers import Pointer
 from tradex.publish.results import Result
@@ -164,6 +164,7 @@ class DatasetFiles(Inventory):
         for pointer, key in ((head, layout.head), (projection, layout.projection)):
             if pointer and pointer.snapshot:
                 self._add_snapshot(key, pointer.snapshot)
+                self._add_derived(key, pointer.snapshot)
         self._name(layout.head, *(File(segment.key, segment.hash) for segment in (head.key_index if head else ())))
         if self.head.raw is None and (self.runs or self.versions):
             # A first run may have committed since the head was looked for.
@@ -243,14 +244,38 @@ class DatasetFiles(Inventory):
             return
         self.snapshot_rows[key] = snapshot.rows
         for partition in (*snapshot.partitions, *snapshot.logged):
-            self._add_parts(key, partition.parts)
+            self._add_parts(key, snapshot, partition.parts)
             if partition.listing:
                 self._name(key, addressed(partition.listing))
                 if partition.listing not in self._read and (listing := self._load(Listing, partition.listing)):
-                    self._add_parts(partition.listing, listing.parts)
+                    self._add_parts(partition.listing, snapshot, listing.parts)
 
-    def _add_parts(self, by: str, parts: tuple[Part, ...]) -> None:
+    def _add_parts(self, by: str, snapshot: Snapshot, parts: Sequence[Part]) -> None:
+        if snapshot.kind == "series":
+            parts = [kept for part in parts if not snapshot.derives(part) and (kept := self._uncut(by, part))]
         self._name(by, *(File(part.key, part.hash, part.rows) for part in parts))
+
+    def _uncut(self, by: str, part: Part) -> Part | None:
+        """The part, or the later history that it is read from."""
+        if not self._cuts or (key := Cut.key_for(part)) not in self._cuts:
+            return part
+        self._name(by, File(key))
+        return self._uncut(by, cut.history) if (cut := self._load(Cut, key)) else None
+
+    @cached_property
+    def _cuts(self) -> set[str]:
+        return {entry.key for entry in self.store.entries(self.layout.merged) if "/cut-" in entry.key}
+
+    def _add_derived(self, pointer: str, key: str) -> None:
+        if (snapshot := self.peek(Snapshot, key)) and snapshot.kind == "series":
+            parts = filter(snapshot.derives, self.parts_in(snapshot))
+            self._name(pointer, *(File(part.key, part.hash, part.rows) for part in parts))
+
+    def parts_in(self, snapshot: Snapshot) -> Iterator[Part]:
+        """Those of its partitions, but for any whose listing is faulty."""
+        for partition in snapshot.partitions:
+            listing = self.peek(Listing, partition.listing) if partition.listing else None
+            yield from listing.parts if listing else partition.parts
 
     @property
     def retracted(self) -> set[str]:

@@ -12,7 +12,7 @@ from tradex.publish.layout import DatasetLayout
 from tradex.publish.summary import Counts
 from tradex.store.records import Manifest, Record
 
-# rows: what readers see. shadow: table rows that lost to another with their key. history: every value
+# rows: what readers see. shadow: table rows that lost to another with their key. history: some of the values
 # that a series partition has had. held: rows too late for the reprocess window. delta: a version's series.
 # log: the states and deletions that a table's history is read from.
 Role = Literal["rows", "shadow", "history", "held", "delta", "log"]
@@ -50,7 +50,7 @@ class Part(Record, frozen=True, kw_only=True):
     # Tables: the source file of each stretch of rows, and the place of that file in the order of arrival.
     origins: tuple[tuple[str, int], ...] = ()
     rank: int = 0
-    # Series: the one vintage of a partition that needs no history file.
+    # Series: the one vintage of a file that has no column for it. Such rows need no history beside them.
     vintage: int | None = None
     # Tables: the rank of each stretch, in a file that was joined from several.
     ranks: tuple[int, ...] = ()
@@ -65,6 +65,17 @@ class Part(Record, frozen=True, kw_only=True):
 
 class Listing(Manifest, frozen=True, kw_only=True):
     parts: tuple[Part, ...]
+
+
+class Cut(Manifest, frozen=True, kw_only=True):
+    """Stands in for a copy of a whole history, as format 1 kept for each version: a later one, up to a vintage."""
+
+    history: Part
+    vintage: int
+
+    @staticmethod
+    def key_for(part: Part) -> str:
+        return f"{part.key.rpartition('/')[0]}/cut-{part.hash}.json"
 
 
 class Partition(Record, frozen=True, kw_only=True):
@@ -119,6 +130,10 @@ class Snapshot(Manifest, frozen=True, kw_only=True):
     @property
     def rows(self) -> int:
         return sum(partition.rows for partition in self.partitions)
+
+    def derives(self, part: Part) -> bool:
+        """Whether the part follows from the history beside it, so that only the head and the projection keep it."""
+        return self.kind == "series" and part.role == "rows" and part.vintage is None
 
     @property
     def lacks_withdrawals(self) -> bool:

@@ -17,8 +17,8 @@ from tradex.plurals import listed
 from tradex.publish.datasets import Head
 from tradex.queries.gaps import working_time
 from tradex.silver import watermarks
-from tradex.silver.series import observations
-from tradex.silver.series.observations import CODE, TIME
+from tradex.silver.series import current, observations
+from tradex.silver.series.observations import TIME
 from tradex.silver.views import View
 from tradex.store.base import Store
 
@@ -89,7 +89,7 @@ def _last_times(store: Store, snapshot_key: str) -> dict[str, Integers]:
     for chunk in sorted(view.chunks(), key=lambda chunk: -chunk.last) if len(codes) > 1 else ():
         if all(len(seen[code]) > 1 for code in codes):
             break
-        table = view.parts.read(chunk, [TIME, CODE], coded=[CODE])
+        table = current.read(view.parts, chunk)
         ranks, present = observations.code_ranks(table)
         pieces = np.split(integers(table[TIME]), ranks.searchsorted(np.arange(1, len(present))))
         for code, times in zip(present, pieces, strict=True):

@@ -8,7 +8,6 @@ from tradex.gold.graph import Graph
 from tradex.instants import first_instant
 from tradex.publish.datasets import Projection
 from tradex.queries.names import Named
-from tradex.silver.series import observations
 from tradex.silver.series.observations import VINTAGE
 from tradex.silver.views import View
 
@@ -35,8 +34,7 @@ def _first_vintage(view: View, codes: Sequence[str], as_of: int) -> int:
     """The search ends at any vintage up to `as_of`."""
     first = LATEST
     for chunk in view.chunks():
-        known = observations.read_part(view.parts, chunk)
-        vintages = integers((observations.only(known, codes) if codes else known)[VINTAGE])
+        vintages = integers(view.history(chunk, codes or None)[VINTAGE])
         if (first := min(first, int(vintages.min(initial=LATEST)))) <= as_of:
             break
     return first

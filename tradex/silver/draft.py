@@ -20,7 +20,9 @@ from tradex.store.records import Manifest, fingerprint, hash_bytes, seal
 
 # Until it is stored, a part's key says where it will go: with the version, or among the merged files.
 _ARRIVED, _MERGED = "arrived-", "merged-"
+_CURRENT = "current-"
 _LISTED_IN_PLACE = 3
+_COMPRESSED_ROWS = 100
 _numbers = itertools.count()
 
 
@@ -72,7 +74,9 @@ class Draft(Parts):
     ) -> Part:
         """Stage a file. It joins the dataset only through `add`."""
         name = f"{_MERGED if merged else _ARRIVED}{next(_numbers)}"
-        parquet.write(table, path := self.folder / name)
+        # In a day of many series, the codes are half of the file.
+        is_past = role in ("delta", "history") and table.num_rows >= _COMPRESSED_ROWS
+        parquet.write(table, path := self.folder / name, compressed=is_past)
         size, digest = seal(path)
         times = self.times_of(table) if partition else np.zeros(1, np.int64)
         return Part(
@@ -189,15 +193,16 @@ class Draft(Parts):
         moves: dict[str, Part] = {}
         placed: dict[str, str] = {}
         for number, part in enumerate(filter(_is_staged, staged)):
+            is_derived, known = self.snapshot.derives(part), reusable.get(part.hash)
+            known = known if known and (is_derived or not is_disposable(known)) else None
             # The log shares the files of the rows that it lists.
-            if (
-                shared := reusable.get(part.hash)
-                or keys.get(part.key)
-                or (part.role == "log" and placed.get(part.hash))
-            ):
+            if shared := known or keys.get(part.key) or (part.role == "log" and placed.get(part.hash)):
                 keys[part.key] = shared
                 continue
-            if version_id and part.key.startswith(_ARRIVED) and part.role != "log":
+            if is_derived:
+                # No later run writes this key, so whoever supersedes the file may delete it without a lock.
+                key = f"{layout.merged}{_CURRENT}{fingerprint(part.hash, version_id or previous)}.parquet"
+            elif version_id and part.key.startswith(_ARRIVED) and part.role != "log":
                 name = f"part-{number:05}-{part.hash[:12]}.parquet"
                 key = within(f"{layout.version(version_id)}data/", part.partition, name)
             else:
@@ -224,6 +229,11 @@ class Draft(Parts):
         key = put_addressed(self.store, layout.merged, "snapshot", snapshot, previous)
         in_version = [part.replace(key=key) for key, part in moves.items() if not key.startswith(layout.merged)]
         return Stored(snapshot, key, in_version, [*files, *listings, key])
+
+
+def is_disposable(key: str) -> bool:
+    """Whether a file is one of a series' current rows, which no history has among its own."""
+    return key.rpartition("/")[2].startswith(_CURRENT)
 
 
 def _is_staged(part: Part) -> bool:

@@ -14,6 +14,7 @@ from tradex.publish.datasets import Head, Part, Partition, Projection, Snapshot
 from tradex.publish.layout import DatasetLayout, within
 from tradex.publish.pointers import Pointer, read_pointer
 from tradex.silver.parts import Parts, parts_of
+from tradex.silver.series import current
 from tradex.silver.versions import versions_back
 from tradex.store.base import Store
 
@@ -88,6 +89,10 @@ def _validate(parts: Parts, earlier: Snapshot | None) -> None:
     """Each file that is new to readers has the dataset's schema and the rows that the manifest counts."""
     for name, partition, before in changed_partitions(parts.snapshot, earlier):
         visible, checked = _visible(parts.store, partition), {part.key for part in _visible(parts.store, before)}
+        for part in visible:
+            # A version that waited to be projected has lost its rows to the next.
+            if parts.snapshot.derives(part) and part.key not in checked and not parts.store.exists(part.key):
+                current.restore(parts, part)
         faulty = [part.key for part in visible if part.key not in checked and not _is_as_stated(parts, part)]
         if faulty or sum(part.rows for part in visible) != (partition.rows if partition else 0):
             raise StoreError(

@@ -26,10 +26,12 @@ from tradex.silver import watermarks
 from tradex.silver.kinds import build
 from tradex.silver.parts import Parts
 from tradex.silver.replay import Replay
+from tradex.silver.series import current as current_rows
 from tradex.silver.series import observations
-from tradex.silver.series.observations import CODE, TIME, VINTAGE
+from tradex.silver.series.observations import TIME, VINTAGE
 from tradex.silver.spec import silver_fingerprint
 from tradex.store.base import Store
+from tradex.store.records import fingerprint
 
 
 class View(Struct, frozen=True, dict=True):
@@ -62,9 +64,16 @@ class View(Struct, frozen=True, dict=True):
     def chunks(self, first: int = EARLIEST, last: int = LATEST) -> list[Part]:
         if self.as_of is None:
             return list(self.parts.between(first, last))
-        by_partition = {part.partition: part for part in self.parts.between(first, last)}
-        by_partition |= {part.partition: part for part in self.parts.between(first, last, ("history",))}
-        return [by_partition[name] for name in sorted(by_partition)]
+        names = {part.partition for part in self.parts.between(first, last, ("rows", "history"))}
+        return [_as_one(observations.layers_of(self.parts, name)) for name in sorted(names)]
+
+    def file(self, chunk: Part) -> Path | None:
+        """The file with just the rows of a chunk, if there is one that no run will take away."""
+        return None if self.as_of is not None or self.snapshot.derives(chunk) else self.parts.path(chunk)
+
+    def history(self, chunk: Part, codes: Collection[str] | None = None) -> pa.Table:
+        """Every value that series have had in the partition of a chunk."""
+        return observations.read_layers(self.parts, observations.layers_of(self.parts, chunk.partition), codes)
 
     @property
     def moment(self) -> int:
@@ -73,12 +82,8 @@ class View(Struct, frozen=True, dict=True):
 
     def histories(self, codes: Collection[str] | None = None) -> Iterator[pa.Table]:
         """Every value that series have had, also after `as_of`, a partition at a time."""
-
-        def read(chunk: Part) -> pa.Table:
-            history = observations.read_part(self.parts, chunk)
-            return history if codes is None else observations.only(history, codes)
-
-        return cpu_stream(read, _with_series(View(self.parts, None, self.moment).chunks(), codes))
+        chunks = _with_series(View(self.parts, None, self.moment).chunks(), codes)
+        return cpu_stream(partial(self.history, codes=codes), chunks)
 
     def read(self, chunk: Part, columns: Sequence[str] | None = None) -> pa.Table:
         if not self.is_series:
@@ -86,12 +91,12 @@ class View(Struct, frozen=True, dict=True):
         table = observations.as_shown(self._observations(chunk))
         return table if columns is None else table.select(columns)
 
-    def _observations(self, chunk: Part) -> pa.Table:
-        if self.as_of is None:
-            table = self.parts.read(chunk, coded=[CODE])
-            return observations.with_nulls(table) if chunk.role == "held" else table
-        known = observations.read_part(self.parts, chunk)
-        return observations.known_at(known, self.as_of, self.snapshot.revisions)
+    def _observations(self, chunk: Part, codes: Collection[str] | None = None) -> pa.Table:
+        if self.as_of is not None:
+            return observations.known_at(self.history(chunk, codes), self.as_of, self.snapshot.revisions)
+        table = current_rows.read(self.parts, chunk)
+        table = observations.with_nulls(table) if chunk.role == "held" else table
+        return table if codes is None or not table.num_rows else observations.only(table, codes)
 
     def rows(self, first: int = EARLIEST, last: int = LATEST) -> Iterator[pa.Table]:
         """The rows with a time in a span, a chunk at a time."""
@@ -109,10 +114,7 @@ class View(Struct, frozen=True, dict=True):
         """Observations in the stored columns, sorted by series and time."""
 
         def read(chunk: Part) -> pa.Table:
-            table = self._observations(chunk)
-            if not table.num_rows:
-                return table
-            table = table if codes is None else observations.only(table, codes)
+            table = self._observations(chunk, codes)
             if first <= chunk.first and chunk.last <= last:
                 return table
             times = integers(table[TIME])
@@ -125,6 +127,16 @@ class View(Struct, frozen=True, dict=True):
         table = pa.concat_tables(pieces).unify_dictionaries().combine_chunks()
         ranks, present = observations.code_ranks(table)
         return take(table, np.argsort(ranks.astype(np.uint16) if len(present) < 1 << 16 else ranks, kind="stable"))
+
+
+def _as_one(layers: Sequence[Part]) -> Part:
+    """A chunk that stands for the whole history of a partition."""
+    return layers[-1].replace(
+        rows=sum(part.rows for part in layers),
+        hash=fingerprint([(part.hash, part.vintage) for part in layers]),
+        first=min(part.first for part in layers),
+        last=max(part.last for part in layers),
+    )
 
 
 def _with_series(chunks: list[Part], codes: Collection[str] | None) -> list[Part]:
@@ -195,7 +207,7 @@ def _series_watermark(current: View, dataset: Dataset | None, as_of: int, moment
 
 def _newest_vintage(view: View, moment: int) -> int:
     def newest(chunk: Part) -> int:
-        vintages = integers(observations.read_part(view.parts, chunk)[VINTAGE])
+        vintages = integers(view.history(chunk)[VINTAGE])
         return int(vintages[vintages <= moment].max(initial=EARLIEST))
 
     return max(map(newest, view.chunks()))

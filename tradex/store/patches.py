@@ -91,21 +91,26 @@ def put(store: Store, key: str, data: bytes, previous: str | None) -> None:
             if _has_name(reader(store.get)(key).data, key):
                 return
         with suppress(StoreError):
-            patch = encode(key, data, read(store, previous))
+            patch = encode(following(read(store, previous), key, data))
     store.put(key, patch or data)
 
 
-def encode(key: str, data: bytes, previous: Text) -> bytes | None:
-    """The patch for the manifest that follows `previous`. None if that would not halve it."""
-    chain, number, step = list(previous.chain()), previous.number + 1, 1
-    if len(data) < _SMALLEST_BYTES or any(text.key == key for text in chain):
-        return None
+def following(previous: Text, key: str, data: bytes) -> Text:
+    """The manifest after `previous`, with the base that it would stand on."""
+    number, step = previous.number + 1, 1
     while number % (step * _FAN) == 0:
         step *= _FAN
-    base = next(text for text in chain if text.number <= number - step)
-    if not _has_name(base.data, base.key):
+    return Text(key, data, number, next(text for text in previous.chain() if text.number <= number - step))
+
+
+def encode(text: Text) -> bytes | None:
+    """A manifest as a patch on its base. None if that would not halve it."""
+    key, data, base = text.key, text.data, text.base
+    if base is None or len(data) < _SMALLEST_BYTES or not _has_name(base.data, base.key):
         return None
-    patch = msgspec.json.encode(_Patch(base.key, number, _difference(base.data, data)))
+    if any(earlier.key == key for earlier in base.chain()):
+        return None
+    patch = msgspec.json.encode(_Patch(base.key, text.number, _difference(base.data, data)))
     return patch if 2 * len(patch) < len(data) else None
 
 

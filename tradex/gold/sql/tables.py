@@ -79,8 +79,8 @@ class TableFiles:
             chunks = view.chunks(rows.first, last)
         for chunk in chunks[rows.start : rows.stop]:
             is_whole = rows.first <= chunk.first and chunk.last <= last
-            if is_whole and view.as_of is None:
-                yield self.stored(view.parts.path(chunk))
+            if is_whole and (file := view.file(chunk)):
+                yield self.stored(file)
                 continue
             table = view.read(chunk)
             if not is_whole:

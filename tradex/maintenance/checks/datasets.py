@@ -46,7 +46,12 @@ def file_findings(files: DatasetFiles, is_defined: bool) -> Iterator[Finding]:
 
 def row_findings(files: DatasetFiles) -> Iterator[Finding]:
     name, head, projection = files.layout.name, files.head.value, files.projection.value
-    if head and head.snapshot and files.is_whole(head.snapshot) and (snapshot := files.peek(Snapshot, head.snapshot)):
+    if (
+        head
+        and head.snapshot
+        and files.is_whole(files.layout.head)
+        and (snapshot := files.peek(Snapshot, head.snapshot))
+    ):
         for fault in dataset_faults(Parts(files.store, snapshot)):
             yield problem(name, fault, key=head.snapshot)
     rows = files.snapshot_rows.get(projection.snapshot) if projection else None

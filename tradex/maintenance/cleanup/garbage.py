@@ -22,6 +22,8 @@ class Kind(StrEnum):
     TEMPORARY = "temporary files"
     SUPERSEDED = "superseded files"
     CACHE = "old caches"
+    # Not whole files: what a manifest said that the one before it says too.
+    REPEATED = "repeats in listings"
 
     @property
     def was_referenced(self) -> bool:

@@ -10,7 +10,9 @@ from tradex.models import audit
 from tradex.publish.datasets import Snapshot
 from tradex.publish.layout import DatasetLayout
 from tradex.publish.results import Pin, Result
+from tradex.silver.parts import Parts
 from tradex.silver.projection import project, tree_files
+from tradex.silver.series import current
 from tradex.silver.spec import silver_fingerprint
 
 
@@ -58,6 +60,12 @@ class DatasetRepair:
             if folder := repair.folder:
                 repair.add_copies(folder / f.path for f in run.files if f.signature and f.key in files.faults)
         projection = files.projection.value
+        for pointer in (head, projection):
+            if pointer and pointer.snapshot and files.faults and files.is_whole(pointer.snapshot):
+                parts = Parts(self.store, Snapshot.load(self.store, pointer.snapshot))
+                for part in filter(parts.snapshot.derives, parts.files()):
+                    if part.key in files.faults and current.restore(parts, part):
+                        repair.restored.append(part.key)
         if projection and files.faults and (snapshot := files.peek(Snapshot, projection.snapshot)):
             for partition in snapshot.partitions:
                 listed = {} if partition.listing in files.faults else tree_files(self.store, self.layout, partition)

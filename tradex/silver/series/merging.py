@@ -13,7 +13,7 @@ from tradex.silver import quarantine
 from tradex.silver.draft import Draft
 from tradex.silver.parts import Parts
 from tradex.silver.replay import NeedsReplay, Outcome, Replay
-from tradex.silver.series import observations
+from tradex.silver.series import current, layers, observations
 from tradex.silver.series.claims import EDGE, LATE, NEWEST, SOURCE, STORED, tagged
 from tradex.silver.series.observations import (
     CODE,
@@ -28,8 +28,6 @@ from tradex.silver.series.observations import (
     codes_in,
     for_writing,
 )
-
-_NOW = LATEST - 1
 
 
 class MergedPartition(Struct):
@@ -55,20 +53,29 @@ class Merger(Struct, frozen=True):
     def merge(self, name: str, claims: pa.Table) -> MergedPartition:
         self.replay.report(f"merging {name}")
         result = MergedPartition()
+        if not claims.num_rows:
+            return result
         late = integers(claims[LATE]).astype(np.bool_)
-        stored = observations.read_history(self.draft, name)
+        times = integers(claims[TIME])
+        span = int(times.min()), int(times.max())
+        stored = observations.read_span(self.draft, name, *span)
         in_time = keep(claims, ~late)
         parts = [part for part in self.draft.of(name) if part.role != "held"]
         history = tagged(stored, STORED) if stored else in_time.slice(0, 0)
         if in_time.num_rows:
             merged = observations.merge(pa.concat_tables([history, in_time]))
             is_stored = integers(merged.table[SOURCE]) == STORED
-            adds, marks = ~is_stored & ~merged.confirms, self._marks(merged)
+            adds, marks = ~is_stored & ~merged.confirms, ~is_stored & self._marks(merged)
             self._require_order(merged, adds)
             self._count(merged, adds, result.outcome)
             result.changes = _changes(merged, adds)
             history = keep(merged.table, is_stored | adds | marks)
-            if adds.any() or marks.any():
+            if (adds | marks).any() and parts:
+                rows = self._current(name, history, result, span)
+                parts = result.parts = self._add(
+                    name, rows, keep(merged.table, adds), keep(merged.table, marks), result
+                )
+            elif (adds | marks).any():
                 parts = result.parts = self._write(name, history, result)
         held = [part for part in self.draft.of(name) if part.role == "held"]
         if late.any() and (more := self._hold(name, history, held, keep(claims, late), result.outcome)):
@@ -110,36 +117,61 @@ class Merger(Struct, frozen=True):
         if self.replay.runs[-1].holds_records:
             outcome.records.append(observations.plain(keep(table, fresh & adds).select(OBSERVATION)))
 
-    def _write(self, name: str, history: pa.Table, result: MergedPartition) -> list[Part]:
+    def _current(self, name: str, history: pa.Table, result: MergedPartition, span: tuple[int, int]) -> pa.Table:
+        """The rows of the partition, given the history of a span of it."""
         draft, replay = self.draft, self.replay
-        current = observations.known_at(history, _NOW, draft.snapshot.revisions)
+        rows = observations.known_at(history, current.NOW, draft.snapshot.revisions)
+        rows = current.with_span(draft, self._stored_rows(name), *span, rows)
         if replay.dataset.rules and len(replay.runs) > 1:
             where = replay.definition.where("datasets", replay.name, "checks")
-            quarantine.require_checks(observations.as_shown(current), replay.dataset.rules, replay.timezone, where)
+            quarantine.require_checks(observations.as_shown(rows), replay.dataset.rules, replay.timezone, where)
         # A series stays in the dataset when its values are withdrawn.
         result.codes = codes_in(keep(history, (integers(history[RETRACTED]) == LATEST) & ~are_blank(history)))
         result.past_codes = codes_in(history) if replay.retracted_at else []
-        delta = self._delta(name, history)
-        result.outcome.codes.update(codes_in(current if delta is history else delta))
+        return rows
+
+    def _stored_rows(self, name: str) -> Part | None:
+        return next((part for part in self.draft.of(name) if part.role == "rows"), None)
+
+    def _add(self, name: str, rows: pa.Table, adds: pa.Table, marks: pa.Table, result: MergedPartition) -> list[Part]:
+        """The parts of a stored partition, whose history gains files."""
+        draft, old = self.draft, self._stored_rows(name)
+        # Within a vintage, a confirmation that is kept comes before any other claim.
+        added = [layers.write(draft, name, marks)] if marks.num_rows else []
+        if adds.num_rows:
+            result.outcome.codes.update(codes_in(adds))
+            result.delta = layers.write_delta(draft, name, adds)
+            added.append(layers.as_layer(draft, result.delta, adds) or layers.write(draft, name, adds))
+        shown = [draft.write(for_writing(rows), name, merged=True)] if rows.num_rows else []
+        if old and shown and shown[0].hash == old.hash:
+            shown = [old.replace(vintage=None)]
+        return [*shown, *layers.folded(draft, [*observations.layers_of(draft, name), *added])]
+
+    def _write(self, name: str, history: pa.Table, result: MergedPartition) -> list[Part]:
+        """The parts of a new partition, or of one that is replayed."""
+        draft, rows = self.draft, self._current(name, history, result, (EARLIEST, LATEST))
+        known = observations.read_history(self.before, name) if self.before else None
+        delta = self._delta(history, known)
+        result.outcome.codes.update(codes_in(rows if delta is history else delta))
         vintages = integers(history[VINTAGE])
-        has_one_vintage = current.num_rows == history.num_rows and vintages.min() == vintages.max()
+        has_one_vintage = rows.num_rows == history.num_rows and vintages.min() == vintages.max()
         if has_one_vintage and delta is history:
             # A first load is written once: the version's file is the partition's too.
-            return [draft.write(for_writing(current), name).replace(vintage=int(vintages[0]))]
+            return [draft.write(for_writing(rows), name).replace(vintage=int(vintages[0]))]
         if delta.num_rows:
-            shown = for_writing(observations.with_nulls(delta.select(OBSERVATION)))
-            if draft.snapshot.states_vintages:
-                shown = shown.append_column(VINTAGE, delta[VINTAGE].cast(pa.timestamp("us", "UTC")))
-            result.delta = draft.write(shown, name, "delta")
-        parts = [draft.write(for_writing(current), name, merged=True)] if current.num_rows else []
+            result.delta = layers.write_delta(draft, name, delta)
+        parts = [draft.write(for_writing(rows), name, merged=True)] if rows.num_rows else []
         if has_one_vintage:
             return [parts[0].replace(vintage=int(vintages[0]))]
-        return [*parts, draft.write(for_writing(history.select(HISTORY)), name, "history", merged=True)]
+        if self.before and known and observations.are_equal(history, known):
+            return [*parts, *observations.layers_of(self.before, name)]
+        own = layers.as_layer(draft, result.delta, delta) if result.delta and delta is history else None
+        return [*parts, own or layers.write(draft, name, history)]
 
-    def _delta(self, name: str, history: pa.Table) -> pa.Table:
-        """What the previous state did not know."""
-        novel = integers(history[SOURCE]) != STORED
-        if self.before and (known := observations.read_history(self.before, name)):
+    def _delta(self, history: pa.Table, known: pa.Table | None) -> pa.Table:
+        """What the previous state, whose history is `known`, lacked."""
+        novel = np.ones(history.num_rows, np.bool_)
+        if known:
             sides = [observations.plain(table.select(OBSERVATION)) for table in (history, known)]
             if sides[0].schema == sides[1].schema:
                 ours, theirs = row_ids(sides, OBSERVATION)

@@ -4,7 +4,7 @@ A history is sorted by series, time, and then vintage and order of arrival. A va
 the one before it is left out, but for one in each stated vintage of a series. NaN withdraws the value before it.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import compress
 from typing import Literal
 
@@ -14,9 +14,10 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from tradex.clock import LATEST
-from tradex.columnar.arrays import Mask, distinct, keep, stored, texts_of, to_arrow, whole
+from tradex.columnar.arrays import Mask, distinct, keep, scalar, stored, texts_of, to_arrow, whole
 from tradex.columnar.times import Integers, integers
-from tradex.publish.datasets import Part
+from tradex.errors import MissingObjectError
+from tradex.publish.datasets import Cut, Part
 from tradex.silver.parts import Parts
 
 TIME, CODE, VALUE, VINTAGE, RETRACTED = "obs_time", "internal_series_code", "value", "vintage", "retracted_at"
@@ -104,18 +105,64 @@ def of_series(table: pa.Table, wanted: Collection[str]) -> pa.Table:
     return keep(table, np.array([code in wanted for code in codes]).take(ranks))
 
 
-def read_history(parts: Parts, partition: str) -> pa.Table | None:
-    by_role = {part.role: part for part in parts.of(partition)}
-    part = by_role.get("history") or by_role.get("rows")
-    return read_part(parts, part) if part else None
+def layers_of(parts: Parts, partition: str) -> list[Part]:
+    """The files of a partition's history, in order of arrival. The rows of a single vintage are their own."""
+    listed = parts.of(partition)
+    layers = [part for part in listed if part.role == "history"]
+    return layers or [part.replace(role="history") for part in listed if part.role == "rows"]
+
+
+def read_history(parts: Parts, partition: str, codes: Collection[str] | None = None) -> pa.Table | None:
+    layers = layers_of(parts, partition)
+    return read_layers(parts, layers, codes) if layers else None
+
+
+def read_span(parts: Parts, partition: str, first: int, last: int) -> pa.Table | None:
+    """The history of the times in a span, from only the files that may have any."""
+    layers = [part for part in layers_of(parts, partition) if part.first <= last and part.last >= first]
+    if not layers:
+        return None
+    history = read_layers(parts, layers)
+    times = integers(history[TIME])
+    return keep(history, (times >= first) & (times <= last))
+
+
+def read_layers(parts: Parts, layers: Sequence[Part], codes: Collection[str] | None = None) -> pa.Table:
+    if len(layers) == 1:
+        return read_part(parts, layers[0]) if codes is None else only(read_part(parts, layers[0]), codes)
+    table = pa.concat_tables(read_part(parts, part) for part in layers).unify_dictionaries().combine_chunks()
+    table = table if codes is None else of_series(table, codes)
+    return _in_order(table)[0] if table.num_rows else table
 
 
 def read_part(parts: Parts, part: Part) -> pa.Table:
-    table = parts.read(part, coded=[CODE])
-    if part.vintage is None:
+    """One file of a history, or of held claims, with every column."""
+    try:
+        table = parts.read(part, coded=[CODE])
+    except (MissingObjectError, FileNotFoundError):
+        if not parts.store.exists(key := Cut.key_for(part)):
+            raise
+        cut = Cut.load(parts.store, key)
+        return up_to(read_part(parts, cut.history), cut.vintage)
+    if RETRACTED in table.column_names:
         return table
-    table = table.append_column(VINTAGE, constant(part.vintage, part.rows))
+    if table[VALUE].null_count:
+        table = table.set_column(2, VALUE, table[VALUE].fill_null(scalar(np.nan)))
+    vintages = table[VINTAGE].cast(pa.int64()) if part.vintage is None else constant(part.vintage, part.rows)
+    table = table.select(OBSERVATION).append_column(VINTAGE, vintages)
     return table.append_column(RETRACTED, constant(LATEST, part.rows))
+
+
+def up_to(history: pa.Table, vintage: int) -> pa.Table:
+    return keep(history, integers(history[VINTAGE]) <= vintage)
+
+
+def are_equal(ours: pa.Table, theirs: pa.Table) -> bool:
+    """Whether two histories say the same, in the same order."""
+    others = [name for name in HISTORY if name != VALUE]
+    if ours.num_rows != theirs.num_rows or not plain(ours.select(others)).equals(plain(theirs.select(others))):
+        return False
+    return np.array_equal(floats(ours[VALUE]), floats(theirs[VALUE]), equal_nan=True)
 
 
 def known_at(history: pa.Table, moment: int, revisions: Literal["first", "latest"]) -> pa.Table:
@@ -137,8 +184,8 @@ class Merged(Struct, frozen=True):
     confirms: Mask
 
 
-def merge(claims: pa.Table) -> Merged:
-    """Sort claims that are given in order of arrival."""
+def _in_order(claims: pa.Table) -> tuple[pa.Table, NDArray[np.int32], Integers]:
+    """Claims that are given in order of arrival, in that of a history, with their series' ranks and their times."""
     codes, times, vintages = code_ranks(claims)[0], integers(claims[TIME]), integers(claims[VINTAGE])
     steps = np.diff(codes)
     if not ((steps > 0) | ((steps == 0) & (np.diff(times) > 0))).all():
@@ -147,6 +194,12 @@ def merge(claims: pa.Table) -> Merged:
         if not in_vintage_order or not ((np.diff(codes[order]) > 0) | (np.diff(times[order]) > 0)).all():
             order = np.lexsort((times, codes) if in_vintage_order else (vintages, times, codes))
         claims, codes, times = claims.take(to_arrow(order)), codes[order], times[order]
+    return claims, codes, times
+
+
+def merge(claims: pa.Table) -> Merged:
+    """Sort claims that are given in order of arrival."""
+    claims, codes, times = _in_order(claims)
     follows, values = _follows(codes, times), floats(claims[VALUE])
     blank = np.isnan(values)
     repeats = (values[1:] == values[:-1]) | (blank[1:] & blank[:-1])

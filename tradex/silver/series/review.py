@@ -94,8 +94,8 @@ class Review(Struct, frozen=True, dict=True):
         """Of each of these series: what is stored, and then what has come, in order of arrival."""
         if not codes:
             return {}
-        histories = (observations.read_history(self.draft, name) for name in self.draft.names())
-        stored = [tagged(observations.of_series(history, codes), STORED) for history in histories if history]
+        histories = (observations.read_history(self.draft, name, codes) for name in self.draft.names())
+        stored = [tagged(history, STORED) for history in histories if history]
         come = [observations.of_series(claims, codes) for claims in self.incoming.values()]
         return _by_series([*stored, *(keep(claims, integers(claims[LATE]) == 0) for claims in come)])
 
