@@ -14,7 +14,7 @@ from tradex.errors import MissingObjectError, StoreError
 from tradex.parallel import io_map
 from tradex.publish.datasets import Cut, Head, Listing, Part, Projection, Snapshot, Version
 from tradex.publish.layout import DatasetLayout, ResultKind, ResultLayout
-from tradex.publish.pointers import Pointer
+from tradex.publish.pointers import Pointer, parse, pointer_at
 from tradex.publish.results import Result
 from tradex.store import patches
 from tradex.store.base import Store
@@ -38,21 +38,6 @@ def addressed(key: str) -> File:
     """A manifest, with the hash that its name carries if it does."""
     found = _ADDRESSED.search(key)
     return File(key, found[1] if found else None)
-
-
-def parse(kind: type[M], data: bytes | None, key: str) -> M | None:
-    """None for a missing or damaged manifest. One from a later TradeX is an error, lest it be repaired."""
-    try:
-        return None if data is None else kind.from_bytes(data, key)
-    except StoreError as error:
-        if error.__cause__ is None:
-            raise
-        return None
-
-
-def pointer_at(store: Store, key: str, kind: type[M]) -> Pointer[M]:
-    raw = store.find(key)
-    return Pointer(store, key, parse(kind, raw, key), raw)
 
 
 class Inventory(ABC):

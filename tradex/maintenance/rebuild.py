@@ -15,7 +15,7 @@ from tradex.gold.published import Published, record_results
 from tradex.jobs.request import JobRequest
 from tradex.jobs.submitters import Mark
 from tradex.maintenance.findings import Finding
-from tradex.maintenance.inventory import DatasetFiles, File, ResultFiles, dataset_layouts, pointer_at, result_layouts
+from tradex.maintenance.inventory import DatasetFiles, File, ResultFiles, dataset_layouts, result_layouts
 from tradex.maintenance.local_jobs import run_here
 from tradex.maintenance.repair import ledger as ledger_repair
 from tradex.maintenance.repair.context import Repair
@@ -24,6 +24,7 @@ from tradex.maintenance.repair.results import ResultRepair
 from tradex.maintenance.verify import verify
 from tradex.models import audit, upkeep
 from tradex.publish.layout import ResultLayout
+from tradex.publish.pointers import pointer_at
 from tradex.publish.results import Result
 
 

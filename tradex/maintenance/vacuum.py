@@ -12,27 +12,20 @@ from msgspec import Struct, field
 from tradex.backend import Backend
 from tradex.clock import utc_now
 from tradex.config.definition import Definition
-from tradex.errors import StoreError
+from tradex.errors import ConflictError, StoreError
 from tradex.jobs import submitters
 from tradex.jobs.reconciler import end_orphans
 from tradex.jobs.request import JobRequest
-from tradex.maintenance.cleanup import caches, garbage
+from tradex.maintenance.cleanup import caches, garbage, repacking
 from tradex.maintenance.cleanup.activity import busy_since, trim_ledger
 from tradex.maintenance.cleanup.garbage import Garbage, Kind
-from tradex.maintenance.inventory import (
-    DatasetFiles,
-    ResultFiles,
-    bronze_prefixes,
-    dataset_layouts,
-    parse,
-    pointer_at,
-    result_layouts,
-)
+from tradex.maintenance.inventory import DatasetFiles, ResultFiles, bronze_prefixes, dataset_layouts, result_layouts
 from tradex.maintenance.local_jobs import run_here
 from tradex.models import audit, runs
 from tradex.models.states import RunState
 from tradex.publish.datasets import Head, Snapshot
 from tradex.publish.layout import CACHE, DatasetLayout, ResultLayout
+from tradex.publish.pointers import parse, pointer_at
 from tradex.silver.operations.compact import joinable
 from tradex.silver.parts import Parts
 from tradex.silver.spec import silver_fingerprint
@@ -118,12 +111,20 @@ class _Vacuum:
             return
         read = (files.head.raw, files.projection.raw)
         changed = self._changed_at(own, layout.head, layout.projection) if read == first else utc_now()
+        self._repack(files, own)
         found = [*garbage.of_dataset(files, own, self._has_failed), *garbage.of_bronze(files, bronze)]
         ripe = self._ripe(found, changed, busy)
         self._remove([one for one in ripe if one.kind != Kind.SUPERSEDED])
         self._remove_in_turn(
             layout.name, [one for one in ripe if one.kind == Kind.SUPERSEDED], lambda: pointers() == read
         )
+
+    def _repack(self, files: DatasetFiles, entries: Sequence[Entry]) -> None:
+        try:
+            repacking.cut_histories(files, dry_run=self.dry_run)
+            self.swept.removed.extend(repacking.shrink_manifests(files, entries, dry_run=self.dry_run))
+        except (OSError, StoreError, ConflictError) as error:
+            self.swept.warnings.append(f"{files.layout.name} keeps some copies from before the upgrade: {error}")
 
     def _sweep_result(self, layout: ResultLayout) -> None:
         entries, busy = list(self.store.entries(layout.root)), busy_since(self.backend)

@@ -9,7 +9,7 @@ from tradex.config.definition import Definition
 from tradex.config.settings import STATE_FOLDER
 from tradex.errors import ConfigError, ConflictError
 from tradex.models import identity, nodes
-from tradex.publish.pointers import Pointer, read_pointer
+from tradex.publish.pointers import pointer_at
 from tradex.store.mounts import network_file_system
 from tradex.store.records import Manifest
 
@@ -34,7 +34,8 @@ class Deployment:
 
     def __init__(self, backend: Backend) -> None:
         self.backend, self.url = backend, backend.store.url
-        self.pointer: Pointer[StoreIdentity] = read_pointer(backend.store, KEY, StoreIdentity)
+        # One that is damaged is written again, like one that is lost.
+        self.pointer = pointer_at(backend.store, KEY, StoreIdentity)
         self.stored, self.indexed = self.pointer.value, identity.find(backend.ledger)
 
     def check(self, definition: Definition, folder: Path) -> None:

@@ -5,6 +5,7 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct
 
+from tradex.errors import StoreError
 from tradex.parallel import io_map
 from tradex.store.base import Store
 from tradex.store.records import Manifest
@@ -33,6 +34,21 @@ class Pointer(Struct, Generic[M], frozen=True):
 def read_pointer(store: Store, key: str, kind: type[M]) -> Pointer[M]:
     raw = store.find(key)
     return Pointer(store, key, None if raw is None else kind.from_bytes(raw, key), raw)
+
+
+def parse(kind: type[M], data: bytes | None, key: str) -> M | None:
+    """None for a missing or damaged manifest. One from a later TradeX is an error, lest it be repaired."""
+    try:
+        return None if data is None else kind.from_bytes(data, key)
+    except StoreError as error:
+        if error.__cause__ is None:
+            raise
+        return None
+
+
+def pointer_at(store: Store, key: str, kind: type[M]) -> Pointer[M]:
+    raw = store.find(key)
+    return Pointer(store, key, parse(kind, raw, key), raw)
 
 
 def commit(

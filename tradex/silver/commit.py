@@ -12,6 +12,7 @@ from tradex.silver.draft import Draft, put_addressed
 from tradex.silver.kinds import build
 from tradex.silver.parts import Parts
 from tradex.silver.replay import NeedsReplay, Outcome, Replay
+from tradex.silver.series import current
 from tradex.silver.versions import makes_version, quarantine_key, record_index, write_version
 from tradex.silver.write import Write
 
@@ -150,3 +151,5 @@ def _save(write: Write, head: Head, run: BronzeRun | None, draft: Draft, outcome
         written += filter(None, (head.last_run, index_key, *(file.key for file in run.files)))
     write.kept_run = run is not None
     write.move_head(head, written)
+    if write.found and write.dataset.kind == "series":
+        current.drop_superseded(store, write.found.snapshot, head, write.projection.value)

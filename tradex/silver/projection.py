@@ -70,7 +70,10 @@ def project(
         watermark=watermark,
         last=snapshot.last,
     )
-    return pointer.commit(projection, (), fence)
+    pointer = pointer.commit(projection, (), fence)
+    if old and earlier and earlier.kind == "series":
+        current.drop_superseded(store, old.snapshot, head, projection)
+    return pointer
 
 
 def changed_partitions(new: Snapshot, old: Snapshot | None) -> Iterator[tuple[str, Partition | None, Partition | None]]:

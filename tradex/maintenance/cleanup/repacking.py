@@ -3,7 +3,7 @@
 Each manifest keeps its name and its meaning, and each step is one write, so this may stop anywhere.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -20,11 +20,11 @@ from tradex.store.base import Entry
 from tradex.store.records import is_intact
 
 
-def shrink_manifests(files: DatasetFiles, entries: dict[str, Entry], *, dry_run: bool) -> Iterator[Garbage]:
+def shrink_manifests(files: DatasetFiles, listed: Sequence[Entry], *, dry_run: bool) -> Iterator[Garbage]:
     """Store each snapshot and listing as a patch on the one before. Gives the bytes that this frees."""
     previous: dict[str | None, patches.Text] = {}
     seen: set[str] = set()
-    text_of = patches.reader(files.store.get)
+    text_of, entries = patches.reader(files.store.get), {entry.key: entry for entry in listed}
     for snapshot_key in _old_snapshots(files):
         partitions = Snapshot.load(files.store, snapshot_key).partitions
         for line, key in ((None, snapshot_key), *((one.name, one.listing) for one in partitions)):

@@ -3,12 +3,13 @@
 from msgspec.structs import replace
 
 from tradex.bronze.runs import SUCCESS
-from tradex.maintenance.inventory import DatasetFiles, pointer_at, result_layouts
+from tradex.maintenance.inventory import DatasetFiles, result_layouts
 from tradex.maintenance.repair.context import Repair
 from tradex.maintenance.repair.history import HistoryRepair
 from tradex.models import audit
 from tradex.publish.datasets import Snapshot
 from tradex.publish.layout import DatasetLayout
+from tradex.publish.pointers import pointer_at
 from tradex.publish.results import Pin, Result
 from tradex.silver.parts import Parts
 from tradex.silver.projection import project, tree_files

@@ -140,7 +140,7 @@ class HistoryRepair:
             reusable = {file.hash or "": file.key for file in named}
         elif outcome.replayed and (before := self._previous()):
             reusable = {part.hash: part.key for part in Parts(self.store, before).files()}
-        saved = draft.save(self.layout, version_id, reusable, self.replayed and self.replayed.snapshot_key)
+        saved = draft.save(self.layout, version_id, reusable, self.replayed.snapshot_key if self.replayed else None)
         self.store.sync(saved.written)
         # These are named by their content, so any that was faulty has its bytes again.
         self.repair.restored += [key for key in saved.written if self.files.faults.pop(key, None)]

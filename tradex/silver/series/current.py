@@ -1,6 +1,6 @@
 """The file of a partition's current rows. It follows from the history, so only the newest one is kept."""
 
-from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -9,8 +9,8 @@ from tradex.clock import LATEST
 from tradex.columnar import parquet
 from tradex.columnar.arrays import keep, take
 from tradex.columnar.times import integers
-from tradex.errors import MissingObjectError
-from tradex.publish.datasets import Part, Partition, Snapshot
+from tradex.errors import MissingObjectError, StoreError, TransientError
+from tradex.publish.datasets import Head, Part, Projection, Snapshot
 from tradex.silver.draft import is_disposable
 from tradex.silver.parts import Parts
 from tradex.silver.series import observations
@@ -57,18 +57,16 @@ def restore(parts: Parts, part: Part) -> bool:
     return is_same
 
 
-def superseded(store: Store, before: Sequence[str], after: Sequence[str]) -> list[str]:
-    """The keys of such files that the snapshots `before` a run name, and those `after` it do not."""
-    if not (gone := set(before) - set(after)):
-        return []
-    old, new = ([Parts(store, Snapshot.load(store, key)) for key in keys] for keys in (gone, set(after)))
-    changed = {name for one in old for name, partition in one.partitions.items() if not _has(new, name, partition)}
-
-    def keys_in(states: list[Parts]) -> Iterator[str]:
-        return (part.key for one in states for name in changed for part in one.of(name) if is_disposable(part.key))
-
-    return sorted(set(keys_in(old)) - set(keys_in(new)))
+def drop_superseded(store: Store, left: str | None, *pointers: Head | Projection | None) -> None:
+    """Delete such files of the snapshot that one pointer has `left`, unless either still names them."""
+    named = {pointer.snapshot for pointer in pointers if pointer and pointer.snapshot}
+    if left and left not in named:
+        # Vacuum takes whatever this leaves.
+        with suppress(OSError, StoreError, TransientError):
+            store.delete(_superseded(*(Parts(store, Snapshot.load(store, key)) for key in (left, *named))))
 
 
-def _has(states: Sequence[Parts], name: str, partition: Partition) -> bool:
-    return any(one.partitions.get(name) == partition for one in states)
+def _superseded(before: Parts, *others: Parts) -> set[str]:
+    changed = [name for name, it in before.partitions.items() if all(one.partitions.get(name) != it for one in others)]
+    keys = [{part.key for name in changed for part in one.of(name)} for one in (before, *others)]
+    return set(filter(is_disposable, keys[0].difference(*keys[1:])))
