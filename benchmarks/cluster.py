@@ -49,11 +49,11 @@ def celery(bench: Bench) -> Iterator[Result]:
                 "TRADEX_STORE_URL": str(bench.empty_folder("shared-store")),
             }
             run(TRADEX, "migrate", settings=settings)
-            workers = [stack.enter_context(_worker(bench, shard, settings)) for shard in (1, 2)]
-            _wait_for_consumers(servers, settings["TRADEX_BROKER_URL"], workers)
-            on_cluster, idle = replace(shop, settings=settings), _cpu_seconds(workers)
+            workers = [stack.enter_context(running_worker(bench, shard, settings)) for shard in (1, 2)]
+            wait_for_consumers(servers, settings["TRADEX_BROKER_URL"], workers)
+            on_cluster, idle = replace(shop, settings=settings), cpu_seconds(workers)
             client = on_cluster.tradex_from_nothing()
-            cpu = client.cpu + _cpu_seconds(workers) - idle
+            cpu = client.cpu + cpu_seconds(workers) - idle
             on_cluster.check_against("duckdb")
         return replace(client, cpu=cpu, note="CPU: client and workers. Memory: the client")
 
@@ -133,10 +133,16 @@ def started_servers(bench: Bench) -> Iterator[Servers]:
 
 
 @contextmanager
-def _worker(bench: Bench, shard: int, settings: Mapping[str, str]) -> Iterator[psutil.Popen]:
+def running_worker(
+    bench: Bench, shard: int | None, settings: Mapping[str, str], core: int | None = None
+) -> Iterator[psutil.Popen]:
+    pin = None if core is None else partial(os.sched_setaffinity, 0, {core})
     with (bench.data / f"worker-{shard}.log").open("w") as log:
-        command, environment = [TRADEX, "worker", "--shard", str(shard)], {**os.environ, **settings}
-        worker = psutil.Popen(command, env=environment, stdout=log, stderr=subprocess.STDOUT)
+        command, environment = (
+            [TRADEX, "worker", *(["--shard", str(shard)] if shard else [])],
+            {**os.environ, **settings},
+        )
+        worker = psutil.Popen(command, env=environment, stdout=log, stderr=subprocess.STDOUT, preexec_fn=pin)
     try:
         yield worker
     finally:
@@ -147,7 +153,7 @@ def _worker(bench: Bench, shard: int, settings: Mapping[str, str]) -> Iterator[p
                 survivor.kill()
 
 
-def _wait_for_consumers(servers: Servers, broker_url: str, workers: list[psutil.Popen]) -> None:
+def wait_for_consumers(servers: Servers, broker_url: str, workers: list[psutil.Popen]) -> None:
     deadline = time.monotonic() + _WORKER_START_SECONDS
     while time.monotonic() < deadline and all(worker.poll() is None for worker in workers):
         consumers = httpx.get(f"{servers.broker_api}consumers{urlsplit(broker_url).path}", trust_env=False)
@@ -158,7 +164,7 @@ def _wait_for_consumers(servers: Servers, broker_url: str, workers: list[psutil.
     raise BenchmarkError("The workers did not start. Their logs are in the --data folder.")
 
 
-def _cpu_seconds(workers: list[psutil.Popen]) -> float:
+def cpu_seconds(workers: list[psutil.Popen]) -> float:
     processes = [process for worker in workers for process in (worker, *worker.children(recursive=True))]
     # User and system time, of each process and of its ended children.
     return sum(sum(process.cpu_times()[:4]) for process in processes)

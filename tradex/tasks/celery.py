@@ -20,6 +20,10 @@ __all__ = ["app"]
 # Loaded once before the pool forks, so that its children share them.
 _ENGINE = (
     "tradex.silver.step",
+    "tradex.silver.parse_step",
+    "tradex.silver.tables.builder",
+    "tradex.silver.tables.loads.ruled",
+    "tradex.readers.formats.delimited",
     "tradex.gold.steps",
     "tradex.gold.reports.stages",
     "tradex.gold.metrics.batches",
