@@ -230,6 +230,21 @@ def test_the_last_line_of_a_key_wins_across_the_partitions_of_a_large_file(site,
     assert site.rows("orders") == [("1", "2024-01-05")]
 
 
+def test_a_blank_does_not_meet_delete_when(site):
+    configure(site, **FEED)
+    deliver(site, "1.csv", FIRST)
+    deliver(site, "2.csv", f"{HEADER},1,2024-01-05,2024-03-01,paid\n,3,2024-01-05,2024-03-01,open\n")
+    assert ask(site, "SELECT id, state FROM orders ORDER BY id") == [(1, "paid"), (2, "open"), (3, "open")]
+
+
+@pytest.mark.parametrize("name", ["o_20240105T{}00.csv", "o_2024-01-05_{}-30.csv", "o_2024-01-05_{}-30-15.csv"])
+def test_the_time_of_day_in_a_name_tells_two_snapshots_apart(site, name):
+    configure(site, load="snapshot", newest_by="filename")
+    deliver(site, name.format("15"), "id,n\n1,7\n")
+    deliver(site, name.format("09"), "id,n\n1,5\n")
+    assert site.rows("orders") == [("1", "7")]
+
+
 def test_a_misspelt_delete_when_is_pointed_out(site):
     configure(site, **FEED | {"delete_when": 'opp == "D"'})
     assert 'delete_when reads "opp"' in deliver(site, "1.csv", FIRST).err

@@ -127,6 +127,15 @@ def test_a_snapshot_withdraws_what_it_lacks_of_its_own_series_only(site, setting
         site.cli("backfill", "out")
 
 
+def test_a_snapshot_does_not_withdraw_a_value_that_it_spoilt(site):
+    configure(site, "load: snapshot, bad_rows: quarantine")
+    site.put("in/x.csv", "date,X\n2024-01-01,1\n2024-01-02,2\n")
+    site.cli("run")
+    site.put("in/x.csv", "date,X\n2024-01-01,1\n2024-01-02,2o\n")
+    assert "None of those is withdrawn" in site.cli("run").err
+    assert len(site.rows("X")) == 2
+
+
 def test_an_older_snapshot_that_comes_late_brings_nothing_back(site):
     configure(site, "load: snapshot, vintage: filename")
     deliver(site, "2024-03-01", days("2024-01-01", 2))

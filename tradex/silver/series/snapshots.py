@@ -58,6 +58,11 @@ def _completed(delivery: list[Claims], known: _Times) -> list[Claims]:
     table = pa.concat_tables(one.table.select(OBSERVATION + vintage) for one in filled)
     table = sort_rows(table, [(name, False) for name in (CODE, *vintage)])
     lacking = {row: known[code][~np.isin(known[code], times)] for code, row, times in _by_series(table)}
+    if (flawed := next((one for one in delivery if one.quarantined), None)) and any(map(len, lacking.values())):
+        flawed.warnings.append(
+            f"{flawed.file.path} has bad rows, which may hold the values that it lacks. None of those is withdrawn."
+        )
+        return delivery
     blanks = take(table, np.repeat(list(lacking), [len(times) for times in lacking.values()]))
     blanks = blanks.set_column(0, TIME, to_arrow(np.concatenate(list(lacking.values())), kind=table[TIME].type))
     for one in delivery:

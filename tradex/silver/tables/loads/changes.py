@@ -12,7 +12,7 @@ from tradex.columnar.arrays import Mask, is_true, keep, run_starts, to_arrow
 from tradex.columnar.times import integers
 from tradex.errors import FormulaError
 from tradex.expressions.rows.parser import parse_row
-from tradex.expressions.rows.values import holds
+from tradex.expressions.rows.values import mask
 from tradex.publish.datasets import LogEntry, Role
 from tradex.readers.tables import TableOptions, read_table
 from tradex.silver import quarantine
@@ -72,7 +72,7 @@ class ChangeStager(Stager):
         for name in lacked:
             batch = batch.append_column(name, pa.nulls(batch.num_rows))
         try:
-            return is_true(holds(parse_row(formula), batch, replay.timezone))
+            return is_true(mask(parse_row(formula), batch, replay.timezone))
         except FormulaError as error:
             where = replay.definition.where("datasets", replay.name, "delete_when")
             raise FormulaError(f"{where}, for {file.path}: {error}") from None
