@@ -14,7 +14,7 @@ from tradex.clock import utc_now
 from tradex.config.definition import Definition
 from tradex.errors import ConflictError, StoreError
 from tradex.jobs import submitters
-from tradex.jobs.reconciler import end_orphans
+from tradex.jobs.reconciler import sweep_orphans
 from tradex.jobs.request import JobRequest
 from tradex.maintenance.cleanup import caches, garbage, repacking
 from tradex.maintenance.cleanup.activity import busy_since, trim_ledger
@@ -174,12 +174,12 @@ class _Vacuum:
     def _remove_in_turn(self, name: str, ripe: Sequence[Garbage], is_unmoved: Callable[[], bool]) -> None:
         """Merged files are named by their content, so a new run could write one again. None can start meanwhile."""
         for start in range(0, len(ripe), _DELETES_PER_TURN):
-            with self.backend.ledger.write() as db:
-                if not self.dry_run:
-                    end_orphans(db)
-                    if audit.node_state(db, name).has_writer or not is_unmoved():
-                        self.swept.spared += len(ripe) - start
-                        return
+            if not self.dry_run:
+                sweep_orphans(self.backend.ledger)
+            with self.backend.ledger.write(names=[name]) as db:
+                if not self.dry_run and (audit.node_state(db, name).has_writer or not is_unmoved()):
+                    self.swept.spared += len(ripe) - start
+                    return
                 self._remove(ripe[start : start + _DELETES_PER_TURN])
 
     def _compact(self, layouts: Iterable[DatasetLayout]) -> None:
