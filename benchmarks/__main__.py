@@ -7,7 +7,20 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import changes, cluster, databases, exports, growth, ledger, models, sales, series, table, vintages
+from benchmarks import (
+    changes,
+    cluster,
+    databases,
+    exports,
+    growth,
+    ledger,
+    models,
+    repairs,
+    sales,
+    series,
+    table,
+    vintages,
+)
 from benchmarks.harness import Bench, BenchmarkError, Case
 from tests.support.servers import Servers, take_settings
 
@@ -34,6 +47,7 @@ GROWTH = _by_name(
     growth.big_file,
     growth.files,
     growth.versions,
+    repairs.repairs,
     series.appends,
     cluster.s3,
     cluster.steps,

@@ -37,7 +37,7 @@ class Arrivals(Struct):
 
     def revive(self, emptied: Collection[str]) -> bool:
         """Load the files that repeat a copy of which no row is left. True if there is one."""
-        loading = {file.hash for file in self.to_load}
+        loading = {file.fetched.hash for file in self.to_load}
         count = len(self.to_load)
         for file, twin in self.twins.values():
             if twin in emptied and file.hash not in loading:
@@ -145,21 +145,21 @@ class _Past(Struct, dict=True):
         return [*(file for run in self.history() for file in run.files), *self.in_this_run]
 
     def _were_retracted(self, file: BronzeFile) -> bool:
-        return any(other.hash == file.hash and other.key in self._retracted for other in self._deliveries())
+        return any(other.fetched.hash == file.hash and other.key in self._retracted for other in self._deliveries())
 
     def is_stale(self, file: BronzeFile, old: FileRow) -> bool:
         """Whether it is a superseded copy of its path, and older than the copy that replaced it."""
         if not _is_older(file.signature, old.signature):
             return False
         copies = [one for one in self._deliveries() if one.origin == file.origin and one.key not in self._retracted]
-        places = [place for place, copy in enumerate(copies) if copy.hash == file.hash]
+        places = [place for place, copy in enumerate(copies) if copy.fetched.hash == file.hash]
         return bool(places) and any(_is_older(file.signature, copy.signature) for copy in copies[places[-1] + 1 :])
 
     def has_other_columns(self, file: BronzeFile, twin: str) -> bool:
         """Whether its path gives it columns that these bytes have not been loaded with."""
         if (own := path_values(self.dataset, file.path)) == path_values(self.dataset, twin):
             return False
-        others = (other.path for other in self._deliveries() if other.hash == file.hash)
+        others = (other.path for other in self._deliveries() if other.fetched.hash == file.hash)
         return not self._were_retracted(file) and all(path_values(self.dataset, path) != own for path in others)
 
     def undoes(self, file: BronzeFile, twin: str) -> dict[str, bool]:
@@ -170,7 +170,7 @@ class _Past(Struct, dict=True):
             return {}
         since: dict[str, bool] = {}
         for other in self._deliveries():
-            if other.hash == file.hash:
+            if other.fetched.hash == file.hash:
                 since = {}
             elif other.key not in self._retracted:
                 since[other.origin] = in_order(other.path) < in_order(file.path)
@@ -212,6 +212,7 @@ def _as_correction(store: Store, file: BronzeFile, old: FileRow) -> BronzeFile:
     return file.replace(
         corrects=True,
         has_grown=has_grown,
+        grown_from=(earlier, old.size) if has_grown and earlier else None,
         finishes=earlier if was_cut else None,
         rewrites=earlier if was_cut or not has_grown else None,
     )

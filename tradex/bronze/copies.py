@@ -15,6 +15,9 @@ from tradex.store.base import Store
 from tradex.store.records import Record, hash_bytes
 
 PATCH_FOLDER = "-new"
+# Ends the key that stands for a patch's new lines under its first line. No stored key has it, as names are quoted.
+_ADDED = "#added"
+_PATCH_START = b'{"base":'
 _BLOCK_BYTES = 1 << 20
 
 
@@ -25,6 +28,8 @@ class Patch(Record, frozen=True, kw_only=True):
     steps: tuple[tuple[int, int, int], ...]
     # The first line of a file that has only gained lines, so that they can be read without the base.
     first_line: bytes | None = None
+    # An answer's place among those since the last that was stored whole.
+    number: int = 0
 
     @property
     def only_appends(self) -> bool:
@@ -44,9 +49,15 @@ def copy_path(store: Store, key: str, folder: Path) -> Path:
     """A local file with the bytes as they were fetched. It may be made in `folder`, which the caller removes."""
     if not is_patch(key):
         return stored_path(store, key, folder)
+    if key.endswith(_ADDED):
+        return _added_path(store, key, folder)
+    if (offered := _made(folder.parent, key)).exists():
+        return offered
     target, patches = _made(folder, key), list[Path]()
     while is_patch(key) and not _made(folder, key).exists():
         patches.append(stored_path(store, key, folder))
+        if len(patches) == 1 and not patches[0].stat().st_size:
+            return patches[0]  # It was lost, and given up.
         with patches[-1].open("rb") as stream:
             key = read_patch(stream, key).base
     if patches:
@@ -56,6 +67,42 @@ def copy_path(store: Store, key: str, folder: Path) -> Path:
             _apply(path, whole)
         whole.replace(target)
     return target
+
+
+def offer(folder: Path, key: str, whole: Path) -> None:
+    """Spare the folders in `folder` from making a patched copy whole, since its bytes are still at hand."""
+    try:
+        os.link(whole, _made(folder, key))
+    except OSError:
+        shutil.copyfile(whole, _made(folder, key))
+
+
+def added_key(key: str) -> str:
+    return key + _ADDED
+
+
+def added_lines(store: Store, key: str, folder: Path) -> int:
+    """How many lines a patch adds to its file. 0 if they cannot be read alone."""
+    with stored_path(store, key, folder).open("rb") as stream:
+        if stream.read(len(_PATCH_START)) != _PATCH_START:
+            return 0
+        stream.seek(0)
+        if read_patch(stream, key).first_line is None:
+            return 0
+        count, last = 0, b"\n"
+        while block := stream.read(_BLOCK_BYTES):
+            count, last = count + block.count(b"\n"), block[-1:]
+    return count + (last != b"\n")
+
+
+def _added_path(store: Store, key: str, folder: Path) -> Path:
+    if not _made(folder, key).exists():
+        path = folder / os.urandom(8).hex()
+        with stored_path(store, key.removesuffix(_ADDED), folder).open("rb") as stream, path.open("wb") as target:
+            target.write(read_patch(stream, key).first_line or b"")
+            shutil.copyfileobj(stream, target, _BLOCK_BYTES)
+        path.replace(_made(folder, key))
+    return _made(folder, key)
 
 
 def read_patch(stream: BinaryIO, key: str) -> Patch:

@@ -22,13 +22,14 @@ def identity(dataset: Dataset, file: BronzeFile) -> str:
     # Writing a frame again is how a program says that an earlier value holds once more.
     is_keyed_write = not file.signature and (dataset.key or dataset.kind == "series" or dataset.load == "snapshot")
     if name_is_data or is_keyed_write:
-        return fingerprint(file.hash, file.path.rpartition("/")[2])
-    return file.hash
+        return fingerprint(file.fetched.hash, file.path.rpartition("/")[2])
+    return file.fetched.hash
 
 
 def note_files(db: Transaction, name: str, files: Collection[BronzeFile]) -> None:
     """Remember the files, so that the next run can tell whether they have changed."""
-    rows = (FileRow(f.signature, f.size, f.hash, f.origin, f.path, f.seen_at, f.key) for f in files if f.signature)
+    named = (file for file in files if file.signature)
+    rows = (FileRow(f.signature, f.fetched.size, f.fetched.hash, f.origin, f.path, f.seen_at, f.key) for f in named)
     source_files.put(db, name, rows)
 
 

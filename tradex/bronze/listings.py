@@ -23,7 +23,7 @@ def standing_files(
     runs = history()
     retracted = {key for run in runs for key in run.retracted}
     kept = [file for run in runs for file in run.files if file.key not in retracted]
-    by_hash, by_path = {file.hash: file for file in kept}, {file.path: file for file in kept}
+    by_hash, by_path = {file.fetched.hash: file for file in kept}, {file.path: file for file in kept}
     # In the place of a retracted copy, the one before it stands.
     found = ((path, by_hash.get(hashes[path]) or by_path.get(path)) for path in unchanged)
     return tuple(
@@ -35,6 +35,7 @@ def standing_files(
             hash=copy.hash,
             signature=copy.signature,
             seen_at=copy.seen_at,
+            whole=copy.whole,
         )
         for path, copy in found
         if copy

@@ -41,6 +41,8 @@ class BronzeFile(Record, frozen=True, kw_only=True):
     corrects: bool = False
     # Whether it is its earlier copy with more bytes at the end.
     has_grown: bool = False
+    # If so: the key and the size of that copy, where it is known.
+    grown_from: tuple[str, int] | None = None
     # The origin whose bytes it has, if it is loaded all the same.
     repeats: str | None = None
     # The earlier copy of this file, if that ended in the middle of a line.

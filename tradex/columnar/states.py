@@ -80,6 +80,12 @@ def regroup(rows: pa.Table) -> pa.Table:
     return build(columns)
 
 
+def negated(state: pa.Table) -> pa.Table:
+    """The state that cancels one of only counts and sums."""
+    columns = {name: state[name] for name in state.column_names}
+    return build(columns | {n: to_arrow(-integers(state, n).astype(np.int64)) for n in named(state, "count:", "limb:")})
+
+
 def rows_like(state: pa.Table, wanted: pa.Table) -> pa.Table:
     """The rows of a state that have the keys of another's. All are found at once, by bisection."""
     ours, theirs = state.select(sort_keys(state)), wanted.select(sort_keys(state))

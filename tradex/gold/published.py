@@ -10,7 +10,7 @@ from tradex.models import results, updates
 from tradex.models.ledger import Transaction
 from tradex.models.updates import Update
 from tradex.parallel import io_map
-from tradex.publish.datasets import Projection
+from tradex.publish.datasets import Projection, Version
 from tradex.publish.layout import DatasetLayout, ResultLayout
 from tradex.publish.pointers import read_pointer
 from tradex.publish.results import Pin, Result
@@ -63,7 +63,13 @@ class Published:
 
     def with_history(self, pin: Pin) -> Pin:
         found = self.get(pin.name)
-        return pin.with_history(found.version_id if isinstance(found, Projection) else pin.version)
+        if not isinstance(found, Projection):
+            return pin.with_history(pin.version)
+        if self.definition.datasets[pin.name].kind == "table":
+            # A table's history changes only with a version, though a run that makes none may move the snapshot.
+            version = Version.load(self.store, self.layout(pin.name).version_manifest(found.version_id))
+            pin = pin.replace(manifest=version.snapshot)
+        return pin.with_history(found.version_id)
 
     def update(self, name: str) -> Update | None:
         found = self.get(name)
@@ -97,10 +103,9 @@ def record_results(db: Transaction, published: Sequence[Result], bucket: str | N
     partitions = []
     for result in published:
         cutoff = None if result.cutoff is None else from_micros(result.cutoff)
-        partitions += [
-            results.ResultPartition(result.name, file.partition, result.version_ts, file.rows, cutoff)
-            for file in result.files
-            if file.key
-        ]
+        rows: dict[str, int] = {}
+        for file in (file for file in result.files if file.key):
+            rows[file.whole_partition] = rows.get(file.whole_partition, 0) + file.rows
+        partitions += [results.ResultPartition(result.name, n, result.version_ts, rows[n], cutoff) for n in rows]
     results.record(db, {result.name: result.run_id for result in published}, partitions)
     updates.record(db, [result.update(bucket) for result in published if result.kind == "metric" or result.series_file])

@@ -110,9 +110,9 @@ class Publisher:
         now = later_than(current.created_at if current else None, self.attempt.backend.clock())
         version = version_name(now)
         prefix = layout.data(version)
-        files = tuple(
-            self._place(file, f"{prefix}part-{n:05}-{file.hash[:12]}.parquet") for n, file in enumerate(output.files)
-        )
+        kept = {file.hash: file.key for file in current.files if file.key} if current and not task.redo else {}
+        made = (file.replace(key=kept.get(file.hash, file.key)) for file in output.files)
+        files = tuple(self._place(file, f"{prefix}part-{n:05}-{file.hash[:12]}.parquet") for n, file in enumerate(made))
         series = output.series_file
         result = Result(
             kind=layout.kind,

@@ -9,7 +9,7 @@ from tradex.bronze.request import IngestRequest, ParseRequest, Piece
 from tradex.bronze.runs import REMOTE, BronzeFile, history
 from tradex.config.definition import Definition
 from tradex.errors import StoreError
-from tradex.models import bronze_runs, runs
+from tradex.models import bronze_runs, runs, source_files
 from tradex.models.runs import RunBrief
 from tradex.publish.datasets import Head
 from tradex.publish.layout import DatasetLayout
@@ -61,11 +61,11 @@ def _parse_requests(
         Piece(file=file, run=run.replace(files=(), standing=None, events=()))
         for run in earlier
         for file in run.files
-        if replays and file.key not in retracted and file.origin != REMOTE
+        if replays and file.key not in retracted and file.origin != REMOTE and not file.whole
     ]
     if request.listing and request.files and not replays:
         # The files that have not changed are part of the new snapshot too.
-        hashes = {file.path: file.hash for run in earlier for file in run.files}
+        hashes = {file.path: file.fetched.hash for run in earlier for file in run.files}
         files = [Piece(file=file) for file in standing_files(request.listing, request.files, hashes, lambda: earlier)]
     if sum(file.size for file in (*request.files, *(piece.file for piece in files))) < pieces.SHARED_FROM_BYTES // 2:
         return []
@@ -87,11 +87,12 @@ def _asks_for_replay(request: IngestRequest) -> bool:
 
 
 def _unseen(backend: Backend, definition: Definition, name: str, request: IngestRequest) -> Iterator[BronzeFile]:
-    """The request's files, less those whose bytes were sent before."""
+    """The request's files, less those whose bytes were sent before, and those that may only have gained lines."""
     identities = [identity(definition.datasets[name], file) for file in request.files]
     with backend.ledger.read() as db:
         seen = set(bronze_runs.loaded(db, name, identities))
+        known = {} if request.listing else source_files.by_path(db, name, [file.path for file in request.files])
     for own, file in zip(identities, request.files, strict=True):
-        if own not in seen:
+        if own not in seen and not (file.path in known and known[file.path].size < file.size):
             seen.add(own)
             yield file

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from msgspec import field
 
+from tradex.clock import EARLIEST
 from tradex.models.catalog import SeriesLabel
 from tradex.models.updates import Update
 from tradex.publish.attention import Notice
@@ -92,6 +93,25 @@ class Partition(Record, frozen=True, kw_only=True):
     listing: str | None = None
 
 
+# Ranges of the ranks of deliveries.
+Ranks = tuple[tuple[int, int], ...]
+
+
+class Feed(Record, frozen=True, kw_only=True):
+    """The deliveries that had rows for a partition, and the last of them that did more than add them."""
+
+    ranks: Ranks = ()
+    last_tangled: int = 0
+
+
+class Growing(Record, frozen=True, kw_only=True):
+    """Stands for the last copy of a file, and for how it was read. See `silver.tables.additions`."""
+
+    copy: str
+    reading: str
+    has_grown: bool
+
+
 class Snapshot(Manifest, frozen=True, kw_only=True):
     """A whole state of a dataset: its schema, and the parts of each partition."""
 
@@ -125,6 +145,20 @@ class Snapshot(Manifest, frozen=True, kw_only=True):
     last_lacked: tuple[str, ...] = ()
     # Tables: by origin, the times between which it has replaced others' rows. None: no replay has noted them yet.
     replacers: dict[str, tuple[int, int]] | None = None
+    # By partition, also one that is empty now. None: only a whole replay will do. See `silver.feeds`.
+    feeds: dict[str, Feed] | None = None
+    # The deliveries that changed the columns or their types, and the time from which none was too late.
+    shapers: Ranks = ()
+    held_before: int = EARLIEST
+    # Series: whether a value was ever withdrawn or rescaled, which is judged over all partitions.
+    has_wide_changes: bool = False
+    # Tables: whether some files lack a column or have it in a narrower type, and the columns that those in the log
+    # say nothing of. That follows from whether each delivery had a header.
+    has_older_files: bool = False
+    unstated: tuple[str, ...] = ()
+    headers: tuple[bool, ...] = ()
+    # Tables: by origin, the files whose next lines can be read alone.
+    growing: dict[str, Growing] = field(default_factory=dict)
     notices: tuple[Notice, ...] = ()
 
     @property

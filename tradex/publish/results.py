@@ -10,6 +10,9 @@ from tradex.publish.coverage import Coverage
 from tradex.publish.layout import ResultKind, ResultLayout
 from tradex.store.records import Manifest, Record, fingerprint
 
+# In the name of a file that goes on with the rows of a partition: what comes before the number of its first row.
+FROM_ROW = "/row="
+
 
 class Pin(Record, frozen=True, kw_only=True):
     """One input, as it was when the run started."""
@@ -46,6 +49,10 @@ class OutputFile(Record, frozen=True, kw_only=True):
     # The span of the first of its result's `time_columns`, if there are any.
     first: int = EARLIEST
     last: int = LATEST
+
+    @property
+    def whole_partition(self) -> str:
+        return self.partition.partition(FROM_ROW)[0]
 
 
 class Work(Record, frozen=True, kw_only=True):

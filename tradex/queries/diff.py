@@ -165,7 +165,7 @@ def _of_result(reader: RowReader, named: Named, result: Result) -> _Side:
     by_partition = defaultdict(list)
     for file in result.files:
         if file.key:
-            by_partition[file.partition].append(_Piece(file.hash, partial(_read_file, reader.store, file.key)))
+            by_partition[file.whole_partition].append(_Piece(file.hash, partial(_read_file, reader.store, file.key)))
     key = _report_key(reader.definition, named.name, stored.schema)
     return _Side(stored.schema, False, key, lambda name: by_partition.get(name, []), dict.fromkeys(by_partition))
 

@@ -1,17 +1,16 @@
 """The commit that operations share: apply a Bronze run to the rows, write the version, and move the head."""
 
-from contextlib import suppress
-
 from tradex.bronze.runs import BronzeRun
 from tradex.clock import version_name
 from tradex.errors import MissingColumnError
 from tradex.publish.datasets import Head
 from tradex.publish.summary import Counts, Summary
 from tradex.silver import bad_rows, messages, watermarks
+from tradex.silver.applying import apply_in_part
 from tradex.silver.draft import Draft, put_addressed
 from tradex.silver.kinds import build
 from tradex.silver.parts import Parts
-from tradex.silver.replay import NeedsReplay, Outcome, Replay
+from tradex.silver.replay import Outcome, Replay
 from tradex.silver.series import current
 from tradex.silver.versions import makes_version, quarantine_key, record_index, write_version
 from tradex.silver.write import Write
@@ -44,20 +43,22 @@ def commit(write: Write, run: BronzeRun | None, *, polled: bool = False, resets_
 def _build(write: Write, run: BronzeRun | None) -> tuple[Draft, Outcome]:
     """Apply the run on top of what is stored where that is sound, and else replay every run."""
 
-    def apply(runs: list[BronzeRun], from_nothing: bool) -> tuple[Draft, Outcome]:
-        replay = Replay(write.definition, write.name, runs, from_nothing, write.run_id, write.attempt.report)
-        return build(write.store, replay, write.folder, write.stored, write.found.key_index if write.found else ())
+    def replay(runs: list[BronzeRun], from_nothing: bool) -> Replay:
+        return Replay(write.definition, write.name, runs, from_nothing, write.run_id, write.attempt.report)
 
+    store, folder, stored, keys = write.store, write.folder, write.stored, write.found.key_index if write.found else ()
     try:
-        if run and run.operation == "ingest" and write.stored and not write.is_outdated:
-            with suppress(NeedsReplay):
-                return apply([run], from_nothing=False)
-        return apply([*write.history, *([run] if run else [])], from_nothing=True)
+        built = None
+        if run and stored and not write.is_outdated:
+            built = apply_in_part(store, replay([run], False), folder, stored, keys, lambda: write.history)
+        return built or build(store, replay([*write.history, *([run] if run else [])], True), folder, stored)
     except MissingColumnError as error:
         raise messages.located(write, error) from None
 
 
 def _is_empty_poll(run: BronzeRun, draft: Draft, outcome: Outcome) -> bool:
+    if run.operation != "ingest":
+        return False
     is_unmoved = (run.holds_records or not (run.files or run.standing)) and run.cursor_start == run.cursor_end
     return is_unmoved and not (outcome.replayed or draft.is_touched or outcome.counts.quarantined)
 

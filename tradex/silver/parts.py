@@ -1,5 +1,6 @@
 """Reading the files of a snapshot."""
 
+import os
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +14,7 @@ from tradex.columnar.arrays import Mask
 from tradex.columnar.times import Integers, event_times
 from tradex.errors import StoreError
 from tradex.publish.datasets import LOG, Listing, Part, Partition, Role, Snapshot
+from tradex.silver import older_files
 from tradex.store.base import Store
 
 
@@ -78,11 +80,27 @@ class Parts:
 
     def read(self, part: Part, columns: Sequence[str] | None = None, coded: Collection[str] = ()) -> pa.Table:
         try:
+            if self.snapshot.has_older_files:
+                return older_files.read(self.path(part), self.schema, columns)
             return parquet.read(self.path(part), columns, coded)
         except (pa.ArrowInvalid, OSError) as error:
             if getattr(error, "errno", None):
                 raise
             raise StoreError(f"{part.key} is damaged. Run `tradex verify` to see how to repair it.") from error
+
+    def older_columns(self, part: Part, among: Collection[str] | None = None) -> dict[str, pa.DataType | None]:
+        """The columns that a part's file has in a narrower type than the schema, or as None not at all."""
+        if not self.snapshot.has_older_files or (among is not None and not among):
+            return {}
+        found = older_files.differences(self.path(part), self.schema)
+        return {name: kind for name, kind in found.items() if among is None or name in among}
+
+    def current_path(self, part: Part, folder: Path) -> Path:
+        """A file with a part's rows in just the schema's columns and types. It may be made in `folder`."""
+        if not self.older_columns(part):
+            return self.path(part)
+        parquet.write(self.read(part), path := folder / f"{os.urandom(8).hex()}.parquet")
+        return path
 
     def times_of(self, table: pa.Table) -> Integers:
         return event_times(table, self.snapshot.event_time, self.snapshot.timezone)

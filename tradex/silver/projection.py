@@ -1,4 +1,4 @@
-"""Publishing versions to readers: validate, swap the manifest, then roll the plain tree forward."""
+"""Publishing versions to readers: validate, and swap the manifest."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -9,10 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tradex.errors import ConfigError, StoreError, suggest
-from tradex.parallel import io_map
 from tradex.publish.datasets import Head, Part, Partition, Projection, Snapshot
-from tradex.publish.layout import DatasetLayout, within
-from tradex.publish.pointers import Pointer, read_pointer
+from tradex.publish.layout import DatasetLayout
+from tradex.publish.pointers import Pointer
 from tradex.silver.parts import Parts, parts_of
 from tradex.silver.series import current
 from tradex.silver.versions import versions_back
@@ -84,20 +83,20 @@ def changed_partitions(new: Snapshot, old: Snapshot | None) -> Iterator[tuple[st
             yield name, after.get(name), before.get(name)
 
 
-def _visible(store: Store, partition: Partition | None) -> list[Part]:
+def visible(store: Store, partition: Partition | None) -> list[Part]:
     return [part for part in parts_of(store, partition) if part.role == "rows"] if partition else []
 
 
 def _validate(parts: Parts, earlier: Snapshot | None) -> None:
     """Each file that is new to readers has the dataset's schema and the rows that the manifest counts."""
     for name, partition, before in changed_partitions(parts.snapshot, earlier):
-        visible, checked = _visible(parts.store, partition), {part.key for part in _visible(parts.store, before)}
-        for part in visible:
+        shown, checked = visible(parts.store, partition), {part.key for part in visible(parts.store, before)}
+        for part in shown:
             # A version that waited to be projected has lost its rows to the next.
             if parts.snapshot.derives(part) and part.key not in checked and not parts.store.exists(part.key):
                 current.restore(parts, part)
-        faulty = [part.key for part in visible if part.key not in checked and not _is_as_stated(parts, part)]
-        if faulty or sum(part.rows for part in visible) != (partition.rows if partition else 0):
+        faulty = [part.key for part in shown if part.key not in checked and not _is_as_stated(parts, part)]
+        if faulty or sum(part.rows for part in shown) != (partition.rows if partition else 0):
             raise StoreError(
                 f"{faulty[0] if faulty else name} does not have the schema and row count that its version states, "
                 "so readers keep the last projection. Run `tradex rebuild` to make it again from Bronze."
@@ -107,33 +106,9 @@ def _validate(parts: Parts, earlier: Snapshot | None) -> None:
 def _is_as_stated(parts: Parts, part: Part) -> bool:
     try:
         with pq.ParquetFile(parts.path(part)) as file:
-            return bool(file.metadata.num_rows == part.rows and file.schema_arrow == parts.schema)
+            rows, schema = file.metadata.num_rows, file.schema_arrow
+        if schema != parts.schema and parts.older_columns(part):
+            schema = parts.read(part).schema
+        return bool(rows == part.rows and schema == parts.schema)
     except pa.ArrowInvalid:
         return False
-
-
-def tree_files(store: Store, layout: DatasetLayout, partition: Partition | None) -> dict[str, Part]:
-    return {
-        within(layout.tree, part.partition, f"data-{place:05}.parquet" if place else "data.parquet"): part
-        for place, part in enumerate(_visible(store, partition))
-    }
-
-
-def refresh_tree(store: Store, layout: DatasetLayout, projection: Projection, shown: Projection | None) -> None:
-    """Bring the plain tree from `shown`, or from whatever it holds, to `projection`."""
-    while not layout.external:
-        old = Snapshot.load(store, shown.snapshot) if shown else None
-        wanted: dict[str, Part] = {}
-        present = {} if old else dict.fromkeys((entry.key for entry in store.entries(layout.tree)), "")
-        for _, partition, before in changed_partitions(Snapshot.load(store, projection.snapshot), old):
-            wanted |= tree_files(store, layout, partition)
-            present |= {key: part.key for key, part in tree_files(store, layout, before).items()}
-        copies = [(part.key, key) for key, part in wanted.items() if present.get(key) != part.key]
-        io_map(lambda pair: store.copy(*pair), copies)
-        store.delete(key for key in present if key not in wanted)
-        store.sync(key for _, key in copies)
-        # An attempt that was frozen here may have written over a later tree, and must put that right.
-        latest = read_pointer(store, layout.projection, Projection).value
-        if latest is None or latest.snapshot == projection.snapshot:
-            return
-        projection, shown = latest, None

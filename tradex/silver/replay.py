@@ -35,6 +35,9 @@ class Replay(Struct, frozen=True, dict=True):
     report: Callable[[str], None] = lambda progress: None
     # Whether a table gets a log even if it has no `load`.
     logs: bool = False
+    # In a replay of a part: the ranks of the deliveries to apply, and for series the periods. See `silver.feeds`.
+    only: frozenset[int] | None = None
+    periods: frozenset[str] | None = None
 
     @cached_property
     def dataset(self) -> Dataset:

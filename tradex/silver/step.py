@@ -16,7 +16,7 @@ from tradex.publish.summary import Summary
 from tradex.silver.catch_up import catch_up, record_projection
 from tradex.silver.operations.base import Operation
 from tradex.silver.operations.registry import OPERATIONS
-from tradex.silver.projection import refresh_tree
+from tradex.silver.tree import refresh_tree
 from tradex.silver.write import Review, Write
 
 
@@ -45,7 +45,7 @@ def write_dataset(
     operation.project(write)
     if (projection := write.projection.value) and projection != shown:
         write.fence()
-        refresh_tree(write.store, write.layout, projection, shown)
+        summary.warnings += refresh_tree(write.store, write.layout, projection, shown)
     write.fence()
     try:
         write.store.clear(write.layout.staging)
@@ -90,6 +90,7 @@ def _change(write: Write, operation: Operation) -> list[str]:
     if write.head is not write.found:
         catch_up(write)
     copied, loaded = ({file.key for file in files} for files in (write.request.files, arrivals.to_load))
+    copied |= write.copied
     if write.kept_run:
         return sorted(copied - loaded)
     arrivals.repeats += [file.replace(key="") for file in arrivals.to_load]

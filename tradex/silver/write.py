@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from tradex.bronze.collect import Collected, collect
 from tradex.bronze.listings import listing_of, standing_files
+from tradex.bronze.patching import as_patches
 from tradex.bronze.request import IngestRequest
 from tradex.bronze.runs import BronzeFile, BronzeRun, history, newest_first
 from tradex.clock import later_than, to_micros
@@ -46,6 +47,8 @@ class Write:
         self.summary = Summary()
         # Whether the head has gained a Bronze run, which keeps the files that it loaded.
         self.kept_run = False
+        # The Bronze keys that it has collected, as whole copies and as patches.
+        self.copied: set[str] = set()
 
     @cached_property
     def history(self) -> list[BronzeRun]:
@@ -102,6 +105,10 @@ class Write:
             lambda: self.history,
             backfills=backfills,
         )
+        if arrivals := self.collected.arrivals.to_load:
+            self.copied = {file.key for file in arrivals}
+            arrivals[:] = as_patches(self.store, arrivals, self.last.files if self.last else (), self.folder)
+            self.copied.update(file.key for file in arrivals)
 
     def _stored_columns(self, columns: Sequence[str]) -> Iterator[pa.Table]:
         if self.stored and set(columns) <= set((parts := Parts(self.store, self.stored)).schema.names):

@@ -18,6 +18,7 @@ from tradex.gold.fingerprints import filters_fingerprint
 from tradex.gold.inputs import Inputs
 from tradex.gold.problems import located
 from tradex.publish.datasets import Part
+from tradex.store.records import fingerprint
 
 # True and False stand for every row and no row.
 Passing = Mask | bool
@@ -38,7 +39,13 @@ class Chain:
 
     @cached_property
     def _folder(self) -> str:
-        return f"filters/{filters_fingerprint(self.inputs.definition, self.names)}/"
+        return f"filters/{fingerprint(filters_fingerprint(self.inputs.definition, self.names), self.types_read(()))}/"
+
+    def types_read(self, wanted: Collection[str] | None) -> list[tuple[str, str]]:
+        """Of the wanted columns, or all, and the filters'. No other column changes what a chunk gives."""
+        formulas = [parse_row(self.inputs.definition.filters[name]) for name in self.names]
+        read = set(self.view.snapshot.event_time).union(wanted or (), *(formula.columns for formula in formulas))
+        return [(one.name, str(one.type)) for one in self.view.empty.schema if wanted is None or one.name in read]
 
     def tag(self, chunk: Part) -> str:
         """Stands for the rows of a chunk that Gold may use."""
@@ -77,7 +84,8 @@ class Chain:
         if is_event_time and chunk.first >= FIRST_DATETIME and chunk.last <= LAST_DATETIME:
             # The manifest knows these, so a chunk that they decide is not even fetched.
             return {name: (from_micros(chunk.first), from_micros(chunk.last))}
-        return parquet.bounds(self.view.parts.path(chunk), columns)
+        file = self.view.file(chunk)
+        return parquet.bounds(file, columns) if file and not self.view.parts.older_columns(chunk, columns) else {}
 
     def _columns(self, wanted: Collection[str] | None) -> list[str]:
         names = self.view.empty.column_names

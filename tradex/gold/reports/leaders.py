@@ -35,15 +35,15 @@ class Leaders(Struct, frozen=True):
 
     def find(self, watched: Watcher) -> pa.Table | None:
         """None if every group must be ranked."""
-        total, chunks = self.aggregation.catch_up()
-        if total is None or total.groups < _MANY_GROUPS or sum(chunk.rows for chunk in chunks) > _FEW_CHANGES:
+        total, changes = self.aggregation.catch_up()
+        if total is None or total.groups < _MANY_GROUPS or changes.rows > _FEW_CHANGES:
             return None
         kept = self._kept(total, watched)
-        if kept is None or not chunks:
+        if kept is None or not changes:
             return kept
-        touched = self.aggregation.touched(total, chunks)
+        touched, left = self.aggregation.touched(total, changes)
         is_unchanged = surplus(*row_ids([kept, touched], list(self.aggregation.keys)))
-        leaders = self.top(pa.concat_tables([kept.filter(to_arrow(is_unchanged)), self.narrow(touched)]))
+        leaders = self.top(pa.concat_tables([kept.filter(to_arrow(is_unchanged)), self.narrow(left)]))
         # Every group that was not looked at ranks below a kept last place. If a leader now does too, look at all.
         bars = last_places(kept, self.spec.n, self.spec.per)
         return leaders if self.top(pa.concat_tables([leaders, bars])).equals(leaders) else None

@@ -13,7 +13,7 @@ from tradex.gold.fingerprints import report_fingerprint
 from tradex.gold.inputs import Computed, Inputs
 from tradex.gold.problems import require_columns
 from tradex.gold.reports.aggregation import Aggregation
-from tradex.gold.reports.files import write_partitions
+from tradex.gold.reports.files import write_in_stretches, write_partitions
 from tradex.gold.reports.filters import Chain, passes
 from tradex.gold.reports.joins import join_all, with_join_columns
 from tradex.gold.reports.leaders import Leaders, Watcher, leaders_key
@@ -68,7 +68,16 @@ class ReportRows(TableRows):
         """Stands for all that decides a chunk's rows, but the chunk."""
         lookups = [self.inputs.view(name).snapshot.digest for name in self.spec.join]
         event_time = self.chain.view.snapshot.event_time if self.chain else None
-        return fingerprint(report_fingerprint(self.definition, self.name), lookups, event_time)
+        types = self.chain.types_read(self._wanted) if self.chain else None
+        return fingerprint(report_fingerprint(self.definition, self.name), lookups, event_time, types)
+
+    @cached_property
+    def _wanted(self) -> set[str] | None:
+        """The columns of its dataset that it reads. None is all, as a `top` needs to break its ties."""
+        formulas = [parse_row(text) for text in (*self.spec.derive.values(), self.spec.where) if text]
+        if self.spec.top or self._after_top is None:
+            return None
+        return self._after_top.union(*(formula.columns for formula in formulas))
 
     def no_rows(self) -> pa.Table:
         """Found by running every step on no rows, which also finds what is wrong with the definition."""
@@ -97,7 +106,7 @@ class ReportRows(TableRows):
         if self.chain and self.is_row_by_row:
             return write_partitions(self.chain, self.identity, self._of_chunk, self.schema, destination)
         pieces = map(self.checked, self.pieces(destination.watched))
-        return [destination.write(destination.watched(pieces), self.schema)]
+        return write_in_stretches(destination.watched(pieces), self.schema, destination)
 
     def visit_cache(self) -> None:
         reader = self.aggregation or self
@@ -167,9 +176,7 @@ class ReportRows(TableRows):
         assert self.chain
         spec, cache = self.spec, self.inputs.cache
         if not spec.top:
-            formulas = [parse_row(text) for text in (*spec.derive.values(), spec.where) if text]
-            wanted = self._after_top and self._after_top.union(*(formula.columns for formula in formulas))
-            return self._narrow(self.chain.rows(chunk, wanted))
+            return self._narrow(self.chain.rows(chunk, self._wanted))
         if (table := cache.get_table(self._top_key(chunk))) is None:
             table = self._narrow(self.chain.rows(chunk, None))
             cache.put_table(self._top_key(chunk), table)

@@ -75,7 +75,7 @@ class ReportPlan(Plan):
 
     def _reader(self, rows: ReportRows) -> _Reader:
         if aggregation := rows.aggregation:
-            chunks = [chunk for chunk in aggregation.outstanding()[1] if not aggregation.is_kept(chunk)]
+            chunks = [chunk for chunk in aggregation.outstanding()[1].added if not aggregation.is_kept(chunk)]
             return _Reader(aggregation.name, aggregation.chain, chunks)
         if rows.chain and rows.is_row_by_row:
             work = partition_work(rows.chain, rows.identity, self.published.result(rows.name))

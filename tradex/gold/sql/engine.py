@@ -19,7 +19,7 @@ from tradex.gold import history
 from tradex.gold.cuts import Cut
 from tradex.gold.inputs import Computed
 from tradex.gold.sql import syntax
-from tradex.gold.sql.tables import Subset, TableFiles, schema_of, table_files
+from tradex.gold.sql.tables import ALL_COLUMNS, Subset, TableFiles, schema_of, table_files
 from tradex.silver.views import View
 
 Sources = Mapping[str, View | Computed]
@@ -193,7 +193,8 @@ def _table(db: Connection, name: str) -> str:
 
 def scan(paths: Sequence[Path], columns: Sequence[str]) -> str:
     names = ", ".join(map(quoted, distinct_names(columns)))
-    return f"read_parquet({_paths(paths)}, hive_partitioning = false) AS files ({names})"
+    by_name = any(path.suffix == ALL_COLUMNS for path in paths[:1])
+    return f"read_parquet({_paths(paths)}, hive_partitioning = false, union_by_name = {by_name}) AS files ({names})"
 
 
 def as_published(db: Connection, query: str) -> duckdb.DuckDBPyRelation:

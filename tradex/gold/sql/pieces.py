@@ -18,6 +18,7 @@ from tradex.gold.cuts import Cut
 from tradex.gold.inputs import Computed, Inputs, StoredResult
 from tradex.gold.rows import Destination
 from tradex.gold.sql import engine
+from tradex.gold.sql.columns import read_by
 from tradex.gold.sql.merging import PARTS, part_columns
 from tradex.gold.sql.recipes import Recipe
 from tradex.gold.sql.slices import Slice
@@ -53,7 +54,7 @@ class Pieces:
         """Stands for all that decides a piece, but the rows of its slice."""
         recipe, sources = self.recipe, self.inputs.sources
         events = [
-            (name, parquet.schema_to_text(schema_of(sources[name])), _clock(sources[name]))
+            (name, parquet.schema_to_text(read_by(recipe.part, schema_of(sources[name]))), _clock(sources[name]))
             for name in sorted(recipe.events)
         ]
         lookups = [(name, _digest(sources[name]), repr(self.cuts.get(name))) for name in sorted(recipe.lookups)]

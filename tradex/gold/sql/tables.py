@@ -23,6 +23,8 @@ from tradex.silver.views import View
 
 # DuckDB would take a path with one of these for a pattern.
 _WILDCARD = re.compile(r"[*?\[]")
+# The suffix of an empty file that goes first, to give the columns of files of which some lack one.
+ALL_COLUMNS = ".columns"
 
 
 class Subset(Struct, frozen=True):
@@ -77,8 +79,12 @@ class TableFiles:
             chunks = [part for part in parts if part.role == "rows" and part.first <= last]
         else:
             chunks = view.chunks(rows.first, last)
+        if view.snapshot.has_older_files:
+            yield self.written([], view.parts.schema).rename(self._fresh_path().with_suffix(ALL_COLUMNS))
         for chunk in chunks[rows.start : rows.stop]:
             is_whole = rows.first <= chunk.first and chunk.last <= last
+            # DuckDB fills in a column that a file lacks, but would choose its own type for one that is narrower.
+            is_whole = is_whole and not any(view.parts.older_columns(chunk).values())
             if is_whole and (file := view.file(chunk)):
                 yield self.stored(file)
                 continue

@@ -13,8 +13,7 @@ from tradex.models.states import RunState
 from tradex.parallel import io_map
 from tradex.publish.datasets import Head, Projection, Snapshot
 from tradex.silver.parts import Parts
-from tradex.silver.projection import tree_files
-from tradex.store.records import is_intact
+from tradex.silver.tree import shows, tree_files
 
 
 def file_findings(files: DatasetFiles, is_defined: bool) -> Iterator[Finding]:
@@ -110,14 +109,11 @@ def _tree(files: DatasetFiles, projection: Projection) -> Iterator[Finding]:
     store, layout = files.store, files.layout
     if layout.external or any(key.endswith(".json") and "/merged/" in key for key in files.faults):
         return
-    wanted = {
-        key: part
-        for partition in Snapshot.load(store, projection.snapshot).partitions
-        for key, part in tree_files(store, layout, partition).items()
-    }
+    parts = Parts(store, Snapshot.load(store, projection.snapshot))
+    wanted = {key: part for one in parts.partitions.values() for key, part in tree_files(store, layout, one).items()}
     # Parquet readers pass over hidden files.
     present = {entry.key for entry in store.entries(layout.tree) if not entry.key.rpartition("/")[2].startswith(".")}
-    for key, is_sound in zip(wanted, io_map(lambda key: is_intact(store, key, wanted[key].hash), wanted), strict=True):
+    for key, is_sound in zip(wanted, io_map(lambda key: shows(parts, key, wanted[key]), wanted), strict=True):
         if not is_sound:
             fault = "damaged" if key in present else "missing"
             yield problem(layout.name, f"{key}, of the plain tree, is {fault}.", key=key)

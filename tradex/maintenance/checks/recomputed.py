@@ -54,7 +54,7 @@ def _dataset(graph: Graph, name: str, folder: Path) -> Iterator[Finding]:
     if fresh.snapshot.rows and not fresh.schema.equals(stored.schema):
         yield problem(name, f"A replay of its files gives other columns or types: {', '.join(fresh.schema.names)}.")
         return
-    ours, theirs = ([parts.path(part) for part in parts.between()] for parts in (stored, fresh))
+    ours, theirs = ([parts.current_path(part, folder) for part in parts.between()] for parts in (stored, fresh))
     if (ours or theirs) and (difference := compare(ours, theirs, stored.schema, definition.timezone)):
         yield problem(name, f"{difference.told('The store', 'a replay of its files')}.")
 

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from tradex.bronze.patching import remade
 from tradex.bronze.runs import SUCCESS
 from tradex.maintenance.inventory import DatasetFiles, result_layouts
 from tradex.maintenance.repair.context import Repair
@@ -12,9 +13,10 @@ from tradex.publish.layout import DatasetLayout
 from tradex.publish.pointers import pointer_at
 from tradex.publish.results import Pin, Result
 from tradex.silver.parts import Parts
-from tradex.silver.projection import project, tree_files
+from tradex.silver.projection import project
 from tradex.silver.series import current
 from tradex.silver.spec import silver_fingerprint
+from tradex.silver.tree import tree_files
 
 
 class DatasetRepair:
@@ -59,7 +61,8 @@ class DatasetRepair:
             if head and head.last_run in files.faults and head.last_run == files.copy_key(run):
                 repair.put(head.last_run, run.to_bytes())
             if folder := repair.folder:
-                repair.add_copies(folder / f.path for f in run.files if f.signature and f.key in files.faults)
+                for file in (file for file in run.files if file.signature and file.key in files.faults):
+                    repair.add_copies([folder / file.path, *remade(file, folder / file.path, repair.new_path())])
         projection = files.projection.value
         for pointer in (head, projection):
             if pointer and pointer.snapshot and files.faults and files.is_whole(pointer.snapshot):
@@ -75,6 +78,9 @@ class DatasetRepair:
 
     def _give_up(self, files: DatasetFiles, lost: list[str]) -> None:
         """Put an empty file in the place of each, which tells verify and every replay that it was given up."""
+        lost = list(lost)
+        for file in (file for run in files.runs for file in run.files):
+            lost += [file.key] if file.whole and file.whole.base in lost and file.key not in lost else []
         for key in lost:
             self.store.put(key, b"")
         self.to_retract = [key for key in lost if key not in files.retracted]

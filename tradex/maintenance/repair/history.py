@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import UTC, datetime
 
 from msgspec import Struct
@@ -19,10 +18,11 @@ from tradex.models import audit
 from tradex.models.runs import new_id
 from tradex.publish.datasets import BadRows, Head, KeySegment, Snapshot, Version
 from tradex.silver import bad_rows, watermarks
+from tradex.silver.applying import apply_in_part
 from tradex.silver.draft import Draft, Stored
 from tradex.silver.kinds import build
 from tradex.silver.parts import Parts
-from tradex.silver.replay import NeedsReplay, Outcome, Replay
+from tradex.silver.replay import Outcome, Replay
 from tradex.silver.spec import silver_fingerprint
 from tradex.silver.versions import makes_version, record_index, write_version
 from tradex.store.local import LocalStore
@@ -123,12 +123,15 @@ class HistoryRepair:
         name, before, fresh = self.layout.name, self.replayed, run.run_id if run else None
         (folder := self.repair.new_path()).mkdir()
         built = None
-        if run and run.operation == "ingest" and before and before.definition == silver_fingerprint(definition, name):
-            with suppress(NeedsReplay):
-                replay = Replay(definition, name, self.runs[-1:], False, fresh)
-                built = build(self.store, replay, folder, self._previous(), before.key_index)
+        if run and before and before.definition == silver_fingerprint(definition, name):
+            replay, stored = Replay(definition, name, self.runs[-1:], False, fresh), self._previous()
+            assert stored
+            built = apply_in_part(self.store, replay, folder, stored, before.key_index, lambda: self.runs[:-1])
         replay = Replay(definition, name, self.runs, True, fresh)
         draft, outcome = built or build(self.store, replay, folder, self._previous())
+        if self.given_up:
+            # The other files of their runs had other ranks in this replay than they will have in any later one.
+            draft.snapshot = draft.snapshot.replace(feeds=None)
         if run and run.holds_records:
             bad_rows.drop_known(self.store, self.bad_rows, outcome)
         return draft, outcome

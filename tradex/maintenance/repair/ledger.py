@@ -61,7 +61,10 @@ def _past_run(result: Result) -> PastRun:
 
 def note_repeats(backend: Backend, definition: Definition, folder: Path, files: DatasetFiles) -> None:
     """Index again the files that were skipped for repeating another's bytes, of which only the ledger knew."""
-    name, loaded = files.layout.name, {(file.size, file.hash) for run in files.runs for file in run.files}
+    name, loaded = (
+        files.layout.name,
+        {(file.fetched.size, file.fetched.hash) for run in files.runs for file in run.files},
+    )
     sizes, twins = {size for size, _ in loaded}, []
     source = definition.datasets[name].source
     # The network may be off.

@@ -6,19 +6,22 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 import pyarrow as pa
 
-from tradex.columnar.arrays import keep
+from tradex.bronze.runs import BronzeFile, BronzeRun
+from tradex.clock import LATEST
+from tradex.columnar.arrays import Mask, keep
 from tradex.columnar.times import integers, split_by_period
 from tradex.parallel import cpu_map, cpu_stream
 from tradex.publish.datasets import Snapshot
 from tradex.publish.layout import segment
-from tradex.silver import attention, bad_rows
+from tradex.silver import attention, bad_rows, feeds
 from tradex.silver.draft import Draft
+from tradex.silver.feeds import RANKS_PER_RUN
 from tradex.silver.parts import Parts
 from tradex.silver.replay import NeedsReplay, Outcome, Replay
-from tradex.silver.series import observations, snapshots, withdrawals
+from tradex.silver.series import observations, snapshots, splits, withdrawals
 from tradex.silver.series.claims import LATE, Claims, Sources, read_claims
 from tradex.silver.series.merging import MergedPartition, Merger
-from tradex.silver.series.observations import CODE, TIME, are_blank
+from tradex.silver.series.observations import CODE, RETRACTED, TIME, are_blank
 from tradex.silver.series.review import LOSS, Review
 from tradex.silver.series.subjects import Subjects
 
@@ -28,7 +31,7 @@ _FOLD_ROWS = 200_000
 def build_series(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
     """Apply runs to series. A replay's version holds only what the state `before` did not."""
     if replay.from_nothing:
-        draft.snapshot = draft.snapshot.replace(event_time=(TIME,), reads_blanks=True)
+        draft.snapshot = draft.snapshot.replace(event_time=(TIME,), reads_blanks=True, feeds=draft.snapshot.feeds or {})
         draft.set_schema(observations.stored_schema(replay.timezone))
     elif replay.finished_by or _accepts_losses(replay, draft):
         raise NeedsReplay
@@ -37,6 +40,9 @@ def build_series(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
     review = Review(replay, draft, sources, incoming, outcome, before.snapshot if before else found)
     merger = Merger(replay, draft, before, found)
     results, changes = _merge(merger, incoming)
+    if changes and not draft.snapshot.has_wide_changes:
+        is_wide = are_blank(changes).any() or any(splits.rescalings(keep(changes, _stand(changes))))
+        draft.snapshot = draft.snapshot.replace(has_wide_changes=bool(is_wide))
     if changes and (losses := review.large_losses(changes)):
         results, changes = _merge(merger, {name: withdrawals.without(one, losses) for name, one in incoming.items()})
     if changes and draft.snapshot.revisions == "latest":
@@ -45,6 +51,10 @@ def build_series(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
     _adopt(draft, results, outcome)
     attention.note_series_revisions(replay, draft, before, outcome)
     return outcome
+
+
+def _stand(claims: pa.Table) -> Mask:
+    return integers(claims[RETRACTED]) == LATEST
 
 
 def _accepts_losses(replay: Replay, draft: Draft) -> bool:
@@ -77,8 +87,14 @@ def _adopt(draft: Draft, results: Mapping[str, MergedPartition], outcome: Outcom
     )
 
 
+def ranked_files(replay: Replay) -> dict[int, tuple[BronzeRun, BronzeFile]]:
+    """The files to read, by their ranks."""
+    files = {run.sequence * RANKS_PER_RUN + n: (run, file) for run in replay.runs for n, file in enumerate(run.files)}
+    return {rank: pair for rank, pair in files.items() if replay.only is None or rank in replay.only}
+
+
 def _read_files(replay: Replay, draft: Draft) -> Iterable[Claims]:
-    files = [(run, file) for run in replay.runs for file in run.files]
+    files = list(ranked_files(replay).values())
     claims = cpu_stream(lambda pair: read_claims(replay, draft, *pair), files)
     return snapshots.with_blanks(claims, draft) if replay.dataset.load == "snapshot" else claims
 
@@ -90,7 +106,8 @@ def _gather(replay: Replay, draft: Draft, outcome: Outcome) -> tuple[dict[str, p
     snapshot, readings, dataset = draft.snapshot, [], replay.dataset
     described = {spec.code: spec for spec in snapshot.described}
     subjects, reread = Subjects(replay, snapshot), []
-    for number, claims in enumerate(_read_files(replay, draft), 1):
+    fed: dict[str, set[int]] = defaultdict(set)
+    for number, (rank, claims) in enumerate(zip(ranked_files(replay), _read_files(replay, draft), strict=True), 1):
         subjects.add(claims)
         if claims.guessed_encoding:
             outcome.encodings[claims.file.key] = claims.guessed_encoding
@@ -112,7 +129,12 @@ def _gather(replay: Replay, draft: Draft, outcome: Outcome) -> tuple[dict[str, p
         snapshot = _with_vintages(snapshot, claims)
         for table in claims.tables:
             for name, piece in _split(table, replay.timezone, dataset.partition_strategy):
+                fed[period := feeds.period_of(name)].add(rank)
+                if replay.periods is not None and period not in replay.periods:
+                    continue
                 incoming[name].append(claims.as_history(replay, piece, source))
+                if claims.run.horizon is not None and integers(incoming[name][-1][LATE]).any():
+                    snapshot = snapshot.replace(held_before=max(snapshot.held_before, claims.run.horizon))
                 if not snapshot.states_vintages and not is_fresh:
                     _fold(incoming[name])
     revisions = dataset.revisions or ("latest" if snapshot.states_vintages or dataset.applies_revisions else "first")
@@ -120,7 +142,10 @@ def _gather(replay: Replay, draft: Draft, outcome: Outcome) -> tuple[dict[str, p
     if not replay.from_nothing and (revisions != snapshot.revisions or snapshot.lacks_withdrawals):
         raise NeedsReplay
     draft.snapshot = snapshot.replace(
-        described=tuple(described.values()), revisions=revisions, subjects=subjects.by_code
+        described=tuple(described.values()),
+        revisions=revisions,
+        subjects=subjects.by_code,
+        feeds=None if snapshot.feeds is None else feeds.noted(snapshot.feeds, fed, ()),
     )
     outcome.warnings += subjects.warnings
     outcome.note_rereading(reread)

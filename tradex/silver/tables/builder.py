@@ -10,31 +10,44 @@ from tradex.silver.draft import Draft
 from tradex.silver.parts import Parts
 from tradex.silver.replay import Outcome, Replay
 from tradex.silver.tables import missing_columns
-from tradex.silver.tables.copies import stage_copies
+from tradex.silver.tables.additions import Additions
 from tradex.silver.tables.corrections import Corrections
 from tradex.silver.tables.deliveries import Staged
 from tradex.silver.tables.loads.base import Load
 from tradex.silver.tables.loads.registry import LOADS, UNSET
 from tradex.silver.tables.shaping import folder_offer
+from tradex.silver.tables.trail import Trail
+
+
+def load_of(replay: Replay, draft: Draft) -> Load:
+    return LOADS[replay.dataset.load or UNSET](replay, draft)
 
 
 def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
-    load = LOADS[replay.dataset.load or UNSET](replay, draft)
-    read = stage_copies(load.stager, load.deliveries(), replaces=load.replaces_copies)
+    load, had = load_of(replay, draft), draft.schema.names
+    if replay.from_nothing and not had:
+        draft.snapshot = draft.snapshot.replace(feeds={})
+    additions = Additions(load)
+    read = additions.stage(load.deliveries())
+    trail = Trail(load, read)
     if replay.dataset.load or replay.logs:
         draft.snapshot = draft.snapshot.replace(log=load.log_order())
     staged = load.arrange(read)
     outcome = Outcome(record_key=replay.dataset.key)
-    missing = missing_columns.find(replay, draft, staged)
+    missing = missing_columns.find(replay, draft, staged, had)
     corrections = Corrections(replay, draft, staged, before)
     for number, one in enumerate(staged, 1):
         corrections.prepare(one)
-        own = _deliver(load, one, missing.get(one.delivery.rank, []))
+        settled = additions.settle(one)
+        own = _deliver(load, settled, missing.get(one.delivery.rank, []))
+        additions.note(settled, own.counts)
+        trail.note(settled, own.counts)
         if replay.is_fresh(one.delivery.run):
             outcome.absorb(own)
         else:
             bad_rows.note_earlier(replay, one.delivery.run, one.delivery.file, own.quarantined, outcome)
         replay.report(f"merged {number:,} of {len(staged):,} files")
+    trail.save()
     if outcome.counts.replaced or outcome.counts.deleted or outcome.counts.updated or replay.from_nothing:
         missing_columns.clear_replaced(draft)
     outcome.warnings += corrections.changes()

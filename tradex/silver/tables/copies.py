@@ -25,7 +25,7 @@ def stage_copies(stager: Stager, deliveries: Sequence[Delivery], *, replaces: bo
 
     `replaces` says whether a changed file may take the place of its earlier copy.
     """
-    if not deliveries and stager.replay.from_nothing:
+    if not deliveries and stager.replay.from_nothing and not stager.known.names:
         _keep_columns(stager)
     staged = stager.stage_all(deliveries)
     require_named_columns(stager.replay, stager.known.names, staged)
@@ -43,6 +43,8 @@ def stage_copies(stager: Stager, deliveries: Sequence[Delivery], *, replaces: bo
     if not stager.replay.from_nothing:
         raise NeedsReplay
     stager.known = pa.schema([])
+    # The columns now depend on which copies count, which no replay of some partitions could tell.
+    stager.draft.snapshot = stager.draft.snapshot.replace(feeds=None)
     current = iter(stager.stage_all([one.delivery for place, one in enumerate(staged) if place not in replaced]))
     staged = [_refit(stager, one) if place in replaced else next(current) for place, one in enumerate(staged)]
     _link_copies(stager, staged)
@@ -58,7 +60,8 @@ def _link_copies(stager: Stager, staged: Sequence[Staged]) -> None:
             is_at_hand = stager.replay.from_nothing or origin in parts_of
             earlier = parts_of.get(origin, []).copy if is_at_hand else cache(partial(_read_earlier, stager, delivery))
             one.delivery = replace(delivery, earlier=earlier)
-        parts_of[origin] = one.parts
+        is_addition = delivery.file.has_grown and not delivery.file.corrects
+        parts_of[origin] = [*parts_of.get(origin, ()), *one.parts] if is_addition else one.parts
 
 
 def _read_earlier(stager: Stager, delivery: Delivery) -> list[Part]:

@@ -10,9 +10,8 @@ from tradex.bronze.runs import REMOTE, BronzeFile, BronzeRun
 from tradex.errors import DataError
 from tradex.publish.datasets import Part
 from tradex.readers.ranges import Seams, Span
+from tradex.silver.feeds import RANKS_PER_RUN
 from tradex.silver.replay import Replay
-
-_RANKS_PER_RUN = 1 << 24
 
 
 class Delivery(Struct, frozen=True):
@@ -34,7 +33,7 @@ class Delivery(Struct, frozen=True):
 
     @classmethod
     def of(cls, run: BronzeRun, files: tuple[BronzeFile, ...], place: int, has_later_copy: bool = False) -> "Delivery":
-        return cls(run, files, run.sequence * _RANKS_PER_RUN + place, has_later_copy)
+        return cls(run, files, run.sequence * RANKS_PER_RUN + place, has_later_copy)
 
     def lenient(self) -> "Delivery":
         """The same, with its bad rows left out instead of refused."""
@@ -80,6 +79,8 @@ def deliveries_of(replay: Replay) -> Iterator[Delivery]:
     corrected_in = {file.origin: run.sequence for run, files in kept for file in files if file.corrects}
     for run, files in kept:
         is_poll = bool(files) and files[0].origin == REMOTE
-        for place, group in enumerate([tuple(files)] if is_poll else [(file,) for file in files]):
+        # A file keeps its place when another is retracted, as stored parts have their ranks.
+        places = {file.key: place for place, file in enumerate(run.files)}
+        for place, group in [(0, tuple(files))] if is_poll else [(places[file.key], (file,)) for file in files]:
             has_later_copy = corrected_in.get(group[0].origin, 0) > run.sequence
             yield Delivery.of(run, group, place, has_later_copy)

@@ -38,6 +38,11 @@ def read(files: Parts, part: Part, rows: Mask | None = None) -> pa.Table:
         table[name] if name in table.column_names else pa.repeat(scalar(value), table.num_rows)
         for name, value in zip(MARKS, shared, strict=True)
     ]
+    if absent := [name for name, kind in files.older_columns(part, files.snapshot.unstated).items() if kind is None]:
+        # The file is from before these columns came, so its entries say nothing of them.
+        for stated in marks[-1].unique().to_pylist():
+            more = json.dumps([*json.loads(stated), *absent])
+            marks[-1] = pc.if_else(pc.equal(marks[-1], scalar(stated)), scalar(more), marks[-1])
     return pa.table([*unmarked(table).columns, *marks], [*files.schema.names, *MARKS])
 
 

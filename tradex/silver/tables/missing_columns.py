@@ -10,7 +10,7 @@ from tradex.publish.attention import Notice
 from tradex.silver import attention
 from tradex.silver.draft import Draft
 from tradex.silver.readership import is_read
-from tradex.silver.replay import Outcome, Replay
+from tradex.silver.replay import NeedsReplay, Outcome, Replay
 from tradex.silver.tables.deliveries import Staged
 
 MISSING_COLUMN = "missing_column"
@@ -46,14 +46,21 @@ def _dropped(replay: Replay) -> set[str]:
     return {name.casefold() for name in replay.dataset.drop}
 
 
-def find(replay: Replay, draft: Draft, staged: Sequence[Staged]) -> dict[int, list[MissingColumn]]:
-    """By each delivery's rank. A column that a later run added is not missing, unless it took the place of another."""
+def find(replay: Replay, draft: Draft, staged: Sequence[Staged], had: Sequence[str]) -> dict[int, list[MissingColumn]]:
+    """By each delivery's rank. A column that a later run added is not missing, unless it took the place of another.
+
+    The draft `had` these columns before the deliveries were read.
+    """
     names, filled = draft.schema.names, [one for one in staged if one.read and not one.only_deletes]
     has = {one.delivery.rank: _columns_of(one, names) for one in filled}
     sparse, absent = set(draft.snapshot.sparse_columns), set(draft.snapshot.last_lacked)
     varying = sparse.union(*(set(names) - own for own in has.values()))
     read = {name for name in varying if is_read(replay.definition, replay.name, name)}
-    seen = set() if replay.from_nothing else set(names)
+    seen = set() if replay.from_nothing else set(had)
+    is_wider = bool(filled) and len(names) > len(seen) and not _may_leave_out(replay, filled[-1])
+    if is_wider and seen - has[filled[-1].delivery.rank]:
+        # A column may have been renamed, and then it is the earlier files that lack it.
+        raise NeedsReplay
     found = {}
     for _, group in groupby(filled, key=lambda one: one.delivery.run.sequence):
         of_run = list(group)

@@ -31,6 +31,7 @@ from tradex.silver.tables.parsed import Parsed
 from tradex.silver.tables.ranges import stage_in_ranges
 from tradex.silver.tables.schemas import conform, unite
 from tradex.silver.tables.shaping import Shaped, read_shaped
+from tradex.silver.tables.widening import widen_table
 
 T = TypeVar("T")
 
@@ -55,8 +56,19 @@ def partitioned(replay: Replay, files: Parts, table: pa.Table) -> list[tuple[str
 class Stager:
     def __init__(self, replay: Replay, draft: Draft, index: KeyIndex) -> None:
         self.replay, self.draft, self.index = replay, draft, index
-        self.known = draft.schema
+        self.start_again()
         self.parsed = Parsed(replay, draft, index)
+
+    def start_again(self) -> None:
+        self.known = self.draft.schema
+        # The ranks of the deliveries that brought a column or a wider type.
+        self.widened_by: list[int] = []
+        self._has_staged = False
+
+    def _take_columns(self, staged: Staged) -> None:
+        if (known := unite(self.known, staged.schema)) != self.known:
+            self.known = known
+            self.widened_by.append(staged.delivery.rank)
 
     def stage_all(self, deliveries: Sequence[Delivery]) -> list[Staged]:
         staged: list[Staged] = []
@@ -65,16 +77,19 @@ class Stager:
         for result in cpu_stream(self._stage, deliveries):
             if self._is_premature(result):
                 result = self._stage(result.delivery)
-            self.known = unite(self.known, result.schema)
-            if self.known != self.draft.schema and not self.replay.from_nothing:
-                raise NeedsReplay
+            self._take_columns(result)
             staged.append(result)
             self.replay.report(f"read {len(staged):,} of {len(deliveries):,} files")
         # Files read before another widened a column are read again, so that text stays as typed.
         while stale := [place for place, one in enumerate(staged) if one.parts and one.schema != self.known]:
             for place, result in zip(stale, cpu_map(self._stage, [deliveries[p] for p in stale]), strict=True):
                 staged[place] = replace(result, warnings=[*dict.fromkeys(staged[place].warnings + result.warnings)])
-                self.known = unite(self.known, result.schema)
+                self._take_columns(result)
+        if self.known != self.draft.schema and not self.replay.from_nothing:
+            if self._has_staged:
+                raise NeedsReplay
+            widen_table(self.replay, self.draft, self.known)
+        self._has_staged = True
         self.draft.set_schema(self.known)
         return staged
 

@@ -23,6 +23,8 @@ class Load(ABC):
     stager_type: ClassVar[type[Stager]] = Stager
     # Whether a changed file may take the place of its earlier copy, whose slips then no longer count.
     replaces_copies: ClassVar[bool] = False
+    # Whether a delivery says nothing of the rows that share no key, group or file with it.
+    is_local: ClassVar[bool] = True
 
     def __init__(self, replay: Replay, draft: Draft) -> None:
         self.replay, self.draft, self.dataset = replay, draft, replay.dataset
@@ -37,7 +39,8 @@ class Load(ABC):
 
     def deliveries(self) -> list[Delivery]:
         """What is to be read."""
-        return list(deliveries_of(self.replay))
+        only = self.replay.only
+        return [one for one in deliveries_of(self.replay) if only is None or one.rank in only]
 
     def arrange(self, staged: Sequence[Staged]) -> Sequence[Staged]:
         """What was read, in the pieces and the order in which it is applied."""

@@ -69,7 +69,7 @@ def _by_listing(replay: Replay, staged: Sequence[Staged]) -> Iterator[Dump]:
 
 def _without_copies(replay: Replay, files: Iterable[Staged]) -> list[Staged]:
     """In order, and with only one of those that have the same bytes, unless their paths give them other columns."""
-    distinct = {(one.delivery.file.hash, path_values(replay.dataset, one.delivery.label)): one for one in files}
+    distinct = {(one.delivery.file.fetched.hash, path_values(replay.dataset, one.delivery.label)): one for one in files}
     return sorted(distinct.values(), key=lambda one: one.delivery.rank)
 
 

@@ -35,9 +35,9 @@ class Ruled(Load):
 
     def apply(self, staged: Staged, outcome: Outcome) -> None:
         delivery, replay, draft, stager = staged.delivery, self.replay, self.draft, self.stager
-        label, counts = delivery.label, outcome.counts
+        label, file, counts = delivery.label, delivery.file, outcome.counts
         parts = drop_repeated_keys(stager, staged, outcome)
-        is_new_file = not (delivery.file.corrects or delivery.run.holds_records or replay.dataset.replace_by)
+        is_new_file = not (file.corrects or file.has_grown or delivery.run.holds_records or replay.dataset.replace_by)
         if (
             is_new_file
             and not replay.dataset.key

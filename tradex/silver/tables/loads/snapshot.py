@@ -43,6 +43,7 @@ class _DumpStager(Stager):
 
 class WholeTable(Load):
     stager_type = _DumpStager
+    is_local = False
     # By the rank of each snapshot: its time, and whether a newer one has replaced it already.
     _times: dict[int, int]
     _outdated: set[int]
