@@ -61,9 +61,9 @@ class JobWatch:
                     said.add(warning)
                     warn(warning)
             try:
-                if job_state(self.backend, self.id) != JobState.RUNNING:
+                if (outcome := job_outcome(self.backend, self.id)).status != JobState.RUNNING:
                     self._alert(warn)
-                    return job_outcome(self.backend, self.id)
+                    return outcome
                 answered = time.monotonic()
                 left = float("inf") if timeout is None else started + timeout - answered
                 if left <= 0:

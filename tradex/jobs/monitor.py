@@ -33,6 +33,9 @@ def advance(backend: Backend, job_id: str) -> list[StepGroup]:
         except Exception as raw:
             error = explain(raw)
             log.debug("planning failed", exc_info=True, extra={"job": job_id})
+            if is_busy:
+                # The runs under way may mend it. If not, it comes again when they have ended.
+                return []
             with backend.ledger.write() as db:
                 if isinstance(error, TransientError) and job.plan_failures < _MOST_PLAN_FAILURES:
                     jobs.count_plan_failure(db, job)

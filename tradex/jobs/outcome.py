@@ -71,9 +71,10 @@ def job_state(backend: Backend, job_id: str) -> str:
 
 
 def job_outcome(backend: Backend, job_id: str) -> JobOutcome:
+    """A job that is still running is given without its runs."""
     with backend.ledger.read() as db:
         job = jobs.get(db, job_id)
-        rows = runs.of_job(db, job_id)
+        rows = [] if job.status == JobState.RUNNING else runs.of_job(db, job_id)
     return JobOutcome(job.id, job.status, job.error, [Run.from_row(row) for row in rows], job.passed)
 
 

@@ -1,5 +1,6 @@
 """What a job was asked to do, and the definition that it does it by."""
 
+from contextlib import nullcontext
 from datetime import datetime
 from functools import lru_cache
 
@@ -27,9 +28,17 @@ def store_definition(db: Transaction, definition: Definition) -> str:
 
 
 @lru_cache(maxsize=8)
-def load_definition(ledger: Ledger, digest: str) -> Definition:
-    with ledger.read() as db:
-        return Definition.from_json(definitions.body(db, digest))
+def _loaded(ledger: Ledger, digest: str) -> list[Definition]:
+    """The place to keep one, which is empty until it has been read."""
+    return []
+
+
+def load_definition(ledger: Ledger, digest: str, db: Transaction | None = None) -> Definition:
+    """Within a transaction give `db`: behind a pooler, workers that each wait for a second connection get none."""
+    if not (kept := _loaded(ledger, digest)):
+        with nullcontext(db) if db else ledger.read() as reading:
+            kept.append(Definition.from_json(definitions.body(reading, digest)))
+    return kept[0]
 
 
 def successor(ledger: Ledger, definition: Definition, written_at: datetime) -> Definition | None:

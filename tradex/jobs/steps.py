@@ -40,7 +40,7 @@ def run_step(backend: Backend, step_id: str) -> bool:
     with backend.ledger.write(step=step_id) as db:
         if (step := steps.claim(db, step_id, token, process_name(), backend.lease_end())) is None:
             return False
-        attempt = Attempt(backend, load_definition(backend.ledger, step.definition_hash), step_id, token)
+        attempt = Attempt(backend, load_definition(backend.ledger, step.definition_hash, db), step_id, token)
         own = _start_runs(db, attempt) if step.kind not in ("parse", "chunks") else []
     context = {
         "job": step.job_id,
