@@ -138,3 +138,18 @@ def test_shard_and_stage_options_narrow_only_their_own_queues(monkeypatch):
     monkeypatch.setenv("AGGREGATOR_SHARD_ID", "0")
     with pytest.raises(ConfigError, match='AGGREGATOR_SHARD_ID is "0"'):
         served()
+
+
+def test_the_workers_of_two_shards_parse_one_large_file_and_one_alone_stands_in_for_the_other(cluster, site):
+    site.configure("shards: 2\ndatasets: {notes: {source: {files: '*.csv'}, key: id}}")
+    lines = [f"{number},{number:x<1000}\n" for number in range(140_000)]
+    site.put("a.csv", "".join(["id,text\n", *lines[:70_000]]).encode())
+    first = cluster.worker("--shard", 1).ready()
+    assert "70,000 new" in site.cli("run").out
+    assert shards_worked(first) == {("ingest", 1), ("ingest", 2)}
+
+    second = cluster.worker("--shard", 2)
+    second.wait_for("to_parse_shard_2")
+    site.put("b.csv", "".join(["id,text\n", *lines[69_990:]]).encode())
+    assert "70,000 new, 10 duplicate" in site.cli("run").out
+    assert shards_worked(second) == {("ingest", 2)}

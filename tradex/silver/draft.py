@@ -47,6 +47,8 @@ class Draft(Parts):
         self.folder, self.key_index = folder, key_index
         # Staged files other than parts, by the key that each will have.
         self.attached: dict[str, Path] = {}
+        # Staged parts that a parse step has put in the store, by name.
+        self._adopted: dict[str, str] = {}
         self.deltas: list[Part] = []
         self._touched: set[str] = set()
         # The visible parts that were added, and those that were taken out, since these were last cleared.
@@ -60,7 +62,14 @@ class Draft(Parts):
         self.schema = schema
 
     def path(self, part: Part) -> Path:
-        return self.folder / part.key if _is_staged(part) else super().path(part)
+        if part.key in self._adopted:
+            return self.store.path(self._adopted[part.key])
+        return self.folder / part.key if is_staged(part) else super().path(part)
+
+    def adopt(self, part: Part) -> Part:
+        """Stage a file that lies in the store, where it stays."""
+        self._adopted[name := f"{_ARRIVED}{next(_numbers)}"] = part.key
+        return part.replace(key=name)
 
     def write(
         self,
@@ -192,7 +201,7 @@ class Draft(Parts):
         keys: dict[str, str] = {}
         moves: dict[str, Part] = {}
         placed: dict[str, str] = {}
-        for number, part in enumerate(filter(_is_staged, staged)):
+        for number, part in enumerate(filter(is_staged, staged)):
             is_derived, known = self.snapshot.derives(part), reusable.get(part.hash)
             known = known if known and (is_derived or not is_disposable(known)) else None
             # The log shares the files of the rows that it lists.
@@ -209,8 +218,14 @@ class Draft(Parts):
                 key = f"{layout.merged}{part.role}-{part.hash}.parquet"
             keys[part.key] = placed[part.hash] = key
             moves[key] = part
-        files = {key: self.path(part) for key, part in moves.items()} | self.attached
-        io_map(lambda key: self.store.put_file(key, files[key]), files)
+        files: dict[str, Path | str] = {k: self._adopted.get(p.key) or self.path(p) for k, p in moves.items()}
+        files |= self.attached
+
+        def put(key: str) -> None:
+            file = files[key]
+            return self.store.put_file(key, file) if isinstance(file, Path) else self.store.put_copy(key, file)
+
+        io_map(put, files)
         for name in self._touched:
             self._listed[name] = [part.replace(key=keys.get(part.key, part.key)) for part in self.of(name)]
         snapshot = self.preview()
@@ -236,7 +251,7 @@ def is_disposable(key: str) -> bool:
     return key.rpartition("/")[2].startswith(_CURRENT)
 
 
-def _is_staged(part: Part) -> bool:
+def is_staged(part: Part) -> bool:
     return "/" not in part.key
 
 

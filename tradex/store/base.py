@@ -75,6 +75,10 @@ class Store(ABC):
     def probe(self) -> None:  # noqa: B027 (a folder needs none)
         """Refuse a store on which `swap` would not be safe."""
 
+    def put_copy(self, key: str, source: str) -> None:
+        """Store an object that never changes again, under the key that it will be read by."""
+        self.copy(source, key)
+
     def start_sync(self, keys: Iterable[str]) -> None:  # noqa: B027 (most stores have nothing to do)
         """Begin what `sync` will have to wait for."""
 

@@ -139,6 +139,13 @@ class S3Store(Store):
                     self._client.put_object(**self._at(key), Body=body)
         self._current_mirror().keep(key, file)
 
+    def put_copy(self, key: str, source: str) -> None:
+        self.copy(source, key)
+        with suppress(FileNotFoundError), self.scratch("") as folder:
+            if kept := self._current_mirror().find(source):
+                (folder / "object").hardlink_to(kept)
+                self._current_mirror().keep(key, folder / "object")
+
     def copy(self, source: str, target: str) -> None:
         with self._errors(source):
             self._client.copy_object(**self._at(target), CopySource=self._at(source))

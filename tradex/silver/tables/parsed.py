@@ -1,7 +1,6 @@
 """What a run's parse steps have staged. It is a cache: the commit reads again whatever is missing or in doubt."""
 
 import os
-import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -17,7 +16,7 @@ from tradex.parallel import io_map
 from tradex.publish.datasets import Part
 from tradex.publish.layout import DatasetLayout
 from tradex.readers.ranges import Seams
-from tradex.silver.draft import Draft
+from tradex.silver.draft import Draft, is_staged
 from tradex.silver.replay import Replay
 from tradex.silver.tables.deliveries import Delivery, Staged
 from tradex.silver.tables.key_index import KeyIndex
@@ -76,7 +75,7 @@ class Parsed:
             return _Piece(
                 known=parquet.schema_to_text(one.known),
                 schema=parquet.schema_to_text(one.schema),
-                parts=[p.replace(key=moved(self.draft.path(p), p.hash)) if "/" not in p.key else p for p in one.parts],
+                parts=[p.replace(key=moved(self.draft.path(p), p.hash)) if is_staged(p) else p for p in one.parts],
                 entries={place: kept.tobytes() for place, kept in found if isinstance(kept, np.ndarray)},
                 entry_files={place: moved(kept, measure(kept)[1]) for place, kept in found if isinstance(kept, Path)},
                 files=files,
@@ -131,12 +130,7 @@ class Parsed:
         part = piece.parts[place]
         part = part.replace(origins=((delivery.file.origin, part.rows),))
         if part.key in piece.files:
-            name = "-".join(reversed(part.key.split("/")[-2:]))
-            try:
-                (self.draft.folder / name).hardlink_to(self.store.path(part.key))
-            except OSError:
-                shutil.copyfile(self.store.path(part.key), self.draft.folder / name)
-            part = part.replace(key=name, rank=delivery.rank)
+            part = self.draft.adopt(part).replace(rank=delivery.rank)
         if place in piece.entries:
             self.index.adopt(part, np.frombuffer(piece.entries[place], np.uint64))
         elif place in piece.entry_files:
