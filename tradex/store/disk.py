@@ -7,7 +7,6 @@ import threading
 from collections.abc import Collection
 from contextlib import suppress
 from functools import cache, lru_cache
-from itertools import takewhile
 from pathlib import Path
 
 from tradex.parallel import behind, io_map
@@ -89,16 +88,16 @@ def flush_all(root: Path, files: Collection[Path]) -> None:
     # Any file of each folder will do, and the last is as a rule a manifest, which nothing links to.
     witnesses = {folder: (file, _identity(file)) for folder, file in {file.parent: file for file in files}.items()}
     folders: set[Path] = set()
-    for folder in witnesses:
+    rooting = {}
+    for folder, witness in witnesses.items():
         while folder not in folders:
             folders.add(folder)
             if folder != root and not _is_rooted(folder):
-                folder = folder.parent
+                rooting[folder], folder = witness, folder.parent
     io_map(flush, [*files, *folders])
     if len(_witnesses) > _MOST_WITNESSES:
         _witnesses.clear()
-    for folder, witness in witnesses.items():
-        _witnesses.update(dict.fromkeys(takewhile(root.__ne__, (folder, *folder.parents)), witness))
+    _witnesses.update(rooting)
 
 
 def _identity(file: Path) -> tuple[int, int]:
