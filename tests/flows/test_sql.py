@@ -184,3 +184,20 @@ def test_queries_over_many_chunks_and_a_new_column_equal_duckdbs_over_the_rows(s
         ):
             found = [tuple(row.values()) for row in site.cli("sql", query, "--format", "json").json()]
             assert sorted(found, key=repr) == sorted(db.sql(query).fetchall(), key=repr), query
+
+
+def test_lists_and_intervals_keep_their_types_from_query_to_query(site):
+    site.configure("""
+        datasets:
+          trips: {source: {files: trips.csv}, event_time: day}
+        reports:
+          staged: {sql: "SELECT day, to_days(n) AS took, [note, NULL, ''] AS notes, {'n': n} AS more FROM trips"}
+          passed_on: {sql: FROM staged}
+          longest: {sql: "SELECT day(max(took)), sum(len(notes)), min(notes[1]), sum(more.n) FROM passed_on"}
+          as_text: {sql: "SELECT count(*) FROM staged WHERE took LIKE '9%'"}
+        """)
+    site.put("trips.csv", 'day,n,note\n2024-01-01,9,NULL it\n2024-02-01,10,"A, b\']"\n')
+    site.cli("run")
+    assert (site.rows("longest"), site.rows("as_text")) == ([("10", "6", "A, b']", "19")], [("1",)])
+    assert list(site.project().read("longest", as_of="2100-01-01").iloc[0]) == [10, 6, "A, b']", 19]
+    assert site.cli("sql", "SELECT max(took) AS t FROM staged", "--format", "csv").out == "t\n10 days\n"

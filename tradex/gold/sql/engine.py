@@ -12,6 +12,7 @@ import duckdb
 import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tradex.config.definition import Definition
 from tradex.errors import DataError, FormulaError, suggest
@@ -28,6 +29,9 @@ Connection = duckdb.DuckDBPyConnection
 # Past this, joins and sorts spill to disk.
 _MEMORY = "1GiB"
 _BATCH_ROWS = 100_000
+# A column of one of these types is published as text. Its metadata keeps the type, for the queries that read it.
+_KEPT_TYPES = ("list", "array", "struct", "map", "interval")
+_SQL_TYPE = b"sql type"
 
 
 def table_names(query: str, definition: Definition) -> list[str]:
@@ -82,10 +86,34 @@ class Query(Struct, frozen=True):
     text: str
     schemas: tuple[tuple[str, pa.Schema], ...]
     timezone: str
+    # For each table with columns of a kept type, the select list that gives it back to them.
+    selects: tuple[tuple[str, str], ...] = ()
 
     @classmethod
     def over(cls, text: str, sources: Sources, timezone: str) -> "Query":
-        return cls(text, tuple((name, schema_of(source)) for name, source in sources.items()), timezone)
+        """One that makes sense only if another's lists and intervals are text is given them as text."""
+        schemas = tuple((name, schema_of(source)) for name, source in sources.items())
+        selects = tuple((name, select) for name, schema in schemas if (select := _with_kept_types(schema)))
+        typed, plain = cls(text, schemas, timezone, selects), cls(text, schemas, timezone)
+        return plain if selects and not _binds(typed) and _binds(plain) else typed
+
+    def rows(self, name: str, paths: Sequence[Path]) -> str:
+        """A query for the rows of one of its tables."""
+        return f"SELECT {dict(self.selects).get(name, '*')} FROM {scan(paths, dict(self.schemas)[name].names)}"
+
+
+def _with_kept_types(schema: pa.Schema) -> str | None:
+    kinds = {it.name: it.metadata.get(_SQL_TYPE) for it in schema if it.metadata}
+    restored = [f"{quoted(name)}::{kind.decode()} AS {quoted(name)}" for name, kind in kinds.items() if kind]
+    return f"* REPLACE ({', '.join(restored)})" if restored else None
+
+
+def _binds(query: Query) -> bool:
+    try:
+        columns_of(query)
+    except (FormulaError, DataError):
+        return False
+    return True
 
 
 @lru_cache(256)
@@ -93,7 +121,11 @@ def columns_of(query: Query) -> pa.Schema:
     """A query's columns, found without reading a row."""
     with over_no_rows(query) as db:
         try:
-            return as_published(db, query.text).limit(0).to_arrow_table().schema
+            schema = as_published(db, query.text).limit(0).to_arrow_table().schema
+            return pa.schema(
+                column.with_metadata({_SQL_TYPE: str(kind)}) if kind.id in _KEPT_TYPES else column
+                for column, kind in zip(schema, db.sql(query.text).types, strict=True)
+            )
         except (duckdb.BinderException, duckdb.CatalogException):
             # Asked this way, DuckDB also says on which line the error is.
             db.execute(query.text)
@@ -105,11 +137,11 @@ def answer(
     query: str, sources: Sources, timezone: str, cuts: Mapping[str, Cut]
 ) -> Iterator[tuple[pa.Schema, Iterator[pa.Table]]]:
     """The columns and rows of a query. A source that has no cut is read whole."""
+    asked = Query.over(query, sources, timezone)
     with table_files() as maker:
         files = {name: maker.of(source, cuts.get(name), Subset(), timezone) for name, source in sources.items()}
         with session(timezone, maker, chain.from_iterable(files.values())) as db:
-            for name, paths in files.items():
-                define(db, name, paths, schema_of(sources[name]).names)
+            define(db, asked, files)
             yield rows_of(as_published(db, query))
 
 
@@ -143,17 +175,17 @@ def session(timezone: str, maker: TableFiles, paths: Iterable[Path]) -> Iterator
 @contextmanager
 def over_no_rows(query: Query) -> Iterator[Connection]:
     """A session with empty tables, which a plan names as they are named here. Others share them."""
-    with _our_errors(), _empty_tables(query.schemas, query.timezone).cursor() as db:
+    with _our_errors(), _empty_tables(replace(query, text="")).cursor() as db:
         yield db
 
 
 @lru_cache(8)
-def _empty_tables(schemas: tuple[tuple[str, pa.Schema], ...], timezone: str) -> Connection:
+def _empty_tables(query: Query) -> Connection:
     with table_files() as maker:
-        paths = [maker.written([], schema) for _, schema in schemas]
-        db = _connect(timezone, maker, paths)
-        for (name, schema), path in zip(schemas, paths, strict=True):
-            db.execute(f"CREATE TABLE {_table(db, name)} AS FROM {scan([path], schema.names)}").fetchall()
+        paths = {name: maker.written([], schema) for name, schema in query.schemas}
+        db = _connect(query.timezone, maker, paths.values())
+        for name, path in paths.items():
+            db.execute(f"CREATE TABLE {_table(db, name)} AS {query.rows(name, [path])}").fetchall()
     return db
 
 
@@ -179,8 +211,10 @@ def _our_errors() -> Iterator[None]:
         raise _failed(error) from None
 
 
-def define(db: Connection, name: str, paths: Sequence[Path], columns: Sequence[str]) -> None:
-    db.execute(f"CREATE OR REPLACE VIEW {_table(db, name)} AS FROM {scan(paths, columns)}")
+def define(db: Connection, query: Query, tables: Mapping[str, Sequence[Path]]) -> None:
+    """Have these files stand for some of a query's tables."""
+    for name, paths in tables.items():
+        db.execute(f"CREATE OR REPLACE VIEW {_table(db, name)} AS {query.rows(name, paths)}")
 
 
 def _table(db: Connection, name: str) -> str:

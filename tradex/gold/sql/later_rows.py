@@ -28,7 +28,7 @@ def could_count(query: engine.Query, name: str, view: View, cutoff: int) -> bool
     with table_files() as maker:
         paths = maker.of(view, None, Subset(first=cutoff + 1), query.timezone)
         with engine.session(query.timezone, maker, paths) as db:
-            engine.define(db, name, paths, view.empty.schema.names)
+            engine.define(db, query, {name: paths})
             try:
                 return any(_passes(db, table, where) for table, where in filtered)
             except duckdb.Error:

@@ -45,8 +45,10 @@ def batches(slices: Sequence[Slice]) -> list[list[Slice]]:
 class Pieces:
     """Each piece is an `OutputFile`, whose key is None if it has no rows. `definition` is the report's fingerprint."""
 
-    def __init__(self, inputs: Inputs, cuts: Mapping[str, Cut], recipe: Recipe, definition: str) -> None:
-        self.inputs, self.cuts, self.recipe, self.definition = inputs, cuts, recipe, definition
+    def __init__(
+        self, inputs: Inputs, cuts: Mapping[str, Cut], query: engine.Query, recipe: Recipe, definition: str
+    ) -> None:
+        self.inputs, self.cuts, self.query, self.recipe, self.definition = inputs, cuts, query, recipe, definition
         self.cache, self.timezone = inputs.cache, inputs.definition.timezone
 
     @cached_property
@@ -124,17 +126,13 @@ class Pieces:
             with engine.session(self.timezone, maker, paths) as db:
                 if not recipe.reach or recipe.is_promised:
                     _require_same_days(db, slices)
-                self._define(db, lookups)
+                engine.define(db, self.query, lookups)
                 computed, form = [], None
                 for piece, files in zip(slices, sliced, strict=True):
-                    self._define(db, files)
+                    engine.define(db, self.query, files)
                     query, columns = form = form or self._form(db)
                     computed.append(self._write(db.sql(query).project(columns), piece, destination))
                 return computed
-
-    def _define(self, db: engine.Connection, tables: Mapping[str, Sequence[Path]]) -> None:
-        for name, paths in tables.items():
-            engine.define(db, name, paths, schema_of(self.inputs.sources[name]).names)
 
     def _form(self, db: engine.Connection) -> tuple[str, str]:
         """The query of a slice, and a select list over it. What is to be merged keeps DuckDB's types."""
@@ -177,7 +175,7 @@ class Pieces:
             }
             parts = [maker.stored(destination.folder / file.key) for file in files if file.key]
             with engine.session(self.timezone, maker, chain(parts, *others.values())) as db:
-                self._define(db, others)
+                engine.define(db, self.query, others)
                 columns = part_columns(len(recipe.types))
                 typed = f"SELECT {engine.casts(columns, recipe.types)} FROM {engine.scan(parts, columns)}"
                 db.execute(f"CREATE VIEW {engine.quoted(PARTS)} AS {typed}")

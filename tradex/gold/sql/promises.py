@@ -60,7 +60,7 @@ def find_breach(
 
     def differences() -> Iterator[Mismatch | None]:
         yield compare(paths([whole]), paths(in_parts), schema, timezone)
-        alone = Pieces(pieces.inputs, pieces.cuts, replace(pieces.recipe, merge=None), pieces.definition)
+        alone = Pieces(pieces.inputs, pieces.cuts, pieces.query, replace(pieces.recipe, merge=None), pieces.definition)
         for time in np.unique(times[np.linspace(0, len(times) - 1, _DAYS_TRIED).astype(int)]) if len(times) else ():
             first, following = (day_start(int(time), timezone, days) for days in (0, 1))
             # A day that fails on its own proves nothing: such a slice is computed whole.

@@ -84,7 +84,7 @@ class SqlRows(TableRows):
 
     @cached_property
     def parts(self) -> Pieces:
-        return Pieces(self.inputs, self.cuts, self.recipe, result_fingerprint(self.definition, self.name))
+        return Pieces(self.inputs, self.cuts, self.query, self.recipe, result_fingerprint(self.definition, self.name))
 
     def stale(self, current: Result | None) -> list[Slice]:
         """The slices for which the current version has no file."""
