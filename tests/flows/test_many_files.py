@@ -65,6 +65,25 @@ def test_models_written_for_dbt_give_what_duckdb_gives(till):
     assert till.rows("takings") == [("5", "1.5", "0", "1")]
 
 
+def test_init_takes_a_dbt_project_as_it_is(site):
+    site.put("dbt_project.yml", "name: shop\nmodel-paths: [sql]\nvars: {rate: 9, shop: {rate: 0.5}}\n")
+    site.put("seeds/till/Tickets_2024.csv", TICKETS)
+    site.put("exports/ways.csv", "way,fee\ncard,2\ncash,0\n")
+    site.put("sql/staging/ways.sql", "select * from {{ source('bank', 'ways') }}")
+    site.put(
+        "sql/fees.sql",
+        "select sum(fee * {{ var('rate') }}) from {{ ref('Tickets_2024') }} join {{ ref('ways') }} using (way)",
+    )
+    assert '"bank_ways"' in site.cli("init").err
+    (site.folder / "tradex.yaml").unlink()
+    site.cli("init", "exports", "seeds")
+    site.cli("run")
+    assert site.rows("fees") == [("2.000",)]
+    site.put("seeds/till/Tickets_2024.csv", TICKETS.replace("3,card", "3,cash"))
+    site.cli("run")
+    assert site.rows("fees") == [("1.000",)]
+
+
 def test_a_result_keeps_its_history_when_it_moves_between_files(site):
     query = "SELECT count(*) AS n FROM raw_tickets"
     site.put("tickets.csv", TICKETS)

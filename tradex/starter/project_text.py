@@ -1,7 +1,8 @@
 """Proposals as the text of a project file."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import yaml
 
@@ -23,13 +24,16 @@ _EXAMPLE = """\
 #     source: {files: data/rates.csv}"""
 
 
-def project_text(project: str, timezone: Setting, proposals: Sequence[Proposal], left_out: Sequence[str]) -> str:
+def project_text(
+    project: str, timezone: Setting, keys: Mapping[str, Any], proposals: Sequence[Proposal], left_out: Sequence[str]
+) -> str:
     lines = [
         f"# yaml-language-server: $schema={SCHEMA_FILE}",
         "# Change anything here, or add files that match, then type `tradex run`.",
         "",
         f"project: {_spelt(project)}",
         *_setting(timezone),
+        *(yaml.safe_dump(keys, allow_unicode=True, sort_keys=False).splitlines() if keys else ()),
         "",
         "datasets:" if proposals else _EXAMPLE,
     ]

@@ -22,6 +22,7 @@ from tradex.sources.files import find
 from tradex.starter import file_names
 from tradex.starter.advice import Advice
 from tradex.starter.data_files import data_files, shown
+from tradex.starter.dbt import DBT_FILE, DbtProject
 from tradex.starter.project_text import SCHEMA_FILE, project_text
 from tradex.starter.proposals import Proposal, Setting
 from tradex.starter.series_datasets import propose_series
@@ -131,17 +132,23 @@ def _feed(path: str, entries: int) -> Proposal:
 
 
 def start_project(folder: Path, sources: Sequence[str], report: Callable[[str], None]) -> Started:
-    """`sources` are files, folders and the URLs of databases. With none, the files are those in the folder."""
+    """`sources` are files, folders and the URLs of databases. With none, the files are those in the folder.
+
+    A dbt project gives its seeds and models, and has no other data unless that is named.
+    """
     folder = folder.expanduser().resolve()
     target = folder / PROJECT_FILE
     if target.exists() or target.is_symlink():
         raise ConfigError(f"{target} exists, and was left as it is. Edit it, or move it away to start again.")
     survey, named = _Survey(folder), [Path(source) for source in sources if "://" not in source]
-    for path, is_named in (data_files(folder, named) if named or (folder.is_dir() and not sources) else {}).items():
+    dbt = DbtProject(folder) if (folder / DBT_FILE).is_file() else None
+    seeds = {seed.files[0]: seed for seed in dbt.seeds()} if dbt else {}
+    found = data_files(folder, named) if named or (folder.is_dir() and not (sources or dbt)) else {}
+    for path in filter(lambda path: path not in seeds, found):
         report(shown(path))
-        survey.add(path, is_named)
+        survey.add(path, found[path])
     proposals = survey.proposals()
-    if named and not proposals:
+    if named and not (proposals or seeds):
         reasons = " ".join(survey.left_out[:3]) or "There is no CSV, JSON, Parquet, workbook or feed there."
         raise DataError(f"{reasons} Nothing was written.")
     tables = [proposal for source in sources if "://" in source for proposal in _tables_at(source, folder)]
@@ -151,11 +158,15 @@ def start_project(folder: Path, sources: Sequence[str], report: Callable[[str], 
             proposal.files,
             lambda pattern: {file.location.removeprefix(f"{folder}/") for file in find(pattern, folder)} - survey.empty,
         )
+    if dbt:
+        proposals += seeds.values()
+        survey.left_out += dbt.name_sources(proposals)
     timezone = shown_timezone([(folder / file.path, file.advice) for file in survey.files])
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with target.open("x", encoding="utf-8") as file:
-            file.write(project_text(file_names.title([f"{folder.name}.dir"]), timezone, proposals, survey.left_out))
+            title = file_names.title([f"{folder.name}.dir"])
+            file.write(project_text(title, timezone, dbt.settings() if dbt else {}, proposals, survey.left_out))
         if not (schema := folder / SCHEMA_FILE).exists() and not schema.is_symlink():
             schema.write_bytes(files("tradex").joinpath("tradex.schema.json").read_bytes())
         _keep_out_of_git(folder)
