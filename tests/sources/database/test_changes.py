@@ -121,6 +121,19 @@ def test_a_column_of_another_type_is_read_again(site, shop):
 
 
 @on("sqlite")
+def test_a_dropped_column_that_a_report_reads_needs_attention(site, shop):
+    shop.run(ORDERS, insert((1, "a", "08:00")))
+    configure(site, f"table: orders, {CURSOR}")
+    site.configure((site.folder / "tradex.yaml").read_text() + "reports: {n: {sql: SELECT count(note) FROM orders}}")
+    site.cli("run")
+    shop.run("ALTER TABLE orders DROP note", "INSERT INTO orders VALUES (2, '2024-05-02')")
+    assert 'lacks "note", which a result reads' in site.cli("run").err
+    shop.run("INSERT INTO orders VALUES (3, '2024-05-03')")
+    site.cli("run")
+    assert 'lacks "note"' in site.cli("status", "--check", status=1).out
+
+
+@on("sqlite")
 def test_with_no_key_a_new_column_doubles_no_row(site, shop):
     shop.run(ORDERS.replace("PRIMARY KEY", ""), insert((1, "a", None), (2, "b", None)))
     configure(site, "table: orders, cursor: id", "load: append")

@@ -69,7 +69,9 @@ def find(replay: Replay, draft: Draft, staged: Sequence[Staged], had: Sequence[s
             own, in_last, in_all = has[one.delivery.rank], seen - absent, seen - sparse
             absent = set(names) - own
             if _may_leave_out(replay, one):
-                lacked = absent & in_all if own - seen else set()
+                # A database gives every column that it has.
+                is_telling = own - seen or replay.dataset.effective_source.is_current
+                lacked = absent & in_all if is_telling else set()
             else:
                 lacked = absent if own - has[filled[-1].delivery.rank] else absent & expected
             found[one.delivery.rank] = [
