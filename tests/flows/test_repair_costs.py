@@ -85,6 +85,17 @@ def test_a_retraction_reads_its_own_file_and_is_taken_out_of_the_totals(shop, op
     assert shop.rows("by_shop") == shop.rows("best") == [("A", "168")]
 
 
+def test_retracting_the_newest_snapshot_reads_none(site, opened):
+    site.configure("datasets: {stock: {source: {files: '*.csv'}, load: snapshot, key: [id], newest_by: filename}}")
+    for day, text in enumerate(("id,n\n1,5\n2,6\n", "id,n\n1,7\n2,6\n", "id,n,note\n1,0,oops\n"), 1):
+        site.put(f"2024-01-0{day}.csv", text)
+        site.cli("run")
+    opened.clear()
+    site.cli("retract", "stock", "2024-01-03.csv")
+    assert not opened
+    assert sorted(site.rows("stock")) == [("1", "7"), ("2", "6")]
+
+
 def test_a_backfill_reads_only_the_months_in_which_rows_were_held(shop, opened):
     shop.cli("backfill", "sales", "--from", "2024-03-01", "--to", "2024-03-31")
     assert not opened

@@ -101,7 +101,7 @@ class Trader:
 
     def retract(self):
         runs = [run for run in history(self.site.store, "orders", head_of(self.site)) if run.files]
-        target = self.random.choice([*self.files, *(run.run_id for run in runs[1:])])
+        target = self.random.choice([*self.files, *(run.run_id for run in runs[1:] + runs[1:][-1:] * 4)])
         self.site.cli("retract", "orders", target, status=None)
 
     def backfill(self):

@@ -31,6 +31,10 @@ class Parts:
 
     def __init__(self, store: Store, snapshot: Snapshot) -> None:
         self.store = store
+        self.open(snapshot)
+
+    def open(self, snapshot: Snapshot) -> None:
+        vars(self).pop("schema", None)
         self.snapshot = snapshot
         self.partitions = {partition.name: partition for partition in snapshot.partitions}
         self.logged = {partition.name: partition for partition in snapshot.logged}

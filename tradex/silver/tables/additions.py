@@ -77,7 +77,8 @@ class Additions:
 
     def _unlike(self, staged: Sequence[Staged], lines: dict[int, int]) -> Collection[int]:
         """The ranks of the additions that may read otherwise within their files."""
-        if not self._whole or self.draft.snapshot.feeds is None:
+        # A replay that has lost its feeds has gone by which copies replace which, and new lines replace none.
+        if not self._whole or (self.load.replay.from_nothing and self.draft.snapshot.feeds is None):
             return set(self._whole)
         readings, found = {origin: one.reading for origin, one in self.draft.snapshot.growing.items()}, set()
         for one in staged:

@@ -22,6 +22,7 @@ from tradex.silver.replay import NeedsReplay, Outcome, Replay
 from tradex.silver.tables.builder import build_table, load_of
 from tradex.silver.tables.deliveries import Delivery, deliveries_of
 from tradex.silver.tables.key_index import KeyIndex, slot_of
+from tradex.silver.tables.undoing import state_before
 from tradex.store.records import measure
 
 # Each round reads its deliveries again, and takes in the partitions that share a key with those of the last.
@@ -38,6 +39,9 @@ def replay_table(replay: Replay, draft: Draft) -> Outcome:
     run = replay.runs[-1]
     if draft.snapshot.feeds is None or not (run.retracted or feeds.late_partitions(draft.snapshot, run)):
         raise NeedsReplay
+    if before := state_before(replay, draft):
+        draft.open(before)
+        return Outcome()
     _Repair(replay, draft, draft.snapshot.feeds).run()
     draft.snapshot = draft.preview()
     return build_table(replace(replay, runs=[run], from_nothing=False), draft, None)

@@ -20,15 +20,16 @@ class Trail:
         self._horizons = {one.delivery.rank: one.delivery.run.horizon for one in read}
         self._headers = {one.has_header for one in read if one.parts}
         self._tangled = set(self._horizons)
-        self._shapers = [*load.stager.widened_by, *self._with_other_columns(read)]
+        self._shapers = [*load.stager.widened_by, *self._first_to_lack(read)]
 
-    def _with_other_columns(self, read: Sequence[Staged]) -> list[int]:
-        """The deliveries whose columns are not those of the one before."""
-        found, lacked = [], set(self.draft.snapshot.last_lacked)
+    def _first_to_lack(self, read: Sequence[Staged]) -> list[int]:
+        """The deliveries that lack a column which all before them had."""
+        found, sparse = [], set(self.draft.snapshot.sparse_columns)
         for one in (one for one in read if one.read and not one.only_deletes):
             own = {name.casefold() for name in one.columns - one.unfounded.keys()}
-            before, lacked = lacked, {name for name in self.draft.schema.names if name.casefold() not in own}
-            found += [one.delivery.rank] * (lacked != before)
+            if lacked := {name for name in self.draft.schema.names if name.casefold() not in own} - sparse:
+                found.append(one.delivery.rank)
+                sparse |= lacked
         return found
 
     def note(self, staged: Staged, counts: Counts) -> None:
