@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 
 import httpx
 import psutil
@@ -111,6 +112,17 @@ FAULTS = {
     "is_misspelt": ("x = = 1", "line 3: SyntaxError"),
     "forgets": ("pass", "It returned None"),
 }
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux tells how much memory is left.")
+def test_a_step_is_stopped_before_it_fills_a_container(site, tmp_path, monkeypatch):
+    monkeypatch.setattr("tradex.usercode.memory.GROUP", tmp_path)
+    (tmp_path / "memory.max").write_text(f"{1050 << 20}\n")
+    (tmp_path / "memory.stat").write_text(f"anon {1000 << 20}\nfile {5000 << 20}\n")
+    site.put("m.py", "import time\ndef f():\n    time.sleep(0.3) or [b'x' * (200 << 20), time.sleep(60)]")
+    site.configure('reports: {greedy: {python: "m.py:f"}, fine: {sql: SELECT 1}}')
+    assert "m.py, line 3: It was killed, most likely for running out of memory" in site.cli("run", status=1).err
+    assert site.rows("fine") == [("1",)]
 
 
 def test_each_way_to_fail_gives_the_line_and_spares_the_other_results(any_runner):

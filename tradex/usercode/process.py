@@ -20,7 +20,7 @@ from tradex.config.code import Function
 from tradex.config.settings import mask_passwords
 from tradex.durations import format_duration
 from tradex.errors import CodeError
-from tradex.usercode import protocol
+from tradex.usercode import memory, protocol
 from tradex.usercode.protocol import CodeLine, Invocation, Reply
 
 log = logging.getLogger(__name__)
@@ -85,6 +85,8 @@ def _run(folder: Path, timeout: timedelta, tick: Callable[[], None]) -> int | No
             with suppress(subprocess.TimeoutExpired):
                 return child.wait(_TICK_SECONDS)
             tick()
+            if memory.takes_too_much(child.pid):
+                return -signal.SIGKILL
         # At this signal it writes down where it is.
         child.send_signal(signal.SIGABRT)
         with suppress(subprocess.TimeoutExpired):
