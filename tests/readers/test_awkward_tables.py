@@ -63,7 +63,9 @@ WITH_TOTALS = {
         "day,ad,unit,amount\n2024-01-01,a,EUR,10\n2024-01-01,b,EUR,25\n2024-01-01,Total,EUR,35\n"
         "2024-01-02,a,EUR,7\n2024-01-02,Total,EUR,7\n"
     ),
-    "on top, of more than is listed": "id,title,at,amount\nTotal,,,50\na,x,9,10\nb,Total Recall,8,25\nc,y,7,7\n",
+    "on top, of more than is listed": (
+        "id,title,at,mean,amount\nTotal,,,0:02:48,50\na,x,9,0:01:00,10\nb,Total Recall,8,0:03:00,25\nc,y,7,0:02:00,7\n"
+    ),
     "on top of rows with blanks": (
         "day,ad,won,views,amount\n2024-01-31,,,901,42\n2024-01-31,a,1,200,10\n2024-01-31,b,2,300,25\n2024-01-31,c,,401,7\n"
     ),
@@ -96,6 +98,7 @@ def test_totals_and_balances_are_left_out_with_a_warning(table, kind, save_as):
         "id,item,note,amount\n1,a,x,2\n2,b,x,3\n3,c,x,4\n6,Total Care,,5\n",
         "day,note,amount\n2024-01-01,a,2\n2024-01-02,b,3\n2024-01-03,c,4\n2024-01-04,,9\n",
         "shop,amount\na,1\nb,2\nc,8\n,3\n",
+        "day,item,units,amount\n2024-01-01,Tea,1,3\n2024-01-01,Rice,1,4\n2024-01-01,Bun,1,2\n2024-01-01,Dim Sum,3,9\n",
         "brand,litres\nEsso,2\nTotal,2\nShell,9\nAgip,5\n",
         "day,shop,amount\n2024-01-01,Esso,20\n2024-01-02,Shell,30\n2024-01-03,Total,50\n2024-01-04,Agip,9\n",
         "day,shop,tag,note,amount\n2024-01-01,a,x,y,2\n2024-01-02,b,x,y,3\n2024-01-03,c,x,y,4\n2024-01-04,Total,,,7\n",
@@ -121,6 +124,10 @@ FRAMED = {
     "more titles than rows": f'"Report: Ads"\n"Zone: UTC"\n"Rows: 3"\n\nad,day,tag,amount\n{ROWS}\n"© 2024 Ads"\n',
     "a footer with a title": f'ad,day,tag,amount\n{ROWS}\n\n"My report"\n"Copyright 2024"\n"Acme"\n',
     "a count of records": f"ad,day,tag,amount\n{ROWS}\n3,record(s) downloaded,\nSeller : ann\n",
+    "a footer of details": f"ad,day,tag,amount\n{ROWS},,,42\n\nReport time:,2024/02/01\nGroup by:,Ad\nTotal_Rows,3\n",
+    "two columns": "Prices\nIndex\nAll towns\nad,amount\na,10\nb,25\nc,7\nSource: us\nNotes: none\n",
+    "ruled lines": " ad | tag | amount\n----+-----+------\n a | x | 10\n b | y | 25\n c | z | 7\n(3 rows)\n",
+    "lines of stars": f"Bank,,,\n***,***,***,***\nad,day,tag,amount\n***,***,***,***\n{ROWS}***,***,***,***\n",
     "a label after the last column": f"ad,day,tag,amount\n,,,50,Grand total\n{ROWS}",
     "as many commas as semicolons": (
         '"Konto";"Giro";\n"Neuer Kontostand";"97,93 EUR";\n\n"day";"text";"tag";"amount";\n'

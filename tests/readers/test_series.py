@@ -407,3 +407,11 @@ def test_flags_in_brackets_stars_and_a_dated_footer_spoil_no_row(series):
 
 def test_transactions_with_a_symbol_are_not_series(save):
     assert not looks_like_series(save("Date,Action,Symbol,Amount\n2024-01-02,Buy,A,5\n2024-01-03,Sell,B,6\n"), "a.csv")
+
+
+@pytest.mark.parametrize(
+    "months", [("2023.09", "2023.1", "2023.11"), ("2023年9月", "2023年10月", "2023年11月")], ids=["numbers", "kanji"]
+)
+def test_october_is_read_among_its_neighbours(series, months):
+    reading = series("Date,A\n" + "".join(f"{month},5\n" for month in months))
+    assert seen(reading) == ["A 2023-09-01 5", "A 2023-10-01 5", "A 2023-11-01 5"]

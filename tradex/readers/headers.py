@@ -12,6 +12,7 @@ from tradex.readers.values.days import read_day, without_clock
 _VALUE = re.compile(r"[-+($€£ ]*\d[\d\s.,:/'TZe+-]*[%)€]?")
 _NUMBER = re.compile(r"[-+−(]?\D{0,4}\d[\d.,'’\s]*([eE][-+]?\d+)?\s?\D{0,3}")
 _TIME = re.compile(r"\d+[-/:]\d|\d+\.\d\d?\.\d")
+_RULE = re.compile(r"[-=*_+:]{2,}")
 _PERIOD = re.compile(r"(19|20)\d\d([-/]\d\d?){0,2}")
 
 
@@ -88,7 +89,12 @@ def _outranks(rows: Sequence[Sequence[str]], filled: list[int], index: int, best
 
 
 def is_comment(row: Sequence[str]) -> bool:
-    return bool(row) and row[0].startswith(("# ", "##", "```"))
+    return bool(row) and (row[0].startswith(("# ", "##", "```")) or is_rule(row))
+
+
+def is_rule(row: Sequence[str | None]) -> bool:
+    """Whether a row only draws a line, as query tools do below a header."""
+    return any(cell and len(cell) > 2 for cell in row) and all(not cell or _RULE.fullmatch(cell) for cell in row)
 
 
 def is_labels(row: Sequence[str]) -> bool:

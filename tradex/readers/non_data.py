@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from tradex.columnar.arrays import Mask, is_true, scalar
 from tradex.plurals import counted
 from tradex.readers.formats.base import Batch, Format
-from tradex.readers.headers import fold, is_value
+from tradex.readers.headers import fold, is_rule, is_value
 from tradex.readers.problems import ReadAgain, quoted
 from tradex.readers.ranges import NeedsWholeFile
 from tradex.readers.total_labels import may_have_totals
@@ -23,6 +23,7 @@ _NOTE = re.compile(
     r"disclaimer|data (as of|from)|as of ",
     re.IGNORECASE,
 )
+_DETAIL = re.compile(r"[^\W\d][^\d:]*: |total_", re.IGNORECASE)  # Date range:,March
 _UNIT = re.compile(r"[(\[].*[)\]]|[$€£¥%°#]\D{0,4}|[A-Z]{3}|[kcm]?[gml]|pcs|units?|each|count|qty|deg|-|no\.")
 _WORD = re.compile(r"[^\W\d]{2,}")
 _FOOTER_ROWS = 30
@@ -89,7 +90,8 @@ def _notes(columns: Sequence[pa.Array], batch: Batch, skipped: Mask, titles: Col
         is_pair = is_strict and sum(column[row].is_valid for column in columns) == 2 < len(columns)
         if is_pair and row in batch.broken:
             label = f"{label} {columns[1][row].as_py()}"  # 2,record(s) downloaded
-        is_note = _NOTE.match(f"{label} ") and (row in lone or is_pair)
+        is_detail = is_pair and row in batch.broken and _DETAIL.match(label)
+        is_note = is_detail or (_NOTE.match(f"{label} ") and (row in lone or is_pair))
         if not is_note and (row not in odd or is_value(label)):
             break
         closing[row] = label
@@ -159,6 +161,9 @@ class RowSorter:
     def _plainly_not_data(self, batch: Batch, columns: Sequence[pa.Array], first_row: int, warnings: list[str]) -> Mask:
         name, skipped = self._source.name, empty_rows(columns, batch.rows)
         skipped[repeated_headers(columns, self._source.names)] = True
+        for row in {0, batch.rows - 1}:
+            if not (columns[0][row].as_py() or "")[:1].isalnum():
+                skipped[row] |= is_rule([column[row].as_py() for column in columns])
         if not first_row and 0 not in batch.broken and _has_units_row(columns):
             skipped[0] = True
             warnings.append(f"{name}: the row of units below the header was left out.")

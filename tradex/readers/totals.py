@@ -24,6 +24,7 @@ from tradex.readers.values.numbers import read_numbers
 # How many earlier totals the rows of a later one may span.
 _MOST_NESTED = 200
 _TIME_OF_DAY = re.compile(r"(?<![\d:+-])(?!00?:00|23:59)\d\d?:\d\d")
+_COMPACT_DAY = re.compile(r"(19|20)\d\d[01]\d[0-3]\d$")
 # No shop or product is called this.
 _ONLY_A_TOTAL = re.compile(r"^grand|sub[ -]?total|zwischensumme|sous-total|\w ?: ?\w", re.IGNORECASE)
 
@@ -51,7 +52,7 @@ class _Suspect(Struct):
 
     @property
     def is_dated(self) -> bool:
-        return any(kinds_of(self.texts).values()) or any(any(read_day(without_clock(text))) for text in self.texts)
+        return any(_COMPACT_DAY.match(text) or any(read_day(without_clock(text))) for text in self.texts)
 
 
 class _Sum(Struct, frozen=True):
@@ -129,11 +130,13 @@ class _TotalSurvey:
         evidence, chained = self._evidence(), self._chained_balances()
         edges = [at for at, suspect in enumerate(suspects) if suspect.rows_above in (0, self._data_rows)]
         # A table that has subtotals ends with a total, or starts with one.
-        is_framed = any(evidence[at].of_any.share or suspects[at].column in self._value_columns for at in edges)
+        frame = [
+            suspects[at] for at in edges if evidence[at].of_any.share or suspects[at].column in self._value_columns
+        ]
         uses = Counter(suspect.name for suspect in suspects)
         votes: dict[tuple[int, str], list[bool]] = defaultdict(list)
         for suspect, found in zip(suspects, evidence, strict=True):
-            is_total = suspect.row in chained or self._is_total(suspect, found, is_framed, uses[suspect.name] > 1)
+            is_total = suspect.row in chained or self._is_total(suspect, found, frame, uses[suspect.name] > 1)
             votes[suspect.name].append(is_total)
         # A label that mostly does not add up is a name, also where it happens to.
         left_out = {label for label, found in votes.items() if sum(found) * 2 > len(found)}
@@ -207,19 +210,20 @@ class _TotalSurvey:
         is_misplaced = suspect.column in self._value_columns
         return not is_misplaced and (is_particular or not self._blanks(suspect)) and suspect.is_dated
 
-    def _is_total(self, suspect: _Suspect, evidence: _Evidence, is_framed: bool, is_repeated: bool) -> bool:
+    def _is_total(self, suspect: _Suspect, evidence: _Evidence, frame: list[_Suspect], is_repeated: bool) -> bool:
         kind, added, several = suspect.kind, evidence.of_any.share, evidence.of_several
         figures = sum(bool(suspect.texts[index]) for index in self._value_columns if index != suspect.column)
         blanks, is_misplaced = self._blanks(suspect), suspect.column in self._value_columns
         if not figures:
             return kind not in (LabelKind.MENTION, LabelKind.BLANK) and (is_misplaced or blanks > 1)
         is_alone, is_record = self._is_alone(suspect), self._is_record(suspect)
-        is_plain = bool(_ONLY_A_TOTAL.search(suspect.label))
+        is_plain, is_framed = bool(_ONLY_A_TOTAL.search(suspect.label)), bool(frame)
         if is_record and kind in (LabelKind.TOTAL, LabelKind.TOTAL_OF, LabelKind.MENTION):
             if is_plain and kind is not LabelKind.MENTION:
                 return added > 0 or blanks > 1
             if kind is LabelKind.MENTION:
-                return is_framed and (several.share > 0.5 or several.telling > 1)
+                is_vouched = is_repeated or several.telling > 1 or not all(map(self._is_record, frame))
+                return is_framed and is_vouched and (several.share > 0.5 or several.telling > 1)
             best = evidence.of_any if is_repeated else several
             return is_framed and (best.share > 0.5 or best.telling > 0)
         # Without a sum, blanks alone do not condemn a row that has its date.

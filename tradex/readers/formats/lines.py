@@ -188,8 +188,8 @@ def sniff_delimiter(head: bytes) -> str:
     for delimiter in _DELIMITERS:
         if delimiter.encode() not in head:
             continue
-        rows = (row for row in records(head, Dialect(delimiter)) if row.text.strip())
-        widths = [1 if _is_misquoted(row, delimiter) else len(row.cells) for row in islice(rows, 80)]
+        rows = list(islice((row for row in records(head, Dialect(delimiter)) if row.text.strip()), 80))
+        widths = [1 if _is_misquoted(row, delimiter) else len(row.cells) for row in rows]
         counts = Counter(width for width in widths if width > 1)
         if not counts:
             continue
@@ -197,12 +197,20 @@ def sniff_delimiter(head: bytes) -> str:
         # Trailing separators may be on the header alone, or on every row but the header.
         score = (count + (abs(widths[0] - width) == 1 and widths[0] > 1), widths[0] == width)
         # A short table may have more lines of titles and notes than rows.
-        is_table = width > 2 and (
-            widths[-1] == width or any(len(list(run)) > 2 for w, run in groupby(widths) if w == width)
-        )
+        is_table = widths[-1] == width > 2 or _has_table(rows, widths, width, delimiter)
         if score > best_score and (widths[0] > 1 or count > len(widths) / 2 or is_table):
             best, best_score = delimiter, score
     return best
+
+
+def _has_table(rows: list[DelimitedRow], widths: list[int], width: int, delimiter: str) -> bool:
+    """Whether three rows in a row have that width. One comma may be a decimal mark or prose, so it takes a header."""
+    for own, run in groupby(range(len(rows)), widths.__getitem__):
+        has_digits = [any(map(str.isdigit, rows[at].text)) for at in run]
+        is_headed = not has_digits[0] and all(has_digits[1:])
+        if own == width and len(has_digits) > 2 and (width > 2 or delimiter != "," or is_headed):
+            return True
+    return False
 
 
 def _is_misquoted(row: DelimitedRow, delimiter: str) -> bool:

@@ -17,7 +17,7 @@ from tradex.readers.formats.base import HEAD_ROWS, DataFile, Format, Rows
 from tradex.readers.formats.registry import open_file
 from tradex.readers.headers import day_of, is_number
 from tradex.readers.problems import quoted
-from tradex.readers.series import vocabulary, year_spans
+from tradex.readers.series import lookalikes, vocabulary
 from tradex.readers.series.headers import find_series_header, is_meant_as_time, period_columns
 from tradex.readers.series.layout import MISSING_MARKS, Layout, Sheet, sheet_of
 from tradex.readers.streams import Bytes, check_whole
@@ -65,9 +65,10 @@ def read_body(source: Format, only_start: bool = False) -> Body:
         rows += batch.rows
     columns = [_joined([batch.columns[index] for batch in batches]) for index in range(len(source.names))]
     names = [" ".join(name.split()) for name in source.names]
-    if not source.file.hints.date_format and (respelt := year_spans.as_first_years(names, columns)):
+    if not source.file.hints.date_format and (respelt := lookalikes.as_first_years(names, columns)):
         names, columns = respelt
-        source.warnings.append(f"{source.name}: {year_spans.WARNING}")
+        source.warnings.append(f"{source.name}: {lookalikes.SPAN_WARNING}")
+    columns[:1] = map(lookalikes.with_octobers, columns[:1])
     metadata = _metadata(columns, rows) if source.above else []
     if source.above:
         skipped = non_data.empty_rows(columns, rows)

@@ -9,14 +9,14 @@ from functools import lru_cache
 from tradex.config.datasets import Frequency
 
 _MONTH_NAMES = (
-    "january enero janeiro januar janner janvier gennaio",
-    "february febrero fevereiro februar fevrier febbraio",
-    "march marzo marco marz maerz mrz mars",
+    "january enero janeiro januar janner janvier gennaio januari",
+    "february febrero fevereiro februar fevrier febbraio februari",
+    "march marzo marco marz maerz mrz mars maart mrt",
     "april abril avril aprile",
-    "may mayo maio mai maggio",
+    "may mayo maio mai maggio mei maj",
     "june junio junho juni juin giugno",
     "july julio julho juli juillet luglio",
-    "august agosto aout",
+    "august agosto aout augustus augusti",
     "september septiembre setiembre setembro septembre settembre",
     "october octubre outubro oktober octobre ottobre",
     "november noviembre novembro novembre",
@@ -51,6 +51,7 @@ _PERIODS = [
     for pattern, months in (
         (rf"(?:yr?|fy)? ?{_YEAR}(?:\.0|-?a1?| \[yr\d{{4}}\])?", 12),
         (rf"{_YEAR}(?:{_SEP}m|[-/ ])(?P<n>\d\d?)", 1),
+        (rf"{_YEAR}年(?P<n>\d\d?)月", 1),
         (rf"{_LIKELY_YEAR}[.:]?(?P<n>\d\d)(?:\.0)?", 1),
         (rf"m?(?P<n>\d\d?)[-/. ]{_YEAR}", 1),
         (rf"{_YEAR}{_SEP}{_QUARTER}{_SEP}0?(?P<n>[1-4])", 3),

@@ -16,7 +16,7 @@ _CODES = (
     "USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|INR|BRL|ARS|MXN|CLP|COP|PEN|UYU|MYR|SGD|HKD|IDR|THB|PHP|KRW|ZAR|"
     r"SEK|NOK|DKK|PLN|CZK|HUF|TRY|RUB|AED|RM|Rp\.?|Rs\.?|kr\.?|Fr\.|zł|Kč|Ft|S/\.?"
 )
-_CURRENCY = rf"[A-Z]{{0,3}}\p{{Sc}}|{_CODES}"
+_CURRENCY = rf"(?:US |AU |CA |C |NZ |[A-Z]{{0,3}})\p{{Sc}}|{_CODES}"
 _SIGN = r"[-+\x{2212}\x{2013}]"
 _SEPARATORS = r"'’ \x{a0}\x{202f}\x{2009}"
 _NUMBER = (

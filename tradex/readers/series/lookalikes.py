@@ -1,4 +1,4 @@
-"""Fiscal and school years, such as 2010-11, which one by one could pass for months."""
+"""Periods that only their neighbours explain: 2010-11 as a fiscal year, and 2010.1 as October."""
 
 import re
 from collections.abc import Iterable
@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 from tradex.readers.values import cells
 
 _PAIR = r"^(?:FY ?)?([12]\d{3})[-/–](\d\d|\d{4})$"
-WARNING = "its periods span two years, as 2010-11 does. Each is dated on 1 January of its first."
+_DOTTED_MONTH = re.compile(r"[12]\d{3}\.(0[1-9]|1[012]?)")
+SPAN_WARNING = "its periods span two years, as 2010-11 does. Each is dated on 1 January of its first."
 
 
 def as_first_years(names: list[str], columns: list[pa.Array]) -> tuple[list[str], list[pa.Array]] | None:
@@ -22,6 +23,15 @@ def as_first_years(names: list[str], columns: list[pa.Array]) -> tuple[list[str]
             years = pc.replace_substring_regex(column, _PAIR, r"\1")
             return names, [*columns[:index], years, *columns[index + 1 :]]
     return None
+
+
+def with_octobers(column: pa.Array) -> pa.Array:
+    """A spreadsheet keeps 2010.09, 2010.10 and 2010.11 as numbers, and so drops October's zero."""
+    words = cells.sample(column) if pa.types.is_string(column.type) else []
+    dotted = [word for word in words if _DOTTED_MONTH.fullmatch(word)]
+    if len(dotted) * 2 > len(words) and any(len(word) > 6 for word in dotted):
+        return pc.replace_substring_regex(column, r"^[12]\d{3}\.1$", r"\00")
+    return column
 
 
 def _are_spans(words: Iterable[str]) -> bool:
