@@ -166,6 +166,20 @@ def test_init_finds_the_vintages_of_the_usual_real_time_layouts(site, files):
     assert newest == [7, 8]
 
 
+@pytest.mark.parametrize("headers", ["2020-04-29,2020-05-28,2020-07-30", "Apr 2020,May 2020,Jul 2020"])
+def test_a_triangle_of_revisions_may_be_headed_by_dates_alone(site, headers):
+    site.put("gdp.csv", f"date,{headers}\n2019-Q4,5,5,\n2020-Q1,10,11,11\n2020-Q2,,,12\n")
+    site.cli("init")
+    offered = (site.folder / "tradex.yaml").read_text().replace("# vintage", "vintage").replace("# series", "series")
+    site.configure(offered + "metrics: {first: first_release(GDP)}")
+    site.cli("run")
+    read = site.project().read
+    assert [list(read(name)["value"]) for name in ("GDP", "first")] == [[11, 12], [10, 12]]
+    assert list(read("GDP", as_of="2020-04-30")["value"]) == [5, 10]
+    site.put("gdp.csv", f"date,{headers},latest\n2020-Q2,,,12,13\n")
+    assert '"latest" is not a date' in site.cli("run", status=1).err
+
+
 def test_init_takes_no_name_for_a_vintage_that_is_the_month_of_its_rows(site):
     for month in ("01", "02"):
         site.put(f"in/a_2019-{month}.csv", wide(A=days(f"2019-{month}-01", 1, 2)))

@@ -9,7 +9,7 @@ from tradex.clock import day_start
 from tradex.errors import DataError
 from tradex.periods import period_end
 from tradex.plurals import counted
-from tradex.readers.series.vintages import file_vintage
+from tradex.readers.series.vintages import HEADERS, file_vintage
 from tradex.starter import file_names
 from tradex.starter.advice import add_reading_settings
 from tradex.starter.proposals import Proposal, Setting
@@ -125,6 +125,12 @@ def _proposal(name: str, files: Group, codes: list[str], naming: list[Setting]) 
     proposal = Proposal(name, [file.path for file in files], summary, settings, codes=codes)
     if time := files[0].advice.settings.get("time"):
         proposal.questions.append(f'it has several columns of dates. Change time if "{time}" is the wrong one.')
+    if len(codes) > 1 and all(file_names.is_dated(code) and not file_names.undated(code) for code in codes):
+        proposal.questions.append("its headers are dates. If they are vintages, remove the # from vintage and series.")
+        settings += [
+            Setting("vintage", HEADERS, is_offer=True),
+            Setting("series", {"value": name.upper()}, is_offer=True),
+        ]
     add_reading_settings(proposal, [file.advice for file in files])
     return proposal
 

@@ -14,7 +14,7 @@ from tradex.readers.headers import day_of, fold, is_number, is_period, is_value
 from tradex.readers.problems import AmbiguityError, Offer
 from tradex.readers.series import vocabulary
 from tradex.readers.series.headers import WHOLE_YEAR, part_of_year, period_columns
-from tradex.readers.series.vintages import is_vintage_header
+from tradex.readers.series.vintages import HEADERS, is_vintage_header
 from tradex.readers.values import cells
 from tradex.readers.values.types import is_moment
 from tradex.readers.values.types import is_number as is_number_type
@@ -89,7 +89,10 @@ def code_columns(sheet: Sheet, code: str | None) -> list[int]:
 
 
 def find_layout(sheet: Sheet, dataset: Dataset) -> Layout:
-    vintage = None if dataset.vintage in (None, "filename") else sheet.index(dataset.vintage or "", "vintage")
+    is_across = dataset.vintage == HEADERS and HEADERS not in map(fold, sheet.names)
+    vintage = (
+        None if is_across or dataset.vintage in (None, "filename") else sheet.index(dataset.vintage or "", "vintage")
+    )
     is_projection = dataset.effective_source.mirrors_projection
     if is_projection and set(_PROJECTED) <= set(sheet.names) and not (dataset.time or dataset.code or dataset.value):
         time, code, value = map(sheet.names.index, _PROJECTED)
@@ -100,7 +103,7 @@ def find_layout(sheet: Sheet, dataset: Dataset) -> Layout:
     others = [index for index in range(len(sheet.names)) if index != vintage and index not in stated]
     periods = period_columns(sheet.names)
     free = [index for index in others if index not in coded and index not in periods]
-    if periods and not dataset.time and all(_time_rank(sheet, index) < _NAMED_YEARS for index in free):
+    if periods and not (dataset.time or is_across) and all(_time_rank(sheet, index) < _NAMED_YEARS for index in free):
         labels = [i for i in others if i not in periods and (i < periods[0] or sheet.names[i])]
         return Layout(None, stated or periods, [i for i in labels if not _is_index(sheet, i)], vintage=vintage)
     free = [index for index in others if index not in coded]

@@ -21,7 +21,7 @@ from tradex.readers.series.layout import Layout
 from tradex.readers.series.repeats import Repeats, find_repeats, mix
 from tradex.readers.series.rows import Body, find_faults
 from tradex.readers.series.values import read_values
-from tradex.readers.series.vintages import StatedVintages, file_vintage, header_vintages
+from tradex.readers.series.vintages import HEADERS, StatedVintages, file_vintage, header_vintages
 from tradex.readers.series.vocabulary import names_quarter
 from tradex.readers.values.conventions import Conventions
 from tradex.readers.values.moments import Moments
@@ -154,6 +154,15 @@ class Unpivot:
         # A header that `series` picks names a series, whatever it looks like.
         if (found := header_vintages(headers)) and not (found[1].are_periods and self._dataset.series.keys() & headers):
             return self._lagged(found[1])[:, None], found[0]
+        if self._dataset.vintage == HEADERS:
+            moments = series_times.read_times(HEADERS, texts_of(self._headers), self._conventions)
+            for place in np.flatnonzero(~moments.valid)[:1]:
+                raise DataError(
+                    f"{self._sheet.file}: the header {quoted(self._headers[place])} is not a date, and the dataset has "
+                    "vintage: headers. Nothing was published. Correct it, or list the columns to read under value."
+                )
+            stated = StatedVintages(moments, all(map(is_period, self._headers)))
+            return self._lagged(stated)[:, None], ["value"] * len(headers)
         if self._dataset.vintage:
             return self._lagged(file_vintage(self._sheet.file, self._dataset.read.dayfirst))[None, :], headers
         return None, headers

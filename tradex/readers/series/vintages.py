@@ -12,6 +12,8 @@ from tradex.errors import DataError
 from tradex.readers.values.days import month_number, read_day
 from tradex.readers.values.moments import Moments, iso_moments, read_moments
 
+# As a dataset's `vintage`, where no column has that name: each column of values is headed by its date alone.
+HEADERS = "headers"
 _YEAR = r"(?<!\d)((?:19|20)\d\d)"
 _DAY_HEADER = re.compile(r"(.+)_((?:19|20)\d{6})")
 # The longer year is tried first, as GDP1965Q4 is not a vintage of GDP19.
