@@ -1,3 +1,4 @@
+import re
 from decimal import Decimal
 
 import pandas as pd
@@ -81,3 +82,10 @@ def test_the_demo_refuses_a_file_for_its_folder(tmp_path):
     (tmp_path / "notes").write_text("mine")
     with pytest.raises(ConfigError, match="Name another folder"):
         write_demo(tmp_path / "notes")
+
+
+def test_the_demo_shows_a_revision_a_delete_a_late_file_and_what_was_known_before(site):
+    first, now, before = re.split(r"catering_days (?:now|as it was known)", site.cli("demo", ".").out)
+    days = re.compile(r"(2025-06-0\d) +(\d) +([\d.]+)\n")
+    assert days.findall(now) == [("2025-06-02", "3", "275.00"), ("2025-06-03", "1", "45.00")]
+    assert days.findall(before) == days.findall(first) == [("2025-06-02", "2", "200.00"), ("2025-06-03", "2", "245.00")]

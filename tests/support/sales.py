@@ -56,7 +56,8 @@ _TABLES = {
 def project_text(shards: int = 2) -> str:
     """The demo's project file, cut down to the five reports and what they read."""
     project = yaml.safe_load(files("tradex.demo").joinpath("tradex.yaml").read_text())
-    del project["datasets"]["price_index"], project["aggregators"]["days"], project["metrics"]
+    del project["datasets"]["catering"], project["datasets"]["price_index"]
+    del project["aggregators"]["days"], project["metrics"]
     project["reports"] = {name: project["reports"][name] for name in REPORTS}
     project["shards"] = shards
     return yaml.safe_dump(project, sort_keys=False, width=200)

@@ -4,6 +4,7 @@ import tempfile
 from importlib.resources import files
 from pathlib import Path
 
+from tradex.demo.catering import write_orders
 from tradex.errors import ConfigError
 
 _TRANSACTIONS = 20_000
@@ -42,6 +43,7 @@ def _add_missing_data(folder: Path) -> None:
         scratch = Path(name)
         write_sales(scratch, _TRANSACTIONS)
         write_price_index(scratch)
+        write_orders(scratch)
         for written in sorted(scratch.rglob("*.csv")):
             if not (target := folder / written.relative_to(scratch)).exists():
                 target.parent.mkdir(parents=True, exist_ok=True)

@@ -19,6 +19,16 @@ datasets:
     event_time: created_at
     columns: {subtotal: decimal(2)}
 
+  # A feed of changes: each row is the new state of an order, and the newest wins in whatever order they come.
+  catering:
+    source: {files: data/catering/*.csv}
+    load: upsert
+    key: [order_id]
+    newest_by: changed_at
+    delete_when: status == "deleted"
+    event_time: day
+    columns: {amount: decimal(2)}
+
   # A table with no event_time is a lookup table, for joins.
   stores: {source: {files: data/stores.csv}, key: [store_id]}
   menu_items: {source: {files: data/menu_items.csv}, key: [item_id]}
@@ -93,6 +103,9 @@ reports:
     from: days
     order_by: [day]
     series: {time: day, code: SALES, value: total}   # also published as a series, for the metrics
+  catering_days:                 # plain SQL is redone only for the periods that changed
+    description: Catering orders, each day
+    sql: SELECT day, count(*) AS orders, sum(amount) AS total FROM catering GROUP BY day ORDER BY day
 
 # Metrics are formulas over series. Try `tradex plot real_monthly_sales`.
 metrics:

@@ -3,11 +3,14 @@
 import os
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tradex.cli.app import app, open_workspace, options, printable, say, warn
+
+if TYPE_CHECKING:
+    from tradex.workspace import Workspace
 
 _DEMO_ROWS = 5
 
@@ -17,6 +20,7 @@ def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("tradex
     """Write an example project, run it, and show the results."""
     from tradex.cli.progress import follow
     from tradex.cli.tables import print_table
+    from tradex.demo import catering
     from tradex.demo.scaffold import write_demo
 
     folder = options.folder / folder
@@ -28,7 +32,24 @@ def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("tradex
         print(f"\n{name}: {result.description}")
         with reader.open([name]) as rows:
             print_table(rows, _DEMO_ROWS)
+    if catering.REPORT in reader.definition.reports and catering.write_changes(folder):
+        _show_changes(workspace)
     say(f"\nThe project is in {folder}. Next: cd {shlex.quote(str(folder))}; tradex status; tradex serve")
+
+
+def _show_changes(workspace: "Workspace") -> None:
+    from tradex.cli.progress import follow
+    from tradex.cli.tables import print_table
+    from tradex.clock import iso, to_micros
+    from tradex.demo.catering import CHANGES, REPORT
+
+    before = to_micros(workspace.backend.clock())
+    print("\nNow two more files of catering orders arrive.", *CHANGES, "", sep="\n")
+    follow(workspace, lambda orders: orders.run(()))
+    for title, as_of in (("now", None), (f"as it was known before: tradex show {REPORT} --as-of {iso(before)}", before)):
+        print(f"\n{REPORT} {title}")
+        with workspace.reader().open([REPORT], as_of=as_of) as rows:
+            print_table(rows, _DEMO_ROWS)
 
 
 @app.command()
