@@ -46,7 +46,10 @@ def _show_changes(workspace: "Workspace") -> None:
     before = to_micros(workspace.backend.clock())
     print("\nNow two more files of catering orders arrive.", *CHANGES, "", sep="\n")
     follow(workspace, lambda orders: orders.run(()))
-    for title, as_of in (("now", None), (f"as it was known before: tradex show {REPORT} --as-of {iso(before)}", before)):
+    for title, as_of in (
+        ("now", None),
+        (f"as it was known before: tradex show {REPORT} --as-of {iso(before)}", before),
+    ):
         print(f"\n{REPORT} {title}")
         with workspace.reader().open([REPORT], as_of=as_of) as rows:
             print_table(rows, _DEMO_ROWS)
