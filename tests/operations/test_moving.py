@@ -8,7 +8,7 @@ from tests.cluster.stall import assert_right, open_stall, write_day
 from tradex.clock import utc_now
 
 
-def test_a_copied_store_keeps_its_versions_and_nothing_is_done_again(site, database_url, s3_url, monkeypatch):
+def test_a_copied_store_keeps_its_versions_and_nothing_is_done_again(database_url, s3_url, site, monkeypatch):
     open_stall(site)
     site.cli("run")
     then, first = utc_now().isoformat(), site.cli("show", "converted").out
