@@ -245,6 +245,36 @@ def test_the_time_of_day_in_a_name_tells_two_snapshots_apart(site, name):
     assert site.rows("orders") == [("1", "7")]
 
 
+@pytest.mark.parametrize(
+    ("line", "left"),
+    [("2,2024-01-05,x", [1, 2]), ("2,someday,7", [1, 2]), ("2,2024-01-05,-7", [1, 2]), ("2,2024", [1, 2, 3])],
+    ids=["a value", "the time", "a check", "cut short"],
+)
+def test_a_snapshot_does_not_delete_a_key_whose_row_it_spoilt(site, line, left):
+    keys = {"event_time": "day", "columns": {"n": "integer"}, "checks": ["n > 0"], "bad_rows": "quarantine"}
+    configure(site, load="snapshot", key=["id"], **keys)
+    deliver(site, "a.csv", numbered("id,day,n", "{},2024-01-05,5", [1, 2, 3]))
+    deliver(site, "a.csv", f"id,day,n\n{line}\n1,2024-01-05,5\n")
+    assert ask(site, "SELECT id, n FROM orders ORDER BY id") == [(id, 5) for id in left]
+    site.cli("backfill", "orders")
+    assert ask(site, "SELECT id FROM history.orders WHERE valid_to IS NULL ORDER BY id") == [(id,) for id in left]
+
+
+def test_a_snapshot_lacks_the_rows_that_it_marks_as_deleted(site):
+    keys = {"delete_when": "not is_null(gone)", "drop": ["gone"], "columns": {"n": "integer"}, "bad_rows": "quarantine"}
+    configure(site, load="snapshot", key=["id"], event_time="day", **keys)
+    deliver(site, "a.csv", numbered("id,day,n,gone", "{},2024-01-05,5,", [1, 2, 3]))
+    said = deliver(site, "a.csv", "id,day,n,gone\n1,2024-01-05,6,\n2,,,yes\n3,2024-01-05,x,\n").out
+    assert (ask(site, "SELECT id, n FROM orders ORDER BY id"), "1 deleted" in said) == ([(1, 6), (3, 5)], True)
+
+
+def test_a_newest_by_that_is_read_as_text_is_pointed_out(site):
+    configure(site, load="upsert", key=["id"], newest_by="at")
+    assert "was read as text" in deliver(site, "1.csv", "id,at\n1,v9\n").err
+    configure(site, load="upsert", key=["id"], newest_by="at", columns={"at": "text"})
+    assert "was read as text" not in deliver(site, "2.csv", "id,at\n1,w1\n").err
+
+
 def test_a_misspelt_delete_when_is_pointed_out(site):
     configure(site, **FEED | {"delete_when": 'opp == "D"'})
     assert 'delete_when reads "opp"' in deliver(site, "1.csv", FIRST).err

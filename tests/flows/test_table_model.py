@@ -15,12 +15,13 @@ import pytest
 import yaml
 
 from tests.support.sales import sorted_rows
-from tests.support.table_model import Row, Rules, rows_after
+from tests.support.table_model import Row, Rules, is_emptied, rows_after
 from tradex.readers.formats import delimited
 from tradex.silver.tables import key_index
 from tradex.silver.tables import staging as table_staging
 
-SEEDS = range(*map(int, os.environ.get("TABLE_MODEL_SEEDS", "1:6").split(":")))
+# In seed 11 a correction empties a file that was sent twice.
+SEEDS = sorted({*range(*map(int, os.environ.get("TABLE_MODEL_SEEDS", "1:6").split(":"))), 11})
 NOW = datetime(2025, 1, 15)
 STEPS = 7
 TOTALS = {"n": "count()", "total": "sum(amount)", "ids": "count_distinct(id)"}
@@ -50,6 +51,8 @@ class History:
     def __init__(self, site, seed, rules):
         self.site, self.random, self.rules = site, random.Random(seed), rules
         self.files, self.loads, self.story, self.names = {}, [], [], 0
+        # By name: the files that were skipped for their bytes, each with the origin that it repeats.
+        self.resent = {}
 
     def step(self):
         """Change up to three files, each once."""
@@ -74,7 +77,16 @@ class History:
             if name in self.files and (file := self.files[name]).text() != before:
                 self.site.put(name, file.text())
                 changed[name] = (file.origin, file.shown())
-        self.loads += [changed[name] for name in sorted(changed)]
+        before, self.loads = self.loads, self.loads + [changed[name] for name in sorted(changed)]
+        self._load_orphans(before, {origin for origin, _ in changed.values()})
+
+    def _load_orphans(self, before, corrected):
+        """A skipped file is loaded after all once a correction leaves no row of the copy that it repeats."""
+        after, loaded = list(self.loads), []
+        for name, (origin, rows) in sorted(self.resent.items()):
+            if origin in corrected and rows not in loaded and is_emptied(origin, before, after, self.rules):
+                loaded.append(rows)
+                self.loads.append((name, self.resent.pop(name)[1]))
 
     def add(self, name):
         rows = self._more([], self.random.randint(1, 9))
@@ -106,7 +118,8 @@ class History:
         self.files[new] = self.files.pop(name)
 
     def resend(self, name):
-        self.site.put(self._copy_name(), self.files[name].text())
+        self.site.put(copy := self._copy_name(), self.files[name].text())
+        self.resent[copy] = self.files[name].origin, self.files[name].shown()
 
     def remove(self, name):
         (self.site.folder / name).unlink()

@@ -29,6 +29,16 @@ class Claim(NamedTuple):
 
 def rows_after(loads, rules):
     """`loads` are (file, rows) in order of arrival. A file that comes again is a correction."""
+    return sorted(claim.row for claim in _standing(_claims_after(loads, rules), rules))
+
+
+def is_emptied(file, before, after, rules):
+    """Whether the loads of `after` replace rows that a file had with those of `before`, and leave none of them."""
+    had, has = ({claim for claim in _claims_after(loads, rules) if claim.file == file} for loads in (before, after))
+    return bool(had - has) and (rules.lookup or not had & has)
+
+
+def _claims_after(loads, rules):
     claims, earlier = [], {}
     for place, (file, rows) in enumerate(loads):
         later = [copy for name, copy in loads[place + 1 :] if name == file]
@@ -36,7 +46,7 @@ def rows_after(loads, rules):
         covers = _coverage(rows, earlier.get(file, []), rules)
         claims = _load(claims, file, [row for row in rows if _group(row) not in withdrawn], covers, rules)
         earlier[file] = rows
-    return sorted(claim.row for claim in _standing(claims, rules))
+    return claims
 
 
 def _standing(claims, rules):

@@ -1,9 +1,12 @@
 """Applying runs to a table: stage each delivery, take out what it replaces, and add its rows."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
 
 from tradex.columnar.arrays import no_rows
+from tradex.config.datasets import Dataset
 from tradex.publish.attention import Notice
 from tradex.silver import attention, bad_rows, quarantine
 from tradex.silver.draft import Draft
@@ -64,12 +67,20 @@ def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
         for part in draft.between() if replay.dataset.rules else ():
             quarantine.require_checks(draft.read(part), replay.dataset.rules, replay.timezone, where)
     outcome.notes += folder_offer(replay.dataset, [one.delivery.file for one in fresh], draft.schema.names)
-    if fresh and replay.dataset.newest_by and not replay.dataset.orders_by:
-        outcome.warnings.append(
-            "newest_by acts only under load: upsert, load: snapshot, or revisions: latest and a key."
-        )
+    outcome.warnings += _doubts_on_order(replay.dataset, draft.schema) if fresh else ()
     outcome.describe([(one.delivery.label, one.description) for one in fresh])
     return outcome
+
+
+def _doubts_on_order(dataset: Dataset, schema: pa.Schema) -> Iterator[str]:
+    if dataset.newest_by and not dataset.orders_by:
+        yield "newest_by acts only under load: upsert, load: snapshot, or revisions: latest and a key."
+    name = dataset.ranks_by
+    if name in schema.names and name not in dataset.columns and pa.types.is_string(schema.field(name).type):
+        yield (
+            f'"{name}" says which state is newest, and was read as text, in which 9 comes after 10. If it holds times '
+            f"or numbers, declare that under columns. If text is right, set columns: {{{name}: text}}."
+        )
 
 
 def _deliver(load: Load, staged: Staged, missing: Sequence[missing_columns.MissingColumn]) -> Outcome:

@@ -20,7 +20,6 @@ from tradex.silver.tables.staging import Stager
 class Load(ABC):
     """Applies the deliveries of one replay to a draft, in the way that the dataset's `load` says."""
 
-    stager_type: ClassVar[type[Stager]] = Stager
     # Whether a changed file may take the place of its earlier copy, whose slips then no longer count.
     replaces_copies: ClassVar[bool] = False
     # Whether a delivery says nothing of the rows that share no key, group or file with it.
@@ -29,7 +28,10 @@ class Load(ABC):
     def __init__(self, replay: Replay, draft: Draft) -> None:
         self.replay, self.draft, self.dataset = replay, draft, replay.dataset
         self.index = KeyIndex(draft, DatasetLayout.of(replay.name, replay.dataset).merged)
-        self.stager = self.stager_type(replay, draft, self.index)
+        self.stager = self.stager_type()(replay, draft, self.index)
+
+    def stager_type(self) -> type[Stager]:
+        return Stager
 
     def log_order(self) -> LogOrder:
         newest_by = self.dataset.orders_by

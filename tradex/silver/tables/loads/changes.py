@@ -1,6 +1,6 @@
 """Staging the rows of a change feed, which may delete a key, repeat one, or say nothing of some columns."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from tradex.bronze.runs import BronzeFile, BronzeRun
 from tradex.columnar.arrays import Mask, is_true, keep, run_starts, to_arrow
 from tradex.columnar.times import integers
-from tradex.errors import FormulaError
+from tradex.config.datasets import Dataset
+from tradex.errors import FormulaError, suggest
 from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.rows.values import mask
 from tradex.publish.datasets import LogEntry, Role
@@ -24,6 +25,14 @@ from tradex.silver.tables.staging import Stager
 
 T = TypeVar("T")
 _PARTS_PER_RANGE = 1 << 17
+
+
+def warn_if_misspelt(dataset: Dataset, names: Sequence[str], staged: Sequence[Staged]) -> None:
+    """Records leave out a field that is blank, so only a header can show that `delete_when` is misspelt."""
+    if dataset.delete_when and staged and staged[-1].has_header:
+        for name in sorted(parse_row(dataset.delete_when).columns.difference(names, dataset.drop)):
+            problem = f'delete_when reads "{name}", which no file has had, so nothing is deleted.'
+            staged[-1].warnings.append(problem + suggest(name, names))
 
 
 class ChangeStager(Stager):

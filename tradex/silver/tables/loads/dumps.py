@@ -26,6 +26,8 @@ class Dump(Struct):
 
     staged: Staged
     since: int
+    # Those of its files that have bad rows.
+    flawed: list[Staged]
     # Whether it came after a newer one, and so changes only the history.
     is_outdated: bool = False
 
@@ -64,7 +66,7 @@ def _by_listing(replay: Replay, staged: Sequence[Staged]) -> Iterator[Dump]:
         members = _without_copies(replay, filter(None, found))
         loaded |= {one.delivery.label: one for one in own if one.delivery.file.signature}
         if own or (members and not run.files):
-            yield Dump(_joined(run, own, members), to_micros(run.created_at))
+            yield Dump(_joined(run, own, members), to_micros(run.created_at), _flawed(members))
 
 
 def _without_copies(replay: Replay, files: Iterable[Staged]) -> list[Staged]:
@@ -103,13 +105,16 @@ def _by_stamp(load: Load, staged: Sequence[Staged]) -> list[Dump]:
                 sharing.clear()  # With no row to date it, it is a snapshot of its own.
             sharing |= {one.delivery.file.origin if has_name else REMOTE: one for one in files}
             since = stamp if is_dated and isinstance(stamp, int) else to_micros(run.created_at)
-            found.append(
-                (stamp, Dump(_joined(run, files, _without_copies(load.replay, sharing.values())), since, is_older))
-            )
+            together = _without_copies(load.replay, sharing.values())
+            found.append((stamp, Dump(_joined(run, files, together), since, _flawed(together), is_older)))
         for stamp in own:
             newest = stamp if _is_before(newest, stamp) else newest
     draft.snapshot = draft.snapshot.replace(newest_dump=newest)
     return [dump for _, dump in sorted(found, key=lambda pair: (pair[0] is not None, pair[0] or 0))]
+
+
+def _flawed(members: Sequence[Staged]) -> list[Staged]:
+    return [one for one in members if one.quarantined]
 
 
 def _is_before(stamp: Stamp | None, other: Stamp | None) -> bool:

@@ -11,6 +11,7 @@ from tradex.clock import EARLIEST, LATEST
 from tradex.columnar.arrays import keep
 from tradex.columnar.hashing import among, hash_rows
 from tradex.columnar.matching import row_ids, surplus
+from tradex.columnar.times import integers
 from tradex.config.datasets import FILENAME
 from tradex.errors import DataError
 from tradex.plurals import listed
@@ -21,8 +22,9 @@ from tradex.silver.replay import Outcome
 from tradex.silver.tables import difference, log, losses
 from tradex.silver.tables.deliveries import Delivery, Staged
 from tradex.silver.tables.difference import Difference, PartRows, content_of, count, key_hashes, narrowed
-from tradex.silver.tables.loads import dumps
+from tradex.silver.tables.loads import dumps, spoilt
 from tradex.silver.tables.loads.base import Load
+from tradex.silver.tables.loads.changes import ChangeStager, warn_if_misspelt
 from tradex.silver.tables.rules.replace_by import ReplaceBy
 from tradex.silver.tables.staging import Stager
 
@@ -41,12 +43,25 @@ class _DumpStager(Stager):
         return super().make_part(delivery, partition, rows).replace(content=content)
 
 
+class _MarkedDumpStager(ChangeStager, _DumpStager):
+    """Leaves out the rows that `delete_when` chooses, so that the snapshot lacks them."""
+
+    without = Stager.without
+
+    def write(self, staged: Staged, table: pa.Table) -> None:
+        if (rows := keep(log.unmarked(table), integers(table[log.GONE]) == log.STATE)).num_rows:
+            Stager.write(self, staged, rows)
+
+
 class WholeTable(Load):
-    stager_type = _DumpStager
     is_local = False
     # By the rank of each snapshot: its time, and whether a newer one has replaced it already.
     _times: dict[int, int]
     _outdated: set[int]
+    _flawed: dict[int, list[Staged]]
+
+    def stager_type(self) -> type[Stager]:
+        return _MarkedDumpStager if self.dataset.delete_when else _DumpStager
 
     def log_order(self) -> LogOrder:
         column, schema = self.dataset.newest_by, self.draft.schema
@@ -59,7 +74,9 @@ class WholeTable(Load):
     def arrange(self, staged: Sequence[Staged]) -> Sequence[Staged]:
         if self.dataset.replace_by:
             self.index.extend([part for one in staged for part in one.parts])
+        warn_if_misspelt(self.dataset, self.draft.schema.names, staged)
         found = dumps.gather(self, staged)
+        self._flawed = {dump.staged.delivery.rank: dump.flawed for dump in found}
         self._times = {dump.staged.delivery.rank: dump.since for dump in found}
         self._outdated = {dump.staged.delivery.rank for dump in found if dump.is_outdated}
         return [dump.staged for dump in found]
@@ -74,6 +91,7 @@ class WholeTable(Load):
             some.chosen &= groups is not None and groups.removes(some.part)
         self._hold_late(change, delivery, groups, outcome)
         self._displace(change, delivery, bool(groups))
+        outcome.warnings += spoilt.spare(self, change, self._flawed[delivery.rank])
         deleted = change.deleted(draft)
         came = [self._subset(some.part, some.chosen) for some in change.came if some.chosen.any()]
         for some in change.gone:
@@ -177,9 +195,11 @@ class WholeTable(Load):
         paths = {file.origin: file.path for file in reversed(delivery.files)}
         names = list(dict.fromkeys(paths[some.part.origins[0][0]] for some in holders))
         advice = (
-            "If each file is a whole snapshot, set newest_by: filename, or to a column that dates it"
-            if len(names) > 1
-            else "Add a column to the key, or if these are changes to a row, set load: upsert and newest_by"
+            "Add a column to the key, or if these are changes to a row, set load: upsert and newest_by"
+            if len(names) == 1
+            else "If each file is a whole snapshot, give each its own time, as in prices_2024-01-31T0930.csv"
+            if self.dataset.newest_by == FILENAME
+            else "If each file is a whole snapshot, set newest_by: filename, or to a column that dates it"
         )
         return DataError(
             f"The key {example} is in {listed(names, 4)} more than once, and a snapshot holds each key once; "

@@ -4,13 +4,12 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from tradex.errors import MissingColumnError, suggest
-from tradex.expressions.rows.parser import parse_row
 from tradex.publish.datasets import LOG, Part
 from tradex.silver.replay import Outcome
 from tradex.silver.tables import log, losses, staging
 from tradex.silver.tables.deliveries import Delivery, Staged
 from tradex.silver.tables.loads.base import Load
-from tradex.silver.tables.loads.changes import ChangeStager
+from tradex.silver.tables.loads.changes import ChangeStager, warn_if_misspelt
 from tradex.silver.tables.loads.fold import Fold, entry_of
 
 _JOINED_FILES = 12
@@ -18,18 +17,15 @@ _JOINED_ROWS = 100_000
 
 
 class Upsert(Load):
-    stager_type = ChangeStager
+    def stager_type(self) -> type[staging.Stager]:
+        return ChangeStager
 
     def arrange(self, staged: Sequence[Staged]) -> Sequence[Staged]:
         dataset, names = self.dataset, self.draft.schema.names
         if any(one.read for one in staged) and (absent := [name for name in dataset.event_time if name not in names]):
             problem = f'No file of {self.replay.name} has a column "{absent[0]}".{suggest(absent[0], names)}'
             raise MissingColumnError(f"{problem} Nothing was published.", absent[0])
-        # Records leave out a field that is blank, so only a header can show that `delete_when` is misspelt.
-        if dataset.delete_when and staged and staged[-1].has_header:
-            for name in sorted(parse_row(dataset.delete_when).columns.difference(names, dataset.drop)):
-                problem = f'delete_when reads "{name}", which no file has had, so nothing is deleted.'
-                staged[-1].warnings.append(problem + suggest(name, names))
+        warn_if_misspelt(dataset, names, staged)
         return super().arrange(staged)
 
     def apply(self, staged: Staged, outcome: Outcome) -> None:
