@@ -90,6 +90,20 @@ def test_a_token_that_lies_elsewhere_fails(server, poller, answer, offer):
         poller.fetch(url=server.route("/", answer), params={"limit": 2}, records="items", paginate=TOKENS)
 
 
+@pytest.mark.parametrize(
+    ("script", "keys", "warning"),
+    [
+        ([Answer(rows(1), headers={"Link": '<?p=2>; rel="next"'})], {}, "set paginate"),
+        ([rows(1, has_more=True)], {}, "set paginate"),
+        ([rows(1, next="https://example.com/2")], {}, "set paginate"),
+        ([rows(3, 4, total=4), rows(total=4)], {"paginate": "page_number"}, "after 2 records"),
+    ],
+)
+def test_records_that_the_answers_tell_of_are_not_left_in_silence(server, poller, script, keys, warning):
+    [said] = poller.fetch(url=server.route("/", *script), records="items", **keys).warnings
+    assert warning in said
+
+
 def test_a_path_is_doubted_until_it_has_been_found(server, poller):
     url = server.route("/", rows(1, p="a"), rows(1, paging={"token": "a"}), rows(2), rows(3, next_steps="none"))
     assert '"paging.token"' in poller.fetch(url=url, records="items", paginate=TOKENS).warnings[0]

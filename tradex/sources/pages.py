@@ -15,6 +15,7 @@ from tradex.sources.decoding import GZIP, RefusedError, inflated
 from tradex.sources.fetches import Fetch, FetchedPage
 from tradex.sources.journal import Journal
 from tradex.sources.paging import Pager
+from tradex.sources.tally import leads_on
 from tradex.sources.transport import Answer, Transport
 
 
@@ -43,6 +44,8 @@ class Download(Struct):
             answer = ask(first)
             while answer.status != httpx.codes.NOT_MODIFIED:
                 taken = self._take(answer)
+                if taken and not (pager or self.cursor_path) and leads_on(answer, taken[0]):
+                    self.warnings.append("The answer has a next page, which was not read. To read it, set paginate.")
                 if not (pager and taken and (following := pager.following(answer, taken[0]))):
                     break
                 if journal:

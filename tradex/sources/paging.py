@@ -89,6 +89,8 @@ class Pager:
         if not contents.count:
             if tally.more:
                 self.doubt = f"page {tally.pages} was empty, though the server said there was more"
+            elif shortfall := tally.shortfall():
+                self.warnings.append(shortfall)
             return None
         return self._asking(self._start + (tally.records if self._spec.type == "offset" else tally.pages))
 

@@ -7,6 +7,7 @@ from typing import Any
 from tradex.errors import SourceError
 from tradex.sources.addresses import Request
 from tradex.sources.answers import ABSENT, AnswerContents, at_path, leaves
+from tradex.sources.headers import next_link
 from tradex.sources.http_settings import Paginate
 from tradex.sources.transport import Answer
 
@@ -75,6 +76,14 @@ class PageTally:
             return f"the page is full, with the {self.records:,} records that were asked for"
         return None
 
+    def shortfall(self) -> str | None:
+        """How numbered pages that have ended fall short of a total that `paginate` does not name."""
+        reached, total = self._records_before + self.records, self._counts.get("seen", 0)
+        if self._pages_before or not 0 < reached < total:
+            return None
+        advice = "If pages count from 0, set start: 0." if self._spec.type == "page_number" else "Check paginate."
+        return f"The pages ended after {reached:,} records, but the answers state a total of {total:,}. {advice}"
+
     def counts_in(self, headers: Mapping[str, str]) -> dict[str, str]:
         """Those of an answer's headers that `add` reads."""
         names = filter(None, (self._spec.more, self._spec.total, self._spec.pages, _TOTAL_HEADER))
@@ -118,6 +127,13 @@ class PageTally:
             self.movement = f"the record {', '.join(map(str, identity))} came again on page {self.pages}"
             self.is_sure_of_movement |= rows[identity] == self._rows[identity]
         self._rows |= rows
+
+
+def leads_on(answer: Answer, contents: AnswerContents) -> bool:
+    """Whether an answer plainly says that it is one page of several."""
+    has_flag = any(at_path(contents.document, path) is True for path in _MORE)
+    links = (str(at_path(contents.document, path)) for path in ("next", "links.next", "paging.next"))
+    return has_flag or bool(next_link(answer.headers)) or any(link.startswith("http") for link in links)
 
 
 def _stated(answer: Answer, contents: AnswerContents, path: str) -> Any:
