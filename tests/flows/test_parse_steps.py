@@ -119,3 +119,12 @@ def test_the_commit_reads_again_what_a_parse_step_left_damaged(any_store, share,
     any_store.cli("run")
     assert [int(row[0]) for row in any_store.rows("orders")] == list(range(130))
     assert 1 <= len(reread) <= 2
+
+
+@pytest.mark.parametrize("sizes", [[36] * 24, [32] * 26 + [41], [1] * 5000, [0, 40, 0, 40], [9, 70, 9, 9, 30, 9, 9]])
+@pytest.mark.parametrize("shards", [1, 2, 4, 100])
+def test_each_piece_is_dealt_once_and_no_shard_gets_much_more_than_its_share(sizes, shards):
+    steps = pieces.deal([size << 20 for size in sizes], shards)
+    assert sorted(place for step in steps for place in step) == list(range(len(sizes)))
+    loads = [sum(sizes[place] for step in steps[shard::shards] for place in step) for shard in range(shards)]
+    assert max(loads) <= sum(sizes) / shards + max(sizes)

@@ -3,9 +3,8 @@
 import logging
 from contextlib import suppress
 
-from tradex.bronze.request import IngestRequest, ParseRequest, Piece
+from tradex.bronze.request import IngestRequest, ParseRequest
 from tradex.errors import ConfigError, StoreError
-from tradex.parallel import cpu_stream
 from tradex.publish.attempt import Attempt
 from tradex.readers.ranges import NeedsWholeFile
 from tradex.silver.draft import Draft
@@ -36,15 +35,12 @@ def _parse(write: Write, request: ParseRequest) -> None:
     with store.scratch(write.layout.staging) as folder:
         draft = Draft(store, (None if replay.from_nothing else write.stored) or blank_snapshot(replay), folder)
         stager = LOADS[write.dataset.load or UNSET](replay, draft).stager
-        reader = _Reader(stager)
-
-        def read(piece: Piece) -> Staged | None:
-            return reader.read(Delivery.of(piece.run or fresh, (piece.file,), 0), piece.range_number)
-
-        staged = []
-        for one in filter(None, cpu_stream(read, request.pieces)):
-            stager.known = unite(stager.known, one.schema)
-            staged.append(one)
+        reader, staged = _Reader(stager), []
+        # On this thread: in the shared pool, another dataset's commit would wait behind each piece.
+        for piece in request.pieces:
+            if one := reader.read(Delivery.of(piece.run or fresh, (piece.file,), 0), piece.range_number):
+                stager.known = unite(stager.known, one.schema)
+                staged.append(one)
         stager.parsed.put(staged)
 
 
