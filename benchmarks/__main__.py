@@ -20,6 +20,7 @@ from benchmarks import (
     series,
     table,
     vintages,
+    year,
 )
 from benchmarks.harness import Bench, BenchmarkError, Case
 from tests.support.servers import Servers, take_settings
@@ -49,6 +50,7 @@ GROWTH = _by_name(
     growth.versions,
     repairs.repairs,
     series.appends,
+    year.year,
     cluster.s3,
     cluster.steps,
     ledger.ledger,
