@@ -6,7 +6,7 @@ Such a manifest is named by the hash of its whole text, so nothing that names it
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import accumulate, pairwise
 
 import msgspec
@@ -52,46 +52,58 @@ class Text(msgspec.Struct, frozen=True):
             text = text.base
 
 
+def _text(key: str, stored: bytes, text_of: Callable[[str], Text]) -> Text:
+    if not stored.startswith(_START):
+        return Text(key, stored)
+    try:
+        patch = msgspec.json.decode(stored, type=_Patch)
+        base = text_of(patch.base)
+        data = b"".join(e.encode() if isinstance(e, str) else base.data[e[0] : e[1]] for e in patch.edits)
+        if not _has_name(data, key):
+            raise ValueError("Its text does not have the hash in its name.")
+    except (ValueError, RecursionError) as error:
+        raise StoreError(f"{key} is damaged. Run `tradex verify` to see how to repair it.") from error
+    return Text(key, data, patch.number, base)
+
+
 def reader(fetch: Callable[[str], bytes]) -> Callable[[str], Text]:
-    """A function from a key to its text. It remembers the last few, which neighbours have as their bases."""
+    """A function from a key to its text as it is stored now. Neighbours share bases, so it remembers a few."""
 
     @lru_cache(maxsize=64)
     def text_of(key: str) -> Text:
-        data = fetch(key)
-        if not data.startswith(_START):
-            return Text(key, data)
-        try:
-            patch = msgspec.json.decode(data, type=_Patch)
-            base = text_of(patch.base)
-            data = b"".join(e.encode() if isinstance(e, str) else base.data[e[0] : e[1]] for e in patch.edits)
-            if not _has_name(data, key):
-                raise ValueError("Its text does not have the hash in its name.")
-        except (ValueError, RecursionError) as error:
-            raise StoreError(f"{key} is damaged. Run `tradex verify` to see how to repair it.") from error
-        return Text(key, data, patch.number, base)
+        return _text(key, fetch(key), text_of)
 
     return text_of
 
 
 def read(store: Store, key: str) -> Text:
-    if (data := store.path(key).read_bytes()).startswith(_START):
-        with suppress(StoreError):
-            return reader(lambda one: data if one == key else store.path(one).read_bytes())(key)
-        # This machine's copy may stand on a base that is gone, while the store has the manifest in another form.
-        return reader(store.get)(key)
-    return Text(key, data)
+    """From this machine's copies, and the bases that this process has read."""
+    stored = store.path(key).read_bytes()
+    with suppress(StoreError):
+        return _text(key, stored, partial(_base, store))
+    # A copy may stand on a base that is gone, while the store has the manifest in another form.
+    return reader(store.get)(key)
+
+
+@lru_cache(maxsize=32)
+def _base(store: Store, key: str) -> Text:
+    return read(store, key)
 
 
 def put(store: Store, key: str, data: bytes, previous: str | None) -> None:
     """Store a manifest, as a patch if it is much like the `previous` one."""
     patch = None
     if previous and len(data) >= _SMALLEST_BYTES:
+        as_stored = reader(store.get)
         # One that came before must stay as it is: `previous` may stand on it.
         with suppress(StoreError):
-            if _has_name(reader(store.get)(key).data, key):
+            if _has_name(as_stored(key).data, key):
                 return
         with suppress(StoreError):
-            patch = encode(following(read(store, previous), key, data))
+            text = following(read(store, previous), key, data)
+            if text.base and text.base.key != previous:
+                text = Text(key, data, text.number, as_stored(text.base.key))
+            patch = encode(text)
     store.put(key, patch or data)
 
 

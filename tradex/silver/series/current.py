@@ -7,14 +7,14 @@ import pyarrow as pa
 
 from tradex.clock import LATEST
 from tradex.columnar import parquet
-from tradex.columnar.arrays import keep, take
+from tradex.columnar.arrays import keep, texts_of, to_arrow
 from tradex.columnar.times import integers
 from tradex.errors import MissingObjectError, StoreError, TransientError
 from tradex.publish.datasets import Head, Part, Projection, Snapshot
 from tradex.silver.draft import is_disposable
 from tradex.silver.parts import Parts
 from tradex.silver.series import observations
-from tradex.silver.series.observations import CODE, TIME
+from tradex.silver.series.observations import CODE, OBSERVATION, TIME, VALUE
 from tradex.store.base import Store
 from tradex.store.records import hash_bytes
 
@@ -41,11 +41,30 @@ def with_span(parts: Parts, old: Part | None, first: int, last: int, new: pa.Tab
     if old is None or (first <= old.first and old.last <= last):
         return new
     table = read(parts, old)
-    times = integers(table[TIME])
-    pieces = [piece for piece in (keep(table, times < first), new, keep(table, times > last)) if piece.num_rows]
-    table = pa.concat_tables(pieces or [new]).unify_dictionaries().combine_chunks()
-    ranks, codes = observations.code_ranks(table)
-    return take(table, np.argsort(ranks.astype(np.uint16) if len(codes) < 1 << 16 else ranks, kind="stable"))
+    if first <= old.last:
+        times = integers(table[TIME])
+        table = keep(table, (times < first) | (times > last))
+    return _inserted(table, new, last) if table.num_rows and new.num_rows else new if new.num_rows else table
+
+
+def _inserted(old: pa.Table, new: pa.Table, last: int) -> pa.Table:
+    """Both are sorted, and `new` fills a gap in time that ends at `last`, so nothing needs sorting again."""
+    (ranks, old_codes), (new_ranks, new_codes) = observations.code_ranks(old), observations.code_ranks(new)
+    codes = sorted({*old_codes, *new_codes})
+    places = {code: place for place, code in enumerate(codes)}
+    ranks, new_ranks = (
+        own if known == codes else np.array([places[code] for code in known], np.int32).take(own)
+        for own, known in ((ranks, old_codes), (new_ranks, new_codes))
+    )
+    times = integers(old[TIME])
+    at = (2 * ranks + (times > last)).searchsorted(2 * new_ranks, "right")
+    indices = to_arrow(np.insert(ranks, at, new_ranks))
+    columns = [
+        to_arrow(np.insert(times, at, integers(new[TIME])), kind=new[TIME].type),
+        pa.DictionaryArray.from_arrays(indices, texts_of(codes, keeps_empty=True), safe=False),
+        to_arrow(np.insert(observations.floats(old[VALUE]), at, observations.floats(new[VALUE]))),
+    ]
+    return pa.table(columns, OBSERVATION)
 
 
 def restore(parts: Parts, part: Part) -> bool:

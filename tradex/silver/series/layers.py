@@ -15,7 +15,7 @@ from tradex.silver.series.observations import HISTORY, OBSERVATION, RETRACTED, V
 
 # This many small files at the end of a history become one. Versions keep theirs, so larger ones are not copied.
 _FOLDED_FILES = 16
-_SMALL_BYTES = 32 << 10
+_SMALL_ROWS = 1_000
 
 
 def write_delta(draft: Draft, partition: str, claims: pa.Table) -> Part:
@@ -41,7 +41,7 @@ def write(draft: Draft, partition: str, history: pa.Table) -> Part:
 
 
 def folded(draft: Draft, layers: Sequence[Part]) -> list[Part]:
-    small = list(takewhile(lambda part: part.size < _SMALL_BYTES, reversed(layers)))[::-1]
+    small = list(takewhile(lambda part: part.rows < _SMALL_ROWS, reversed(layers)))[::-1]
     if len(small) < _FOLDED_FILES:
         return list(layers)
     return [*layers[: -len(small)], write(draft, small[0].partition, observations.read_layers(draft, small))]
