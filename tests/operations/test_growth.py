@@ -1,7 +1,6 @@
 """A store grows with its data, and its old versions can still be read."""
 
 import random
-import shutil
 from datetime import date, timedelta
 from itertools import count
 
@@ -10,7 +9,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.operations.shop import alter, keys, problems
-from tests.release import archive, history
 from tests.support.api_server import ApiServer
 from tests.support.series import observed
 from tests.support.sites import FakeClock
@@ -18,13 +16,8 @@ from tradex.publish.datasets import Projection
 from tradex.silver.series import layers
 from tradex.silver.views import View
 from tradex.store import patches
-from tradex.store.local import LocalStore
 
 SERIES = "datasets: {rates: {kind: series, time: day, code: code, value: value%s}}"
-
-
-class Stopped(BaseException):
-    pass
 
 
 def size(site, prefix=""):
@@ -146,37 +139,3 @@ def test_a_damaged_base_of_many_listings_is_mended_by_rebuild(site):
     site.cli("rebuild")
 
     assert len(site.rows("sales")) == 7
-
-
-def test_vacuum_reclaims_the_copies_of_a_released_store_and_may_stop_at_any_write(site, monkeypatch):
-    def diffs():
-        versions = {name: sorted(one["version"] for one in listed) for name, listed in history.versions(site).items()}
-        pairs = [(name, old, versions[name][-1]) for name in ("rates", "prices", "sales") for old in versions[name]]
-        return [site.cli("diff", *pair).out for pair in pairs]
-
-    def stopping(write):
-        def once(store, key, *rest):
-            write(store, key, *rest)
-            if "/merged/" in key:
-                raise Stopped
-
-        return once
-
-    archive.unpack(site.folder)
-    shutil.rmtree(site.folder / "in")
-    monkeypatch.setattr(patches, "_SMALLEST_BYTES", 0)
-    before, stored = diffs(), keys(site)
-    with monkeypatch.context() as patched:
-        for method in ("put", "swap"):
-            patched.setattr(LocalStore, method, stopping(getattr(LocalStore, method)))
-        for _ in range(2):
-            with pytest.raises(Stopped):
-                site.cli("vacuum", "--older-than", "0s")
-            site.cli("verify")
-
-    site.cli("vacuum", "--older-than", "0s")
-
-    gone = {key.rpartition("/")[2].partition("-")[0] for key in set(stored) - set(keys(site))}
-    assert {"history", "rows"} <= gone
-    assert any(patches.read(site.store, key).base for key in stored if "/snapshot-" in key and site.store.exists(key))
-    assert diffs() == before

@@ -189,6 +189,11 @@ class Draft(Parts):
         now, before = self.of(stored.name), parts_of(self.store, stored)
         return [p.hash for p in now if p.role == "rows"] == [p.hash for p in before if p.role == "rows"]
 
+    def stored_as(self, part: Part, stored: Mapping[str, str]) -> str | None:
+        """The key of a file with the part's bytes, among these by hash, that stays for as long as the part must."""
+        key = stored.get(part.hash)
+        return key if key and (self.snapshot.derives(part) or not is_disposable(key)) else None
+
     def save(
         self, layout: DatasetLayout, version_id: str | None, reusable: Mapping[str, str], previous: str | None = None
     ) -> Stored:
@@ -202,13 +207,12 @@ class Draft(Parts):
         moves: dict[str, Part] = {}
         placed: dict[str, str] = {}
         for number, part in enumerate(filter(is_staged, staged)):
-            is_derived, known = self.snapshot.derives(part), reusable.get(part.hash)
-            known = known if known and (is_derived or not is_disposable(known)) else None
+            known = self.stored_as(part, reusable)
             # The log shares the files of the rows that it lists.
             if shared := known or keys.get(part.key) or (part.role == "log" and placed.get(part.hash)):
                 keys[part.key] = shared
                 continue
-            if is_derived:
+            if self.snapshot.derives(part):
                 # No later run writes this key, so whoever supersedes the file may delete it without a lock.
                 key = f"{layout.merged}{_CURRENT}{fingerprint(part.hash, version_id or previous)}.parquet"
             elif version_id and part.key.startswith(_ARRIVED) and part.role != "log":

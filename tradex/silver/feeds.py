@@ -87,5 +87,5 @@ def take_over(draft: Draft, aside: Draft, names: Iterable[str]) -> None:
         for part in list(draft.of(name)):
             draft.exchange(part, None)
         for part in aside.of(name):
-            draft.add(part.replace(key=stored.get(part.hash, part.key)))
+            draft.add(part.replace(key=draft.stored_as(part, stored) or part.key))
     draft.added, draft.removed = [], []
