@@ -94,6 +94,12 @@ class Trader:
         name = self.random.choice(list(self.files)[-2:])
         month, header, rows = self.files[name]
         self.put(name, month, header, rows + self.rows(month, 2))
+        if self.random.random() < 0.2:
+            # It is read while its last line is half written.
+            self.site.put(name, (self.site.folder / name).read_bytes()[:-2])
+
+    def tidy(self):
+        self.site.cli("vacuum")
 
     def correct(self):
         month, header, rows = self.files[name := self.random.choice(list(self.files))]
@@ -109,8 +115,8 @@ class Trader:
         self.project.backfill("orders", start=first, end=first + timedelta(self.random.choice([0, 40])))
 
     def act(self):
-        actions = [self.deliver, self.add_column, self.grow, self.correct, self.retract, self.backfill]
-        action, before = self.random.choices(actions, [3, 1, 4, 1, 3, 2])[0], dict(self.files)
+        actions = [self.deliver, self.add_column, self.grow, self.correct, self.retract, self.backfill, self.tidy]
+        action, before = self.random.choices(actions, [3, 1, 5, 1, 4, 2, 0.5])[0], dict(self.files)
         try:
             action()
             self.project.run(accept=True)
