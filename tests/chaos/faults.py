@@ -179,11 +179,13 @@ class Faults:
     def duplicate_messages(self):
         """Steps that are sent, under way or done come again, and so do their barriers' messages."""
         place = (barriers.c.job_id, barriers.c.id, barriers.c.stage, barriers.c.shard, barriers.c.queue)
-        sent = select(*place, steps.c.id).join_from(steps, barriers).join(jobs, jobs.c.id == steps.c.job_id)
+        sent = (
+            select(*place, steps.c.kind, steps.c.id).join_from(steps, barriers).join(jobs, jobs.c.id == steps.c.job_id)
+        )
         with self.backend.ledger.read() as db:
             rows = db.execute(sent.where(jobs.c.status == "running", steps.c.sent_at.is_not(None))).all()
         with suppress(TransientError):
-            broker_for(self.backend.settings).send([StepGroup(*row[:5], (row[5], row[5])) for row in rows])
+            broker_for(self.backend.settings).send([StepGroup(*row[:6], (row[6], row[6])) for row in rows])
             return bool(rows)
         return False
 

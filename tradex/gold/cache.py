@@ -22,6 +22,13 @@ class Cache(Struct, frozen=True):
     store: Store
     reads: bool = True
     writes: bool = True
+    # In a backfill: what each chunk gives has just been made again, on the shards.
+    has_new_chunks: bool = False
+
+    @property
+    def of_chunks(self) -> "Cache":
+        """For what one chunk or slice gives, as against the totals made from those."""
+        return Cache(self.store, self.reads or self.has_new_chunks, self.writes)
 
     def has(self, key: str) -> bool:
         return self.reads and self.store.exists(CACHE + key)

@@ -33,23 +33,15 @@ class Cut(Record, frozen=True):
     def apply(self, table: pa.Table) -> pa.Table:
         """A row with a blank time stays."""
         stays = np.ones(table.num_rows, np.bool_)
-        timed = stays.copy()
-        for name in self.time.columns:
-            if (valid := validity(plain(table[name]))) is not None:
-                timed &= valid
-        if timed.any():
+        if (timed := have_time(table, self.time)).any():
             stays[timed] = self._stays(keep(table.select(self.time.columns), timed))
         return keep(table, stays)
 
     def _stays(self, table: pa.Table) -> Mask:
-        first = plain(table.column(0))
-        if is_text(first.type):
-            coded = first.dictionary_encode()
-            periods = [_read_label(text, table.column_names[0]) for text in coded.dictionary.to_pylist()]
-            starts = texts_of([start.isoformat() for start, _ in periods]).cast(pa.date32())
-            limits = np.array([self._first_open(period) for _, period in periods])
-            return (event_times(pa.table({"": starts}), [""], self.timezone) < limits)[stored(coded.indices)]
-        times = self._times(table)
+        if is_text(plain(table.column(0)).type):
+            starts, periods, places = _read_labels(table, self.timezone)
+            return (starts < np.array([self._first_open(period) for period in periods]))[places]
+        times = start_times(table, self.timezone)
         if self.time.grain == "instant":
             return times + self.time.shift <= self.last
         return times < self._first_open(self.time.grain)
@@ -62,14 +54,35 @@ class Cut(Record, frozen=True):
         moved = int(calendars.from_wall(wall, self.timezone)[0]) if self.time.shift else following
         return period_start(moved, period, self.timezone)
 
-    def _times(self, table: pa.Table) -> Integers:
-        first, *second = (plain(column) for column in table.columns)
-        if pa.types.is_integer(first.type):
-            months = (integers(first) - 1970) * 12 + (integers(second[0]) - 1 if second else 0)
-            return calendars.from_wall(calendars.first_days(months) * DAY, self.timezone)
-        if second and pa.types.is_integer(second[0].type):
-            return calendars.from_wall(integers(first) * DAY + integers(second[0]) * (DAY // 24), self.timezone)
-        return event_times(table, table.column_names, self.timezone)
+
+def have_time(table: pa.Table, time: TimeColumn) -> Mask:
+    timed = np.ones(table.num_rows, np.bool_)
+    for name in time.columns:
+        if (valid := validity(plain(table[name]))) is not None:
+            timed &= valid
+    return timed
+
+
+def start_times(table: pa.Table, timezone: str) -> Integers:
+    """Where each row's period begins. The table has only the time's columns, and no blank."""
+    first, *second = (plain(column) for column in table.columns)
+    if is_text(first.type):
+        starts, _, places = _read_labels(table, timezone)
+        return starts[places]
+    if pa.types.is_integer(first.type):
+        months = (integers(first) - 1970) * 12 + (integers(second[0]) - 1 if second else 0)
+        return calendars.from_wall(calendars.first_days(months) * DAY, timezone)
+    if second and pa.types.is_integer(second[0].type):
+        return calendars.from_wall(integers(first) * DAY + integers(second[0]) * (DAY // 24), timezone)
+    return event_times(table, table.column_names, timezone)
+
+
+def _read_labels(table: pa.Table, timezone: str) -> tuple[Integers, list[Period], Integers]:
+    """The start and the period of each distinct label in the first column, and which of them each row has."""
+    coded = plain(table.column(0)).dictionary_encode()
+    labels = [_read_label(text, table.column_names[0]) for text in coded.dictionary.to_pylist()]
+    starts = texts_of([start.isoformat() for start, _ in labels]).cast(pa.date32())
+    return event_times(pa.table({"": starts}), [""], timezone), [period for _, period in labels], stored(coded.indices)
 
 
 def _read_label(text: str, column: str) -> tuple[date, Period]:

@@ -93,8 +93,10 @@ class Inputs:
 
     @classmethod
     def of_task(cls, store: Store, definition: Definition, task: Task) -> "Inputs":
-        """A run's pinned inputs. A backfill reads nothing from the cache."""
-        return cls.pinned(store, definition, task.inputs, Cache(store, reads=not task.redo))
+        """A run's pinned inputs. A backfill reads from the cache only what its own steps have put there."""
+        return cls.pinned(
+            store, definition, task.inputs, Cache(store, reads=not task.redo, has_new_chunks=bool(task.redo))
+        )
 
     def view(self, name: str) -> View:
         source = self.sources[name]

@@ -1,17 +1,25 @@
 """The steps that bring one producer's due results up to date."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
+from tradex.clock import DAY
 from tradex.gold.cache import Cache
 from tradex.gold.inputs import Inputs, Providers
 from tradex.gold.published import Published
 from tradex.gold.rows import ResultRows
 from tradex.models.definitions import Queue
+from tradex.publish.datasets import Part
 from tradex.publish.results import Task
 from tradex.sharding import routes
 from tradex.sharding.barriers import Barrier, Step, StepKind
+from tradex.silver.feeds import RANKS_PER_RUN
+
+
+def age_of(chunks: Iterable[Part]) -> int:
+    """How many runs came before that of the newest chunk. A series' chunks are rewritten, so its days count instead."""
+    return max((c.rank // RANKS_PER_RUN - 1 if c.rank else abs(c.last // DAY) for c in chunks), default=0)
 
 
 class Publication(Struct, frozen=True):

@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from tradex.clock import from_micros
 from tradex.config.definition import Definition
-from tradex.models import results, updates
+from tradex.gold import recording
 from tradex.models.ledger import Transaction
 from tradex.models.updates import Update
 from tradex.parallel import io_map
@@ -97,15 +96,5 @@ class Published:
 
 
 def record_results(db: Transaction, published: Sequence[Result], bucket: str | None) -> None:
-    """Bring the ledger up to these pointers."""
-    if not published:
-        return
-    partitions = []
-    for result in published:
-        cutoff = None if result.cutoff is None else from_micros(result.cutoff)
-        rows: dict[str, int] = {}
-        for file in (file for file in result.files if file.key):
-            rows[file.whole_partition] = rows.get(file.whole_partition, 0) + file.rows
-        partitions += [results.ResultPartition(result.name, n, result.version_ts, rows[n], cutoff) for n in rows]
-    results.record(db, {result.name: result.run_id for result in published}, partitions)
-    updates.record(db, [result.update(bucket) for result in published if result.kind == "metric" or result.series_file])
+    """Bring the ledger up to these pointers, by their stored partitions."""
+    recording.record_results(db, published, {one.name: recording.stored_partitions(one) for one in published}, bucket)

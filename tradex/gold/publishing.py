@@ -15,7 +15,7 @@ from tradex.failures import own_fault
 from tradex.gold.cache import Cache
 from tradex.gold.checks.scope import checks_of
 from tradex.gold.inputs import Inputs
-from tradex.gold.published import record_results
+from tradex.gold.recording import partitions_of, record_results
 from tradex.gold.rows import Destination, Output, ResultRows
 from tradex.gold.unpublished import UnpublishedResult
 from tradex.models import runs, updates
@@ -164,6 +164,8 @@ class Publisher:
                 return attempt.still_running(db, changes) - late
 
         changes = {one.task.run_id: (one.pointer, one.result) for one in self._ready}
+        zone = attempt.definition.timezone
+        partitions = {r.task.name: partitions_of(attempt.backend, zone, r.result, r.pointer.value) for r in self._ready}
         committed = commit(self.store, changes, self._written, fence)
         with ledger.write(step=attempt.step_id) as db:
             allowed = attempt.still_running(db, committed)
@@ -171,7 +173,7 @@ class Publisher:
             ready = [one for one in self._ready if one.task.run_id in allowed]
             runs.move(db, RunState.SUCCEEDED, {one.task.run_id: _outcome(one) for one in ready})
             updates.consume(db, {one.task.name: one.task.updates for one in ready})
-            record_results(db, [one.result for one in ready], self.store.bucket)
+            record_results(db, [one.result for one in ready], partitions, self.store.bucket)
             for run_id, error in self._failed.items():
                 runs.fail(db, [run_id], error)
 

@@ -12,7 +12,8 @@ from tradex.failures import own_fault
 from tradex.gold.checks.scope import loading_order
 from tradex.gold.graph import Graph
 from tradex.gold.producer import Producer, producer_of
-from tradex.gold.published import Published, record_results
+from tradex.gold.published import Published
+from tradex.gold.recording import partitions_of, record_results
 from tradex.jobs.export_runs import export_stage, exports_to_run
 from tradex.jobs.metric_runs import MetricRuns
 from tradex.jobs.parsing import ingest_barriers
@@ -154,13 +155,14 @@ class _Wave:
     def _record(self, found: Survey) -> list[StepGroup]:
         stages = self._stages(found)
         is_blocked = bool(found.taken) and not (found.due or found.wrong)
+        behind = self._behind(found)
         with self._transaction(found) as db:
             _claim_wave(db, self.job, found.taken if is_blocked else [])
             stable = self._stable(db)
             if not stable.issuperset(task.name for task in found.due):
                 raise Outdated
             self.metrics.register(db, found)
-            self._settle(db, found, stable)
+            self._settle(db, found, stable, behind)
             self._refuse(db, found)
             if not (found.due or found.wrong or found.taken):
                 state = JobState.FAILED if self.failed else JobState.SUCCEEDED
@@ -202,12 +204,20 @@ class _Wave:
         then, now = ({name: node.last_run_id for name, node in seen.items()} for seen in (self.nodes, nodes.read(db)))
         return {name for name in self.graph.results if name not in locked and then.get(name) == now.get(name)}
 
-    def _settle(self, db: Transaction, found: Survey, stable: set[str]) -> None:
+    def _behind(self, found: Survey) -> dict[str, dict[str, int]]:
+        """The partitions of the results whose pointer is ahead of the ledger."""
+        settled = {name: node.settled for name, node in self.nodes.items()}
+        return {
+            name: partitions_of(self.backend, self.definition.timezone, result)
+            for name in found.fresh
+            if (result := self.published.result(name)) and result.run_id != settled.get(name)
+        }
+
+    def _settle(self, db: Transaction, found: Survey, stable: set[str], behind: Mapping[str, dict[str, int]]) -> None:
         """Make the ledger say what the pointers say of the results that need no run."""
         fresh = {name: result for name in found.fresh if name in stable and (result := self.published.result(name))}
         known = self.nodes
-        behind = {name: r for name, r in fresh.items() if name not in known or known[name].settled != r.run_id}
-        record_results(db, list(behind.values()), self.backend.store.bucket)
+        record_results(db, [fresh[name] for name in fresh if name in behind], behind, self.backend.store.bucket)
         nodes.mark_healthy(
             db, [n for n in fresh if n in behind or known[n].status != RunState.SUCCEEDED or known[n].waits_for]
         )

@@ -39,8 +39,16 @@ def queues_of(definition: Definition) -> list[Queue]:
     return [INGEST, REPORTS, METRICS, MONITOR, *map(parse, shards), *filters, *aggregators, *queries]
 
 
+def counters(count: int, age: int) -> range:
+    """The places of a plan's chunks in their dataset's life, oldest first. `age` is the runs before the newest one's.
+
+    They follow each other, so one plan fills the shards evenly, and they move on with each run, so small plans do too.
+    """
+    return range(max(age + 1 - count, 0), max(age + 1, count))
+
+
 def shard_of(client_id: str, table: str, counter: int, shards: int) -> int:
-    """A chunk's shard. `counter` is the chunk's place in the plan, never its order of arrival."""
+    """A chunk's shard. `counter` follows from the stored data, never from the order in which work is done."""
     return (zlib.crc32(f"{client_id}\0{table}".encode()) + counter) % shards + 1
 
 

@@ -111,9 +111,12 @@ class Aggregation:
     def is_kept(self, chunk: Part) -> bool:
         return self.cache.has(self._folder + self.chain.tag(chunk))
 
+    def forget(self, chunks: Iterable[Part]) -> None:
+        self.cache.drop(*(self._folder + self.chain.tag(chunk) for chunk in chunks))
+
     def partial(self, chunk: Part) -> pa.Table:
         key = self._folder + self.chain.tag(chunk)
-        if (state := self.cache.get_table(key)) is None:
+        if (state := self.cache.of_chunks.get_table(key)) is None:
             state = self._state_of(self.chain.rows(chunk, self.columns), self.columns)
             self.cache.put_table(key, state)
         return state

@@ -1,6 +1,6 @@
 """A chain of filters over a dataset's chunks. Each hands on a mask of rows, never the rows."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import Any
 
@@ -54,10 +54,13 @@ class Chain:
     def is_kept(self, chunk: Part) -> bool:
         return self.inputs.cache.has(self._folder + chunk.hash)
 
+    def forget(self, chunks: Iterable[Part]) -> None:
+        self.inputs.cache.drop(*(self._folder + chunk.hash for chunk in chunks))
+
     def mask(self, chunk: Part) -> Passing:
         if self.parent is None:
             return True
-        cache, key = self.inputs.cache, self._folder + chunk.hash
+        cache, key = self.inputs.cache.of_chunks, self._folder + chunk.hash
         if (kept := cache.get(key)) is not None:
             if kept[: len(_BITS)] != _BITS:
                 return _WHOLE[bytes(kept)]

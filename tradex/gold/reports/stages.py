@@ -1,13 +1,13 @@
 """The stages that bring due reports up to date: filters, then aggregators, then one step for each input."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct, field
 
 from tradex.gold.cache import Cache
 from tradex.gold.inputs import Inputs
-from tradex.gold.plans import Plan, Publication
+from tradex.gold.plans import Plan, Publication, age_of
 from tradex.gold.published import Published
 from tradex.gold.reports.aggregation import Aggregation
 from tradex.gold.reports.files import partition_work
@@ -33,15 +33,16 @@ class ChunkWork(Record, frozen=True, kw_only=True):
     filters: tuple[str, ...]
     aggregator: str | None
     chunks: tuple[Part, ...]
+    # For a backfill, which trusts nothing that was kept before it.
+    is_redo: bool = False
 
     def process(self, attempt: Attempt) -> None:
         store = attempt.backend.store
         inputs = Inputs.pinned(store, attempt.definition, self.inputs, Cache(store))
-        process = (
-            Aggregation(inputs, self.aggregator).partial
-            if self.aggregator
-            else Chain(inputs, self.table, self.filters).mask
-        )
+        stage = Aggregation(inputs, self.aggregator) if self.aggregator else Chain(inputs, self.table, self.filters)
+        process = stage.partial if isinstance(stage, Aggregation) else stage.mask
+        if self.is_redo:
+            stage.forget(self.chunks)
         for chunk in self.chunks:
             attempt.report(chunk.partition)
             process(chunk)
@@ -54,6 +55,7 @@ class _Reader(Struct):
     chain: Chain | None
     chunks: list[Part]
     tasks: list[Task] = field(default_factory=list)
+    is_redo: bool = False
 
 
 class ReportPlan(Plan):
@@ -69,8 +71,7 @@ class ReportPlan(Plan):
         shares = rows.aggregation is not None and not task.redo
         key = (rows.aggregation.name if rows.aggregation and shares else task.name, shares)
         if key not in self._readers:
-            # A backfill trusts nothing that is kept, so its own step does all the work.
-            self._readers[key] = _Reader(None, None, []) if task.redo else self._reader(rows)
+            self._readers[key] = _reader_of_all(rows) if task.redo else self._reader(rows)
         self._readers[key].tasks.append(task)
 
     def _reader(self, rows: ReportRows) -> _Reader:
@@ -93,15 +94,10 @@ class ReportPlan(Plan):
                     yield from after
             yield Publication(reader.aggregator or reader.tasks[0].name, [reader.tasks], after)
 
-    def _chunks_under(self, table: str, names: tuple[str, ...]) -> list[Part]:
-        """What the readers whose filters begin with these need, each chunk once, in the table's order."""
-        readers = (
-            r
-            for r in self._readers.values()
-            if r.chain and (r.chain.table, r.chain.names[: len(names)]) == (table, names)
-        )
-        chunks = {chunk.key: chunk for reader in readers for chunk in reader.chunks}
-        return sorted(chunks.values(), key=lambda chunk: (chunk.partition, chunk.rank, chunk.first, chunk.hash))
+    def _readers_under(self, table: str, names: tuple[str, ...]) -> list[_Reader]:
+        """Those whose filters begin with these."""
+        readers = self._readers.values()
+        return [r for r in readers if r.chain and (r.chain.table, r.chain.names[: len(names)]) == (table, names)]
 
     def _filter_stages(self, chain: Chain, pins: Sequence[Pin]) -> Iterator[Barrier]:
         table, names = chain.table, chain.names
@@ -109,9 +105,11 @@ class ReportPlan(Plan):
             return
         yield from self._filter_stages(chain.parent, pins)
         # One count for the whole table, so a chunk keeps its shard through the filters.
-        counters = {chunk.key: place for place, chunk in enumerate(self._chunks_under(table, ()))}
+        counted = _counted(chunk for reader in self._readers_under(table, ()) for chunk in reader.chunks)
+        readers = self._readers_under(table, names)
+        wanted, is_redo = {chunk.key for r in readers for chunk in r.chunks}, any(r.is_redo for r in readers)
         routed = self._route(
-            table, [(counters[c.key], c) for c in self._chunks_under(table, names) if not chain.is_kept(c)]
+            table, [(n, c) for n, c in counted if c.key in wanted and (is_redo or not chain.is_kept(c))]
         )
         work = ChunkWork(
             inputs=tuple(p for p in pins if p.name == table),
@@ -119,6 +117,7 @@ class ReportPlan(Plan):
             filters=names,
             aggregator=None,
             chunks=(),
+            is_redo=is_redo,
         )
         before = self._filters.get((table, names[:-1]))
         self._filters[table, names] = [
@@ -137,8 +136,10 @@ class ReportPlan(Plan):
         pins = tuple(
             pin for pin in reader.tasks[0].inputs if pin.name in (table, *self.definition.aggregators[name].join)
         )
-        work = ChunkWork(inputs=pins, table=table, filters=chain.names, aggregator=name, chunks=())
-        routed = self._route(table, list(enumerate(reader.chunks)))
+        work = ChunkWork(
+            inputs=pins, table=table, filters=chain.names, aggregator=name, chunks=(), is_redo=reader.is_redo
+        )
+        routed = self._route(table, _counted(reader.chunks))
         return [Barrier(routes.sharded("agg", name, n), table, _steps(work, routed[n]), after) for n in self.shards]
 
     def _route(self, table: str, counted: Sequence[tuple[int, Part]]) -> dict[int, list[Part]]:
@@ -146,6 +147,18 @@ class ReportPlan(Plan):
         for counter, chunk in counted:
             routed[routes.shard_of(self.client_id, table, counter, len(self.shards))].append(chunk)
         return routed
+
+
+def _reader_of_all(rows: ReportRows) -> _Reader:
+    chain = rows.aggregation.chain if rows.aggregation else rows.chain
+    chunks = chain.view.chunks(last=chain.cutoff) if chain else []
+    return _Reader(rows.aggregation.name if rows.aggregation else None, chain, chunks, is_redo=True)
+
+
+def _counted(chunks: Iterable[Part]) -> list[tuple[int, Part]]:
+    """Each chunk once, with its counter."""
+    ordered = sorted({c.key: c for c in chunks}.values(), key=lambda c: (c.rank, c.partition, c.first, c.hash))
+    return list(zip(routes.counters(len(ordered), age_of(ordered)), ordered, strict=True))
 
 
 def _steps(work: ChunkWork, chunks: Sequence[Part]) -> list[Step]:

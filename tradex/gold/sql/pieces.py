@@ -49,7 +49,7 @@ class Pieces:
         self, inputs: Inputs, cuts: Mapping[str, Cut], query: engine.Query, recipe: Recipe, definition: str
     ) -> None:
         self.inputs, self.cuts, self.query, self.recipe, self.definition = inputs, cuts, query, recipe, definition
-        self.cache, self.timezone = inputs.cache, inputs.definition.timezone
+        self.cache, self.timezone = inputs.cache.of_chunks, inputs.definition.timezone
 
     @cached_property
     def identity(self) -> str:
@@ -71,6 +71,9 @@ class Pieces:
 
     def is_kept(self, piece: Slice) -> bool:
         return self.cache.has(self._key(piece))
+
+    def forget(self, slices: Sequence[Slice]) -> None:
+        self.cache.drop(*map(self._key, slices))
 
     def visit(self, piece: Slice) -> None:
         if (file := self._entry(piece)) and file.key:
