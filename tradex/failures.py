@@ -2,6 +2,8 @@
 
 import errno
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from tradex.config.settings import mask_passwords
 from tradex.errors import LeaseLostError, StoreError, TradexError, TransientError
@@ -25,6 +27,15 @@ def explain(error: BaseException) -> TradexError:
             return StoreError(f"{error.strerror}{place}.")
     cause = mask_passwords(f"{type(error).__name__}: {error}")
     return TradexError(f"TradeX met an error that it did not expect ({cause}). --debug shows where.")
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """For work outside a step: a failure of the disk reaches its caller as a TradexError."""
+    try:
+        yield
+    except OSError as error:
+        raise explain(error) from error
 
 
 def own_fault(raw: Exception) -> TradexError:

@@ -11,6 +11,7 @@ from tradex.config.definition import PROJECT_FILE, Definition
 from tradex.config.loader import load
 from tradex.config.settings import Settings, mask_passwords
 from tradex.errors import ConfigError, TradexError
+from tradex.failures import explained
 from tradex.job import JobWatch, runner_for
 from tradex.jobs.orders import Orders
 from tradex.jobs.request import latest_definition
@@ -56,7 +57,8 @@ class Workspace:
 
     @cached_property
     def backend(self) -> Backend:
-        backend = Backend.open(self._settings, self._clock)
+        with explained():
+            backend = Backend.open(self._settings, self._clock)
         Deployment(backend).check(self.last_good()[0], self.folder)
         return backend
 
@@ -78,6 +80,7 @@ class Workspace:
     def orders(self, client_id: str = DEFAULT_CLIENT) -> Orders:
         return Orders(self.backend, self.definition, self.folder, client_id)
 
+    @explained()
     def start(
         self,
         order: Order,

@@ -1,9 +1,17 @@
+import errno
+import re
+import shutil
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from tests.operations import shop
 from tests.operations.shop import contents, paused_at, sales
+from tradex.errors import StoreError
 from tradex.jobs import local
+from tradex.maintenance.inventory import DatasetFiles, ResultFiles, dataset_layouts, result_layouts
+from tradex.store.local import LocalStore
 
 
 def copy_ledger(source, target):
@@ -33,3 +41,83 @@ def test_a_run_that_a_restored_ledger_revives_leaves_its_files_in_bronze(site, t
     assert contents(site, "bronze/") == before
     site.cli("rebuild")
     assert [row[0] for row in site.rows("sales")] == ["1", "2", "3", "4", "5"]
+
+
+def named_files(site):
+    """The bytes of each file that a manifest names."""
+    store, definition = site.store, site.project()._workspace.definition
+    found = [DatasetFiles(store, layout) for layout in dataset_layouts(store, definition)]
+    found += [ResultFiles(store, layout) for layout in result_layouts(store, definition)]
+    kept = (key for files in found for key in files.files if "/merged/" not in key)
+    return {key: store.get(key) for key in kept}
+
+
+def test_a_ledger_from_any_step_of_a_job_deletes_nothing_and_the_next_run_is_right(site, tmp_path, monkeypatch):
+    project, clock = shop.first_day(site)
+    state, backups, run_step = site.folder / ".tradex", [], local.run_step
+    clock.advance(days=1)
+    site.put("sales/b.csv", sales((4, "02-12", 9)))
+    site.put("sales/a.csv", sales((1, "02-10", 6), (2, "02-11", 1), (3, "02-11", 7)))
+    site.put("rates/b.csv", "date,FX\n2025-02-11,30\n")
+
+    def backed_up(*arguments):
+        copy_ledger(state / "ledger.db", backup := tmp_path / f"{arguments[-1]}.db")
+        backups.append(backup)
+        return run_step(*arguments)
+
+    with monkeypatch.context() as watching:
+        watching.setattr(local, "run_step", backed_up)
+        job = project.run()
+    clock.advance(days=1)
+    site.put("sales/b.csv", sales((4, "02-12", 8)))
+    site.put("rates/c.csv", "date,FX\n2025-02-11,31\n")
+    project.run()
+    named, wanted = named_files(site), {name: site.rows(name) for name in shop.NAMES}
+    latest = shutil.copytree(state / "store", tmp_path / "store")
+    assert len(backups) >= 5
+
+    for backup in backups:
+        shutil.rmtree(state / "store")
+        shutil.copytree(latest, state / "store")
+        copy_ledger(backup, state / "ledger.db")
+        local.drive(site.project(clock=clock)._workspace.backend, job.id)
+        site.cli("vacuum", "--older-than", "0")
+        assert named.items() <= contents(site).items()
+        site.project(clock=clock).run()
+        assert {name: site.rows(name) for name in shop.NAMES} == wanted
+        site.cli("verify")
+
+
+def test_a_store_from_an_older_copy_loads_again_what_is_there_and_names_what_is_not(site, tmp_path):
+    project, clock = shop.first_day(site)
+    store = site.folder / ".tradex/store"
+    older, named = shutil.copytree(store, tmp_path / "older"), named_files(site)
+    clock.advance(days=1)
+    site.put("sales/b.csv", sales((4, "02-12", 9)))
+    gone = site.put("sales/c.csv", sales((5, "02-12", 1)))
+    site.put("rates/b.csv", "date,FX\n2025-02-11,30\n")
+    project.run()
+    wanted = {name: site.rows(name) for name in ("large_sales", "rates")}
+    gone.unlink()
+    shutil.rmtree(store)
+    shutil.copytree(older, store)
+
+    site.cli("vacuum", "--older-than", "0")
+    said = site.cli("run")
+
+    assert re.search(r"The store lacks 1 run .* sales/c\.csv", said.out + said.err)
+    assert "b.csv" not in "".join(re.findall("The store lacks.*", said.out + said.err))
+    assert named.items() <= contents(site).items()
+    assert [row[0] for row in site.rows("sales")] == ["1", "2", "3", "4"]
+    assert {name: site.rows(name) for name in wanted} == wanted
+
+
+@pytest.mark.parametrize("method", ["open", "swap"])
+def test_a_store_that_fails_before_a_job_starts_raises_a_tradex_error(site, monkeypatch, method):
+    def refuse(*_):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    site.configure(shop.PROJECT)
+    with monkeypatch.context() as broken, pytest.raises(StoreError, match="Read-only file system"):
+        broken.setattr(LocalStore, method, refuse)
+        site.project().run()

@@ -32,10 +32,10 @@ def keep_images(state, images):
         return wrapper
 
     @contextmanager
-    def watched_transaction(ledger, write=Ledger.write):
+    def watched_transaction(ledger, write=Ledger.write, **scope):
         with turn:
             keep()
-            with write(ledger) as db:
+            with write(ledger, **scope) as db:
                 yield db
 
     for name in ("put", "put_file", "copy", "swap", "delete", "clear"):

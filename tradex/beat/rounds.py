@@ -10,6 +10,7 @@ from pathlib import Path
 from tradex.backend import Backend
 from tradex.beat import schedules
 from tradex.beat.alerts import send_alerts
+from tradex.beat.vacuuming import Vacuuming
 from tradex.clock import utc_now
 from tradex.config.definition import PROJECT_FILE, Definition
 from tradex.config.loader import Loader
@@ -43,6 +44,7 @@ class Beat:
         self._definition = self._own = self._loader.load() if self._loader else None
         self._written_at = self._loader.written_at() if self._loader else utc_now()
         self._memory = schedules.Memory()
+        self.vacuuming = Vacuuming(backend)
         self._started: list[str] = []
         self._troubles: dict[str, str] = {}
         self._next_reconcile = self._next_alert = 0.0
@@ -68,6 +70,8 @@ class Beat:
         if "reconciling" not in self._troubles:
             with self._surviving("scheduling"):
                 self._tick(definition)
+            with self._surviving("vacuuming"):
+                self.vacuuming.tick(definition)
         with self._surviving("following jobs"):
             self._follow()
         if now >= self._next_alert:

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import Struct, field
 
 from tradex.backend import Backend
-from tradex.clock import to_micros
+from tradex.clock import TOLERANCE, to_micros
 from tradex.config.datasets import Dataset
 from tradex.config.definition import Definition
 from tradex.config.schedule import next_after
@@ -59,7 +59,8 @@ def tick(
 
 def due_slot(schedule: str, last: datetime | None, now: datetime, timezone: str) -> datetime | None:
     """What to note as the time of the run that is due, if one is. However many were missed, one makes up for them."""
-    if last is None:
+    # A turn that a wrong clock has noted must not stop the schedule until then.
+    if last is None or last > now + TOLERANCE:
         return now
     if (slot := next_after(schedule, last, timezone)) > now:
         return None

@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from tradex.bronze.index import identity
 from tradex.bronze.paths import folder_columns, in_order, path_values
 from tradex.bronze.runs import BronzeFile, BronzeRun
+from tradex.clock import TOLERANCE, utc_now
 from tradex.config.datasets import Dataset
 from tradex.models import bronze_runs, source_files
 from tradex.models.ledger import Ledger
@@ -96,7 +97,7 @@ def sort_arrivals(
     past = _Past(dataset, history, arrivals.to_load)
     for file, own in zip(files, identities, strict=True):
         old = indexed.get(file.path)
-        if old and old.seen_at > file.seen_at:
+        if old and file.seen_at < old.seen_at <= utc_now() + TOLERANCE:
             continue  # Another job has loaded a later copy meanwhile.
         if old and old.hash == file.hash:
             if old.origin != file.path and not old.bronze_key and past.has_other_columns(file, old.origin):

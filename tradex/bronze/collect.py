@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from tradex.bronze import intake
+from tradex.bronze import erasures, intake
 from tradex.bronze.arrivals import Arrivals, sort_arrivals
 from tradex.bronze.request import IngestRequest
 from tradex.bronze.runs import REMOTE, BronzeFile, BronzeRun
@@ -86,7 +86,7 @@ def _fetch(
         folder=folder,
         has_rows=last.has_rows,
         journal=None
-        if backfills or last.has_rows or last.cursor
+        if backfills or last.has_rows or last.cursor or erasures.read(attempt.backend.store, name)
         else f"{DatasetLayout.of(name, dataset).staging}pages/",
         stored=last.stored,
         function=attempt.definition.function(source.function) if source.function else None,

@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 import msgspec
 
+from tradex.bronze import standins
 from tradex.errors import StoreError
 from tradex.store.base import Store
 from tradex.store.records import Record, hash_bytes
@@ -41,8 +42,8 @@ def is_patch(key: str) -> bool:
 
 
 def stored_path(store: Store, key: str, folder: Path) -> Path:
-    """A local file with the bytes that a Bronze manifest gives the size and hash of."""
-    return store.path(key)
+    """A local file with the bytes that a Bronze manifest gives the size and hash of, or that stand in for them."""
+    return standins.path(store, key, folder)
 
 
 def copy_path(store: Store, key: str, folder: Path) -> Path:
@@ -53,6 +54,8 @@ def copy_path(store: Store, key: str, folder: Path) -> Path:
         return _added_path(store, key, folder)
     if (offered := _made(folder.parent, key)).exists():
         return offered
+    if standins.is_erased(store, key):
+        return store.path(standins.erased_key(key))
     target, patches = _made(folder, key), list[Path]()
     while is_patch(key) and not _made(folder, key).exists():
         patches.append(stored_path(store, key, folder))

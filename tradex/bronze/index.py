@@ -1,12 +1,13 @@
 """The ledger's index of what Bronze holds."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from tradex.bronze.runs import BronzeFile, BronzeRun
 from tradex.config.datasets import Dataset
 from tradex.models import bronze_runs, source_files
 from tradex.models.ledger import Transaction
 from tradex.models.source_files import FileRow
+from tradex.plurals import counted, listed
 from tradex.store.records import Manifest, fingerprint
 
 
@@ -52,3 +53,13 @@ def note_run(db: Transaction, dataset: Dataset, run: BronzeRun, records: RecordI
     bronze_runs.put(db, row, brought, run.emptied)
     note_files(db, run.dataset_key, run.files)
     source_files.forget_copies(db, run.dataset_key, run.retracted)
+
+
+def losses(db: Transaction, name: str, stored: Collection[str], coming: Collection[str] = ()) -> Iterator[str]:
+    """Tell of the runs that the ledger knows and that are not `stored`, unless all their files are `coming` again."""
+    lost = bronze_runs.files_beyond(db, name, stored)
+    paths = sorted({path for own in lost.values() for path in own}.difference(coming))
+    if paths or not all(lost.values()):
+        lacked = f"The store lacks {counted(len(lost), 'run')} that the ledger knew, as an older copy of it would."
+        missing = f"The rows of {listed(paths, 10)} are missing until they are delivered again."
+        yield f"{lacked} {missing if paths else 'The cursor is back where the store has it.'}"

@@ -9,6 +9,7 @@ import msgspec
 
 from tradex.bronze.copies import PATCH_FOLDER, Patch, copy_bytes, copy_path, is_patch, offer, read_patch, stored_path
 from tradex.bronze.runs import REMOTE, BronzeFile, Whole
+from tradex.bronze.standins import ERASED, is_erased
 from tradex.errors import StoreError
 from tradex.store.base import Store
 from tradex.store.records import measure
@@ -30,6 +31,9 @@ def as_patches(
 
     def patched(file: BronzeFile) -> BronzeFile:
         before = next(earlier, None) if file.origin == REMOTE else None
+        base = file.grown_from[0] if file.grown_from else before and before.key
+        if not base or file.key.endswith(ERASED) or is_erased(store, base):
+            return file
         try:
             whole = stored_path(store, file.key, folder)
             if file.grown_from:

@@ -9,7 +9,7 @@ from tradex.cli.process import tune_process
 from tradex.errors import ConfigError
 
 # Importing one registers its commands, in this order.
-_COMMAND_MODULES = ("starter", "jobs", "show", "status", "queries", "cluster", "maintenance")
+_COMMAND_MODULES = ("starter", "jobs", "show", "status", "queries", "cluster", "maintenance", "erase")
 _SERVERS = {"worker", "beat", "bridge", "flower", "serve"}
 
 

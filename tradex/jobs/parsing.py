@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from tradex.backend import Backend
+from tradex.bronze import checkpoints, erasures
 from tradex.bronze.index import identity
 from tradex.bronze.listings import standing_files
 from tradex.bronze.request import IngestRequest, ParseRequest, Piece
@@ -50,9 +51,13 @@ def _parse_requests(
     if not dataset or dataset.kind != "table" or request.operation in _READ_NOTHING:
         return []
     try:
+        # A parse step would stage erased rows.
+        if erasures.read(store, name):
+            return []
         head = read_pointer(store, DatasetLayout.of(name, dataset).head, Head).value
         replays = _asks_for_replay(request) or (request.operation == "rebuild" and not head)
         replays = replays or bool(head and is_outdated(store, definition, name, head))
+        replays = replays and not checkpoints.read(store, name)
         earlier = history(store, name, head) if replays or request.listing else []
     except StoreError:
         return []

@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from tradex.backend import Backend
-from tradex.bronze import intake
+from tradex.bronze import erasures, intake
 from tradex.bronze.listings import listing_of
 from tradex.bronze.paths import path_values
 from tradex.bronze.request import IngestRequest
@@ -27,6 +27,7 @@ from tradex.jobs.submitters import Mark
 from tradex.models import jobs, nodes, runs, source_files
 from tradex.models.states import RunState
 from tradex.parallel import behind
+from tradex.publish.clocks import ahead_of_clock
 from tradex.publish.datasets import Head, Projection
 from tradex.publish.layout import DatasetLayout
 from tradex.publish.pointers import read_pointer
@@ -97,6 +98,9 @@ class Submission:
             pending.known = known if is_settled else {}
             pending.files = intake.changed(pending.present.values(), pending.known)
             pending.listing = tuple(pending.present) if dataset.lists_files else ()
+        pending.warnings += ahead_of_clock(head and head.committed_at, self.backend.clock())
+        if head and (erased := erasures.read(store, name)) and erased.unfinished:
+            pending.warnings.append("An erasure has not finished. If it was cut short, run `tradex rebuild`.")
         projects = dataset.projection.enabled and dataset.projection.auto_project
         shown = projection and (projection.snapshot, projection.watermark)
         lags = projects and head and head.version_id and shown != (head.snapshot, head.watermark)

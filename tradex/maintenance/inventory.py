@@ -8,7 +8,9 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from tradex.bronze.runs import MANIFEST, SUCCESS, BronzeRun
+from tradex.bronze import standins
+from tradex.bronze.checkpoints import Checkpoint, CheckpointLayout
+from tradex.bronze.runs import MANIFEST, SUCCESS, BronzeFile, BronzeRun
 from tradex.config.definition import Definition
 from tradex.errors import MissingObjectError, StoreError
 from tradex.parallel import io_map
@@ -55,7 +57,7 @@ class Inventory(ABC):
         self._bases: set[str] = set()
 
     def _fault(self, key: str) -> None:
-        self.faults[key] = "damaged" if self.store.exists(key) else "missing"
+        self.faults[key] = "damaged" if self.store.exists(standins.stored_as(self.store, key)) else "missing"
 
     def peek(self, kind: type[M], key: str, is_sound: Callable[[M], bool] = lambda manifest: True) -> M | None:
         if expected := addressed(key).hash:
@@ -116,7 +118,7 @@ class Inventory(ABC):
                 del self.faults[key]
 
     def _is_intact(self, file: File) -> bool:
-        return is_intact(self.store, file.key, file.hash or "")
+        return (standins.is_intact if "/run_id=" in file.key else is_intact)(self.store, file.key, file.hash or "")
 
     def is_whole(self, key: str) -> bool:
         """Whether a file, and all that it names, is free of faults."""
@@ -141,6 +143,7 @@ class DatasetFiles(Inventory):
         self.head = self._pointer(layout.head, Head)
         self.snapshot_rows: dict[str, int] = {}
         head, projection = self.head.value, self.projection.value
+        self.checkpoint = self._pointer(CheckpointLayout(layout.name).head, Checkpoint)
         self.runs = self._bronze_runs(head)
         self.versions: dict[str, Version | None] = {}
         known = projection.projected_versions[::-1] if projection else ()
@@ -151,9 +154,22 @@ class DatasetFiles(Inventory):
                 self._add_snapshot(key, pointer.snapshot)
                 self._add_derived(key, pointer.snapshot)
         self._name(layout.head, *(File(segment.key, segment.hash) for segment in (head.key_index if head else ())))
+        if checkpoint := self.checkpoint.value:
+            self._add_checkpoint(checkpoint)
         if self.head.raw is None and (self.runs or self.versions):
             # A first run may have committed since the head was looked for.
             self.faults |= {} if store.exists(layout.head) else {layout.head: "missing"}
+
+    def _add_checkpoint(self, checkpoint: Checkpoint) -> None:
+        self._add_snapshot(key := self.checkpoint.key, checkpoint.snapshot)
+        self._add_derived(key, checkpoint.snapshot)
+        self._name(key, *(File(segment.key, segment.hash) for segment in checkpoint.key_index))
+        self._name(key, *([File(*checkpoint.quarantine)] if checkpoint.quarantine else []))
+
+    def kept_files(self, run: BronzeRun) -> list[BronzeFile]:
+        """Those that have not expired."""
+        checkpoint = self.checkpoint.value
+        return [file for file in run.files if not (checkpoint and checkpoint.has_expired(run, file))]
 
     def _last_marked(self) -> str | None:
         text = (self.store.find(self.layout.current_version) or b"").decode(errors="replace")
@@ -187,7 +203,7 @@ class DatasetFiles(Inventory):
             else:
                 pending += self._marked()
         for run in runs.values():
-            self._name(run.manifest_key, *(File(file.key, file.hash) for file in run.files))
+            self._name(run.manifest_key, *(File(file.key, file.hash) for file in self.kept_files(run)))
             self._name(run.manifest_key, *([addressed(run.record_index)] if run.record_index else []))
         return sorted(runs.values(), key=lambda run: run.sequence)
 

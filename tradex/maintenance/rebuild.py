@@ -1,12 +1,12 @@
 """Restoring the ledger from the store, and Silver and Gold from Bronze. What verify finds sound is left alone."""
 
-import time
 from collections.abc import Collection
 from pathlib import Path
 
 from msgspec import Struct
 
 from tradex.backend import Backend
+from tradex.bronze import erasures, index
 from tradex.config.definition import Definition
 from tradex.errors import StoreError, TradexError
 from tradex.gold.cache import SCRATCH
@@ -14,6 +14,8 @@ from tradex.gold.graph import Graph
 from tradex.gold.published import Published, record_results
 from tradex.jobs.request import JobRequest
 from tradex.jobs.submitters import Mark
+from tradex.maintenance.cleanup.activity import wait_for_writers
+from tradex.maintenance.erase.steps import finish
 from tradex.maintenance.findings import Finding
 from tradex.maintenance.inventory import DatasetFiles, File, ResultFiles, dataset_layouts, result_layouts
 from tradex.maintenance.local_jobs import run_here
@@ -22,8 +24,8 @@ from tradex.maintenance.repair.context import Repair
 from tradex.maintenance.repair.datasets import DatasetRepair
 from tradex.maintenance.repair.results import ResultRepair
 from tradex.maintenance.verify import verify
-from tradex.models import audit, upkeep
-from tradex.publish.layout import ResultLayout
+from tradex.models import upkeep
+from tradex.publish.layout import DatasetLayout, ResultLayout
 from tradex.publish.pointers import pointer_at
 from tradex.publish.results import Result
 
@@ -40,7 +42,7 @@ class Rebuilt(Struct, frozen=True):
 
 
 def rebuild(backend: Backend, definition: Definition, folder: Path | None, *, without_lost: bool = False) -> Rebuilt:
-    _wait_for_writers(backend)
+    wait_for_writers(backend)
     intact: set[File] = set()
     found = verify(backend, definition, intact)
     # What is put back is named by no manifest for a moment, and vacuum must not take it.
@@ -53,25 +55,24 @@ def rebuild(backend: Backend, definition: Definition, folder: Path | None, *, wi
             error = _repair(repair, found.findings, without_lost)
     finally:
         mark.remove()
+    error = _finish_erasures(repair) or error
     _restore_history(repair, {finding.name for finding in found.findings})
     left = verify(backend, definition, intact).problems
     repaired = {problem.name for problem in found.problems} - {problem.name for problem in left}
     return Rebuilt(sorted(repaired), list(dict.fromkeys(repair.restored)), repair.notes, repair.lost, left, error)
 
 
-def _wait_for_writers(backend: Backend) -> None:
-    deadline = time.monotonic() + backend.settings.lease_seconds
-    while True:
-        with backend.ledger.write() as db:
-            ledger_repair.end_broken_work(db)
-            writer = audit.any_writer(db)
-        if writer is None or writer.job_id is None:
-            return
-        if time.monotonic() > deadline:
-            raise TradexError(
-                f"A job is writing {writer.name}. Try again when it ends, or `tradex cancel {writer.job_id[:8]}`."
-            )
-        time.sleep(0.2)
+def _finish_erasures(repair: Repair) -> TradexError | None:
+    """Those that were cut short. A file that was restored from its original has the erased rows again, too."""
+    backend, definition = repair.backend, repair.definition
+    for name in definition.datasets:
+        found = erasures.read(backend.store, name)
+        if found and (found.unfinished or any(f"/dataset={name}/" in key for key in repair.restored)):
+            try:
+                repair.notes += [*finish(backend, definition, name).warnings, f"{name}: its erasure is finished."]
+            except TradexError as error:
+                return error
+    return None
 
 
 def _repair(repair: Repair, findings: Collection[Finding], without_lost: bool) -> TradexError | None:
@@ -81,8 +82,11 @@ def _repair(repair: Repair, findings: Collection[Finding], without_lost: bool) -
     fit = [dataset.name for dataset in datasets if dataset.run()]
     # A finding about no file is about the ledger.
     misinformed = {finding.name for finding in findings if finding.level == "problem" and not finding.key}
+    layouts = (DatasetLayout.of(name, definition.datasets[name]) for name in fit)
+    stored = {one.name: {run.run_id for run in DatasetFiles(backend.store, one).runs} for one in layouts}
     with backend.ledger.write() as db:
         for name in fit:
+            repair.lost += [f"{name}: {loss}" for loss in index.losses(db, name, stored[name])]
             upkeep.unsettle(db, name, forgets_runs=name in misinformed)
     errors = []
     if fit:

@@ -4,14 +4,17 @@ For each dataset or result the order is: list its files, see what is under way, 
 The writer of a listed file is then either seen at work, or has ended and left its mark in the manifests.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime, timedelta
+from functools import partial
 
 from msgspec import Struct, field
 
 from tradex.backend import Backend
+from tradex.bronze.checkpoints import CheckpointLayout
 from tradex.clock import utc_now
 from tradex.config.definition import Definition
+from tradex.config.keeping import Keep
 from tradex.errors import ConflictError, StoreError
 from tradex.jobs import submitters
 from tradex.jobs.reconciler import sweep_orphans
@@ -48,6 +51,8 @@ class Swept(Struct):
     # Unnamed too, but too lately, or within reach of a job under way.
     spared: int = 0
     ledger_rows: int = 0
+    # By name: how many versions `keep` has given up.
+    versions: dict[str, int] = field(default_factory=dict)
     # Dataset -> how many files became how many.
     compacted: dict[str, tuple[int, int]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
@@ -58,6 +63,11 @@ def vacuum(
 ) -> Swept:
     """`now` is on the clock that dates the store's files, whatever the clock of the data says."""
     return _Vacuum(backend, definition, grace, dry_run, now or utc_now()).run()
+
+
+def purge(backend: Backend, definition: Definition, names: Collection[str]) -> Swept:
+    """Remove at once what these datasets and results no longer name, and all that is cached."""
+    return _Vacuum(backend, definition, timedelta(0), False, utc_now()).purge(names)
 
 
 class _Vacuum:
@@ -75,42 +85,67 @@ class _Vacuum:
 
     def run(self) -> Swept:
         datasets = [layout for layout in dataset_layouts(self.store, self.definition) if self._is_ours(layout.name)]
+        results = [one for one in result_layouts(self.store, self.definition) if self._is_ours(one.name)]
+        self._retain(datasets, results)
         # On a full disk, only removing files makes room for the rest.
-        self._sweep(datasets, [one for one in result_layouts(self.store, self.definition) if self._is_ours(one.name)])
+        self._sweep(datasets, results, partial(caches.keys_in_use, self.store, self.definition))
         self.swept.ledger_rows = trim_ledger(self.backend, self.now - self.grace, dry_run=self.dry_run)
         if not self.dry_run and self.seen != self.seen_before:
             self.store.put(_SIGHTINGS, _Sightings(seen=self.seen).to_bytes())
         self._compact(datasets)
         return self.swept
 
+    def purge(self, names: Collection[str]) -> Swept:
+        datasets = [layout for layout in dataset_layouts(self.store, self.definition) if layout.name in names]
+        self._sweep(datasets, [one for one in result_layouts(self.store, self.definition) if one.name in names], set)
+        if self.seen:
+            self.store.put(_SIGHTINGS, _Sightings(seen=self.seen_before | self.seen).to_bytes())
+        return self.swept
+
+    def _retain(self, datasets: Sequence[DatasetLayout], results: Sequence[ResultLayout]) -> None:
+        layouts = [layout for layout in (*results, *datasets) if self.definition.keep_of(layout.name) != Keep()]
+        if layouts:
+            from tradex.maintenance.cleanup.retention import Retention
+
+            retention = Retention(self.backend, self.definition, dry_run=self.dry_run)
+            retention.apply(layouts)
+            self.swept.removed += retention.removed
+            self.swept.warnings += retention.warnings
+            self.swept.versions = retention.versions
+
     def _is_ours(self, name: str) -> bool:
         """Another project may share the store, and its jobs are in a ledger of its own."""
         with self.backend.ledger.read() as db:
             return self.definition.kind_of(name) is not None or audit.node_state(db, name).is_known
 
-    def _sweep(self, datasets: Sequence[DatasetLayout], results: Sequence[ResultLayout]) -> None:
+    def _sweep(
+        self, datasets: Sequence[DatasetLayout], results: Sequence[ResultLayout], cached: Callable[[], Collection[str]]
+    ) -> None:
         for dataset in datasets:
             self._sweep_dataset(dataset)
         for result in results:
             self._sweep_result(result)
         entries, busy = list(self.store.entries(CACHE)), busy_since(self.backend)
-        found = list(garbage.of_cache(entries, caches.keys_in_use(self.store, self.definition)))
+        found = list(garbage.of_cache(entries, cached()))
         found += [Garbage(Kind.TEMPORARY, mark) for mark, live in submitters.marks(self.store, utc_now()) if not live]
         self._remove(self._ripe(found, max(self.pointer_times, default=self.now), busy))
 
     def _sweep_dataset(self, layout: DatasetLayout) -> None:
+        checkpoint = CheckpointLayout(layout.name)
+        keys = layout.head, layout.projection, checkpoint.head
+
         def pointers() -> tuple[bytes | None, ...]:
-            return self.store.find(layout.head), self.store.find(layout.projection)
+            return tuple(map(self.store.find, keys))
 
         first = pointers()
-        own = list(self.store.entries(layout.root))
+        own = [*self.store.entries(layout.root), *self.store.entries(checkpoint.root)]
         bronze = [entry for prefix in bronze_prefixes(self.store, layout.name) for entry in self.store.entries(prefix)]
         busy = busy_since(self.backend)
         files = DatasetFiles(self.store, layout)
         if self._is_unsafe(layout.name, files.faults):
             return
-        read = (files.head.raw, files.projection.raw)
-        changed = self._changed_at(own, layout.head, layout.projection) if read == first else utc_now()
+        read = (files.head.raw, files.projection.raw, files.checkpoint.raw)
+        changed = self._changed_at(own, *keys) if read == first else utc_now()
         self._repack(files, own)
         found = [*garbage.of_dataset(files, own, self._has_failed), *garbage.of_bronze(files, bronze)]
         ripe = self._ripe(found, changed, busy)

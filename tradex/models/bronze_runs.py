@@ -48,6 +48,16 @@ def loaded(db: Connection, name: str, hashes: Sequence[str]) -> dict[str, str]:
     return {row.record_hash: row.record_key for row in rows_among(db, chosen, _entry.record_hash, hashes)}
 
 
+def files_beyond(db: Connection, name: str, known: Collection[str]) -> dict[str, list[str]]:
+    """By each successful run that is not `known`: the origins of the files that it was first to bring."""
+    successful = select(bronze_runs.c.run_id).where(bronze_runs.c.dataset_key == name, bronze_runs.c.status == _SUCCESS)
+    found: dict[str, list[str]] = {run_id: [] for run_id in db.scalars(successful) if run_id not in known}
+    files = select(_entry.run_id, _entry.record_key).where(_entry.dataset_key == name, _entry.kind == "file")
+    for row in rows_among(db, files, _entry.run_id, list(found)):
+        found[row.run_id].append(row.record_key)
+    return found
+
+
 def forget(db: Connection, name: str) -> None:
     """Forget a dataset's runs, hashes and files. Failed runs stay, because the store has no record of them."""
     db.execute(source_files.delete().where(source_files.c.dataset_key == name))

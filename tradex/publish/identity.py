@@ -8,7 +8,9 @@ from tradex.backend import Backend
 from tradex.config.definition import Definition
 from tradex.config.settings import STATE_FOLDER
 from tradex.errors import ConfigError, ConflictError
+from tradex.failures import explained
 from tradex.models import identity, nodes
+from tradex.publish.clocks import check_machine
 from tradex.publish.pointers import pointer_at
 from tradex.store.mounts import network_file_system
 from tradex.store.records import Manifest
@@ -34,10 +36,13 @@ class Deployment:
 
     def __init__(self, backend: Backend) -> None:
         self.backend, self.url = backend, backend.store.url
+        backend.store.doubt_copies()
         # One that is damaged is written again, like one that is lost.
-        self.pointer = pointer_at(backend.store, KEY, StoreIdentity)
+        with explained():
+            self.pointer = pointer_at(backend.store, KEY, StoreIdentity)
         self.stored, self.indexed = self.pointer.value, identity.find(backend.ledger)
 
+    @explained()
     def check(self, definition: Definition, folder: Path) -> None:
         """Refuse a store that is another ledger's or another project's. It writes nothing."""
         if self._indexes_another_store(folder):
@@ -50,16 +55,19 @@ class Deployment:
             )
 
     def check_worker(self) -> None:
-        """Refuse any store but the one that the job's submitter saw."""
+        """Refuse a wrong clock, and any store but the one that the job's submitter saw."""
+        check_machine(self.backend)
         if self.indexed and self.indexed.store_id not in (None, self.stored and self.stored.store_id):
             raise ConfigError(
                 f"The worker on {socket.gethostname()} has the wrong store. {self._two_stores()} "
                 "Nothing was written. Give every worker the same TRADEX_STORE_URL, and restart it."
             )
 
+    @explained()
     def claim(self, definition: Definition, folder: Path) -> list[str]:
         """Check, and record that the three belong together. Gives warnings."""
         self.check(definition, folder)
+        check_machine(self.backend)
         warnings, stored = [], self.stored
         if other := self._other_project(definition, folder):
             warnings.append(
@@ -81,6 +89,7 @@ class Deployment:
         self.adopt(definition, folder)
         return warnings
 
+    @explained()
     def adopt(self, definition: Definition, folder: Path) -> None:
         """Record that the three belong together, whatever they knew before."""
         ledger = self.backend.ledger

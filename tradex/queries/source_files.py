@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from tradex.bronze.copies import copy_path
 from tradex.bronze.runs import BronzeFile, BronzeRun, history
-from tradex.clock import LATEST, to_micros
+from tradex.clock import LATEST, MICROSECOND, to_micros
 from tradex.config.datasets import read_hints
 from tradex.errors import TradexError
 from tradex.gold.published import Published
@@ -110,6 +110,9 @@ class _Holders:
                 self.told_after = one.created_at
                 break
             self.changers.update([one.run_id] if changes else [])
+            if one.parent is None:
+                # `keep` may have removed the versions of earlier runs.
+                self.told_after = one.created_at - MICROSECOND
 
     def among(self, candidates: Sequence[_Candidate]) -> Iterator[_Candidate]:
         """Newest first."""

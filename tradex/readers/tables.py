@@ -84,6 +84,10 @@ class TableReading(Struct, frozen=True):
     has_header: bool
     guess: EncodingGuess
     seams: Seams
+    # The file as its format gave it, the numbers of its rows that gave no good one, and those of the bad ones.
+    source: Format
+    left_out: Integers
+    faulty: Integers
 
     def locate(self, row: int) -> str:
         return self.locate_all([row])[0]
@@ -110,6 +114,7 @@ def read_table(
     """Stream the rows into `consume`, which is called afresh whenever an early guess proves wrong."""
     source = open_table(path, name, options)
     conventions = Conventions(source, options.hints)
+    conventions.recall(source.lessons)
     columns: dict[str, ColumnReader] = {}
     sorter = RowSorter(source)
     while True:
@@ -205,6 +210,9 @@ class _Attempt:
             source.has_header,
             source.file.guess,
             Seams(source.file.extent, types, self._conventions.lessons(), bool(self._bad)),
+            source,
+            left_out,
+            np.array(sorted(self._faults), np.int64),
         )
 
     def _parser_types(self, first_cells: Mapping[int, pa.Array]) -> dict[int, pa.DataType]:

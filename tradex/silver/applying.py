@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from tradex.bronze import checkpoints
 from tradex.bronze.runs import BronzeRun
 from tradex.clock import EARLIEST, LATEST
 from tradex.errors import ConfigError, DataError, StoreError
@@ -42,7 +43,8 @@ def apply_in_part(
             return build(store, replay, folder, stored, keys)
     # An error may come of rows that are out of their context, so only that of a whole replay is the user's.
     with suppress(NeedsReplay, ConfigError, DataError, StoreError):
-        if may_repair:
+        # The files before a checkpoint are gone, or no longer give what is stored.
+        if may_repair and not checkpoints.read(store, replay.name):
             draft = Draft(store, stored, Path(tempfile.mkdtemp(dir=folder)), keys)
             outcome = IN_PART[stored.kind](replace(replay, runs=[*history(), run], from_nothing=True), draft)
             draft.snapshot = draft.preview()

@@ -1,6 +1,6 @@
 """Bringing Bronze's marks and the ledger up to a dataset's pointers. After a crash, the next writer does it."""
 
-from tradex.bronze import index
+from tradex.bronze import index, standins
 from tradex.bronze.runs import mark_successful, newest_first
 from tradex.clock import from_micros
 from tradex.models import bronze_runs, catalog, dataset_state, event_log, updates
@@ -21,7 +21,8 @@ def catch_up(write: Write) -> None:
     for run in newest_first(store, head) if head else reversed(write.history):
         if found := run.run_id == known:
             break
-        missing.append((run, index.RecordIndex.load(store, run.record_index) if run.record_index else None))
+        key = None if run.record_index and standins.is_erased(store, run.record_index) else run.record_index
+        missing.append((run, index.RecordIndex.load(store, key) if key else None))
     if missing:
         mark_successful(store, missing[0][0])
     _name_current_version(write)
@@ -29,6 +30,8 @@ def catch_up(write: Write) -> None:
         write.attempt.fence(write.run_id, db)
         if not found:
             # The ledger's last run is not in the store, so all that it says of the dataset is suspect.
+            stored, coming = {run.run_id for run, _ in missing}, {file.origin for file in write.request.files}
+            write.losses += index.losses(db, write.name, stored, coming)
             bronze_runs.forget(db, write.name)
         for run, records in reversed(missing):
             index.note_run(db, write.dataset, run, records)

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from tradex.bronze import checkpoints
 from tradex.columnar import parquet
 from tradex.publish.datasets import KeySegment, Snapshot
 from tradex.registry import Registry
+from tradex.silver.checkpoints import resume
 from tradex.silver.draft import Draft
 from tradex.silver.parts import Parts
 from tradex.silver.replay import NeedsReplay, Outcome, Replay
@@ -37,15 +39,30 @@ def build(
     store: Store, replay: Replay, folder: Path, stored: Snapshot | None, keys: tuple[KeySegment, ...] = ()
 ) -> tuple[Draft, Outcome]:
     """The next state of a dataset. Raises NeedsReplay if `replay` holds only the newest run and needs all."""
-    dataset, folder, before = replay.dataset, Path(tempfile.mkdtemp(dir=folder)), None
+    dataset, folder = replay.dataset, Path(tempfile.mkdtemp(dir=folder))
     if stored and not replay.from_nothing:
         if dataset.effective_source.finds_key and dataset.key != stored.key:
             raise NeedsReplay
         draft = Draft(store, stored, folder, keys)
+        outcome = KINDS[dataset.kind](replay, draft, None)
     else:
-        draft = Draft(store, blank_snapshot(replay), folder)
         before = Parts(store, stored) if stored and stored.kind == dataset.kind else None
-    outcome = KINDS[dataset.kind](replay, draft, before)
+        draft, outcome = _replayed(store, replay, folder, before)
     outcome.replayed = replay.from_nothing
     draft.snapshot = draft.preview()
+    return draft, outcome
+
+
+def _replayed(store: Store, replay: Replay, folder: Path, before: Parts | None) -> tuple[Draft, Outcome]:
+    """From the dataset's checkpoint if it has one that serves, and else from nothing."""
+    apply = KINDS[replay.dataset.kind]
+    checkpoint = checkpoints.read(store, replay.name) if replay.runs else None
+    if checkpoint and (resumed := resume(store, replay, folder, checkpoint, lambda *given: apply(*given, before))):
+        return resumed
+    outcome = apply(replay, draft := Draft(store, blank_snapshot(replay), folder), before)
+    if checkpoint:
+        outcome.warnings.append(
+            "Some deliveries had replaced rows only through rows that were erased since. They were read again, so "
+            f"the replaced rows may be back: see `tradex diff {replay.name}`."
+        )
     return draft, outcome

@@ -32,11 +32,12 @@ def write_dataset(
     try:
         unused = [] if has_committed else _change(write, operation)
     except (ConfigError, DataError):
-        if recorded and recorded.consecutive_failures:
+        if write.erasures or (recorded and recorded.consecutive_failures):
             _discard_copies(write)
         raise
     summary = write.summary
     did_work = has_committed or write.kept_run or bool(summary.version or summary.notes or summary.warnings)
+    did_work |= bool(write.losses)
 
     # What the plain tree and the ledger are known to show.
     old = write.projection.value
@@ -58,11 +59,15 @@ def write_dataset(
 
 
 def _discard_copies(write: Write) -> None:
-    """Only the first of several failed tries keeps its files, so that a bad one does not fill the store."""
+    """Only the first of several failed tries keeps its files, so that a bad one does not fill the store.
+
+    Where rows have been erased, none does.
+    """
     if write.head is write.found:
         write.fence()
         with suppress(OSError, StoreError, TransientError):
-            write.store.delete({file.key for file in (*write.request.files, *write.collected.arrivals.to_load)})
+            files = (*write.request.files, *write.collected.arrivals.to_load)
+            write.store.delete({*write.copied, *(file.key for file in files)})
 
 
 def _recall(write: Write) -> bool:
@@ -102,7 +107,7 @@ def _finish(write: Write, shown: Projection | None, *, is_recorded: bool) -> Non
     news = projection if projection != shown else None
     snapshot, before = (Snapshot.load(write.store, p.snapshot) if news and p else None for p in (projection, shown))
     summary.rows = projection.total_data_points if projection else None
-    summary.warnings[:0] = write.request.warnings
+    summary.warnings[:0] = [*write.losses, *write.request.warnings]
     with write.attempt.backend.ledger.write(names=[write.name]) as db:
         write.attempt.fence(write.run_id, db)
         if news and snapshot:

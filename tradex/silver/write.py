@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from tradex.bronze import erasures
 from tradex.bronze.collect import Collected, collect
+from tradex.bronze.erasures import Erasures
 from tradex.bronze.listings import listing_of, standing_files
 from tradex.bronze.patching import as_patches
 from tradex.bronze.request import IngestRequest
@@ -22,6 +24,7 @@ from tradex.publish.pointers import Pointer, read_pointer
 from tradex.publish.summary import Summary
 from tradex.silver.parts import Parts
 from tradex.silver.projection import project
+from tradex.silver.replay import Replay
 from tradex.silver.spec import silver_fingerprint, spelt_columns, used_columns
 from tradex.store.records import FORMAT_VERSION
 
@@ -47,6 +50,8 @@ class Write:
         self.summary = Summary()
         # Whether the head has gained a Bronze run, which keeps the files that it loaded.
         self.kept_run = False
+        # What the ledger knew of, and the store has no more.
+        self.losses: list[str] = []
         # The Bronze keys that it has collected, as whole copies and as patches.
         self.copied: set[str] = set()
 
@@ -107,8 +112,24 @@ class Write:
         )
         if arrivals := self.collected.arrivals.to_load:
             self.copied = {file.key for file in arrivals}
-            arrivals[:] = as_patches(self.store, arrivals, self.last.files if self.last else (), self.folder)
+            if self.erasures:
+                self._sift(self.erasures)
+            # An erasure under way may be about to rewrite the copy that a patch would stand on.
+            if not (self.erasures and self.erasures.unfinished):
+                arrivals[:] = as_patches(self.store, arrivals, self.last.files if self.last else (), self.folder)
             self.copied.update(file.key for file in arrivals)
+
+    @cached_property
+    def erasures(self) -> Erasures | None:
+        return erasures.read(self.store, self.name)
+
+    def _sift(self, erased: Erasures) -> None:
+        from tradex.silver.sifting import sift
+
+        replay = Replay(self.definition, self.name, [self.new_run("ingest")], from_nothing=False, fresh=self.run_id)
+        known = Parts(self.store, self.stored).schema if self.stored and not self.is_outdated else pa.schema([])
+        sift(self.store, replay, self.collected.arrivals, known, erased, self.folder)
+        self.copied.update(file.key for file, _ in self.collected.arrivals.twins.values())
 
     def _stored_columns(self, columns: Sequence[str]) -> Iterator[pa.Table]:
         if self.stored and set(columns) <= set((parts := Parts(self.store, self.stored)).schema.names):

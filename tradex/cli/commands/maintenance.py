@@ -63,11 +63,18 @@ def rebuild(
     without_lost: Annotated[
         bool, typer.Option("--without-lost", help="Retract the Bronze files that are lost, and go on without them.")
     ] = False,
+    redate: Annotated[
+        bool, typer.Option("--redate", help="First bring back what a wrong clock has dated in the future.")
+    ] = False,
 ) -> None:
     """Restore the ledger from the store, and Silver and Gold from Bronze. It reads no source."""
     from tradex.maintenance import rebuild as restoring
 
     workspace = open_workspace()
+    if redate:
+        from tradex.maintenance import redating
+
+        print("\n".join(redating.redate(workspace.backend, workspace.definition)) or "Nothing is dated in the future.")
     done = restoring.rebuild(workspace.backend, workspace.definition, workspace.folder, without_lost=without_lost)
     for line in (*done.notes, *done.lost):
         warn(line)
@@ -115,6 +122,8 @@ def _vacuum_lines(swept: "Swept", dry_run: bool) -> Iterator[str]:
     for kind in dict.fromkeys(one.kind for one in swept.removed):
         sizes = [one.entry.size for one in swept.removed if one.kind == kind]
         yield f"{removed} {kind}: {counted(len(sizes), 'file')}, {sum(sizes) / 1e6:,.1f} MB."
+    for name, count in swept.versions.items():
+        yield f"{removed} {counted(count, 'old version')} of {name}."
     if not swept.removed:
         yield "No file to remove."
     if swept.spared:

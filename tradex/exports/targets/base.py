@@ -41,6 +41,8 @@ class Target(ABC):
 
     # The optional keys of an export that it has a use for.
     keys: ClassVar[tuple[str, ...]] = ()
+    # Where deleted rows may outlast `purge`, in words.
+    leaves: ClassVar[str] = ""
 
     def __init__(self, definition: Definition, name: str, address: str) -> None:
         self.definition, self.name, self.address, self.export = definition, name, address, definition.exports[name]
@@ -56,6 +58,9 @@ class Target(ABC):
 
     @abstractmethod
     def parts(self, contents: Sequence[Contents]) -> list[ExportedItem]: ...
+
+    def purge(self) -> None:  # noqa: B027 (a file that is replaced whole has nothing left)
+        """Leave no trace of the rows that were deleted."""
 
     def misconfigured(self, key: str, problem: str) -> ConfigError:
         return ConfigError(self.definition.located(problem, "exports", self.name, key))

@@ -1,5 +1,6 @@
 """A DuckDB file. A writer shuts out every other process, so it is opened for writing only when it must change."""
 
+import shutil
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_r
 
 from tradex.exports.targets.databases import MARK, DatabaseTarget
 from tradex.exports.targets.tables import VALUE, Columns
+from tradex.store import disk
 
 _WAIT_SECONDS = 5
 _READ_ROWS = 100_000
@@ -60,6 +62,21 @@ class Duckdb(DatabaseTarget):
         )
         self.connection = waiting(duckdb.connect, str(self.path), read_only=read_only)
         self._is_read_only, self._catalog = read_only, self.run("SELECT current_database()")[0][0]
+
+    def purge(self) -> None:
+        """It never clears a free block, so all that the file holds is copied into a new one."""
+        fresh = self.path.with_name(f".{self.path.name}.tradex.tmp")
+        fresh.unlink(missing_ok=True)
+        with self.explained("Its free blocks cannot be cleared"):
+            self.connection.close()
+            self._open(read_only=False)
+            self.connection.execute("CHECKPOINT")
+            self.connection.execute(f"ATTACH '{str(fresh).replace(chr(39), 2 * chr(39))}' AS _tradex_fresh")
+            self.connection.execute(f"COPY FROM DATABASE {self.quoted(self._catalog)} TO _tradex_fresh")
+            self.connection.execute("DETACH _tradex_fresh")
+        shutil.copymode(self.path, fresh)
+        disk.flush(fresh)
+        fresh.replace(self.path)
 
     def run(self, statement: str, *values: object) -> list[tuple[Any, ...]]:
         # A cursor of DuckDB is another connection, outside the transaction.

@@ -9,6 +9,7 @@ from tradex.sources.database.urls import cause_of, database_url, driver_errors
 
 
 class Server(DatabaseTarget):
+    leaves = "the server's dead rows and logs, until it has vacuumed or purged them"
     placeholder = "%s"
     # The driver that its statements are written for, and the source's way of connecting through it.
     driver: ClassVar[str]

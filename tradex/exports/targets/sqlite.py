@@ -45,6 +45,11 @@ class Sqlite(DatabaseTarget):
         self.connection = sqlite3.connect(path, timeout=WAIT_SECONDS, isolation_level=None)
         self._long: set[str] = set()
 
+    def purge(self) -> None:
+        with self.explained("Its free pages cannot be cleared"):
+            self.run("VACUUM")
+            self.run("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def columns_of(self, name: str) -> Columns:
         return dict(self.run(f"SELECT name, type FROM pragma_table_info({VALUE})", name))
 

@@ -1,11 +1,14 @@
 """The work under way, which vacuum must stay clear of, and the ledger's rows of work long ended."""
 
+import time
 from datetime import datetime, timedelta
 
 from tradex.backend import Backend
 from tradex.clock import utc_now
+from tradex.errors import TradexError
 from tradex.jobs import submitters
 from tradex.jobs.owners import is_dead
+from tradex.maintenance.repair.ledger import end_broken_work
 from tradex.models import audit, jobs, upkeep
 from tradex.models.ledger import Transaction
 
@@ -28,6 +31,21 @@ def busy_since(backend: Backend) -> list[datetime]:
     starts = [entry.modified for entry, is_live in submitters.marks(backend.store, utc_now()) if is_live]
     with backend.ledger.read() as db:
         return [start - _CLOCK_SLACK for start in (*starts, *_active_jobs(db).values())]
+
+
+def wait_for_writers(backend: Backend) -> None:
+    deadline = time.monotonic() + backend.settings.lease_seconds
+    while True:
+        with backend.ledger.write() as db:
+            end_broken_work(db)
+            writer = audit.any_writer(db)
+        if writer is None or writer.job_id is None:
+            return
+        if time.monotonic() > deadline:
+            raise TradexError(
+                f"A job is writing {writer.name}. Try again when it ends, or `tradex cancel {writer.job_id[:8]}`."
+            )
+        time.sleep(0.2)
 
 
 def trim_ledger(backend: Backend, before: datetime, *, dry_run: bool) -> int:

@@ -8,6 +8,8 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from tradex.bronze import standins
+from tradex.bronze.checkpoints import CheckpointLayout
 from tradex.bronze.runs import MANIFEST, SUCCESS
 from tradex.maintenance.inventory import VERSION_NAME, DatasetFiles, Inventory, ResultFiles
 from tradex.publish.datasets import Version
@@ -24,6 +26,9 @@ class Kind(StrEnum):
     CACHE = "old caches"
     # Not whole files: what a manifest said that the one before it says too.
     REPEATED = "repeats in listings"
+    EXPIRED = "expired copies in Bronze"
+    # Nor are these: what compressing a file has saved.
+    UNCOMPRESSED = "bytes of Bronze, by compressing"
 
     @property
     def was_referenced(self) -> bool:
@@ -45,6 +50,7 @@ _OF_A_VERSION = re.compile(
     r"(quarantine|(quarantine|series)-[0-9a-f]{12})\.parquet|manifest\.json)"
 )
 _OF_A_RUN = re.compile(r"(bronze/source_system=[^/]+/dataset=[^/]+/ingest_date=[^/]+/run_id=[^/]+/)(.+)")
+_COPY = re.compile(r"(\d{5}-)?[0-9a-f]{8}[^/]*/[^/]+")
 _CACHED = re.compile(rf"{CACHE}[a-z]+/[0-9a-f]{{32}}/[^/]+")
 
 
@@ -66,7 +72,7 @@ def of_dataset(files: DatasetFiles, entries: Sequence[Entry], has_failed: HasFai
             continue
         if key.startswith(layout.staging) or _TEMPORARY.fullmatch(key):
             yield Garbage(Kind.TEMPORARY, entry)
-        elif _MERGED.fullmatch(key.removeprefix(layout.merged)):
+        elif _MERGED.fullmatch(key.removeprefix(layout.merged).removeprefix(CheckpointLayout(layout.name).merged)):
             yield Garbage(Kind.SUPERSEDED, entry)
         elif (found := _OF_A_VERSION.fullmatch(key.removeprefix(versions))) and found[1] not in foreign:
             yield Garbage(Kind.UNCOMMITTED, entry)
@@ -80,10 +86,17 @@ def of_bronze(files: DatasetFiles, entries: Sequence[Entry]) -> Iterator[Garbage
     successful = {run.prefix for run in files.runs}
     for prefix, own in by_run.items():
         if prefix in successful or MANIFEST in own or SUCCESS in own:
-            leftovers = (entry for entry in own.values() if entry.key not in files.files)
-            yield from (Garbage(Kind.TEMPORARY, entry) for entry in leftovers if _TEMPORARY.fullmatch(entry.key))
+            for name, entry in own.items():
+                # A step that was killed after its commit has left the copies that it skipped, patched or sifted.
+                is_unused = prefix in successful and _COPY.fullmatch(name) and not _is_named(files, entry.key)
+                if is_unused or (_TEMPORARY.fullmatch(entry.key) and entry.key not in files.files):
+                    yield Garbage(Kind.TEMPORARY, entry)
         else:
             yield from (Garbage(Kind.FAILED_RUN, entry) for entry in own.values())
+
+
+def _is_named(files: DatasetFiles, key: str) -> bool:
+    return key in files.files or standins.original(key) in files.files
 
 
 def of_result(files: ResultFiles, entries: Sequence[Entry]) -> Iterator[Garbage]:

@@ -86,7 +86,8 @@ class HistoryRepair:
             return old
         definition = self._definition_of(change)
         draft, outcome = self._build(definition, run)
-        if old and old.restates_bad_rows:
+        # The versions that met the earlier bad rows may have been given up.
+        if (old and old.restates_bad_rows) or (outcome.still_bad and not self.versions):
             bad_rows.restate(outcome)
         self.repair.add_copies(draft.folder.iterdir())
         self.files.restore_faulty()

@@ -15,7 +15,7 @@ from tradex import limits
 from tradex.config.datasets import ReadHints
 from tradex.errors import DataError
 from tradex.readers.problems import Offer, Place, ReadAgain, quoted
-from tradex.readers.ranges import Extent, Span
+from tradex.readers.ranges import Extent, Lesson, Span
 from tradex.readers.streams import Bytes, check_whole
 from tradex.readers.text import EncodingGuess, Text
 
@@ -77,6 +77,8 @@ class Format(ABC):
     # The decimal mark that the format itself writes, where it has one.
     own_mark: str | None = None
     delimiter: str | None = None
+    # What an earlier reading of its cells has settled.
+    lessons: Sequence[Lesson] = ()
     # Whether it heeds `DataFile.span`.
     has_ranges = False
 

@@ -10,6 +10,7 @@ from tradex.registry import Registry
 
 # Delimited text has no signature and takes whatever is left, so register another format with first=True.
 FORMATS: Registry[type[Format]] = Registry(
+    transcript="tradex.readers.formats.transcripts:Transcript",
     arrow="tradex.readers.formats.arrow_files:ArrowFile",
     zip="tradex.readers.formats.archives:ZipArchive",
     workbook="tradex.readers.formats.workbooks:Workbook",
@@ -27,6 +28,7 @@ def open_file(file: DataFile, stated: str | None = None) -> Format:
         raise DataError(
             f"{name} is empty (0 bytes). It may still be being written; otherwise, export it again or remove it."
         )
+    stated = None if FORMATS["transcript"].recognises(file) else stated
     while True:
         kind = FORMATS[stated] if stated else next(kind for kind in FORMATS.values() if kind.recognises(file))
         if file.span and (file.content.packing or not kind.has_ranges):

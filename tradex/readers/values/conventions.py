@@ -4,7 +4,7 @@ Each column is read by its own proof, else by that of the others. Until there is
 a guess, and `settle` checks every guess against the whole file.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
@@ -142,6 +142,14 @@ class Conventions:
     def mixed_currencies(self, column: str) -> list[str]:
         found = sorted(self._currencies.get(column, ()))
         return found if len(found) > 1 else []
+
+    def recall(self, lessons: Iterable[Lesson]) -> None:
+        """Take the values as an earlier reading did, which saw more rows."""
+        for lesson in lessons:
+            if lesson.habit == "decimal":
+                self.mark.proven[lesson.column] = lesson.value
+            elif lesson.habit == "dayfirst":
+                self.dayfirst.proven[lesson.column] = lesson.value == str(True)
 
     def lessons(self) -> tuple[Lesson, ...]:
         signs = (Lesson("currency", name, " ".join(sorted(found))) for name, found in self._currencies.items() if found)

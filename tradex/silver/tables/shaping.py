@@ -215,10 +215,13 @@ class _Shaper:
             lessons=(*reading.seams.lessons, *lessons),
             has_bad_rows=bool(reading.bad or bad),
         )
+        own = np.array(rows_before_removal(left_out.tolist(), reading.left_out), np.int64)
         shaped = replace(
             reading,
             schema=schema,
             seams=seams,
+            left_out=np.union1d(reading.left_out, own),
+            faulty=np.union1d(reading.faulty, own),
             rows=reading.rows - len(bad),
             bad=[*reading.bad, *bad],
             warnings=[*reading.warnings, *self._misspelt_drops(reading.schema.names)],

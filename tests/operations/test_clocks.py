@@ -1,0 +1,60 @@
+from datetime import timedelta
+
+import pytest
+
+from tests.operations import shop
+from tests.operations.shop import keys, sales
+from tests.support.sites import FakeClock
+from tradex.beat.schedules import due_slot
+from tradex.clock import utc_now, version_name
+from tradex.errors import ConfigError
+
+
+def test_a_run_on_a_clock_a_year_ahead_is_noticed_and_brought_back(site, monkeypatch):
+    shop.first_day(site)
+    ahead = utc_now() + timedelta(days=365)
+    site.put("sales/b.csv", sales((4, "02-12", 9)))
+    site.put("rates/b.csv", "date,FX\n2025-02-11,30\n")
+    with monkeypatch.context() as wrong:
+        wrong.setattr("tradex.bronze.intake.utc_now", lambda: ahead)
+        site.project(clock=lambda: ahead).run()
+    site.put("sales/b.csv", sales((4, "02-12", 10)))
+    said = site.cli("run")
+    assert "tradex rebuild --redate" in said.out + said.err
+    rows = {name: site.rows(name) for name in shop.NAMES}
+    assert rows["sales"][-1][-1] == "10.00"
+
+    site.cli("rebuild", "--redate")
+
+    now = utc_now()
+    assert not [
+        key for key in keys(site) if key.endswith("/manifest.json") and version_name(now) < key.split("/")[-2] < "w"
+    ]
+    assert {name: site.rows(name) for name in shop.NAMES} == rows
+    assert {name: site.rows(name, "--as-of", now.isoformat()) for name in shop.NAMES} == rows
+    assert [row[-1] for row in site.rows("FX", "--as-of", "2025-03-02")] == ["2", "3", "4"]
+    assert len(site.rows("sales", "--history")) == 5
+    site.put("sales/c.csv", sales((5, "02-13", 1)))
+    said = site.cli("run")
+    assert "redate" not in said.out + said.err
+    assert site.store.get("datasets/sales/index/current_version.txt").decode() < version_name(utc_now())
+    site.cli("verify", "--deep")
+    assert "Nothing is dated in the future" in site.cli("rebuild", "--redate").out
+
+
+def test_a_clock_that_differs_from_the_servers_writes_nothing(site, database_url, monkeypatch):
+    monkeypatch.setenv("TRADEX_DATABASE_URL", database_url)
+    project, _ = shop.first_day(site)
+    site.put("sales/b.csv", sales((4, "02-12", 9)))
+    before = keys(site)
+    monkeypatch.setattr("tradex.publish.clocks.utc_now", lambda: utc_now() + timedelta(hours=1))
+
+    with pytest.raises(ConfigError, match=r"The clock of .* says .*, and that of the ledger at .* says"):
+        project.run()
+
+    assert keys(site) == before
+
+
+def test_a_turn_that_was_noted_in_the_future_does_not_stop_a_schedule():
+    now = FakeClock()()
+    assert due_slot("1h", now + timedelta(days=365), now, "UTC") == now

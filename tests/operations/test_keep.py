@@ -1,0 +1,188 @@
+from datetime import timedelta
+
+import pytest
+
+from tests.operations.shop import contents, keys
+from tests.operations.test_erase import erase, from_bronze_alone, ids, orders
+from tests.operations.traces import traces
+from tests.support.sites import FakeClock, Site
+from tradex.beat.rounds import Beat
+from tradex.errors import TradexError
+from tradex.job import runner_for
+from tradex.maintenance.vacuum import vacuum
+
+PROJECT = """
+%s
+datasets:
+  orders: {source: {files: in/*}, event_time: at, key: [id], columns: {total: integer}, bad_rows: quarantine, %s}
+  rates: {kind: series, source: {files: rates/*}, revisions: latest}
+reports:
+  buyers: {sql: "SELECT email, sum(total) AS total FROM orders GROUP BY 1 ORDER BY 1"}
+metrics:
+  doubled: FX * 2
+"""
+
+
+def deliver(site, day):
+    rows = [
+        (day, 10, f"buyer{day}", day),
+        (100, 10, "regular", day),
+        (200 + day, 10, "leaver", "bad" if day == 1 else 1),
+    ]
+    site.put(f"in/{day}.csv", orders(*rows))
+    site.put(f"rates/{day}.csv", f"date,FX\n2025-02-01,{day}\n2025-02-{day + 1:02},7\n")
+    site.project(clock=on(day)).run()
+
+
+def on(day):
+    return FakeClock(f"2025-03-{day:02}T12:00:00")
+
+
+def vacuumed(site, day, **options):
+    workspace = site.project(clock=on(day))._workspace
+    swept = vacuum(workspace.backend, workspace.definition, timedelta(0), **options)
+    assert swept.warnings == []
+    return swept
+
+
+def answers(site, *days):
+    project, moments = site.project(), [*(f"2025-03-{day:02}T13:00:00" for day in days), None]
+    rows = [project.read_arrow(name, as_of=at) for name in ("orders", "buyers", "rates", "doubled") for at in moments]
+    rows += [project.read_arrow(name, history=True) for name in ("orders", "rates", "doubled")]
+    rows.append(project.read_arrow("rates", as_of="2025-03-01T13:00:00"))
+    return [sorted(map(str, some.to_pylist())) for some in rows], site.status()["datasets"]["orders"][
+        "quarantined_rows"
+    ]
+
+
+def shops(site, tmp_path, keep, options="revisions: latest", days=4):
+    """The project under test, and one with the same deliveries that keeps everything."""
+    twin = Site(tmp_path / "twin")
+    for one, top in ((site, f"keep: {keep}"), (twin, "")):
+        one.configure(PROJECT % (top, options))
+        for day in range(1, days + 1):
+            deliver(one, day)
+    return twin
+
+
+def versions(site, root):
+    return [key.split("/")[-2][1:9] for key in keys(site, root) if key.endswith("manifest.json") and "/v2" in key]
+
+
+def test_old_versions_go_and_every_answer_stays(site, tmp_path):
+    twin = shops(site, tmp_path, "{versions: 36h}")
+    before = contents(site)
+
+    assert vacuumed(site, 4, dry_run=True).versions == dict.fromkeys(("buyers", "doubled", "orders", "rates"), 1)
+    assert contents(site) == before
+    vacuumed(site, 4)
+
+    for root in ("datasets/orders/", "datasets/rates/", "reports/buyers/", "metrics/doubled/"):
+        assert versions(site, root) == ["20250302", "20250303", "20250304"]
+    assert not [key for key in keys(site, "reports/") if "v20250301" in key]
+    site.cli("verify", "--deep")
+    for one in (site, twin):
+        deliver(one, 5)
+    assert answers(site, 1, 2, 4) == answers(twin, 1, 2, 4)
+    for command in (("why", "buyers"), ("diff", "orders"), ("status",), ("rebuild",)):
+        site.cli(*command)
+    assert len(versions(site, "datasets/orders/")) == 4
+
+
+@pytest.mark.parametrize("options", ["revisions: latest", "load: upsert"])
+def test_replays_start_from_a_checkpoint_once_raw_files_have_expired(site, tmp_path, options):
+    twin = shops(site, tmp_path, "{raw: 36h}", options)
+
+    vacuumed(site, 4)
+
+    assert sorted(key[-5:] for key in keys(site, "bronze/") if key.endswith(".csv")) == ["3.csv"] * 2 + ["4.csv"] * 2
+    assert answers(site, 1, 2, 3) == answers(twin, 1, 2, 3)
+    for one in (site, twin):
+        project = one.project(clock=on(5))
+        for name, path in (("orders", "in/4.csv"), ("rates", "rates/4.csv")):
+            project._finish(project._start(lambda orders, name=name, path=path: orders.retract(name, path)))
+            project.backfill(name)
+        deliver(one, 6)
+    site.cli("verify", "--deep")
+    assert answers(site, 3, 5) == answers(twin, 3, 5)
+    vacuumed(site, 7)
+    from_bronze_alone(site)
+    assert answers(site, 5) == answers(twin, 5)
+
+
+def test_work_that_needs_an_expired_file_says_so_and_changes_nothing(site, tmp_path):
+    shops(site, tmp_path, "{raw: 1d, versions: 1d}", days=3)
+    vacuumed(site, 3)
+    before = site.rows("orders")
+
+    assert "keep: raw has removed them" in site.cli("retract", "orders", "in/1.csv", status=1).err
+    with pytest.raises(TradexError, match="cannot be had as it was before 2025-03-02"):
+        site.project().read("orders", as_of="2025-03-01T13:00:00")
+    site.configure(PROJECT % ("", "revisions: first"))
+    assert "For its changed definition" in site.cli("run", status=1).err
+
+    assert site.rows("orders") == before
+
+
+def test_an_erasure_reaches_the_checkpoint(site, tmp_path):
+    shops(site, tmp_path, "{raw: 1d, compress_after: 0}", "load: upsert", days=3)
+    vacuumed(site, 3)
+
+    erase(site)
+    assert traces(site, "leaver@") == []
+    deliver(site, 4)
+    site.cli("backfill", "orders")
+
+    assert ids(site) == [1, 2, 3, 4, 100]
+    assert len(site.rows("orders", "--history")) == 8
+    assert traces(site, "leaver@") == []
+
+
+def test_compressed_copies_are_verified_replayed_and_erased(any_store):
+    site = any_store
+    site.configure(PROJECT % ("keep: {compress_after: 1y, raw: forever}", "keep: {compress_after: 1d}"))
+    site.put("in/0.csv", orders(*((key, 10, "many", 1) for key in range(1000, 1500)), (7, 10, "leaver", 1)))
+    deliver(site, 1)
+    rows = site.rows("orders")
+
+    vacuumed(site, 3)
+
+    [packed] = [entry for entry in site.store.entries("bronze/") if "/0.csv" in entry.key]
+    assert packed.key.endswith("@zst") and packed.size * 5 < (site.folder / "in/0.csv").stat().st_size
+    site.cli("backfill", "orders")
+    assert site.rows("orders") == rows
+    site.store.put(packed.key, site.store.get(packed.key)[:-9])
+    assert "is damaged" in site.cli("verify", status=1).out
+    site.cli("rebuild")
+    vacuumed(site, 3)
+    erase(site)
+    assert traces(site, "leaver@") == []
+
+
+def test_setting_keep_computes_nothing_again(site):
+    site.configure(PROJECT % ("", ""))
+    deliver(site, 1)
+    before = contents(site)
+
+    site.configure((PROJECT % ("vacuum: 1d", "keep: {raw: 1y}")).replace('BY 1"}', 'BY 1", keep: {versions: 9d}}'))
+    site.cli("run")
+
+    assert contents(site) == before
+
+
+def test_of_two_beats_one_vacuums_as_often_as_the_project_says(site):
+    site.configure(PROJECT % ("vacuum: 2d\nkeep: {raw: 1h}", ""))
+    clock, left = on(1), []
+    backend = site.project(clock=clock)._workspace.backend
+    beats = [Beat(backend, site.folder, runner_for(backend)) for _ in range(2)]
+    for day in (1, 2, 3):
+        deliver(site, day)
+        clock.set(f"2025-03-0{day}T18:00:00")
+        for beat in beats:
+            beat.round()
+            if beat.vacuuming.thread:
+                beat.vacuuming.thread.join()
+        left.append(sum(key.endswith(".csv") for key in keys(site, "bronze/")))
+
+    assert left == [0, 2, 0]
+    assert beats[1].vacuuming.thread is None

@@ -1,0 +1,1 @@
+"""Erasing rows from everything that is stored."""
