@@ -60,3 +60,32 @@ def emulate(browser, width, scheme="light", height=800):
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
     theme = {"features": [{"name": "prefers-color-scheme", "value": scheme}]}
     browser.execute_cdp_cmd("Emulation.setEmulatedMedia", theme)
+
+
+def find(browser, selector):
+    return browser.find_element("css selector", selector)
+
+
+def text_of(browser, selector="main"):
+    """What is shown of the first match, with single spaces. Empty if there is none."""
+    return " ".join(
+        browser.execute_script("return document.querySelector(arguments[0])?.innerText ?? ''", selector).split()
+    )
+
+
+def texts_of(browser, selector):
+    script = "return [...document.querySelectorAll(arguments[0])].map((one) => one.textContent)"
+    return [" ".join(text.split()) for text in browser.execute_script(script, selector)]
+
+
+def wait_for(browser, selector, text):
+    from selenium.common.exceptions import JavascriptException
+    from selenium.webdriver.support.wait import WebDriverWait
+
+    waiting = WebDriverWait(browser, 90, 0.1, [JavascriptException])
+    waiting.until(lambda _: text in text_of(browser, selector), f"{selector} never says {text}")
+
+
+def follow(browser, text, within="main"):
+    """Open the first link with this text."""
+    browser.get(find(browser, within).find_element("partial link text", text).get_attribute("href"))

@@ -1,33 +1,37 @@
-"""The geometry of the chart, the graph and the pages of a table."""
+"""The geometry of the chart, the graph, and the cells and pages of a table."""
 
 import random
 from datetime import UTC, datetime
+from decimal import Decimal
 from itertools import combinations
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
+from tradex.charts.chart import Line, before_gaps
 from tradex.clock import DAY
 from tradex.queries.dataset_status import DatasetStatus
 from tradex.queries.paging import page_of
 from tradex.queries.result_status import ResultStatus
 from tradex.queries.status import ProjectStatus
-from tradex.web.chart import chart
+from tradex.web.cells import change_grid, grid
+from tradex.web.chart import series_chart
 from tradex.web.diagram import diagram
 from tradex.writers.rows import Rows
 
 
-def series(values, step):
+def chart(values, step, zone):
     times = pa.array(np.arange(len(values)) * step, pa.timestamp("us", "UTC"))
-    return Rows.of(pa.table({"obs_time": times, "series": ["A"] * len(values), "value": np.array(values, float)}))
+    rows = Rows.of(pa.table({"obs_time": times, "series": ["A"] * len(values), "value": np.array(values, float)}))
+    return series_chart(rows, None, {}, zone).panels[0]
 
 
 @pytest.mark.parametrize("values", [[0], [5, 5], [-1e-9, 2e-9], [1e15, 3e15, float("inf")], list(range(40))])
 @pytest.mark.parametrize("step", [1_000_000, DAY // 24, DAY, 30 * DAY, 3650 * DAY])
 def test_any_series_stays_inside_its_chart(values, step):
-    drawn = chart(series(values, step), None, None, "America/New_York")
-    assert all(0 <= x <= 100 and 0 <= y <= 100 for x, y, *_ in drawn.points)
+    drawn = chart(values, step, "America/New_York")
+    assert all(0 <= place <= 100 for place in (*drawn.points["x"], *drawn.points["lines"][0]["y"]))
     assert len({text for _, text in drawn.values}) == len(drawn.values) >= 2
     assert len(drawn.times) <= 7
 
@@ -35,9 +39,47 @@ def test_any_series_stays_inside_its_chart(values, step):
 def test_a_long_series_is_thinned_without_losing_its_peaks():
     values = np.random.default_rng(1).random(100_001)
     values[[12_345, 99_999]] = 77, -55
-    drawn = chart(series(values, DAY), None, None, "UTC")
-    assert len(drawn.points) < 2000
-    assert {"77", "-55"} <= {point[3] for point in drawn.points}
+    drawn = chart(values, DAY, "UTC")
+    assert drawn.is_thinned and len(drawn.points["x"]) < 2000
+    assert {"77", "-55"} <= set(drawn.points["lines"][0]["text"])
+
+
+@pytest.mark.parametrize(
+    ("days", "gaps_after"),
+    [
+        ([0, 1, 2, 3, 4, 7, 8, 9, 10, 15, 16, 17], []),
+        ([0, 1, 2, 3, 4, 30, 31, 32], [4]),
+        ([0, 31, 59, 120, 151, 181], [59]),
+        ([0, 365, 730, 1095, 1126, 1154, 1185, 1215, 1246], []),
+        ([0, 365, 3650], [365]),
+        ([0, 3285, 3650, 4015, 7300], [0, 4015]),
+        ([0, 42, 91, 110, 180, 225, 320], []),
+    ],
+)
+def test_a_line_breaks_where_values_are_missing_and_not_at_weekends_or_a_change_of_frequency(days, gaps_after):
+    assert (before_gaps(Line("", np.array(days) * DAY, np.zeros(len(days)))) // DAY).tolist() == gaps_after
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "texts"),
+    [
+        ("x", [1.2361250000000001, 2.5, None], ["1.2361", "2.5000", ""]),
+        ("x", [1234567.891, 0.1 + 0.2, 1e-7, 500.0], ["1,234,567.89", "0.30", "1e-07", "500.00"]),
+        ("x", [Decimal("12345678901234567890.10"), Decimal("0.00")], ["12,345,678,901,234,567,890.10", "0.00"]),
+        ("x", [2**63 - 1], ["9,223,372,036,854,775,807"]),
+        ("x", [float("inf"), -0.0, 0.00012344], ["inf", "0", "0.0001234"]),
+        ("customer_id", [17850], ["17850"]),
+        ("year", [2024], ["2024"]),
+    ],
+)
+def test_numbers_are_rounded_for_people(name, values, texts):
+    assert [cell.text for (cell,) in grid(Rows.of(pa.table({name: values}))).lines] == texts
+
+
+def test_a_change_that_rounding_would_hide_shows_all_its_digits():
+    table = pa.table({"id": [1], "change": ["revised"], "old_x": [1.00001], "new_x": [1.00002]})
+    [(_, cell)] = change_grid(Rows.of(table)).lines
+    assert (cell.was, cell.text) == ("1.00001", "1.00002")
 
 
 @pytest.mark.parametrize("seed", range(10))

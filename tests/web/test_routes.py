@@ -5,7 +5,7 @@ import http.client
 import io
 import re
 import socket
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import parse_qsl, urljoin, urlsplit
 
 import httpx
 import openpyxl
@@ -16,7 +16,7 @@ from tests.support.browsing import serving
 
 
 def test_every_link_leads_somewhere_and_no_text_becomes_markup(shown):
-    seen, pending = {"/"}, ["/"]
+    seen, shapes, pending = {"/"}, set(), ["/"]
     while pending:
         answer = shown.client.get(path := pending.pop())
         assert answer.status_code == 200, (path, answer.text)
@@ -26,9 +26,14 @@ def test_every_link_leads_somewhere_and_no_text_becomes_markup(shown):
             for link in re.findall(r'(?:href|src)="([^"#]+)', answer.text):
                 target = urljoin(path, html.unescape(link))
                 assert not urlsplit(target).netloc
-                is_like_another = "format=" in target and "format=csv" not in target
-                pending += [] if target in seen or is_like_another else [target]
+                # One of each sort: the same path with other values in its query takes the same code.
+                parts = urlsplit(target)
+                keys = frozenset(key for key, _ in parse_qsl(parts.query))
+                shape = re.sub(r"v\d{8}\w+|[\da-f-]{32,}", "", parts.path), "code" in keys and "%" in parts.query, keys
+                is_deep = len(keys - {"code", "old", "new"}) > 1
+                pending += [] if shape in shapes or is_deep or (path.count("?") and "sort" in keys) else [target]
                 seen.add(target)
+                shapes.add(shape)
     assert {"/datasets/sales/held", "/series/rates?code=..%2F..", "/download/daily?format=xlsx"} <= seen
 
 
@@ -86,6 +91,26 @@ def test_downloads_hold_what_show_prints(shown):
         ("/metrics/doubled?as_of=9999-12-31", 200),
         ("/metrics/doubled?as_of=0002-01-01", 200),
         ("/reports/daily?page=99", 200),
+        ("/reports/daily?page=999999999&sort=total", 200),
+        ("/reports/daily?sort=total;DROP", 400),
+        ("/reports/daily?min.total=1%20OR%201", 400),
+        ("/reports/daily?min.day=2025-13", 400),
+        ("/reports/daily?q=%00%27%25(%5C&has.day=(%5B", 200),
+        ("/api/reports/daily?is.nothing=1", 400),
+        ("/reports/listed?as_of=2025-01-16", 400),
+        ("/runs?q=%00%25_%27&sort=seconds", 200),
+        ("/runs?name=%00", 400),
+        ("/runs?sort=error", 400),
+        ("/?sort=rows&min.changed=Jan%202025&has.state=up", 200),
+        ("/versions/tills?q=b.csv&sort=made&min.added=1", 200),
+        ("/versions/daily/..", 404),
+        ("/versions/daily/v20200101_000000_000000", 404),
+        ("/download/daily?version=../../x", 400),
+        ("/compare?with=tills", 404),
+        ("/compare?with=*", 400),
+        ("/history/daily", 400),
+        ("/series/lands?code=ARG&from=2030-01-01", 200),
+        ("/exports/daily", 404),
     ],
 )
 def test_a_wrong_address_gets_a_plain_answer_and_reads_nothing_outside_the_store(shown, path, status):
@@ -103,6 +128,38 @@ def test_it_only_reads_and_answers_only_to_its_own_names(shown):
     assert {shown.client.request(method, "/api/runs").status_code for method in ("POST", "PUT", "DELETE")} == {405}
     hosts = {"localhost:8000": 200, "[::1]:8000": 200, "other.test": 400, "127.0.0.1.other.test": 400}
     assert {host: shown.client.get("/api/runs", headers={"Host": host}).status_code for host in hosts} == hosts
+
+
+def test_with_a_password_nothing_but_the_styles_is_served_without_it(shown, monkeypatch):
+    monkeypatch.setenv("TRADEX_PAGE_PASSWORD", "sésame:1")
+    with serving(shown.project()) as address, httpx.Client(base_url=address, trust_env=False) as client:
+        for path in ("/", "/api/status", "/metrics", "/download/daily", "/nothing"):
+            assert client.get(path).status_code == 401
+        assert client.get("/static/page.css").status_code == 200
+        assert client.get("/download/daily", auth=("anyone", "sésame:1")).text.startswith("day,total")
+        signed_in = client.post(f"{address}//other.test/?a=1", data={"password": "sésame:1"})
+        assert signed_in.headers["location"] == "/other.test/?a=1" and "HttpOnly" in signed_in.headers["set-cookie"]
+        assert client.get("/api/runs").status_code == 200
+        [(name, ticket)] = client.cookies.items()
+        client.cookies.clear()
+        assert client.get("/api/runs", headers={"Cookie": f"{name}=9{ticket}"}).status_code == 401
+        answers = [client.get("/api/runs", auth=("", word)).status_code for word in (*["wrong"] * 10, "sésame:1")]
+        assert answers == [*[401] * 10, 429]
+
+
+def test_with_no_password_a_visitor_from_elsewhere_is_warned(shown):
+    # The server believes a proxy on its own machine about who is asking.
+    assert "has no password" in shown.client.get("/runs", headers={"X-Forwarded-For": "192.0.2.7"}).text
+    assert "has no password" not in shown.client.get("/runs").text
+
+
+def test_a_million_rows_are_searched_filtered_and_sorted(large):
+    def numbers(query):
+        page = large.client.get(f"/api/reports/all?{query}").json()["page"]
+        return page["total"], [row["n"] for row in page["rows"]]
+
+    assert numbers("sort=n&desc=1&max.n=900,000&page=2") == (900_001, list(range(899_950, 899_900, -1)))
+    assert numbers("q=99999") == (19, sorted({*range(99_999, 10**6, 10**5), *range(999_990, 10**6)}))
 
 
 def test_prometheus_gets_the_same_state(shown):
@@ -150,12 +207,17 @@ def test_status_and_the_page_outlive_a_broker_that_is_down(site, monkeypatch, cl
 def test_the_command_serves_on_loopback_and_says_when_its_port_is_taken(shown):
     taken = urlsplit(shown.address).port
     assert "Choose another --port" in shown.cli("serve", "--port", taken, status=1).err
+    # It starts although the project file has a mistake, with the definition of the last run.
+    good = (shown.folder / "tradex.yaml").read_text()
+    shown.configure(good.replace("datasets:", "datsets:"))
     with shown.spawn("serve", "--port", "0", "--allow-host", "Numbers.test") as process:
         try:
+            assert "datsets" in process.stdout.readline()
             [address] = re.findall(r"http://127\.0\.0\.1:\d+/", process.stdout.readline())
             answer = httpx.get(
                 f"{address}metrics/doubled", headers={"Host": "numbers.test"}, trust_env=False, timeout=60
             )
             assert "A * 2" in answer.text
         finally:
+            shown.configure(good)
             process.terminate()

@@ -50,6 +50,18 @@ def build_chart(reader: RowReader, names: Sequence[str], as_of: int | None, span
     return chart
 
 
+def chart_of_report(name: str, table: pa.Table, zone: str, measure: str | None) -> tuple[Chart, list[str]] | None:
+    """A chart of one measure, by default the first, and all the measures. None if there is no number to draw."""
+    try:
+        report, chart = _Report(name, table, zone), Chart(name)
+    except ConfigError:
+        return None
+    measures = report.measures
+    report.measures = [measure if measure in measures else measures[0]]
+    report.add_to(chart, _ALL_TIME, False)
+    return chart, measures
+
+
 def _whole(name: str, rows: Rows) -> pa.Table:
     pieces, count = [no_rows(rows.schema)], 0
     for piece in rows.pieces:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct, field
 
+from tradex.clock import DAY, LATEST
 from tradex.columnar.arrays import Floats
 from tradex.columnar.times import Integers
 
@@ -13,6 +14,8 @@ MOST_BARS = 30
 MOST_PANELS = 4
 # A line this many times smaller than another would lie flat beside it.
 _SCALE_GAP = 12
+# How many steps on either side show how often a line has a value.
+_NEIGHBOURS = 5
 
 
 class Line(Struct, frozen=True):
@@ -91,6 +94,27 @@ def thinned(line: Line, buckets: int) -> Line:
     for part in np.array_split(np.arange(len(line.times)), buckets):
         kept |= {int(part[line.values[part].argmin()]), int(part[line.values[part].argmax()])}
     return line.take(np.array(sorted(kept)))
+
+
+def before_gaps(line: Line) -> Integers:
+    """The times after which a line has no value for much longer than is usual around there."""
+    steps = np.diff(line.times)
+    if len(steps) < 2 or not len(places := np.flatnonzero(steps > 1.5 * steps.min())):
+        return np.empty(0, np.int64)
+
+    def usual(direction: int) -> Integers:
+        near = places[:, None] + direction * np.arange(1, _NEIGHBOURS + 1)
+        exists = (near >= 0) & (near < len(steps))
+        ordered = np.sort(np.where(exists, steps[near % len(steps)], LATEST), axis=1)
+        counts = exists.sum(axis=1)
+        return np.where(counts > 0, ordered[np.arange(len(places)), np.maximum(counts - 1, 0) // 2], 0)
+
+    # The slower side counts, so that a series which turns from yearly to monthly has no gaps.
+    rhythm = np.maximum(usual(-1), usual(1))
+    middle = np.sort(steps)[(len(steps) - 1) // 2]
+    keeps_calendar = middle >= 7 * DAY - DAY // 2 and (abs(steps - middle) <= middle // 8).mean() >= 0.5
+    # One missing month is a gap, and a weekend with its holidays is none.
+    return line.times[places[steps[places] > rhythm * (1.5 if keeps_calendar else 6.5)]]
 
 
 def shortened(text: str, most: int) -> str:

@@ -1,12 +1,13 @@
 """Lines as the paths and axis labels of an inline SVG. Places are percentages, so one drawing fits any screen."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from zoneinfo import ZoneInfo
 
 import numpy as np
 from msgspec.structs import replace
 
-from tradex.charts.chart import Chart, Line, thinned, time_span, value_span
+from tradex.charts.chart import Chart, Line, thinned, value_span
 from tradex.charts.ticks import time_ticks, value_ticks
 from tradex.clock import from_micros, to_micros
 from tradex.columnar.arrays import Floats
@@ -20,9 +21,9 @@ _UNITS = ((1e12, 1e12, "T"), (1e9, 1e9, "B"), (1e6, 1e6, "M"), (1e4, 1e3, "k"), 
 class Axes:
     """The axes that hold some lines. Their times are instants, so that a clock change never folds a line."""
 
-    def __init__(self, lines: Sequence[Line], timezone: str) -> None:
-        self.lines, self.timezone = lines, timezone
-        self.first, self.last = time_span(lines)
+    def __init__(self, lines: Sequence[Line], timezone: str, ends: tuple[int, int], periods: dict[int, str]) -> None:
+        self.lines, self.timezone, (self.first, self.last) = lines, timezone, ends
+        self.periods = {time: name for time, name in periods.items() if self.first <= time <= self.last}
         self.scale = list(value_ticks(*value_span(lines), 7))
 
     def x(self, times: Integers) -> list[float]:
@@ -32,10 +33,21 @@ class Axes:
     def y(self, values: Floats) -> list[float]:
         return np.round(100 - (values - self.scale[0]) / (self.scale[-1] - self.scale[0]) * 100, 2).tolist()
 
-    def path(self, line: Line, *, dotted: bool = False) -> str:
-        thin = thinned(line, BUCKETS)
-        places = [f"{x} {y}" for x, y in zip(self.x(thin.times), self.y(thin.values), strict=True)]
-        return "".join(f"M{place}h0" for place in places) if dotted else "M" * bool(places) + "L".join(places)
+    def path(self, line: Line, stops: Integers) -> str:
+        """The pen is lifted after each time in `stops`, unless the gap is too narrow to see."""
+        is_lifted = np.isin(line.times[:-1], stops) & (np.diff(line.times) > (self.last - self.first) // BUCKETS)
+        edges = [0, *(np.flatnonzero(is_lifted) + 1).tolist(), len(line.times)]
+        strokes = (line.take(np.arange(start, end)) for start, end in pairwise(edges) if end - start > 1)
+        return "".join(
+            "M" + "L".join(self._places(thinned(one, BUCKETS * len(one.times) // len(line.times) + 1)))
+            for one in strokes
+        )
+
+    def dots(self, line: Line) -> str:
+        return "".join(f"M{place}h0" for place in self._places(thinned(line, BUCKETS)))
+
+    def _places(self, line: Line) -> list[str]:
+        return [f"{x} {y}" for x, y in zip(self.x(line.times), self.y(line.values), strict=True)]
 
     def value_labels(self) -> list[tuple[float, str]]:
         size, unit = next((size, unit) for least, size, unit in _UNITS if max(map(abs, self.scale)) >= least)
@@ -43,8 +55,13 @@ class Axes:
         return list(zip(self.y(np.array(self.scale)), texts, strict=True))
 
     def time_labels(self) -> list[tuple[float, str]]:
-        local = Chart("", lines=[replace(line, times=local_times(line.times, self.timezone)) for line in self.lines])
-        times = [from_micros(tick).replace(tzinfo=ZoneInfo(self.timezone)) for tick in time_ticks(local, 6)]
+        lines = [*self.lines, Line("", np.array([self.first, self.last]), np.zeros(2))]
+        local = Chart("", lines=[replace(line, times=local_times(line.times, self.timezone)) for line in lines])
+        local.periods = self.periods
+        ticks = time_ticks(local, 5)
+        if self.periods and ticks.items() <= self.periods.items():
+            return list(zip(self.x(np.array(list(ticks), np.int64)), ticks.values(), strict=True))
+        times = [from_micros(tick).replace(tzinfo=ZoneInfo(self.timezone)) for tick in ticks]
         are_months = len(times) > 1 and all(f"{time:%d %H:%M:%S}" == "01 00:00:00" for time in times)
         labels = {}
         for time in times:

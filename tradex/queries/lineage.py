@@ -50,7 +50,7 @@ def lineage(graph: Graph, named: Named, *, every_copy: bool = False) -> list[Ori
     current, published = named.current, graph.published
     if current is None:
         return []
-    codes = (named.code,) if named.code else ()
+    codes: tuple[str, ...] = (named.code,) if named.code else ()
     if isinstance(current, Projection):
         assert isinstance(named.layout, DatasetLayout)
         files = loaded_files(published, named.layout, current.version_id, codes, every_copy=every_copy)

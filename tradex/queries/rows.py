@@ -88,7 +88,7 @@ class RowReader:
         if others or not isinstance(named.layout, DatasetLayout) or named.holds_series:
             from tradex.queries.series_history import series_history
 
-            yield Rows.of(self._within(series_history(self.graph, found, as_of), TIME, span), is_series=True)
+            yield Rows.of(self.within(series_history(self.graph, found, as_of), TIME, span), is_series=True)
             return
         with self._view(named, as_of) as view:
             past = History(view, self.definition, named.name)
@@ -150,7 +150,7 @@ class RowReader:
         pieces: Iterable[pa.Table] = computed.tables()
         if span != (EARLIEST, LATEST):
             column = self._time_column(named.name, computed.schema)
-            pieces = (self._within(piece, column, span) for piece in pieces)
+            pieces = (self.within(piece, column, span) for piece in pieces)
         is_metric = isinstance(named.layout, ResultLayout) and named.layout.kind == "metric"
         return Rows(computed.schema, pieces, is_metric, [*notes, *self._notes(computed)])
 
@@ -169,7 +169,7 @@ class RowReader:
             raise ConfigError(f"{name} has no date or timestamp column, so it cannot be cut to a range of dates.")
         return timed[0]
 
-    def _within(self, table: pa.Table, column: str, span: tuple[int, int]) -> pa.Table:
+    def within(self, table: pa.Table, column: str, span: tuple[int, int]) -> pa.Table:
         table = table.filter(table[column].is_valid())
         times = event_times(table, [column], self.definition.timezone)
         return keep(table, (times >= span[0]) & (times <= span[1]))
@@ -198,7 +198,7 @@ class RowReader:
         computed = self._computed(named, as_of)
         notes += [f"{named.name}: {note}" for note in self._notes(computed)]
         table = observations.plain(computed.series())
-        return self._within(table.filter(pc.is_in(table[CODE], texts_of(list(codes)))) if codes else table, TIME, span)
+        return self.within(table.filter(pc.is_in(table[CODE], texts_of(list(codes)))) if codes else table, TIME, span)
 
     def _head(self, name: str) -> tuple[DatasetLayout, Head | None]:
         layout = find(self.graph, name).layout

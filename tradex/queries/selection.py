@@ -25,7 +25,19 @@ TESTS = {"is": "is", "not": "is not", "has": "contains", "min": "is at least", "
 BLANK = "(blank)"
 _NUMBER = re.compile(r"[-+]?(\d{1,3}(,\d{3}){1,12}|\d{1,38})?(\.\d{1,38})?(?<=\d)", re.ASCII)
 _PERIOD = re.compile(r"\d{4}(-\d\d(-\d\d([ T]\d\d(:\d\d(:\d\d)?)?)?)?)?", re.ASCII)
+_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+# A date as the page spells it, such as 26 Sep 2022, or a month.
+_SPELT_DATE = re.compile(rf"(?:(\d\d?) )?({'|'.join(f'{m}|{m[:3]}' for m in _MONTHS)}) (\d{{4}})\b", re.I | re.ASCII)
+_MOST_WORDS = 12
 _EXACT = Context(prec=160)
+
+
+class SelectionError(ConfigError):
+    """What was asked of one column cannot be done."""
+
+    def __init__(self, message: str, column: str = "") -> None:
+        super().__init__(message)
+        self.column = column
 
 
 class Filter(Struct, frozen=True):
@@ -48,10 +60,23 @@ class Selection(Struct, frozen=True):
     def require_columns(self, names: Sequence[str]) -> None:
         for column in (*(one.column for one in self.filters), self.sort):
             if column is not None and column not in names:
-                raise ConfigError(f'This table has no column "{column}".{suggest(column, names)}')
+                raise SelectionError(f'This table has no column "{column}".{suggest(column, names)}', column)
 
 
 EVERYTHING = Selection()
+
+
+def words_of(text: str) -> tuple[str, ...]:
+    """A date with a month's name counts as one word."""
+    spaced = " ".join("".join(c if c.isprintable() else " " for c in text).split())
+    return tuple(found[0] for found in re.finditer(rf"(?i:{_SPELT_DATE.pattern})|\S+", spaced))[:_MOST_WORDS]
+
+
+def _in_digits(text: str) -> str:
+    if not (found := _SPELT_DATE.fullmatch(text)):
+        return text
+    month = [name[:3] for name in _MONTHS].index(found[2][:3].lower()) + 1
+    return f"{found[3]}-{month:02}" + (f"-{int(found[1]):02}" if found[1] else "")
 
 
 def matching(rows: Rows, selection: Selection) -> Rows:
@@ -108,8 +133,10 @@ def _places_for(word: str, schema: pa.Schema) -> Iterator[tuple[int, str]]:
         if is_number(kind):
             if _NUMBER.fullmatch(word):
                 yield place, word.replace(",", "")
-        elif not is_moment(kind) or re.fullmatch(r"[\d:-]+", word):
+        elif not is_moment(kind):
             yield place, word
+        elif re.fullmatch(r"[\d:-]+", digits := _in_digits(word)):
+            yield place, digits
 
 
 def _contains(texts: pa.ChunkedArray, word: str) -> Mask:
@@ -150,7 +177,7 @@ def _meets(column: pa.ChunkedArray, wanted: Filter) -> Mask:
 
 def _number_bounds(column: pa.ChunkedArray, text: str, name: str) -> tuple[pa.ChunkedArray, pa.Scalar, pa.Scalar]:
     if not _NUMBER.fullmatch(text):
-        raise ConfigError(f'{name} holds numbers, and "{text}" is not one. Write it like 1234.5.')
+        raise SelectionError(f'"{text}" is not a number. Write it like 1234.5.', name)
     number = Decimal(text.replace(",", ""))
     if pa.types.is_floating(column.type):
         bound = scalar(float(number)).cast(column.type, safe=False)
@@ -165,12 +192,12 @@ def _number_bounds(column: pa.ChunkedArray, text: str, name: str) -> tuple[pa.Ch
 def _time_bounds(column: pa.ChunkedArray, text: str, name: str) -> tuple[pa.ChunkedArray, pa.Scalar, pa.Scalar]:
     """A year, a month or a day stands for all of it."""
     try:
-        if not _PERIOD.fullmatch(text):
+        if not _PERIOD.fullmatch(digits := _in_digits(text)):
             raise ValueError
-        start = np.datetime64(text)
+        start = np.datetime64(digits)
     except ValueError:
-        raise ConfigError(
-            f'{name} holds dates, and "{text}" is not one. Write it like 2025-03-31, or 2025-03 for a whole month.'
+        raise SelectionError(
+            f'"{text}" is not a date. Write it like 2025-03-31, or 2025-03 for a whole month.', name
         ) from None
     first, after = np.array([start, start + 1]).astype("M8[us]").astype(np.int64).tolist()
     return column.cast(pa.timestamp("us"), safe=False).cast(pa.int64()), scalar(first), scalar(after - 1)

@@ -34,6 +34,7 @@ class SeriesEntry(Struct, frozen=True):
     holder: str
     name: str | None
     unit: str | None
+    is_metric: bool = False
     observations: int = 0
     first: datetime | None = None
     last: datetime | None = None
@@ -71,7 +72,8 @@ def named_series(graph: Graph, words: str, holder: str | None = None) -> list[Se
     ]
     specs = {one: described(graph, one) for one in {one for _, one in pairs}}
     labels = ((one, specs[one].get(code) or SeriesLabel(code)) for code, one in sorted(pairs))
-    return [SeriesEntry(s.code, one, s.name, s.unit) for one, s in labels if has_words(words, s.code, one, s.name)]
+    found = ((one, s) for one, s in labels if has_words(words, s.code, one, s.name))
+    return [SeriesEntry(s.code, one, s.name, s.unit, one in graph.definition.metrics) for one, s in found]
 
 
 def find_series(
@@ -89,9 +91,7 @@ def find_series(
 def with_values(reader: RowReader, entries: Sequence[SeriesEntry]) -> list[SeriesEntry]:
     asked, found = defaultdict(list), {}
     for entry in entries:
-        asked[entry.holder].append(
-            entry.holder if entry.holder in reader.definition.metrics else f"{entry.holder}:{entry.code}"
-        )
+        asked[entry.holder].append(entry.holder if entry.is_metric else f"{entry.holder}:{entry.code}")
     for holder, names in asked.items():
         if reader.graph.published.get(holder) is None:
             continue
@@ -103,7 +103,9 @@ def with_values(reader: RowReader, entries: Sequence[SeriesEntry]) -> list[Serie
         firsts, lasts = take(table, starts)[TIME].to_pylist(), take(table, starts + counts - 1).to_pylist()
         for count, first, last in zip(counts.tolist(), firsts, lasts, strict=True):
             found[holder, last["series"]] = count, first, last[TIME], last[VALUE]
-    return [SeriesEntry(e.code, e.holder, e.name, e.unit, *found.get((e.holder, e.code), ())) for e in entries]
+    return [
+        SeriesEntry(e.code, e.holder, e.name, e.unit, e.is_metric, *found.get((e.holder, e.code), ())) for e in entries
+    ]
 
 
 def revisions(then: pa.Table, now: pa.Table) -> dict[str, pa.Table]:

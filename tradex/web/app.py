@@ -15,9 +15,11 @@ from starlette.staticfiles import StaticFiles
 
 from tradex.errors import ConfigError, DataError, TradexError, TransientError
 from tradex.failures import explain
-from tradex.web import views
+from tradex.web import name_views, views
+from tradex.web.comparison import compare
 from tradex.web.downloads import download
-from tradex.web.guard import Guard
+from tradex.web.guard import Guard, is_from_elsewhere
+from tradex.web.login import Login
 from tradex.web.rendering import as_json, as_page, problem
 from tradex.web.visit import NotFoundError, Visit
 from tradex.workspace import Workspace
@@ -27,15 +29,20 @@ log = logging.getLogger(__name__)
 # Path, view, template.
 _VIEWS = (
     ("/", views.overview, "overview"),
-    ("/datasets/{name}", views.dataset, "dataset"),
-    ("/datasets/{name}/held", partial(views.set_aside, "held"), "set_aside"),
-    ("/datasets/{name}/quarantined", partial(views.set_aside, "quarantined"), "set_aside"),
-    ("/reports/{name}", views.report, "report"),
-    ("/metrics/{name}", views.metric, "series"),
+    ("/search", views.search, "search"),
+    ("/datasets/{name}", name_views.dataset, "dataset"),
+    ("/datasets/{name}/held", partial(name_views.set_aside, "held"), "set_aside"),
+    ("/datasets/{name}/quarantined", partial(name_views.set_aside, "quarantined"), "set_aside"),
+    ("/reports/{name}", name_views.report, "report"),
+    ("/metrics/{name}", name_views.metric, "series"),
+    ("/exports/{name}", views.export, "export"),
     ("/series", views.all_series, "all_series"),
-    ("/series/{name}", views.series, "series"),
-    ("/versions/{name}", views.versions, "versions"),
-    ("/changes/{name}", views.changes, "changes"),
+    ("/series/{name}", name_views.series, "series"),
+    ("/compare", compare, "compare"),
+    ("/history/{name}", name_views.history, "history"),
+    ("/versions/{name}", name_views.versions, "versions"),
+    ("/versions/{name}/{version}", name_views.version, "version"),
+    ("/changes/{name}", name_views.changes, "changes"),
     ("/runs", views.runs, "runs"),
     ("/runs/{id}", views.job, "job"),
 )
@@ -56,14 +63,17 @@ def create_app(workspace: Workspace, hosts: Collection[str] | None = (), *, runs
         routes.append(route(path, partial(as_page, view, template)))
         routes.append(route("/api/status" if path == "/" else f"/api{path}", partial(as_json, view)))
     routes.append(Mount("/static", StaticFiles(directory=Path(__file__).parent / "static")))
-    return Starlette(
-        routes=routes, middleware=[Middleware(Guard, hosts)], exception_handlers={HTTPException: _no_such_route}
-    )
+    middleware = [Middleware(Guard, hosts)]
+    if password := workspace.page_password:
+        middleware.append(Middleware(Login, password))
+    return Starlette(routes=routes, middleware=middleware, exception_handlers={HTTPException: _no_such_route})
 
 
 def _respond(workspace: Workspace, runs_code: bool, answer: Callable[[Visit], Response], request: Request) -> Response:
     try:
-        visit = Visit(workspace, request.path_params, request.query_params, runs_code=runs_code)
+        is_exposed = not workspace.page_password and is_from_elsewhere(request)
+        query = request.query_params.multi_items()
+        visit = Visit(workspace, request.path_params, query, runs_code=runs_code, is_exposed=is_exposed)
     except (TradexError, OSError) as raw:
         return problem(request, 503, str(explain(raw)))
     try:

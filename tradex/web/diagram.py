@@ -1,19 +1,22 @@
 """The layout of the graph from sources to metrics: one column for each step away from the sources."""
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from statistics import fmean
 
 from msgspec import Struct, field
 
+from tradex.plurals import counted
 from tradex.queries.dataset_status import DatasetStatus
 from tradex.queries.result_status import ResultStatus
 from tradex.queries.status import ProjectStatus
 
 NodeStatus = DatasetStatus | ResultStatus
 
-WIDTH = 264
-_BETWEEN_COLUMNS = 92
+WIDTH = 216
+_BETWEEN_COLUMNS = 76
+_LETTERS_IN_A_LINE = 22
 _BETWEEN_BOXES = 12
 _MARGIN = 4
 _MOST_ALIKE = 4
@@ -33,8 +36,22 @@ class Box(Struct, eq=False):
         return _MARGIN + self.column * (WIDTH + _BETWEEN_COLUMNS)
 
     @property
+    def title(self) -> list[str]:
+        """Its name, on as many lines as that takes."""
+        if len(self.nodes) > 1:
+            return [
+                counted(len(self.nodes), "dataset" if isinstance(self.nodes[0], DatasetStatus) else self.nodes[0].kind)
+            ]
+        lines = [""]
+        for word in re.findall(rf"[^_.-]{{0,{_LETTERS_IN_A_LINE - 1}}}.", self.nodes[0].name):
+            if len(lines[-1] + word) > _LETTERS_IN_A_LINE:
+                lines.append("")
+            lines[-1] += word
+        return lines
+
+    @property
     def height(self) -> int:
-        return 0 if not self.nodes else 84 if isinstance(self.nodes[0], DatasetStatus) else 66
+        return 34 + 17 * len(self.title) if self.nodes else 0
 
     @property
     def middle(self) -> float:

@@ -8,7 +8,7 @@ from starlette.background import BackgroundTask
 from starlette.responses import FileResponse, Response
 
 from tradex.errors import ConfigError
-from tradex.instants import span
+from tradex.queries.selection import matching
 from tradex.web.visit import Visit
 from tradex.writers.files import export
 from tradex.writers.text import without_formulas
@@ -26,17 +26,22 @@ def download(visit: Visit) -> Response:
     ending, query = visit.query.get("format", "csv"), visit.query
     if ending not in _TYPES:
         raise ConfigError(f'"{ending}" is not a format. Choose from: {", ".join(_TYPES)}.')
-    within = span(query.get("from"), query.get("to"), visit.definition.timezone)
+    if "version" in query:
+        if "as_of" in query:
+            raise ConfigError("Give a version or as_of, not both.")
+        visit.go_back(query["version"])
     # If the browser leaves early, the folder goes when nothing refers to it any more.
     folder = tempfile.TemporaryDirectory(prefix="tradex-")
     path = Path(folder.name) / f"rows.{ending}"
     try:
-        with visit.reader.open([visit.asked], visit.as_of, within) as rows:
+        with visit.reader.open([visit.asked], visit.as_of, visit.span) as whole:
+            rows = matching(whole, visit.selection)
             export(without_formulas(rows) if ending == "csv" and "escape_formulas" in query else rows, path)
     except BaseException:
         folder.cleanup()
         raise
     stem = (visit.named.code or visit.named.name) + (f"_as_of_{query['as_of'][:10]}" if "as_of" in query else "")
+    stem += f"_{query['version']}" if "version" in query else "_filtered" * visit.selection.narrows
     name = re.sub(r"[^\w.-]+", "_", stem).lstrip(".") or "rows"
     return FileResponse(
         path, media_type=_TYPES[ending], filename=f"{name}.{ending}", background=BackgroundTask(folder.cleanup)

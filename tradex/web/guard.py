@@ -5,6 +5,7 @@ from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -17,6 +18,15 @@ HEADERS = {
     "Cache-Control": "no-cache",
 }
 _REFUSAL = "This page does not answer to that name. Open it at localhost, or start it with --allow-host NAME.\n"
+
+
+def is_from_elsewhere(request: Request) -> bool:
+    """Whether the visitor is on another machine. Behind a proxy on this one, that is the address which it forwards."""
+    try:
+        address = ip_address(request.client.host if request.client else "")
+    except ValueError:
+        return False
+    return not (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 class Guard:

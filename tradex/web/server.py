@@ -24,8 +24,13 @@ def serve(
         address, port = listener.getsockname()[:2]
         is_private = ip_address(address).is_loopback
         app = create_app(workspace, [host, *allowed] if is_private or allowed else None, runs_code=runs_code)
-        if not is_private:
-            say("Warning: the page has no login. Whoever can reach this address can read all the project's data.")
+        if not (is_private or workspace.page_password):
+            say(
+                "Warning: the page has no password. Whoever can reach this address can read all the project's data. "
+                "Set TRADEX_PAGE_PASSWORD."
+            )
+        if mistake := workspace.last_good()[1]:
+            say(f"Warning: {mistake} Until that is mended, the page shows the project as it was last run.")
         shown = "localhost" if ip_address(address).is_unspecified else f"[{host}]" if ":" in host else host
         say(f"The page is at http://{shown}:{port}/ (Ctrl-C stops it).")
         settings = uvicorn.Config(app, log_level="warning", server_header=False, ws="none", timeout_graceful_shutdown=3)

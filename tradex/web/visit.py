@@ -1,14 +1,16 @@
 """One request, and the one state of the project that answers it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from functools import cached_property
 
 from tradex.clock import from_micros
 from tradex.errors import ConfigError, TradexError
-from tradex.instants import as_of_instant, first_instant
-from tradex.queries.names import Named, find
+from tradex.gold.producer import producer_of
+from tradex.instants import as_of_instant, first_instant, span
+from tradex.queries.names import Named, find, in_version
 from tradex.queries.rows import RowReader
+from tradex.queries.selection import TESTS, Filter, Selection, words_of
 from tradex.queries.status import ProjectStatus, project_status
 from tradex.workspace import Workspace
 
@@ -19,14 +21,28 @@ class NotFoundError(TradexError):
 
 class Visit:
     def __init__(
-        self, workspace: Workspace, path: Mapping[str, str], query: Mapping[str, str], *, runs_code: bool = False
+        self,
+        workspace: Workspace,
+        path: Mapping[str, str],
+        query: Iterable[tuple[str, str]],
+        *,
+        runs_code: bool = False,
+        is_exposed: bool = False,
     ) -> None:
         self.workspace, self.backend = workspace, workspace.backend
         self.definition, self.mistake = workspace.last_good()
         self.reader = RowReader(self.backend, self.definition, runs_code=runs_code)
-        self.path = path
+        self.path, self.is_exposed = path, is_exposed
         # A form sends its empty fields too.
-        self.query = {key: value for key, value in query.items() if value}
+        given = [(key, value) for key, value in query if value]
+        self.compared = list(dict.fromkeys(value for key, value in given if key == "with"))
+        self.query = {key: value for key, value in given if key != "with"}
+        # The form that adds a filter has three fields. Links carry it as one.
+        column, test, value = (self.query.pop(key, None) for key in ("column", "test", "value"))
+        if column and value:
+            self.query[f"{test or 'is'}.{column}"] = value
+        # Why the visitor's filter was left out, if it was.
+        self.refusal: str | None = None
 
     @cached_property
     def status(self) -> ProjectStatus:
@@ -36,7 +52,7 @@ class Visit:
     def asked(self) -> str:
         """The name asked for, as `show` takes it. A code may hold any character, so it travels in the query."""
         name, code = self.path["name"], self.query.get("code")
-        if self.definition.kind_of(name) in (None, "aggregator"):
+        if not self.definition.has_rows(name):
             raise NotFoundError(f'There is no dataset, report or metric "{name}".')
         if code and name not in self.reader.graph.holders.get(code, ()):
             raise NotFoundError(f'{name} has no series "{code}".')
@@ -51,9 +67,43 @@ class Visit:
             raise NotFoundError(f'There is no {kind} "{self.asked}".')
         return self.named
 
+    def go_back(self, version: str) -> None:
+        """Read the name that was asked for as an earlier version has it."""
+        self.named = in_version(self.reader.graph, self.named, version)
+        self.reader.graph.published.go_back(self.named.name, self.named.require_data())
+
     @property
     def as_of(self) -> int | None:
         return as_of_instant(self.query.get("as_of"), self.definition.timezone)
+
+    @property
+    def can_read_as_of(self) -> bool:
+        """Not if that would run a Python step, unless the owner has allowed it."""
+        graph = self.reader.graph
+        results = filter(self.definition.is_result, graph.upstream([self.named.name]))
+        return graph.runs_code or not any(producer_of(self.definition, name).runs_code for name in results)
+
+    @property
+    def span(self) -> tuple[int, int]:
+        return span(self.query.get("from"), self.query.get("to"), self.definition.timezone)
+
+    @property
+    def narrowing(self) -> dict[str, str]:
+        """The search and the filters of the query. A filter's key is like `min.amount`."""
+        starts = tuple(f"{test}." for test in TESTS)
+        return {key: value for key, value in self.query.items() if key == "q" or key.startswith(starts)}
+
+    @property
+    def selection(self) -> Selection:
+        keys = ((key.partition("."), value) for key, value in self.narrowing.items())
+        filters = tuple(Filter(column, test, value) for (test, _, column), value in keys if column)
+        return Selection(words_of(self.query.get("q", "")), filters, self.query.get("sort"), "desc" in self.query)
+
+    def leave_out(self, column: str, why: str) -> None:
+        """Drop what the query asks of a column."""
+        self.refusal = why
+        asked = {f"{test}.{column}" for test in TESTS} | ({"sort"} if self.query.get("sort") == column else set())
+        self.query = {key: value for key, value in self.query.items() if key not in asked}
 
     def time_of(self, text: str) -> datetime:
         return from_micros(first_instant(text, self.definition.timezone))

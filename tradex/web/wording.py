@@ -1,57 +1,82 @@
 """States, times, numbers and messages, in the words of someone who reads reports."""
 
+import math
 import re
 from datetime import datetime
+from decimal import Decimal
 from zoneinfo import ZoneInfo
 
-import pyarrow as pa
 from markupsafe import Markup, escape
-from msgspec import Struct
 
 from tradex.clock import from_micros
 from tradex.errors import ConfigError
 from tradex.instants import first_instant
 from tradex.queries.documents import duration
-from tradex.readers.values.types import is_number
-from tradex.writers.rows import Rows
-from tradex.writers.text import spelt
 
 # State -> its label and its tone.
 _STATES = {
     "ok": ("Up to date", "good"),
     "succeeded": ("Succeeded", "good"),
-    "BARRIER_FORWARD": ("Forwarded", "good"),
+    "BARRIER_FORWARD": ("Done", "good"),
     "failing": ("Failing", "bad"),
     "failed": ("Failed", "bad"),
     "timed_out": ("Timed out", "bad"),
-    "stale": ("Stale", "warn"),
+    "stale": ("Overdue", "warn"),
     "waiting": ("Waiting", "warn"),
     "pending_dependencies": ("Waiting", "warn"),
     "unprojected": ("Not published", "warn"),
-    "due": ("Needs a run", "warn"),
-    "held": ("Rows held", "warn"),
+    "due": ("Not updated yet", "warn"),
+    "held": ("Late rows", "warn"),
     "quarantined": ("Bad rows", "warn"),
-    "ignored": ("Revision ignored", "warn"),
+    "ignored": ("Correction ignored", "warn"),
     "missing_column": ("Column missing", "warn"),
     "loss": ("Rows lost", "warn"),
     "empty": ("No data", "warn"),
     "alert": ("Alert", "warn"),
-    "mixed": ("Mixes cutoffs", "warn"),
-    "held_back": ("Held back", "note"),
+    "mixed": ("Uneven dates", "warn"),
+    "stopped": ("Stopped", "bad"),
+    "attention": ("Needs attention", "warn"),
+    "check": ("Check broken", "warn"),
+    "split": ("Looks like a split", "warn"),
+    "late": ("Late", "warn"),
+    "silent": ("Not waited for", "plain"),
+    "level": ("Up to date", "good"),
+    "ingest": ("Load", "plain"),
+    "unfinished": ("Under way or waiting", "note"),
+    "added": ("Added", "good"),
+    "revised": ("Changed", "warn"),
+    "removed": ("Removed", "bad"),
+    "held_back": ("Waits for data", "note"),
     "running": ("Running", "note"),
     "dispatched": ("Starting", "note"),
-    "open": ("Open", "note"),
+    "open": ("Running", "note"),
 }
-# Manifests store a trigger only as a sentence, so its times are found in the text.
-_VERSION_OR_TIME = re.compile(r"(?<=updated to )v\d{8}_\d{6}_\d{6}|(?<=moved to )[\d-]{10}T[\d:.]+Z")
+# Manifests and the ledger keep these only as sentences, so they are reworded as text.
+_PHRASES = [
+    (re.compile(pattern), plainer)
+    for pattern, plainer in (
+        (r"the watermark of (\S+) moved to", r"\1 became complete to"),
+        (r"held back at (\S+) by the watermark of (\S+):", r"stops at \1, since \2 is complete only to then:"),
+        (r"held back at (\S+) by the series", r"stops at \1, because of the series"),
+        (r"mixes cutoffs: ", ""),
+        (r", the watermark of (\S+), and", r", to which \1 is complete, and"),
+        (r"\b(its|the) (?:watermark|cutoff)\b", r"the date to which it is complete"),
+        (r"\b(not yet|is|was) projected\b", r"\1 published"),
+        (r"\bits projection is disabled", "it is set not to be published"),
+        (r"\b(each|changed|\d) chunk(s?)\b", r"\1 piece\2"),
+    )
+]
+_VERSION_OR_TIME = re.compile(r"(?<=updated to )v\d{8}_\d{6}_\d{6}|(?<=[ =])\d{4}-\d\d-\d\dT[\d:.]+Z")
+# In the example rows of alerts and checks.
+_LONG_NUMBER = re.compile(r"(?<==)-?\d{1,17}\.\d{9,}(?=[,.]|$)")
 _REASONS = {
     "ingest": "loaded",
-    "retract": "a load was retracted",
-    "backfill": "a backfill",
+    "compact": "its files were tidied",
+    "retract": "a load was taken back",
+    "backfill": "late rows were applied (a backfill)",
     "definition": "its definition changed",
     "rebuild": "rebuilt from the files kept",
 }
-_LONGEST_CELL = 300
 
 
 def label(state: str) -> str:
@@ -66,7 +91,9 @@ def when(time: datetime | None, timezone: str) -> str:
     if time is None:
         return "–"
     local = time.astimezone(ZoneInfo(timezone))
-    return f"{local.day} {local:%b} {local.year}" + (f", {local:%H:%M}" if local.hour or local.minute else "")
+    # The last instant of a day stands for the whole of it.
+    is_day = f"{local:%H:%M}" == "00:00" or f"{local:%H:%M:%S.%f}" == "23:59:59.999999"
+    return f"{local.day} {local:%b} {local.year}" + ("" if is_day else f", {local:%H:%M}")
 
 
 def ago(time: datetime | None, now: datetime) -> str:
@@ -80,17 +107,32 @@ def took(seconds: float | None) -> str:
     return "" if seconds is None else f"{seconds:.1f} s" if seconds < 120 else duration(seconds)
 
 
+def decimals_for(value: float | Decimal, *, at_most: bool = False) -> int:
+    """How many decimals a reader wants: cents of a large amount, and four digits of a small one."""
+    size = abs(float(value))
+    most = 2 if size >= 100 or not size else 4 if size >= 1 else min(3 - math.floor(math.log10(size)), 12)
+    return most if at_most else len(f"{value:.{most}f}".partition(".")[2].rstrip("0"))
+
+
 def number(value: float | None) -> str:
     if value is None:
         return "–"
     if isinstance(value, int):
         return f"{value:,}"
-    # Nine digits would cut the cents off a large amount.
-    return f"{value:,.2f}".removesuffix(".00") if 1e7 <= abs(value) < 1e18 else f"{value:,.9g}"
+    if value and not 1e-6 <= abs(value) < 1e18:
+        return f"{value:.4g}"
+    places = decimals_for(value)
+    # An amount with one decimal reads as if it had lost a digit.
+    return f"{value + 0:,.{2 if places and abs(value) >= 100 else places}f}"
 
 
-def sentence(message: str | None, timezone: str) -> Markup:
-    """A message made for the terminal: its `commands` set as code, and its times spelt out."""
+def apart(old: float, new: float | None) -> tuple[str, str]:
+    """Two values, with all their digits if rounding would hide that they differ."""
+    return (number(old), number(new)) if number(old) != number(new) else (f"{old:,}", f"{new:,}")
+
+
+def plain_words(message: str, timezone: str) -> str:
+    """A message made for the terminal, with its times spelt out and without the words of the trade."""
 
     def spell(found: re.Match[str]) -> str:
         try:
@@ -99,27 +141,20 @@ def sentence(message: str | None, timezone: str) -> Markup:
             return found[0]
         return f"its version of {time}" if found[0].startswith("v") else time
 
-    pieces = re.split(r"`([^`\n]+)`", _VERSION_OR_TIME.sub(spell, message or ""))
+    for phrase, plainer in _PHRASES:
+        message = phrase.sub(plainer, message)
+    return _LONG_NUMBER.sub(lambda found: number(float(found[0])), _VERSION_OR_TIME.sub(spell, message))
+
+
+def sentence(message: str | None, timezone: str) -> Markup:
+    """`plain_words`, with `commands` set as code."""
+    pieces = re.split(r"`([^`\n]+)`", plain_words(message or "", timezone))
     return Markup().join(Markup("<code>{}</code>").format(p) if n % 2 else escape(p) for n, p in enumerate(pieces))
 
 
-class Cells(Struct, frozen=True):
-    names: list[str]
-    numeric: list[bool]
-    lines: list[tuple[str, ...]]
-
-
-def cells(rows: Rows, most: int | None = None) -> Cells:
-    """Rows as a table's cells: spelt as in a download, except that times are the project's wall clock."""
-    table, kinds = rows.table()[:most], rows.schema.types
-    columns = []
-    for column, kind in zip(spelt(table, False).columns, kinds, strict=True):
-        texts = [text or "" for text in column.to_pylist()]
-        if pa.types.is_timestamp(kind):
-            are_dates = all(text[10:19] in ("", "T00:00:00") for text in texts)
-            texts = [text[: 10 if are_dates else 19].replace("T", " ") for text in texts]
-        columns.append([text if len(text) <= _LONGEST_CELL else text[:_LONGEST_CELL] + "…" for text in texts])
-    return Cells(table.column_names, list(map(is_number, kinds)), list(zip(*columns, strict=True)))
+def breakable(name: str) -> Markup:
+    """A long name may wrap after its underscores and dots, and not only in the middle of a word."""
+    return Markup("<wbr>").join(re.findall(r".*?[_./]+|.+", name, re.DOTALL)) if len(name) > 24 else escape(name)
 
 
 def reason(text: str) -> str:
