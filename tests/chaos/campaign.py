@@ -1,4 +1,4 @@
-"""Runs ingests, reports and metrics on private servers while it breaks things, and checks every promise.
+"""Runs every kind of step on private servers while it breaks things, and checks every promise.
 
 The seed fixes the data and the order of the faults. Where each one lands also depends on the machine's timing.
 """
@@ -26,7 +26,7 @@ from tests.chaos.faults import STAGES, WEIGHTS, WORKERS, Faults
 from tests.chaos.s3_proxy import S3Proxy
 from tests.chaos.workload import Reader, Violation, Workload
 from tests.support.cluster import CHECKOUT, Cluster
-from tests.support.meddling import without
+from tests.support.meddling import sharing_small_files, without
 from tests.support.servers import SETTINGS
 from tests.support.sites import Site
 from tradex import Project
@@ -57,7 +57,7 @@ class Campaign:
         started = time.monotonic()
         with ExitStack() as stack:
             stack.enter_context(mock.patch.dict(os.environ, TRADEX_LEASE_SECONDS=str(self.lease_seconds)))
-            for patch in without(self.removes):
+            for patch in (*without(self.removes), *sharing_small_files()):
                 stack.enter_context(mock.patch.object(*patch))
             self._set_up(stack)
             self.work.do_round()
@@ -87,15 +87,20 @@ class Campaign:
         with mock.patch.dict(os.environ, AWS_ENDPOINT_URL=proxy.url):
             project = Project(self.folder / "project")
             _ = project._workspace.backend
-        self.work = Workload(project, twin, self.seed, self.patience)
-        self.reader = Reader(direct, self.work)
         commands = {
             **dict.fromkeys(WORKERS, ("worker", "--stages", ",".join(STAGES), "--concurrency", 2)),
             "monitor": ("worker", "--stages", "monitor", "--concurrency", 1),
             "beat": ("-C", project.folder, "beat"),
         }
-        environment = {"AWS_ENDPOINT_URL": proxy.url, "MEDDLING_REMOVES": self.removes}
+        environment = {"AWS_ENDPOINT_URL": proxy.url, "MEDDLING_REMOVES": self.removes, "MEDDLING_SHARES": "1"}
         cluster = stack.enter_context(Cluster(self.folder / "logs", prints_logs=False))
+
+        def start(which, *command):
+            settings = dict.fromkeys(SETTINGS, "") if which is twin else environment
+            return cluster.meddled("-C", which.folder, *command, **settings)
+
+        self.work = Workload(project, twin, self.seed, self.patience, start)
+        self.reader = Reader(direct, self.work)
         self.chance = random.Random(self.seed)
         self.doing = Faults(cluster, commands, environment, direct._workspace.backend, proxy, self.restart, self.chance)
         self._thaw, self._thawed = threading.Event(), threading.Event()
@@ -169,12 +174,14 @@ class Campaign:
         if unended := site.ledger("SELECT id FROM jobs WHERE status = 'running'"):
             raise Violation(f"jobs were left running: {unended}")
         [(steps, again)] = site.ledger("SELECT count(*), count(*) FILTER (WHERE attempts > 1) FROM steps")
+        kinds = site.ledger("SELECT kind, count(*) FROM steps WHERE attempts > 1 GROUP BY kind ORDER BY kind")
         return "\n".join(
             [
                 *(f"{self.struck[kind]:4}  {_said(kind)}" for kind in self.weights),
                 f"{self.struck.total()} faults in {seconds:.0f} s, over {len(self.work.states)} rounds.",
                 f"{self.work.jobs['succeeded']} jobs succeeded, and {self.work.jobs['gave up']} gave up with a cause.",
-                f"{again} of {steps} steps took more than one attempt.",
+                f"{again} of {steps} steps took more than one attempt: {dict(kinds)}.",
+                f"{len(self.work.erased)} erasures were killed and finished.",
                 f"All {self.reader.reads} reads equal a fault-free state, in order. verify passes.",
             ]
         )

@@ -6,14 +6,16 @@ import time
 from collections import Counter
 from itertools import pairwise
 
+from tests.chaos import orders
 from tests.cluster.stall import PROJECT, answers, by_day, convert, right_answers, write_day
 from tradex import TradexError
 from tradex.errors import TransientError
 
-NAMES = ("sales", "rates", "daily", "doubled", "converted")
+NAMES = ("sales", "rates", "daily", "doubled", "converted", *orders.NAMES)
 # A job may give up once a step has met too many faults. The next must then do what is left.
 _GAVE_UP = ("its worker died or stopped answering", "cannot be reached", "S3 answered 503", "S3 did not answer")
 _DAYS_APART = 9
+_ERASES_EVERY = 5
 
 
 class Violation(Exception):
@@ -25,10 +27,14 @@ def contents(project, name):
 
 
 class Workload:
-    """Each round brings a day, perhaps corrects an earlier one, and has one or two clients run the project."""
+    """Each round brings a day, perhaps corrects an earlier one, and has one or two clients run the project.
 
-    def __init__(self, project, twin, seed, patience):
-        self.project, self.twin, self.patience = project, twin, patience
+    Every few rounds a customer is erased instead, by a command that `start` starts.
+    """
+
+    def __init__(self, project, twin, seed, patience, start):
+        self.project, self.twin, self.patience, self.start = project, twin, patience, start
+        self.erased = []
         self.chance = random.Random(f"work {seed}")
         self.states, self._answers = [], []
         self.gave_up_in = set()
@@ -40,17 +46,50 @@ class Workload:
     def prepare(folder):
         folder.mkdir(parents=True)
         (folder / "tradex.yaml").write_text(PROJECT.format(shards=2))
+        orders.add_to(folder)
 
     def do_round(self):
         number = len(self.states)
+        if number % _ERASES_EVERY == 3:
+            self._erase(orders.customer(len(self.erased)))
+        else:
+            self._deliver(number)
+        self._run(number)
+        right = orders.right_answers(self.project.folder, self.erased)
+        if self._patiently(lambda: orders.answers(self.project)) != right:
+            raise Violation(f"the orders are not those of their files in round {number}")
+        if orders.exported(self.project.folder) != right["order_days"]:
+            raise Violation(f"the export is not that of the orders' files in round {number}")
+
+    def _erase(self, customer):
+        """The first try is killed, at a random moment."""
+        command = ("erase", "orders", "--column", "customer", "--value", customer, "--yes")
+        assert self.start(self.twin, *command).popen.wait() == 0
+        self.erased.append(customer)
+        self._note_state()
+        self.is_busy.set()
+        first = self.start(self.project, *command)
+        time.sleep(self.chance.uniform(0.5, 5))
+        first.kill()
+        while (process := self.start(self.project, *command)).popen.wait():
+            if time.monotonic() - self.last_fault > self.patience or self.give_up.is_set():
+                raise Violation(f"erase did not succeed: {process.output}")
+
+    def _deliver(self, number):
         days = [(number, 0), *([(self.chance.randrange(number), number)] if number % 3 == 2 else [])]
         for project in (self.project, self.twin):
             for day, seed in days:
                 write_day(project.folder, day, seed, _DAYS_APART)
+            orders.write_changes(project.folder, number)
+        self._note_state()
+
+    def _note_state(self):
         self.twin.run()
         self._answers.append(right_answers(self.twin.folder))
         assert answers(self.twin) == self._answers[-1]
         self.states.append({name: contents(self.twin, name) for name in NAMES})
+
+    def _run(self, number):
         clients, waits = self.chance.choice((1, 1, 2)), self.chance.random() < 0.5
         while True:
             jobs = [self._patiently(lambda n=n: self.project.submit(client_id=f"client-{n}")) for n in range(clients)]

@@ -1,7 +1,7 @@
 """The `tradex` command with a test's hand in it: python -m tests.support.meddling ARGUMENTS.
 
 Before each step, a worker obeys the files named ORDER.STAGE in the folder MEDDLING_ORDERS.
-MEDDLING_REMOVES names a safeguard to take out.
+MEDDLING_REMOVES names a safeguard to take out. With MEDDLING_SHARES, small files are parsed by several steps.
 """
 
 import os
@@ -50,10 +50,18 @@ def without(safeguard):
     }[safeguard or None]
 
 
+def sharing_small_files():
+    from tradex.readers.formats import delimited
+    from tradex.sharding import pieces
+
+    return [(delimited, "BLOCK_BYTES", 250), (pieces, "RANGE_BYTES", 500), (pieces, "SHARED_FROM_BYTES", 1000)]
+
+
 if __name__ == "__main__":
     from tradex.cli.main import main
 
     obey_orders(Path(os.environ["MEDDLING_ORDERS"]))
-    for patch in without(os.environ.get("MEDDLING_REMOVES")):
+    sharing = sharing_small_files() if os.environ.get("MEDDLING_SHARES") else []
+    for patch in (*without(os.environ.get("MEDDLING_REMOVES")), *sharing):
         setattr(*patch)
     main()
