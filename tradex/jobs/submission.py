@@ -98,7 +98,7 @@ class Submission:
             pending.known = known if is_settled else {}
             pending.files = intake.changed(pending.present.values(), pending.known)
             pending.listing = tuple(pending.present) if dataset.lists_files else ()
-        pending.warnings += ahead_of_clock(head and head.committed_at, self.backend.clock())
+        pending.warnings += ahead_of_clock(head.committed_at if head else None, self.backend.clock())
         if head and (erased := erasures.read(store, name)) and erased.unfinished:
             pending.warnings.append("An erasure has not finished. If it was cut short, run `tradex rebuild`.")
         projects = dataset.projection.enabled and dataset.projection.auto_project

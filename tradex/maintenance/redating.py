@@ -30,9 +30,9 @@ def redate(backend: Backend, definition: Definition) -> list[str]:
     wait_for_writers(backend)
     now, notes = backend.clock(), []
     for layout in result_layouts(backend.store, definition):
-        files = ResultFiles(backend.store, layout)
-        if files.current.value and _is_from_ahead(files.current.value, now):
-            _take_back(backend, files, now)
+        result = ResultFiles(backend.store, layout)
+        if result.current.value and _is_from_ahead(result.current.value, now):
+            _take_back(backend, result, now)
             notes.append(f"{layout.name}: its versions from the future are gone, and it is computed again.")
     for name, dataset in definition.datasets.items():
         files = DatasetFiles(backend.store, DatasetLayout.of(name, dataset))

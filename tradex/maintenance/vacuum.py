@@ -103,7 +103,8 @@ class _Vacuum:
         return self.swept
 
     def _retain(self, datasets: Sequence[DatasetLayout], results: Sequence[ResultLayout]) -> None:
-        layouts = [layout for layout in (*results, *datasets) if self.definition.keep_of(layout.name) != Keep()]
+        stored: list[DatasetLayout | ResultLayout] = [*results, *datasets]
+        layouts = [layout for layout in stored if self.definition.keep_of(layout.name) != Keep()]
         if layouts:
             from tradex.maintenance.cleanup.retention import Retention
 

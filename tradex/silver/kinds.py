@@ -57,7 +57,9 @@ def _replayed(store: Store, replay: Replay, folder: Path, before: Parts | None) 
     """From the dataset's checkpoint if it has one that serves, and else from nothing."""
     apply = KINDS[replay.dataset.kind]
     checkpoint = checkpoints.read(store, replay.name) if replay.runs else None
-    if checkpoint and (resumed := resume(store, replay, folder, checkpoint, lambda *given: apply(*given, before))):
+    if checkpoint and (
+        resumed := resume(store, replay, folder, checkpoint, lambda later, at: apply(later, at, before))
+    ):
         return resumed
     outcome = apply(replay, draft := Draft(store, blank_snapshot(replay), folder), before)
     if checkpoint:
