@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import xxhash
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tradex.columnar import ipc
 from tradex.errors import MissingObjectError
@@ -28,7 +29,7 @@ class Cache(Struct, frozen=True):
     @property
     def of_chunks(self) -> "Cache":
         """For what one chunk or slice gives, as against the totals made from those."""
-        return Cache(self.store, self.reads or self.has_new_chunks, self.writes)
+        return replace(self, reads=True) if self.has_new_chunks else self
 
     def has(self, key: str) -> bool:
         return self.reads and self.store.exists(CACHE + key)
