@@ -25,6 +25,7 @@ class ArrowFile(Format):
         # The text in a series file repeats a few labels, and is quicker to use as dictionaries.
         self._labels = file.for_series
         self._format = "Parquet" if content.start.startswith(b"PAR1") else "Arrow"
+        self.skips_infinity = self._format == "Parquet"
         with self._opened() as (schema, _):
             self.names = _flat(pa.Table.from_batches([], schema)).column_names
             self.stated_types = schema.types if VERBATIM in (schema.metadata or {}) else ()

@@ -74,6 +74,8 @@ class Format(ABC):
     typed = False
     # For rows from a database: each column's type, which holds though it has no value. Their text is not tidied.
     stated_types: Sequence[pa.DataType] = ()
+    # A publisher's infinity is no value. In a written frame it is a slip, which its program can mend.
+    skips_infinity = False
     # The decimal mark that the format itself writes, where it has one.
     own_mark: str | None = None
     delimiter: str | None = None

@@ -68,7 +68,9 @@ class Unpivot:
         self.subjects: dict[str, str] = {}
 
     def observations(self) -> Observations:
-        values = read_values(self._sheet, self._layout.values, self._headers[0], self._conventions)
+        values = read_values(
+            self._sheet, self._layout.values, self._headers[0], self._conventions, self._source.skips_infinity
+        )
         filled = np.asarray(values.present.any(axis=0))
         times, timed = self._times(filled)
         vintages, headers = self._vintages(timed, filled)

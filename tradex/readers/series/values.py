@@ -29,14 +29,17 @@ class Values(Struct, frozen=True):
     warnings: list[str]
 
 
-def read_values(sheet: Sheet, indices: Sequence[int], name: str, conventions: Conventions) -> Values:
+def read_values(
+    sheet: Sheet, indices: Sequence[int], name: str, conventions: Conventions, skips_infinity: bool
+) -> Values:
     columns = [sheet.columns[index] for index in indices]
     warnings = []
     if all(is_number(column.type) for column in columns):
         floats = _floats(columns[0]) if len(columns) == 1 else pa.concat_arrays(list(map(_floats, columns)))
         present = cells.present(floats) & np.isfinite(stored(floats))
-        unreadable = np.zeros_like(present)
-        if not present.all() and (cells.present(floats) & np.isinf(stored(floats))).any():
+        unreadable = ~present if present.all() else cells.present(floats) & np.isinf(stored(floats))
+        if skips_infinity and unreadable.any():
+            unreadable = np.zeros_like(present)
             warnings.append(f"{sheet.file} holds infinity, which gives no observation.")
     else:
         texts = pa.concat_arrays([cells.as_text(plain(column)) for column in columns])
