@@ -20,7 +20,7 @@ from tradex.readers.formats import delimited
 from tradex.silver.tables import key_index
 from tradex.silver.tables import staging as table_staging
 
-# In seed 11 a correction empties a file that was sent twice.
+# In seed 11 a correction empties a file that was sent twice, and in seed 5 one that was renamed too.
 SEEDS = sorted({*range(*map(int, os.environ.get("TABLE_MODEL_SEEDS", "1:6").split(":"))), 11})
 NOW = datetime(2025, 1, 15)
 STEPS = 7

@@ -137,7 +137,7 @@ class Submission:
                 self.warnings += [f"{name}: {warning}" for warning in pending.warnings]
                 self._recovered += [name] if pending.is_marked_failing else []
                 return
-            copies = self._copy(pending, [*files, *_skipped_copies(files, pending)], prefix) if files else ()
+            copies = self._copy(pending, files, prefix) if files else ()
             asked = IngestRequest(prefix=prefix, files=copies, warnings=tuple(pending.warnings), **(request or {}))
             self.add(run_id, name, asked.replace(listing=pending.listing))
         except (TradexError, OSError) as error:
@@ -161,8 +161,10 @@ class Submission:
         if not self.backend.on_celery and sum(file.size for file in files) > _LONG_COPY_BYTES:
             # Importing takes one core, and copying leaves room for it.
             behind(lambda: import_module("tradex.silver.step"))
+        origins = {file.path: _origin(file.path, pending) for file in files}
+        files = [*files, *_skipped_copies(origins, pending)]
         copies = intake.copy_in(self.backend.store, prefix, files, lambda: self.report(f"copying {pending.name}"))
-        return tuple(file.replace(origin=_origin(file.path, pending)) for file in copies)
+        return tuple(file.replace(origin=origins.get(file.path, file.path)) for file in copies)
 
     def new_run(self, name: str) -> tuple[str, str]:
         """A run's id, and its place in Bronze."""
@@ -196,14 +198,14 @@ class Submission:
         return job_id
 
 
-def _skipped_copies(changed: Collection[SourceFile], pending: Pending) -> list[SourceFile]:
-    """The files that were skipped for having the bytes that a changed file had."""
-    paths = {file.path for file in changed}
+def _skipped_copies(changed: Mapping[str, str], pending: Pending) -> list[SourceFile]:
+    """The files that were skipped for having the bytes that a changed file had. `changed` has origins, by path."""
+    paths, origins = changed.keys(), set(changed.values())
     before = {(known.origin, known.hash) for path in paths if (known := pending.known.get(path))}
     return [
         pending.present[path]
         for path, known in pending.known.items()
-        if (known.origin, known.hash) in before and known.origin in paths and path in pending.present.keys() - paths
+        if (known.origin, known.hash) in before and known.origin in origins and path in pending.present.keys() - paths
     ]
 
 
