@@ -184,7 +184,8 @@ def test_series_are_compared_and_a_report_is_drawn(browser, shown):
     find(browser, ".chart").send_keys(Keys.HOME)
     assert text_of(browser, ".readout") == "2 Jan 2025 total 10.5"
     browser.get(f"{shown.address}/reports/{LONG}")
-    assert text_of(browser, ".bars") == "Bath 1,259,500,000 Leeds 50,000,000"
+    # The sale in Leeds on 9 January waits for Bath.
+    assert text_of(browser, ".bars") == "Bath 1,259,500,000 Leeds 10,000,000"
 
 
 def test_one_value_leads_to_its_releases(browser, shown):

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.support.browsing import serving
+from tests.web.conftest import LONG
 
 
 def test_every_link_leads_somewhere_and_no_text_becomes_markup(shown):
@@ -108,7 +109,8 @@ def test_downloads_hold_what_show_prints(shown):
         ("/download/daily?version=../../x", 400),
         ("/compare?with=tills", 404),
         ("/compare?with=*", 400),
-        ("/history/daily", 400),
+        ("/history/never", 404),
+        (f"/history/{LONG}", 400),
         ("/series/lands?code=ARG&from=2030-01-01", 200),
         ("/exports/daily", 404),
     ],
@@ -121,7 +123,7 @@ def test_a_wrong_address_gets_a_plain_answer_and_reads_nothing_outside_the_store
     text = answer.read().decode()
     connection.close()
     assert answer.status == status, text
-    assert "bad_rows" not in text and "import " not in text and "Traceback" not in text
+    assert "reprocess_window:" not in text and "import " not in text and "Traceback" not in text
 
 
 def test_it_only_reads_and_answers_only_to_its_own_names(shown):

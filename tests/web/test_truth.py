@@ -108,10 +108,14 @@ def test_the_overview_is_not_green_above_a_result_that_waits(browser, site):
         browser.get(address)
         assert text_of(browser, "h1") == "Up to date so far, but both waits for later data"
         assert "Stops at 7 Jan 2025, because the series <i>B in prices ends at 7 Jan 2025." in text_of(browser)
+        browser.get(f"{address}/metrics/both")
+        assert "because the series <i>B in prices ends at 7 Jan 2025." in text_of(browser, ".concerns")
+        follow(browser, "<i>B", ".concerns")
+        assert "Complete to 7 Jan 2025" in text_of(browser, ".facts") and "9 Jan 2025" not in text_of(browser)
 
 
 def test_on_a_cluster_the_page_follows_a_job_through_the_death_of_its_worker(
-    browser, site, cluster_settings, monkeypatch, tmp_path
+    browser, cluster_settings, site, monkeypatch, tmp_path
 ):
     for name, value in {**cluster_settings, "TRADEX_LEASE_SECONDS": "6"}.items():
         monkeypatch.setenv(name, value)

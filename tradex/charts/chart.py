@@ -14,8 +14,8 @@ MOST_BARS = 30
 MOST_PANELS = 4
 # A line this many times smaller than another would lie flat beside it.
 _SCALE_GAP = 12
-# How many steps on either side show how often a line has a value.
-_NEIGHBOURS = 5
+# How many steps on either side show how often a line has a value. Two tell a short stretch at another pace.
+_NEIGHBOURS = (2, 5)
 
 
 class Line(Struct, frozen=True):
@@ -102,17 +102,18 @@ def before_gaps(line: Line) -> Integers:
     if len(steps) < 2 or not len(places := np.flatnonzero(steps > 1.5 * steps.min())):
         return np.empty(0, np.int64)
 
-    def usual(direction: int) -> Integers:
-        near = places[:, None] + direction * np.arange(1, _NEIGHBOURS + 1)
+    def usual(direction: int, neighbours: int) -> Integers:
+        near = places[:, None] + direction * np.arange(1, neighbours + 1)
         exists = (near >= 0) & (near < len(steps))
         ordered = np.sort(np.where(exists, steps[near % len(steps)], LATEST), axis=1)
         counts = exists.sum(axis=1)
         return np.where(counts > 0, ordered[np.arange(len(places)), np.maximum(counts - 1, 0) // 2], 0)
 
     # The slower side counts, so that a series which turns from yearly to monthly has no gaps.
-    rhythm = np.maximum(usual(-1), usual(1))
+    rhythm = np.max([usual(direction, count) for direction in (-1, 1) for count in _NEIGHBOURS], axis=0)
     middle = np.sort(steps)[(len(steps) - 1) // 2]
-    keeps_calendar = middle >= 7 * DAY - DAY // 2 and (abs(steps - middle) <= middle // 8).mean() >= 0.5
+    is_regular = middle >= 7 * DAY - DAY // 2 and (abs(steps - middle) <= middle // 8).mean() > 0.5
+    keeps_calendar = is_regular or steps.min() >= 360 * DAY
     # One missing month is a gap, and a weekend with its holidays is none.
     return line.times[places[steps[places] > rhythm * (1.5 if keeps_calendar else 6.5)]]
 

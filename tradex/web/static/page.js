@@ -21,11 +21,11 @@ function reading(line, place, first) {
   const text = line.text[place];
   if (line.style === "then") {
     const isSame = text === first.text[place] && line.y[place] === first.y[place];
-    return element("span", isSame ? " not revised" : ` then: ${text ?? "not yet known"}`, "then");
+    return element("span", isSame ? "not revised" : `then: ${text ?? "not yet known"}`, "then");
   }
   if (line.label === "Today" && line === first) return element("strong", text ?? "removed");
   if (!line.label) return element("strong", text);
-  const part = element("span", text === null ? "" : ` ${line.label} `, text === null ? "" : `key ${line.style}`);
+  const part = element("span", text === null ? "" : `${line.label} `, text === null ? "" : `key ${line.style}`);
   part.append(element("strong", text ?? ""));
   return part;
 }
@@ -46,8 +46,8 @@ function makeReadable(chart) {
       dots[index].setAttribute("r", line.y[place] === null ? 0 : 4.5);
     });
     cursor.setAttribute("visibility", "visible");
-    const time = element("span", `${names?.[place] ?? spelt(ms[place])} `, "quiet");
-    readout.replaceChildren(time, ...lines.map((line) => reading(line, place, lines[0])));
+    const time = element("span", names?.[place] ?? spelt(ms[place]), "quiet");
+    readout.replaceChildren(time, ...lines.flatMap((line) => [" ", reading(line, place, lines[0])]));
   }
 
   function follow(event) {
