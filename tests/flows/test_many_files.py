@@ -70,9 +70,11 @@ def test_init_takes_a_dbt_project_as_it_is(site):
     site.put("seeds/till/Tickets_2024.csv", TICKETS)
     site.put("exports/ways.csv", "way,fee\ncard,2\ncash,0\n")
     site.put("sql/staging/ways.sql", "select * from {{ source('bank', 'ways') }}")
+    site.put("sql/staging/ways_v1.sql", "select way, fee + 100 as fee from {{ ref('ways', v=2) }}")
     site.put(
         "sql/fees.sql",
-        "select sum(fee * {{ var('rate') }}) from {{ ref('Tickets_2024') }} join {{ ref('ways') }} using (way)",
+        "select sum((fee - 100) * {{ var('rate') }}) from {{ ref('Tickets_2024') }} "
+        "join {{ ref('shop', 'ways', version=1) }} using (way)",
     )
     assert '"bank_ways"' in site.cli("init").err
     (site.folder / "tradex.yaml").unlink()
@@ -153,6 +155,8 @@ LOOP = "{% for n in range(9) %}\n-- {{ n }}\n{% endfor %}\n"
         ("models/a.sql", f"{LOOP}select id,\n  cnets\nfrom raw_tickets", "models/a.sql, line 5: Binder Error"),
         ("models/a.sql", f"{LOOP}select id\nfrom from raw_tickets", "models/a.sql, line 5: Parser Error"),
         ("models/a.sql", "from {{ source('web', 'raw_tickets') }}", "would both read the dataset raw_tickets"),
+        ("models/a.sql", "from {{ ref('takings', v=1) }}, {{ ref('takings', v=2) }}", "would both read takings"),
+        ("models/a.sql", "from {{ ref('takings', at=1) }}", "line 1: this call got an unexpected keyword argument"),
         ("models/b/takings.sql", "select 1", 'the report "takings" is defined already (models/b/takings.sql)'),
         ("models/raw_tickets.sql", "select 1", "models/raw_tickets.sql, reports.raw_tickets: This name is taken"),
         ("marts/a.yaml", "reports:\n  a:\n    form: x", 'marts/a.yaml, line 3, reports.a.form: "form" is not a key'),

@@ -1,5 +1,6 @@
 """Queries as Jinja templates, with what a plain dbt model uses. A template can reach nothing but its variables."""
 
+import re
 import traceback
 from collections.abc import Collection, Mapping
 from copy import deepcopy
@@ -50,12 +51,14 @@ class Templates:
         self._sandbox = _Sandbox(undefined=StrictUndefined, extensions=["jinja2.ext.do", "jinja2.ext.loopcontrols"])
         # For each table that a source() has stood for, the group that it was called with.
         self._groups: dict[str, str] = {}
+        # For each table that a ref() with a version has stood for, that version.
+        self._versions: dict[str, str] = {}
 
     def render(self, name: str, text: str) -> str:
         """The query of the report `name`. Raises LineError."""
         words = {
-            "ref": lambda name, *within_package: _spelt(self._table([name, *within_package][-1])),
-            "source": lambda group, table: _spelt(self._source(group, table)),
+            "ref": self._ref,
+            "source": lambda source_name, table_name: _spelt(self._source(source_name, table_name)),
             "var": self._variable,
             "config": lambda *arguments, **keywords: "",
             # A dbt model is whole without what it does in an incremental run.
@@ -76,7 +79,9 @@ class Templates:
                 n for frame, n in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == "<template>"
             )
             hint = f". A template knows {', '.join(words)}." if isinstance(error, UndefinedError) else ""
-            raise LineError([1, *lines][-1], f"{error}{hint}") from None
+            # Python names a function that is called wrongly by its place in this file.
+            what = re.sub(r"^Templates\.\S+\(\)", "this call", str(error))
+            raise LineError([1, *lines][-1], f"{what}{hint}") from None
         return "".join(pieces)
 
     def _table(self, name: str) -> str:
@@ -84,6 +89,19 @@ class Templates:
             offer = suggest(name, self.tables.values())
             raise TemplateRuntimeError(f'There is no dataset, report or metric "{name}".{offer}')
         return self.tables[name.lower()]
+
+    def _ref(self, name: str, model: str | None = None, *, v: object = None, version: object = None) -> str:
+        """With two names, the first is a package's. dbt keeps a version in NAME_vN.sql, or the latest in NAME.sql."""
+        name, wanted = model or name, v if version is None else version
+        if wanted is None:
+            return _spelt(self._table(name))
+        table = self.tables.get(f"{name}_v{wanted}".lower()) or self._table(name)
+        if (other := self._versions.setdefault(table, str(wanted))) != str(wanted):
+            raise TemplateRuntimeError(
+                f"The versions {other} and {wanted} of {name} would both read {table}. "
+                f"Call their files {name}_v{other}.sql and {name}_v{wanted}.sql."
+            )
+        return _spelt(table)
 
     def _source(self, group: str, name: str) -> str:
         if own := self.tables.get(f"{group}_{name}".lower()):
