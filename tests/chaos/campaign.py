@@ -97,7 +97,8 @@ class Campaign:
 
         def start(which, *command):
             settings = dict.fromkeys(SETTINGS, "") if which is twin else environment
-            return cluster.meddled("-C", which.folder, *command, **settings)
+            # The orders are for workers: nobody would thaw a command.
+            return cluster.meddled("-C", which.folder, *command, **settings, MEDDLING_ORDERS=str(which.folder))
 
         self.work = Workload(project, twin, self.seed, self.patience, start)
         self.reader = Reader(direct, self.work)

@@ -16,6 +16,7 @@ NAMES = ("sales", "rates", "daily", "doubled", "converted", *orders.NAMES)
 _GAVE_UP = ("its worker died or stopped answering", "cannot be reached", "S3 answered 503", "S3 did not answer")
 _DAYS_APART = 9
 _ERASES_EVERY = 5
+_COMMAND_SECONDS = 300
 
 
 class Violation(Exception):
@@ -64,14 +65,14 @@ class Workload:
     def _erase(self, customer):
         """The first try is killed, at a random moment."""
         command = ("erase", "orders", "--column", "customer", "--value", customer, "--yes")
-        assert self.start(self.twin, *command).popen.wait() == 0
+        assert self.start(self.twin, *command).popen.wait(_COMMAND_SECONDS) == 0
         self.erased.append(customer)
         self._note_state()
         self.is_busy.set()
         first = self.start(self.project, *command)
         time.sleep(self.chance.uniform(0.5, 5))
         first.kill()
-        while (process := self.start(self.project, *command)).popen.wait():
+        while (process := self.start(self.project, *command)).popen.wait(_COMMAND_SECONDS):
             if time.monotonic() - self.last_fault > self.patience or self.give_up.is_set():
                 raise Violation(f"erase did not succeed: {process.output}")
 

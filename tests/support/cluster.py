@@ -98,7 +98,7 @@ class Cluster:
     def meddled(self, *arguments, **environment):
         """A tradex command that obeys `order`."""
         command = (sys.executable, "-m", "tests.support.meddling", *arguments)
-        return self.start(*command, MEDDLING_ORDERS=str(self.orders), **environment)
+        return self.start(*command, **{"MEDDLING_ORDERS": str(self.orders), **environment})
 
     def order(self, what, stage):
         """hold and crash apply to each step of the stage until the file is removed; die and freeze, to the next."""
