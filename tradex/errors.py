@@ -71,6 +71,11 @@ class WaitTimeoutError(TradexError, TimeoutError):
     """A job was still under way when the wait for it ended."""
 
 
+def damaged(key: str) -> StoreError:
+    """The error for a stored file that does not have the bytes that it should."""
+    return StoreError(f"{key} is damaged. Run `tradex verify` to see how to repair it.")
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the valid name nearest to `name`."""
     from difflib import get_close_matches

@@ -4,7 +4,7 @@ import re
 from datetime import UTC, date, datetime, time
 from zoneinfo import ZoneInfo
 
-from tradex.clock import EARLIEST, LATEST, day_start, to_micros
+from tradex.clock import EARLIEST, LATEST, day_start, in_zone, to_micros
 from tradex.errors import ConfigError
 
 Moment = str | date | datetime
@@ -36,7 +36,7 @@ def span(start: Moment | None, end: Moment | None, timezone: str) -> tuple[int, 
 def _parse(value: Moment, timezone: str) -> tuple[int, int]:
     moment = _from_text(value.strip()) if isinstance(value, str) else value
     if isinstance(moment, datetime):
-        instant = to_micros(moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(timezone)))
+        instant = to_micros(in_zone(moment, timezone))
         return instant, instant
     if not isinstance(moment, date):
         raise ConfigError(f"{value!r} is not a time. Give a date, a datetime, or text such as 2025-11-01.")

@@ -11,7 +11,7 @@ from typing import BinaryIO
 import msgspec
 
 from tradex.bronze import standins
-from tradex.errors import StoreError
+from tradex.errors import damaged
 from tradex.store.base import Store
 from tradex.store.records import Record, hash_bytes
 
@@ -113,7 +113,7 @@ def read_patch(stream: BinaryIO, key: str) -> Patch:
     try:
         return msgspec.json.decode(stream.readline(), type=Patch)
     except ValueError as error:
-        raise StoreError(f"{key} is damaged. Run `tradex verify` to see how to repair it.") from error
+        raise damaged(key) from error
 
 
 def _made(folder: Path, key: str) -> Path:
@@ -125,7 +125,7 @@ def _apply(path: Path, whole: Path) -> None:
     with path.open("rb") as new:
         patch = read_patch(new, path.name)
         if any(start + length > whole.stat().st_size for _, start, length in patch.steps):
-            raise StoreError(f"{patch.base} is damaged. Run `tradex verify` to see how to repair it.")
+            raise damaged(patch.base)
         if patch.only_appends:
             os.truncate(whole, patch.steps[0][2])
             with whole.open("ab") as target:

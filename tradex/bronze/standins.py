@@ -7,7 +7,7 @@ import zlib
 from pathlib import Path
 from typing import BinaryIO, cast
 
-from tradex.errors import MissingObjectError, StoreError
+from tradex.errors import MissingObjectError, damaged
 from tradex.store import records
 from tradex.store.base import Entry, Store
 from tradex.store.records import hash_bytes, hash_stream
@@ -55,7 +55,7 @@ def path(store: Store, key: str, folder: Path) -> Path:
             except OSError as error:
                 if error.errno:
                     raise
-                raise StoreError(f"{found} is damaged. Run `tradex verify` to see how to repair it.") from error
+                raise damaged(found) from error
         own.replace(target)
     return target
 
@@ -95,7 +95,7 @@ def pack(store: Store, key: str, expected: str, folder: Path) -> int:
         size = packed.tell()
     with target.open("rb") as stream:
         if hash_stream(_unpacked(stream)) != expected:
-            raise StoreError(f"{key} is damaged. Run `tradex verify` to see how to repair it.")
+            raise damaged(key)
     saved = size - target.stat().st_size
     store.put_file(key + PACKED, target)
     store.sync([key + PACKED])

@@ -14,6 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tradex.clock import EPOCH, in_zone, to_micros
+from tradex.limits import DECIMAL_DIGITS
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 Integers: TypeAlias = NDArray[np.integer[Any]]
@@ -22,7 +23,6 @@ Mask: TypeAlias = NDArray[np.bool_]
 Whole = TypeVar("Whole", bound=np.integer[Any])
 
 _DIGITS_IN_INT64 = 18
-_DIGITS_IN_DECIMAL = 38
 
 
 def value_type(kind: pa.DataType) -> pa.DataType:
@@ -193,7 +193,7 @@ def single(value: float | Decimal | str | date | time | None, timezone: str = "U
             return single(datetime.combine(EPOCH, value, UTC)).view(pa.time64("us"))
         case Decimal():
             whole, _, fraction = f"{value:f}".partition(".")
-            if (digits := max(len(whole.lstrip("-0")) + len(fraction), 1)) > _DIGITS_IN_DECIMAL:
+            if (digits := max(len(whole.lstrip("-0")) + len(fraction), 1)) > DECIMAL_DIGITS:
                 raise OverflowError
             units = np.frombuffer(int(whole + fraction).to_bytes(16, "little", signed=True), np.int64)
             return to_arrow(units.reshape(1, 2), kind=pa.decimal128(digits, len(fraction)))

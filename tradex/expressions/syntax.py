@@ -15,9 +15,9 @@ from msgspec import Struct
 
 from tradex import limits
 from tradex.errors import FormulaError
+from tradex.limits import DECIMAL_DIGITS
 
 Number = int | Decimal | float
-DECIMAL_DIGITS = 38
 
 _NAME = r"[^\W\d]\w*(?:\.\w+)*"
 _TOKEN = re.compile(

@@ -14,12 +14,12 @@ from tradex.columnar.times import event_times, integers
 from tradex.config.results import SeriesOutput
 from tradex.errors import DataError, FormulaError
 from tradex.gold.problems import require_columns
+from tradex.limits import CODE_CHARACTERS
 from tradex.silver import quarantine
 from tradex.silver.series import observations
 from tradex.silver.series.observations import CODE, TIME, VALUE
 
 _MONTHS_IN = {"": 1, "Q": 3, "H": 6}
-_LONGEST_CODE = 255
 
 
 def to_series(name: str, spec: SeriesOutput, tables: Iterable[pa.Table], timezone: str) -> pa.Table:
@@ -35,8 +35,8 @@ def to_series(name: str, spec: SeriesOutput, tables: Iterable[pa.Table], timezon
                 f"{name} has several rows for one series and time ({example}). Nothing was published. "
                 'Put the column that tells them apart in the code, as in code: "sales.{store_id}".'
             )
-        if max(map(len, codes)) > _LONGEST_CODE:
-            raise DataError(f"{name} makes a series code of over {_LONGEST_CODE} characters. Use shorter columns.")
+        if max(map(len, codes)) > CODE_CHARACTERS:
+            raise DataError(f"{name} makes a series code of over {CODE_CHARACTERS} characters. Use shorter columns.")
     return table
 
 

@@ -8,7 +8,9 @@ from functools import cache
 from pathlib import Path
 
 from tradex.clock import utc_now
+from tradex.models import jobs
 from tradex.models.jobs import JobRow
+from tradex.models.ledger import Transaction
 
 ORPHANED = "The process that ran it was stopped. The next run does what is left."
 
@@ -47,3 +49,7 @@ def is_abandoned(owner: str, lease_until: datetime) -> bool:
 def is_orphan(job: JobRow) -> bool:
     """Whether a job that the ledger has as running was a local one, and its process is gone."""
     return bool(job.owner and job.lease_until and is_abandoned(job.owner, job.lease_until))
+
+
+def orphan_ids(db: Transaction) -> list[str]:
+    return [job.id for job in jobs.running(db) if is_orphan(job)]

@@ -5,7 +5,6 @@ from typing import Literal
 
 from msgspec import Struct
 
-from tradex.bronze import intake
 from tradex.errors import TradexError
 from tradex.exports.due import why_due
 from tradex.failures import explain
@@ -63,7 +62,7 @@ def preview(orders: Orders, names: Sequence[str]) -> list[Foreseen]:
 def _of_dataset(submission: Submission, name: str) -> Foreseen:
     try:
         pending = submission.look_at(name)
-        files = [file.path for file in pending.files if not intake.only_touched(file, pending.known.get(file.path))]
+        files = pending.paths_to_load()
     except (TradexError, OSError) as error:
         return Foreseen(name, "dataset", "fail", str(explain(error)))
     reasons: list[str] = [*pending.reasons]

@@ -7,7 +7,7 @@ from tradex.backend import Backend
 from tradex.clock import utc_now
 from tradex.errors import TradexError
 from tradex.jobs.monitor import advance
-from tradex.jobs.owners import ORPHANED, is_abandoned, is_orphan
+from tradex.jobs.owners import ORPHANED, is_abandoned, orphan_ids
 from tradex.jobs.steps import MOST_ATTEMPTS
 from tradex.models import barriers, jobs, runs, steps
 from tradex.models.ledger import Ledger, Transaction
@@ -27,7 +27,7 @@ def reconcile(backend: Backend, job_id: str, is_empty: Callable[[str], bool]) ->
     sent_before = utc_now() - timedelta(seconds=backend.settings.lease_seconds / _RESENDS_PER_LEASE)
     ledger = backend.ledger
     with ledger.read() as db:
-        has_orphans, overdue = bool(_orphans(db)), runs.overdue(db)
+        has_orphans, overdue = bool(orphan_ids(db)), runs.overdue(db)
         abandoned = [step for step in steps.running(db, job_id) if is_abandoned(step.worker, step.lease_until)]
         queues, has_rested = steps.unclaimed_queues(db, job_id, sent_before), steps.has_rested(db, job_id)
     if has_orphans:
@@ -63,7 +63,7 @@ def _take_back(db: Transaction, step: RunningStep) -> None:
 def sweep_orphans(ledger: Ledger) -> None:
     """`end_orphans`, with no lock unless there are any."""
     with ledger.read() as db:
-        if not _orphans(db):
+        if not orphan_ids(db):
             return
     with ledger.write() as db:
         end_orphans(db)
@@ -71,12 +71,8 @@ def sweep_orphans(ledger: Ledger) -> None:
 
 def end_orphans(db: Transaction) -> None:
     """Free what a local run holds once its process is gone. It needs the whole ledger's lock."""
-    for job_id in _orphans(db):
+    for job_id in orphan_ids(db):
         jobs.stop(db, job_id, JobState.FAILED, ORPHANED)
-
-
-def _orphans(db: Transaction) -> list[str]:
-    return [job.id for job in jobs.running(db) if is_orphan(job)]
 
 
 def cluster_jobs(backend: Backend) -> list[str]:

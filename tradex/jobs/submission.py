@@ -65,6 +65,10 @@ class Pending(Struct):
     warnings: list[str] = field(default_factory=list)
     is_marked_failing: bool = False
 
+    def paths_to_load(self) -> list[str]:
+        """The paths of `files`, less those whose bytes are the same as before."""
+        return [file.path for file in self.files if not intake.only_touched(file, self.known.get(file.path))]
+
 
 class Submission:
     """The runs of one job, gathered dataset by dataset and then recorded at once."""

@@ -9,7 +9,6 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from tradex.backend import Backend
-from tradex.bronze import intake
 from tradex.bronze.request import IngestRequest
 from tradex.errors import TradexError
 from tradex.failures import explain, own_fault
@@ -91,7 +90,7 @@ class _Trial:
         except (TradexError, OSError) as error:
             yield f"its source was not tried, and a run would say: {explain(error)}"
             return
-        if new := [file.path for file in pending.files if not intake.only_touched(file, pending.known.get(file.path))]:
+        if new := pending.paths_to_load():
             yield f"a run would also load {listed(new, _FILES_NAMED)}, which this leaves out"
         elif self.definition.datasets[name].effective_source.is_polled:
             yield "a run would also fetch from its source, which this leaves out"

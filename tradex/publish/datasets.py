@@ -19,6 +19,8 @@ from tradex.store.records import Manifest, Record
 Role = Literal["rows", "shadow", "history", "held", "delta", "log"]
 # What the name of a partition of the log starts with.
 LOG = "log/"
+# The columns that the history of a table or of series adds.
+VALID_FROM, VALID_TO = "valid_from", "valid_to"
 
 
 class LogEntry(Record, frozen=True, kw_only=True):

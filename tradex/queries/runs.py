@@ -10,10 +10,9 @@ from msgspec.structs import asdict, replace
 from tradex.backend import Backend
 from tradex.errors import ConfigError
 from tradex.jobs.outcome import Run
-from tradex.jobs.owners import ORPHANED, is_orphan
+from tradex.jobs.owners import ORPHANED, is_orphan, orphan_ids
 from tradex.models import history, jobs, runs
 from tradex.models.history import RunFilter, StageRow
-from tradex.models.ledger import Transaction
 from tradex.models.states import CLOSED, UNFINISHED, BarrierState, JobState, RunState
 
 
@@ -38,10 +37,6 @@ class Identified(Struct, frozen=True):
     job_id: str | None
 
 
-def _orphans(db: Transaction) -> list[str]:
-    return [job.id for job in jobs.running(db) if is_orphan(job)]
-
-
 def _run(row: runs.RunRow, orphans: Collection[str]) -> Run:
     """A killed process cannot record its end. Until the next run does, its work is shown as it will then be."""
     run = Run.from_row(row)
@@ -54,7 +49,7 @@ def list_runs(
 ) -> list[Run]:
     """By default all of them, newest first."""
     with backend.ledger.read() as db:
-        orphans = _orphans(db)
+        orphans = orphan_ids(db)
         return [_run(row, orphans) for row in history.chosen_runs(db, wanted or RunFilter(), orphans, limit, skip)]
 
 
@@ -65,7 +60,7 @@ def identify(backend: Backend, prefix: str) -> Identified:
     if start and start.isprintable():
         with backend.ledger.read() as db:
             rows = history.runs_starting_with(db, start, 2)
-            found += [Identified(_run(row, _orphans(db)), row.job_id) for row in rows]
+            found += [Identified(_run(row, orphan_ids(db)), row.job_id) for row in rows]
             found += [Identified(None, job_id) for job_id in history.job_ids_starting_with(db, start, 2)]
     if not found:
         raise ConfigError(f'There is no run or job "{prefix}". `tradex runs` lists them.')

@@ -16,11 +16,10 @@ from tradex.gold.graph import Graph
 from tradex.gold.inputs import Inputs
 from tradex.gold.metrics.timelines import Timelines
 from tradex.gold.problems import located
-from tradex.publish.datasets import Projection
+from tradex.publish.datasets import VALID_FROM, VALID_TO, Projection
 from tradex.queries.names import Named, find
 from tradex.silver import series_states
 from tradex.silver.series.observations import CODE, TIME, VALUE
-from tradex.silver.series_states import VALID_FROM, VALID_TO
 from tradex.silver.views import View
 
 

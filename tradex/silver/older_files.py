@@ -9,7 +9,8 @@ import pyarrow.parquet as pq
 from tradex.columnar import parquet
 from tradex.columnar.arrays import is_true, to_arrow
 from tradex.columnar.times import event_times
-from tradex.readers.values.types import WIDEST_DECIMAL, is_moment, is_number, widen
+from tradex.limits import DECIMAL_DIGITS
+from tradex.readers.values.types import is_moment, is_number, widen
 
 # A float tells apart all numbers of so many digits.
 _FLOAT_DIGITS = 15
@@ -32,7 +33,7 @@ def widened(column: pa.ChunkedArray, kind: pa.DataType) -> pa.Array | pa.Chunked
         # Through its digits, which a reader rounds to the nearest float and a cast does not.
         return column.cast(pa.decimal128(_FLOAT_DIGITS, column.type.scale)).cast(pa.string()).cast(kind)
     if pa.types.is_decimal(kind):
-        column = column.cast(pa.decimal128(WIDEST_DECIMAL, kind.scale))
+        column = column.cast(pa.decimal128(DECIMAL_DIGITS, kind.scale))
     return column.cast(kind)
 
 

@@ -12,7 +12,7 @@ from tradex.clock import EARLIEST, LATEST
 from tradex.columnar import parquet
 from tradex.columnar.arrays import Mask
 from tradex.columnar.times import Integers, event_times
-from tradex.errors import StoreError
+from tradex.errors import damaged
 from tradex.publish.datasets import LOG, Listing, Part, Partition, Role, Snapshot
 from tradex.silver import older_files
 from tradex.store.base import Store
@@ -90,7 +90,7 @@ class Parts:
         except (pa.ArrowInvalid, OSError) as error:
             if getattr(error, "errno", None):
                 raise
-            raise StoreError(f"{part.key} is damaged. Run `tradex verify` to see how to repair it.") from error
+            raise damaged(part.key) from error
 
     def older_columns(self, part: Part, among: Collection[str] | None = None) -> dict[str, pa.DataType | None]:
         """The columns that a part's file has in a narrower type than the schema, or as None not at all."""

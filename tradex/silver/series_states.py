@@ -10,11 +10,10 @@ from tradex.clock import LATEST
 from tradex.columnar.arrays import distinct, keep, no_rows, run_starts, take, to_arrow
 from tradex.columnar.ranking import sort_rows
 from tradex.columnar.times import Integers, integers
+from tradex.publish.datasets import VALID_FROM, VALID_TO
 from tradex.silver.series import observations
 from tradex.silver.series.observations import CODE, CODED, OBSERVATION, RETRACTED, TIME, VALUE, VINTAGE
 from tradex.silver.views import View
-
-VALID_FROM, VALID_TO = "valid_from", "valid_to"
 
 
 def of_view(view: View, codes: Collection[str] | None = None) -> pa.Table:

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tradex.columnar.arrays import is_true, scalar, texts_of
+from tradex.limits import DECIMAL_DIGITS
 from tradex.readers.values.cells import blank_out, try_cast
 
-DECIMAL_DIGITS = 38
 NAIVE, UTC = pa.timestamp("us"), pa.timestamp("us", "UTC")
 
 

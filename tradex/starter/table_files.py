@@ -13,13 +13,13 @@ from tradex.columnar.hashing import hash_rows
 from tradex.errors import DataError
 from tradex.readers.headers import fold
 from tradex.readers.series import vocabulary
+from tradex.readers.series.layout import TIME_OF_DAY
 from tradex.readers.tables import TableOptions, read_table
 from tradex.readers.values.types import is_moment, is_number
 from tradex.starter.advice import Advice
 from tradex.starter.column_names import id_subject, names_money
 
 MOST_PLACES = 4
-_CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?")
 
 
 class ColumnFacts(Struct):
@@ -118,7 +118,7 @@ def repeats(hashes: np.ndarray) -> int:
 
 def _are_clock_times(values: pa.ChunkedArray) -> bool:
     if pa.types.is_string(values.type):
-        return all(_CLOCK.fullmatch(text or "") for text in values[:50].to_pylist())
+        return all(TIME_OF_DAY.fullmatch(text or "") for text in values[:50].to_pylist())
     return pa.types.is_time(values.type)
 
 

@@ -12,7 +12,7 @@ from itertools import accumulate, pairwise
 import msgspec
 import xxhash
 
-from tradex.errors import StoreError
+from tradex.errors import StoreError, damaged
 from tradex.store.base import Store
 
 _START = b'{"base":'
@@ -62,7 +62,7 @@ def _text(key: str, stored: bytes, text_of: Callable[[str], Text]) -> Text:
         if not _has_name(data, key):
             raise ValueError("Its text does not have the hash in its name.")
     except (ValueError, RecursionError) as error:
-        raise StoreError(f"{key} is damaged. Run `tradex verify` to see how to repair it.") from error
+        raise damaged(key) from error
     return Text(key, data, patch.number, base)
 
 

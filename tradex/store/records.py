@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, Self
 import msgspec
 import xxhash
 
-from tradex.errors import MissingObjectError, StoreError
+from tradex.errors import MissingObjectError, StoreError, damaged
 from tradex.store import disk, patches
 from tradex.store.base import Store
 
@@ -45,7 +45,7 @@ class Manifest(Record, frozen=True, kw_only=True):
             found = manifest.format_version
         except ValueError as error:
             if (found := _stated_format(data)) <= FORMAT_VERSION:
-                raise StoreError(f"{key} is damaged. Run `tradex verify` to see how to repair it.") from error
+                raise damaged(key) from error
         if found > FORMAT_VERSION:
             raise StoreError(f"{key} has format {found}, from a later TradeX. Upgrade this one.")
         return manifest

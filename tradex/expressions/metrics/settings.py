@@ -7,7 +7,8 @@ from msgspec import Struct
 from tradex.errors import FormulaError, suggest
 from tradex.expressions import moments
 from tradex.expressions.metrics.nodes import FUNCTIONS
-from tradex.expressions.syntax import DECIMAL_DIGITS, shorten
+from tradex.expressions.syntax import shorten
+from tradex.limits import DECIMAL_DIGITS
 
 _CHOICES = {
     ("resample", "period"): ("hour", "day", "week", "month", "quarter", "year"),

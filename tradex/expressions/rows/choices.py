@@ -8,7 +8,7 @@ from tradex.errors import FormulaError
 from tradex.expressions.rows.comparisons import Operand, as_timestamp, read_text
 from tradex.expressions.rows.numbers import to_decimal, to_float
 from tradex.expressions.rows.types import NUMBERS, Value, describe, kind_of, retype_advice
-from tradex.expressions.syntax import DECIMAL_DIGITS
+from tradex.limits import DECIMAL_DIGITS
 
 _TIMES = ("date", "time", "timestamp")
 

@@ -10,7 +10,7 @@ from tradex.columnar.arrays import null, scalar, stored, to_arrow, validity
 from tradex.errors import FormulaError
 from tradex.expressions.rounding import round_half_away
 from tradex.expressions.rows.types import Value, as_array, kind_of
-from tradex.expressions.syntax import DECIMAL_DIGITS
+from tradex.limits import DECIMAL_DIGITS
 
 _KERNELS = {"+": "add_checked", "-": "subtract_checked", "*": "multiply_checked"}
 _INTEGER_DIGITS = 19

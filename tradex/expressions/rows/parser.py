@@ -25,7 +25,8 @@ from tradex.expressions.rows.nodes import (
     spell,
     walk,
 )
-from tradex.expressions.syntax import DECIMAL_DIGITS, Grammar, Name, Syntax
+from tradex.expressions.syntax import Grammar, Name, Syntax
+from tradex.limits import DECIMAL_DIGITS
 
 MEASURES = ("count", "count_distinct", "sum", "mean", "min", "max")
 DATE_FUNCTIONS = (

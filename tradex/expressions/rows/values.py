@@ -26,6 +26,7 @@ from tradex.expressions.rows.nodes import (
 )
 from tradex.expressions.rows.parser import DATE_FUNCTIONS, TIME_FUNCTIONS, RowFormula, duration_in
 from tradex.expressions.rows.types import NUMBERS, Value, as_array, decoded, describe, kind_of, retype_advice
+from tradex.limits import DECIMAL_DIGITS
 
 _STANDARD_TYPES = {
     "integer": pa.int64(),
@@ -132,7 +133,7 @@ class Evaluator(Struct, frozen=True):
         if kind == "timestamp":
             return times.in_zone(array, self.timezone)
         if kind == "decimal" and not pa.types.is_decimal128(array.type):
-            return array.cast(pa.decimal128(syntax.DECIMAL_DIGITS, array.type.scale))
+            return array.cast(pa.decimal128(DECIMAL_DIGITS, array.type.scale))
         return array.cast(_STANDARD_TYPES.get(kind, array.type))
 
     def _typed(self, node: Node, user: str, need: tuple[str, tuple[str, ...]]) -> Value:

@@ -15,6 +15,7 @@ from tradex.expressions.metrics.real_time import Vintages
 from tradex.expressions.metrics.timelines import NOTHING, States, Timeline
 from tradex.expressions.series import Series
 from tradex.gold.inputs import Inputs, Providers, StoredResult
+from tradex.publish.datasets import VALID_FROM, VALID_TO
 from tradex.publish.layout import ResultLayout
 from tradex.publish.pointers import read_pointer
 from tradex.publish.results import Result
@@ -22,7 +23,6 @@ from tradex.silver import series_states, watermarks
 from tradex.silver.ends import Neighbours, with_own_end
 from tradex.silver.series import observations
 from tradex.silver.series.observations import OBSERVATION, TIME, VALUE
-from tradex.silver.series_states import VALID_FROM, VALID_TO
 from tradex.silver.views import View
 
 

@@ -21,7 +21,7 @@ from tradex.readers.values.types import is_number as is_number_type
 
 MISSING_MARKS = cells.MISSING_MARKS | {":", "nd", "n.d.", "n/d", "s/d", "nc", "///", "/", "x", "(na)", "(d)", "*"}
 MISSING_MARKS |= {"**", "***", "****", "[x]", "[z]", "[c]", "[:]"}
-_CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?")
+TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?")
 _SHEET_FAULT = re.compile(r"#[A-Z/0]+[!?]|=[^\"]*")
 _INDEX_NAME = re.compile(r"|unnamed: \d+|__index_level_\d+__|index|#|n[o°º]?\.?|row|column_?1")
 # How sure it is that a column holds the times, from least to most.
@@ -110,7 +110,7 @@ def find_layout(sheet: Sheet, dataset: Dataset) -> Layout:
     time = sheet.index(dataset.time, "time") if dataset.time else _find_time(sheet, free)
     free = [index for index in free if index != time and not _is_index(sheet, index)]
     parts = _time_parts(sheet, time, free)
-    clock = next((i for i in free if sheet.samples[i] and all(map(_CLOCK.fullmatch, sheet.samples[i]))), None)
+    clock = next((i for i in free if sheet.samples[i] and all(map(TIME_OF_DAY.fullmatch, sheet.samples[i]))), None)
     free = [index for index in free if index not in parts and index != clock]
     months = [index for index in free if part_of_year(sheet.names[index])]
     # M1 to M4 are as likely to be measures of money.
@@ -173,7 +173,7 @@ def _time_rank(sheet: Sheet, index: int) -> int:
     if not is_moment(kind) and sum(bool(day_of(word)) for word in words) * 2 < max(len(words), 1):
         # Serial numbers, and spellings for read.date_format, have only their name to show for them.
         is_long = any(len(word) > 4 and any(map(str.isdigit, word)) for word in words)
-        return _POSSIBLE if is_named and is_long and not all(map(_CLOCK.fullmatch, words)) else 0
+        return _POSSIBLE if is_named and is_long and not all(map(TIME_OF_DAY.fullmatch, words)) else 0
     if vocabulary.names_other_time(name):
         return _POSSIBLE if is_moment(kind) or not all(map(is_number, words)) else 0
     if _are_years(words) or all(word.replace(".", "", 1).isdecimal() for word in words):

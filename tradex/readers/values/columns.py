@@ -11,13 +11,14 @@ from msgspec import Struct
 
 from tradex.columnar.arrays import Mask, is_true, texts_of, to_arrow
 from tradex.errors import DataError
+from tradex.limits import DECIMAL_DIGITS
 from tradex.readers.problems import quoted
 from tradex.readers.ranges import NeedsWholeFile
 from tradex.readers.values import cells, numbers
 from tradex.readers.values.cells import present, try_cast
 from tradex.readers.values.conventions import Conventions
 from tradex.readers.values.moments import ISO_TYPES, Moments, has_nanoseconds, read_clocks, typed_moments
-from tradex.readers.values.types import WIDEST_DECIMAL, is_moment, is_number, stored_type, widen
+from tradex.readers.values.types import is_moment, is_number, stored_type, widen
 from tradex.readers.values.zones import SECOND_TURN, needs_rows_above
 
 _TRUE, _FALSE = ("true", "t", "yes", "y", "1", "1.0"), ("false", "f", "no", "n", "0", "0.0")
@@ -339,8 +340,8 @@ class ColumnReader(Struct):
             typed = numbers.to_decimals(plain, self.type)
             if self.role is Role.DECLARED or typed.null_count == plain.null_count:
                 return typed
-            is_widest = self.type.precision == WIDEST_DECIMAL
-            self.type = pa.float64() if is_widest else pa.decimal128(WIDEST_DECIMAL, self.type.scale)
+            is_widest = self.type.precision == DECIMAL_DIGITS
+            self.type = pa.float64() if is_widest else pa.decimal128(DECIMAL_DIGITS, self.type.scale)
             return self._from_plain(plain)
         if pa.types.is_integer(self.type):
             return numbers.to_integers(plain)

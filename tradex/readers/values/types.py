@@ -2,6 +2,8 @@
 
 import pyarrow as pa
 
+from tradex.limits import DECIMAL_DIGITS
+
 _PLAIN = {
     "text": pa.string(),
     "integer": pa.int64(),
@@ -10,7 +12,6 @@ _PLAIN = {
     "date": pa.date32(),
 }
 _SHORT_SCALE = 4
-WIDEST_DECIMAL = 38
 
 
 def arrow_type(declared: str, timezone: str) -> pa.DataType:
@@ -23,7 +24,7 @@ def arrow_type(declared: str, timezone: str) -> pa.DataType:
 
 
 def decimal_type(scale: int) -> pa.DataType:
-    return pa.decimal128(18 if scale <= _SHORT_SCALE else WIDEST_DECIMAL, scale)
+    return pa.decimal128(18 if scale <= _SHORT_SCALE else DECIMAL_DIGITS, scale)
 
 
 def is_number(kind: pa.DataType) -> bool:

@@ -12,6 +12,7 @@ from tradex.columnar.codes import encode, number
 from tradex.columnar.matching import row_ids
 from tradex.columnar.times import integers
 from tradex.errors import DataError
+from tradex.limits import CODE_CHARACTERS
 from tradex.models.catalog import SeriesLabel
 from tradex.readers.series.reader import SeriesReading, read_series
 from tradex.silver import quarantine
@@ -27,7 +28,6 @@ Sources = dict[int, tuple[BronzeRun, BronzeFile]]
 LATE = "late"
 # Whether it is the first or last value that its file has for its series and vintage.
 EDGE, OLDEST, NEWEST = "edge", 1, 2
-_LONGEST_CODE = 255
 
 
 class Claims(Struct):
@@ -138,10 +138,10 @@ def _screen(
     table = _observations(reading.table)
     for chunk in table[CODE].chunks:
         for code in chunk.dictionary.to_pylist():
-            if len(code) > _LONGEST_CODE or "\0" in code:
+            if len(code) > CODE_CHARACTERS or "\0" in code:
                 raise DataError(
                     f'{file.path}: "{code[:60]}…" cannot be a series code, which is text of at most '
-                    f"{_LONGEST_CODE} characters. Rename it with series, or choose another column with code."
+                    f"{CODE_CHARACTERS} characters. Rename it with series, or choose another column with code."
                 )
     quarantined = [quarantine.from_reader(file.path, reading.bad)] if reading.bad else []
     checks, where = replay.dataset.rules, replay.definition.where("datasets", replay.name, "checks")

@@ -13,12 +13,11 @@ from tradex.columnar.arrays import Integers, is_true, keep, places_in_runs, stor
 from tradex.columnar.hashing import hash_rows
 from tradex.columnar.matching import rows_equal
 from tradex.columnar.times import event_times, integers
-from tradex.publish.datasets import LogOrder
+from tradex.publish.datasets import VALID_FROM, VALID_TO, LogOrder
 from tradex.silver.parts import Parts
 from tradex.silver.tables import log
 from tradex.silver.tables.log import GONE, RANK, REMOVAL, SINCE, KeyedEntries
 
-VALID_FROM, VALID_TO = "valid_from", "valid_to"
 _ROWS_AT_ONCE = 500_000
 
 

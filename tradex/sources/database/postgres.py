@@ -12,9 +12,10 @@ from pyarrow import csv
 
 from tradex.columnar.arrays import whole
 from tradex.errors import SourceError
+from tradex.limits import DECIMAL_DIGITS
 from tradex.parallel import ThreadPool
 from tradex.sources.database.sessions import CONNECT_SECONDS, Consumer, Session
-from tradex.sources.values import DECIMAL_DIGITS, NAIVE, UTC, exact_numbers
+from tradex.sources.values import NAIVE, UTC, exact_numbers
 
 CHUNK_BYTES = 16 << 20
 _NUMERIC, _MONEY, _PADDED_TEXT = 1700, 790, 1042

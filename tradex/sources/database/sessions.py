@@ -12,9 +12,10 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from tradex.errors import SourceError
+from tradex.limits import DECIMAL_DIGITS
 from tradex.registry import Registry
 from tradex.sources.database.urls import database_url, explained
-from tradex.sources.values import DECIMAL_DIGITS, NAIVE, UTC, from_python
+from tradex.sources.values import NAIVE, UTC, from_python
 
 CONNECT_SECONDS = 10
 _BATCH_CELLS = 200_000
