@@ -109,7 +109,7 @@ def _added_path(store: Store, key: str, folder: Path) -> Path:
 
 
 def read_patch(stream: BinaryIO, key: str) -> Patch:
-    """Leaves the stream at the new bytes."""
+    """Read a patch's first line, and leave the stream at its new bytes."""
     try:
         return msgspec.json.decode(stream.readline(), type=Patch)
     except ValueError as error:

@@ -80,7 +80,7 @@ def remade(file: BronzeFile, original: Path, target: Path) -> list[Path]:
 
 
 def write_patch(patch: Patch, whole: Path, target: Path, size: int | None = None) -> None:
-    """From the bytes of `whole`, or from its first `size`."""
+    """Write a patch, taking its new bytes from `whole`, or from the first `size` bytes of that."""
     with whole.open("rb") as source, target.open("wb") as sink:
         sink.write(msgspec.json.encode(patch) + b"\n")
         for own, _, length in patch.steps:

@@ -60,7 +60,7 @@ class BronzeFile(Record, frozen=True, kw_only=True):
 
     @property
     def fetched(self) -> "Whole | BronzeFile":
-        """Has the size and hash of the file as it was fetched."""
+        """The record of the size and hash of the file as it was fetched, before any patching."""
         return self.whole or self
 
 

@@ -49,7 +49,7 @@ Checks = Annotated[tuple[Check, ...], BeforeValidator(listed)]
 
 
 class Checked:
-    """For a section that has `checks`."""
+    """The base of a section that has `checks`."""
 
     if TYPE_CHECKING:
         # Declared by each section, since the order of its fields is part of a stored hash.

@@ -108,7 +108,7 @@ class Definition(Section):
         return "aggregator" if name in self.aggregators else None
 
     def keep_of(self, name: str) -> Keep:
-        """Of a dataset or a result. What has left the project file keeps everything."""
+        """The `keep` that applies to a dataset or result. One that has left the project file keeps everything."""
         if not self.has_rows(name):
             return Keep()
         own = (self.datasets.get(name) or self.result(name)).keep

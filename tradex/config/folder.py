@@ -22,7 +22,7 @@ class ProjectFolder:
         self._room = limits.PROJECT_BYTES
 
     def text(self, name: str) -> str | None:
-        """None if there is no such file."""
+        """The text of one of the project's files, or None if there is no such file."""
         if name not in self._contents:
             self._contents[name] = self._read(name)
             self._room -= len(self._contents[name] or b"")

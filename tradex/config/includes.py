@@ -39,7 +39,7 @@ class Includes:
         self.project, self.expander, self.lines, self.folder = project, expander, expander.lines, folder
 
     def add_all(self) -> dict[str, str]:
-        """Returns the text of each .sql file, by path."""
+        """Add every included file to the project, and give the text of each .sql file, by path."""
         texts = {}
         paths = list(dict.fromkeys(self._paths()))
         for path in paths:

@@ -34,7 +34,7 @@ class Contents(Struct, frozen=True):
     series: Callable[[], pa.Table] | None = None
 
     def rows(self) -> Rows:
-        """As `show` gives them."""
+        """All its rows, as `show` gives them."""
         if self.series:
             return Rows.of(observations.as_shown(self.series()), is_series=True)
         return Rows(self.schema, (table for piece in self.pieces for table in piece.tables()))

@@ -28,7 +28,7 @@ def receipt_of(store: Store, name: str) -> Pointer[Receipt]:
 
 
 def pins_of(published: Published, name: str) -> list[Pin]:
-    """What an export holds, of that which has data."""
+    """The current version of each dataset and result that an export holds. Those with no data are left out."""
     return [pin for held in published.definition.exported(name) if (pin := published.pin(held))]
 
 

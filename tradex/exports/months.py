@@ -57,7 +57,7 @@ class MonthlyRows:
         self.shape = fingerprint([str(field) for field in self.schema], self.time and self.time.name, timezone)
 
     def tallies(self, known: Mapping[str, Tallies]) -> dict[str, Tallies]:
-        """Those of each piece, by its hash. A piece that is `known` is not read."""
+        """The monthly tallies of each piece, by its hash. A piece that is `known` is not read."""
         unread = [piece for piece in self.contents.pieces if piece.hash not in known]
         found = cpu_map(lambda piece: (piece.hash, total(map(self._tally, self._tables(piece)))), unread)
         every = {**known, **dict(found)}
@@ -72,7 +72,7 @@ class MonthlyRows:
         return _batched(keep(table, np.isin(self._months(table), list(months))) for table in tables)
 
     def start_of(self, month: int) -> date | datetime:
-        """As a value of the time column."""
+        """The start of a month, as a value of the time column."""
         assert self.time
         day = date(month // 12, month % 12 + 1, 1)
         if pa.types.is_date(self.time.type):

@@ -28,7 +28,7 @@ class Cache(Struct, frozen=True):
 
     @property
     def of_chunks(self) -> "Cache":
-        """For what one chunk or slice gives, as against the totals made from those."""
+        """The cache for what one chunk or slice gives, as against the totals made from those."""
         return replace(self, reads=True) if self.has_new_chunks else self
 
     def has(self, key: str) -> bool:

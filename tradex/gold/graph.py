@@ -52,7 +52,7 @@ class Graph:
         return needs
 
     def require_inputs(self, name: str) -> Needs:
-        """Raises ConfigError if what a result reads is unknown."""
+        """What a result reads. Raises ConfigError if some of that is unknown."""
         needs = self.needs(name)
         if needs.error or needs.missing:
             raise needs.error or self.unknown_series(name, next(iter(needs.missing)))

@@ -35,7 +35,7 @@ class Computed(ABC):
 
     @abstractmethod
     def tables(self) -> Iterator[pa.Table]:
-        """As `show` gives them, a piece at a time."""
+        """Its rows as `show` gives them, a piece at a time."""
 
     @abstractmethod
     def series(self) -> pa.Table:

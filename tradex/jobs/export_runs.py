@@ -11,7 +11,7 @@ from tradex.sharding.barriers import Barrier, Step
 
 
 def exports_to_run(graph: Graph, request: JobRequest, failed: Collection[str], ran: Mapping[str, int]) -> list[str]:
-    """Those that are behind. One that was asked for runs anyway, since only its target can tell that it is whole."""
+    """The exports that are behind. One that was asked for runs anyway: only its target can tell that it is whole."""
     definition, published = graph.definition, graph.published
     left = [name for name in definition.exports if name not in failed and ran.get(name, 0) < MOST_RUNS]
     covered = scope(graph, request) if left else set()

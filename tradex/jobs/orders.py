@@ -30,7 +30,7 @@ class Orders:
         self.graph = Graph(Published(backend.store, definition))
 
     def targets(self, names: Sequence[str]) -> tuple[str, ...] | None:
-        """None stands for everything."""
+        """The names that a user gave, checked. None stands for everything."""
         known = [*self.definition.datasets, *self.graph.results, *self.definition.exports]
         for name in names:
             if name not in known:

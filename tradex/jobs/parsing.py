@@ -25,7 +25,7 @@ _READ_NOTHING = ("project", "advance", "compact")
 def ingest_barriers(
     backend: Backend, definition: Definition, client_id: str, queued: Sequence[RunBrief]
 ) -> dict[str, list[Barrier]]:
-    """By run."""
+    """The barriers of each queued run, by its id: any of parse steps, and then that of its ingest step."""
     with backend.ledger.read() as db:
         requests = runs.requests(db, [run.id for run in queued])
     asked = {run: IngestRequest.from_document(request) for run, request in requests.items() if request}

@@ -55,7 +55,7 @@ _MOST_REMEMBERED = 1000
 
 
 def read_facts(db: Transaction, job: JobRow, is_busy: bool) -> JobFacts | None:
-    """None if the job is at work, and nothing more can start yet."""
+    """What planning needs of the ledger. None if the job is at work, and nothing more can start yet."""
     own = runs.briefs_of_job(db, job.id)
     unfinished = {run.name for run in own if run.status in UNFINISHED}
     may_start = any(inputs.isdisjoint(unfinished) for inputs in _awaited.get(job.id, [set()]))

@@ -37,7 +37,7 @@ def last_run_id(db: Connection, name: str) -> str | None:
 
 
 def record_head(db: Connection, name: str, state: StateRow | None) -> None:
-    """None stands for a dataset with no head."""
+    """Bring the ledger up to a dataset's head. None stands for a dataset with no head."""
     upsert(db, nodes, [{"name": name, "settled": state and state.token}])
     if state is None:
         db.execute(pipeline_state.delete().where(pipeline_state.c.dataset_key == name))

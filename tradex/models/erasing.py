@@ -15,7 +15,7 @@ _GONE = "Its message was removed by an erasure."
 
 
 def forget_texts(ledger: Ledger, names: Collection[str]) -> None:
-    """Of these datasets, results and exports. Then the database is rewritten, as its free pages hold the old texts."""
+    """Blank the texts of these names, and rewrite the database, whose free pages would still hold them."""
     with ledger.write() as db:
         _forget(db, names)
     with ledger.read() as db:

@@ -48,7 +48,7 @@ def begin(db: Connection, job: str | None, names: Collection[str] | None, step: 
 
 
 def take_names(db: Connection, names: Collection[str]) -> None:
-    """For a transaction that began with a job's lock alone, and has written nothing yet."""
+    """Lock names in a transaction that began with a job's lock alone, and has written nothing yet."""
     if names and db.dialect.name != "sqlite":
         db.exec_driver_sql(_TAKE_NAMES, {"names": list(names), "step": None})
 

@@ -26,7 +26,7 @@ _DELETE = gold_partitions.delete().where(_OF_RESULT, _row.partition == bindparam
 
 
 def partition_rows(db: Connection, name: str, run_id: str) -> dict[str, int]:
-    """Empty unless the ledger has the result as this run left it."""
+    """The row count of each partition of a result. Empty unless the ledger has it as this run left it."""
     chosen = _ROWS.join(nodes, nodes.c.name == _row.result_key).where(nodes.c.name == name, nodes.c.settled == run_id)
     return {partition: rows for _, partition, rows in db.execute(chosen)}
 

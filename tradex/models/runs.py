@@ -98,7 +98,7 @@ def create(db: Connection, new: Sequence[NewRun]) -> None:
 
 
 def status(db: Connection, run_id: str) -> str | None:
-    """None for a run that the ledger does not know."""
+    """A run's status, or None if the ledger does not know the run."""
     return db.scalar(select(runs.c.status).where(runs.c.id == run_id))
 
 
@@ -116,7 +116,7 @@ def requests(db: Connection, ids: Collection[str]) -> dict[str, dict[str, Any] |
 
 
 def of_step(db: Connection, step_id: str) -> list[StepRun]:
-    """Those that have not ended."""
+    """The runs of a step that have not ended."""
     return fetch(db, StepRun, _OF_STEP, step=step_id)
 
 

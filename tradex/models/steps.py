@@ -107,7 +107,7 @@ def _send(db: Connection, statement: Update, **parameters: Any) -> dict[str, lis
 
 
 def claim(db: Connection, step_id: str, token: str, worker: str, lease_until: datetime) -> RunningStep | None:
-    """None for a step that has ended, or is under way elsewhere."""
+    """Start a step under this token. None if it has ended, or is under way elsewhere."""
     values = {"status": StepState.RUNNING, "token": token, "worker": worker, "lease_until": lease_until}
     if not db.execute(_CLAIM, {"step": step_id, "started_at": utc_now(), **values}).rowcount:
         return None
@@ -119,7 +119,7 @@ def running(db: Connection, job_id: str) -> list[RunningStep]:
 
 
 def activity(db: Connection, job_id: str) -> list[StepActivity]:
-    """Of the steps that are running, or backing off after an error."""
+    """What a job's steps are doing: those that are running, or backing off after an error."""
     chosen = select_as(StepActivity, steps, barriers).join_from(steps, barriers).where(steps.c.job_id == job_id)
     return fetch(db, StepActivity, chosen.where(_IS_RUNNING | (_IS_WAITING & steps.c.error.is_not(None))))
 

@@ -37,7 +37,7 @@ def read_pointer(store: Store, key: str, kind: type[M]) -> Pointer[M]:
 
 
 def parse(kind: type[M], data: bytes | None, key: str) -> M | None:
-    """None for a missing or damaged manifest. One from a later TradeX is an error, lest it be repaired."""
+    """A manifest, or None if it is missing or damaged. One from a later TradeX is an error, so it is not repaired."""
     try:
         return None if data is None else kind.from_bytes(data, key)
     except StoreError as error:

@@ -45,7 +45,7 @@ class Awaited(Struct, frozen=True):
 
 
 def awaited_groups(dataset: Dataset, head: Head, timezone: str, now: datetime) -> list[Awaited]:
-    """Those that held the watermark at the last run, the slowest first."""
+    """The groups that held the watermark back at the last run, the slowest first."""
     every = dataset.expect_every
     return [
         Awaited(

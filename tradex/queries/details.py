@@ -40,7 +40,7 @@ def head_of(published: Published, name: str) -> Head | None:
 
 
 def all_notices(published: Published, name: str) -> list[Notice]:
-    """Also those that were dismissed, since what they say still holds."""
+    """The notices of a dataset or result, dismissed ones too, since what they say still holds."""
     if name in published.definition.datasets:
         head = head_of(published, name)
         return list(attention.of_head(published.definition, name, head)) if head else []

@@ -47,7 +47,7 @@ def _run(row: runs.RunRow, orphans: Collection[str]) -> Run:
 def list_runs(
     backend: Backend, wanted: RunFilter | None = None, *, limit: int | None = None, skip: int = 0
 ) -> list[Run]:
-    """By default all of them, newest first."""
+    """The wanted runs, by default all, newest first."""
     with backend.ledger.read() as db:
         orphans = orphan_ids(db)
         return [_run(row, orphans) for row in history.chosen_runs(db, wanted or RunFilter(), orphans, limit, skip)]

@@ -69,7 +69,7 @@ class _Evidence(Struct, frozen=True):
 
 
 def find_totals(batches: Iterable[tuple[Sequence[pa.Array], Mask]]) -> dict[int, TotalRow]:
-    """By row. Each batch is its columns of text, and the rows that are known not to be data."""
+    """The total rows, by number. Each batch is its columns of text, and the rows that are known not to be data."""
     survey = _TotalSurvey()
     for columns, skipped in batches:
         survey.add(columns, skipped)

@@ -26,7 +26,7 @@ def sql(shard: int) -> Queue:
 
 
 def kind_of(name: str) -> Literal["filter", "agg"]:
-    """Of the queue of a filter, an aggregator or the queries."""
+    """Which of a worker's two shards a queue of a filter, an aggregator or the queries goes by."""
     return "filter" if name.startswith("to_filter_") else "agg"
 
 

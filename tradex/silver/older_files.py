@@ -23,7 +23,7 @@ def can_widen(old: pa.DataType, new: pa.DataType) -> bool:
 
 
 def widened(column: pa.ChunkedArray, kind: pa.DataType) -> pa.Array | pa.ChunkedArray:
-    """Raises ArrowInvalid for a value that the type does not hold exactly."""
+    """A column in a wider type. Raises ArrowInvalid for a value that the type does not hold exactly."""
     if column.null_count == len(column):
         return pa.nulls(len(column), kind)
     if pa.types.is_date(column.type):

@@ -41,7 +41,7 @@ class Replay(Struct, frozen=True, dict=True):
 
     @cached_property
     def dataset(self) -> Dataset:
-        """With the key that its source last told, if it states none."""
+        """The dataset's definition. If that states no key, it has the one that its source last told."""
         dataset = self.definition.datasets[self.name]
         if dataset.key or not (self.runs and dataset.effective_source.finds_key):
             return dataset
@@ -61,7 +61,7 @@ class Replay(Struct, frozen=True, dict=True):
 
     @cached_property
     def retracted_at(self) -> dict[str, int]:
-        """By Bronze key."""
+        """When each retracted file was first retracted, by its Bronze key."""
         return {key: to_micros(run.created_at) for run in reversed(self.runs) for key in run.retracted}
 
     @cached_property

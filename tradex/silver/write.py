@@ -91,7 +91,7 @@ class Write:
 
     @cached_property
     def collected(self) -> Collected:
-        """Until `collect`, no files and the cursor where it stood."""
+        """What the run brings. Until `collect`, that is no files and the cursor where it stood."""
         if head := self.found:
             return Collected(head.cursor_type, head.cursor, head.validators, has_rows=bool(head.version_id))
         last = self.last

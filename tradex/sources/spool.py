@@ -39,7 +39,7 @@ class Spool:
             self._flush()
 
     def finish(self, *, keeps_empty: bool = False) -> list[FetchedPage]:
-        """With `keeps_empty`, an answer of no rows still makes a page."""
+        """Close the last page, and give them all. With `keeps_empty`, an answer of no rows still makes one."""
         if keeps_empty and not (self._pages or self._pending) and self._empty is not None:
             self._pending.append(self._empty)
         if self._pending:

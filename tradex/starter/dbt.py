@@ -37,7 +37,7 @@ class DbtProject:
         return {"include": self._patterns} | ({"vars": variables} if variables else {})
 
     def seeds(self) -> list[Proposal]:
-        """With no event time, so that no model is cut at a watermark, as none is in dbt."""
+        """A dataset for each seed. None has an event time, so that no model is cut at a watermark, as in dbt."""
         paths = self._files([f"{path}/**/*.csv" for path in self._paths("seed-paths", "data-paths", "seeds")])
         load = Setting("load", "snapshot", "it holds what the file holds")
         return [Proposal(it.stem, [str(it)], "a seed", [load], patterns=[glob.escape(str(it))]) for it in paths]

@@ -77,7 +77,7 @@ def reader(fetch: Callable[[str], bytes]) -> Callable[[str], Text]:
 
 
 def read(store: Store, key: str) -> Text:
-    """From this machine's copies, and the bases that this process has read."""
+    """A manifest's whole text, from this machine's copies and the bases that this process has read."""
     stored = store.path(key).read_bytes()
     with suppress(StoreError):
         return _text(key, stored, partial(_base, store))

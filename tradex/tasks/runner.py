@@ -115,7 +115,7 @@ class CeleryRunner:
         self._reconcile(reconciler.cluster_jobs(self.backend))
 
     def finish(self) -> None:
-        """Its jobs go on without this process."""
+        """Nothing to wait for: its jobs go on without this process."""
 
     def _reconcile(self, job_ids: Iterable[str]) -> None:
         def is_empty(queue: str) -> bool:

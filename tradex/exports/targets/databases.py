@@ -42,7 +42,7 @@ class DatabaseTarget(Target):
 
     @abstractmethod
     def columns_of(self, name: str) -> Columns:
-        """Empty if there is no such table or view."""
+        """The columns of a table or view, which are empty if there is none of that name."""
 
     @abstractmethod
     def is_marked(self, name: str) -> bool: ...

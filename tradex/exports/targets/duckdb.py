@@ -64,7 +64,7 @@ class Duckdb(DatabaseTarget):
         self._is_read_only, self._catalog = read_only, self.run("SELECT current_database()")[0][0]
 
     def purge(self) -> None:
-        """It never clears a free block, so all that the file holds is copied into a new one."""
+        """Copy all that the file holds into a new one, since DuckDB never clears a free block."""
         fresh = self.path.with_name(f".{self.path.name}.tradex.tmp")
         fresh.unlink(missing_ok=True)
         with self.explained("Its free blocks cannot be cleared"):
@@ -115,7 +115,7 @@ class Duckdb(DatabaseTarget):
         self.run(f"COMMENT ON TABLE {self.table(name)} IS '{MARK}'")
 
     def alter(self, name: str, found: Columns, wanted: Columns) -> None:
-        """It cannot alter a table whose rows were deleted in the same transaction."""
+        """Make the table anew, since DuckDB cannot alter one whose rows were deleted in the same transaction."""
         self.run(f"DROP TABLE {self.table(name)}")
         self.create(name, wanted)
 

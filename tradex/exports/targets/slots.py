@@ -33,4 +33,4 @@ class Slot(ABC):
 
     @abstractmethod
     def hash(self) -> str:
-        """Of the bytes that are there."""
+        """The hash of the file that is there now."""

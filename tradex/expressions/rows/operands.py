@@ -27,7 +27,7 @@ def columns_used_as_dates(root: Node) -> Iterator[str]:
 
 
 def columns_needed(node: Node) -> set[str]:
-    """Those for whose blanks the formula has made no provision."""
+    """The columns that a formula needs a value in: those for whose blanks it has made no provision."""
     match node:
         case Column(name):
             return {name}

@@ -42,7 +42,7 @@ class Chain:
         return f"filters/{fingerprint(filters_fingerprint(self.inputs.definition, self.names), self.types_read(()))}/"
 
     def types_read(self, wanted: Collection[str] | None) -> list[tuple[str, str]]:
-        """Of the wanted columns, or all, and the filters'. No other column changes what a chunk gives."""
+        """The types of the wanted columns, or of all, and of the filters'. No others change what a chunk gives."""
         formulas = [parse_row(self.inputs.definition.filters[name]) for name in self.names]
         read = set(self.view.snapshot.event_time).union(wanted or (), *(formula.columns for formula in formulas))
         return [(one.name, str(one.type)) for one in self.view.empty.schema if wanted is None or one.name in read]

@@ -19,7 +19,7 @@ def with_join_columns(joins: Joins, wanted: Collection[str]) -> set[str]:
 
 
 def join_all(inputs: Inputs, table: pa.Table, joins: Joins, wanted: Collection[str] | None, *path: str) -> pa.Table:
-    """With `wanted`, only those columns of the lookup tables are read."""
+    """Join rows to each lookup table. With `wanted`, only those columns of the lookup tables are read."""
     for name, pairs in joins.items():
         empty = inputs.view(name).empty
         columns = [c for c in empty.column_names if wanted is None or c in wanted or c in pairs.values()]

@@ -34,7 +34,7 @@ class Leaders(Struct, frozen=True):
     top: Callable[[pa.Table], pa.Table]
 
     def find(self, watched: Watcher) -> pa.Table | None:
-        """None if every group must be ranked."""
+        """The top groups, or None if every group must be ranked to tell."""
         total, changes = self.aggregation.catch_up()
         if total is None or total.groups < _MANY_GROUPS or changes.rows > _FEW_CHANGES:
             return None

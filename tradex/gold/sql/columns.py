@@ -6,7 +6,7 @@ from tradex.gold.sql import syntax
 
 
 def read_by(query: str, schema: pa.Schema) -> pa.Schema:
-    """Those that it names, or all of them if it can reach one without its name."""
+    """The columns that a query names, or all of them if it can reach one without its name."""
     named, tables, alone = set[str](), set[str](), set[str]()
     for node in syntax.nodes(syntax.select_node(query)):
         is_unnamed = node.get("class") in ("STAR", "POSITIONAL_REFERENCE") or node.get("ref_type") == "NATURAL"

@@ -21,7 +21,7 @@ class Mismatch(Struct, frozen=True):
     second: str | None
 
     def told(self, first: str, second: str) -> str:
-        """With a name for each side."""
+        """The difference in words, given a name for each side."""
         if self.first and self.second:
             return f"{first} has ({self.first}), where {second} has ({self.second})"
         one, other = (first, second) if self.first else (second, first)
@@ -31,7 +31,7 @@ class Mismatch(Struct, frozen=True):
 def compare(
     first: Sequence[Path], second: Sequence[Path], schema: pa.Schema, timezone: str, where: str = "true"
 ) -> Mismatch | None:
-    """None if the rows that meet a condition are the same, but for the last digits of floats."""
+    """How the rows that meet a condition differ. None if they are the same, but for the last digits of floats."""
     names = [engine.quoted(name) for name in engine.distinct_names(schema.names)]
     floats = [name for name, field in zip(names, schema, strict=True) if pa.types.is_floating(field.type)]
     exact = [name for name in names if name not in floats]

@@ -86,7 +86,7 @@ def _event_columns(source: View | Computed) -> dict[str, Time] | None:
 
 
 def slices_of(recipe: Recipe, inputs: Inputs, cuts: Mapping[str, Cut]) -> list[Slice]:
-    """In the order in which their rows are shown."""
+    """The slices of a query's inputs, in the order in which their rows are shown."""
     stored = {name: _stretches(inputs.sources[name], cuts.get(name)) for name in sorted(recipe.events)}
     if not recipe.is_by_period:
         return list(_runs_of_partitions(stored[min(stored)]))

@@ -34,7 +34,7 @@ class Region(Struct, frozen=True):
 
 
 def find_regions(file: DataFile, rows: Rows, may_stack: bool) -> list[Region]:
-    """From left to right, and from top to bottom."""
+    """The tables among these rows, from left to right and from top to bottom."""
     bands = _side_by_side(file, rows, Region(0, len(rows)))
     if len(bands) == 1 and not may_stack:
         return bands

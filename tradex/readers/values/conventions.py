@@ -50,7 +50,7 @@ class Habit(Struct, Generic[T]):
         yield from (Lesson(habit, column, str(value), False) for column, (value, _) in self.guessed.items())
 
     def forget(self, column: str) -> None:
-        """For a column that turned out to be text."""
+        """Forget what was guessed from a column that turned out to be text."""
         self.proven.pop(column, None)
         self.guessed.pop(column, None)
 
@@ -156,7 +156,7 @@ class Conventions:
         return (*self.mark.lessons("decimal"), *self.dayfirst.lessons("dayfirst"), *signs)
 
     def habits(self) -> list[Offer]:
-        """Those that the file shows, as hints."""
+        """The habits that the file shows, as hints."""
         marks = {self.mark.stated, *self.mark.proven.values(), *(mark for mark, _ in self.mark.guessed.values())}
         orders = {self.dayfirst.stated, *self.dayfirst.proven.values()}
         return [habit for habit in _DESCRIBED if habit.value in marks | orders]

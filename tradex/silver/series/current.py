@@ -22,7 +22,7 @@ NOW = LATEST - 1
 
 
 def read(parts: Parts, part: Part) -> pa.Table:
-    """From the history, if a later run has removed the file."""
+    """The rows of a part. They are worked out from the history if a later run has removed its file."""
     try:
         return parts.read(part, coded=[CODE])
     except (MissingObjectError, FileNotFoundError):

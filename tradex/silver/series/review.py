@@ -27,7 +27,7 @@ LOSS, SPLIT = "loss", "split"
 
 
 class Review(Struct, frozen=True, dict=True):
-    """It reads the draft's parts, which must still be those that were stored."""
+    """Finds what to warn of in a run's changes. The draft's parts must still be those that were stored."""
 
     replay: Replay
     draft: Draft

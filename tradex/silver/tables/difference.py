@@ -74,7 +74,7 @@ class Difference(Struct):
         return found
 
     def came_keys(self, files: Parts) -> Hashes:
-        """Their hashes, in order."""
+        """The hashes of the keys that came, in order."""
         hashes = cpu_map(lambda some: key_hashes(files, some.part)[some.chosen], self.came)
         return np.sort(np.concatenate([np.empty(0, np.uint64), *hashes]))
 

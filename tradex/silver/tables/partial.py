@@ -35,7 +35,7 @@ _PERIODS = ("date", "year_month", "year_quarter", "year_half", "year")
 
 
 def replay_table(replay: Replay, draft: Draft) -> Outcome:
-    """First what the last run takes out or lets in, and then its own files on top."""
+    """Apply what the last run retracts or lets in to the partitions that it touches, and then its own files."""
     run = replay.runs[-1]
     if draft.snapshot.feeds is None or not (run.retracted or feeds.late_partitions(draft.snapshot, run)):
         raise NeedsReplay

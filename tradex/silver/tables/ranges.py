@@ -20,7 +20,7 @@ Stage = Callable[[Delivery, pa.Schema], Staged]
 
 
 def pieces_of(delivery: Delivery) -> list[Delivery]:
-    """Its ranges, or itself alone."""
+    """A delivery as one for each of its ranges, or itself alone."""
     sizes = range_sizes(delivery.label, delivery.file.fetched.size)
     if len(sizes) < 2 or len(delivery.files) > 1:
         return [delivery]
@@ -37,7 +37,7 @@ def sample_of(delivery: Delivery, *, searches: bool = False) -> Delivery:
 def stage_in_ranges(
     delivery: Delivery, known: pa.Schema, stage: Stage, parsed: Callable[[Delivery], Staged | None]
 ) -> Staged | None:
-    """None if the file has one range, or must be read whole. `parsed` gives a range that a parse step has read."""
+    """Stage a file by ranges, or give None if it must be read whole. `parsed` gives a parse step's range."""
     first, *others = pieces_of(delivery)
     if not others:
         return None

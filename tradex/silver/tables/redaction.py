@@ -56,7 +56,7 @@ class Finder:
         self.sieve = Sieve(erasures, self.dataset)
 
     def find(self, run: BronzeRun, file: BronzeFile) -> Found:
-        """Raises DataError for a file that cannot be read at all."""
+        """Find the erased rows of a file. Raises DataError if it cannot be read at all."""
         tables, reading = self._read(run, file)
         found = Found(reading, {*self._headers(reading), *reading.schema.names})
         written, first = self._as_written(found), 0

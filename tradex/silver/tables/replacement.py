@@ -29,7 +29,7 @@ class Replacement(Struct):
     withheld: int = 0
 
     def apply(self, draft: Draft, delivery: Delivery, counts: Counts) -> tuple[list[Part], list[pa.Table]]:
-        """Returns the parts left to add, and the keys of the visible rows taken out."""
+        """Take the replaced rows out. Gives the parts left to add, and the keys of the visible rows that went."""
         freed, file = [], delivery.file
         if file.corrects:
             counts.stayed += sum(n for part in draft.between() for origin, n in part.origins if origin == file.origin)

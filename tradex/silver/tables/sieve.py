@@ -93,7 +93,7 @@ class Sieve:
         return np.array([self.is_in(line or "") for line in quarantined["row"].to_pylist()], np.bool_)
 
     def columns(self, table: pa.Table) -> set[str]:
-        """Those of a table that `rows` may read."""
+        """The columns of a table that `rows` may read."""
         entries = (*self.erasures.values, *self.erasures.keys)
         return {name for entry in entries for name in names_in(table.column_names, entry, self.rename) or ()}
 

@@ -154,7 +154,7 @@ def everything(origin: sa.FromClause) -> sa.Select[Any]:
 
 
 def arrow_type(kind: sa.types.TypeEngine[Any]) -> pa.DataType | None:
-    """None where the values must decide."""
+    """The Arrow type for a column's type in the database, or None where its values must decide."""
     if isinstance(kind, sa.Numeric) and not isinstance(kind, sa.Float):
         return None if kind.precision is None else pa.decimal128(DECIMAL_DIGITS, min(kind.scale or 0, DECIMAL_DIGITS))
     plain = {

@@ -46,7 +46,7 @@ class Fold:
         self.incoming = pa.concat_tables(log.read(self.draft, part) for part in parts)
 
     def apply(self) -> int:
-        """Returns how many stored rows are deleted."""
+        """Fold the parts in, and give the number of stored rows that are deleted."""
         entries = pa.concat_tables([self.incoming, *self._earlier()])
         line = self._with_removals_placed(KeyedEntries.of(entries, self.key, self.sorts_by))
         before = self._current(line.only(~self._is_new(line)))
