@@ -14,7 +14,7 @@ from tradex.publish.datasets import Part
 from tradex.publish.results import Task
 from tradex.sharding import routes
 from tradex.sharding.barriers import Barrier, Step, StepKind
-from tradex.silver.feeds import RANKS_PER_RUN
+from tradex.silver.provenance import RANKS_PER_RUN
 
 
 def age_of(chunks: Iterable[Part]) -> int:

@@ -147,7 +147,7 @@ class Snapshot(Manifest, frozen=True, kw_only=True):
     last_lacked: tuple[str, ...] = ()
     # Tables: by origin, the times between which it has replaced others' rows. None: no replay has noted them yet.
     replacers: dict[str, tuple[int, int]] | None = None
-    # By partition, also one that is empty now. None: only a whole replay will do. See `silver.feeds`.
+    # By partition, also one that is empty now. None: only a whole replay will do. See `silver.provenance`.
     feeds: dict[str, Feed] | None = None
     # The deliveries that changed the columns or their types, and the time from which none was too late.
     shapers: Ranks = ()

@@ -13,7 +13,7 @@ from tradex.clock import EARLIEST, LATEST
 from tradex.errors import ConfigError, DataError, StoreError
 from tradex.publish.datasets import KeySegment, Snapshot
 from tradex.registry import Registry
-from tradex.silver import feeds
+from tradex.silver import provenance
 from tradex.silver.draft import Draft
 from tradex.silver.kinds import build
 from tradex.silver.replay import NeedsReplay, Outcome, Replay
@@ -38,7 +38,7 @@ def apply_in_part(
     [run] = replay.runs
     # A backfill of everything is how a user says that nothing stored is to be trusted.
     may_repair = stored.feeds is not None and run.released != (EARLIEST, LATEST) and replay.dataset.key == stored.key
-    if run.operation == "ingest" or (may_repair and not (run.retracted or feeds.late_partitions(stored, run))):
+    if run.operation == "ingest" or (may_repair and not (run.retracted or provenance.late_partitions(stored, run))):
         with suppress(NeedsReplay):
             return build(store, replay, folder, stored, keys)
     # An error may come of rows that are out of their context, so only that of a whole replay is the user's.

@@ -35,7 +35,7 @@ class Replay(Struct, frozen=True, dict=True):
     report: Callable[[str], None] = lambda progress: None
     # Whether a table gets a log even if it has no `load`.
     logs: bool = False
-    # In a replay of a part: the ranks of the deliveries to apply, and for series the periods. See `silver.feeds`.
+    # In a replay of a part: the ranks of the deliveries to apply, and for series the periods. See `silver.provenance`.
     only: frozenset[int] | None = None
     periods: frozenset[str] | None = None
 

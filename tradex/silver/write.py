@@ -124,7 +124,7 @@ class Write:
         return erasures.read(self.store, self.name)
 
     def _sift(self, erased: Erasures) -> None:
-        from tradex.silver.sifting import sift
+        from tradex.silver.erased_rows import sift
 
         replay = Replay(self.definition, self.name, [self.new_run("ingest")], from_nothing=False, fresh=self.run_id)
         known = Parts(self.store, self.stored).schema if self.stored and not self.is_outdated else pa.schema([])

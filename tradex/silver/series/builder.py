@@ -13,10 +13,10 @@ from tradex.columnar.times import integers, split_by_period
 from tradex.parallel import cpu_map, cpu_stream
 from tradex.publish.datasets import Snapshot
 from tradex.publish.layout import segment
-from tradex.silver import attention, bad_rows, feeds
+from tradex.silver import attention, bad_rows, provenance
 from tradex.silver.draft import Draft
-from tradex.silver.feeds import RANKS_PER_RUN
 from tradex.silver.parts import Parts
+from tradex.silver.provenance import RANKS_PER_RUN
 from tradex.silver.replay import NeedsReplay, Outcome, Replay
 from tradex.silver.series import observations, snapshots, splits, withdrawals
 from tradex.silver.series.claims import LATE, Claims, Sources, read_claims
@@ -129,7 +129,7 @@ def _gather(replay: Replay, draft: Draft, outcome: Outcome) -> tuple[dict[str, p
         snapshot = _with_vintages(snapshot, claims)
         for table in claims.tables:
             for name, piece in _split(table, replay.timezone, dataset.partition_strategy):
-                fed[period := feeds.period_of(name)].add(rank)
+                fed[period := provenance.period_of(name)].add(rank)
                 if replay.periods is not None and period not in replay.periods:
                     continue
                 incoming[name].append(claims.as_history(replay, piece, source))
@@ -145,7 +145,7 @@ def _gather(replay: Replay, draft: Draft, outcome: Outcome) -> tuple[dict[str, p
         described=tuple(described.values()),
         revisions=revisions,
         subjects=subjects.by_code,
-        feeds=None if snapshot.feeds is None else feeds.noted(snapshot.feeds, fed, ()),
+        feeds=None if snapshot.feeds is None else provenance.noted(snapshot.feeds, fed, ()),
     )
     outcome.warnings += subjects.warnings
     outcome.note_rereading(reread)

@@ -10,7 +10,7 @@ from tradex.clock import LATEST
 from tradex.columnar.arrays import keep
 from tradex.columnar.times import integers, split_by_period
 from tradex.publish.datasets import Snapshot
-from tradex.silver import attention, feeds
+from tradex.silver import attention, provenance
 from tradex.silver.draft import Draft
 from tradex.silver.parts import Parts
 from tradex.silver.replay import NeedsReplay, Outcome, Replay
@@ -27,9 +27,9 @@ def replay_series(replay: Replay, draft: Draft) -> Outcome:
     if run.retracted and stored.subjects:
         raise NeedsReplay
     undone = {*run.retracted, *(file.finishes for file in run.files)}
-    periods = feeds.fed_by(stored.feeds, [rank for rank, (_, file) in files.items() if file.key in undone])
-    periods |= feeds.late_partitions(stored, run) | _periods_of_last_run(replay, draft)
-    has_fed = feeds.ranges_of(stored.feeds, periods & stored.feeds.keys(), replay.runs)
+    periods = provenance.fed_by(stored.feeds, [rank for rank, (_, file) in files.items() if file.key in undone])
+    periods |= provenance.late_partitions(stored, run) | _periods_of_last_run(replay, draft)
+    has_fed = provenance.ranges_of(stored.feeds, periods & stored.feeds.keys(), replay.runs)
     chosen = frozenset(rank for rank, (own, _) in files.items() if own is run or has_fed(rank))
     if len(chosen) == len(files) and periods >= stored.feeds.keys():
         raise NeedsReplay
@@ -38,10 +38,10 @@ def replay_series(replay: Replay, draft: Draft) -> Outcome:
     aside = Draft(draft.store, _emptied(stored), draft.folder)
     outcome = build_series(replace(replay, only=chosen, periods=frozenset(periods)), aside, before)
     made = aside.snapshot
-    names = [name for name in {*before.names(), *aside.names()} if feeds.period_of(name) in periods]
+    names = [name for name in {*before.names(), *aside.names()} if provenance.period_of(name) in periods]
     if not _agrees(stored, made) or (run.retracted and _loses_a_series(before, names, made)):
         raise NeedsReplay
-    feeds.take_over(draft, aside, names)
+    provenance.take_over(draft, aside, names)
     draft.deltas, codes = aside.deltas, {*stored.series_codes, *made.series_codes}
     draft.snapshot = stored.replace(
         series_codes=tuple(sorted(codes)),

@@ -10,7 +10,7 @@ from tradex.bronze.runs import REMOTE, BronzeFile, BronzeRun
 from tradex.errors import DataError
 from tradex.publish.datasets import Part
 from tradex.readers.ranges import Seams, Span
-from tradex.silver.feeds import RANKS_PER_RUN
+from tradex.silver.provenance import RANKS_PER_RUN
 from tradex.silver.replay import Replay
 
 

@@ -15,14 +15,14 @@ from tradex.columnar.hashing import Hashes
 from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.syntax import spell_name
 from tradex.publish.datasets import LOG, Feed
-from tradex.silver import attention, feeds
+from tradex.silver import attention, provenance
 from tradex.silver.draft import Draft
 from tradex.silver.parts import rows_from
 from tradex.silver.replay import NeedsReplay, Outcome, Replay
 from tradex.silver.tables.builder import build_table, load_of
 from tradex.silver.tables.deliveries import Delivery, deliveries_of
 from tradex.silver.tables.key_index import KeyIndex, slot_of
-from tradex.silver.tables.undoing import state_before
+from tradex.silver.tables.rollback import state_before
 from tradex.store.records import measure
 
 # Each round reads its deliveries again, and takes in the partitions that share a key with those of the last.
@@ -37,7 +37,7 @@ _PERIODS = ("date", "year_month", "year_quarter", "year_half", "year")
 def replay_table(replay: Replay, draft: Draft) -> Outcome:
     """Apply what the last run retracts or lets in to the partitions that it touches, and then its own files."""
     run = replay.runs[-1]
-    if draft.snapshot.feeds is None or not (run.retracted or feeds.late_partitions(draft.snapshot, run)):
+    if draft.snapshot.feeds is None or not (run.retracted or provenance.late_partitions(draft.snapshot, run)):
         raise NeedsReplay
     if before := state_before(replay, draft):
         draft.open(before)
@@ -58,11 +58,11 @@ class _Repair:
 
     def run(self) -> None:
         snapshot = self.draft.snapshot
-        names = feeds.late_partitions(snapshot, self.last)
-        if not self._is_local() or any(feeds.holds(snapshot.shapers, one.rank) for one in self.retracted):
+        names = provenance.late_partitions(snapshot, self.last)
+        if not self._is_local() or any(provenance.holds(snapshot.shapers, one.rank) for one in self.retracted):
             raise NeedsReplay
         copies = self._with_copies(self.retracted)
-        names |= feeds.fed_by(self.feeds, [one.rank for one in copies]) | self._shared_with_retracted()
+        names |= provenance.fed_by(self.feeds, [one.rank for one in copies]) | self._shared_with_retracted()
         if self._only_added(names, copies):
             self._drop(names)
         else:
@@ -142,7 +142,7 @@ class _Repair:
     def _replay(self, names: set[str]) -> None:
         total = sum(file.fetched.size for one in self.before for file in one.files)
         for _ in range(_ROUNDS):
-            ranges = feeds.ranges_of(self.feeds, names, self.replay.runs)
+            ranges = provenance.ranges_of(self.feeds, names, self.replay.runs)
             chosen = self._with_copies([*self.retracted, *(one for one in self.before if ranges(one.rank))])
             if sum(file.fetched.size for one in chosen for file in one.files) > _MOST_READ * total:
                 break
@@ -153,7 +153,7 @@ class _Repair:
             # A notice is on a whole file, so all that such a file fed must be replayed.
             subjects = self._subjects(aside, chosen)
             noticed = [one.rank for one in chosen if one.file.origin in subjects]
-            if (wider := names | self._sharing(aside, names) | feeds.fed_by(self.feeds, noticed)) == names:
+            if (wider := names | self._sharing(aside, names) | provenance.fed_by(self.feeds, noticed)) == names:
                 self._adopt(aside, names, subjects)
                 return
             names = wider
@@ -169,7 +169,7 @@ class _Repair:
 
     def _adopt(self, aside: Draft, names: Collection[str], subjects: Collection[str]) -> None:
         draft, theirs = self.draft, aside.snapshot
-        feeds.take_over(draft, aside, [*names, *(LOG + name for name in names)])
+        provenance.take_over(draft, aside, [*names, *(LOG + name for name in names)])
         for subject in subjects:
             attention.clear(draft, subject)
         for notice in theirs.notices:

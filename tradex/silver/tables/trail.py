@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tradex.publish.summary import Counts
-from tradex.silver import feeds
+from tradex.silver import provenance
 from tradex.silver.tables.deliveries import Staged
 from tradex.silver.tables.loads.base import Load
 
@@ -51,8 +51,8 @@ class Trail:
             return
         horizons = [horizon for rank in self._tangled if (horizon := self._horizons[rank]) is not None]
         self.draft.snapshot = snapshot.replace(
-            feeds=feeds.noted(snapshot.feeds, self._fed, self._tangled),
-            shapers=feeds.with_ranks(snapshot.shapers, self._shapers),
+            feeds=provenance.noted(snapshot.feeds, self._fed, self._tangled),
+            shapers=provenance.with_ranks(snapshot.shapers, self._shapers),
             headers=tuple(sorted({*snapshot.headers, *self._headers})),
             held_before=max([snapshot.held_before, *horizons]),
         )

@@ -22,7 +22,7 @@ from tradex.silver.replay import Outcome
 from tradex.silver.tables import difference, log, losses
 from tradex.silver.tables.deliveries import Delivery, Staged
 from tradex.silver.tables.difference import Difference, PartRows, content_of, count, key_hashes, narrowed
-from tradex.silver.tables.loads import dumps, spoilt
+from tradex.silver.tables.loads import dumps, quarantined_keys
 from tradex.silver.tables.loads.base import Load
 from tradex.silver.tables.loads.changes import ChangeStager, warn_if_misspelt
 from tradex.silver.tables.rules.replace_by import ReplaceBy
@@ -91,7 +91,7 @@ class WholeTable(Load):
             some.chosen &= groups is not None and groups.removes(some.part)
         self._hold_late(change, delivery, groups, outcome)
         self._displace(change, delivery, bool(groups))
-        outcome.warnings += spoilt.spare(self, change, self._flawed[delivery.rank])
+        outcome.warnings += quarantined_keys.spare(self, change, self._flawed[delivery.rank])
         deleted = change.deleted(draft)
         came = [self._subset(some.part, some.chosen) for some in change.came if some.chosen.any()]
         for some in change.gone:
