@@ -42,7 +42,7 @@ def test_a_run_on_a_clock_a_year_ahead_is_noticed_and_brought_back(site, monkeyp
     assert "Nothing is dated in the future" in site.cli("rebuild", "--redate").out
 
 
-def test_a_clock_that_differs_from_the_servers_writes_nothing(site, database_url, monkeypatch):
+def test_a_clock_that_differs_from_the_servers_writes_nothing(database_url, site, monkeypatch):
     monkeypatch.setenv("TRADEX_DATABASE_URL", database_url)
     project, _ = shop.first_day(site)
     site.put("sales/b.csv", sales((4, "02-12", 9)))

@@ -186,6 +186,32 @@ def test_every_format_is_rewritten_and_later_files_of_it_are_sifted(site):
     assert traces(site, "leaver@") == []
 
 
+def test_another_sheet_is_not_taken_from_a_transcript_and_another_datasets_copy_is_named(site):
+    import xlsxwriter
+
+    with xlsxwriter.Workbook(sink := io.BytesIO()) as book:
+        for name, emails in (("May", [LEAVER, "may"]), ("June", ["june", "july"])):
+            sheet = book.add_worksheet(name)
+            sheet.write_column(0, 0, ["email", *emails])
+            sheet.write_column(0, 1, ["total", 1, 2])
+    book = site.put("in/a.xlsx", sink.getvalue())
+    project = "datasets:\n" + "".join(
+        f"  {n}: {{source: {{files: in/*}}, read: {{sheet: %s}}}}\n" for n in ("orders", "b")
+    )
+    site.configure(project % ("May", "June"))
+    site.cli("run")
+
+    told = erase(site).out
+    assert "Bronze's copy of a.xlsx for b\n" in told and "for orders" not in told
+    site.configure(project % ("June", "June"))
+    assert "cannot be read with another `sheet`" in site.cli("run", status=1).err
+    site.cli("retract", "orders", "in/a.xlsx")
+    book.write_bytes(sink.getvalue() + b"\0")
+    site.cli("run")
+
+    assert site.rows("orders") == [("june", "1"), ("july", "2")]
+
+
 def test_what_only_the_erased_row_proved_of_a_file_still_holds(site):
     site.configure(dataset("bad_rows: quarantine"))
     site.put(

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from tests.operations.shop import contents, keys
-from tests.operations.test_erase import erase, from_bronze_alone, ids, orders
+from tests.operations.test_erase import dataset, erase, from_bronze_alone, ids, orders
 from tests.operations.traces import traces
 from tests.support.sites import FakeClock, Site
 from tradex.beat.rounds import Beat
@@ -122,6 +122,51 @@ def test_work_that_needs_an_expired_file_says_so_and_changes_nothing(site, tmp_p
     assert "For its changed definition" in site.cli("run", status=1).err
 
     assert site.rows("orders") == before
+
+
+def rewrite(site, day, text):
+    site.put("in/a.csv", text)
+    site.project(clock=on(day)).run()
+
+
+def test_a_file_may_be_corrected_and_lose_a_column_after_its_copy_has_expired(site):
+    site.configure(dataset("load: replace_file", "keep: {raw: 36h}"))
+    rewrite(site, 1, orders((1, 10, "a", 1)))
+    site.put("in/b.csv", orders((2, 10, "b", 2)))
+    site.project(clock=on(3)).run()
+    vacuumed(site, 3)
+
+    rewrite(site, 4, "id,at,total\n1,2025-02-10 10:00,5\n")
+    vacuumed(site, 5)
+
+    assert [(row[0], *row[2:]) for row in sorted(site.rows("orders"))] == [("1", "", "5"), ("2", "b@example.org", "2")]
+    site.cli("verify", "--deep")
+
+
+def test_a_copy_stays_while_a_replay_without_it_would_give_other_columns(site):
+    site.configure(dataset("load: replace_file", "keep: {raw: 36h}"))
+    rewrite(site, 1, "id,at\n1,2025-02-10\n")
+    rewrite(site, 2, "id,at,total\n1,2025-02-10,oops\n")
+    rewrite(site, 4, "id,at,total\n1,2025-02-10,5\n")
+
+    workspace = site.project(clock=on(4))._workspace
+    [warning] = vacuum(workspace.backend, workspace.definition, timedelta(0)).warnings
+    vacuumed(site, 6)
+
+    assert "keeps its old files for now" in warning
+    site.cli("backfill", "orders")
+    assert site.project().read_arrow("orders")["total"].to_pylist() == [5]
+
+
+def test_a_file_that_may_have_rolled_on_since_its_copy_expired_is_refused_with_a_way_out(site):
+    site.configure(dataset(more="keep: {raw: 1d}"))
+    rewrite(site, 1, "id,at\n1,2025-02-10 08:00\n2,2025-02-10 12:00\n")
+    vacuumed(site, 3)
+
+    with pytest.raises(TradexError, match=r"keep: raw has removed them.* only its new rows"):
+        rewrite(site, 3, "id,at\n2,2025-02-10 12:00\n3,2025-02-11 12:00\n")
+
+    assert ids(site) == [1, 2]
 
 
 def test_an_erasure_reaches_the_checkpoint(site, tmp_path):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tradex.bronze import checkpoints
 from tradex.bronze.runs import BronzeRun
 from tradex.clock import EARLIEST, LATEST
-from tradex.errors import ConfigError, DataError, StoreError
+from tradex.errors import ConfigError, DataError, MissingObjectError, StoreError
 from tradex.publish.datasets import KeySegment, Snapshot
 from tradex.registry import Registry
 from tradex.silver import provenance
@@ -39,8 +39,14 @@ def apply_in_part(
     # A backfill of everything is how a user says that nothing stored is to be trusted.
     may_repair = stored.feeds is not None and run.released != (EARLIEST, LATEST) and replay.dataset.key == stored.key
     if run.operation == "ingest" or (may_repair and not (run.retracted or provenance.late_partitions(stored, run))):
-        with suppress(NeedsReplay):
+        try:
             return build(store, replay, folder, stored, keys)
+        except NeedsReplay:
+            pass
+        except MissingObjectError:
+            # The earlier copy of a file may have expired. A replay from the checkpoint does without, or says so.
+            if not checkpoints.read(store, replay.name):
+                raise
     # An error may come of rows that are out of their context, so only that of a whole replay is the user's.
     with suppress(NeedsReplay, ConfigError, DataError, StoreError):
         # The files before a checkpoint are gone, or no longer give what is stored.

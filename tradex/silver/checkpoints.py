@@ -30,13 +30,15 @@ def resume(
         raise ExpiredError(f"{name} cannot be had as it was before {day} UTC, since {why}. Ask for a later time.")
     if not (obstacle := obstacle_to(replay, checkpoint.sequence, checkpoint.definition)):
         try:
-            return _apply_later(store, replace(replay, runs=later, from_nothing=False), folder, checkpoint, apply)
+            resumed = replace(replay, runs=later, from_nothing=False, resumes=True)
+            return _apply_later(store, resumed, folder, checkpoint, apply)
         except NeedsReplay:
             obstacle = "To fit this delivery among the earlier ones", "Take it out of the source"
         except MissingObjectError as error:
             if not any(file.key in str(error) for run in replay.runs for file in _expired(checkpoint, run)):
                 raise
-            obstacle = "To compare a file with its earlier copy", "Give the file a new name"
+            way_out = "Take the file out of the source and deliver only its new rows under another name"
+            obstacle = "To compare a changed file with its earlier copy", way_out
     if not checkpoint.expired_to:
         return None
     raise ExpiredError(

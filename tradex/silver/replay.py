@@ -35,6 +35,8 @@ class Replay(Struct, frozen=True, dict=True):
     report: Callable[[str], None] = lambda progress: None
     # Whether a table gets a log even if it has no `load`.
     logs: bool = False
+    # Whether it starts from a checkpoint, whose columns stay.
+    resumes: bool = False
     # In a replay of a part: the ranks of the deliveries to apply, and for series the periods. See `silver.provenance`.
     only: frozenset[int] | None = None
     periods: frozenset[str] | None = None

@@ -51,12 +51,17 @@ def _dataset(graph: Graph, name: str, folder: Path) -> Iterator[Finding]:
         return
     stored = Parts(store, Snapshot.load(store, head.snapshot))
     fresh, _ = build(store, Replay(definition, name, history(store, name, head), from_nothing=True), folder, None)
+    if difference := replay_difference(stored, fresh, folder, definition.timezone):
+        yield problem(name, difference)
+
+
+def replay_difference(stored: Parts, fresh: Parts, folder: Path, timezone: str) -> str | None:
+    """How a dataset's stored rows differ from those of a replay, in a sentence."""
     if fresh.snapshot.rows and not fresh.schema.equals(stored.schema):
-        yield problem(name, f"A replay of its files gives other columns or types: {', '.join(fresh.schema.names)}.")
-        return
+        return f"A replay of its files gives other columns or types: {', '.join(fresh.schema.names)}."
     ours, theirs = ([parts.current_path(part, folder) for part in parts.between()] for parts in (stored, fresh))
-    if (ours or theirs) and (difference := compare(ours, theirs, stored.schema, definition.timezone)):
-        yield problem(name, f"{difference.told('The store', 'a replay of its files')}.")
+    difference = compare(ours, theirs, stored.schema, timezone) if ours or theirs else None
+    return f"{difference.told('The store', 'a replay of its files')}." if difference else None
 
 
 def _result(graph: Graph, name: str, folder: Path) -> Iterator[Finding]:

@@ -18,16 +18,19 @@ from tradex.config.definition import Definition
 from tradex.errors import ConflictError, StoreError, TradexError
 from tradex.failures import explain
 from tradex.maintenance import versions
+from tradex.maintenance.checks.recomputed import replay_difference
 from tradex.maintenance.cleanup.activity import busy_since
 from tradex.maintenance.cleanup.garbage import Garbage, Kind
 from tradex.maintenance.inventory import DatasetFiles, ResultFiles, bronze_prefixes, result_layouts
 from tradex.maintenance.remaking import repairing
 from tradex.models import audit
+from tradex.publish.datasets import Snapshot
 from tradex.publish.layout import DatasetLayout, ResultLayout
 from tradex.publish.pointers import pointer_at
 from tradex.publish.results import Result
 from tradex.silver import checkpoints as resuming
 from tradex.silver.kinds import build
+from tradex.silver.parts import Parts
 from tradex.silver.replay import Replay
 from tradex.silver.spec import is_outdated
 from tradex.store.base import Entry
@@ -130,7 +133,9 @@ class Retention:
         if age is not None and head and is_at_rest and not is_outdated(self.store, self.definition, name, head):
             replay = Replay(self.definition, name, files.runs, from_nothing=True, logs=True)
             last = _last_to_expire(replay, self.now - age, head.definition)
-            spared = _still_read(files.runs, last, replay.dataset.lists_files)
+            # A later run may name an earlier copy that had expired before it came.
+            kept = {file.key for run in files.runs for file in files.kept_files(run)}
+            spared = tuple(key for key in _still_read(files.runs, last, replay.dataset.lists_files) if key in kept)
             if last > (checkpoint.expired_to if checkpoint else 0) and self.dry_run:
                 checkpoint = Checkpoint(sequence=last, created_at=self.now, definition="", snapshot="")
                 checkpoint = checkpoint.replace(expired_to=last, spared=spared)
@@ -165,8 +170,12 @@ class Retention:
         except ExpiredError:
             raise StoreError("A later run has changed what they brought. They go when it is as old.") from None
         head = files.head.value
-        if head and head.snapshot and draft.snapshot.rows != files.snapshot_rows[head.snapshot]:
-            raise StoreError("A replay of them does not give what is stored. Run `tradex verify --deep`.")
+        stored = Parts(self.store, Snapshot.load(self.store, head.snapshot)) if head and head.snapshot else None
+        if stored and replay_difference(stored, draft, folder, replay.timezone):
+            raise StoreError(
+                "Without them, a replay does not give what is stored. If `tradex verify --deep` finds nothing, a "
+                "later run has changed what they brought, and they go when it is as old."
+            )
 
     def _compress(self, files: DatasetFiles, entries: Sequence[Entry], folder: Path) -> Iterator[Garbage]:
         """Gives the bytes that this frees."""

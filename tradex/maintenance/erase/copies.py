@@ -19,7 +19,7 @@ from tradex.config.definition import Definition
 from tradex.errors import DataError, StoreError
 from tradex.maintenance.erase import states
 from tradex.maintenance.inventory import DatasetFiles
-from tradex.publish.datasets import Snapshot
+from tradex.publish.datasets import LOG, Snapshot
 from tradex.readers.formats.transcripts import write_blank
 from tradex.silver.draft import Draft
 from tradex.silver.kinds import build
@@ -110,10 +110,13 @@ class Rewrite:
         if checkpoint := self.checkpoint.value:
             parts, sieve = Parts(self.store, Snapshot.load(self.store, checkpoint.snapshot)), self.sieve
             self.columns.update(parts.schema.names)
-            for table in map(parts.read, parts.files()):
-                self.in_checkpoint += int(sieve.erased(table).sum())
+            # A row that readers see is in the log too.
+            rows = {True: 0, False: 0}
+            for part in parts.files():
+                table = parts.read(part)
+                rows[part.partition.startswith(LOG)] += int(sieve.erased(table).sum())
                 yield from keys_of(table, self.dataset.key, sieve.rows(table, self.erasures.values))
-            self.in_checkpoint += sum(
+            self.in_checkpoint = max(rows.values()) + sum(
                 int(sieve.bad_rows(bad).sum()) for bad in states.bad_rows_of(self.store, checkpoint)
             )
 

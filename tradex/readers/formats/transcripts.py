@@ -15,12 +15,15 @@ import pyarrow as pa
 
 from tradex.columnar import parquet
 from tradex.columnar.arrays import Integers, plain, to_arrow
-from tradex.errors import StoreError
+from tradex.config.datasets import ReadHints
+from tradex.errors import DataError, StoreError
 from tradex.readers.formats.base import Batch, DataFile, Format
 from tradex.readers.problems import Place
 from tradex.readers.ranges import Lesson
 
 MARK = b"TradeX transcript 1\n"
+# These hints decide which cells a file has. The others only say what a cell means, and still apply.
+_CUTTING = {"delimiter", "encoding", "escape", "header_row", "member", "names", "records", "sheet", "table", "totals"}
 
 
 class _Header(msgspec.Struct, frozen=True):
@@ -36,6 +39,8 @@ class _Header(msgspec.Struct, frozen=True):
     lessons: tuple[Lesson, ...] = ()
     # Of its bad rows.
     places: dict[int, Place] = {}
+    # Those by which its cells were cut. None if it has no cells.
+    hints: dict[str, str] | None = None
 
 
 class _BatchHeader(msgspec.Struct, frozen=True):
@@ -52,6 +57,13 @@ class Transcript(Format):
         self.names, self.typed, self.quotes_text = header.names, header.typed, header.quotes_text
         self.own_mark, self.delimiter, self.lessons = header.own_mark, header.delimiter, header.lessons
         self.stated_types = parquet.schema_from_text(header.stated_types).types if header.stated_types else ()
+        then, now = header.hints, _cutting(file.hints, header.delimiter)
+        if then is not None and then != now:
+            changed = min(name for name in _CUTTING if then.get(name) != now.get(name))
+            raise DataError(
+                f"An erasure has kept only the cells of {self.name}, so it cannot be read with another `{changed}`. "
+                "Undo that change, or retract the file and deliver a new export of it, with other bytes."
+            )
 
     @staticmethod
     def recognises(file: DataFile) -> bool:
@@ -101,6 +113,7 @@ def transcribe(
         stated_types=parquet.schema_to_text(stated) if source.stated_types else None,
         lessons=tuple(lessons),
         places={row - int(without.searchsorted(row)): place for row, place in bad.items()},
+        hints=_cutting(source.file.hints, source.delimiter),
     )
     with _started(target, header) as stream:
         first = 0
@@ -117,6 +130,12 @@ def transcribe(
                 broken = {int(rows.searchsorted(row)): why for row, why in batch.broken.items() if row in rows}
                 stream.write(msgspec.json.encode(_BatchHeader(data.size, len(rows), broken)) + b"\n")
                 stream.write(data)
+
+
+def _cutting(hints: ReadHints, delimiter: str | None) -> dict[str, str]:
+    """Stating the delimiter that was found changes nothing."""
+    stated = hints.model_dump(include=_CUTTING, exclude_defaults=True)
+    return {name: str(hint) for name, hint in stated.items() if (name, hint) != ("delimiter", delimiter)}
 
 
 def write_blank(target: Path) -> None:

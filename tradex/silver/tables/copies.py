@@ -38,7 +38,7 @@ def stage_copies(stager: Stager, deliveries: Sequence[Delivery], *, replaces: bo
             one.delivery = one.delivery.lenient()
         elif one.fault:
             raise one.fault
-    if not replaces or not any(_narrows(stager, delivery) for delivery in deliveries):
+    if not replaces or stager.replay.resumes or not any(_narrows(stager, delivery) for delivery in deliveries):
         return staged
     if not stager.replay.from_nothing:
         raise NeedsReplay
