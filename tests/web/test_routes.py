@@ -30,7 +30,9 @@ def test_every_link_leads_somewhere_and_no_text_becomes_markup(shown):
                 # One of each sort: the same path with other values in its query takes the same code.
                 parts = urlsplit(target)
                 keys = frozenset(key for key, _ in parse_qsl(parts.query))
-                shape = re.sub(r"v\d{8}\w+|[\da-f-]{32,}", "", parts.path), "code" in keys and "%" in parts.query, keys
+                place = re.sub(r"v\d{8}\w+|[\da-f-]{32,}", "", parts.path)
+                is_alike = keys & {"sort", "format", "name", "only"}
+                shape = place.split("/")[1] if is_alike else place, "code" in keys and "%" in parts.query, keys
                 is_deep = len(keys - {"code", "old", "new"}) > 1
                 pending += [] if shape in shapes or is_deep or (path.count("?") and "sort" in keys) else [target]
                 seen.add(target)

@@ -109,6 +109,7 @@ def _steps(definition: Definition, report: Report) -> Iterator[tuple[str, str | 
     yield "Add", formulas(report.derive)
     yield "Keep rows with", report.where
     if top := report.top:
-        yield "Keep", f"the {top.n:,} highest by {top.by}" + (f", for each {' and '.join(top.per)}" if top.per else "")
+        which = "the highest" if top.n == 1 else f"the {top.n:,} highest"
+        yield "Keep", f"{which} by {top.by}" + (f", for each {' and '.join(top.per)}" if top.per else "")
     yield "Look up", ", ".join(report.join)
     yield "Show", ", ".join(report.select)

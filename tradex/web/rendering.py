@@ -63,12 +63,14 @@ _templates.globals |= {
     "VERSION_COUNTS": VERSION_COUNTS,
 }
 _templates.filters |= {
+    "because": wording.because,
     "breakable": wording.breakable,
     "by_stage": by_stage,
     "counted": counted,
     "label": wording.label,
     "listed": listed,
     "number": wording.number,
+    "outcome": wording.outcome,
     "reason": wording.reason,
     "row_count": lambda rows: rows.table().num_rows,
     "shown_state": overview.shown_state,

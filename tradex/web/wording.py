@@ -2,8 +2,10 @@
 
 import math
 import re
+from collections.abc import Mapping
 from datetime import datetime
 from decimal import Decimal
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from markupsafe import Markup, escape
@@ -87,13 +89,14 @@ def tone(state: str) -> str:
     return _STATES[state][1] if state in _STATES else "plain"
 
 
-def when(time: datetime | None, timezone: str) -> str:
+def when(time: datetime | None, timezone: str, *, seconds: bool = False) -> str:
     if time is None:
         return "–"
     local = time.astimezone(ZoneInfo(timezone))
     # The last instant of a day stands for the whole of it.
     is_day = f"{local:%H:%M}" == "00:00" or f"{local:%H:%M:%S.%f}" == "23:59:59.999999"
-    return f"{local.day} {local:%b} {local.year}" + ("" if is_day else f", {local:%H:%M}")
+    clock = f", {local:%H:%M:%S}" if seconds else "" if is_day else f", {local:%H:%M}"
+    return f"{local.day} {local:%b} {local.year}{clock}"
 
 
 def ago(time: datetime | None, now: datetime) -> str:
@@ -152,14 +155,24 @@ def sentence(message: str | None, timezone: str) -> Markup:
     return Markup().join(Markup("<code>{}</code>").format(p) if n % 2 else escape(p) for n, p in enumerate(pieces))
 
 
-def breakable(name: str) -> Markup:
+def breakable(name: str, longest: int = 24) -> Markup:
     """A long name may wrap after its underscores and dots, and not only in the middle of a word."""
-    return Markup("<wbr>").join(re.findall(r".*?[_./]+|.+", name, re.DOTALL)) if len(name) > 24 else escape(name)
+    return Markup("<wbr>").join(re.findall(r".*?[_./]+|.+", name, re.DOTALL) if len(name) > longest else [name])
 
 
 def reason(text: str) -> str:
     """Why a version was made."""
     return _REASONS.get(text, text)
+
+
+def because(trigger: str) -> str:
+    return f"because {trigger.replace('a backfill', 'of a backfill')}"
+
+
+def outcome(run: Mapping[str, Any]) -> str:
+    """What a run did, or else why it ran."""
+    is_only_trigger = run["trigger"] and not (run["error"] or run["counts"])
+    return f"It ran {because(run['trigger'])}." if is_only_trigger else str(run["outcome"])
 
 
 def stamp(time: datetime, timezone: str) -> str:
