@@ -4,7 +4,7 @@
 #       Eight or more letters and digits each, since they go into URLs.
 #   TRADEX_PROJECT
 #       The folder with tradex.yaml. A .env file in it gives every process the project's own secrets,
-#       and TRADEX_ALERT_URL.
+#       TRADEX_ALERT_URL, and TRADEX_PAGE_PASSWORD, which the web page then asks for.
 #
 #   docker compose up --build --wait
 #   docker compose run --rm client tradex run
@@ -169,7 +169,14 @@ services:
     ports: ["127.0.0.1:8000:8000"]
     healthcheck:
       <<: *timing
-      test: [CMD, python, -c, "from urllib.request import urlopen; urlopen('http://127.0.0.1:8000/metrics')"]
+      test:
+        - CMD
+        - python
+        - -c
+        - |
+          import base64, os, urllib.request as web
+          login = base64.b64encode(b":" + os.environb.get(b"TRADEX_PAGE_PASSWORD", b"")).decode()
+          web.urlopen(web.Request("http://127.0.0.1:8000/metrics", headers={"Authorization": f"Basic {login}"}))
 
   # Not started by `up`: it runs one command in the project's folder.
   client:

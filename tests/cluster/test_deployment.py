@@ -77,6 +77,7 @@ def test_each_compose_services_command_line_runs_and_together_they_do_a_job(clus
     client = commands.pop("client")
     assert cluster.start(*commands.pop("migrate")).popen.wait() == 0
     settings = {"TRADEX_FLOWER_PASSWORD": "petals and thorns", "FLOWER_BROKER_API": servers.broker_api}
+    settings["TRADEX_PAGE_PASSWORD"] = "sésame"
     running = {name: cluster.start(*command, **settings) for name, command in commands.items()}
     for name in ("flower", "web"):
         listens_on(running[name])
@@ -91,7 +92,9 @@ def test_each_compose_services_command_line_runs_and_together_they_do_a_job(clus
     assert_right(site)
     assert subprocess.run(client, cwd=site.folder, capture_output=True).returncode == 0
     assert not running["monitor"].lines("step started")
-    assert get(ports["8000"], "/metrics").status_code == 200
+    assert get(ports["8000"], "/metrics").status_code == 401
+    health = services["web"]["healthcheck"]["test"][-1].replace("8000", str(ports["8000"]))
+    subprocess.run([sys.executable, "-c", health], env=settings, check=True)
     assert get(ports["5555"], "/healthcheck").status_code == 200
     assert get(ports["5555"], "/api/workers").status_code == 401
     names = {"tradex.filter.year.shard.1", "tradex.aggregator.days.shard.2", "tradex.close_barrier.days.shard.2"}
