@@ -121,9 +121,14 @@ def test_a_column_of_another_type_is_read_again(site, shop):
 
 
 @on("sqlite")
-def test_a_dropped_column_that_a_report_reads_needs_attention(site, shop):
+@pytest.mark.parametrize("came_later", [False, True])
+def test_a_dropped_column_that_a_report_reads_needs_attention(site, shop, came_later):
     shop.run(ORDERS, insert((1, "a", "08:00")))
     configure(site, f"table: orders, {CURSOR}")
+    if came_later:
+        shop.run("ALTER TABLE orders DROP note")
+        site.cli("run")
+        shop.run("ALTER TABLE orders ADD note TEXT DEFAULT 'a'")
     site.configure((site.folder / "tradex.yaml").read_text() + "reports: {n: {sql: SELECT count(note) FROM orders}}")
     site.cli("run")
     shop.run("ALTER TABLE orders DROP note", "INSERT INTO orders VALUES (2, '2024-05-02')")

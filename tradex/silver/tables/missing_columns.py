@@ -68,14 +68,16 @@ def find(replay: Replay, draft: Draft, staged: Sequence[Staged], had: Sequence[s
         for one in of_run:
             own, in_last, in_all = has[one.delivery.rank], seen - absent, seen - sparse
             absent = set(names) - own
-            if _may_leave_out(replay, one):
-                # A database gives every column that it has.
-                is_telling = own - seen or replay.dataset.effective_source.is_current
-                lacked = absent & in_all if is_telling else set()
+            others = own & varying
+            if replay.dataset.effective_source.is_current:
+                # A database gives every column that it has, so one that it added counts like those it began with.
+                lacked, others = absent & in_last, own - in_last
+            elif _may_leave_out(replay, one):
+                lacked = absent & in_all if own - seen else set()
             else:
                 lacked = absent if own - has[filled[-1].delivery.rank] else absent & expected
             found[one.delivery.rank] = [
-                MissingColumn(name, name in read, name in in_last, name in in_all, _advice(one, name, own & varying))
+                MissingColumn(name, name in read, name in in_last, name in in_all, _advice(one, name, others))
                 for name in names
                 if name in lacked
             ]
