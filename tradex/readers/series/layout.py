@@ -69,13 +69,15 @@ class Layout(Struct, frozen=True):
 
 
 def sheet_of(file: str, names: list[str], columns: list[pa.Array]) -> Sheet:
-    return Sheet(file, names, columns, [_sample(column) for column in columns])
+    return Sheet(file, names, columns, [_sample(name, column) for name, column in zip(names, columns, strict=True)])
 
 
-def _sample(column: pa.Array) -> list[str]:
+def _sample(name: str, column: pa.Array) -> list[str]:
     words = cells.sample(column)
     if pa.types.is_string(column.type) and any(word.casefold() in MISSING_MARKS for word in words):
         words = cells.sample(cells.blank_out(column, cells.is_one_of(column, MISSING_MARKS)))
+    if vocabulary.code_rank(name) == 0:
+        return words
     # A spreadsheet's errors and formulas stand where numbers should.
     return [word for word in words if not _SHEET_FAULT.fullmatch(word)]
 
