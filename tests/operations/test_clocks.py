@@ -51,6 +51,7 @@ def test_a_clock_that_differs_from_the_servers_writes_nothing(database_url, site
 
     with pytest.raises(ConfigError, match=r"The clock of .* says .*, and that of the ledger at .* says"):
         project.run()
+    assert "The clock of" in site.cli("vacuum", "--older-than", "0", status=2).err
 
     assert keys(site) == before
 

@@ -130,6 +130,8 @@ def test_every_kind_of_load_keeps_its_past(site, tmp_path, options):
 
     assert answers(site) == answers(twin)
     assert traces(site, "leaver@") == []
+    from_bronze_alone(site)
+    assert site.rows("orders") == twin.rows("orders")
 
 
 def _zipped(data):

@@ -122,6 +122,10 @@ def test_work_that_needs_an_expired_file_says_so_and_changes_nothing(site, tmp_p
     assert "For its changed definition" in site.cli("run", status=1).err
 
     assert site.rows("orders") == before
+    [bad] = [key for key in keys(site, "bronze/checkpoints/orders/") if "/bad-" in key]
+    site.store.delete([bad])
+    assert "restore it from a backup" in site.cli("verify", status=1).out
+    site.verifies = False
 
 
 def rewrite(site, day, text):

@@ -88,7 +88,7 @@ def sort_arrivals(
         indexed = source_files.by_path(db, name, [file.path for file in files])
         identities = [identity(dataset, file) for file in files]
         loaded = bronze_runs.loaded(db, name, identities)
-        if dataset.replaces_files and (dataset.is_lookup or files[0].signature):
+        if dataset.replaces_files and (dataset.is_lookup or any(file.signature for file in files[:1])):
             # Such a table holds what its files hold now, so bytes that it once had count for nothing.
             rewritten = {file.path for file in files if file.path in indexed and indexed[file.path].hash != file.hash}
             known = source_files.known(db, name).values()

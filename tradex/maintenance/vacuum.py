@@ -26,6 +26,7 @@ from tradex.maintenance.inventory import DatasetFiles, ResultFiles, bronze_prefi
 from tradex.maintenance.local_jobs import run_here
 from tradex.models import audit, runs
 from tradex.models.states import RunState
+from tradex.publish.clocks import check_machine
 from tradex.publish.datasets import Head, Snapshot
 from tradex.publish.layout import CACHE, DatasetLayout, ResultLayout
 from tradex.publish.pointers import parse, pointer_at
@@ -62,6 +63,8 @@ def vacuum(
     backend: Backend, definition: Definition, grace: timedelta, *, dry_run: bool = False, now: datetime | None = None
 ) -> Swept:
     """`now` is on the clock that dates the store's files, whatever the clock of the data says."""
+    # To a clock that is ahead, everything looks old enough to remove.
+    check_machine(backend)
     return _Vacuum(backend, definition, grace, dry_run, now or utc_now()).run()
 
 

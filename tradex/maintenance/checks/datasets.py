@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tradex.bronze.checkpoints import CheckpointLayout
 from tradex.bronze.runs import SUCCESS, BronzeRun
 from tradex.maintenance.checks.rows import dataset_faults
 from tradex.maintenance.findings import REBUILD, Finding, note, problem
@@ -30,6 +31,9 @@ def file_findings(files: DatasetFiles, is_defined: bool) -> Iterator[Finding]:
             original = f", or put the original back at {file.path} and run `tradex rebuild`" if file.signature else ""
             without = "To go on without its rows, run `tradex rebuild --without-lost`."
             yield problem(name, what, f"Restore it from a backup{original}. {without}", key)
+        elif key.startswith(CheckpointLayout(name).root):
+            what = f"{key} is {fault}: it is part of the checkpoint that every replay starts from."
+            yield problem(name, what, "Run `tradex rebuild`, and if that finds no copy, restore it from a backup.", key)
         elif key.startswith("bronze/") and not files.files[key].hash and key not in files.copies:
             what = f"{key} is {fault}, and so is its copy. Without it that run cannot be replayed."
             yield problem(name, what, "Restore it from a backup of the store.", key)
