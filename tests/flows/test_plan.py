@@ -1,5 +1,8 @@
 """`tradex plan` foretells a run, and changes nothing."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 PROJECT = """
@@ -72,6 +75,15 @@ def test_a_metric_finds_a_series_that_only_the_edit_brings(site):
     plan = planned(site)
     assert plan["daily"]["notes"] == ["it would gain the series income", "it would lose the series takings"]
     assert plan["doubled"]["totals"] == {"value": {"old": 15, "new": 30}}
+
+
+def test_tables_that_share_a_note_share_a_paragraph(site):
+    with closing(sqlite3.connect(site.folder / "shop.db")) as db:
+        db.executescript("CREATE TABLE a AS SELECT 1 AS n; CREATE TABLE b AS SELECT 2 AS n")
+    site.cli("init", f"sqlite:///{site.folder}/shop.db")
+    site.cli("run")
+    said = site.cli("plan").out
+    assert said.startswith("a, b would stay the same\nNote: a run would also fetch") and said.count("Note") == 1
 
 
 def test_it_shows_old_beside_new(any_store):

@@ -27,9 +27,18 @@ def print_effects(effects: Sequence[Effect], style: OutputFormat) -> None:
         names = ("name", "kind", "effect", "old_rows", "new_rows", "added", "revised", "removed", "reason")
         print_csv(names, map(_record, effects))
     else:
+        # Every table of a database has the same note, and a paragraph for each would bury what changes.
+        alike: dict[tuple[str, ...], list[str]] = {}
         for effect in effects:
-            if effect.effect != "unchanged" or effect.reason or effect.notes:
+            if effect.effect != "unchanged" or effect.reason:
                 _print_effect(effect)
+            elif effect.notes:
+                alike.setdefault(tuple(effect.notes), []).append(effect.name)
+        for notes, unchanged in alike.items():
+            tell(f"{', '.join(unchanged)} {_WORDS['unchanged']}")
+            for note in notes:
+                tell(f"Note: {note}")
+            tell()
         counts = Counter[str](effect.effect for effect in effects)
         summary = ", ".join(f"{counts[kind]:,} {words}" for kind, words in _WORDS.items() if counts[kind])
         tell(f"{summary or 'The project is empty'}. Nothing was published.")
