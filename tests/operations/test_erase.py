@@ -234,6 +234,7 @@ def test_what_only_the_erased_row_proved_of_a_file_still_holds(site):
     assert traces(site, "leaver@") == []
 
 
+@pytest.mark.both_runners
 def test_a_dropped_column_tells_the_rows_also_after_it_is_renamed(site):
     site.configure(dataset("rename: {email: contact}, drop: [contact]"))
     site.put("in/a.csv", orders((1, 10, "leaver", 1), (2, 10, "stays", 2)))
@@ -354,6 +355,21 @@ def test_exports_and_results_that_have_left_the_project_file_are_reached(site):
         assert db.execute("SELECT id, n FROM seen, own ORDER BY id").fetchall() == [(2, 7), (3, 7)]
     site.cli("run")
     site.cli("verify", "--deep")
+
+
+def test_verify_tells_of_a_lost_record_of_erasures_and_erasing_again_mends_it(site):
+    load_days(site, dataset(), DAYS[:1])
+    erase(site)
+
+    site.store.put(record := "bronze/erased/orders.json", b"?")
+    assert "is damaged: it keeps erased rows out" in site.cli("verify", status=1).out
+    site.store.delete([record])
+    assert "erase each value again" in site.cli("verify", status=1).out
+    erase(site)
+    site.put("in/z.csv", orders((9, 10, "leaver", 1)))
+    site.cli("run")
+
+    assert ids(site) == [2, 3]
 
 
 def test_a_result_that_fails_leaves_the_erasure_unfinished_and_says_so(site):

@@ -38,9 +38,13 @@ def blank() -> Erasures:
     return Erasures(secret=os.urandom(32).hex())
 
 
-def pointer(store: Store, name: str) -> Pointer[Erasures]:
+def key_of(name: str) -> str:
     # No run could make it again, so it lies with what a backup must hold.
-    return read_pointer(store, f"bronze/erased/{name}.json", Erasures)
+    return f"bronze/erased/{name}.json"
+
+
+def pointer(store: Store, name: str) -> Pointer[Erasures]:
+    return read_pointer(store, key_of(name), Erasures)
 
 
 def read(store: Store, name: str) -> Erasures | None:

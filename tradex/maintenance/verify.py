@@ -6,13 +6,12 @@ from functools import partial
 from msgspec import Struct
 
 from tradex.backend import Backend
-from tradex.bronze import erasures
 from tradex.config.definition import Definition
 from tradex.errors import StoreError
 from tradex.maintenance.checks import datasets as dataset_checks
 from tradex.maintenance.checks.jobs import job_findings
 from tradex.maintenance.checks.rows import result_faults
-from tradex.maintenance.findings import REBUILD, Finding, note, problem, problems_among
+from tradex.maintenance.findings import Finding, note, problem, problems_among
 from tradex.maintenance.inventory import DatasetFiles, File, ResultFiles, dataset_layouts, result_layouts
 from tradex.models import audit, runs
 from tradex.models.audit import NodeState
@@ -82,8 +81,7 @@ class _Checker:
         self.seen.update(files.files)
         yield from dataset_checks.file_findings(files, is_defined)
         yield from dataset_checks.row_findings(files)
-        if (erased := erasures.read(self.store, layout.name)) and erased.unfinished:
-            yield note(layout.name, "An erasure has not finished, so its rows may still be stored.", REBUILD)
+        yield from dataset_checks.erasure_findings(self.store, layout.name)
         if state.has_writer:
             yield _under_way(layout.name)
         else:

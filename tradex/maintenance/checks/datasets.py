@@ -2,19 +2,23 @@
 
 from collections.abc import Iterator
 
+from tradex.bronze import erasures
 from tradex.bronze.checkpoints import CheckpointLayout
 from tradex.bronze.runs import SUCCESS, BronzeRun
+from tradex.bronze.standins import ERASED
 from tradex.maintenance.checks.rows import dataset_faults
 from tradex.maintenance.findings import REBUILD, Finding, note, problem
-from tradex.maintenance.inventory import DatasetFiles
+from tradex.maintenance.inventory import DatasetFiles, bronze_prefixes
 from tradex.models import audit, runs
 from tradex.models.audit import NodeState
 from tradex.models.ledger import Ledger
 from tradex.models.states import RunState
 from tradex.parallel import io_map
 from tradex.publish.datasets import Head, Projection, Snapshot
+from tradex.publish.pointers import pointer_at
 from tradex.silver.parts import Parts
 from tradex.silver.tree import shows, tree_files
+from tradex.store.base import Store
 
 
 def file_findings(files: DatasetFiles, is_defined: bool) -> Iterator[Finding]:
@@ -45,6 +49,16 @@ def file_findings(files: DatasetFiles, is_defined: bool) -> Iterator[Finding]:
             yield problem(name, f"The counts in {key} do not add up: {left:,} rows read are in none.", repair, key)
         if (rows := files.snapshot_rows.get(version.snapshot, version.total_rows)) != version.total_rows:
             yield problem(name, f"{key} states {version.total_rows:,} rows, and has {rows:,}.", repair, key)
+
+
+def erasure_findings(store: Store, name: str) -> Iterator[Finding]:
+    record = pointer_at(store, key := erasures.key_of(name), erasures.Erasures)
+    copies = (entry.key for prefix in bronze_prefixes(store, name) for entry in store.entries(prefix))
+    if record.value and record.value.unfinished:
+        yield note(name, "An erasure has not finished, so its rows may still be stored.", REBUILD)
+    elif not record.value and (record.raw is not None or any(copy.endswith(ERASED) for copy in copies)):
+        what = f"{key} is {'missing' if record.raw is None else 'damaged'}: it keeps erased rows out of deliveries."
+        yield problem(name, what, "Restore it from a backup, or with that file gone, erase each value again.", key)
 
 
 def row_findings(files: DatasetFiles) -> Iterator[Finding]:
