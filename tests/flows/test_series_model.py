@@ -39,11 +39,11 @@ class Crashes:
         monkeypatch.setattr(Ledger, "write", self._counted(Ledger.write))
 
     def _counted(self, method):
-        def counted(*arguments):
+        def counted(*arguments, **options):
             self.left -= 1
             if self.left < 0:
                 raise Crash
-            return method(*arguments)
+            return method(*arguments, **options)
 
         return counted
 
