@@ -294,7 +294,9 @@ class Dataset(Checked, Section):
         if load == "upsert" and not (self.key or self.effective_source.finds_key):
             raise KeyProblem("load: upsert needs a key, to tell which row a change is of. Add one: key: [id].", "load")
         if self.delete_when and load not in ("upsert", "snapshot"):
-            raise KeyProblem("delete_when needs load: upsert, or load: snapshot. Set one, or remove it.", "delete_when")
+            raise KeyProblem(
+                "delete_when is for changes or dumps. Set load: upsert or snapshot, or remove it.", "delete_when"
+            )
         if self.replace_by and load not in (None, "snapshot"):
             raise KeyProblem(f"replace_by does not go with {load}. Set load: snapshot, or remove it.", "replace_by")
         if load in ("upsert", "snapshot") and self.revisions == "first":

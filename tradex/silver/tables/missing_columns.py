@@ -68,7 +68,8 @@ def find(replay: Replay, draft: Draft, staged: Sequence[Staged], had: Sequence[s
         for one in of_run:
             own, in_last, in_all = has[one.delivery.rank], seen - absent, seen - sparse
             absent = set(names) - own
-            others = own & varying
+            # A snapshot of several files has only the columns that they share, so a new name is absent too.
+            others = own & varying or (absent - seen if len(one.delivery.files) > 1 else set())
             if replay.dataset.effective_source.is_current:
                 # A database gives every column that it has, so one that it added counts like those it began with.
                 lacked, others = absent & in_last, own - in_last

@@ -149,7 +149,7 @@ def _joined(run: BronzeRun, own: Sequence[Staged], members: Sequence[Staged]) ->
         own[0] if own else members[0],
         delivery=replace(lead, files=tuple(dict.fromkeys(files))),
         parts=[part for one in members for part in one.parts],
-        columns=set.intersection(*[one.columns for one in members if one.read] or [set()]),
+        columns=set.intersection(*[one.columns for one in own or members if one.read] or [set()]),
         read=sum(one.read for one in {id(one): one for one in (*own, *members)}.values()),
         quarantined=[table for one in own for table in one.quarantined],
         warnings=[warning for one in own for warning in one.warnings],
