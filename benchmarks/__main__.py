@@ -18,6 +18,7 @@ from benchmarks import (
     repairs,
     sales,
     series,
+    sharing,
     table,
     vintages,
     year,
@@ -40,6 +41,7 @@ PEERS = _by_name(
     changes.upsert,
     changes.snapshot,
     cluster.celery,
+    sharing.two_workers,
     databases.database,
     exports.export,
 )
@@ -65,9 +67,9 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=__doc__,
-        epilog=f"cases:\n{listing}\n\n`peers`, the default, runs from first-load to celery. "
+        epilog=f"cases:\n{listing}\n\n`peers`, the default, runs from first-load to export. "
         "`growth` is the others, which need about 50 GB\nof disk. `all` is both. "
-        "celery, s3, steps and ledger install and start servers of their own, with scripts/services.",
+        "The cases that need servers install and start their own, with scripts/services.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("cases", metavar="CASE", nargs="*", default=["peers"])
