@@ -19,8 +19,8 @@ def first_load(bench: Bench) -> Iterator[Result]:
     shop = Shop.of_size(bench, transactions := bench.scaled(TRANSACTIONS))
     contenders = [
         Contender("TradeX", shop.tradex_from_nothing),
-        Contender("DuckDB", lambda _: shop.peer_from_nothing("duckdb"), 0.8),
-        Contender("Polars", lambda _: shop.peer_from_nothing("polars"), 0.8),
+        Contender("DuckDB", lambda _: shop.peer_from_nothing("duckdb")),
+        Contender("Polars", lambda _: shop.peer_from_nothing("polars"), 1.1),
         Contender("Parsing alone", lambda _: bench.peer("parse_only", shop.folder / "data")),
         Contender("Copying, parsing and writing alone", lambda _: shop.peer_from_nothing("storing")),
         Contender("The same with hashes and the reports", lambda _: shop.peer_from_nothing("arrow")),

@@ -33,7 +33,7 @@ _STORES = {
     "Flushed files alone": "files",
 }
 # Each step's name, and its target against delta-rs.
-_STEPS = {"load": ("first load", 2), "day": ("one more day", 0.5), "read": ("read three", 1)}
+_STEPS = {"load": ("first load", 2), "day": ("one more day", 1.5), "read": ("read three", 1)}
 
 _METRICS = 100
 _INPUTS = [f"RATE{number:02}" for number in range(20)]

@@ -24,6 +24,14 @@ from tradex.cli.process import tune_process
 Tables = dict[str, pa.Table]
 
 
+class WithoutPandas:
+    """Arrow would import pandas to convert the first Python value, which the floor should not pay for."""
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ImportError(name)
+
+
 def summed(rows: pa.Table, keys: list[str]) -> pa.Table:
     measures = [name for name in rows.column_names if name not in keys]
     sums = rows.group_by(keys, use_threads=False).aggregate([(name, "sum") for name in measures])
@@ -133,7 +141,6 @@ def main(data: Path, output: Path) -> None:
 
 
 if __name__ == "__main__":
-    # Otherwise Arrow imports pandas, to convert the first Python value.
-    sys.modules["pandas"] = None
+    sys.meta_path.insert(0, WithoutPandas())
     tune_process()
     main(*map(Path, sys.argv[1:]))
