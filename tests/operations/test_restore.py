@@ -80,6 +80,8 @@ def test_a_ledger_from_any_step_of_a_job_deletes_nothing_and_the_next_run_is_rig
         shutil.rmtree(state / "store")
         shutil.copytree(latest, state / "store")
         copy_ledger(backup, state / "ledger.db")
+        # A backup is older than any lease.
+        site.ledger("UPDATE steps SET lease_until = '2000-01-01 00:00:00.000000' WHERE lease_until IS NOT NULL")
         local.drive(site.project(clock=clock)._workspace.backend, job.id)
         site.cli("vacuum", "--older-than", "0")
         assert named.items() <= contents(site).items()
