@@ -276,6 +276,17 @@ def test_no_setting_is_written_that_would_drop_a_good_row(site, odd_line):
     assert "bad_rows" not in init(site, {"orders.csv": "\n".join(lines)})["orders"]
 
 
+def test_a_value_in_an_unknown_spelling_is_not_set_aside_and_trades_are_no_series(site):
+    trades = (
+        "Symbol,Type,Quantity,Price,Date\nBTC,Buy,1,9,2024-01-01\nETH,Buy,2,3,2024-01-02\nETH,Sell,1,4,2024-01-02\n"
+    )
+    datasets = init(
+        site, {"orders.csv": sales(range(40)) + "40,2024-01-05 10:00,north,12.00 CR\n", "trades.csv": trades}
+    )
+    assert "bad_rows" not in datasets["orders"]
+    assert datasets["trades"]["event_time"] == "Date"
+
+
 @pytest.mark.parametrize("count", [1, 20])
 def test_files_that_a_label_tells_apart_are_series_named_by_it(site, count):
     files = {f"T{n}X.csv": series("day,open,close,Name", [f"{n},{n + 1},T{n}X"] * 3) for n in range(count)}

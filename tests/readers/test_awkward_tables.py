@@ -73,6 +73,8 @@ WITH_TOTALS = {
         "day,text,amount\n2024-01-01,Saldo anterior,100\n2024-01-02,a,10\n2024-01-02,b,25\n"
         "2024-01-02,Saldo do dia,135\n2024-01-03,c,7\n2024-01-03,Saldo do dia,142\n"
     ),
+    "margins of a pivot table": "area,shop,amount\nN,a,10\nN,b,25\nN,All,35\nS,c,7\nS,All,7\nAll,,42\n",
+    "marked with stars": "no,day,amount\n91,2024-01-02,10\n92,2024-01-03,25\n*,,35\n93,2024-01-04,7\n*,,7\n**,,42\n",
     "in Czech": "item,amount\na,10\nb,25\nc,7\nCelkem,42\n",
     "beside a product": "item,units,amount\nSoap,1,10\nTotal Care,9,25\nBrush,2,7\nTotal,12,42\n",
 }
@@ -98,6 +100,7 @@ def test_totals_and_balances_are_left_out_with_a_warning(table, kind, save_as):
         "id,item,note,amount\n1,a,x,2\n2,b,x,3\n3,c,x,4\n6,Total Care,,5\n",
         "day,note,amount\n2024-01-01,a,2\n2024-01-02,b,3\n2024-01-03,c,4\n2024-01-04,,9\n",
         "shop,amount\na,1\nb,2\nc,8\n,3\n",
+        "soap,amount\nTide,1\nOmo,2\nSurf,8\nAll,3\n",
         "day,item,units,amount\n2024-01-01,Tea,1,3\n2024-01-01,Rice,1,4\n2024-01-01,Bun,1,2\n2024-01-01,Dim Sum,3,9\n",
         "brand,litres\nEsso,2\nTotal,2\nShell,9\nAgip,5\n",
         "day,shop,amount\n2024-01-01,Esso,20\n2024-01-02,Shell,30\n2024-01-03,Total,50\n2024-01-04,Agip,9\n",
@@ -114,6 +117,21 @@ def test_a_row_that_only_resembles_a_total_is_data(table, text):
     assert table(text)[1].rows == 4
 
 
+def test_a_nameless_last_row_that_exceeds_the_sum_is_kept_with_a_warning(table):
+    data, reading = table("page,views\n/,120\n/about,31\n/shop,9\n,190\n")
+    assert (data.num_rows, "not the sum of the others" in reading.warnings[0]) == (4, True)
+
+
+def test_a_row_with_cells_only_beyond_the_header_is_bad_and_not_empty(table):
+    data, reading = table("item,amount\na,1\n,,b,2\nc,3\n,,,\n", quarantine=True)
+    assert (data.num_rows, [row.where for row in reading.bad]) == (2, ["line 3"])
+
+
+def test_a_header_is_found_above_the_title_of_a_section(table):
+    text = "Acme\nDetail\n\n,day,text,amount\nChecking\n,2024-01-02,a,10\n,2024-01-03,b,25\n"
+    assert table(text, quarantine=True)[0]["amount"].to_pylist() == [10, 25]
+
+
 def test_a_hint_keeps_rows_that_add_up(table):
     data, reading = table(WITH_TOTALS["on top"], read={"totals": "keep"})
     assert (data["amount"].to_pylist(), reading.warnings) == ([42, 10, 25, 7], [])
@@ -125,6 +143,7 @@ FRAMED = {
     "a footer with a title": f'ad,day,tag,amount\n{ROWS}\n\n"My report"\n"Copyright 2024"\n"Acme"\n',
     "a count of records": f"ad,day,tag,amount\n{ROWS}\n3,record(s) downloaded,\nSeller : ann\n",
     "a footer of details": f"ad,day,tag,amount\n{ROWS},,,42\n\nReport time:,2024/02/01\nGroup by:,Ad\nTotal_Rows,3\n",
+    "an end mark": f"ad,day,tag,amount\n{ROWS}***END OF FILE***\n",
     "two columns": "Prices\nIndex\nAll towns\nad,amount\na,10\nb,25\nc,7\nSource: us\nNotes: none\n",
     "ruled lines": " ad | tag | amount\n----+-----+------\n a | x | 10\n b | y | 25\n c | z | 7\n(3 rows)\n",
     "lines of stars": f"Bank,,,\n***,***,***,***\nad,day,tag,amount\n***,***,***,***\n{ROWS}***,***,***,***\n",
@@ -196,6 +215,11 @@ def test_a_second_table_far_down_is_found(table, between):
         table(text)
     data, reading = table(text, read={"table": 2})
     assert (data.num_rows, reading.locate(1)) == (2, f"line {text.count(chr(10))}")
+
+
+def test_a_short_table_of_another_width_needs_no_gap_above_it(table):
+    text = "shop,town,sold\na,x,1\nb,y,2\nc,z,3\nitem,stock\nx,7\ny,8\n"
+    assert table(text, read={"table": 2})[0].to_pydict() == SECOND
 
 
 def test_a_summary_above_the_main_table_is_named(table):

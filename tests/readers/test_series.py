@@ -342,6 +342,7 @@ def test_a_published_sample_gives_the_publisher_s_figure(samples, file, observat
 
 MIXED = {
     "down": "period,A\n2023,9\n2024,8\n2024 Q1,7\n2024 JAN,1\n2024 FEB,2\n",
+    "named": "period,A\n2023 Annual,9\n2024 Annual,8\n2024 Jan,1\n2024 Feb,2\n",
     "across": "code,2023,2024,2024Q1,2024M01,2024M02\nA,9,8,7,1,2\n",
     "in two columns": "year,period,A\n2023,M13,9\n2024,M13,8\n2024,Q01,7\n2024,M01,1\n2024,M02,2\n",
     "in two tables": ",A\n202401,1\n202402,2\n\nWhole years\n,A\n2023,9\n2024,8\n",

@@ -78,6 +78,8 @@ def _outranks(rows: Sequence[Sequence[str]], filled: list[int], index: int, best
     heads_values = bool(below) and all(any(map(is_value, row)) for row in below)
     if filled[index] > filled[best]:
         if len(rows[index]) > len(rows[best]):
+            if filled[best] == 1 and filled[index] > 2 and _heads_sections(rows[index], below):
+                return True
             # Unless this is a row with a stray separator, the rows below are as wide.
             return all(len(row) > len(rows[best]) for row in below[:1]) and (bool(below) or filled[best] == 1)
         return heads_values or after_gap or filled[index] >= 2 * filled[best]
@@ -86,6 +88,12 @@ def _outranks(rows: Sequence[Sequence[str]], filled: list[int], index: int, best
     first = next(cell for cell in rows[best] if cell)
     repeats_names = len(set(filter(None, rows[best]))) <= filled[best] / 2
     return first.endswith(":") or repeats_names or (after_gap and filled[best] == 2 and len(between) < 12)
+
+
+def _heads_sections(header: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Whether the rows below fit a header, but for the titles of their sections."""
+    rows = [row for row in below if len(row) > 1]
+    return bool(rows) and all(len(row) == len(header) and any(map(is_value, row)) for row in rows)
 
 
 def is_comment(row: Sequence[str]) -> bool:

@@ -13,13 +13,13 @@ from tradex.readers.formats.base import Batch, Format
 from tradex.readers.headers import fold, is_rule, is_value
 from tradex.readers.problems import ReadAgain, quoted
 from tradex.readers.ranges import NeedsWholeFile
-from tradex.readers.total_labels import may_have_totals
+from tradex.readers.total_labels import ends_in_margin, may_have_totals
 from tradex.readers.totals import TotalRow, find_totals
 from tradex.readers.values import cells
 
 _NOTE = re.compile(
     r"(sources?|notes?|fuente|fonte|notas?|quelle) ?:|(report )?(generated|exported|printed|created)[ :]|"
-    r"end of |page \d|\(?\d+ (rows?|records?)\b|(total )?(rows|records) ?:|```|# |\*+ |©|copyright |"
+    r"[-*=#<\[ ]*end of |page \d|\(?\d+ (rows?|records?)\b|(total )?(rows|records) ?:|```|# |\*+ |©|copyright |"
     r"disclaimer|data (as of|from)|as of ",
     re.IGNORECASE,
 )
@@ -128,7 +128,7 @@ class RowSorter:
         if span and (may_have_totals(columns) or (span.start and len(warnings) > said)):
             raise NeedsWholeFile
         if self._totals is None and may_have_totals(columns):
-            self._totals = find_totals(self._all_batches())
+            self._totals = find_totals(self._all_batches(), has_margins=ends_in_margin(columns))
             if first_row and any(row < first_row for row in self._totals):
                 raise ReadAgain
         for row, total in (self._totals or {}).items():

@@ -37,6 +37,9 @@ _LABELS = {
     LabelKind.MENTION: rf"({_WORD}) .+|.+ ({_WORD}):?",
 }
 ANY_LABEL = "(?i)^(" + "|".join(_LABELS.values()) + ")$"
+# Pivot tables call a total All, and SAP gives it stars. Both are common in data, so the table must end with one.
+_MARGIN = r"all|\*{1,6}"
+ANY_LABEL_OR_MARGIN = f"{ANY_LABEL}|^({_MARGIN})$"
 # Every label holds one of these, which are quicker to look for.
 _STEMS = (
     *(
@@ -64,9 +67,17 @@ _REPORT_ROWS = 20_000
 
 
 def kind_of_label(text: str) -> LabelKind:
-    return next(
-        (kind for kind, pattern in _LABELS.items() if re.fullmatch(pattern, text, re.IGNORECASE)), LabelKind.BLANK
-    )
+    patterns = (*_LABELS.items(), (LabelKind.MENTION, _MARGIN))
+    return next((kind for kind, pattern in patterns if re.fullmatch(pattern, text, re.IGNORECASE)), LabelKind.BLANK)
+
+
+def is_margin(text: str | None) -> bool:
+    return re.fullmatch(_MARGIN, text or "", re.IGNORECASE) is not None
+
+
+def ends_in_margin(columns: Sequence[pa.Array]) -> bool:
+    labels = columns[0]
+    return pa.types.is_string(labels.type) and is_margin(labels[-1].as_py()) and not is_margin(labels[0].as_py())
 
 
 def is_total_label(text: str) -> bool:
@@ -78,7 +89,7 @@ def may_have_totals(columns: Sequence[pa.Array]) -> bool:
     rows = len(columns[0]) if len(columns) > 1 else 0
     if rows < 2:
         return False
-    if unlabelled_rows(columns, [0, rows - 1]):
+    if unlabelled_rows(columns, [0, rows - 1]) or ends_in_margin(columns):
         return True
     texts = [column for column in columns if pa.types.is_string(column.type)]
     ends = texts if rows <= 2 * _END_ROWS else [end for c in texts for end in (c[:_END_ROWS], c[-_END_ROWS:])]

@@ -16,7 +16,14 @@ from msgspec import Struct
 
 from tradex.columnar.arrays import Floats, Mask, stored, texts_of, to_arrow
 from tradex.readers.headers import is_value, kinds_of
-from tradex.readers.total_labels import ANY_LABEL, LabelKind, kind_of_label, unlabelled_rows
+from tradex.readers.total_labels import (
+    ANY_LABEL,
+    ANY_LABEL_OR_MARGIN,
+    LabelKind,
+    is_margin,
+    kind_of_label,
+    unlabelled_rows,
+)
 from tradex.readers.values import cells
 from tradex.readers.values.days import read_day, without_clock
 from tradex.readers.values.numbers import read_numbers
@@ -68,16 +75,17 @@ class _Evidence(Struct, frozen=True):
     of_several: _Sum  # from a run of two rows or more
 
 
-def find_totals(batches: Iterable[tuple[Sequence[pa.Array], Mask]]) -> dict[int, TotalRow]:
+def find_totals(batches: Iterable[tuple[Sequence[pa.Array], Mask]], has_margins: bool) -> dict[int, TotalRow]:
     """The total rows, by number. Each batch is its columns of text, and the rows that are known not to be data."""
-    survey = _TotalSurvey()
+    survey = _TotalSurvey(ANY_LABEL_OR_MARGIN if has_margins else ANY_LABEL)
     for columns, skipped in batches:
         survey.add(columns, skipped)
     return survey.verdicts()
 
 
 class _TotalSurvey:
-    def __init__(self) -> None:
+    def __init__(self, labels: str) -> None:
+        self._labels = labels
         self._suspects: list[_Suspect] = []
         self._rows = self._data_rows = 0
         # The rest are set by the first rows of data.
@@ -89,10 +97,10 @@ class _TotalSurvey:
     def add(self, columns: Sequence[pa.Array], skipped: Mask) -> None:
         labels: dict[int, int] = {}
         for index, column in enumerate(columns):
-            if cells.raw(column)[1].view(np.uint8).max(initial=0) > ord("9"):
-                labels = (
-                    dict.fromkeys(np.flatnonzero(cells.matches(column, ANY_LABEL) & ~skipped).tolist(), index) | labels
-                )
+            has_stars = not index and self._labels != ANY_LABEL
+            if has_stars or cells.raw(column)[1].view(np.uint8).max(initial=0) > ord("9"):
+                named = np.flatnonzero(cells.matches(column, self._labels) & ~skipped).tolist()
+                labels = dict.fromkeys(named, index) | labels
         live = np.flatnonzero(~skipped).tolist()
         labels = dict.fromkeys(unlabelled_rows(columns, live[:1] + live[-1:]), -1) | labels
         is_data = ~skipped
@@ -144,8 +152,15 @@ class _TotalSurvey:
             suspect.row: TotalRow(suspect.label, is_left_out)
             for at, suspect in enumerate(suspects)
             if (is_left_out := suspect.name in left_out)
-            or (suspect.kind in (LabelKind.TOTAL, LabelKind.TOTAL_OF) and uses[suspect.name] == 1 and at in edges)
+            or (uses[suspect.name] == 1 and at in edges and self._is_doubtful(suspect))
         }
+
+    def _is_doubtful(self, suspect: _Suspect) -> bool:
+        """Whether a first or last row that does not add up may be the total of more rows than are listed."""
+        if suspect.kind is LabelKind.BLANK:
+            is_nameless = not suspect.texts[0] and self._filled[0] == self._data_rows > 1 and self._is_alone(suspect)
+            return bool(is_nameless and ((suspect.values > self._sums) & (self._sums > 0)).any())
+        return suspect.kind in (LabelKind.TOTAL, LabelKind.TOTAL_OF)
 
     def _evidence(self) -> list[_Evidence]:
         suspects, zeros = self._suspects, np.zeros((1, len(self._sums) + 1))
@@ -242,7 +257,7 @@ class _TotalSurvey:
             case LabelKind.AVERAGE:
                 return is_alone and (is_misplaced or is_shaped)
             case LabelKind.MENTION:
-                added = added if blanks else several.share
+                added = added if blanks or (is_repeated and is_margin(suspect.label)) else several.share
                 stands_out = blanks > 1 or (blanks > 0 and (added >= 0.5 or is_misplaced))
                 return (added > 0.5 and is_framed) or (stands_out and (added > 0 or (is_misplaced and is_alone)))
             case LabelKind.BLANK:

@@ -1,5 +1,6 @@
 """The settings that it takes to read a file, gathered from what the reader's errors offer."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -13,6 +14,8 @@ from tradex.starter.proposals import Proposal, Setting, Value
 T = TypeVar("T")
 
 _FEW_BAD = 0.05
+# A cell such as "12.00 CR" is a good value in a spelling that TradeX does not know. "#DIV/0!" is not.
+_HOLDS_A_FIGURE = re.compile(r'"[^#"]*\d')
 # What each choice of a hint means, for those that only the user can settle.
 _CHOICES: dict[str, dict[str | bool, str]] = {
     "dayfirst": {True: "01/02/2024 is 1 February", False: "01/02/2024 is 2 January"},
@@ -92,7 +95,8 @@ def add_reading_settings(proposal: Proposal, files: Sequence[Advice]) -> None:
         example = flawed.bad[0].message(flawed.path)
         # Many bad rows, or rows of another shape, are more likely good ones that are misread.
         bad = [row for file in files for row in file.bad]
-        is_safe = all(row.column for row in bad) and len(bad) <= max(_FEW_BAD * sum(file.rows for file in files), 1)
+        are_few = len(bad) <= max(_FEW_BAD * sum(file.rows for file in files), 1)
+        is_safe = are_few and all(row.column and not _HOLDS_A_FIGURE.match(row.reason) for row in bad)
         proposal.settings.append(Setting("bad_rows", "quarantine", f"sets aside rows such as {example}", not is_safe))
         if not is_safe:
             proposal.questions.append(f"{example}. Mend such rows, or remove the # from bad_rows to set them aside.")

@@ -253,6 +253,8 @@ class Delimited(Format):
                 broken[len(rows)] = (
                     f"too {amount} fields: it has {counted(len(cells), 'field')}, and the header has {width}"
                 )
+                if not "".join(cells[:width]).strip():
+                    cells = list(filter(str.strip, cells))  # or it would pass for an empty row
             rows.append(cells if len(cells) == width else (cells + [""] * width)[:width])
         columns = [texts_of([row[index] for row in rows]) for index in range(width)]
         return Batch(columns, len(rows), broken, block.last)

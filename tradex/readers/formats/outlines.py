@@ -38,7 +38,7 @@ class Outline(Struct):
 
 def outline_of(text: Text, dialect: lines.Dialect, head: list[lines.DelimitedRow], whole: bool) -> Outline:
     """The first rows, `head`, and the blocks with a gap or a line of words. With `whole`, the last block too."""
-    outline = Outline()
+    outline = Outline(has_marks=_changes_width(head))
     outline.add(head, 1, 0)
     mark = _NO_DIGIT if all(re.search(r"\d", record.text) for record in head[-4:] if record.cells) else _GAP
     line, offset, kept, follows = 1, 0, 0, False
@@ -58,3 +58,13 @@ def outline_of(text: Text, dialect: lines.Dialect, head: list[lines.DelimitedRow
             break
         line, offset, follows = line + (0 if last else lines.count_lines(block)), offset + len(block), has_mark
     return outline
+
+
+def _changes_width(head: list[lines.DelimitedRow]) -> bool:
+    """Whether a line of words, below one with figures, starts rows of another width."""
+    return any(
+        len(above.cells) != len(row.cells) == len(below.cells) > 1
+        and re.search(r"\d", above.text)
+        and not re.search(r"\d", row.text)
+        for above, row, below in zip(head, head[1:], head[2:], strict=False)
+    )

@@ -90,7 +90,7 @@ def looks_like_series(path: Path, name: str, hints: ReadHints | None = None) -> 
     is_measured = any(vocabulary.names_value(sheet.names[index]) for index in layout.values)
     has_periods = all(map(is_period, sheet.samples[layout.time]))
     is_real_time = any(map(vocabulary.names_vintage, labels)) and all(map(vocabulary.names_other_time, labels))
-    if not has_periods and any(map(vocabulary.names_entry, sheet.names)):
+    if not has_periods and vocabulary.name_entries(sheet.names):
         return False
     if is_coded or has_periods or is_real_time:
         return True
@@ -129,7 +129,8 @@ def _describe(names: list[str], layout: Layout, template: str, count: int) -> li
     else:
         columns = [index for index in (layout.time, *layout.parts, layout.clock) if index is not None]
         time = "time from " + " and ".join(f'"{names[i]}"' if names[i] else f"column {i + 1}" for i in columns)
-    parts = [time, f"{count} series named by {'header' if template == COLUMN else template}"]
+    namer = {COLUMN: "header", "{}": "the column with no header"}.get(template, template)
+    parts = [time, f"{count} series named by {namer}"]
     used = {layout.time, layout.clock, layout.vintage, *layout.parts, *layout.values}
     others = [name for index, name in enumerate(names) if name and index not in used]
     if unused := [name for name in others if f"{{{name}}}".casefold() not in template.casefold()]:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from functools import lru_cache
 
 _TIME = (
@@ -126,9 +127,10 @@ def is_named_for(file: str, label: str) -> bool:
     return bool(words(label)) and f" {words(label)} " in f" {words(file.rpartition('/')[2])} "
 
 
-def names_entry(name: str) -> bool:
-    """Only a list of transactions has such a column."""
-    return _is(_LEDGER, name)
+def name_entries(names: Sequence[str]) -> bool:
+    """Only a list of transactions or holdings has such columns."""
+    is_dealt = all(any(_is(pattern, name) for name in names) for pattern in ("quantity|qty|shares", "(.+ )?price"))
+    return is_dealt or any(_is(_LEDGER, name) for name in names)
 
 
 def names_record(name: str) -> bool:

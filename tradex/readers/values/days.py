@@ -49,7 +49,7 @@ _ROMAN = {"i": 1, "ii": 2, "iii": 3, "iv": 4}
 _PERIODS = [
     (re.compile(pattern), months)
     for pattern, months in (
-        (rf"(?:yr?|fy)? ?{_YEAR}(?:\.0|-?a1?| \[yr\d{{4}}\])?", 12),
+        (rf"(?:yr?|fy)? ?{_YEAR}(?:\.0|-?a1?| annual| \[yr\d{{4}}\])?", 12),
         (rf"{_YEAR}(?:{_SEP}m|[-/ ])(?P<n>\d\d?)", 1),
         (rf"{_YEAR}年(?P<n>\d\d?)月", 1),
         (rf"{_LIKELY_YEAR}[.:]?(?P<n>\d\d)(?:\.0)?", 1),
