@@ -1,5 +1,6 @@
 """A simulated year: what the store holds half-way and at the end, and what one more day then costs."""
 
+import logging
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -37,6 +38,8 @@ _AREAS = {
 def year(bench: Bench) -> Iterator[Result]:
     """A year of 5,000 series a day, 10,000 polls of a feed, a growing log, three reports and 100 metrics."""
     half = bench.scaled(DAYS / 2, least=_START)
+    # The first vacuum runs on the real clock, and each simulated run after it would warn of that.
+    logging.getLogger("tradex").setLevel(logging.ERROR)
     with ApiServer() as server:
         old, young = (_Site(bench.empty_folder(name), server) for name in ("old", "young"))
         young.live(_START)
