@@ -13,7 +13,7 @@ from tests.support.cluster import wait_until
 from tradex.errors import ConfigError, WaitTimeoutError
 from tradex.sharding.routes import INGEST, MONITOR, sharded
 from tradex.tasks.runner import CeleryRunner
-from tradex.tasks.selection import Selection
+from tradex.tasks.selection import Duties
 
 
 def shards_worked(worker):
@@ -127,7 +127,7 @@ def test_shard_and_stage_options_narrow_only_their_own_queues(monkeypatch):
     queues = [INGEST, MONITOR, *(sharded(kind, kind[0], n) for kind in ("filter", "agg") for n in (1, 2))]
 
     def served(*options):
-        return [f"{queue.stage}{queue.shard}" for queue in queues if Selection.of(*options).serves(queue)]
+        return [f"{queue.stage}{queue.shard}" for queue in queues if Duties.of(*options).serves(queue)]
 
     assert served() == ["ingest0", "monitor0", "f1", "f2", "a1", "a2"]
     assert served(2) == ["ingest0", "monitor0", "f2", "a2"]

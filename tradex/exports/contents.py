@@ -15,7 +15,7 @@ from tradex.store.base import Store
 from tradex.writers.rows import Rows
 
 
-class Piece(Struct, frozen=True):
+class StoredPart(Struct, frozen=True):
     """One stored file. Under one schema, equal hashes mean equal rows."""
 
     hash: str
@@ -27,7 +27,7 @@ class Contents(Struct, frozen=True):
     digest: str
     schema: pa.Schema
     row_count: int
-    pieces: list[Piece]
+    pieces: list[StoredPart]
     # The columns that are known to give its rows' time.
     time_columns: tuple[str, ...]
     # All the observations in the order of `show`, if it is made of series.
@@ -47,7 +47,7 @@ def open_contents(store: Store, pin: Pin) -> Contents:
 def _of_dataset(store: Store, pin: Pin) -> Contents:
     view = View.of(store, pin.manifest, pin.watermark)
     chunks = view.chunks()
-    pieces = [Piece(chunk.hash, partial(map, view.read, [chunk])) for chunk in chunks]
+    pieces = [StoredPart(chunk.hash, partial(map, view.read, [chunk])) for chunk in chunks]
     count, series = sum(chunk.rows for chunk in chunks), view.series if view.is_series else None
     return Contents(pin.name, pin.digest, view.empty.schema, count, pieces, view.snapshot.event_time, series)
 
@@ -56,12 +56,12 @@ def _of_result(store: Store, pin: Pin) -> Contents:
     result = Result.load(store, pin.manifest)
     stored = StoredResult(store, result, None)
     if result.kind == "metric":
-        schema, pieces = next(stored.tables()).schema, [Piece(result.digest, stored.tables)]
+        schema, pieces = next(stored.tables()).schema, [StoredPart(result.digest, stored.tables)]
         return Contents(pin.name, pin.digest, schema, result.row_count, pieces, (), stored.series)
 
     def read(key: str) -> Iterator[pa.Table]:
         return parquet.read_groups(store.path(key))
 
-    pieces = [Piece(file.hash, partial(read, file.key)) for file in result.files if file.key]
+    pieces = [StoredPart(file.hash, partial(read, file.key)) for file in result.files if file.key]
     time_columns = pin.coverage.time.columns if pin.coverage and pin.coverage.time else ()
     return Contents(pin.name, pin.digest, stored.schema, result.row_count, pieces, time_columns)

@@ -15,7 +15,7 @@ from tradex.clock import DAY
 from tradex.columnar.arrays import Integers, keep, plain, stored, validity, value_type
 from tradex.columnar.hashing import hash_rows
 from tradex.columnar.times import local_times
-from tradex.exports.contents import Contents, Piece
+from tradex.exports.contents import Contents, StoredPart
 from tradex.parallel import cpu_map
 from tradex.store.records import fingerprint
 from tradex.writers.text import spelt
@@ -83,7 +83,7 @@ class MonthlyRows:
         zone = ZoneInfo(self.timezone)
         return start.replace(tzinfo=zone).astimezone(UTC).astimezone(zone)
 
-    def _tables(self, piece: Piece) -> Iterator[pa.Table]:
+    def _tables(self, piece: StoredPart) -> Iterator[pa.Table]:
         for table in piece.tables():
             yield pa.table(list(map(_converted, table.columns, self.schema.types)), self.schema)
 

@@ -14,7 +14,7 @@ from tradex.bronze.runs import MANIFEST, SUCCESS, BronzeFile, BronzeRun
 from tradex.config.definition import Definition
 from tradex.errors import MissingObjectError, StoreError
 from tradex.parallel import io_map
-from tradex.publish.datasets import Cut, Head, Listing, Part, Projection, Snapshot, Version
+from tradex.publish.datasets import Head, HistoryCut, Listing, Part, Projection, Snapshot, Version
 from tradex.publish.layout import DatasetLayout, ResultKind, ResultLayout
 from tradex.publish.pointers import Pointer, parse, pointer_at
 from tradex.publish.results import Result
@@ -68,7 +68,7 @@ class Inventory(ABC):
         found = parse(kind, data, key)
         return found if found and is_sound(found) else None
 
-    def text(self, key: str) -> patches.Text | None:
+    def text(self, key: str) -> patches.ManifestText | None:
         """Of a manifest that is named by its hash. None if it, or one that it stands on, cannot be read."""
         try:
             return self._text_of(key)
@@ -258,10 +258,10 @@ class DatasetFiles(Inventory):
 
     def _uncut(self, by: str, part: Part) -> Part | None:
         """The part, or the later history that it is read from."""
-        if not self._cuts or (key := Cut.key_for(part)) not in self._cuts:
+        if not self._cuts or (key := HistoryCut.key_for(part)) not in self._cuts:
             return part
         self._name(by, File(key))
-        return self._uncut(by, cut.history) if (cut := self._load(Cut, key)) else None
+        return self._uncut(by, cut.history) if (cut := self._load(HistoryCut, key)) else None
 
     @cached_property
     def _cuts(self) -> set[str]:

@@ -70,7 +70,7 @@ class Listing(Manifest, frozen=True, kw_only=True):
     parts: tuple[Part, ...]
 
 
-class Cut(Manifest, frozen=True, kw_only=True):
+class HistoryCut(Manifest, frozen=True, kw_only=True):
     """Stands in for a copy of a whole history, as format 1 kept for each version: a later one, up to a vintage."""
 
     history: Part
@@ -99,7 +99,7 @@ class Partition(Record, frozen=True, kw_only=True):
 Ranks = tuple[tuple[int, int], ...]
 
 
-class Feed(Record, frozen=True, kw_only=True):
+class PartitionFeed(Record, frozen=True, kw_only=True):
     """The deliveries that had rows for a partition, and the last of them that did more than add them."""
 
     ranks: Ranks = ()
@@ -148,7 +148,7 @@ class Snapshot(Manifest, frozen=True, kw_only=True):
     # Tables: by origin, the times between which it has replaced others' rows. None: no replay has noted them yet.
     replacers: dict[str, tuple[int, int]] | None = None
     # By partition, also one that is empty now. None: only a whole replay will do. See `silver.provenance`.
-    feeds: dict[str, Feed] | None = None
+    feeds: dict[str, PartitionFeed] | None = None
     # The deliveries that changed the columns or their types, and the time from which none was too late.
     shapers: Ranks = ()
     held_before: int = EARLIEST

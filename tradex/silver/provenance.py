@@ -13,7 +13,7 @@ import pyarrow as pa
 from tradex.bronze.runs import BronzeRun
 from tradex.columnar.arrays import to_arrow
 from tradex.columnar.times import event_times
-from tradex.publish.datasets import Feed, Ranks, Snapshot
+from tradex.publish.datasets import PartitionFeed, Ranks, Snapshot
 from tradex.silver.draft import Draft
 from tradex.silver.replay import NeedsReplay
 
@@ -37,22 +37,26 @@ def holds(ranges: Ranks, rank: int) -> bool:
     return any(first <= rank <= last for first, last in ranges)
 
 
-def fed_by(feeds: Mapping[str, Feed], ranks: Collection[int]) -> set[str]:
+def fed_by(feeds: Mapping[str, PartitionFeed], ranks: Collection[int]) -> set[str]:
     """The partitions that one of these deliveries may have fed."""
     return {name for name, feed in feeds.items() if any(holds(feed.ranks, rank) for rank in ranks)}
 
 
-def noted(feeds: Mapping[str, Feed], ranks: Mapping[str, Collection[int]], tangled: Collection[int]) -> dict[str, Feed]:
+def noted(
+    feeds: Mapping[str, PartitionFeed], ranks: Mapping[str, Collection[int]], tangled: Collection[int]
+) -> dict[str, PartitionFeed]:
     """The feeds after these deliveries to each partition. Those that are `tangled` did more than add rows."""
     changed = {}
     for name, own in ranks.items():
-        old = feeds.get(name, Feed())
+        old = feeds.get(name, PartitionFeed())
         last = max([old.last_tangled, *(rank for rank in own if rank in tangled)])
-        changed[name] = Feed(ranks=with_ranks(old.ranks, own), last_tangled=last)
+        changed[name] = PartitionFeed(ranks=with_ranks(old.ranks, own), last_tangled=last)
     return dict(sorted({**feeds, **changed}.items()))
 
 
-def ranges_of(feeds: Mapping[str, Feed], names: Iterable[str], runs: Sequence[BronzeRun]) -> Callable[[int], bool]:
+def ranges_of(
+    feeds: Mapping[str, PartitionFeed], names: Iterable[str], runs: Sequence[BronzeRun]
+) -> Callable[[int], bool]:
     """Tells the deliveries that may have fed these partitions. Raises NeedsReplay unless all their runs are at hand."""
     ranges = tuple(span for name in names for span in feeds[name].ranks)
     if any(first < runs[0].sequence * RANKS_PER_RUN for first, _ in ranges):

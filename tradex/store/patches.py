@@ -36,25 +36,25 @@ class _Patch(msgspec.Struct, frozen=True):
     format_version: int = 2
 
 
-class Text(msgspec.Struct, frozen=True):
+class ManifestText(msgspec.Struct, frozen=True):
     """A manifest's whole text, and the stored manifests that it is made from."""
 
     key: str
     data: bytes
     number: int = 0
-    base: "Text | None" = None
+    base: "ManifestText | None" = None
 
-    def chain(self) -> Iterator["Text"]:
+    def chain(self) -> Iterator["ManifestText"]:
         """Itself, its base, and so on to one that is stored whole."""
-        text: Text | None = self
+        text: ManifestText | None = self
         while text:
             yield text
             text = text.base
 
 
-def _text(key: str, stored: bytes, text_of: Callable[[str], Text]) -> Text:
+def _text(key: str, stored: bytes, text_of: Callable[[str], ManifestText]) -> ManifestText:
     if not stored.startswith(_START):
-        return Text(key, stored)
+        return ManifestText(key, stored)
     try:
         patch = msgspec.json.decode(stored, type=_Patch)
         base = text_of(patch.base)
@@ -63,20 +63,20 @@ def _text(key: str, stored: bytes, text_of: Callable[[str], Text]) -> Text:
             raise ValueError("Its text does not have the hash in its name.")
     except (ValueError, RecursionError) as error:
         raise damaged(key) from error
-    return Text(key, data, patch.number, base)
+    return ManifestText(key, data, patch.number, base)
 
 
-def reader(fetch: Callable[[str], bytes]) -> Callable[[str], Text]:
+def reader(fetch: Callable[[str], bytes]) -> Callable[[str], ManifestText]:
     """A function from a key to its text as it is stored now. Neighbours share bases, so it remembers a few."""
 
     @lru_cache(maxsize=64)
-    def text_of(key: str) -> Text:
+    def text_of(key: str) -> ManifestText:
         return _text(key, fetch(key), text_of)
 
     return text_of
 
 
-def read(store: Store, key: str) -> Text:
+def read(store: Store, key: str) -> ManifestText:
     """A manifest's whole text, from this machine's copies and the bases that this process has read."""
     stored = store.path(key).read_bytes()
     with suppress(StoreError):
@@ -86,7 +86,7 @@ def read(store: Store, key: str) -> Text:
 
 
 @lru_cache(maxsize=32)
-def _base(store: Store, key: str) -> Text:
+def _base(store: Store, key: str) -> ManifestText:
     return read(store, key)
 
 
@@ -102,20 +102,20 @@ def put(store: Store, key: str, data: bytes, previous: str | None) -> None:
         with suppress(StoreError):
             text = following(read(store, previous), key, data)
             if text.base and text.base.key != previous:
-                text = Text(key, data, text.number, as_stored(text.base.key))
+                text = ManifestText(key, data, text.number, as_stored(text.base.key))
             patch = encode(text)
     store.put(key, patch or data)
 
 
-def following(previous: Text, key: str, data: bytes) -> Text:
+def following(previous: ManifestText, key: str, data: bytes) -> ManifestText:
     """The manifest after `previous`, with the base that it would stand on."""
     number, step = previous.number + 1, 1
     while number % (step * _FAN) == 0:
         step *= _FAN
-    return Text(key, data, number, next(text for text in previous.chain() if text.number <= number - step))
+    return ManifestText(key, data, number, next(text for text in previous.chain() if text.number <= number - step))
 
 
-def encode(text: Text) -> bytes | None:
+def encode(text: ManifestText) -> bytes | None:
     """A manifest as a patch on its base. None if that would not halve it."""
     key, data, base = text.key, text.data, text.base
     if base is None or len(data) < _SMALLEST_BYTES or not _has_name(base.data, base.key):

@@ -13,7 +13,7 @@ from tradex.errors import ConfigError
 from tradex.tasks import beat, consumers, topology, work  # noqa: F401 (importing work registers the tasks)
 from tradex.tasks.app import app, process_settings, require_cluster
 from tradex.tasks.logs import start_logging
-from tradex.tasks.selection import Selection
+from tradex.tasks.selection import Duties
 
 __all__ = ["app"]
 
@@ -56,7 +56,7 @@ def _prepare_worker(options: dict[str, Any], **_: Any) -> None:
     try:
         require_cluster(process_settings())
         if not options.get("queues"):
-            selection = app.conf.tradex_selection = options.get("selection") or Selection.of()
+            selection = app.conf.tradex_selection = options.get("selection") or Duties.of()
             app.conf.tradex_excluded = str_to_list(options.get("exclude_queues")) or ()
             app.amqp.queues.deselect([queue.name for queue in topology.SHARED if not selection.serves(queue)])
     except ConfigError as error:

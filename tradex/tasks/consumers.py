@@ -15,7 +15,7 @@ from tradex.sources.external import parse_event
 from tradex.tasks import events, topology
 from tradex.tasks.app import RECONCILE, TAKE_EVENT, process_backend, process_settings
 from tradex.tasks.broker import APP_ID, broker_for
-from tradex.tasks.selection import Selection
+from tradex.tasks.selection import Duties
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class LedgerWatch(bootsteps.StartStopStep):
 
     def __init__(self, consumer: Any, **options: Any) -> None:
         super().__init__(consumer, **options)
-        self._selection: Selection | None = consumer.app.conf.get("tradex_selection")
+        self._selection: Duties | None = consumer.app.conf.get("tradex_selection")
         self._seen: set[str] = {*consumer.app.conf.get("tradex_excluded", ()), *(q.name for q in topology.SHARED)}
         self._timer: Any = None
         self._next_reconcile = 0.0
@@ -92,7 +92,7 @@ class LedgerWatch(bootsteps.StartStopStep):
         self._presence = ledger_id, Consumer(consumer.connection.default_channel, queues, no_ack=True)
         self._presence[1].consume()
 
-    def _new_queues(self, selection: Selection) -> list[str]:
+    def _new_queues(self, selection: Duties) -> list[str]:
         with process_backend().ledger.read() as db:
             known = definitions.known_queues(db)
         new = [queue for queue in known if queue.name not in self._seen]

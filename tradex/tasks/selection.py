@@ -10,7 +10,7 @@ from tradex.errors import ConfigError
 from tradex.models.definitions import Queue
 
 
-class Selection(Struct, frozen=True):
+class Duties(Struct, frozen=True):
     """A worker's stages and shards. None stands for all."""
 
     stages: frozenset[str] | None = None
@@ -18,7 +18,7 @@ class Selection(Struct, frozen=True):
     aggregator_shard: int | None = None
 
     @classmethod
-    def of(cls, shard: int | None = None, stages: str | None = None) -> "Selection":
+    def of(cls, shard: int | None = None, stages: str | None = None) -> "Duties":
         """From a worker's options. Without `shard`, the environment may name one for each kind of stage."""
         names = None if stages is None else frozenset(filter(None, map(str.strip, stages.split(","))))
         if names is not None and not names:

@@ -23,7 +23,7 @@ _SERIES_HEADS = {"obs_time": "Date", "series": "Series", "value": "Value"}
 _HISTORY_HEADS = {"valid_from": "Known from", "valid_to": "Until"}
 
 
-class Head(Struct, frozen=True):
+class Heading(Struct, frozen=True):
     # The column to sort and filter by.
     column: str
     label: str
@@ -39,22 +39,22 @@ class Cell(Struct, frozen=True):
     was: str | None = None
 
 
-class Grid(Struct, frozen=True):
-    heads: list[Head]
+class CellTable(Struct, frozen=True):
+    heads: list[Heading]
     lines: list[tuple[Cell, ...]]
     # In a table of changes: whether each row was added, revised or removed.
     changes: Sequence[str] = ()
 
 
-def grid(rows: Rows, labels: Mapping[str, str] | None = None) -> Grid:
+def grid(rows: Rows, labels: Mapping[str, str] | None = None) -> CellTable:
     """Times are the project's wall clock."""
     table = rows.table()
     labels = {**(_SERIES_HEADS if rows.is_series else {}), **_HISTORY_HEADS, **(labels or {})}
     heads = [_head(field, labels.get(field.name, field.name)) for field in table.schema]
-    return Grid(heads, list(zip(*map(_cells, table.columns, table.column_names), strict=True)))
+    return CellTable(heads, list(zip(*map(_cells, table.columns, table.column_names), strict=True)))
 
 
-def change_grid(rows: Rows) -> Grid:
+def change_grid(rows: Rows) -> CellTable:
     """What `diff` gives, with the old and the new value in one cell, and the columns that changed first."""
     table, labels = rows.table(), _SERIES_HEADS if rows.is_series else {}
     names, kinds = table.column_names, table[CHANGE].to_pylist()
@@ -68,7 +68,7 @@ def change_grid(rows: Rows) -> Grid:
         cells = list(map(_changed, kinds, both[: len(kinds)], both[len(kinds) :]))
         others.append((_head(table.field(new), labels.get(name, name)), cells))
     columns += sorted(others, key=lambda column: all(cell.was is None for cell in column[1]))
-    return Grid([head for head, _ in columns], list(zip(*(cells for _, cells in columns), strict=True)), kinds)
+    return CellTable([head for head, _ in columns], list(zip(*(cells for _, cells in columns), strict=True)), kinds)
 
 
 def _changed(kind: str, old: Cell, new: Cell) -> Cell:
@@ -79,8 +79,10 @@ def _changed(kind: str, old: Cell, new: Cell) -> Cell:
     return Cell(new.text, new.exact, old.text)
 
 
-def _head(field: pa.Field, label: str) -> Head:
-    return Head(field.name, label, "number" if is_number(field.type) else "time" if is_moment(field.type) else "text")
+def _head(field: pa.Field, label: str) -> Heading:
+    return Heading(
+        field.name, label, "number" if is_number(field.type) else "time" if is_moment(field.type) else "text"
+    )
 
 
 def _cells(column: pa.ChunkedArray, name: str) -> list[Cell]:

@@ -20,7 +20,7 @@ from tradex.web.visit import Visit
 _SHOWN_OF_EACH = 20
 
 
-class Node(Struct, frozen=True):
+class OverviewLine(Struct, frozen=True):
     """One line of a list."""
 
     name: str
@@ -75,15 +75,15 @@ def shown_state(name: str, status: ProjectStatus) -> str:
     return own.state if concern is None else "attention" if concern.needs_attention else concern.state
 
 
-def node_lists(visit: Visit) -> dict[str, Listed[Node]]:
+def node_lists(visit: Visit) -> dict[str, Listed[OverviewLine]]:
     """The first few of each kind, or with `only` one page of one kind."""
     status, zone, only = visit.status, ZoneInfo(visit.definition.timezone), visit.query.get("only")
 
-    def node(one: DatasetStatus | ResultStatus) -> Node:
+    def node(one: DatasetStatus | ResultStatus) -> OverviewLine:
         times = (one.watermark, one.last_new_at) if isinstance(one, DatasetStatus) else (one.cutoff, one.published_at)
         complete_to, changed = (time and time.astimezone(zone) for time in times)
         description = one.description or (one.source if isinstance(one, DatasetStatus) else None)
-        return Node(one.name, description, shown_state(one.name, status), complete_to, changed, one.rows)
+        return OverviewLine(one.name, description, shown_state(one.name, status), complete_to, changed, one.rows)
 
     columns = {name: attrgetter(name) for name in ("name", "description", "complete_to", "changed", "rows")}
     found = {}

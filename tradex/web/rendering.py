@@ -49,7 +49,7 @@ _templates.globals |= {
     "diagram": diagram,
     "grid": cells.grid,
     "grouped": grouped,
-    "Head": cells.Head,
+    "Heading": cells.Heading,
     "node_lists": overview.node_lists,
     "reference": reference,
     "report_chart": chart.report_chart,

@@ -30,9 +30,9 @@ def worker(
 ) -> None:
     """Do the cluster's work. It needs the TRADEX_ settings, and no project folder."""
     from tradex.parallel import CORES
-    from tradex.tasks.selection import Selection
+    from tradex.tasks.selection import Duties
 
-    selection = Selection.of(shard, stages)
+    selection = Duties.of(shard, stages)
     _enter_folder()
     from tradex.tasks.celery import app as celery
 

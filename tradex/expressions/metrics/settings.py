@@ -22,14 +22,14 @@ _LONGEST_SPAN = 99_999
 _LONGEST_WINDOW = 10_000_000
 
 
-class Span(Struct, frozen=True):
+class CalendarSpan(Struct, frozen=True):
     """A stretch of the calendar: either days or months."""
 
     days: int
     months: int
 
 
-def read_span(text: str) -> Span:
+def read_span(text: str) -> CalendarSpan:
     parts = re.fullmatch(r"([0-9]{1,9})(d|w|mo|y)", text)
     if not parts or not 1 <= int(parts[1]) <= _LONGEST_SPAN:
         raise FormulaError(
@@ -37,7 +37,7 @@ def read_span(text: str) -> Span:
             'years, as "90d", "2w", "3mo" or "1y".'
         )
     days, months = _SPAN_UNITS[parts[2]]
-    return Span(days * int(parts[1]), months * int(parts[1]))
+    return CalendarSpan(days * int(parts[1]), months * int(parts[1]))
 
 
 def check_setting(function: str, key: str, value: object) -> float | str:

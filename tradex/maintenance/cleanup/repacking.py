@@ -11,7 +11,7 @@ from tradex.columnar.times import integers
 from tradex.errors import StoreError
 from tradex.maintenance.cleanup.garbage import Garbage, Kind
 from tradex.maintenance.inventory import DatasetFiles
-from tradex.publish.datasets import Cut, Part, Snapshot
+from tradex.publish.datasets import HistoryCut, Part, Snapshot
 from tradex.silver.parts import Parts
 from tradex.silver.series import observations
 from tradex.silver.series.observations import VINTAGE
@@ -22,7 +22,7 @@ from tradex.store.records import is_intact
 
 def shrink_manifests(files: DatasetFiles, listed: Sequence[Entry], *, dry_run: bool) -> Iterator[Garbage]:
     """Store each snapshot and listing as a patch on the one before. Gives the bytes that this frees."""
-    previous: dict[str | None, patches.Text] = {}
+    previous: dict[str | None, patches.ManifestText] = {}
     seen: set[str] = set()
     text_of, entries = patches.reader(files.store.get), {entry.key: entry for entry in listed}
     for snapshot_key in _old_snapshots(files):
@@ -57,12 +57,12 @@ def cut_histories(files: DatasetFiles, *, dry_run: bool) -> None:
     for newest_first in copies.values():
         for part, cut in _cuts(parts, list(newest_first.values()), in_use):
             if not dry_run:
-                store.put(Cut.key_for(part), cut.to_bytes())
-                store.sync([Cut.key_for(part)])
+                store.put(HistoryCut.key_for(part), cut.to_bytes())
+                store.sync([HistoryCut.key_for(part)])
             del files.files[part.key]
 
 
-def _cuts(parts: Parts, newest_first: list[Part], in_use: set[str]) -> Iterator[tuple[Part, Cut]]:
+def _cuts(parts: Parts, newest_first: list[Part], in_use: set[str]) -> Iterator[tuple[Part, HistoryCut]]:
     base, whole = None, None
     for part in newest_first if len(newest_first) > 1 else ():
         if not is_intact(parts.store, part.key, part.hash):
@@ -70,7 +70,7 @@ def _cuts(parts: Parts, newest_first: list[Part], in_use: set[str]) -> Iterator[
         history = observations.read_part(parts, part)
         vintage = int(integers(history[VINTAGE]).max())
         if base and part.key not in in_use and observations.are_equal(history, observations.up_to(whole, vintage)):
-            yield part, Cut(history=base, vintage=vintage)
+            yield part, HistoryCut(history=base, vintage=vintage)
         else:
             base, whole = part, history
 

@@ -17,7 +17,7 @@ from tradex.clock import LATEST
 from tradex.columnar.arrays import Mask, distinct, keep, scalar, stored, texts_of, to_arrow, whole
 from tradex.columnar.times import Integers, integers
 from tradex.errors import MissingObjectError
-from tradex.publish.datasets import Cut, Part
+from tradex.publish.datasets import HistoryCut, Part
 from tradex.silver.parts import Parts
 
 TIME, CODE, VALUE, VINTAGE, RETRACTED = "obs_time", "internal_series_code", "value", "vintage", "retracted_at"
@@ -140,9 +140,9 @@ def read_part(parts: Parts, part: Part) -> pa.Table:
     try:
         table = parts.read(part, coded=[CODE])
     except (MissingObjectError, FileNotFoundError):
-        if not parts.store.exists(key := Cut.key_for(part)):
+        if not parts.store.exists(key := HistoryCut.key_for(part)):
             raise
-        cut = Cut.load(parts.store, key)
+        cut = HistoryCut.load(parts.store, key)
         return up_to(read_part(parts, cut.history), cut.vintage)
     if RETRACTED in table.column_names:
         return table

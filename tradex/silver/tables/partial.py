@@ -14,7 +14,7 @@ from tradex.bronze.runs import REMOTE
 from tradex.columnar.hashing import Hashes
 from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.syntax import spell_name
-from tradex.publish.datasets import LOG, Feed
+from tradex.publish.datasets import LOG, PartitionFeed
 from tradex.silver import attention, provenance
 from tradex.silver.draft import Draft
 from tradex.silver.parts import rows_from
@@ -48,7 +48,7 @@ def replay_table(replay: Replay, draft: Draft) -> Outcome:
 
 
 class _Repair:
-    def __init__(self, replay: Replay, draft: Draft, fed: dict[str, Feed]) -> None:
+    def __init__(self, replay: Replay, draft: Draft, fed: dict[str, PartitionFeed]) -> None:
         *earlier, self.last = replay.runs
         self.replay = replace(replay, runs=[*earlier, self.last.replace(files=(), standing=None)], fresh=None)
         self.draft, self.feeds, self.load = draft, fed, load_of(replay, draft)
