@@ -309,6 +309,18 @@ def test_the_zone_that_the_times_show_keeps_an_evening_in_its_day(site, summer, 
     assert [day for day, *_ in site.rows("orders_by_day")] == ["2024-01-05", "2024-07-05"]
 
 
+def test_named_zones_dotted_ids_and_like_headers_in_one_file_are_kept_apart(site):
+    files = {
+        "orders.csv": "order_id,placed_at,shop\n1.01,2024-01-05 22:00 PST,a\n1.10,2024-07-05 22:00 PDT,b\n",
+        "visits.csv": "date,hour,memo\n2024-01-05,23:00,a\n2024-01-05,24:00,b\n",
+        "side.csv": "Date,Sales,,Month,Sales\n2024-01-30,10,,2024-01,22\n2024-01-31,12,,2024-02,4\n2024-02-01,4,,,\n",
+    }
+    datasets = init(site, files)
+    assert yaml.safe_load((site.folder / "tradex.yaml").read_text())["timezone"] == "America/Los_Angeles"
+    assert (datasets["orders"]["columns"], datasets["visits"]["event_time"]) == ({"order_id": "text"}, "date")
+    assert [datasets[name]["series"] for name in ("side", "side_2")] == [{"Sales": "side"}, {"Sales": "side_2"}]
+
+
 def test_the_store_is_added_to_what_git_ignores(site):
     init(site, {"a.csv": sales([1]), ".gitignore": "*.log"})
     assert (site.folder / ".gitignore").read_text().split() == ["*.log", ".tradex/", ".tradex.schema.json"]

@@ -75,6 +75,9 @@ WITH_TOTALS = {
     ),
     "margins of a pivot table": "area,shop,amount\nN,a,10\nN,b,25\nN,All,35\nS,c,7\nS,All,7\nAll,,42\n",
     "marked with stars": "no,day,amount\n91,2024-01-02,10\n92,2024-01-03,25\n*,,35\n93,2024-01-04,7\n*,,7\n**,,42\n",
+    "balances in columns of their own": (
+        "day,who,amount,start,end\n,,,$7.94,\n2024-01-02,a,10,,\n2024-01-03,b,25,,\n2024-01-04,c,7,,\n,,,,$49.94\n"
+    ),
     "in Czech": "item,amount\na,10\nb,25\nc,7\nCelkem,42\n",
     "beside a product": "item,units,amount\nSoap,1,10\nTotal Care,9,25\nBrush,2,7\nTotal,12,42\n",
 }
@@ -115,6 +118,13 @@ def test_totals_and_balances_are_left_out_with_a_warning(table, kind, save_as):
 )
 def test_a_row_that_only_resembles_a_total_is_data(table, text):
     assert table(text)[1].rows == 4
+
+
+def test_a_last_row_that_adds_up_to_the_cent_is_a_total_by_any_name(table):
+    text = "account,type,amount\nRent,fixed,1200.50\nPower,other,310.25\nWater,other,45.10\nNet Amount,,1555.85\n"
+    data, reading = table(text)
+    assert (data.num_rows, '"Net Amount"' in reading.warnings[0]) == (3, True)
+    assert table(text.replace("1555.85", "1555.95"))[0].num_rows == 4
 
 
 def test_a_nameless_last_row_that_exceeds_the_sum_is_kept_with_a_warning(table):

@@ -340,6 +340,11 @@ def test_a_published_sample_gives_the_publisher_s_figure(samples, file, observat
     assert observation in seen(read_series(samples / file, file, dataset, "UTC"))
 
 
+def test_24_00_in_a_column_of_its_own_is_the_next_midnight(series):
+    reading = series("date,hour ending,A\n2025-01-13,23:00,1\n2025-01-13,24:00,2\n2025-01-14,01:00,3\n")
+    assert [f"{time:%d %H}" for time in reading.table["obs_time"].to_pylist()] == ["13 23", "14 00", "14 01"]
+
+
 MIXED = {
     "down": "period,A\n2023,9\n2024,8\n2024 Q1,7\n2024 JAN,1\n2024 FEB,2\n",
     "named": "period,A\n2023 Annual,9\n2024 Annual,8\n2024 Jan,1\n2024 Feb,2\n",

@@ -58,6 +58,10 @@ class _Suspect(Struct):
         return self.column if self.label else -1 - self.row, self.label
 
     @property
+    def shown(self) -> str:
+        return self.label or ("" if is_value(self.texts[0]) else self.texts[0])
+
+    @property
     def is_dated(self) -> bool:
         return any(_COMPACT_DAY.match(text) or any(read_day(without_clock(text))) for text in self.texts)
 
@@ -149,7 +153,7 @@ class _TotalSurvey:
         # A label that mostly does not add up is a name, also where it happens to.
         left_out = {label for label, found in votes.items() if sum(found) * 2 > len(found)}
         return {
-            suspect.row: TotalRow(suspect.label, is_left_out)
+            suspect.row: TotalRow(suspect.shown, is_left_out)
             for at, suspect in enumerate(suspects)
             if (is_left_out := suspect.name in left_out)
             or (uses[suspect.name] == 1 and at in edges and self._is_doubtful(suspect))
@@ -229,6 +233,8 @@ class _TotalSurvey:
         kind, added, several = suspect.kind, evidence.of_any.share, evidence.of_several
         figures = sum(bool(suspect.texts[index]) for index in self._value_columns if index != suspect.column)
         blanks, is_misplaced = self._blanks(suspect), suspect.column in self._value_columns
+        if kind is LabelKind.BLANK and blanks > 1 and self._is_apart(suspect):
+            return True
         if not figures:
             return kind not in (LabelKind.MENTION, LabelKind.BLANK) and (is_misplaced or blanks > 1)
         is_alone, is_record = self._is_alone(suspect), self._is_record(suspect)
@@ -262,7 +268,16 @@ class _TotalSurvey:
                 return (added > 0.5 and is_framed) or (stands_out and (added > 0 or (is_misplaced and is_alone)))
             case LabelKind.BLANK:
                 is_sum = is_alone and (several.share > 0.5 or (several.share == 0.5 and several.telling > 0))
+                # Any word may name a total, as Net Amount does, but then its sum must be beyond luck.
+                is_closing = suspect.rows_above == self._data_rows > 2 and blanks > 0 and not suspect.is_dated
+                if is_closing and several.share > 0.5 and several.telling and not is_value(suspect.texts[0]):
+                    return True
                 return (is_sum or several.telling > 1) and self._lacks_a_name(suspect, several.share)
+
+    def _is_apart(self, suspect: _Suspect) -> bool:
+        """Whether it has a figure, and fills only columns that no row of data does, as a balance may."""
+        own = [index for index, text in enumerate(suspect.texts) if text]
+        return self._data_rows > 1 and not self._filled[own].any() and any(map(is_value, suspect.texts))
 
     def _lacks_a_name(self, suspect: _Suspect, added: float) -> bool:
         """Whether a row lacks what names all the others. One that has its first cell needs more than one sum."""

@@ -48,7 +48,7 @@ def propose_series(files: Sequence[SeriesFile]) -> list[Proposal]:
         if len(similar) > _MOST_APART:
             proposals.append(_together(similar, clashes))
         else:
-            proposals += [_apart(group, labels[group[0].path], clashes) for group in similar]
+            proposals += [_apart(group, labels[id(group)], clashes) for group in similar]
     return proposals
 
 
@@ -79,18 +79,18 @@ def _codes(group: Group) -> list[str]:
     return sorted({code for file in group for code in file.codes})
 
 
-def _labels(groups: Sequence[Group]) -> dict[str, str]:
-    """A different word for each group, by the path of its first file."""
+def _labels(groups: Sequence[Group]) -> dict[int, str]:
+    """A different word for each group, by its id. The tables of one file are several groups with one path."""
     titles = [file_names.title([file.path for file in group]) for group in groups]
     folders: dict[str, set[str]] = defaultdict(set)
     for group, title in zip(groups, titles, strict=True):
         folders[title].add(PurePosixPath(group[0].family).parent.name)
-    labels: dict[str, str] = {}
+    labels: dict[int, str] = {}
     taken: set[str] = set()
     for group, title in zip(groups, titles, strict=True):
         folder = PurePosixPath(group[0].family).parent.name
         wanted = f"{folder[:20]}_{title}" if folder and len(folders[title]) > 1 else title
-        labels[group[0].path] = file_names.unused(wanted, taken)
+        labels[id(group)] = file_names.unused(wanted, taken)
     return labels
 
 

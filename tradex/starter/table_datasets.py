@@ -130,7 +130,7 @@ class _Table:
             if not is_number(kind) or pa.types.is_decimal(kind) or "${" in name:
                 continue
             if column_names.id_subject(name) is not None:
-                types |= {name: "integer"} if pa.types.is_floating(kind) and not places else {}
+                types |= {name: "text" if places else "integer"} if pa.types.is_floating(kind) else {}
             elif places <= MOST_PLACES and column_names.names_money(name, pa.types.is_floating(kind)):
                 types[name] = f"decimal({max(places, 2)})"
         return types

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from msgspec import Struct, field
 from msgspec.structs import replace
 
@@ -118,7 +119,9 @@ def repeats(hashes: np.ndarray) -> int:
 
 def _are_clock_times(values: pa.ChunkedArray) -> bool:
     if pa.types.is_string(values.type):
-        return all(TIME_OF_DAY.fullmatch(text or "") for text in values[:50].to_pylist())
+        are_clocks = all(TIME_OF_DAY.fullmatch(text or "") for text in values[:50].to_pylist())
+        # A column of times cannot hold 24:00, so its rows would be bad ones.
+        return are_clocks and not pc.any(pc.starts_with(values, "24:")).as_py()
     return pa.types.is_time(values.type)
 
 

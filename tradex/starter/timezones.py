@@ -14,11 +14,14 @@ from tradex.columnar.arrays import plain, texts_of, to_arrow
 from tradex.errors import DataError
 from tradex.readers.tables import TableOptions, open_table
 from tradex.readers.values.cells import as_text
-from tradex.readers.values.moments import read_moments
+from tradex.readers.values.moments import ZONE_HOURS, read_moments
 from tradex.starter.advice import Advice
 from tradex.starter.proposals import Setting
 
-_OFFSET = re.compile(r"\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AP]M)? ?(?:UTC|GMT)?([-+])(\d\d):?(\d\d)?$")
+_NAMED = "|".join(name for name, hours in ZONE_HOURS.items() if hours)
+_OFFSET = re.compile(
+    rf"\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AP]M)? ?(?:(?:UTC|GMT)?([-+])(\d\d):?(\d\d)?|(?P<name>{_NAMED}))$"
+)
 # Where many zones keep the same clock, these are the names that people know.
 _BEST_KNOWN = (
     *("America/New_York", "America/Chicago", "America/Denver", "America/Los_Angeles", "America/Halifax"),
@@ -62,5 +65,6 @@ def _offsets(path: Path, advice: Advice) -> Iterator[tuple[datetime, timedelta]]
             micros = np.where(month_first.valid, month_first.micros, day_first.micros).tolist()
             for found, moment in zip(marked, micros, strict=True):
                 if 0 < moment < 4e15:
-                    size = timedelta(hours=int(found[2]), minutes=int(found[3] or 0))
+                    hours = ZONE_HOURS[found["name"]] if found["name"] else int(found[2])
+                    size = timedelta(hours=hours, minutes=int(found[3] or 0))
                     yield from_micros(moment), -size if found[1] == "-" else size

@@ -18,7 +18,7 @@ from tradex.readers.series.layout import Layout, Sheet
 from tradex.readers.values import cells
 from tradex.readers.values.cells import integers_of, present
 from tradex.readers.values.conventions import Conventions
-from tradex.readers.values.moments import Moments, read_clocks, read_moments, typed_moments
+from tradex.readers.values.moments import Moments, clock_readings, read_moments, typed_moments
 from tradex.readers.values.types import is_moment
 
 
@@ -55,8 +55,10 @@ def row_times(sheet: Sheet, layout: Layout, time: int, conventions: Conventions)
             valid &= _days(micros).astype("M8[M]") == _days(start).astype("M8[M]")
         moments = replace(moments, micros=micros, valid=valid)
     if layout.clock is not None and not (moments.micros % DAY).any():
-        clocks = read_clocks(cells.as_text(sheet.columns[layout.clock]))
-        moments = Moments(moments.micros + integers_of(clocks), moments.valid & present(clocks), moments.absolute, True)
+        clocks, is_clock = clock_readings(cells.as_text(sheet.columns[layout.clock]))
+        moments = Moments(
+            moments.micros + np.where(is_clock, clocks, 0), moments.valid & is_clock, moments.absolute, True
+        )
     return moments
 
 

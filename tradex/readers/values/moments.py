@@ -23,8 +23,8 @@ _HALF_DAY = r"[ \x{a0}\x{202f}]?(?P<half>[AaPp])\.? ?[Mm]\.?"
 _CLOCK = rf"(?P<h>\d\d?):(?P<m>\d\d)(?::(?P<s>\d\d)(?:[.,](?P<f>\d+))?)?(?:{_HALF_DAY})?"
 _ZONE = r"(?P<zone>Z|[A-Z]{3,4}|Uhr|(?:UTC|GMT)? ?[-+]\d\d?(?::?\d\d)?(?: [A-Z]{3,4}| \(\pL[\pL ]+\))?)"
 _STAMP = rf"^(?P<day>.*?)(?:(?:T|,? +|,? at | - |_){_CLOCK} ?{_ZONE}?)?$"
-_ZONE_HOURS = {"": 0, "Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EST": -5, "EDT": -4, "CDT": -5}
-_ZONE_HOURS |= {"MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "JST": 9}
+ZONE_HOURS = {"": 0, "Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EST": -5, "EDT": -4, "CDT": -5}
+ZONE_HOURS |= {"MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "JST": 9}
 _ROWS_IN_AN_HOUR = 20_000
 _COMPACT = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)[T _]?([01]\d|2[0-3])([0-5]\d)?([0-5]\d)?(\d{3})?(Z?)$"
 _SPREADSHEET_EPOCH = date(1899, 12, 30).toordinal() - _EPOCH
@@ -149,10 +149,15 @@ def formatted_moments(texts: pa.Array, date_format: str) -> Moments:
 
 
 def read_clocks(texts: pa.Array) -> pa.Array:
-    """Times of day; null where a text is none. Spreadsheets may put their day zero before one."""
-    pattern = rf"^(?:(?:1899-12-3[01]|1900-01-01)[T ])?{_CLOCK}$"
-    micros, valid = _clock_micros(*pc.extract_regex(texts, pattern).flatten())
+    """Times of day; null where a text is none."""
+    micros, valid = clock_readings(texts)
     return to_arrow(micros, valid & (micros < DAY), pa.time64("us"))
+
+
+def clock_readings(texts: pa.Array) -> tuple[Integers, Mask]:
+    """Times of day up to 24:00, and which texts are one. Spreadsheets may put their day zero before one."""
+    pattern = rf"^(?:(?:1899-12-3[01]|1900-01-01)[T ])?{_CLOCK}$"
+    return _clock_micros(*pc.extract_regex(texts, pattern).flatten())
 
 
 def _clock_micros(*parts: pa.Array) -> tuple[Integers, Mask]:
@@ -170,7 +175,7 @@ def _zone_offset(zone: str) -> int | None:
     if found := re.search(r"([-+])(\d\d?):?(\d\d)?(?!\d)", zone):
         minutes = int(found[2]) * 60 + int(found[3] or 0)
         return int(f"{found[1]}{minutes}") * 60 * SECOND if minutes <= 15 * 60 else None
-    hours = _ZONE_HOURS.get(zone.removesuffix("Uhr"))
+    hours = ZONE_HOURS.get(zone.removesuffix("Uhr"))
     return None if hours is None else hours * HOUR
 
 
