@@ -171,6 +171,11 @@ def test_a_short_table_is_found_between_its_titles_and_its_footer(table, kind):
     assert table(FRAMED[kind])[0]["amount"].to_pylist() == [10, 25, 7]
 
 
+def test_a_four_byte_character_does_not_spoil_the_guess_of_an_encoding(table):
+    text = "交易类型,交易对方,商品,金额\n商户消费,便利店,早餐,¥12.34\n商户消费,另一商户,午餐,¥20.00\n"
+    assert table(text.encode("gb18030"))[0]["金额"].to_pylist() == [12.34, 20]
+
+
 def test_a_dash_beside_a_currency_is_zero(table):
     assert table("id,n\n1, $2.50 \n2, $-   \n3,- €\n4,-\n")[0]["n"].to_pylist() == [2.5, 0, 0, None]
 

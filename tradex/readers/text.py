@@ -26,7 +26,8 @@ _ALPHABETS = ("cp1251", "cp1253", "cp1255", "cp1256", "cp874")
 _LIKELY = ("utf-8", "utf-16-le", "utf-16-be", _WESTERN, *_ALPHABETS, "cp932", "gb18030", "cp949", "big5hkscs")
 # One accent in a Western name scores up to this much for another alphabet.
 _CHANCE = 0.06
-_HIGH_WORD = re.compile(rb"[@-~]{0,30}[\x80-\xff][@-\xff]*")
+# Two of the four bytes of a rarer GB18030 character, such as ¥, are digits.
+_HIGH_WORD = re.compile(rb"[@-~]{0,30}(?=[\x80-\xff])(?:[\x81-\xfe]\d[\x81-\xfe]\d|[@-\xff])+")
 
 
 class EncodingGuess(Struct):
