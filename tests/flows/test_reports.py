@@ -7,6 +7,10 @@ import yaml
 from tests.support.sales import project_text, sorted_rows
 from tests.support.shop import export, load, open_shop
 from tradex.demo.sales import NEXT_DAY, write_day, write_sales
+from tradex.gold.graph import Graph
+from tradex.gold.published import Published
+from tradex.jobs.request import JobRequest
+from tradex.jobs.survey import survey
 
 pytestmark = pytest.mark.both_runners
 
@@ -137,6 +141,19 @@ def test_new_or_corrected_data_recomputes_only_its_own_chunks(shop):
     export(shop, "a", "1,2024-01-05,11,2", "2,2024-02-05,200,2", "3,2024-03-05,30,1", header=HEADER)
     assert work_of_a_run(shop) == one_chunk
     assert shop.rows("takings") == [("North", "35"), ("South", "211")]
+
+
+@pytest.mark.local_runner("it asks the planner itself")
+def test_a_report_does_not_start_beside_another_that_is_filtering_the_same_chunks(shop):
+    export(shop, "b", "4,2024-03-06,5,1", header=HEADER)
+    shop.cli("run", "busiest")
+    workspace = shop.project()._workspace
+
+    def due_beside(*running):
+        graph = Graph(Published(workspace.backend.store, workspace.definition))
+        return [task.name for task in survey(graph, JobRequest(), (), dict.fromkeys(running, 1), (), None, running).due]
+
+    assert (due_beside("busiest"), due_beside()) == ([], ["takings"])
 
 
 def test_an_edited_definition_recomputes_only_what_depends_on_it(shop):

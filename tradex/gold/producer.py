@@ -39,6 +39,8 @@ class Needs(Struct):
     waits_for_all: bool = False
     # The other tables that its checks read. They are brought up to date first, but decide neither rows nor cutoff.
     checked_against: list[str] = field(default_factory=list)
+    # A table and the first stage on it. Results that have the same one keep their chunks for each other.
+    first_stage: tuple[str, str] | None = None
     error: ConfigError | None = None
 
     @property

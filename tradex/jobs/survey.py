@@ -71,7 +71,8 @@ def survey(
             causes[name] = cause
             found.held[name] = f"not run, since {cause} failed"
             continue
-        if not needs.error and (inputs := unsettled.intersection(needs.after) or _rivals(graph, needs, unfinished)):
+        ahead = unsettled.intersection(needs.after) or _sharers(graph, needs, unfinished)
+        if not needs.error and (inputs := ahead or _rivals(graph, needs, unfinished)):
             unsettled.add(name)
             found.awaited.append(inputs)
             continue
@@ -93,6 +94,12 @@ def survey(
             unsettled.add(name)
             found.due.append(verdict.replace(asked_at=asked_at))
     return found
+
+
+def _sharers(graph: Graph, needs: Needs, unfinished: Collection[str]) -> set[str]:
+    """The reports under way that begin with the same stage. Starting beside them would do their chunks twice."""
+    others = (name for name in unfinished if needs.first_stage and name in graph.definition.reports)
+    return {name for name in others if graph.needs(name).first_stage == needs.first_stage}
 
 
 def _rivals(graph: Graph, needs: Needs, unfinished: Collection[str]) -> set[str]:

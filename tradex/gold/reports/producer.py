@@ -20,8 +20,11 @@ class ReportProducer(Producer):
     def needs(self, published: Published, name: str) -> Needs:
         report = published.definition.reports[name]
         source = report.source or ""
-        aggregator = published.definition.aggregators.get(source)
-        return Needs([aggregator.source, *aggregator.join, *report.join] if aggregator else [source, *report.join])
+        if aggregator := published.definition.aggregators.get(source):
+            inputs, stages = [aggregator.source, *aggregator.join, *report.join], [*aggregator.filters, source]
+        else:
+            inputs, stages = [source, *report.join], [*report.filters]
+        return Needs(inputs, first_stage=(inputs[0], stages[0]) if stages else None)
 
     def rows(self, inputs: "Inputs", name: str, providers: "Providers") -> "ResultRows":
         from tradex.gold.reports.rows import ReportRows
