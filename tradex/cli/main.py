@@ -2,7 +2,11 @@
 
 import os
 import sys
+from collections.abc import Callable
+from functools import cache
 from importlib import import_module
+
+from typer.main import get_command
 
 from tradex.cli.app import app, options, say
 from tradex.cli.process import tune_process
@@ -28,12 +32,17 @@ def _global_options_first(arguments: list[str]) -> list[str]:
     return first + rest
 
 
-def run(arguments: list[str]) -> int:
-    """Run one command, and give its exit status."""
+@cache
+def _commands() -> Callable[..., object]:
     for name in _COMMAND_MODULES:
         import_module(f"tradex.cli.commands.{name}")
+    return get_command(app)
+
+
+def run(arguments: list[str]) -> int:
+    """Run one command, and give its exit status."""
     try:
-        app(_global_options_first(arguments), prog_name="tradex")
+        _commands()(_global_options_first(arguments), prog_name="tradex")
     except SystemExit as stop:
         return stop.code if isinstance(stop.code, int) else int(stop.code is not None)
     except Exception as error:
