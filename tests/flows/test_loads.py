@@ -51,6 +51,24 @@ def test_an_upsert_counts_each_row_and_its_results_follow(site):
     assert ask(site, "SELECT count(*), count(valid_to) FROM history.orders") == [(2, 0)]
 
 
+@pytest.mark.parametrize("rotated", ["log.1.csv", "log.csv.1"])
+def test_a_log_that_grew_before_it_was_rotated_gives_each_line_once(site, rotated):
+    def lines(*span):
+        return numbered("at,n", "2024-01-05,1{:03}", range(*span))
+
+    configure(site, source="log*", event_time="at", load="append")
+    deliver(site, "log.csv", lines(400))
+    site.put(rotated, lines(410))
+    deliver(site, "log.csv", lines(410, 420)[:-2])
+    site.put(rotated, lines(410, 430))
+    assert "it is log.csv under a new name" in deliver(site, "log.csv", lines(0)).err
+    deliver(site, "log.csv", lines(430, 440))
+    assert ask(site, "SELECT n FROM orders ORDER BY n") == [(n,) for n in range(1000, 1440)]
+    # Caught at its header while it was written anew, it has not merely grown.
+    deliver(site, "log.csv", lines(0))
+    assert "repeats 10 of its earlier rows" in deliver(site, "log.csv", lines(430, 450), status=1).err
+
+
 def test_a_late_state_alone_makes_the_readers_of_the_history_due(site):
     configure(
         site, {"states": {"sql": "SELECT count(*) AS n FROM history.orders"}, "now": {"sql": "FROM orders"}}, **FEED

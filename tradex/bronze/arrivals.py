@@ -95,10 +95,18 @@ def sort_arrivals(
             loaded = {old.hash: old.origin for old in known if old.origin not in rewritten}
     arrivals = Arrivals()
     past = _Past(dataset, history, arrivals.to_load)
-    for file, own in zip(files, identities, strict=True):
+    unseen = [file for file, own in zip(files, identities, strict=True) if own not in loaded]
+    rotated = _rotated(store, dataset, files, unseen, indexed)
+    # A log's last lines go before the first of the file that took its name.
+    for file, own in sorted(zip(files, identities, strict=True), key=lambda pair: pair[0].path not in rotated):
         old = indexed.get(file.path)
         if old and file.seen_at < old.seen_at <= utc_now() + TOLERANCE:
             continue  # Another job has loaded a later copy meanwhile.
+        if log := rotated.get(file.path):
+            loaded[own] = log.origin
+            arrivals.to_load.append(_as_correction(store, file.replace(origin=log.origin), log))
+            arrivals.notes.append(f"{file.path}: it is {log.path} under a new name, so only its new lines were added")
+            continue
         if old and old.hash == file.hash:
             if old.origin != file.path and not old.bronze_key and past.has_other_columns(file, old.origin):
                 arrivals.to_load.append(file.replace(origin=file.path))
@@ -129,6 +137,40 @@ def sort_arrivals(
         loaded.setdefault(own, file.origin)
         arrivals.to_load.append(_as_correction(store, file, old) if old and corrects else file)
     return arrivals
+
+
+def _rotated(
+    store: Store,
+    dataset: Dataset,
+    files: Sequence[BronzeFile],
+    unseen: Sequence[BronzeFile],
+    indexed: dict[str, FileRow],
+) -> dict[str, FileRow]:
+    """By path: the files that begin with all that another held before it started afresh, and that one's last copy.
+
+    A log gains lines between a run and its rotation. With no key, nothing else tells that the rest are repeats.
+    """
+    found: dict[str, FileRow] = {}
+    if dataset.load != "append" or dataset.key:
+        return found
+    for live in files:
+        old = indexed.get(live.path)
+        if not old or old.origin != live.origin or old.hash == live.hash or _extends(store, live, old):
+            continue
+        for file in unseen:
+            if file.path in found or not _extends(store, file, old):
+                continue
+            if path_values(dataset, file.path) == path_values(dataset, old.path):
+                found[file.path] = old
+                break
+    return found
+
+
+def _extends(store: Store, file: BronzeFile, old: FileRow) -> bool:
+    if not 0 < old.size < file.size:
+        return False
+    with store.path(file.key).open("rb") as stream:
+        return hash_stream(stream, old.size) == old.hash
 
 
 class _Past(Struct, dict=True):
@@ -203,12 +245,11 @@ def _is_older(signature: str, other: str) -> bool:
 
 
 def _as_correction(store: Store, file: BronzeFile, old: FileRow) -> BronzeFile:
-    has_grown = was_cut = False
-    if 0 < old.size < file.size:
+    was_cut = False
+    if has_grown := _extends(store, file, old):
         with store.path(file.key).open("rb") as stream:
-            has_grown = hash_stream(stream, old.size) == old.hash
             stream.seek(old.size - 1)
-            was_cut = has_grown and not set(stream.read(2)) & set(b"\r\n")
+            was_cut = not set(stream.read(2)) & set(b"\r\n")
     earlier = old.bronze_key or None
     return file.replace(
         corrects=True,

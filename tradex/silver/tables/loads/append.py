@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from tradex.bronze.runs import BronzeFile
 from tradex.clock import EARLIEST, LATEST
 from tradex.columnar.arrays import Mask
 from tradex.columnar.hashing import hash_rows
@@ -56,9 +57,14 @@ class Append(Ruled):
 
     def apply(self, staged: Staged, outcome: Outcome) -> None:
         file = staged.delivery.file
-        if file.corrects and file.signature and not (file.has_grown or file.finishes) and not self.dataset.key:
+        if file.corrects and file.signature and not self.dataset.key and not self._continues(file):
             self._start_afresh(staged)
         super().apply(staged, outcome)
+
+    def _continues(self, file: BronzeFile) -> bool:
+        """A file that has grown from its header alone may have been caught while it was being written anew."""
+        origins = (name for part in self.draft.files() for name, _ in part.origins)
+        return bool(file.has_grown or file.finishes) and file.origin in origins
 
     def _start_afresh(self, staged: Staged) -> None:
         """With no key, a file that was written anew must repeat all of its rows or none."""
