@@ -54,6 +54,19 @@ def test_resample_publishes_the_periods_that_the_series_itself_has_finished(site
         assert site.rows(name)[-1] == (last_period, name, str(count))
 
 
+def test_a_hold_is_told_once_and_in_the_zone_of_the_project(site):
+    site.configure(
+        "timezone: Europe/London\ndatasets: {all: {kind: series, source: {files: all.csv}}}\nmetrics: {both: A + B}"
+    )
+    site.put("all.csv", "date,A,B\n2025-09-29,1,1\n2025-09-30,1,1\n2025-10-01,1,\n")
+    said = "at 2025-09-30 23:59:59 by the series B in all, which ends at 2025-09-30:"
+    assert said in site.cli("run").err
+    assert said in site.cli("show", "both").err
+    assert f"both: held back {said}" in site.cli("why", "both").out
+    assert f"held back: both: {said}" in site.cli("status").out
+    assert site.status()["metrics"]["both"]["held_back"].startswith("held back at 2025-09-30T22:59:59.999999Z")
+
+
 def test_a_basket_says_which_member_ended_it_and_nothing_else_is_held_back(site):
     metrics = {"basket": "avg(A, GONE)", "alone": "GONE * 2", "carried": "A + ffill(GONE)", "twice": "basket * 2"}
     load(site, metrics | {"monthly": 'resample(A, "month", "sum")'}, A=WORKING[:-3], GONE=WORKING[:60])

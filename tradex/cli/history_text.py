@@ -13,6 +13,7 @@ from tradex.queries.diff import Diff
 from tradex.queries.documents import as_json
 from tradex.queries.runs import run_document
 from tradex.queries.versions import VersionEntry
+from tradex.queries.wall_clock import on_wall_clock
 from tradex.queries.why import Why
 
 _FILES_SHOWN = 50
@@ -64,7 +65,9 @@ def print_why(found: Why, style: OutputFormat, timezone: str) -> None:
 
 
 def _explain(found: Why, timezone: str) -> None:
-    tell(f"{found.name}: {found.state.replace('_', ' ')}" + (f": {found.reason}" if found.reason else ""))
+    state, reason = found.state.replace("_", " "), on_wall_clock(found.reason or "", timezone)
+    joined = f"{state}: {reason}" if reason else state
+    tell(f"{found.name}: {reason if reason.startswith('held back ') else joined}")
     for note in (*([found.hold.advice] if found.hold else []), *found.notes):
         tell(f"  {note}")
     if found.ends_at:
@@ -75,7 +78,7 @@ def _explain(found: Why, timezone: str) -> None:
     if run := found.last_run:
         tell(f"Last run: {run.id[:8]}, {run.status}, {local_time(run.finished_at or run.created_at, timezone)}")
     if found.trigger:
-        tell(f"Trigger: {found.trigger}")
+        tell(f"Trigger: {on_wall_clock(found.trigger, timezone)}")
     if found.recomputed:
         tell(f"Recomputed: {found.recomputed}: {found.recomputed_reason}")
     if found.lineage:

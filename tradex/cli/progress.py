@@ -11,6 +11,7 @@ from tradex.cli.app import printable, say, warn
 from tradex.jobs.outcome import JobOutcome, Run, job_progress
 from tradex.models.states import RunState
 from tradex.plurals import counted, listed
+from tradex.queries.wall_clock import on_wall_clock
 from tradex.workspace import DEFAULT_CLIENT, Order, Workspace
 
 if TYPE_CHECKING:
@@ -54,6 +55,7 @@ class _Activity:
 def follow(workspace: Workspace, order: Order, client_id: str = DEFAULT_CLIENT, *, detach: bool = False) -> None:
     """Submit a job, show its progress, and print what it did. Raises its error, if it fails."""
     activity = _Activity()
+    timezone = workspace.definition.timezone
 
     def describe() -> str:
         progress = job_progress(workspace.backend, job.id)
@@ -73,12 +75,12 @@ def follow(workspace: Workspace, order: Order, client_id: str = DEFAULT_CLIENT, 
             raise
     finally:
         activity.end()
-    _summarise(outcome, time.monotonic() - activity.started)
+    _summarise(outcome, time.monotonic() - activity.started, timezone)
     if error := outcome.exception():
         raise error
 
 
-def _summarise(outcome: JobOutcome, seconds: float) -> None:
+def _summarise(outcome: JobOutcome, seconds: float, timezone: str) -> None:
     done = [run for run in outcome.runs if run.status == RunState.SUCCEEDED]
     # An export has a note for each table or file that it wrote.
     done = [run for run in done if run.kind != "export" or run.summary.notes]
@@ -86,7 +88,7 @@ def _summarise(outcome: JobOutcome, seconds: float) -> None:
         notes, warnings = run.summary.notes, run.summary.warnings
         for lines, tell in ((notes, say), (warnings, warn)):
             for line in lines[:_NOTES_SHOWN]:
-                tell(f"{run.name}: {line}")
+                tell(f"{run.name}: {on_wall_clock(line, timezone)}")
             if len(lines) > _NOTES_SHOWN:
                 tell(f"{run.name}: {len(lines) - _NOTES_SHOWN:,} more in `tradex runs {run.id[:8]}`")
     for name, why in outcome.passed.items():

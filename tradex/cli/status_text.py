@@ -16,6 +16,7 @@ from tradex.queries.documents import duration
 from tradex.queries.result_status import ResultStatus
 from tradex.queries.runs import JobDetail, outcome_of, seconds_taken
 from tradex.queries.status import ProjectStatus, grouped
+from tradex.queries.wall_clock import on_wall_clock
 
 _RUN_TIMES = ("created_at", "started_at", "finished_at", "seconds")
 RUN_FIELDS = ("id", "kind", "name", "status", "job_id", *_RUN_TIMES, "version", "rows", "trigger", "error")
@@ -57,7 +58,8 @@ def print_status(status: ProjectStatus) -> None:
     for warning in status.warnings:
         tell(f"warning: {warning}")
     for concern, names in grouped(status.attention):
-        tell(f"{concern.state.replace('_', ' ')}: {listed(names, _NAMES_SHOWN)}: {concern.reason}")
+        reason = on_wall_clock(concern.reason or "", status.timezone).removeprefix("held back ")
+        tell(f"{concern.state.replace('_', ' ')}: {listed(names, _NAMES_SHOWN)}: {reason}")
         if concern.hold:
             tell(f"  {concern.hold.advice}")
     if names := list(dict.fromkeys(concern.name for concern in status.attention if concern.needs_attention)):
@@ -135,7 +137,7 @@ def print_detail(run: Run | None, job: JobDetail | None, timezone: str) -> None:
         lines = [*facts.items(), *(("note", n) for n in summary.notes), *(("warning", w) for w in summary.warnings)]
         for label, text in lines:
             if text:
-                tell(f"  {label}: {text}")
+                tell(f"  {label}: {on_wall_clock(text, timezone)}")
     if job is None:
         return
     tell(f"Job {job.id}: client {job.client_id}, {job.status} {_took(job) and 'in ' + _took(job)}".rstrip())

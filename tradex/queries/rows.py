@@ -28,6 +28,7 @@ from tradex.publish.results import Result
 from tradex.queries.first_known import not_yet_known
 from tradex.queries.holds import Holds
 from tradex.queries.names import Named, expand, find
+from tradex.queries.wall_clock import on_wall_clock
 from tradex.silver import bad_rows, quarantine
 from tradex.silver.series import observations
 from tradex.silver.series.observations import CODE, TIME
@@ -157,8 +158,10 @@ class RowReader:
     def _notes(self, computed: Computed) -> list[str]:
         """What a result leaves out, and why."""
         if isinstance(computed, StoredResult):
-            return Holds(self.graph.published, self.backend.clock()).notes(computed.result)
-        return computed.coverage.notes() if computed.coverage else []
+            notes = Holds(self.graph.published, self.backend.clock()).notes(computed.result)
+        else:
+            notes = computed.coverage.notes() if computed.coverage else []
+        return [on_wall_clock(note, self.graph.definition.timezone) for note in notes]
 
     def _time_column(self, name: str, schema: pa.Schema) -> str:
         timed = [f.name for f in schema if pa.types.is_timestamp(f.type) or pa.types.is_date32(f.type)]
