@@ -69,6 +69,17 @@ def test_a_log_that_grew_before_it_was_rotated_gives_each_line_once(site, rotate
     assert "repeats 10 of its earlier rows" in deliver(site, "log.csv", lines(430, 450), status=1).err
 
 
+@pytest.mark.parametrize("keys", [{"event_time": "day"}, {}])
+def test_finishing_a_line_takes_out_that_line_and_no_row_from_before_the_file_rolled_on(site, keys):
+    configure(site, load="append", key=["id"], **keys)
+    deliver(site, "log.csv", "day,id\n2024-01-05,1\n")
+    deliver(site, "log.csv", "day,id\n2024-01-05,2\n2024-01-05,3")
+    deliver(site, "log.csv", "day,id\n2024-01-05,2\n2024-01-05,35\n")
+    assert ask(site, "SELECT id FROM orders ORDER BY id") == [(1,), (2,), (35,)]
+    site.cli("backfill", "orders")
+    assert ask(site, "SELECT id FROM orders ORDER BY id") == [(1,), (2,), (35,)]
+
+
 def test_a_late_state_alone_makes_the_readers_of_the_history_due(site):
     configure(
         site, {"states": {"sql": "SELECT count(*) AS n FROM history.orders"}, "now": {"sql": "FROM orders"}}, **FEED

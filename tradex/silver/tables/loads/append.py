@@ -1,6 +1,7 @@
 """`load: append`: a delivery is more rows. Nothing stored is removed, but a line that was read half-written."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +9,7 @@ import pyarrow as pa
 from tradex.bronze.runs import BronzeFile
 from tradex.clock import EARLIEST, LATEST
 from tradex.columnar.arrays import Mask
-from tradex.columnar.hashing import hash_rows
+from tradex.columnar.hashing import Hashes, hash_rows
 from tradex.columnar.matching import surplus
 from tradex.errors import DataError
 from tradex.publish.datasets import Part
@@ -39,11 +40,21 @@ class OwnLines(LoadRule, frozen=True):
 
     def removes(self, stored: Part) -> Mask | bool:
         # A grown file repeats all its lines but the half-written one.
-        if not self.delivery.file.finishes or not (own := self.recognises(stored)).any():
+        cut = self.delivery.file.finishes
+        if not cut or cut in self.replay.retracted_at or not (own := self.recognises(stored)).any():
             return False
         if not self.replay.dataset.key:
             return own
-        return self.delivery.cut_at is not None and own & (self.files.times(stored) == self.delivery.cut_at)
+        # Its origin has rows from before it rolled on too, and the key itself may have been cut short.
+        return own & np.isin(self._hashes([stored]), self._half_written)
+
+    @cached_property
+    def _half_written(self) -> Hashes:
+        before = self._hashes(self.delivery.earlier())
+        return before[surplus(before, self._hashes(self.incoming))]
+
+    def _hashes(self, parts: Sequence[Part]) -> Hashes:
+        return np.concatenate([_NONE, *(hash_rows(self.files.read(part), self.files.schema.names) for part in parts)])
 
     def wins(self, stored: pa.Table, incoming: pa.Table, is_own: Mask) -> Mask | bool:
         return bool(self.delivery.file.finishes) and is_own
