@@ -67,6 +67,17 @@ def test_a_206_that_was_not_asked_for_fails(server, poller, stated):
         poller.fetch(url=url)
 
 
+def test_a_202_with_no_records_is_no_last_page(server, poller):
+    with pytest.raises(SourceError, match="202 Accepted"):
+        poller.fetch(url=server.route("/", rows(1), Answer(rows(), 202)), records="items", paginate="offset")
+
+
+def test_a_capped_total_does_not_hide_the_pages_after_it(server, poller):
+    url = server.route("/", rows(1, 2, n=2, paging={"token": "a"}), rows(3, n=2))
+    with pytest.raises(SourceError, match="remove total"):
+        poller.fetch(url=url, records="items", paginate=TOKENS | {"total": "n"})
+
+
 def test_a_206_that_was_asked_for_or_is_a_page_is_read(server, poller):
     part = Answer(rows(1), 206, {"Content-Range": "0-0/2"})
     assert ids_from(poller, server.route("/", part), headers={"Range": "0-0"}) == [1]
@@ -134,6 +145,10 @@ def test_a_total_that_is_no_count_of_the_records_fails(server, poller, path, cou
         ({"paginate": "offset"}, [rows(1, total=3), rows(2), rows(3), Answer(status=404)]),
         ({"paginate": "offset"}, [Answer(rows(1, 2, 3), headers={"X-Total-Count": 3})]),
         ({"paginate": TOKENS}, [rows(1, 2, 3, total=3, paging={"token": "a"}), Answer(status=404)]),
+        *(
+            ({"paginate": TOKENS | {"total": "n"}}, [rows(1, 2, 3, n=3, paging={"token": "a"}), after])
+            for after in (Answer(status=400), rows(n=3, paging={"token": "b"}), rows(1, 2, 3, n=3))
+        ),
     ],
 )
 def test_a_proven_end_is_the_end(server, poller, http, script):

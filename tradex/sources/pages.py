@@ -8,6 +8,7 @@ from urllib.parse import urljoin
 import httpx
 from msgspec import Struct, field
 
+from tradex.errors import SourceError
 from tradex.readers.formats.feeds import with_links
 from tradex.sources.addresses import Request
 from tradex.sources.answers import ABSENT, AnswerContents, Inspector, at_path, is_text, suffix_of
@@ -76,6 +77,8 @@ class Download(Struct):
         try:
             scratch.write_bytes(answer.content)
             contents = self.inspector.inspect(scratch, content, answer, is_feed=suffix == ".xml")
+            if answer.status == httpx.codes.ACCEPTED and not contents.count:
+                raise SourceError(f"{answer.request} answered 202 Accepted, with no records yet. Run again later.")
             if self.pager and self.pager.repeats(contents):
                 return None
             masked = secrets.mask_page(content, contents.records) if is_text(suffix) else content

@@ -35,6 +35,8 @@ class Pager:
         self.warnings: list[str] = []
         # The last token or link that led on.
         self.pointer: str | int | None = None
+        # The one that led to the last page. A look past a total that was met does not count.
+        self.last_page: str | int | None = None
         self.is_proven = is_proven
         # Of each page's records.
         self.digests: set[bytes] = set()
@@ -58,15 +60,17 @@ class Pager:
 
     def ends_with(self, status: int) -> bool:
         """Whether an error means the end, as a 404 past the last page does. After a full page it could be a fault."""
-        return self.tally.may_have_ended and status in (404, 416)
+        ends = (400, 404, 410, 416, 422) if self.tally.more is False else (404, 416)
+        return self.tally.may_have_ended and status in ends
 
     def following(self, answer: Answer, contents: AnswerContents) -> Request | None:
         tally = self.tally
         tally.add(answer, contents)
         self._empty = 0 if contents.count else self._empty + 1
         if tally.more is False:
-            return None
+            return self._past_total(answer, contents)
         request = self._by_count(contents) if self._spec.is_counted else self._by_pointer(answer, contents)
+        self.last_page = self.pointer
         if request is None:
             return None
         if request.identity() in self._asked:
@@ -80,6 +84,16 @@ class Pager:
             )
         self._asked.add(request.identity())
         return None if self.doubt else request
+
+    def _past_total(self, answer: Answer, contents: AnswerContents) -> Request | None:
+        """A search may cap its total, so a token or link on the page that meets it is tried. Records there fail."""
+        spec = self._spec
+        if spec.is_counted or spec.more or not (spec.total and contents.count):
+            return None
+        if answer.pointer is None and self._pointer_in(answer, contents) is ABSENT:
+            return None
+        request = self._by_pointer(answer, contents)
+        return request if request and request.identity() not in self._asked else None
 
     def _asking(self, value: str | int) -> Request:
         return self._first.setting(self._param, value, in_body=self._spec.place == "body")

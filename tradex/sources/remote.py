@@ -183,7 +183,7 @@ def _reached(
     if cursor.type == "offset":
         offset = int(span.start or 0) + sum(page.records for page in download.pages)
         return str(max(offset, int(first_mark(cursor, stored) or 0))), []
-    tokens = download.marks if cursor.path or cursor.field else [pager and pager.pointer]
+    tokens = download.marks if cursor.path or cursor.field else [pager and pager.last_page]
     token = last_token(stored, [str(token) for token in tokens if token is not None])
     if token and secrets.holds_credential(token):
         return stored, ["The cursor stays, because the server's token holds a secret. Use another type of cursor."]

@@ -45,7 +45,8 @@ class PageTally:
         if total is not None and contents.count and (reached > total or _PAGES.search(self._spec.total or "")):
             raise SourceError(
                 f'{answer.request}: {reached:,} records have come, but "{self._spec.total}" is {total:,}. If it counts '
-                f"pages, write pages: {self._spec.total} in place of total. If the list has changed, run again."
+                f"pages, write pages: {self._spec.total} in place of total. If it is only an estimate, remove total. "
+                "If the list has changed, run again."
             )
         if self._spec.more:
             self.more = self._flag(answer, contents, self._spec.more)
