@@ -88,7 +88,7 @@ def _describe(error: BaseException) -> str:
     if isinstance(error, ModuleNotFoundError) and error.name:
         return (
             f'The package "{error.name}" is missing where this ran. Install it there (in a cluster, on every worker): '
-            f"{sys.executable} -m pip install …"
+            f"{sys.executable} -m pip install … If it is the project's own, name it in an import statement."
         )
     words = error.msg if isinstance(error, SyntaxError) else str(error)
     return f"{type(error).__name__}: {words}" if words else type(error).__name__
