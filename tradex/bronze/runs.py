@@ -101,6 +101,12 @@ class BronzeRun(Manifest, frozen=True, kw_only=True):
         return SOURCES.get(self.source_system, Written).holds_records
 
     @property
+    def read_all(self) -> bool:
+        """Whether it holds every row that a database had then."""
+        is_unbounded = self.cursor_type == "none" or self.operation == "backfill"
+        return SOURCES.get(self.source_system, Written).is_current and is_unbounded and bool(self.files)
+
+    @property
     def format(self) -> str | None:
         return SOURCES.get(self.source_system, Written).format
 

@@ -26,12 +26,17 @@ def read_listed(store: Store, listed: Sequence[BadRows]) -> Iterator[pa.Table]:
         yield table.filter(pc.is_in(table["file"], files))
 
 
-def drop_known(store: Store, listed: Sequence[BadRows], outcome: Outcome) -> None:
-    """Count a bad record that a poll brings again as a duplicate."""
-    if not listed or not outcome.counts.quarantined:
+def drop_known(store: Store, listed: Sequence[BadRows], run: BronzeRun, outcome: Outcome) -> None:
+    """Count a bad record that a poll brings again as a duplicate. One that a read of all rows lacks is mended."""
+    if not listed or not (outcome.counts.quarantined or run.read_all):
         return
-    arrived = pa.concat_tables(outcome.quarantined)
-    fresh = _unknown(arrived, pa.concat_tables(read_listed(store, listed)))
+    known = pa.concat_tables(read_listed(store, listed))
+    arrived = pa.concat_tables(outcome.quarantined or [known.slice(0, 0)])
+    # A replay has kept no bad row of the runs before such a read.
+    if run.read_all and (outcome.replayed or len(_unknown(known, arrived))):
+        outcome.restates_bad_rows = True
+        return
+    fresh = _unknown(arrived, known)
     outcome.quarantined = [fresh]
     outcome.counts.quarantined -= len(arrived) - len(fresh)
     outcome.counts.duplicate += len(arrived) - len(fresh)
@@ -44,6 +49,8 @@ def _unknown(arrived: pa.Table, known: pa.Table) -> pa.Table:
 def note_earlier(replay: Replay, run: BronzeRun, file: BronzeFile, bad: Sequence[pa.Table], outcome: Outcome) -> None:
     """Keep the bad rows that a replay finds in an earlier run, unless their file was put right since."""
     if not bad or file.key in replay.retracted_at:
+        return
+    if any(later.read_all for later in replay.runs if later.sequence > run.sequence):
         return
     if run.holds_records and outcome.still_bad:
         outcome.still_bad.append(_unknown(pa.concat_tables(bad), pa.concat_tables(outcome.still_bad)))

@@ -31,7 +31,7 @@ def commit(write: Write, run: BronzeRun | None, *, polled: bool = False, resets_
             run = run.replace(files=tuple(arrivals.to_load))
             draft, outcome = _build(write, run)
         if run and run.holds_records:
-            bad_rows.drop_known(write.store, write.found.bad_rows if write.found else (), outcome)
+            bad_rows.drop_known(write.store, write.found.bad_rows if write.found else (), run, outcome)
         if not (run and _is_empty_poll(run, draft, outcome)):
             _save(write, _next_head(write, draft, outcome.counts, polled, resets_watermark), run, draft, outcome)
             return
@@ -60,7 +60,8 @@ def _is_empty_poll(run: BronzeRun, draft: Draft, outcome: Outcome) -> bool:
     if run.operation != "ingest":
         return False
     is_unmoved = (run.holds_records or not (run.files or run.standing)) and run.cursor_start == run.cursor_end
-    return is_unmoved and not (outcome.replayed or draft.is_touched or outcome.counts.quarantined)
+    has_other_bad_rows = outcome.counts.quarantined or outcome.restates_bad_rows
+    return is_unmoved and not (outcome.replayed or draft.is_touched or has_other_bad_rows)
 
 
 def _next_head(write: Write, parts: Parts | None, counts: Counts, polled: bool, resets_watermark: bool) -> Head:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tradex.readers.problems import BadRow
 
 SCHEMA = pa.schema([(name, pa.string()) for name in ("file", "where", "column", "reason", "row")])
-ADVICE = "Nothing was published. Fix the line, or set bad_rows: quarantine."
+ADVICE = "Nothing was published. Fix the row, or set bad_rows: quarantine."
 
 
 def failed_checks(table: pa.Table, checks: Sequence[str], timezone: str, where: str) -> Iterator[tuple[str, Mask]]:
@@ -38,7 +38,8 @@ def require_checks(table: pa.Table, checks: Sequence[str], timezone: str, where:
 
 
 def spell(table: pa.Table, row: int = 0) -> str:
-    return ", ".join(f"{name}={value}" for name, value in table.slice(row, 1).to_pylist()[0].items())[:400]
+    [values] = table.slice(row, 1).to_pylist()
+    return ", ".join(f"{name}={'(blank)' if value is None else value}" for name, value in values.items())[:400]
 
 
 def from_reader(file: str, bad: Sequence["BadRow"]) -> pa.Table:

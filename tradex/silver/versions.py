@@ -38,7 +38,7 @@ def makes_version(before: Snapshot | None, after: Snapshot, outcome: Outcome, ru
     has_news = counts.ignored or counts.held or counts.quarantined or outcome.codes or (run and run.retracted)
     # These may change a table's history and leave its rows as they were.
     has_news = has_news or counts.outdated or counts.revised
-    return bool(has_news) or before is None or _essence(before) != _essence(after)
+    return bool(has_news) or outcome.restates_bad_rows or before is None or _essence(before) != _essence(after)
 
 
 def _essence(snapshot: Snapshot) -> tuple[str, int, list[str]]:

@@ -1,6 +1,7 @@
 """A dataset follows its table: by a cursor, by comparing keys, or whole."""
 
 import random
+import re
 import signal
 import threading
 import time
@@ -8,6 +9,7 @@ import time
 import pytest
 
 from tests.support.sites import FakeClock
+from tradex import TradexError
 
 ORDERS = "CREATE TABLE orders (id INTEGER PRIMARY KEY, note VARCHAR(20), changed TIMESTAMP NULL)"
 CURSOR = "cursor: {field: changed, lookback: 10m}"
@@ -38,6 +40,37 @@ def assert_follows(site, shop):
 
 def versions(site):
     return site.store.folders("datasets/orders/versions/")
+
+
+@on("sqlite")
+@pytest.mark.parametrize(("source", "command"), [("", ["run"]), (f", {CURSOR}", ["backfill", "orders"])])
+def test_a_bad_row_needs_attention_until_a_read_of_all_rows_lacks_it(site, shop, source, command):
+    def attention():
+        return re.findall(r"(\d+) bad rows?", site.cli("status").out)
+
+    shop.run(ORDERS, insert((1, "a", "09:00"), (7, "bad", None), (8, "bad", "08:00")))
+    source, check = f"table: orders{source}", """checks: ['note != "bad"']"""
+    configure(site, source, check)
+    with pytest.raises(TradexError, match=r"orders: the check .*changed=\(blank\)\).* Fix the row"):
+        site.project().run()
+    configure(site, source, check, "bad_rows: quarantine")
+    site.cli("run")
+    shop.run(insert((2, "b", "09:30")))
+    site.cli("run")
+    assert attention() == ["2"]
+    shop.run("UPDATE orders SET note = 'good' WHERE id = 7")
+    site.cli(*command)
+    assert attention() == ["1"]
+    configure(site, source, check, "bad_rows: quarantine", "derive: {twice: id * 2}")
+    site.cli("run")
+    assert attention() == ["1"]
+    shop.run("DELETE FROM orders WHERE id = 8")
+    site.cli(*command)
+    assert attention() == []
+    assert notes(site) == [(1, "a"), (2, "b"), (7, "good")]
+    site.store.delete(["datasets/orders/index/head.json"])
+    site.cli("rebuild")
+    assert attention() == []
 
 
 def test_a_cursor_brings_ties_late_commits_and_blanks_once(site, shop):

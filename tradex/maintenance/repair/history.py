@@ -134,7 +134,7 @@ class HistoryRepair:
             # The other files of their runs had other ranks in this replay than they will have in any later one.
             draft.snapshot = draft.snapshot.replace(feeds=None)
         if run and run.holds_records:
-            bad_rows.drop_known(self.store, self.bad_rows, outcome)
+            bad_rows.drop_known(self.store, self.bad_rows, run, outcome)
         return draft, outcome
 
     def _save(self, definition: Definition, draft: Draft, outcome: Outcome, version_id: str | None) -> Stored:

@@ -210,7 +210,9 @@ class Stager:
         reading = shaped.reading
         if staged.first_bad:
             row, reason = staged.first_bad
-            raise DataError(f"{file.path}, {reading.locate(row)}: {reason}")
+            # A database's rows come in no order, and a number would be taken for an id.
+            place = "" if self.replay.dataset.effective_source.is_current else f", {reading.locate(row)}"
+            raise DataError(f"{file.path}{place}: {reason}")
         staged.schema = unite(staged.schema, reading.schema)
         # A derived column stands if any page had what it needs.
         lacking = {name: lacked for name, lacked in shaped.unfounded.items() if name in staged.unfounded}
