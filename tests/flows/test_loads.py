@@ -316,6 +316,18 @@ def test_a_log_s_later_line_revises_a_key(site):
     assert sorted(site.rows("orders")) == [("1", "5"), ("2", "1")]
 
 
+def test_a_repeated_key_is_found_in_the_run_in_which_a_log_repeats_a_line(site):
+    configure(site, key=["id"], event_time="at", load="append")
+    log = numbered("id,at", "{},2024-01-05", range(1000, 11_000))
+    site.put("b.csv", numbered("id,at", "{},2024-01-05", range(200, 210)))
+    deliver(site, "a.csv", log)
+    deliver(site, "a.csv", log := f"{log}300,2024-01-05\n")
+    for key in range(200, 210):
+        site.put(f"c{key}.csv", f"id,at\n{key},2024-01-05\n")
+    deliver(site, "a.csv", f"{log}1000,2024-01-05\n")
+    assert ask(site, "SELECT count(*), count(DISTINCT id) FROM orders") == [(10_011, 10_011)]
+
+
 def test_when_a_correction_drops_the_winner_the_next_newest_state_shows(site):
     configure(site, key=["id"], load="replace_file", revisions="latest", newest_by="version")
     for name, version in (("a", 3), ("b", 2), ("c", 1)):

@@ -71,7 +71,7 @@ class Admission:
             return
         table = self.draft.read(part)
         late = self.replay.too_late(self.run, self.draft.times_of(table))
-        matches = list(self._matches(part, table))
+        matches = list(self._matches(part, table, is_staged=True))
         stated, (part, table) = part, self._with_blanks_filled(part, table, matches)
         matched, same, wins = self._meet_stored(part, table, matches, late)
         loses = matched & ~same & ~wins
@@ -149,12 +149,14 @@ class Admission:
             self.draft.exchange(match.part, self.draft.extract(match.part, ~displaced, table=whole))
         return matched, same, wins
 
-    def _matches(self, part: Part, table: pa.Table) -> Iterator[_Match]:
+    def _matches(self, part: Part, table: pa.Table, *, is_staged: bool = False) -> Iterator[_Match]:
         key = self.index.columns
         if not key:
             return
         hashes = self.index.hashes(table)
-        ordered, left = np.sort(hashes), part.rows
+        ordered, left = np.sort(hashes), self.index.most_matches(part, hashes) if is_staged else part.rows
+        if not left:
+            return
         candidates = [p for name in self.index.partitions_for(hashes) for p in self.draft.of(name) if p.role == "rows"]
         # A repeated key nearly always keeps its time, so those parts come first.
         for stored in sorted(candidates, key=lambda other: other.first > part.last or other.last < part.first):

@@ -35,7 +35,7 @@ class KeyIndex:
         self._segments = list(draft.key_index)
         self._staged: dict[str, Path] = {}
         self._incoming: dict[str, Hashes | Path] = {}
-        # The hashes that occur more than once, among the stored and the incoming rows together.
+        # The hashes that occur more than once, among the stored and the incoming rows together. Sorted.
         self.suspects: Hashes = np.empty(0, np.uint64)
 
     def hashes(self, table: pa.Table) -> Hashes:
@@ -75,6 +75,10 @@ class KeyIndex:
             return False
         return part.key not in self._incoming or bool(among(self._entries_of(part) & ~_SLOT, self.suspects).any())
 
+    def most_matches(self, part: Part, hashes: Hashes) -> int:
+        """How many rows of a part, with these hashes, may have the key of another row."""
+        return int(among(hashes, self.suspects).sum()) if part.key in self._incoming else part.rows
+
     def repeated(self, parts: Sequence[Part]) -> Hashes:
         """The hashes that occur more than once in these staged parts, in order."""
 
@@ -94,7 +98,7 @@ class KeyIndex:
         """Index the staged parts, one range of hashes at a time, find the suspects, and give the draft the segments."""
         total = sum(part.rows for part in parts) if self.columns else 0
         results = cpu_map(lambda span: self._index_range(self._gathered(parts, *span)), _ranges(total))
-        self.suspects = np.concatenate([self.suspects, *(suspects for suspects, _ in results)])
+        self.suspects = np.sort(np.concatenate([self.suspects, *(suspects for suspects, _ in results)]))
         self._segments += [segment for _, segment in results if segment]
         self._merge_small()
         self.draft.key_index = tuple(self._segments)
