@@ -100,7 +100,8 @@ class Inspector(Struct, frozen=True):
             if is_feed:
                 feed = read_feed(path, "the answer", self.timezone)
                 values = self._column(feed.column_names, feed.columns, answer) if feed.num_rows else []
-                relative = [link for link in feed["link"].to_pylist() if link and "://" not in link]
+                pairs = zip(feed["link"].to_pylist(), feed["id"].to_pylist(), strict=True)
+                relative = [link for link, own in pairs if link and link != own and "://" not in link]
                 return AnswerContents(feed.num_rows, values, repr(feed.to_pylist()).encode(), relative_links=relative)
             if not content.strip():
                 return AnswerContents(0, [], b"")

@@ -6,8 +6,10 @@ from typing import Any
 from urllib.parse import urljoin
 
 import httpx
+import pyarrow.compute as pc
 from msgspec import Struct, field
 
+from tradex.columnar.arrays import texts_of
 from tradex.errors import SourceError
 from tradex.readers.formats.feeds import with_links
 from tradex.sources.addresses import Request
@@ -104,7 +106,8 @@ class Download(Struct):
 
     def _resolved(self, links: Sequence[str], url: httpx.URL) -> dict[str, str]:
         """A link that an earlier version stored as it was written stays so, or its entry would seem revised."""
-        stored = {link for part in self.fetch.stored(["link"]) for link in part["link"].to_pylist()}
+        wanted, columns = texts_of(links), (part["link"].cast("string") for part in self.fetch.stored(["link"]))
+        stored = {link for column in columns for link in column.filter(pc.is_in(column, wanted)).to_pylist()}
         base, resolved = url.copy_with(query=None), {}
         if self.inspector.secrets.holds_credential(str(base)):
             base = base.join("/")
