@@ -62,6 +62,8 @@ def addition(whole: Path, base: str, size: int) -> Patch | None:
         return None
     with whole.open("rb") as stream:
         line = stream.readline(min(size, _LONGEST_FIRST_LINE))
+    if len(line) == size:
+        return None  # It may have been caught at its header while it was written anew, so all of it is judged.
     # Each line of JSON names its own fields.
     header = b"" if line.lstrip().startswith(b"{") else line
     return Patch(base=base, steps=((0, 0, size),), first_line=header if line.endswith(b"\n") else None)
