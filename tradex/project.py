@@ -1,12 +1,14 @@
 """The Python API."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from tradex import arguments
 from tradex.clock import Clock, utc_now
-from tradex.errors import ConfigError
+from tradex.errors import ConfigError, MissingObjectError
+from tradex.failures import explained
 from tradex.instants import Moment
 from tradex.job import Job, log
 from tradex.workspace import DEFAULT_CLIENT, Order, Workspace
@@ -97,10 +99,19 @@ class Project:
         names = arguments.names(name)
         if wide and history:
             raise ConfigError("A history has several values for a time, so it cannot be wide. Leave out one.")
-        with self._workspace.reader().between(names, start, end, as_of, history=history) as rows:
+
+        def read() -> "pa.Table":
+            with self._workspace.reader().between(names, start, end, as_of, history=history) as rows:
+                table = (widened(rows, names) if wide else rows).table()
             for note in rows.notes:
                 log.warning("%s: %s", ", ".join(names), note)
-            return (widened(rows, names) if wide else rows).table()
+            return table
+
+        # An erasure removes the files of the version before at once, also under a reader.
+        with suppress(MissingObjectError, FileNotFoundError):
+            return read()
+        with explained():
+            return read()
 
     def _start(self, order: Order, client_id: str = DEFAULT_CLIENT) -> Job:
         return Job(self._workspace.start(order, client_id))

@@ -19,6 +19,7 @@ from tests.operations.shop import contents, keys, lose_ledger
 from tests.operations.traces import traces
 from tests.support.api_server import Answer, ApiServer
 from tests.support.sites import FakeClock, Site
+from tradex.silver.views import View
 
 LEAVER = "leaver@example.org"
 HEADER = "id,at,email,total\n"
@@ -46,6 +47,20 @@ def from_bronze_alone(site):
     lose_ledger(site)
     site.store.delete(key for key in keys(site) if not key.startswith("bronze/"))
     site.cli("rebuild")
+
+
+def test_a_read_that_an_erasure_overtakes_gives_the_rows_that_are_left(site, monkeypatch):
+    site.configure(dataset("key: [id]"))
+    site.put("in/1.csv", orders((1, 10, "leaver", 100), (2, 10, "stays", 20)))
+    site.cli("run")
+
+    def overtaken(view, *arguments):
+        monkeypatch.undo()
+        assert site.spawn("erase", "orders", "--column", "email", "--value", LEAVER, "--yes").wait() == 0
+        return view.read(*arguments)
+
+    monkeypatch.setattr(View, "read", overtaken)
+    assert site.project().read_arrow("orders")["id"].to_pylist() == [2]
 
 
 RESULTS = """
