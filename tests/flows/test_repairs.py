@@ -180,7 +180,8 @@ def test_what_is_redone_in_part_equals_a_whole_replay(site, monkeypatch, tmp_pat
         trader.check(tmp_path, monkeypatch)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+# In seed 1 a held value is retracted, and the stored one then comes again.
+@pytest.mark.parametrize("seed", sorted({*SEEDS, 1}))
 @pytest.mark.parametrize("keys", [{"vintage": "filename"}, {"revisions": "latest", "reprocess_window": "400d"}])
 def test_series_that_are_redone_in_part_equal_a_whole_replay(site, tmp_path, seed, keys):
     chance, names = random.Random(seed), []

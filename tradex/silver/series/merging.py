@@ -182,10 +182,13 @@ class Merger(Struct, frozen=True):
 
     def _hold(self, name: str, history: pa.Table, held: list[Part], late: pa.Table, outcome: Outcome) -> Part | None:
         earlier = [tagged(observations.read_part(self.draft, part), STORED) for part in held]
+        # A held claim that was retracted never counted, so it must not make the next one look like a change.
+        if not (late := keep(late, integers(late[RETRACTED]) == LATEST)).num_rows:
+            return None
         merged = observations.merge(pa.concat_tables([history, *earlier, late]))
         is_late = integers(merged.table[LATE]).astype(np.bool_)
         fresh = is_late & (integers(merged.table[SOURCE]) > STORED) & ~are_blank(merged.table)
-        keeps = is_late & ~merged.confirms & (integers(merged.table[RETRACTED]) == LATEST)
+        keeps = is_late & ~merged.confirms
         outcome.counts.held += int((fresh & keeps).sum())
         outcome.counts.duplicate += int((fresh & ~keeps).sum())
         if not keeps.any():
