@@ -174,14 +174,11 @@ class Campaign:
         site = Site(self.work.project.folder)
         if unended := site.ledger("SELECT id FROM jobs WHERE status = 'running'"):
             raise Violation(f"jobs were left running: {unended}")
-        [(steps, again)] = site.ledger("SELECT count(*), count(*) FILTER (WHERE attempts > 1) FROM steps")
-        kinds = site.ledger("SELECT kind, count(*) FROM steps WHERE attempts > 1 GROUP BY kind ORDER BY kind")
         return "\n".join(
             [
                 *(f"{self.struck[kind]:4}  {_said(kind)}" for kind in self.weights),
                 f"{self.struck.total()} faults in {seconds:.0f} s, over {len(self.work.states)} rounds.",
                 f"{self.work.jobs['succeeded']} jobs succeeded, and {self.work.jobs['gave up']} gave up with a cause.",
-                f"{again} of {steps} steps took more than one attempt: {dict(kinds)}.",
                 f"{len(self.work.erased)} erasures were killed and finished.",
                 f"All {self.reader.reads} reads equal a fault-free state, in order. verify passes.",
             ]
