@@ -26,7 +26,7 @@ SELECT n::bigint AS id, md5(n::text)::uuid AS reference, (n * 7919::bigint %% 10
     ((n * 104729::bigint %% 50000) / 100.0)::numeric(12, 2) AS total, n %% 7 = 0 AS is_gift,
     at AS placed_at, at + interval '1 hour' AS updated_at
 FROM generate_series(1, %(rows)s) n,
-    LATERAL (SELECT '2023-01-01Z'::timestamptz + interval '730 days' * n / %(rows)s) t(at);
+    LATERAL (SELECT '2023-01-01Z'::timestamptz + interval '730 days' * (n::float8 / %(rows)s)) t(at);
 ALTER TABLE orders ADD PRIMARY KEY (id);
 CREATE INDEX ON orders (updated_at);
 """
