@@ -37,7 +37,7 @@ def exported(site, ending, *arguments):
         with zipfile.ZipFile(path) as book:
             sheet = book.read("xl/worksheets/sheet1.xml")
         assert b"<f" not in sheet and b"hyperlink" not in sheet
-        header, *rows = CalamineWorkbook.from_path(path).get_sheet_by_index(0).to_python()
+        header, *rows = CalamineWorkbook.from_path(path).get_sheet_by_index(0, load_merged_cells=False).to_python()
         return [dict(zip(header, row, strict=True)) for row in rows]
     return json.loads(path.read_text("utf-8")) if ending == "json" else pd.read_parquet(path).to_dict("records")
 

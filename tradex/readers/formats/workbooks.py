@@ -84,7 +84,7 @@ def _sheets(content: Bytes, wanted: str | int | None, mark: str) -> dict[str, li
             titles = [_sheet_title(content.name, wanted, book.sheet_names)]
         sheets = {}
         for title in titles:
-            cells = book.get_sheet_by_name(title).to_python(skip_empty_area=False)
+            cells = book.get_sheet_by_name(title, load_merged_cells=False).to_python(skip_empty_area=False)
             rows = [[_cell_text(cell, mark) for cell in row] for row in cells]
             if any(map(any, rows)):
                 sheets[title] = rows
