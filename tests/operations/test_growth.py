@@ -53,6 +53,31 @@ def test_series_take_as_much_for_each_day_as_for_the_one_before_with_no_vacuum(s
     assert keys(site, "datasets/rates/projections/data/") == ["datasets/rates/projections/data/year=2024/data.parquet"]
 
 
+def test_a_version_of_a_metric_stores_its_newest_values_and_its_folder_has_them_all(site):
+    site.configure(SERIES % "" + "\nmetrics: {twice: A * 2, more: twice + 1}")
+    project, chance = site.project(), random.Random(0)
+    values, costs = {("A", day(number)): chance.random() for number in range(-3_000, 0)}, []
+    for number in range(4):
+        before = size(site, "metrics/twice/")[0]
+        values["A", day(number)] = chance.random()
+        project.write("rates", frame(values))
+        project.run()
+        costs.append(size(site, "metrics/twice/")[0] - before)
+
+    assert max(costs[1:]) < costs[0] / 5
+    twice = [value * 2 for value in values.values()]
+    assert project.read_arrow("more")["value"].to_pylist() == [value + 1 for value in twice]
+    folders = sorted((site.store.root / "metrics/twice").glob("v*/data"))
+    assert [pq.read_table(folder)["value"].to_pylist() for folder in folders] == [
+        twice[:n] for n in range(3_001, 3_005)
+    ]
+
+    alter(site, next(key for key in keys(site, "metrics/twice/") if "/part-00001" in key))
+    site.cli("rebuild")
+    assert (problems(site), project.read_arrow("twice")["value"].to_pylist()) == ([], twice)
+    assert len(site.cli("versions", "twice", "--format", "json").json()) == 4
+
+
 @pytest.mark.parametrize("load", ["", ", load: upsert", ", projection: {partition_strategy: event_date}"])
 def test_a_version_of_a_table_records_what_changed(site, load):
     site.configure(f"datasets: {{sales: {{event_time: at, key: [id]{load}}}}}")

@@ -1,8 +1,9 @@
 """The data that a computation reads: pinned versions, or what was known at some time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from tradex.expressions.metrics.values import Series
 from tradex.gold.cache import Cache
 from tradex.parallel import cpu_map
 from tradex.publish.coverage import Coverage, Limit, TimeColumn
-from tradex.publish.results import Pin, Result, Task
+from tradex.publish.results import OutputFile, Pin, Result, Task
 from tradex.silver.ends import Neighbours, with_own_end
 from tradex.silver.series import observations
 from tradex.silver.series.observations import CODE, TIME, VALUE
@@ -42,6 +43,12 @@ class Computed(ABC):
         """In the stored columns, sorted by series and time."""
 
 
+def read_series(own: OutputFile | None, files: Sequence[OutputFile], path: Callable[[str], Path]) -> pa.Table:
+    """A report has a file of its `own` for its series. A metric's are all its `files`."""
+    tables = [parquet.read(path(file.key or ""), coded=[CODE]) for file in ([own] if own else files)]
+    return pa.concat_tables(tables).combine_chunks()
+
+
 class StoredResult(Computed):
     def __init__(self, store: Store, result: Result, cutoff: int | None, coverage: Coverage | None = None) -> None:
         self.store, self.result, self.cutoff, self.coverage = store, result, cutoff, coverage
@@ -53,8 +60,7 @@ class StoredResult(Computed):
         return chain.from_iterable(parquet.read_groups(self.store.path(key)) for key in self.result.outputs.files)
 
     def series(self) -> pa.Table:
-        file = self.result.series_file or self.result.files[0]
-        return parquet.read(self.store.path(file.key or ""), coded=[CODE])
+        return read_series(self.result.series_file, self.result.files, self.store.path)
 
 
 class FreshResult(Computed):

@@ -1,12 +1,12 @@
 """A result that has been computed, and that no pointer names yet."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 
 import pyarrow as pa
 
-from tradex.columnar import parquet
-from tradex.gold.inputs import Computed
+from tradex.gold.inputs import Computed, read_series
 from tradex.gold.rows import Destination, Output
 from tradex.publish.layout import ResultKind
 from tradex.silver.series import observations
@@ -24,6 +24,4 @@ class UnpublishedResult(Computed):
         return chain.from_iterable(self.destination.read(self.store, file) for file in self.output.files)
 
     def series(self) -> pa.Table:
-        key = (self.output.series_file or self.output.files[0]).key or ""
-        path = self.store.path(key) if "/" in key else self.destination.folder / key
-        return parquet.read(path, coded=[observations.CODE])
+        return read_series(self.output.series_file, self.output.files, partial(self.destination.path, self.store))

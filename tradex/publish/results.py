@@ -1,6 +1,8 @@
 """The manifests of reports and metrics, and the inputs that they are pinned to."""
 
+from collections.abc import Iterator, Sequence
 from datetime import datetime
+from itertools import accumulate
 from typing import Literal
 
 from tradex.clock import EARLIEST, LATEST
@@ -53,6 +55,12 @@ class OutputFile(Record, frozen=True, kw_only=True):
     @property
     def whole_partition(self) -> str:
         return self.partition.partition(FROM_ROW)[0]
+
+
+def numbered(partition: str, files: Sequence[OutputFile]) -> Iterator[OutputFile]:
+    """The files of one partition, each named by its first row."""
+    for file, start in zip(files, accumulate((file.rows for file in files), initial=0), strict=False):
+        yield file.replace(partition=f"{partition}{FROM_ROW}{start}" if start else partition)
 
 
 class Work(Record, frozen=True, kw_only=True):

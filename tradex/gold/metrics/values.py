@@ -1,6 +1,5 @@
 """A metric's values."""
 
-import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from datetime import timedelta
@@ -9,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from tradex.clock import to_micros
-from tradex.columnar import parquet
 from tradex.columnar.arrays import Mask, scalar, to_arrow
 from tradex.columnar.times import Integers
 from tradex.expressions.metrics.nodes import REAL_TIME
@@ -18,16 +16,16 @@ from tradex.expressions.metrics.values import Series, evaluate
 from tradex.gold.fingerprints import metric_fingerprint, real_time_refs
 from tradex.gold.inputs import FreshResult, Inputs, Providers, StoredResult
 from tradex.gold.metrics.coverage import Operands
+from tradex.gold.metrics.files import write_values
 from tradex.gold.metrics.timelines import Timelines
 from tradex.gold.problems import located
 from tradex.gold.rows import Destination, Output, ResultRows
 from tradex.publish.coverage import Coverage
 from tradex.publish.datasets import Snapshot
-from tradex.publish.results import OutputFile, Result
+from tradex.publish.results import Result
 from tradex.silver.quarantine import require_checks
 from tradex.silver.series import observations
 from tradex.silver.views import View
-from tradex.store.records import hash_bytes
 
 
 class MetricValues:
@@ -76,13 +74,11 @@ class MetricRows(ResultRows):
         if self.spec.rules:
             where = self.definition.where("metrics", self.name, "checks")
             require_checks(observations.as_shown(table), self.spec.rules, self.definition.timezone, where)
-        key, data = os.urandom(8).hex(), memoryview(parquet.encode(table))
-        (destination.folder / key).write_bytes(data)
-        file = OutputFile(key=key, rows=table.num_rows, hash=hash_bytes(data))
+        files = write_values(self.values.inputs.cache.store, table, destination)
         last = int(series.times[-1]) if len(series.times) else None
         shown = table.schema.set(1, pa.field("series", pa.string()))
         return Output(
-            [file], shown, series.watermark, series_codes=(self.name,), last=last, warnings=warnings, coverage=coverage
+            files, shown, series.watermark, series_codes=(self.name,), last=last, warnings=warnings, coverage=coverage
         )
 
     def _doubts(self, current: Result | None) -> Iterator[str]:

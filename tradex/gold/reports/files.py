@@ -14,7 +14,7 @@ from tradex.gold.reports.filters import Chain
 from tradex.gold.rows import Destination
 from tradex.parallel import cpu_map, cpu_stream
 from tradex.publish.datasets import Part
-from tradex.publish.results import FROM_ROW, OutputFile, Result
+from tradex.publish.results import OutputFile, Result, numbered
 from tradex.store.records import fingerprint
 
 # A partition has as many files of the first size as fit, then one for a multiple of each other size, then the rest.
@@ -67,17 +67,12 @@ def write_partitions(
             tables = itertools.chain(rest, [first], added)
             pieces = [tables] if destination.is_whole else ([piece] for piece in _by_size(tables, schema))
             files = [*full, *(destination.write(piece, schema) for piece in pieces)]
-        return [file.replace(chunks=work.chunk_count, source=work.source) for file in _named(work.name, files)]
+        return [file.replace(chunks=work.chunk_count, source=work.source) for file in numbered(work.name, files)]
 
     files = list(itertools.chain(*cpu_map(carry_on, partition_work(chain, identity, destination.current))))
     if not any(file.key for file in files):
         files.append(destination.write([], schema).replace(partition="(no rows)"))
     return files
-
-
-def _named(partition: str, files: Sequence[OutputFile]) -> Iterator[OutputFile]:
-    for file, start in zip(files, itertools.accumulate((file.rows for file in files), initial=0), strict=False):
-        yield file.replace(partition=f"{partition}{FROM_ROW}{start}" if start else partition)
 
 
 def _by_size(tables: Iterable[pa.Table], schema: pa.Schema) -> Iterator[pa.Table]:
@@ -99,7 +94,7 @@ def write_in_stretches(tables: Iterable[pa.Table], schema: pa.Schema, destinatio
     if destination.is_whole:
         return [destination.write(tables, schema)]
     files = cpu_stream(lambda piece: destination.write([piece], schema), _by_content(tables, schema))
-    return list(_named("", list(files))) or [destination.write([], schema)]
+    return list(numbered("", list(files))) or [destination.write([], schema)]
 
 
 def _by_content(tables: Iterable[pa.Table], schema: pa.Schema) -> Iterator[pa.Table]:
