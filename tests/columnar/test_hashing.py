@@ -3,8 +3,9 @@ from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
+import pytest
 
-from tradex.columnar.hashing import hash_rows
+from tradex.columnar.hashing import among, hash_rows
 
 WORD, STEP = 2**64, 0x9E3779B97F4A7C15
 
@@ -89,3 +90,13 @@ def test_similar_keys_spread_over_every_bit():
         assert len(np.unique(values)) == len(values)
         flips = np.unpackbits((values[1:] ^ values[:-1]).view(np.uint8)).reshape(-1, 64).mean(axis=0)
         assert np.abs(flips - 0.5).max() < 0.015
+
+
+@pytest.mark.parametrize(("many", "few"), [(100, 0), (100, 1_000), (40_000, 1), (40_000, 5_000)])
+@pytest.mark.parametrize("highest", [50_000, 2**64 - 1])
+def test_among_finds_just_the_hashes_that_a_set_has(many, few, highest):
+    chance = np.random.default_rng(few)
+    ordered, needles = (chance.integers(0, highest, count, np.uint64, endpoint=True) for count in (few, many))
+    needles[: min(few, 50)] = ordered[:50]
+    wanted = set(ordered.tolist())
+    assert among(needles, np.sort(ordered)).tolist() == [needle in wanted for needle in needles.tolist()]

@@ -118,4 +118,17 @@ def among(needles: Hashes, ordered: Hashes) -> NDArray[np.bool_]:
     """Which of the hashes are in a sorted array of them."""
     if not len(ordered):
         return np.zeros(len(needles), np.bool_)
+    if len(needles) < max(_BLOCK_ROWS, 4 * len(ordered)):
+        return _search(needles, ordered)
+    # Among a few, the first bits rule out most hashes in a fraction of a search's time.
+    shift = np.uint64(64 - (bits := len(ordered).bit_length() + 4))
+    is_taken = np.zeros(1 << bits, np.bool_)
+    is_taken[(ordered >> shift).view(np.int64)] = True
+    found = is_taken[(needles >> shift).view(np.int64)]
+    near = np.flatnonzero(found)
+    found[near] = _search(needles[near], ordered)
+    return found
+
+
+def _search(needles: Hashes, ordered: Hashes) -> NDArray[np.bool_]:
     return ordered[np.minimum(ordered.searchsorted(needles), len(ordered) - 1)] == needles

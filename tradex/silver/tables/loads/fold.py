@@ -195,6 +195,6 @@ class Fold:
                 if part.role == "rows" and part.first <= times.max() and part.last >= times.min():
                     stored = draft.read(part, self.key)
                     if (found := among(self.index.hashes(stored), wanted)).any():
-                        theirs, ours = row_ids([keep(stored, found), keys], self.key)
-                        found[found] = np.isin(theirs, ours)
+                        theirs, ours = (ids.view(np.uint64) for ids in row_ids([keep(stored, found), keys], self.key))
+                        found[found] = among(theirs, np.sort(ours))
                         draft.drop_rows(part, found)
