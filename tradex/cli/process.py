@@ -15,6 +15,10 @@ def tune_process() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make many objects and no garbage.
     gc.set_threshold(500_000)
+    # A thread that comes back from Arrow waits this long for one that runs Python, with its core idle.
+    sys.setswitchinterval(0.0005)
+    # A huge page is cleared whole for its first byte, which costs more than it saves.
+    os.environ.setdefault("MIMALLOC_ALLOW_THP", "0")
     # By default each freed block goes back to the kernel, and the next chunk pays for its pages again.
     os.environ.setdefault("MIMALLOC_PURGE_DELAY", "500")
     # This heap is NumPy's. Arrow keeps its own: on a shared one, a long merge fragments it to twice the size.

@@ -6,7 +6,7 @@ from contextlib import suppress
 from tradex.bronze.request import IngestRequest, ParseRequest
 from tradex.errors import ConfigError, StoreError
 from tradex.publish.attempt import Attempt
-from tradex.readers.ranges import NeedsWholeFile
+from tradex.readers.ranges import NeedsWholeFile, Span
 from tradex.silver.draft import Draft
 from tradex.silver.kinds import blank_snapshot
 from tradex.silver.replay import Replay
@@ -41,6 +41,8 @@ def _parse(write: Write, request: ParseRequest) -> None:
             if one := reader.read(Delivery.of(piece.run or fresh, (piece.file,), 0), piece.range_number):
                 stager.known = unite(stager.known, one.schema)
                 staged.append(one)
+                span = one.delivery.span or Span(0, None)
+                store.uncache(piece.file.key, span.start, span.stop)
         stager.parsed.put(staged)
 
 

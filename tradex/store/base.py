@@ -82,6 +82,9 @@ class Store(ABC):
     def start_sync(self, keys: Iterable[str]) -> None:  # noqa: B027 (most stores have nothing to do)
         """Begin what `sync` will have to wait for."""
 
+    def uncache(self, key: str, start: int, stop: int | None) -> None:  # noqa: B027
+        """Say that these bytes will not be read again soon, so that their memory may serve what is written next."""
+
     def outdate_copies(self, *, only_manifests: bool = False) -> None:  # noqa: B027 (a folder has no copies)
         """Have every machine drop its local copies, after objects that never change were erased or rewritten."""
 

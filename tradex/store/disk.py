@@ -59,6 +59,12 @@ def _write_out(descriptor: int) -> None:
     os.close(descriptor)
 
 
+def uncache(path: Path, start: int, stop: int | None) -> None:
+    if _libc:
+        with path.open("rb", buffering=0) as file:
+            os.posix_fadvise(file.fileno(), start, stop - start if stop else 0, os.POSIX_FADV_DONTNEED)
+
+
 def copy_in_kernel(source: int, target: int) -> None:
     """Copy as far as the system will. Both files are left at that place, for the caller to copy any rest."""
     if _libc:

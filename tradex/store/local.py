@@ -82,6 +82,10 @@ class LocalStore(Store):
             with suppress(FileNotFoundError):
                 disk.start_flush(self._at(key))
 
+    def uncache(self, key: str, start: int, stop: int | None) -> None:
+        with suppress(OSError):
+            disk.uncache(self._at(key), start, stop)
+
     def exists(self, key: str) -> bool:
         return self._at(key).is_file()
 
