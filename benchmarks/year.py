@@ -68,16 +68,19 @@ def year(bench: Bench) -> Iterator[Result]:
 class Size:
     bytes: int
     files: int
+    names: int
 
     @classmethod
     def of(cls, folder: Path) -> "Size":
-        """The bytes of a file with several names count once."""
+        """A file with several names, as hard links give it, counts once but for those."""
         found = [path.stat() for path in folder.rglob("*") if path.is_file()]
-        return cls(sum({status.st_ino: status.st_size for status in found}.values()), len(found))
+        sizes = {status.st_ino: status.st_size for status in found}
+        return cls(sum(sizes.values()), len(sizes), len(found))
 
     def against(self, half: "Size") -> str:
         size = f"{self.bytes / 1e6:,.1f} MB ({self.bytes / half.bytes:.2f} times)"
-        return f"{size} in {self.files:,} files ({self.files / half.files:.2f} times)"
+        files = f"{self.files:,} files ({self.files / half.files:.2f} times)"
+        return f"{size} in {files} with {self.names:,} names ({self.names / half.names:.2f} times)"
 
 
 class _Site:
