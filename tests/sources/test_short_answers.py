@@ -78,6 +78,13 @@ def test_a_capped_total_does_not_hide_the_pages_after_it(server, poller):
         poller.fetch(url=url, records="items", paginate=TOKENS | {"total": "n"})
 
 
+@pytest.mark.parametrize(("total", "warns"), [(1000, True), (1001, False)])
+def test_numbered_pages_that_end_at_a_round_total_warn_of_a_cap(server, poller, total, warns):
+    url = server.route("/", rows(*range(600), n=total), rows(*range(600, total), n=total))
+    fetched = poller.fetch(url=url, records="items", paginate={"type": "offset", "total": "n"})
+    assert ["exactly 1,000" in warning for warning in fetched.warnings] == [True] * warns
+
+
 def test_a_206_that_was_asked_for_or_is_a_page_is_read(server, poller):
     part = Answer(rows(1), 206, {"Content-Range": "0-0/2"})
     assert ids_from(poller, server.route("/", part), headers={"Range": "0-0"}) == [1]

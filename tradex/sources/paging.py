@@ -88,7 +88,10 @@ class Pager:
     def _past_total(self, answer: Answer, contents: AnswerContents) -> Request | None:
         """A search may cap its total, so a token or link on the page that meets it is tried. Records there fail."""
         spec = self._spec
-        if spec.is_counted or spec.more or not (spec.total and contents.count):
+        if spec.more or not (spec.total and contents.count):
+            return None
+        if spec.is_counted:
+            self.warnings += self.tally.possible_cap()
             return None
         if answer.pointer is None and self._pointer_in(answer, contents) is ABSENT:
             return None

@@ -12,6 +12,7 @@ from tradex.sources.http_settings import Paginate
 from tradex.sources.transport import Answer
 
 _TOTAL_HEADER = "x-total-count"
+_ROUND_TOTAL = 1000
 _MORE = ("has_more", "hasMore", "more", "has_next", "meta.has_more")
 _TOTAL = re.compile(r"total(_?(count|items|records|results|elements|rows|entries))?", re.IGNORECASE)
 _SIZE = re.compile(r"\$?(limit|top|size|per_?page|page_?size|max_?results)", re.IGNORECASE)
@@ -84,6 +85,15 @@ class PageTally:
             return None
         advice = "If pages count from 0, set start: 0." if self._spec.type == "page_number" else "Check paginate."
         return f"The pages ended after {reached:,} records, but the answers state a total of {total:,}. {advice}"
+
+    def possible_cap(self) -> list[str]:
+        """A warning if numbered pages have ended at a total so round that it may be the most that is ever stated."""
+        if (total := self._counts.get("total", 1)) % _ROUND_TOTAL:
+            return []
+        return [
+            f'The pages ended at a total of exactly {total:,}. If the API caps "{self._spec.total}" there, records '
+            "are missing: remove total from paginate, or ask for fewer at a time."
+        ]
 
     def counts_in(self, headers: Mapping[str, str]) -> dict[str, str]:
         """Those of an answer's headers that `add` reads."""
