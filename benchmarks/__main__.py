@@ -47,6 +47,7 @@ PEERS = _by_name(
 )
 GROWTH = _by_name(
     growth.rows,
+    growth.compression,
     growth.big_file,
     growth.files,
     growth.versions,

@@ -12,8 +12,9 @@ from pathlib import Path
 import duckdb
 import yaml
 
-from benchmarks.harness import TRADEX, Bench, Contender, Result, require_agreement, run
+from benchmarks.harness import TRADEX, Bench, Contender, Measurement, Result, measure, require_agreement, run
 from benchmarks.shop import TRANSACTIONS, Shop
+from benchmarks.year import Size
 from tests.support.sales import project_text
 from tradex.demo.sales import FIRST_DAY, NEXT_DAY, user_count, write_day, write_period, write_sales
 
@@ -22,6 +23,7 @@ FILES = 5_000
 VERSIONS = 1_000
 _ROW_BYTES = 82
 _SMALL_DAY = 200
+_MOST_COMPRESSED = 1.2
 
 
 def rows(bench: Bench) -> Iterator[Result]:
@@ -31,6 +33,27 @@ def rows(bench: Bench) -> Iterator[Result]:
     loads = [Contender(name, shop.tradex_from_nothing) for name, shop in shops.items()]
     yield bench.race("First load, by rows", loads, None)
     yield _one_more_day(bench, "One more day, by rows", shops)
+
+
+def compression(bench: Bench) -> Iterator[Result]:
+    """The sales store beside its CSV files, before and after a vacuum with `compress_after`."""
+    shop = Shop.of_size(bench, bench.scaled(TRANSACTIONS))
+    (shop.folder / "tradex.yaml").write_text(f"{project_text()}keep: {{compress_after: 1s}}\n")
+    shop.tradex_from_nothing()
+
+    def share() -> float:
+        return Size.of(shop.folder / ".tradex/store").bytes / Size.of(shop.folder / "data").bytes
+
+    def vacuum(_round: int) -> Measurement:
+        before, measured = share(), measure(TRADEX, "-C", shop.folder, "vacuum", "--older-than", "0s")
+        verdict = f"at most {_MOST_COMPRESSED}: {'met' if share() <= _MOST_COMPRESSED else 'missed'}"
+        return replace(measured, note=f"The store goes from {before:.2f} times the CSV to {share():.2f}, {verdict}")
+
+    def check() -> None:
+        run(TRADEX, "-C", shop.folder, "backfill", "transactions")
+        shop.check()
+
+    yield replace(bench, repeats=1).race("Compressing Bronze", [Contender("TradeX", vacuum)], check)
 
 
 def big_file(bench: Bench) -> Iterator[Result]:
