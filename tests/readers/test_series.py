@@ -421,3 +421,8 @@ def test_transactions_with_a_symbol_are_not_series(save):
 def test_october_is_read_among_its_neighbours(series, months):
     reading = series("Date,A\n" + "".join(f"{month},5\n" for month in months))
     assert seen(reading) == ["A 2023-09-01 5", "A 2023-10-01 5", "A 2023-11-01 5"]
+
+
+def test_a_bare_flag_for_an_estimate_is_dropped(series):
+    flagged, plain = (series(f"Month,A\n2024-01,189.1{flag}\n2024-02,1E2\n") for flag in ("E", ""))
+    assert flagged.table == plain.table

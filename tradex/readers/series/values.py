@@ -16,8 +16,8 @@ from tradex.readers.values.types import is_number
 
 # Files that write ":" for a missing value put letters after a number to say it is provisional or estimated.
 _FLAGGED = r"^(:|-?[\d.]+) @?[bcdefnprsuzCN]{1,3}$"
-# Others put the letter in brackets, where it cannot be a scale or a currency.
-_BRACKETED = r"(\d) ?[(\[][bpreBPRE][)\]]$"
+# Others put the letter in brackets, where it cannot be a scale or a currency. A bare E is neither.
+_NOTED = r"(\d)( ?[(\[][bpreBPRE][)\]]|E)$"
 
 
 class Values(Struct, frozen=True):
@@ -48,7 +48,7 @@ def read_values(
         texts = cells.blank_out(texts, cells.is_one_of(texts, MISSING_MARKS))
         reader = ColumnReader(name, Role.DECLARED, pa.float64(), "UTC", conventions, suffixes=True)
         if (floats := reader.read(texts)[0]).null_count > texts.null_count:
-            floats = reader.read(pc.replace_substring_regex(texts, _BRACKETED, r"\1"))[0]
+            floats = reader.read(pc.replace_substring_regex(texts, _NOTED, r"\1"))[0]
         present = cells.present(floats)
         unreadable = cells.present(texts) & ~present
     shape = len(columns), -1
