@@ -78,6 +78,14 @@ WITH_TOTALS = {
     "balances in columns of their own": (
         "day,who,amount,start,end\n,,,$7.94,\n2024-01-02,a,10,,\n2024-01-03,b,25,,\n2024-01-04,c,7,,\n,,,,$49.94\n"
     ),
+    "above statistics": "rep,amount\nAnn,10\nMax,25\nCy,7\nTotal,42\nAverage,14\nMaximum,25\nMin,7\n",
+    "above a tax": (
+        "day,units,amount\n2024-01-02,1,10\n2024-01-03,2,25\n2024-01-04,1,7\n,Subtotal,42\n,VAT,8\n,Total due,50\n"
+    ),
+    "above totals by day": (
+        "day,ad,amount\n2024-01-01,a,10\n2024-01-02,a,25\n2024-01-02,b,7\n,Total: Ads,42\n"
+        "2024-01-01,Total: Account,10\n2024-01-02,Total: Account,32\n"
+    ),
     "in Czech": "item,amount\na,10\nb,25\nc,7\nCelkem,42\n",
     "beside a product": "item,units,amount\nSoap,1,10\nTotal Care,9,25\nBrush,2,7\nTotal,12,42\n",
 }
@@ -102,6 +110,8 @@ def test_totals_and_balances_are_left_out_with_a_warning(table, kind, save_as):
         "id,note,amount\n1,a,2\n2,b,3\n3,c,4\n6,,9\n",
         "id,item,note,amount\n1,a,x,2\n2,b,x,3\n3,c,x,4\n6,Total Care,,5\n",
         "day,note,amount\n2024-01-01,a,2\n2024-01-02,b,3\n2024-01-03,c,4\n2024-01-04,,9\n",
+        "rep,amount\nAnn,1\nTotal,5\nMin,8\nMax,3\n",
+        "shop,amount\na,1\nb,2\nc,8\nNULL,3\n",
         "shop,amount\na,1\nb,2\nc,8\n,3\n",
         "soap,amount\nTide,1\nOmo,2\nSurf,8\nAll,3\n",
         "day,item,units,amount\n2024-01-01,Tea,1,3\n2024-01-01,Rice,1,4\n2024-01-01,Bun,1,2\n2024-01-01,Dim Sum,3,9\n",
@@ -130,6 +140,20 @@ def test_a_last_row_that_adds_up_to_the_cent_is_a_total_by_any_name(table):
 def test_a_nameless_last_row_that_exceeds_the_sum_is_kept_with_a_warning(table):
     data, reading = table("page,views\n/,120\n/about,31\n/shop,9\n,190\n")
     assert (data.num_rows, "not the sum of the others" in reading.warnings[0]) == (4, True)
+
+
+@pytest.mark.parametrize("label", ["Grand Total", "NULL", ""])
+def test_subtotals_that_no_word_marks_are_warned_of(table, label):
+    text = f"item,amount\nEast,300.75\nFigs,100.50\nPears,200.25\nWest,70.10\nFigs,70.10\n{label},370.85\n"
+    assert "add up to 2 times as much" in table(text)[1].warnings[-1]
+
+
+def test_decimal_commas_do_not_outvote_the_separator_of_a_short_statement(table):
+    text = (
+        "Konto 123\nAlter Saldo;;1.000,00\n\nTag;Text;Soll;Haben\n04.03.2024;Strom;-80,00;\n"
+        "15.03.2024;Lohn;;2.500,00\n20.03.2024;Brot;-4,35;\nKontostand;;3.415,65\n"
+    )
+    assert table(text)[0]["Soll"].to_pylist() == [-80, None, -4.35]
 
 
 def test_a_row_with_cells_only_beyond_the_header_is_bad_and_not_empty(table):

@@ -144,8 +144,14 @@ class RowSorter:
                 f"{name}: left out {counted(len(labels), 'row')} of totals or balances: {shown}. "
                 "If such rows are data, set read: {totals: keep}."
             )
-        for label in (total.label for total in totals if not total.is_left_out):
-            yield f"{name}: the row {self._shown(label)} is not the sum of the others, and was kept."
+        for total in totals:
+            if total.multiple:
+                yield (
+                    f"{name}: the rows above the closing row {self._shown(total.label)} add up to {total.multiple} "
+                    "times as much. Some may be subtotals, and sums over them too high. Export it without subtotals."
+                )
+            elif not total.is_left_out:
+                yield f"{name}: the row {self._shown(total.label)} is not the sum of the others, and was kept."
 
     def _shown(self, label: str) -> str:
         return quoted(label) if label and not self._source.file.is_private else "(no label)"

@@ -1,11 +1,12 @@
 """The rows that may be totals, by their words or their blanks."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
 
 import pyarrow as pa
 
+from tradex.readers.headers import is_value
 from tradex.readers.values import cells
 
 
@@ -29,7 +30,7 @@ _LABELS = {
     LabelKind.BALANCE: (
         r"((opening|closing|beginning|starting|ending|previous|initial|final) balance|"
         r"(balance )?(brought|carried) forward|balance (forward|[bc]/[fd])|saldo (inicial|final|anterior)|"
-        r"(anfangs|end|schluss)saldo|(alter|neuer) (saldo|kontostand)|solde (initial|final|précédent)|"
+        r"(anfangs|end|schluss)saldo|(alter|neuer) (saldo|kontostand)|kontostand|solde (initial|final|précédent)|"
         r"saldo (do dia|del d[ií]a)|daily balance|tagessaldo|(ancien|nouveau) solde)"
         r"( (as of|as at|at|on|for|from|per|brought|carried|[bc]/[fd]|am|vom|zum|em|al|au|del?|en)\b.*| ?[-:(\d].*)?"
     ),
@@ -40,6 +41,11 @@ ANY_LABEL = "(?i)^(" + "|".join(_LABELS.values()) + ")$"
 # Pivot tables call a total All, and SAP gives it stars. Both are common in data, so the table must end with one.
 _MARGIN = r"all|\*{1,6}"
 ANY_LABEL_OR_MARGIN = f"{ANY_LABEL}|^({_MARGIN})$"
+# Max and Min are also names, so these count only below a closing total.
+_STATISTIC = re.compile(
+    r"(average|avg|mean|median|m(ax|in)(imum)?|count|st(andar)?d?\.? ?dev(iation)?)\.?:?", re.IGNORECASE
+)
+_FOOTER_ROWS = 10
 # Every label holds one of these, which are quicker to look for.
 _STEMS = (
     *(
@@ -89,12 +95,42 @@ def may_have_totals(columns: Sequence[pa.Array]) -> bool:
     rows = len(columns[0]) if len(columns) > 1 else 0
     if rows < 2:
         return False
-    if unlabelled_rows(columns, [0, rows - 1]) or ends_in_margin(columns):
+    if unlabelled_rows(columns, [0, rows - 1]) or ends_in_margin(columns) or is_null_label(columns, rows - 1):
         return True
     texts = [column for column in columns if pa.types.is_string(column.type)]
     ends = texts if rows <= 2 * _END_ROWS else [end for c in texts for end in (c[:_END_ROWS], c[-_END_ROWS:])]
     text = b"".join(cells.raw(end)[1].tobytes() for end in ends).decode(errors="ignore").lower()
     return any(stem in text for stem in _STEMS) and bool(cells.matches(pa.concat_arrays(ends), ANY_LABEL).any())
+
+
+def is_null_label(columns: Sequence[pa.Array], row: int) -> bool:
+    """A query's grand total has NULL for its first label."""
+    labels = columns[0]
+    return len(labels) < _REPORT_ROWS and pa.types.is_string(labels.type) and labels[row].as_py() == "NULL"
+
+
+def footer_rows(columns: Sequence[pa.Array], live: Sequence[int], labels: Mapping[int, int]) -> dict[int, int]:
+    """The last rows, where they follow a total and are laid out as it is, each with the column of its label."""
+
+    def is_indented(row: int, column: int) -> bool:
+        return column > 0 and not any(other[row].is_valid for other in columns[:column])
+
+    for at in range(max(len(live) - _FOOTER_ROWS, 2), len(live) - 1):
+        total, column = live[at], labels.get(live[at], -1)
+        if column < 0 or kind_of_label(columns[column][total].as_py()) not in (LabelKind.TOTAL, LabelKind.TOTAL_OF):
+            continue
+        stands_apart = is_indented(total, column) and cells.present(columns[0])[live[:at]].all()
+        below = {row: columns[column][row].as_py() or "" for row in live[at + 1 :]}
+        found = [
+            row
+            for row, text in below.items()
+            if _STATISTIC.fullmatch(text)
+            or (stands_apart and is_indented(row, column) and text and not is_value(text))
+            or (labels.get(row) == column and kind_of_label(text) is LabelKind.TOTAL_OF and ":" in text)
+        ]
+        if all(row in found or labels.get(row) == column for row in below):
+            return dict.fromkeys(found, column)
+    return {}
 
 
 def unlabelled_rows(columns: Sequence[pa.Array], rows: Iterable[int]) -> list[int]:

@@ -20,7 +20,9 @@ from tradex.readers.total_labels import (
     ANY_LABEL,
     ANY_LABEL_OR_MARGIN,
     LabelKind,
+    footer_rows,
     is_margin,
+    is_null_label,
     kind_of_label,
     unlabelled_rows,
 )
@@ -39,6 +41,8 @@ _ONLY_A_TOTAL = re.compile(r"^grand|sub[ -]?total|zwischensumme|sous-total|\w ?:
 class TotalRow(Struct, frozen=True):
     label: str
     is_left_out: bool
+    # Set if the rows of data add up to a multiple of it, as they do where subtotals are among them.
+    multiple: int = 0
 
 
 class _Suspect(Struct):
@@ -51,6 +55,7 @@ class _Suspect(Struct):
     values: Floats
     sums: Floats
     rows_above: int
+    is_footer: bool
 
     @property
     def name(self) -> tuple[int, str]:
@@ -106,7 +111,10 @@ class _TotalSurvey:
                 named = np.flatnonzero(cells.matches(column, self._labels) & ~skipped).tolist()
                 labels = dict.fromkeys(named, index) | labels
         live = np.flatnonzero(~skipped).tolist()
-        labels = dict.fromkeys(unlabelled_rows(columns, live[:1] + live[-1:]), -1) | labels
+        footer = footer_rows(columns, live, labels)
+        ends = unlabelled_rows(columns, live[:1] + live[-1:])
+        ends += [row for row in live[-1:] if is_null_label(columns, row)]
+        labels = dict.fromkeys(ends, -1) | footer | labels
         is_data = ~skipped
         is_data[list(labels)] = False
         if not self._data_rows:
@@ -128,8 +136,11 @@ class _TotalSurvey:
             kind = kind_of_label(label)
             if own[0].isdecimal() and 0 in self._value_columns:
                 values[at, :2] = np.nan  # it is numbered, and 3 is no total of 1 and 2
-            suspect = _Suspect(self._rows + row, kind, label, labels[row], own, values[at], sums[at], int(above[at]))
-            self._suspects.append(suspect)
+            self._suspects.append(
+                _Suspect(
+                    self._rows + row, kind, label, labels[row], own, values[at], sums[at], int(above[at]), row in footer
+                )
+            )
         filled = np.array([cells.present(column) & ~cells.is_one_of(column, cells.MISSING_MARKS) for column in columns])
         self._filled += filled[:, is_data].sum(axis=1)
         self._least_filled = int(filled[self._value_columns][:, is_data].sum(axis=0).min(initial=self._least_filled))
@@ -147,17 +158,33 @@ class _TotalSurvey:
         ]
         uses = Counter(suspect.name for suspect in suspects)
         votes: dict[tuple[int, str], list[bool]] = defaultdict(list)
+        is_closed = False
         for suspect, found in zip(suspects, evidence, strict=True):
             is_total = suspect.row in chained or self._is_total(suspect, found, frame, uses[suspect.name] > 1)
+            is_total |= is_closed and suspect.is_footer
+            is_closed |= is_total and suspect.rows_above == self._data_rows
             votes[suspect.name].append(is_total)
         # A label that mostly does not add up is a name, also where it happens to.
         left_out = {label for label, found in votes.items() if sum(found) * 2 > len(found)}
-        return {
+        totals = {
             suspect.row: TotalRow(suspect.shown, is_left_out)
             for at, suspect in enumerate(suspects)
             if (is_left_out := suspect.name in left_out)
             or (uses[suspect.name] == 1 and at in edges and self._is_doubtful(suspect))
         }
+        if multiple := self._multiple(last := suspects[-1]):
+            totals[last.row] = TotalRow(last.shown, last.name in left_out, multiple)
+        return totals
+
+    def _multiple(self, suspect: _Suspect) -> int:
+        """How many times a closing total goes into the rows of data, if that is a few times exactly."""
+        is_nameless = suspect.kind is LabelKind.BLANK and not suspect.texts[0]
+        if suspect.rows_above == self._data_rows > 3 and (is_nameless or suspect.kind is LabelKind.TOTAL):
+            for times in range(1, 5):
+                found = _best_sum(suspect, self._sums[np.newaxis] / times)
+                if found.share >= 0.5 and found.telling:
+                    return times if times > 1 else 0
+        return 0
 
     def _is_doubtful(self, suspect: _Suspect) -> bool:
         """Whether a first or last row that does not add up may be the total of more rows than are listed."""

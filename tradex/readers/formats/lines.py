@@ -21,6 +21,7 @@ NO_DELIMITER = "\x1f"
 _DELIMITERS = "\t;|,"
 _QUOTE = ord('"')
 _FIRST_QUOTED = re.compile(rf'"[^"]*"([{_DELIMITERS}])')
+_BARE_COMMA = re.compile(r"(?<!\d),|,(?!\d)")
 _LOOK_BACK_BYTES = limits.MIB
 
 csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.LINE_BYTES))
@@ -185,11 +186,15 @@ def count_lines(block: bytes) -> int:
 def sniff_delimiter(head: bytes) -> str:
     """The separator that gives most rows the same number of fields."""
     best, best_score = NO_DELIMITER, (0, False)
+    numeric: set[str] = set()
     for delimiter in _DELIMITERS:
         if delimiter.encode() not in head:
             continue
         rows = list(islice((row for row in records(head, Dialect(delimiter)) if row.text.strip()), 80))
-        widths = [1 if _is_misquoted(row, delimiter) else len(row.cells) for row in rows]
+        widths = [
+            1 if _is_misquoted(row, delimiter) or (delimiter == "," and row.text in numeric) else len(row.cells)
+            for row in rows
+        ]
         counts = Counter(width for width in widths if width > 1)
         if not counts:
             continue
@@ -200,7 +205,15 @@ def sniff_delimiter(head: bytes) -> str:
         is_table = widths[-1] == width > 2 or _has_table(rows, widths, width, delimiter)
         if score > best_score and (widths[0] > 1 or count > len(widths) / 2 or is_table):
             best, best_score = delimiter, score
+            if delimiter != ",":
+                numeric = _with_commas_only_in_numbers([row.text for row in rows if len(row.cells) == width > 2])
     return best
+
+
+def _with_commas_only_in_numbers(table: list[str]) -> set[str]:
+    """Of the lines that another separator splits evenly, below a header that no comma splits."""
+    header = next((line for line in table if not any(map(str.isdigit, line))), ",")
+    return set() if "," in header else {line for line in table if not _BARE_COMMA.search(line)}
 
 
 def _has_table(rows: list[DelimitedRow], widths: list[int], width: int, delimiter: str) -> bool:
