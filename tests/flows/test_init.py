@@ -309,6 +309,17 @@ def test_the_zone_that_the_times_show_keeps_an_evening_in_its_day(site, summer, 
     assert [day for day, *_ in site.rows("orders_by_day")] == ["2024-01-05", "2024-07-05"]
 
 
+def test_a_zone_is_found_in_padded_cells(site):
+    init(site, {"q.txt": " id | placed_at              | shop\n  1 | 2024-01-05 22:00:00-06 | a\n"})
+    assert yaml.safe_load((site.folder / "tradex.yaml").read_text())["timezone"] == "Etc/GMT+6"
+
+
+def test_a_mark_for_no_value_that_the_file_states_is_written_down(site):
+    datasets = init(site, {"air.csv": "# Missing: -99\n" + series("Date,Value", [4.5, "-99.00", 6.5])})
+    site.cli("run")
+    assert (datasets["air"]["read"], len(site.rows("air"))) == ({"missing": ["-99"]}, 2)
+
+
 def test_named_zones_dotted_ids_and_like_headers_in_one_file_are_kept_apart(site):
     files = {
         "orders.csv": "order_id,placed_at,shop\n1.01,2024-01-05 22:00 PST,a\n1.10,2024-07-05 22:00 PDT,b\n",

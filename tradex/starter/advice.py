@@ -16,6 +16,10 @@ T = TypeVar("T")
 _FEW_BAD = 0.05
 # A cell such as "12.00 CR" is a good value in a spelling that TradeX does not know. "#DIV/0!" is not.
 _HOLDS_A_FIGURE = re.compile(r'"[^#"]*\d')
+# A line above the header, such as "# Missing: -99".
+_STATED_MARK = re.compile(
+    r'^[#" ]*missing(?: values?| data)? ?[:=] *(-?99+(?:\.\d+)?)[",;\t \r]*$', re.IGNORECASE | re.MULTILINE
+)
 # What each choice of a hint means, for those that only the user can settle.
 _CHOICES: dict[str, dict[str | bool, str]] = {
     "dayfirst": {True: "01/02/2024 is 1 February", False: "01/02/2024 is 2 January"},
@@ -43,6 +47,10 @@ class Advice(Struct):
 
     def take_hint(self, offer: Offer) -> None:
         self.read[offer.key] = list(offer.value) if isinstance(offer.value, tuple) else offer.value or ""
+
+    def take_stated_marks(self, start: str) -> None:
+        if marks := _STATED_MARK.findall(start):
+            self.take_hint(Offer("missing", tuple(dict.fromkeys(marks))))
 
     def follow(self, read: Callable[[], T]) -> T:
         """`read` uses this advice, and is called again each time it grows."""

@@ -60,6 +60,7 @@ class _Survey(Struct):
             if FeedDocument.recognises(file):
                 self.feeds[path] = read_feed(location, advice.path, "UTC").num_rows
                 return
+            advice.take_stated_marks(file.text.start())
             if not self._add_series(path, deepcopy(advice)):
                 self._add_table(path, is_named, advice)
         except SeveralPartsError as error:

@@ -60,7 +60,7 @@ def _offsets(path: Path, advice: Advice) -> Iterator[tuple[datetime, timedelta]]
         sample = plain(column.take(to_arrow(np.linspace(0, len(column) - 1, _SAMPLED_ROWS).astype(np.int64))))
         if not (pa.types.is_string(sample.type) or pa.types.is_timestamp(sample.type)):
             continue
-        if marked := [found for text in as_text(sample).to_pylist() if (found := _OFFSET.search(text or ""))]:
+        if marked := [found for text in as_text(sample).to_pylist() if (found := _OFFSET.search((text or "").strip()))]:
             day_first, month_first = read_moments(texts_of([found.string for found in marked]), sure=False)
             micros = np.where(month_first.valid, month_first.micros, day_first.micros).tolist()
             for found, moment in zip(marked, micros, strict=True):
