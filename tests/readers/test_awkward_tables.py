@@ -86,6 +86,7 @@ WITH_TOTALS = {
         "day,ad,amount\n2024-01-01,a,10\n2024-01-02,a,25\n2024-01-02,b,7\n,Total: Ads,42\n"
         "2024-01-01,Total: Account,10\n2024-01-02,Total: Account,32\n"
     ),
+    "above its parts": "ad,views,amount\nResults from 3 ads,600,42\na,100,10\nb,200,25\nc,300,7\n",
     "in Czech": "item,amount\na,10\nb,25\nc,7\nCelkem,42\n",
     "beside a product": "item,units,amount\nSoap,1,10\nTotal Care,9,25\nBrush,2,7\nTotal,12,42\n",
 }

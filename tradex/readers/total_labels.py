@@ -26,7 +26,7 @@ _WORD = (
 )
 _LABELS = {
     LabelKind.TOTAL: rf"\*{{0,3}} ?({_WORD})( general| général| geral| result)?( ?\(.*\))? ?[:*]*",
-    LabelKind.TOTAL_OF: rf"({_WORD})( ?: ?| for | - | of \d).+|.+ sub-?total:?",
+    LabelKind.TOTAL_OF: rf"({_WORD})( ?: ?| for | - | of \d).+|.+ sub-?total:?|results (from|of|for) \d+ .+",
     LabelKind.BALANCE: (
         r"((opening|closing|beginning|starting|ending|previous|initial|final) balance|"
         r"(balance )?(brought|carried) forward|balance (forward|[bc]/[fd])|saldo (inicial|final|anterior)|"
@@ -63,7 +63,7 @@ _STEMS = (
         "saldo",
         "kontostand",
     ),
-    *("solde", "average", "mean", "promedio", "durchschnitt"),
+    *("solde", "average", "mean", "promedio", "durchschnitt", "results "),
     *("합계", "소계", "celkem", "toplam", "összesen", "yhteensä", "ukupno", "jumlah", "σύνολο"),
 )
 # A table that has subtotals ends with one, or starts with one.
