@@ -63,6 +63,37 @@ def test_a_read_that_an_erasure_overtakes_gives_the_rows_that_are_left(site, mon
     assert site.project().read_arrow("orders")["id"].to_pylist() == [2]
 
 
+def test_a_metric_of_a_reports_past_loses_the_erased_values_too(site):
+    query = 'SELECT "at"::DATE AS day, sum(total) AS t FROM orders GROUP BY 1'
+    report = f"{{sql: '{query}', series: {{time: day, code: S, value: t}}}}"
+    more = f"reports: {{daily: {report}}}\nmetrics: {{first: first_release(S), twice: first * 2}}"
+    site.configure(dataset("key: [id]", more))
+    for key, who, total in ((1, "stays", 10), (2, "leaver", 777777), (3, "stays", 30)):
+        site.put(f"in/{key}.csv", orders((key, key, who, total)))
+        site.cli("run")
+    assert 2 * 777777 in site.project().read_arrow("twice")["value"].to_pylist()
+
+    erase(site)
+
+    # The report has one vintage left, and first releases start at its newest period.
+    assert site.project().read_arrow("twice")["value"].to_pylist() == [60]
+    site.cli("verify", "--deep")
+
+
+def test_the_message_of_another_datasets_check_loses_the_value_and_old_exports_are_named(site):
+    check = "{sql: 'SELECT email FROM orders WHERE total > 50', severity: warn}"
+    more = f"  shops: {{source: {{files: shops.csv}}, checks: [{check}]}}\nexports: {{out: {{to: out/, of: [shops]}}}}"
+    site.configure(dataset("key: [id]", more))
+    site.put("in/1.csv", orders((1, 10, "leaver", 100), (2, 10, "stays", 20)))
+    site.put("shops.csv", "id,name\n1,North\n")
+    assert LEAVER in site.cli("run").err
+
+    assert "an export once wrote" in erase(site).out
+
+    assert not traces(site, LEAVER)
+    site.cli("status", "--check")
+
+
 RESULTS = """
 aggregators:
   by_email: {from: orders, by: {email: email, day: date(at)}, measures: {total: sum(total)}}

@@ -39,6 +39,8 @@ def out_of_reach(backend: Backend, definition: Definition, paths: Sequence[str],
         found.append("the local copies on another machine, until it next uses the store")
     if not backend.ledger.is_sqlite:
         found.append("PostgreSQL's write-ahead log and replicas")
+    if backend.store.folders("exports/"):
+        found.append("files and tables that an export once wrote, and writes no more")
     return found + [f"{name}: {left}" for name in exports if (left := target_of(definition, name).leaves)]
 
 

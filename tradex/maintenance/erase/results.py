@@ -7,6 +7,7 @@ from tradex.clock import EARLIEST, LATEST
 from tradex.config.definition import Definition
 from tradex.errors import JobFailedError
 from tradex.exports.targets.registry import target_of
+from tradex.gold.checks.scope import datasets_read
 from tradex.gold.graph import Graph
 from tradex.gold.published import Published
 from tradex.jobs.request import JobRequest
@@ -66,6 +67,7 @@ def redo(
     for layout in kept:
         if layout.name in done and (current := (files := ResultFiles(store, layout)).current.value):
             versions.cut_result(files, current.version_ts, restates=True)
+    later = _redo_readers_of_the_past(backend, definition, kept, done)
     for export in done.intersection(exports):
         with target_of(definition, export).opened() as target:
             target.purge()
@@ -74,4 +76,24 @@ def redo(
     if left := [name for name in names if name not in done and (name in is_written or name not in exports)]:
         why = outcome.exception() or " ".join(f"{name} {outcome.passed.get(name, 'did not run')}." for name in left)
         return JobFailedError(f"{why}\nSo {', '.join(left)} may still hold the rows. Mend that, or remove it.")
-    return None
+    return later
+
+
+def _redo_readers_of_the_past(
+    backend: Backend, definition: Definition, kept: Collection[ResultLayout], cut: set[str]
+) -> JobFailedError | None:
+    """A report's versions are its vintages, and what reads those was computed while it still had them."""
+    graph = Graph(Published(backend.store, definition))
+    names = graph.downstream(one.name for one in kept if graph.needs(one.name).vintages_of & cut)
+    return redo(backend, definition, [one for one in kept if one.name in names], exports_of(definition, names))
+
+
+def check_again(backend: Backend, definition: Definition, name: str) -> list[str]:
+    """Make again the checks of other datasets that read this one, as their messages may show its rows."""
+    published = Published(backend.store, definition)
+    others = [one for one in definition.datasets if name in datasets_read(definition, one) and published.get(one)]
+    if others and (
+        error := run_here(backend, definition, JobRequest(targets=()), others, operation="advance").exception()
+    ):
+        raise JobFailedError(f"{error} Mend that, and finish the erasure with `tradex rebuild`.")
+    return others

@@ -109,7 +109,8 @@ class _Eraser:
         error = results.redo(self.backend, self.definition, self.readers, self.done.exports)
         names = [self.name, *self.done.results]
         self._purge(names)
-        erasing.forget_texts(self.backend.ledger, [*names, *self.done.exports])
+        checking = results.check_again(self.backend, self.definition, self.name)
+        erasing.forget_texts(self.backend.ledger, [*names, *checking, *self.done.exports])
         if error:
             raise type(error)(f"{error} Then finish the erasure with `tradex rebuild`.")
         if (latest := record.pointer(self.store, self.name)).raw == self.pointer.raw and latest.value:
