@@ -51,6 +51,17 @@ def test_an_upsert_counts_each_row_and_its_results_follow(site):
     assert ask(site, "SELECT count(*), count(valid_to) FROM history.orders") == [(2, 0)]
 
 
+def test_a_later_snapshot_with_retracted_bytes_is_skipped_with_a_warning_whose_advice_works(site):
+    configure(site, load="snapshot", key=["sku"], newest_by="filename")
+    site.put("p_2024-01-01.csv", "sku,price\na,10\n")
+    deliver(site, "p_2024-01-02.csv", "sku,price\na,7\n")
+    site.cli("retract", "orders", "p_2024-01-02.csv")
+    assert "which was retracted" in deliver(site, "p_2024-02-01.csv", "sku,price\na,7\n").err
+    assert site.rows("orders") == [("a", "10")]
+    deliver(site, "p_2024-02-01.csv", "sku,price\na,7\n\n")
+    assert site.rows("orders") == [("a", "7")]
+
+
 @pytest.mark.parametrize("rotated", ["log.1.csv", "log.csv.1"])
 def test_a_log_that_grew_before_it_was_rotated_gives_each_line_once(site, rotated):
     def lines(*span):

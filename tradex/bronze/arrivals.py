@@ -130,7 +130,7 @@ def sort_arrivals(
         ):
             if not (since := past.undoes(file, twin)):
                 arrivals.skip(file.replace(corrects=corrects), twin)
-                arrivals.warnings += _other_folders(dataset, file.path, twin)
+                arrivals.warnings += [*_other_folders(dataset, file.path, twin), *past.lost_to_retraction(file, twin)]
                 continue
             file = file.replace(repeats=twin)
             arrivals.outranks |= {file.path: since} if dataset.kind == "table" else {}
@@ -204,6 +204,14 @@ class _Past(Struct, dict=True):
             return False
         others = (other.path for other in self._deliveries() if other.fetched.hash == file.hash)
         return not self._were_retracted(file) and all(path_values(self.dataset, path) != own for path in others)
+
+    def lost_to_retraction(self, file: BronzeFile, twin: str) -> Iterator[str]:
+        """A warning for a file that is skipped, though its path would have given it another date or other columns."""
+        if path_values(self.dataset, file.path) != path_values(self.dataset, twin) and self._were_retracted(file):
+            yield (
+                f"{file.path} was skipped, since it has the bytes of {twin}, which was retracted. "
+                "If it is right, save it with any change, such as an empty last line."
+            )
 
     def undoes(self, file: BronzeFile, twin: str) -> dict[str, bool]:
         """If it may be a newer state that equals an old one: `Arrivals.outranks` for it."""
