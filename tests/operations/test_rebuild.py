@@ -1,5 +1,7 @@
 import random
 import shutil
+import struct
+from datetime import date, timedelta
 from itertools import pairwise
 
 import pyarrow.parquet as pq
@@ -37,6 +39,70 @@ def test_a_lost_ledger_comes_back_with_the_same_answers_and_no_new_version(any_s
     assert ingests < {run["id"] for run in any_store.runs()}
     assert {run["kind"] for run in any_store.runs()} == {"ingest", "report", "metric"}
     assert "Nothing new" in any_store.cli("run").out
+
+
+def _values(site, name):
+    return site.project().read_arrow(name)["value"].to_pylist()
+
+
+def _days(count):
+    return "date,A\n" + "".join(f"{date(2020, 1, 1) + timedelta(n)},{n + 0.5}\n" for n in range(count))
+
+
+def _spoil(site, key, value):
+    """Put another number in the place of one, so that the file still reads."""
+    path = site.store.path(key)
+    data = path.read_bytes()
+    assert struct.pack("<d", value) in data
+    path.write_bytes(data.replace(struct.pack("<d", value), struct.pack("<d", -1)))
+
+
+def test_a_damaged_file_reaches_no_new_version_of_its_metric(site):
+    site.configure("datasets: {rates: {kind: series, source: {files: '*.csv'}}}\nmetrics: {twice: A * 2}")
+    site.put("1.csv", _days(40))
+    site.cli("run")
+    _spoil(site, one_key(site, "metrics/twice/", "part-00000"), 7)
+    site.put("2.csv", _days(41))
+    site.cli("run")
+    assert _values(site, "twice") == [2 * n + 1 for n in range(41)]
+    site.cli("rebuild")
+
+
+def test_rebuild_redoes_what_was_computed_from_a_damaged_file(site):
+    project = "datasets: {rates: {kind: series, source: {files: '*.csv'}}}\nmetrics: {twice: A * 2%s}"
+    site.configure(project % "")
+    site.put("1.csv", _days(5))
+    site.cli("run")
+    _spoil(site, one_key(site, "metrics/twice/", "part-00000"), 7)
+    site.configure(project % ", more: twice + 1, most: more + 1")
+    site.cli("run")
+    assert _values(site, "most") == [3, 5, 7, 1, 11]
+
+    site.cli("rebuild")
+
+    assert _values(site, "most") == [3, 5, 7, 9, 11]
+
+
+def test_a_lost_pointer_goes_to_a_version_that_an_older_ledger_never_heard_of(site):
+    site.configure(
+        """
+        datasets: {rates: {kind: series, source: {files: "*.csv"}, revisions: latest}}
+        metrics: {frozen: {expression: A * 3, reprocess_window: 2d}}
+        """
+    )
+    site.put("1.csv", _days(9))
+    site.cli("run")
+    site.ledger("VACUUM INTO :path", path=str(backup := site.folder / "backup"))
+    site.put("2.csv", "date,A\n2020-01-01,1000\n")
+    site.cli("run")
+    site.cli("backfill", "frozen")
+    lose_ledger(site)
+    backup.rename(site.folder / ".tradex/ledger.db")
+    site.store.delete(["metrics/frozen/current/manifest.json"])
+
+    site.cli("rebuild")
+
+    assert _values(site, "frozen")[0] == 3000
 
 
 def test_bronze_alone_gives_back_every_version_byte_for_byte(old_shop):

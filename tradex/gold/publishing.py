@@ -111,7 +111,7 @@ class Publisher:
         version = version_name(now)
         prefix = layout.data(version)
         kept = {file.hash: file.key for file in current.files if file.key} if current and not task.redo else {}
-        made = (file.replace(key=kept.get(file.hash, file.key)) for file in output.files)
+        made = (self._shared(file, kept.get(file.hash)) for file in output.files)
         files = tuple(self._place(file, f"{prefix}part-{n:05}-{file.hash[:12]}.parquet") for n, file in enumerate(made))
         series = output.series_file
         result = Result(
@@ -140,6 +140,16 @@ class Publisher:
         return not self.store.exists(result.manifest_key) or not all(
             is_intact(self.store, f.key or "", f.hash) for f in files
         )
+
+    def _shared(self, file: OutputFile, twin: str | None) -> OutputFile:
+        """The last version's file in place of an equal one, unless a look that costs little shows it damaged."""
+        if (
+            twin is None
+            or twin == file.key
+            or (self.store.copies_are_free and not is_intact(self.store, twin, file.hash))
+        ):
+            return file
+        return file.replace(key=twin)
 
     def _place(self, file: OutputFile, key: str) -> OutputFile:
         """Give a file its key in the new version. An older version's file stays where it is if a copy would cost."""

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from tradex.backend import Backend
 from tradex.bronze import erasures, index
+from tradex.clock import EARLIEST, LATEST
 from tradex.config.definition import Definition
 from tradex.errors import StoreError, TradexError
 from tradex.gold.cache import SCRATCH
@@ -15,6 +16,7 @@ from tradex.gold.published import Published, record_results
 from tradex.jobs.request import JobRequest
 from tradex.jobs.submitters import Mark
 from tradex.maintenance.cleanup.activity import wait_for_writers
+from tradex.maintenance.erase.results import exports_of
 from tradex.maintenance.erase.steps import finish
 from tradex.maintenance.findings import Finding
 from tradex.maintenance.inventory import DatasetFiles, File, ResultFiles, dataset_layouts, result_layouts
@@ -78,6 +80,9 @@ def _finish_erasures(repair: Repair) -> TradexError | None:
 def _repair(repair: Repair, findings: Collection[Finding], without_lost: bool) -> TradexError | None:
     backend, definition = repair.backend, repair.definition
     troubled = {finding.name for finding in findings}
+    # A file that is missing stops its readers. One that is damaged may have given them other numbers.
+    keys = {one.key: one.name for one in findings if one.key and one.key.endswith(".parquet") and _is_input(one.key)}
+    damaged = {name for key, name in keys.items() if backend.store.exists(key)}
     datasets = [DatasetRepair(repair, name, gives_up=without_lost) for name in definition.datasets if name in troubled]
     fit = [dataset.name for dataset in datasets if dataset.run()]
     # A finding about no file is about the ledger.
@@ -98,7 +103,7 @@ def _repair(repair: Repair, findings: Collection[Finding], without_lost: bool) -
             )
             errors.append(retraction.exception())
     _repair_results(repair, [layout for layout in result_layouts(backend.store, definition) if layout.name in troubled])
-    errors.append(_recompute(repair, {dataset.name for dataset in datasets} - set(fit)))
+    errors.append(_recompute(repair, {dataset.name for dataset in datasets} - set(fit), damaged))
     return next(filter(None, errors), None)
 
 
@@ -120,14 +125,26 @@ def _repair_results(repair: Repair, layouts: Collection[ResultLayout]) -> None:
         record_results(db, current, store.bucket)
 
 
-def _recompute(repair: Repair, unfit: Collection[str]) -> TradexError | None:
+def _is_input(key: str) -> bool:
+    """Results read neither Bronze nor the plain tree."""
+    return not key.startswith("bronze/") and "/projections/" not in key
+
+
+def _recompute(repair: Repair, unfit: Collection[str], damaged: Collection[str]) -> TradexError | None:
     try:
         graph = Graph(Published(repair.backend.store, repair.definition))
         # What reads a dataset that is still damaged keeps its last rows.
         targets = tuple(sorted(set(graph.results) - graph.downstream(unfit)))
+        doubted = graph.downstream(name for name in targets if not set(graph.needs(name).inputs).isdisjoint(damaged))
     except StoreError as error:
         return error
-    return run_here(repair.backend, repair.definition, JobRequest(targets=targets), ()).exception()
+    repair.notes += [
+        f"{name} may have exported damaged rows. To write it again: tradex backfill {name}"
+        for name in exports_of(repair.definition, damaged)
+    ]
+    # An empty range trusts nothing that is kept, and leaves frozen values frozen.
+    request = JobRequest(targets=targets, redo=dict.fromkeys(doubted.intersection(targets), (LATEST, EARLIEST)))
+    return run_here(repair.backend, repair.definition, request, ()).exception()
 
 
 def _restore_history(repair: Repair, troubled: Collection[str]) -> None:

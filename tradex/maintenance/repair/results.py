@@ -14,7 +14,7 @@ from tradex.gold.published import Published
 from tradex.gold.rows import Destination
 from tradex.maintenance.inventory import DatasetFiles, ResultFiles
 from tradex.maintenance.repair.context import Repair
-from tradex.models import audit, upkeep
+from tradex.models import audit, runs, upkeep
 from tradex.publish.layout import DatasetLayout, ResultLayout
 from tradex.publish.results import OutputFile, Pin, Result
 from tradex.store.records import fingerprint
@@ -33,7 +33,8 @@ class ResultRepair:
         with self.repair.backend.ledger.read() as db:
             noted = audit.result_listing(db, self.name).version
         stored = files.version_folders(self.layout.root)
-        files.add_versions(noted if noted in stored else max(stored, default=None))
+        is_trusted = noted in stored and not self._is_unknown(files, max(stored))
+        files.add_versions(noted if is_trusted else max(stored, default=None))
         newest = next(filter(None, files.versions.values()), None)
         gone = [name for name in files.versions if not newest or name > newest.version_ts]
         if noted and noted not in stored and self.layout.current in self.repair.suspects:
@@ -44,6 +45,12 @@ class ResultRepair:
         elif files.current.raw is not None:
             self.repair.fence(self.name)
             self.store.delete([self.layout.current])
+
+    def _is_unknown(self, files: ResultFiles, version: str) -> bool:
+        """Whether a run made it that the ledger never heard of, as one from an old backup has not."""
+        result = files.peek(Result, self.layout.manifest(version))
+        with self.repair.backend.ledger.read() as db:
+            return result is not None and runs.status(db, result.run_id) is None
 
     def run(self) -> None:
         repair, files = self.repair, self._files()
@@ -101,7 +108,8 @@ class ResultRepair:
         is_repeatable = follows or not (version.previous and rows.keeps_old_values)
         (folder := self.repair.new_path()).mkdir()
         frozen = previous if follows and rows.keeps_old_values else None
-        output = rows.write(Destination(folder, frozen, is_whole=version.work is None))
+        is_whole = version.work is None or (version.kind == "metric" and len(version.files) == 1)
+        output = rows.write(Destination(folder, frozen, is_whole=is_whole))
         self.repair.add_copies(folder.iterdir())
         files.restore_faulty()
         is_repeatable &= output.schema.equals(parquet.schema_from_text(version.arrow_schema))
