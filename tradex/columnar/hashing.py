@@ -21,6 +21,7 @@ _NULL_DIGEST = np.uint64(0x6A09E667F3BCC908)
 # Work goes in blocks that stay in the processor's cache.
 _BLOCK_ROWS = 1 << 15
 _BLOCK_BYTES = 1 << 19
+_MOST_SIEVE_BITS = 25
 _LAST_WORD_MASKS = np.array([(1 << 8 * (used or 8)) - 1 for used in range(8)], np.uint64)
 
 
@@ -118,10 +119,10 @@ def among(needles: Hashes, ordered: Hashes) -> NDArray[np.bool_]:
     """Which of the hashes are in a sorted array of them."""
     if not len(ordered):
         return np.zeros(len(needles), np.bool_)
-    if len(needles) < max(_BLOCK_ROWS, 4 * len(ordered)):
+    if len(needles) < max(_BLOCK_ROWS, len(ordered) // 4):
         return _search(needles, ordered)
-    # Among a few, the first bits rule out most hashes in a fraction of a search's time.
-    shift = np.uint64(64 - (bits := len(ordered).bit_length() + 4))
+    # Their first bits rule out most strangers in a fraction of a search's time.
+    shift = np.uint64(64 - (bits := min(len(ordered).bit_length() + 4, _MOST_SIEVE_BITS)))
     is_taken = np.zeros(1 << bits, np.bool_)
     is_taken[(ordered >> shift).view(np.int64)] = True
     found = is_taken[(needles >> shift).view(np.int64)]
