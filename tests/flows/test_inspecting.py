@@ -136,7 +136,9 @@ def test_versions_that_wait_for_their_projection_are_counted(site):
 def test_a_run_shows_the_shards_and_barriers_of_its_job(shop):
     shop.cli("run")
     runs = shop.runs()
-    assert (runs[0]["name"], runs[-1]["kind"]) == ("doubled", "ingest")
+    # Newest first. The report starts when its own dataset is done, so it may come anywhere among the metrics.
+    assert [run["name"] for run in runs if run["name"] not in ("sales", "totals")] == ["doubled", "spread", "rates"]
+    assert [run["name"] for run in runs if run["name"] in ("sales", "totals")] == ["totals", "sales"]
     assert len(lines(shop, "runs")) == len(runs) + 1 == 6
     [report] = [run for run in runs if run["kind"] == "report"]
     stages = answer(shop, "runs", report["id"][:8])["stages"]
