@@ -21,4 +21,6 @@ def pack(folder, to=ARCHIVE):
 
 def unpack(folder, source=ARCHIVE):
     with tarfile.open(source) as archive:
-        archive.extractall(folder, filter="data")
+        # Python 3.11 before 3.11.4, as Debian 12 has it, takes no filter.
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(folder)
