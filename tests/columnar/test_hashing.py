@@ -92,6 +92,12 @@ def test_similar_keys_spread_over_every_bit():
         assert np.abs(flips - 0.5).max() < 0.015
 
 
+def test_short_texts_hash_alone_as_they_do_beside_a_long_one():
+    short = ["", None, "é", *("abcdefgh"[:length] for length in range(9)), ""]
+    alone, beside = (hash_rows(pa.table({"code": texts}), ["code"]) for texts in (short, [*short, "a longer text"]))
+    assert alone.tolist() == beside[:-1].tolist()
+
+
 @pytest.mark.parametrize(("many", "few"), [(100, 0), (100, 1_000), (40_000, 1), (40_000, 5_000)])
 @pytest.mark.parametrize("highest", [50_000, 2**64 - 1])
 def test_among_finds_just_the_hashes_that_a_set_has(many, few, highest):

@@ -103,6 +103,10 @@ def _same_length_digests(text: NDArray[np.uint8], length: int) -> Hashes:
 def _any_length_digests(text: NDArray[np.uint8], lengths: Integers) -> Hashes:
     padded = np.concatenate([text, np.zeros(8, np.uint8)])
     word_at: Hashes = np.ndarray(len(text) + 1, "<u8", padded, 0, (1,))
+    if lengths.max() <= 8:
+        # Codes are mostly this short, and have one word each or none.
+        words = word_at[np.cumsum(lengths) - lengths] & _LAST_WORD_MASKS[lengths & 7]
+        return _mix(words + _STEP) * (lengths > 0) + _mix(lengths.astype(np.uint64))
     counts = (lengths + 7) >> 3
     ends = np.cumsum(counts)
     positions = np.arange(ends[-1]) - np.repeat(ends - counts, counts)
