@@ -20,6 +20,7 @@ from benchmarks.harness import (
     require_agreement,
     run,
 )
+from benchmarks.year import Size
 
 ORDERS = 5_000_000
 CHANGED = 5_000
@@ -112,6 +113,4 @@ def _totals(folder: Path) -> Sequence[int]:
 
 
 def _silver_bytes(folder: Path) -> int:
-    """Links to one file count once."""
-    files = (path.stat() for path in (folder / ".tradex/store/datasets").rglob("*") if path.is_file())
-    return sum({status.st_ino: status.st_size for status in files}.values())
+    return Size.of(folder / ".tradex/store/datasets").bytes

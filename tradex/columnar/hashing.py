@@ -13,6 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tradex.columnar.arrays import Integers, canonical, chunks_of, is_text, stored, text_parts, validity
+from tradex.columnar.matching import may_be_among
 
 Hashes: TypeAlias = NDArray[np.uint64]
 
@@ -21,7 +22,6 @@ _NULL_DIGEST = np.uint64(0x6A09E667F3BCC908)
 # Work goes in blocks that stay in the processor's cache.
 _BLOCK_ROWS = 1 << 15
 _BLOCK_BYTES = 1 << 19
-_MOST_SIEVE_BITS = 25
 _LAST_WORD_MASKS = np.array([(1 << 8 * (used or 8)) - 1 for used in range(8)], np.uint64)
 
 
@@ -125,11 +125,8 @@ def among(needles: Hashes, ordered: Hashes) -> NDArray[np.bool_]:
         return np.zeros(len(needles), np.bool_)
     if len(needles) < max(_BLOCK_ROWS, len(ordered) // 4):
         return _search(needles, ordered)
-    # Their first bits rule out most strangers in a fraction of a search's time.
-    shift = np.uint64(64 - (bits := min(len(ordered).bit_length() + 4, _MOST_SIEVE_BITS)))
-    is_taken = np.zeros(1 << bits, np.bool_)
-    is_taken[(ordered >> shift).view(np.int64)] = True
-    found = is_taken[(needles >> shift).view(np.int64)]
+    # By their high halves, since the key index clears the lowest bits.
+    found = may_be_among(needles >> np.uint64(32), ordered >> np.uint64(32))
     near = np.flatnonzero(found)
     found[near] = _search(needles[near], ordered)
     return found

@@ -27,8 +27,8 @@ def surplus(ours: Integers, theirs: Integers) -> Mask:
     ours, theirs = ours.astype(np.uint64, copy=False), theirs.astype(np.uint64, copy=False)
     left = np.ones(len(ours), bool)
     if len(theirs) > len(ours):
-        theirs = theirs[_may_be_among(theirs, ours)]
-    rows = np.flatnonzero(_may_be_among(ours, theirs))
+        theirs = theirs[may_be_among(theirs, ours)]
+    rows = np.flatnonzero(may_be_among(ours, theirs))
     rows = rows[np.argsort(ours[rows], kind="stable")]
     wanted, offered = ours[rows], np.sort(theirs)
     partners = offered.searchsorted(wanted) + places_in_runs(wanted)
@@ -50,7 +50,7 @@ def rows_equal(a: pa.Table, b: pa.Table) -> Mask:
     return equal
 
 
-def _may_be_among(values: Integers, others: Integers) -> Mask:
+def may_be_among(values: Integers, others: Integers) -> Mask:
     """Rules out most strangers by their low bits, so that they need no sorting."""
     sieve = np.zeros(1 << min(len(others).bit_length() + 4, _MAX_SIEVE_BITS), bool)
     sieve[others.view(np.int64) & (len(sieve) - 1)] = True

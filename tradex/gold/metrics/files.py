@@ -20,10 +20,10 @@ def write_values(store: Store, table: pa.Table, destination: Destination) -> lis
         return [_write(table, destination)]
     before = destination.current.files if destination.current else ()
     # The same values must not make a new version of a metric that lies in one file.
-    if [file.rows for file in before] == [table.num_rows] and (whole := _write(table, destination)).hash == before[
-        0
-    ].hash:
-        return [whole]
+    if len(before) == 1 and before[0].rows == table.num_rows:
+        whole = _write(table, destination)
+        if whole.hash == before[0].hash:
+            return [whole]
     files = []
     for size in _SIZES:
         if rows := table.num_rows // size * size:
