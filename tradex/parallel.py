@@ -3,6 +3,7 @@
 import atexit
 import concurrent.futures.thread  # noqa: F401 (boto3 needs it, and it cannot be imported once Python exits)
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -35,6 +36,8 @@ class ThreadPool(Executor):
         self._threads: list[threading.Thread] = []
         self._lock = threading.Lock()
         self._is_closed = self._cancels = False
+        # Less the work that waits, so it may be negative.
+        self._idle = 0
         _POOLS.add(self)
 
     def submit(self, work: Callable[..., Result], /, *arguments: Any, **options: Any) -> Future[Result]:
@@ -42,7 +45,9 @@ class ThreadPool(Executor):
         with self._lock:
             if self._is_closed:
                 raise RuntimeError(f"The pool {self._name} is shut down.")
-            if len(self._threads) < self._size:
+            self._idle -= 1
+            if self._idle < 0 and len(self._threads) < self._size:
+                self._idle += 1
                 thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
                 thread.start()
                 self._threads.append(thread)
@@ -68,6 +73,8 @@ class ThreadPool(Executor):
                     future.set_exception(error)
             # An idle thread must not keep a chunk in memory.
             del future, work
+            with self._lock:
+                self._idle += 1
 
 
 _POOLS: WeakSet[ThreadPool] = WeakSet()
@@ -104,6 +111,11 @@ def io_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result
 def behind(work: Callable[[], object]) -> None:
     """Do optional work, such as warming a cache, in the background. Nobody waits for it or sees its errors."""
     _pool("tradex-behind", 1).submit(work)
+
+
+def alongside(work: Callable[[], object]) -> None:
+    """Start work at once on another thread. A spare one is used, since starting one waits for all that run Python."""
+    _pool("tradex-alongside", sys.maxsize).submit(work)
 
 
 def read_ahead(items: Iterator[Item]) -> Iterator[Item]:

@@ -20,7 +20,7 @@ def tune_process() -> None:
     # A huge page is cleared whole for its first byte, which costs more than it saves.
     os.environ.setdefault("MIMALLOC_ALLOW_THP", "0")
     # By default each freed block goes back to the kernel, and the next chunk pays for its pages again.
-    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "500")
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "5000")
     # This heap is NumPy's. Arrow keeps its own: on a shared one, a long merge fragments it to twice the size.
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)

@@ -45,6 +45,6 @@ def _count(store: Store, key: str, time: TimeColumn, timezone: str) -> dict[str,
         days = local_times(start_times(keep(table, timed), timezone), timezone) // DAY
         counts = np.bincount(days - (first := days.min()))
         present = counts.nonzero()[0]
-        names = np.char.add(_PREFIX, (present + first).astype("M8[D]").astype(str))
-        found |= zip(names.tolist(), counts[present].tolist(), strict=True)
+        dates = (present + first).astype("M8[D]").astype(str).tolist()
+        found |= zip((_PREFIX + date for date in dates), counts[present].tolist(), strict=True)
     return found

@@ -21,6 +21,7 @@ from tradex.models.ledger import Transaction
 from tradex.models.runs import StepRun
 from tradex.models.states import RunState
 from tradex.models.steps import RunningStep
+from tradex.parallel import alongside
 from tradex.publish.attempt import Attempt
 from tradex.publish.identity import Deployment
 
@@ -127,7 +128,7 @@ def _heartbeat(attempt: Attempt, step: RunningStep, own: Sequence[StepRun]) -> I
             except TradexError as error:
                 log.info("heartbeat failed: %s", error, extra={"step": attempt.step_id})
 
-    threading.Thread(target=beat, name="tradex-heartbeat", daemon=True).start()
+    alongside(beat)
     try:
         yield
     finally:

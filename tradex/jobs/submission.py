@@ -37,6 +37,7 @@ from tradex.sources.files import SourceFile, scan
 
 _LONGEST_CLIENT_ID = 120
 _LONG_COPY_BYTES = 64 << 20
+_LOADING_MODULES = ("silver.parse_step", "silver.tables.loads.ruled", "readers.formats.delimited")
 
 
 class Reason(StrEnum):
@@ -164,7 +165,7 @@ class Submission:
         self.mark.place()
         if not self.backend.on_celery and sum(file.size for file in files) > _LONG_COPY_BYTES:
             # Importing takes one core, and copying leaves room for it.
-            behind(lambda: import_module("tradex.silver.step"))
+            behind(lambda: [import_module(f"tradex.{name}") for name in _LOADING_MODULES])
         origins = {file.path: _origin(file.path, pending) for file in files}
         files = [*files, *_skipped_copies(origins, pending)]
         copies = intake.copy_in(self.backend.store, prefix, files, lambda: self.report(f"copying {pending.name}"))

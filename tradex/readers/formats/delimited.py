@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 
 import numpy as np
@@ -35,12 +35,16 @@ _SEP_LINE = re.compile(rb'"?sep=(.)"?[,;\t]*[\r\n]', re.IGNORECASE)
 _NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", lines.NO_DELIMITER: "one column"}
 
 
-class _Block(Struct, frozen=True):
+class _Block(Struct, dict=True):
     """Whole records. Those before `start` are the header, or above it."""
 
     data: bytes
     start: int
     last: bool
+
+    @cached_property
+    def has_quotes(self) -> bool:
+        return self.data.find(b'"', self.start) >= 0
 
 
 class Delimited(Format):
@@ -170,7 +174,9 @@ class Delimited(Format):
             raise
 
     def _check_escapes(self, block: _Block) -> None:
-        if not self._dialect.escape and (line := lines.needs_escape(block.data, self.delimiter, self._width)):
+        if self._dialect.escape or not (block.has_quotes or block.data.find(b'"', 0, block.start) >= 0):
+            return
+        if line := lines.needs_escape(block.data, self.delimiter, self._width):
             where = "" if self.file.is_private else f", in the line {quoted(line)}"
             raise AmbiguityError(
                 f"{self.name} has a backslash before a quote inside a value{where}. "
@@ -207,7 +213,7 @@ class Delimited(Format):
         if self._spaced or self._region.is_beside_another or not self.delimiter.isascii() or start >= len(data):
             return None
         escape = self._dialect.escape
-        if has_quotes := bool(escape) or data.find(b'"', start) >= 0:
+        if has_quotes := bool(escape) or block.has_quotes:
             data, start = self._rows_of(block), 0
             if lines.open_quote(data, len(data), self._dialect) >= 0:
                 return None

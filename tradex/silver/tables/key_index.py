@@ -4,8 +4,10 @@ An entry is 48 bits of a key's hash, then 16 bits of its partition's name. Entri
 segments that merge as they grow. None is ever removed: a hit only says where to compare real keys.
 """
 
+import mmap
 import zlib
 from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +24,7 @@ from tradex.store.records import hash_bytes
 _SLOT = np.uint64(0xFFFF)
 _SEGMENT_ENTRIES = 2_000_000
 _KEPT_IN_MEMORY = 20_000
+_BLOCK_ENTRIES = 1 << 16
 
 
 def slot_of(partition: str) -> int:
@@ -81,16 +84,15 @@ class KeyIndex:
 
     def repeated(self, parts: Sequence[Part]) -> Hashes:
         """The hashes that occur more than once in these staged parts, in order."""
-
-        def in_range(low_and_high: tuple[np.uint64, np.uint64]) -> Hashes:
-            hashes = self._gathered(parts, *low_and_high) & ~_SLOT
-            return hashes[1:][hashes[1:] == hashes[:-1]]
-
-        return np.concatenate([self.suspects[:0], *cpu_map(in_range, _ranges(sum(part.rows for part in parts)))])
+        found = cpu_map(lambda span: _repeats(self._gathered(parts, *span)), _ranges(sum(part.rows for part in parts)))
+        return np.concatenate([self.suspects[:0], *found])
 
     def _gathered(self, parts: Sequence[Part], low: np.uint64, high: np.uint64) -> Hashes:
-        # Copies, so that one part is mapped at a time.
-        entries = np.concatenate([_within(self._entries_of(part), low, high).copy() for part in parts])
+        # Each part is mapped twice, so that one is mapped at a time and its entries are copied once.
+        ends = list(accumulate(len(_within(self._entries_of(part), low, high)) for part in parts))
+        entries = np.empty(ends[-1], np.uint64)
+        for part, (start, stop) in zip(parts, pairwise([0, *ends]), strict=True):
+            entries[start:stop] = _within(self._entries_of(part), low, high)
         entries.sort()
         return entries
 
@@ -105,9 +107,8 @@ class KeyIndex:
         self.draft.attached = {s.key: self._staged[s.key] for s in self._segments if s.key in self._staged}
 
     def _index_range(self, entries: Hashes) -> tuple[Hashes, KeySegment | None]:
-        hashes = entries & ~_SLOT
-        repeated = hashes[1:][hashes[1:] == hashes[:-1]]
-        stored = np.sort(np.concatenate([entries[:0], *self._lookup(hashes)]))
+        repeated = _repeats(entries)
+        stored = np.sort(np.concatenate([entries[:0], *(self._lookup(entries & ~_SLOT) if self._segments else ())]))
         if len(repeated) or len(stored):
             entries = distinct(entries[~among(entries, stored)])
         return distinct(np.concatenate([repeated, stored & ~_SLOT])), self._stage(entries) if len(entries) else None
@@ -155,14 +156,23 @@ class KeyIndex:
 def _ranges(entries: int) -> list[tuple[np.uint64, np.uint64]]:
     """Equal ranges of hashes, each of which holds a segment's worth of so many entries."""
     count = -(-entries // _SEGMENT_ENTRIES)
+    # Threads take them in pairs, and an odd one would leave a core idle.
+    count += count % 2 if count > 1 else 0
     return [
         (np.uint64((n << 48) // count << 16), np.uint64((((n + 1) << 48) // count << 16) - 1)) for n in range(count)
     ]
 
 
+def _repeats(entries: Hashes) -> Hashes:
+    """The hash of each of the sorted entries that has that of the one before it."""
+    blocks = (entries[start : start + _BLOCK_ENTRIES + 1] for start in range(0, len(entries), _BLOCK_ENTRIES))
+    return np.concatenate([entries[:0], *(block[1:][block[1:] ^ block[:-1] <= _SLOT] for block in blocks)]) & ~_SLOT
+
+
 def _mapped(path: Path) -> Hashes:
     # Mapped for each use and then let go, so that the index does not count against memory.
-    return np.asarray(np.memmap(path, np.uint64, "r"))
+    with path.open("rb", buffering=0) as file:
+        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint64)
 
 
 def _within(ordered: Hashes, low: np.uint64, high: np.uint64) -> Hashes:
