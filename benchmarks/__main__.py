@@ -15,6 +15,7 @@ from benchmarks import (
     growth,
     ledger,
     models,
+    release,
     repairs,
     sales,
     series,
@@ -58,8 +59,8 @@ GROWTH = _by_name(
     cluster.steps,
     ledger.ledger,
 )
-# dbt and SQLMesh need an environment of their own, so their case is in no group.
-CASES = PEERS | GROWTH | _by_name(models.sql)
+# These are in no group: dbt and SQLMesh need an environment of their own, and the release the repository's history.
+CASES = PEERS | GROWTH | _by_name(models.sql, release.release, sharing.one_worker)
 GROUPS = {"peers": PEERS, "growth": GROWTH, "all": PEERS | GROWTH}
 
 

@@ -2,9 +2,9 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +12,7 @@ import duckdb
 
 from benchmarks.cluster import cpu_seconds, running_worker, started_servers, wait_for_consumers
 from benchmarks.harness import TRADEX, Bench, BenchmarkError, Contender, Measurement, Result, measure, run
+from benchmarks.release import first_release
 from tests.support.servers import Servers
 from tradex.demo.sales import write_sales
 
@@ -44,16 +45,33 @@ def _write(rows: int, folder: Path) -> None:
                 shutil.copyfileobj(lines, whole)
 
 
+@dataclass(frozen=True)
+class _Team:
+    name: str
+    workers: int
+    target: float | None = None
+    settings: Mapping[str, str] = field(default_factory=dict)
+
+
 def two_workers(bench: Bench) -> Iterator[Result]:
     """One dataset, from 24 files and from one, on two workers that have one core each and on one."""
+    return _races(bench, _Team("Two workers", 2), _Team("One worker", 1, 0.65))
+
+
+def one_worker(bench: Bench) -> Iterator[Result]:
+    """The same loads on one worker, beside one of the first release."""
+    return _races(bench, _Team("One worker", 1), _Team("One of the first release", 1, 1, first_release(bench)))
+
+
+def _races(bench: Bench, *teams: _Team) -> Iterator[Result]:
     cores = sorted(os.sched_getaffinity(0))[:2]
     if len(cores) < 2:
         raise BenchmarkError("It needs two cores.")
     source = bench.cached(f"one-dataset-{(rows := bench.scaled(_ROWS))}", partial(_write, rows))
     expected = duckdb.sql(_DIGEST.format(f"read_csv('{source}/whole/*.csv')")).fetchall()
 
-    def load(servers: Servers, files: str, count: int, _round: int) -> Measurement:
-        project, store = bench.empty_folder("project"), bench.empty_folder("shared-store")
+    def load(servers: Servers, files: str, team: _Team, _round: int) -> Measurement:
+        project, store, count = bench.empty_folder("project"), bench.empty_folder("shared-store"), team.workers
         shutil.copytree(source / files, project / files, copy_function=os.link)
         (project / "tradex.yaml").write_text(_PROJECT % files)
         with ExitStack() as stack:
@@ -62,6 +80,7 @@ def two_workers(bench: Bench) -> Iterator[Result]:
                 "TRADEX_BROKER_URL": stack.enter_context(servers.new_vhost()),
                 "TRADEX_RESULT_BACKEND": stack.enter_context(servers.new_redis_database()),
                 "TRADEX_STORE_URL": str(store),
+                **team.settings,
             }
             run(TRADEX, "migrate", settings=settings)
             workers = [
@@ -85,8 +104,5 @@ def two_workers(bench: Bench) -> Iterator[Result]:
 
     with started_servers(bench) as servers:
         for files, work in (("months", "24 files"), ("whole", "one file")):
-            contenders = [
-                Contender("Two workers", partial(load, servers, files, 2)),
-                Contender("One worker", partial(load, servers, files, 1), 0.65),
-            ]
+            contenders = [Contender(team.name, partial(load, servers, files, team), team.target) for team in teams]
             yield bench.race(f"{rows:,} rows in {work}", contenders, None)

@@ -91,13 +91,14 @@ class LocalStore(Store):
 
     def entries(self, prefix: str) -> Iterator[Entry]:
         for folder, _, names in os.walk(self._at(prefix)):
-            base = Path(folder).relative_to(self.root)
+            # As text, since a Path for each file would take most of the time.
+            base = f"{folder}/"[len(str(self.root)) :].lstrip("/")
             for name in sorted(names):
                 with suppress(FileNotFoundError):
-                    status = Path(folder, name).stat()
+                    status = os.stat(f"{folder}/{name}")  # noqa: PTH116
                     # A rename or a new link counts as a write, as it would on S3.
                     modified = datetime.fromtimestamp(max(status.st_mtime, status.st_ctime), UTC)
-                    yield Entry((base / name).as_posix(), status.st_size, modified, signature(status))
+                    yield Entry(base + name, status.st_size, modified, signature(status))
 
     def folders(self, prefix: str) -> list[str]:
         try:
