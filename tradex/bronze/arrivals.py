@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
+from itertools import takewhile
 
 from msgspec import Struct, field
 
+from tradex.bronze import rotation
 from tradex.bronze.index import identity
 from tradex.bronze.paths import folder_columns, in_order, path_values
-from tradex.bronze.runs import BronzeFile, BronzeRun
+from tradex.bronze.runs import EARLIER, BronzeFile, BronzeRun
 from tradex.clock import TOLERANCE, utc_now
 from tradex.config.datasets import Dataset
 from tradex.models import bronze_runs, source_files
 from tradex.models.ledger import Ledger
-from tradex.models.source_files import FileRow
+from tradex.models.source_files import FileRow, KnownFile
 from tradex.store.base import Store
 from tradex.store.local import modified_ns
 from tradex.store.records import hash_stream
@@ -35,6 +37,18 @@ class Arrivals(Struct):
         self.repeats.append(file.replace(origin=file.origin if file.corrects else twin, key=""))
         self.notes.append(_skipped(file, twin))
         self.twins[file.path] = file, twin
+
+    def add_rest(self, file: BronzeFile, log: FileRow, *, is_late: bool) -> None:
+        """Load the lines that a rotated log has gained. They are late if the log that took its name is loaded."""
+        name = log.origin.removesuffix(EARLIER)
+        self.notes.append(f"{file.path}: it is {name} under a new name, so only its new lines were added")
+        if not is_late:
+            self.to_load.append(file.replace(origin=name))
+            return
+        # Its rows are no longer told apart from those of the logs before it.
+        self.to_load.append(file.replace(origin=name + EARLIER, finishes=None, rewrites=None))
+        if file.finishes:
+            self.warnings.append(f"{file.path} was last read in the middle of a line, and a row read from that stays.")
 
     def revive(self, emptied: Collection[str]) -> bool:
         """Load the files that repeat a copy of which no row is left. True if there is one."""
@@ -82,21 +96,33 @@ def sort_arrivals(
     dataset: Dataset,
     files: Sequence[BronzeFile],
     history: Callable[[], list[BronzeRun]],
+    gone: Sequence[str] = (),
 ) -> Arrivals:
-    """Tell new files from corrections and from bytes that were sent before. Only a doubt makes it ask `history`."""
+    """Tell new files from corrections and from bytes that were sent before. Only a doubt makes it ask `history`.
+
+    `gone` names the logs that some of the files may be the rest of.
+    """
+
+    def known() -> dict[str, KnownFile]:
+        with ledger.read() as db:
+            return source_files.known(db, name)
+
+    unpacked = rotation.unpacked_hashes(store, dataset, files, known)
     with ledger.read() as db:
-        indexed = source_files.by_path(db, name, [file.path for file in files])
+        indexed = source_files.by_path(db, name, [*(file.path for file in files), *gone])
         identities = [identity(dataset, file) for file in files]
-        loaded = bronze_runs.loaded(db, name, identities)
+        loaded = bronze_runs.loaded(db, name, [*identities, *unpacked.values()])
         if dataset.replaces_files and (dataset.is_lookup or any(file.signature for file in files[:1])):
             # Such a table holds what its files hold now, so bytes that it once had count for nothing.
             rewritten = {file.path for file in files if file.path in indexed and indexed[file.path].hash != file.hash}
-            known = source_files.known(db, name).values()
-            loaded = {old.hash: old.origin for old in known if old.origin not in rewritten}
+            loaded = {
+                old.hash: old.origin for old in source_files.known(db, name).values() if old.origin not in rewritten
+            }
     arrivals = Arrivals()
     past = _Past(dataset, history, arrivals.to_load)
-    unseen = [file for file, own in zip(files, identities, strict=True) if own not in loaded]
-    rotated = _rotated(store, dataset, files, unseen, indexed)
+    unpacked = {path: content for path, content in unpacked.items() if content in loaded}
+    unseen = [file for file, own in zip(files, identities, strict=True) if unpacked.get(file.path, own) not in loaded]
+    rotated = rotation.rotated(store, dataset, files, unseen, indexed, gone)
     # A log's last lines go before the first of the file that took its name.
     for file, own in sorted(zip(files, identities, strict=True), key=lambda pair: pair[0].path not in rotated):
         old = indexed.get(file.path)
@@ -104,8 +130,7 @@ def sort_arrivals(
             continue  # Another job has loaded a later copy meanwhile.
         if log := rotated.get(file.path):
             loaded[own] = log.origin
-            arrivals.to_load.append(_as_correction(store, file.replace(origin=log.origin), log))
-            arrivals.notes.append(f"{file.path}: it is {log.path} under a new name, so only its new lines were added")
+            arrivals.add_rest(_as_correction(store, file, log, is_rotated=True), log, is_late=past.has_left(log))
             continue
         if old and old.hash == file.hash:
             if old.origin != file.path and not old.bronze_key and past.has_other_columns(file, old.origin):
@@ -120,6 +145,14 @@ def sort_arrivals(
                 f"{file.path} is an earlier copy of that file, and older than the copy that replaced it, so it was "
                 "skipped. Fetch the newer copy, or to go back to this one, save it again."
             )
+            continue
+        content = unpacked.get(file.path, own)
+        is_moved = file.path in unpacked or rotation.is_renamed(store, dataset, file, loaded.get(own))
+        if is_moved and not past.has_other_columns(file.replace(hash=content), loaded[content]):
+            arrivals.skip(file, loaded[content])
+            continue
+        if old and past.has_left(old) and _extends(store, file, old):
+            arrivals.add_rest(_as_correction(store, file, old), old, is_late=True)
             continue
         corrects = old is not None and old.origin == file.origin
         twin = loaded.get(own, file.origin)
@@ -137,40 +170,6 @@ def sort_arrivals(
         loaded.setdefault(own, file.origin)
         arrivals.to_load.append(_as_correction(store, file, old) if old and corrects else file)
     return arrivals
-
-
-def _rotated(
-    store: Store,
-    dataset: Dataset,
-    files: Sequence[BronzeFile],
-    unseen: Sequence[BronzeFile],
-    indexed: dict[str, FileRow],
-) -> dict[str, FileRow]:
-    """By path: the files that begin with all that another held before it started afresh, and that one's last copy.
-
-    A log gains lines between a run and its rotation. With no key, nothing else tells that the rest are repeats.
-    """
-    found: dict[str, FileRow] = {}
-    if dataset.load != "append" or dataset.key:
-        return found
-    for live in files:
-        old = indexed.get(live.path)
-        if not old or old.origin != live.origin or old.hash == live.hash or _extends(store, live, old):
-            continue
-        for file in unseen:
-            if file.path in found or not _extends(store, file, old):
-                continue
-            if path_values(dataset, file.path) == path_values(dataset, old.path):
-                found[file.path] = old
-                break
-    return found
-
-
-def _extends(store: Store, file: BronzeFile, old: FileRow) -> bool:
-    if not 0 < old.size < file.size:
-        return False
-    with store.path(file.key).open("rb") as stream:
-        return hash_stream(stream, old.size) == old.hash
 
 
 class _Past(Struct, dict=True):
@@ -197,6 +196,16 @@ class _Past(Struct, dict=True):
         copies = [one for one in self._deliveries() if one.origin == file.origin and one.key not in self._retracted]
         places = [place for place, copy in enumerate(copies) if copy.fetched.hash == file.hash]
         return bool(places) and any(_is_older(file.signature, copy.signature) for copy in copies[places[-1] + 1 :])
+
+    def has_left(self, old: FileRow) -> bool:
+        """Whether it is a rotated log, and the one that took its name has been loaded."""
+        if not rotation.may_rotate(self.dataset) or old.origin == old.path:
+            return False
+        if old.origin.endswith(EARLIER):
+            return True
+        copies = [one for one in self._deliveries() if one.origin == old.origin]
+        since = list(takewhile(lambda one: one.fetched.hash != old.hash, reversed(copies)))
+        return len(since) < len(copies) and any(one.corrects and not one.has_grown for one in since)
 
     def has_other_columns(self, file: BronzeFile, twin: str) -> bool:
         """Whether its path gives it columns that these bytes have not been loaded with."""
@@ -252,17 +261,22 @@ def _is_older(signature: str, other: str) -> bool:
     return ours is not None and theirs is not None and ours < theirs
 
 
-def _as_correction(store: Store, file: BronzeFile, old: FileRow) -> BronzeFile:
-    was_cut = False
-    if has_grown := _extends(store, file, old):
-        with store.path(file.key).open("rb") as stream:
-            stream.seek(old.size - 1)
-            was_cut = not set(stream.read(2)) & set(b"\r\n")
+def _as_correction(store: Store, file: BronzeFile, old: FileRow, *, is_rotated: bool = False) -> BronzeFile:
+    extends = _extends(store, file, old)
+    has_grown = extends or is_rotated
+    was_cut = has_grown and rotation.cuts_a_line(store, file, old.size) and not rotation.is_packed(old.path)
     earlier = old.bronze_key or None
     return file.replace(
         corrects=True,
         has_grown=has_grown,
-        grown_from=(earlier, old.size) if has_grown and earlier else None,
+        grown_from=(earlier, old.size) if extends and earlier else None,
         finishes=earlier if was_cut else None,
         rewrites=earlier if was_cut or not has_grown else None,
     )
+
+
+def _extends(store: Store, file: BronzeFile, old: FileRow) -> bool:
+    if not 0 < old.size < file.size:
+        return False
+    with store.path(file.key).open("rb") as stream:
+        return hash_stream(stream, old.size) == old.hash

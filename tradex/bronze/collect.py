@@ -61,7 +61,7 @@ def collect(
             found = intake.changed(fetched.files, source_files.known(db, name))
         files = intake.copy_in(backend.store, request.prefix, found, lambda: attempt.report("copying files"))
     if files:
-        into.arrivals = sort_arrivals(backend.ledger, backend.store, name, dataset, files, history)
+        into.arrivals = sort_arrivals(backend.ledger, backend.store, name, dataset, files, history, request.gone)
     if fetched.pages:
         is_whole = dataset.takes_whole_answers and fetched.cursor_type == "none"
         into.arrivals.to_load += _keep_pages(backend.store, request.prefix, fetched.pages, is_whole)

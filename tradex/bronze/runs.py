@@ -17,6 +17,8 @@ MANIFEST = "manifest.json"
 SUCCESS = "_SUCCESS"
 # The origin of every record that came on a fetched page.
 REMOTE = "(remote)"
+# Ends the origin of rows from before a file started afresh, so that they are not taken for its present lines.
+EARLIER = " (an earlier copy)"
 
 
 class Whole(Record, frozen=True, kw_only=True):
@@ -160,13 +162,14 @@ def to_retract(name: str, target: str, history: Callable[[], list[BronzeRun]]) -
     if exact := [file for file in files if file.key == target]:
         files = exact
     elif not chosen:
-        origins = {file.origin for file in files if file.path == target}
-        origins = origins or {file.origin for file in files if file.path.endswith(f"/{target}")}
+        named = [file for file in files if file.path == target]
+        named = named or [file for file in files if file.path.endswith(f"/{target}")]
+        origins = {file.origin.removesuffix(EARLIER) for file in named}
         if not origins:
             offer = suggest(target, {file.path for file in files})
             raise ConfigError(f'{name} has loaded no file or run "{target}".{offer}')
         if len(origins) > 1:
             raise ConfigError(f'"{target}" could be {" or ".join(sorted(origins))}. Give the whole path.')
-        files = [file for file in files if file.origin in origins]
+        files = [file for file in files if file.origin.removesuffix(EARLIER) in origins]
     gone = {key for run in runs for key in run.retracted}
     return tuple(file.key for file in files if file.key not in gone)

@@ -20,6 +20,11 @@ from tradex.jobs.survey import scope
 from tradex.models import source_files
 from tradex.sources import files
 
+_REPLACES_NOTHING = (
+    "Under load: replace_file each written frame is a file of its own, so its rows were added and none were replaced. "
+    "To replace the table, or with replace_by some of its days, set load: snapshot."
+)
+
 
 class Orders:
     """Records jobs for one project. With no `folder`, as on a worker, no local file is looked at."""
@@ -55,12 +60,12 @@ class Orders:
     def write(self, name: str, frame: Any, *, accept: bool = False) -> str:
         from tradex.bronze.frames import frame_writer
 
-        self._dataset(name)
+        warnings = (_REPLACES_NOTHING,) if self._dataset(name).load == "replace_file" else ()
         write = frame_writer(frame)
         run_id, prefix = self.submission.new_run(name)
         self.submission.mark.place()
         file = intake.keep_written(self.backend.store, prefix, f"write-{run_id[:8]}.arrow", write)
-        self.submission.add(run_id, name, IngestRequest(prefix=prefix, files=(file,), accept=accept))
+        self.submission.add(run_id, name, IngestRequest(prefix=prefix, files=(file,), warnings=warnings, accept=accept))
         return self.submission.record(JobRequest(targets=(name,)))
 
     def backfill(self, name: str, start: Moment | None, end: Moment | None, reset_cursor: bool) -> str:

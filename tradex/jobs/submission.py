@@ -10,11 +10,12 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from tradex.backend import Backend
-from tradex.bronze import erasures, intake
+from tradex.bronze import erasures, intake, rotation
 from tradex.bronze.listings import listing_of
 from tradex.bronze.paths import path_values
 from tradex.bronze.request import IngestRequest
 from tradex.bronze.runs import BronzeFile, run_prefix
+from tradex.config.datasets import Dataset
 from tradex.config.definition import Definition
 from tradex.errors import ConfigError, TradexError
 from tradex.failures import explain
@@ -102,6 +103,7 @@ class Submission:
             # An index that is out of step with the store cannot vouch for any file.
             pending.known = known if is_settled else {}
             pending.files = intake.changed(pending.present.values(), pending.known)
+            _pass_over_empty_files(dataset, pending)
             pending.listing = tuple(pending.present) if dataset.lists_files else ()
         pending.warnings += ahead_of_clock(head.committed_at if head else None, self.backend.clock())
         if head and (erased := erasures.read(store, name)) and erased.unfinished:
@@ -144,10 +146,17 @@ class Submission:
                 return
             copies = self._copy(pending, files, prefix) if files else ()
             asked = IngestRequest(prefix=prefix, files=copies, warnings=tuple(pending.warnings), **(request or {}))
-            self.add(run_id, name, asked.replace(listing=pending.listing))
+            self.add(run_id, name, asked.replace(listing=pending.listing, gone=self._gone(pending, files)))
         except (TradexError, OSError) as error:
             self.add(run_id, name, IngestRequest(prefix=prefix))
             self._errors[run_id] = explain(error)
+
+    def _gone(self, pending: Pending, files: Collection[SourceFile]) -> tuple[str, ...]:
+        if not rotation.may_rotate(self.definition.datasets[pending.name]):
+            return ()
+        filled = {path for path, file in pending.present.items() if file.size}
+        gone = {path: known for path, known in pending.known.items() if path not in filled}
+        return rotation.namesakes(gone, [file.path for file in files])
 
     def _given_other_columns(self, pending: Pending) -> list[SourceFile]:
         """The unchanged files that were skipped as copies, though their paths now tell their rows apart."""
@@ -201,6 +210,15 @@ class Submission:
                 runs.fail(db, [run_id], error)
         self.mark.remove()
         return job_id
+
+
+def _pass_over_empty_files(dataset: Dataset, pending: Pending) -> None:
+    """Where a file only ever adds to a table, one of no bytes is a log that has just been started."""
+    if dataset.kind == "table" and dataset.load in ("append", "upsert"):
+        pending.warnings += [
+            f"{file.path} is empty (0 bytes), so it adds no rows." for file in pending.files if not file.size
+        ]
+        pending.files = [file for file in pending.files if file.size]
 
 
 def _skipped_copies(changed: Mapping[str, str], pending: Pending) -> list[SourceFile]:

@@ -2,6 +2,8 @@
 
 import json
 import mmap
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, BinaryIO, Self
@@ -75,6 +77,24 @@ def hash_stream(stream: BinaryIO, limit: int | None = None) -> str:
         digest.update(block)
         left -= len(block)
     return digest.hexdigest()
+
+
+def hash_blocks(blocks: Iterable[bytes]) -> str:
+    digest = xxhash.xxh3_128()
+    for block in blocks:
+        digest.update(block)
+    return digest.hexdigest()
+
+
+def hashes_of_starts(blocks: Iterable[bytes], sizes: Sequence[int]) -> Iterator[str]:
+    """The hash of the first so many bytes, for each of the ascending sizes that the blocks reach."""
+    digest, done, left = xxhash.xxh3_128(), 0, deque(sizes)
+    for block in blocks:
+        while left and left[0] <= done + len(block):
+            (start := digest.copy()).update(block[: left.popleft() - done])
+            yield start.hexdigest()
+        digest.update(block)
+        done += len(block)
 
 
 def seal(path: Path) -> tuple[int, str]:

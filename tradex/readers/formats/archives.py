@@ -17,7 +17,7 @@ from tradex.readers.problems import Offer, Place, ReadAgain, SeveralPartsError, 
 from tradex.readers.streams import UNPACKING_ERRORS, Bytes
 
 DATA_ENDINGS = (
-    *(".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".xlsx", ".xlsm", ".xls"),
+    *(".csv", ".tsv", ".psv", ".tab", ".dat", ".txt", ".json", ".jsonl", ".ndjson", ".xlsx", ".xlsm", ".xls"),
     *(".parquet", ".arrow", ".feather", ".xml", ".rss", ".atom"),
 )
 # What every workbook, itself a zip archive, has one of.

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from tradex.bronze.runs import BronzeFile
+from tradex.bronze.runs import EARLIER, BronzeFile
 from tradex.clock import EARLIEST, LATEST
 from tradex.columnar.arrays import Mask
 from tradex.columnar.hashing import Hashes, hash_rows
@@ -21,8 +21,6 @@ from tradex.silver.tables.rules.base import LoadRule
 from tradex.silver.tables.rules.latest import Latest
 from tradex.silver.tables.rules.records import Records
 
-# Ends the origin of rows from before a file started afresh, so that they are not taken for its present lines.
-_EARLIER = " (an earlier copy)"
 _NONE = np.empty(0, np.uint64)
 
 
@@ -81,11 +79,11 @@ class Append(Ruled):
         """With no key, a file that was written anew must repeat all of its rows or none."""
         draft, delivery, names = self.draft, staged.delivery, self.draft.schema.names
         origin = delivery.file.origin
-        own = [p for p in draft.between() if any(name in (origin, origin + _EARLIER) for name, _ in p.origins)]
+        own = [p for p in draft.between() if any(name in (origin, origin + EARLIER) for name, _ in p.origins)]
         old = np.concatenate([_NONE, *(hash_rows(draft.read(part), names) for part in own)])
         new = np.concatenate([_NONE, *(hash_rows(draft.read(part), names) for part in staged.parts)])
         present = np.concatenate([np.empty(0, np.bool_), *(rows_from(part, origin) for part in own)])
-        earlier = np.concatenate([present[:0], *(rows_from(part, origin + _EARLIER) for part in own)])
+        earlier = np.concatenate([present[:0], *(rows_from(part, origin + EARLIER) for part in own)])
         repeats = int((~surplus(new, old[present | earlier])).sum())
         if repeats == present.sum() and not surplus(old[present], new).any():
             return  # It has all its rows still, as a workbook or a JSON list that has grown does.
@@ -97,5 +95,5 @@ class Append(Ruled):
             )
             raise DataError(self.replay.blame(delivery.run, delivery.file, message))
         for part in own:
-            origins = tuple((name + _EARLIER * (name == origin), rows) for name, rows in part.origins)
+            origins = tuple((name + EARLIER * (name == origin), rows) for name, rows in part.origins)
             draft.exchange(part, part.replace(origins=origins))

@@ -1,0 +1,108 @@
+"""Logs that are rotated, and files that are compressed, after they were loaded."""
+
+import gzip
+import json
+import random
+
+import pytest
+
+from tests.flows.test_loads import ask, configure, deliver
+
+
+def lines(form, numbers):
+    if form == "csv":
+        return "".join(f"2024-01-05,{n}\n" for n in numbers)
+    return "".join(json.dumps({"at": "2024-01-05", "n": n}) + "\n" for n in numbers)
+
+
+class Rotator:
+    """A writer and logrotate, in any of its usual settings. A run may come between any two of their steps."""
+
+    def __init__(self, site, chance):
+        self.site, self.chance, self.count, self.logs = site, chance, 0, [None]
+        self.form, self.packed_from = chance.choice(["csv", "jsonl"]), chance.choice([1, 2, 9])
+        self.creates, self.is_dated = chance.random() < 0.5, chance.random() < 0.3
+        self.files = {}
+
+    def write(self, place=0):
+        more = self.chance.choice([1, 3, 300])
+        text = self.logs[place] or ("at,n\n" if self.form == "csv" else "")
+        self.logs[place] = text + lines(self.form, range(self.count, self.count + more))
+        self.count += more
+
+    def step(self):
+        kind = self.chance.choice(["write", "write", "rotate", "late"])
+        if kind == "rotate" and self.logs[0]:
+            self.logs.insert(0, "" if self.creates else None)
+        else:
+            self.write(1 if kind == "late" and len(self.logs) > 1 and self.packed_from > 1 else 0)
+
+    def save(self):
+        wanted = {}
+        for place, text in enumerate(self.logs):
+            ending = f"-2024{len(self.logs) - place:04}" if self.is_dated else f".{place}"
+            name = f"app.{self.form}{ending if place else ''}"
+            if place >= self.packed_from:
+                wanted[f"{name}.gz"] = gzip.compress(text.encode(), mtime=0)
+            elif text is not None:
+                wanted[name] = text.encode()
+        for name in self.files.keys() - wanted.keys():
+            (self.site.folder / name).unlink()
+        for name, data in wanted.items() - self.files.items():
+            self.site.put(name, data)
+        self.files = wanted
+
+
+@pytest.mark.parametrize("seed", [0, 4, 10, 21])
+def test_a_log_gives_each_line_once_however_it_is_rotated(site, seed):
+    configure(site, source="app*", event_time="at", load="append")
+    rotator = Rotator(site, chance := random.Random(seed))
+    rotator.write()
+    for _ in range(8):
+        rotator.save()
+        site.cli("run")
+        assert sorted(int(n) for _, n in site.rows("orders")) == list(range(rotator.count))
+        for _ in range(chance.choice([1, 1, 2, 3])):
+            rotator.step()
+    before = sorted(site.rows("orders"))
+    site.cli("backfill", "orders")
+    assert sorted(site.rows("orders")) == before
+
+
+def test_retracting_a_log_takes_out_the_lines_that_came_after_its_rotation(site):
+    configure(site, source="app*", event_time="at", load="append")
+    deliver(site, "app.csv", "at,n\n" + lines("csv", [1]))
+    site.put("app.1.csv", "at,n\n" + lines("csv", [1]))
+    deliver(site, "app.csv", "at,n\n" + lines("csv", [3]))
+    deliver(site, "app.1.csv", "at,n\n" + lines("csv", [1, 2]))
+    assert ask(site, "SELECT n FROM orders ORDER BY n") == [(1,), (2,), (3,)]
+    site.cli("retract", "orders", "app.csv")
+    assert site.rows("orders") == []
+
+
+def test_two_files_that_begin_alike_keep_their_own_rows(site):
+    configure(site, source="*.csv", event_time="at", load="append")
+    site.put("north.csv", "at,n\n" + lines("csv", [1]))
+    deliver(site, "south.csv", "at,n\n" + lines("csv", [1]))
+    deliver(site, "north.csv", "at,n\n" + lines("csv", [1, 2]))
+    deliver(site, "south.csv", "at,n\n" + lines("csv", [1, 3]))
+    assert ask(site, "SELECT n FROM orders ORDER BY n") == [(1,), (1,), (2,), (3,)]
+
+
+@pytest.mark.parametrize("keys", [{}, {"load": "replace_file"}, {"load": "upsert", "key": ["id"]}])
+def test_a_file_that_is_compressed_after_it_was_loaded_is_not_loaded_again(site, keys):
+    configure(site, source="**/*.csv*", event_time="at", **keys)
+    deliver(site, "1.csv", first := "at,id,state\n2024-01-05,1,sold\n")
+    deliver(site, "2.csv", "at,id,state\n2024-01-06,1,refunded\n")
+    before = site.rows("orders")
+    (site.folder / "1.csv").unlink()
+    assert "the same bytes as 1.csv" in deliver(site, "old/1.csv.gz", gzip.compress(first.encode())).err
+    assert site.rows("orders") == before
+
+
+def test_under_replace_file_a_compressed_copy_keeps_the_rows_of_a_file_that_is_written_anew(site):
+    configure(site, source="*.csv*", event_time="at", load="replace_file")
+    deliver(site, "today.csv", first := "at,n\n2024-01-05,1\n")
+    site.put("today.csv.gz", gzip.compress(first.encode()))
+    deliver(site, "today.csv", "at,n\n2024-01-06,2\n")
+    assert ask(site, "SELECT n FROM orders ORDER BY n") == [(1,), (2,)]
