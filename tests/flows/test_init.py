@@ -351,3 +351,31 @@ def test_awkward_downloads_run_unedited_and_give_the_publishers_figures(site, sa
     site.cli("run")
     assert site.status()["datasets"][name]["rows"] == rows
     assert row in [found[:3] for found in site.rows(name, *(("--from", row[0]) if "zip" in file else ()))]
+
+
+def test_a_pattern_finds_the_next_months_file_by_name(site):
+    init(site, {"2024MarMonthlyOrders.csv": sales([1, 2])})
+    site.put("2024AprMonthlyOrders.csv", sales([3], day="2024-04-05"))
+    assert "3 in all" in site.cli("run").out
+
+
+def test_what_a_file_states_of_its_zone_and_its_marks_becomes_a_hint(site):
+    hours = {"time": ["2024-07-01T00:00", "2024-07-01T01:00"], "heat": [1.5, 2.5]}
+    files = {
+        "charges.csv": sales([1, 2], header="id,Created (UTC),shop,amount"),
+        "weather.json": json.dumps({"timezone": "Europe/Berlin", "hourly": hours}),
+        "rain.dat": "The value for missing source data: -999\n\n" + series("date,rain", [1.5, -999, 2.5]),
+    }
+    assert {name: keys["read"] for name, keys in init(site, files).items()} == {
+        "charges": {"timezone": "UTC"},
+        "weather": {"timezone": "Europe/Berlin"},
+        "rain": {"missing": ["-999"]},
+    }
+    site.cli("run")
+    assert site.rows("weather")[0][0] == "2024-06-30T22:00:00Z"
+
+
+def test_amounts_on_scattered_days_are_a_table_whose_next_file_may_share_a_day(site):
+    init(site, {"paid_2024-03.csv": "Date,Amount\n2024-03-01,120.50\n2024-03-04,80.00\n2024-03-20,300.00\n"})
+    site.put("paid_2024-04.csv", "Date,Amount\n2024-03-20,15.00\n")
+    assert "4 in all" in site.cli("run").out

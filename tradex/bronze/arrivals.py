@@ -35,7 +35,8 @@ class Arrivals(Struct):
 
     def skip(self, file: BronzeFile, twin: str) -> None:
         self.repeats.append(file.replace(origin=file.origin if file.corrects else twin, key=""))
-        self.notes.append(_skipped(file, twin))
+        # Two frames may well be equal by chance, and a program sees no notes.
+        (self.notes if file.signature else self.warnings).append(_skipped(file, twin))
         self.twins[file.path] = file, twin
 
     def add_rest(self, file: BronzeFile, log: FileRow, *, is_late: bool) -> None:
@@ -100,7 +101,7 @@ def sort_arrivals(
 ) -> Arrivals:
     """Tell new files from corrections and from bytes that were sent before. Only a doubt makes it ask `history`.
 
-    `gone` names the logs that some of the files may be the rest of.
+    `gone` names the files that some of these may be under a new name.
     """
 
     def known() -> dict[str, KnownFile]:
@@ -167,6 +168,8 @@ def sort_arrivals(
                 continue
             file = file.replace(repeats=twin)
             arrivals.outranks |= {file.path: since} if dataset.kind == "table" else {}
+        if not (old or file.repeats):
+            file = file.replace(moved_from=_moved_from(file, [indexed[path] for path in gone if path in indexed]))
         loaded.setdefault(own, file.origin)
         arrivals.to_load.append(_as_correction(store, file, old) if old and corrects else file)
     return arrivals
@@ -237,6 +240,12 @@ class _Past(Struct, dict=True):
         # Only a table's rows tell which of those deliveries changed them.
         enough = any if self.dataset.kind == "table" else all
         return since if enough(since.values()) else {}
+
+
+def _moved_from(file: BronzeFile, gone: Sequence[FileRow]) -> str | None:
+    """Another day's folder may well hold the same bytes. Under another date, a name would differ too."""
+    same = (old for old in gone if old.hash == file.hash and not _in_dated_folders(file.path, old.path))
+    return next((old.origin for old in same if old.path.rpartition("/")[2] == file.path.rpartition("/")[2]), None)
 
 
 def _other_folders(dataset: Dataset, path: str, twin: str) -> Iterator[str]:

@@ -13,7 +13,7 @@ class IngestRequest(Record, frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()
     # For a dataset whose snapshot is all the files that its patterns match: their paths.
     listing: tuple[str, ...] = ()
-    # The logs that have gone or been emptied, and that some of the files may be the rest of.
+    # The known files that have gone or been emptied, and that some of these may be under a new name.
     gone: tuple[str, ...] = ()
     # Whether a loss past `max_loss` is to be applied.
     accept: bool = False

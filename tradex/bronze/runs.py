@@ -47,6 +47,8 @@ class BronzeFile(Record, frozen=True, kw_only=True):
     grown_from: tuple[str, int] | None = None
     # The origin whose bytes it has, if it is loaded all the same.
     repeats: str | None = None
+    # The origin whose bytes it has, if that file has gone and this path gives them other columns.
+    moved_from: str | None = None
     # The earlier copy of this file, if that ended in the middle of a line.
     finishes: str | None = None
     # The earlier copy of this file, unless this one only adds lines to it.

@@ -50,6 +50,7 @@ class ReadHints(Section):
     escape: Literal["\\"] | None = Field(default=None, exclude_if=not_)
     missing: Texts = Field(default=(), exclude_if=not_)
     totals: Literal["keep"] | None = Field(default=None, exclude_if=not_)
+    timezone: Text | None = Field(default=None, exclude_if=not_)
 
     @field_validator("delimiter")
     @classmethod

@@ -18,7 +18,7 @@ from tradex.expressions.rows.parser import parse_measure, parse_row
 
 def problems_in(definition: Definition) -> Iterator[Problem]:
     """Each thing that is wrong, with the key that it belongs to."""
-    yield from _timezone(definition.timezone)
+    yield from _timezone(("timezone",), definition.timezone)
     yield from name_problems(definition)
     for name, dataset in definition.datasets.items():
         yield from _dataset(("datasets", name), dataset)
@@ -42,16 +42,22 @@ def problems_in(definition: Definition) -> Iterator[Problem]:
                 yield ("exports", name, "of", place), missing + suggest(pattern, definition.matching("*"))
 
 
-def _timezone(name: str) -> Iterator[Problem]:
+def _timezone(path: KeyPath, name: str) -> Iterator[Problem]:
     try:
         ZoneInfo(name)
     except (KeyError, ValueError, OSError):
         zones = available_timezones()
         same_city = [zone for zone in zones if zone.lower().endswith(f"/{name.lower().replace(' ', '_')}")]
-        yield ("timezone",), f'"{name}" is not a time zone.{suggest(min(same_city, default=name), zones)}'
+        yield path, f'"{name}" is not a time zone.{suggest(min(same_city, default=name), zones)}'
 
 
 def _dataset(path: KeyPath, dataset: Dataset) -> Iterator[Problem]:
+    if zone := dataset.read.timezone:
+        yield from _timezone((*path, "read", "timezone"), zone)
+        if len(dataset.event_time) > 1:
+            formula = 'concat(`{}`, " ", `{}`)'.format(*dataset.event_time)
+            advice = f"Join them first: derive: {{at: '{formula}'}} and event_time: at."
+            yield (*path, "read", "timezone"), f"A date and a time in two columns are in the project's zone. {advice}"
     yield from _formulas((*path, "replace_by"), dataset.replace_by)
     if dataset.delete_when is not None:
         yield from _attempt((*path, "delete_when"), parse_row, dataset.delete_when)

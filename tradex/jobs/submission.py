@@ -152,7 +152,7 @@ class Submission:
             self._errors[run_id] = explain(error)
 
     def _gone(self, pending: Pending, files: Collection[SourceFile]) -> tuple[str, ...]:
-        if not rotation.may_rotate(self.definition.datasets[pending.name]):
+        if self.definition.datasets[pending.name].load in (None, "snapshot"):
             return ()
         filled = {path for path, file in pending.present.items() if file.size}
         gone = {path: known for path, known in pending.known.items() if path not in filled}

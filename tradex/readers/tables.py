@@ -197,6 +197,7 @@ class _Attempt:
 
         description = ", ".join([source.describe(), *self._conventions.describe()])
         warnings = [*source.all_warnings(), *self._warnings, *self._sorter.warnings(), *self._doubts()]
+        warnings += self._conventions.doubts()
         rows, habits = self._rows_seen - len(left_out), self._conventions.habits()
         types = tuple(str(column.type) for column in self._columns)
         return TableReading(

@@ -1,8 +1,9 @@
-"""Whether any result reads a column of a dataset."""
+"""Whether any result, or `delete_when`, reads a column of a dataset."""
 
 import re
 
 from tradex.config.definition import Definition
+from tradex.expressions.rows.parser import parse_row
 from tradex.silver.spec import used_columns
 
 _NOT_CODE = re.compile(r"'[^']*'|--[^\n]*|/\*.*?\*/", re.DOTALL)
@@ -12,7 +13,8 @@ _ALL_COLUMNS = re.compile(r"(\bselect|\bdistinct|[,.])\s*\*|\bcolumns\b", re.IGN
 
 def is_read(definition: Definition, name: str, column: str) -> bool:
     """A query is judged by its words, since `status` asks this and should not wait for DuckDB to start."""
-    if column in used_columns(definition, name)[0]:
+    deletes = definition.datasets[name].delete_when if name in definition.datasets else None
+    if column in used_columns(definition, name)[0] or (deletes and column in parse_row(deletes).columns):
         return True
     for report in definition.reports.values():
         if report.source == name and not report.select:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from typing import TypeVar
+from zoneinfo import available_timezones
 
 from msgspec import Struct, field
 
@@ -18,8 +19,10 @@ _FEW_BAD = 0.05
 _HOLDS_A_FIGURE = re.compile(r'"[^#"]*\d')
 # A line above the header, such as "# Missing: -99".
 _STATED_MARK = re.compile(
-    r'^[#" ]*missing(?: values?| data)? ?[:=] *(-?99+(?:\.\d+)?)[",;\t \r]*$', re.IGNORECASE | re.MULTILINE
+    r'^[^,;\t\n]*\bmissing\b[^,;\t\n]*?[:=] *(-?99+(?:\.\d+)?)[",;\t \r]*$', re.IGNORECASE | re.MULTILINE
 )
+# In a JSON document, before its lists.
+_STATED_ZONE = re.compile(r'\A\s*\{[^[]*"time_?zone"\s*:\s*"(\w+/[\w/+-]+)"', re.IGNORECASE)
 # What each choice of a hint means, for those that only the user can settle.
 _CHOICES: dict[str, dict[str | bool, str]] = {
     "dayfirst": {True: "01/02/2024 is 1 February", False: "01/02/2024 is 2 January"},
@@ -48,7 +51,10 @@ class Advice(Struct):
     def take_hint(self, offer: Offer) -> None:
         self.read[offer.key] = list(offer.value) if isinstance(offer.value, tuple) else offer.value or ""
 
-    def take_stated_marks(self, start: str) -> None:
+    def take_stated(self, start: str) -> None:
+        """Take the hints that the start of the file gives."""
+        if (zone := _STATED_ZONE.match(start)) and zone[1] in available_timezones():
+            self.take_hint(Offer("timezone", zone[1]))
         if marks := _STATED_MARK.findall(start):
             self.take_hint(Offer("missing", tuple(dict.fromkeys(marks))))
 
@@ -80,6 +86,8 @@ def add_reading_settings(proposal: Proposal, files: Sequence[Advice]) -> None:
             proven[key] = shown[0]
         elif is_asked:
             unsettled.append(key)
+    if "date_format" in proven:
+        proposal.questions.append("its dates seem to start with the year. If they do not, remove date_format.")
     if "names" in proven:
         proposal.questions.append("it has no header. Give its columns names of your own under read.")
     # A file in plain ASCII reads the same in any of them, and one with other letters in UTF-8 would not.

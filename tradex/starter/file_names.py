@@ -17,7 +17,7 @@ _DATE = re.compile(
     re.IGNORECASE,
 )
 # MAR and DEC are as likely to be tickers.
-_MONTH = re.compile(rf"(?<![^\W\d_])(?![A-Z]{{3}})(?i:{_MONTHS})(?![^\W\d_])")
+_MONTH = re.compile(rf"(?<![^\W\d_])(?![A-Z]{{3}})(?i:{_MONTHS})((?![^\W\d_])|(?=[A-Z][a-z]))")
 _COPY = re.compile(r" ?\(\d+\)|(?<![^\W_])(copy|old|new|latest|revised|final|v\d+)(?![^\W_])", re.IGNORECASE)
 _LONGEST_NAME = 48
 
@@ -97,7 +97,11 @@ def _successors(path: str) -> str:
         for folder, dated in zip(folders, are_dates, strict=True)
     ]
     marked = _DATE.sub("\0", name)
-    return "/".join([*parts, "[0-9]*".join(map(_literal, marked.split("\0"))) + _literal(ending)])
+    # A name that is only a month would leave a pattern for any file.
+    if _MONTH.sub("", marked):
+        marked = _MONTH.sub("\1", marked)
+    pattern = _literal(marked).replace("\0", "[0-9]*").replace("\1", "[A-Za-z]*")
+    return "/".join([*parts, pattern + _literal(ending)])
 
 
 def _shared(paths: Sequence[str]) -> str | None:

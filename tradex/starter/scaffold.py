@@ -26,7 +26,7 @@ from tradex.starter.dbt import DBT_FILE, DbtProject
 from tradex.starter.project_text import SCHEMA_FILE, project_text
 from tradex.starter.proposals import Proposal, Setting
 from tradex.starter.series_datasets import propose_series
-from tradex.starter.series_files import SeriesFile, survey_series, telling_columns
+from tradex.starter.series_files import SeriesFile, lists_payments, survey_series, telling_columns
 from tradex.starter.table_datasets import propose_tables
 from tradex.starter.table_files import TableFile, survey_table
 from tradex.starter.timezones import shown_timezone
@@ -60,7 +60,7 @@ class _Survey(Struct):
             if FeedDocument.recognises(file):
                 self.feeds[path] = read_feed(location, advice.path, "UTC").num_rows
                 return
-            advice.take_stated_marks(file.text.start())
+            advice.take_stated(file.text.start())
             if not self._add_series(path, deepcopy(advice)):
                 self._add_table(path, is_named, advice)
         except SeveralPartsError as error:
@@ -78,7 +78,9 @@ class _Survey(Struct):
         try:
             if not advice.follow(lambda: looks_like_series(location, advice.path, advice.hints)):
                 return False
-            self.series.append(survey_series(location, path, advice))
+            if lists_payments(file := survey_series(location, path, advice)):
+                return False
+            self.series.append(file)
         except SeveralPartsError:
             raise
         except DataError:

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
+from tradex.clock import DAY
 from tradex.columnar.arrays import Floats
 from tradex.columnar.times import Integers, integers
 from tradex.config.datasets import Dataset
@@ -27,6 +28,7 @@ _GENERIC = re.compile(
     r"(adj )?(open|high|low|close|last|price|bid|ask|vol|volume|change|rate|index|level|total|amount|count|"
     r"mean|avg|min|max|precio|cierre|compra|venta|tasa|indice)( last)?"
 )
+_AMOUNT = re.compile(r"amount|amt|debit|credit|importe|monto|betrag|montant|bedrag|belopp")
 # How far apart two downloads of one series may typically be, as a share of their values.
 _REVISED, _REVISED_WHEN_DATED = 0.02, 0.5
 
@@ -75,6 +77,14 @@ def survey_series(path: Path, name: str, advice: Advice) -> SeriesFile:
     return SeriesFile(
         name, advice, reading.shape, codes, last, "vintage" in table.column_names, samples, reading.subjects
     )
+
+
+def lists_payments(file: SeriesFile) -> bool:
+    """Whether it is amounts on scattered days, of which the next file may have two on one day."""
+    if not all(_AMOUNT.fullmatch(vocabulary.words(code)) for code in file.codes):
+        return False
+    gaps = np.diff(np.unique(file.samples[file.codes[0]][0])) / DAY
+    return len(np.unique(gaps.round())) > 1 and 1.5 < np.median(gaps) < 27
 
 
 def telling_columns(files: Sequence[SeriesFile]) -> Iterator[tuple[SeriesFile, str]]:

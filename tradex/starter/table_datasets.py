@@ -11,6 +11,7 @@ import pyarrow as pa
 from tradex.plurals import counted
 from tradex.readers.headers import fold
 from tradex.readers.values.types import is_moment, is_number, widen
+from tradex.readers.values.zones import says_utc
 from tradex.starter import column_names, file_names
 from tradex.starter.advice import add_reading_settings
 from tradex.starter.loads import propose_load
@@ -107,10 +108,26 @@ class _Table:
         money = [name for name, kind in types.items() if kind not in ("integer", "text")]
         if types:
             proposal.settings.append(Setting("columns", types, "decimals keep sums of money exact" * bool(money)))
+        if is_lookup and not key and len(paths) > 1 and all(map(file_names.is_dated, paths)):
+            proposal.questions.append(
+                "its files are added together. If each is the whole list on its date, set load: snapshot and "
+                "newest_by: filename."
+            )
+        self._take_zone(is_lookup)
         add_reading_settings(proposal, [file.advice for file in self.files])
         if not is_lookup:
             self._add_report(proposal, money)
         return proposal
+
+    def _take_zone(self, is_lookup: bool) -> None:
+        """The hint applies to all of a file's times, and not to a date and a time in two columns."""
+        names = [name for column, name in self.names.items() if pa.types.is_timestamp(self.kinds[column])]
+        is_split = not is_lookup and isinstance(self._event_time().value, list)
+        for file in self.files:
+            if is_split:
+                file.advice.read.pop("timezone", None)
+            elif names and all(map(says_utc, names)):
+                file.advice.read["timezone"] = "UTC"
 
     def _event_time(self) -> Setting:
         best, *others = self._times

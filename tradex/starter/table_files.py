@@ -70,7 +70,8 @@ def survey_table(location: Path, path: str, advice: Advice) -> TableFile:
     if len(reading.bad) > reading.rows:
         raise DataError(f"{reading.bad[0].message(name)}, and most rows are as bad.")
     for column in file.columns.values():
-        if vocabulary.names_time(column.name) and not column.blanks and not any(map(is_moment, reading.schema.types)):
+        is_named = vocabulary.names_time(column.name) or vocabulary.words(column.name) == "created"
+        if is_named and not column.blanks and not any(map(is_moment, reading.schema.types)):
             column.kind = _type_as_time(file, column)
     return file
 

@@ -32,6 +32,7 @@ _STATES = {
     "quarantined": ("Bad rows", "warn"),
     "ignored": ("Correction ignored", "warn"),
     "missing_column": ("Column missing", "warn"),
+    "twice": ("Counted twice?", "warn"),
     "loss": ("Rows lost", "warn"),
     "empty": ("No data", "warn"),
     "alert": ("Alert", "warn"),

@@ -10,7 +10,7 @@ from tradex.readers.values import cells
 
 _PAIR = r"^(?:FY ?)?([12]\d{3})[-/–](\d\d|\d{4})$"
 _DOTTED_MONTH = re.compile(r"[12]\d{3}\.(0[1-9]|1[012]?)")
-SPAN_WARNING = "its periods span two years, as 2010-11 does. Each is dated on 1 January of its first."
+SPAN_WARNING = "its periods span two years, as 2010-11 does. Each was read as its first year."
 
 
 def as_first_years(names: list[str], columns: list[pa.Array]) -> tuple[list[str], list[pa.Array]] | None:

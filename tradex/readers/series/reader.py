@@ -64,7 +64,7 @@ def read_series(
         found.table(timezone),
         unpivot.bad_rows(),
         ", ".join([*shape, *naming]),
-        [*source.all_warnings(), *unpivot.warnings],
+        [*source.all_warnings(), *unpivot.warnings, *conventions.doubts()],
         {spec.code: spec for spec in found.specs},
         conventions.habits(),
         shape,

@@ -34,6 +34,8 @@ class Body(Struct, frozen=True):
     broken: dict[int, str]
     # Rows between the header and the first observation.
     metadata: list[list[str]]
+    # Whether its years were written as 2010-11 is.
+    spans_years: bool = False
 
 
 def open_series(path: Path, name: str, dataset: Dataset, timezone: str, guessed_encoding: str | None = None) -> Format:
@@ -65,7 +67,7 @@ def read_body(source: Format, only_start: bool = False) -> Body:
         rows += batch.rows
     columns = [_joined([batch.columns[index] for batch in batches]) for index in range(len(source.names))]
     names = [" ".join(name.split()) for name in source.names]
-    if not source.file.hints.date_format and (respelt := lookalikes.as_first_years(names, columns)):
+    if respelt := None if source.file.hints.date_format else lookalikes.as_first_years(names, columns):
         names, columns = respelt
         source.warnings.append(f"{source.name}: {lookalikes.SPAN_WARNING}")
     columns[:1] = map(lookalikes.with_octobers, columns[:1])
@@ -79,7 +81,7 @@ def read_body(source: Format, only_start: bool = False) -> Body:
     columns = [cells.without_marks(column, source.file.hints.missing) for column in columns]
     if metadata and not any(metadata[-1][1:]) and vocabulary.names_time(metadata[-1][0]):
         names[0] = metadata[-1][0]
-    return Body(sheet_of(source.name, names, columns), rows, broken, metadata)
+    return Body(sheet_of(source.name, names, columns), rows, broken, metadata, bool(respelt))
 
 
 def _joined(parts: list[pa.Array]) -> pa.Array:

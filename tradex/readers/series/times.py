@@ -62,6 +62,22 @@ def row_times(sheet: Sheet, layout: Layout, time: int, conventions: Conventions)
     return moments
 
 
+def months_across(file: str, names: list[str], spans_years: bool) -> tuple[Integers, list[str]]:
+    """Each header's months since the start of its row's year, and a warning if they run over a year's end."""
+    months = np.array([(part_of_year(name) or 1) - 1 for name in names])
+    steps = np.diff(months, prepend=months[0] - 1)
+    if np.count_nonzero(steps < 0) != 1 or months[-1] >= months[0] or len(months) < 3:
+        return months, []
+    start = f"{file}: its months run from {names[0]} to {names[-1]}"
+    if spans_years:
+        turn = int(steps.argmin())
+        return months + 12 * (np.arange(len(months)) >= turn), [
+            f"{start}. From {names[turn]} they are in the second year."
+        ]
+    advice = "If each row spans two years, write both, as in 2023-24."
+    return months, [f"{start}, and all were dated in the year of their row. {advice}"]
+
+
 def add_months(micros: Integers, months: Integers) -> Integers:
     return (_days(micros).astype("M8[M]") + months.astype("m8[M]")).astype("M8[us]").view(np.int64)
 

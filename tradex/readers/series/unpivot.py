@@ -16,7 +16,7 @@ from tradex.readers.problems import AmbiguityError, BadRow, Offer, SeveralPartsE
 from tradex.readers.series import times as series_times
 from tradex.readers.series.codes import COLUMN, Naming, final_codes
 from tradex.readers.series.frequencies import find_frequencies, pick_frequency
-from tradex.readers.series.headers import distinct_names, part_of_year
+from tradex.readers.series.headers import distinct_names
 from tradex.readers.series.layout import Layout
 from tradex.readers.series.repeats import Repeats, find_repeats, mix
 from tradex.readers.series.rows import Body, find_faults
@@ -131,10 +131,11 @@ class Unpivot:
             times, timed = self._instants(moments)[:, None], np.ones(self._body.rows, np.bool_)
         else:
             moments = series_times.row_times(sheet, layout, layout.time, self._conventions)
-            times, timed = self._instants(moments)[None, :], moments.valid.copy()
+            times, timed = self._instants(moments, sheet.names[layout.time])[None, :], moments.valid.copy()
         if layout.months_across:
-            months = np.array([[(part_of_year(name) or 1) - 1] for name in names])
-            wall = series_times.add_months(moments.micros[None, :], months)
+            months, warnings = series_times.months_across(sheet.file, names, self._body.spans_years)
+            self.warnings += warnings
+            wall = series_times.add_months(moments.micros[None, :], months[:, None])
             times = localize(wall.ravel(), self._timezone).reshape(wall.shape)
         self._faults, warnings = find_faults(self._body, layout, timed, filled)
         self.warnings += warnings
@@ -258,8 +259,12 @@ class Unpivot:
             offer,
         )
 
-    def _instants(self, moments: Moments) -> Integers:
-        times, has_turned = moments.placed(self._timezone)
+    def _instants(self, moments: Moments, column: str = "") -> Integers:
+        # A day or a period starts at the project's midnight, wherever the file was written.
+        zone = self._timezone
+        times, has_turned = (
+            self._conventions.placed(column, moments, zone) if moments.has_clock else moments.placed(zone)
+        )
         self.warnings += [f"{self._sheet.file}: {SECOND_TURN}"] * has_turned
         return stored(times)
 

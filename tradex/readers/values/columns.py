@@ -159,9 +159,10 @@ class ColumnReader(Struct):
 
     def _timestamps(self, moments: Moments) -> pa.Array:
         before, self.last_moments = self.last_moments, moments
-        if self.starts_midway and before is None and needs_rows_above(moments.wall_times(), self.timezone):
+        zone = self.conventions.timezone or self.timezone
+        if self.starts_midway and before is None and needs_rows_above(moments.wall_times(), zone):
             raise NeedsWholeFile
-        times, has_turned = moments.placed(self.timezone, before)
+        times, has_turned = self.conventions.placed(self.name, moments, self.timezone, before)
         self.doubt = SECOND_TURN if has_turned else self.doubt
         return times
 

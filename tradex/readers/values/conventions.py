@@ -19,6 +19,8 @@ from tradex.readers.values.cells import integers_of, present
 from tradex.readers.values.days import read_day, without_clock
 from tradex.readers.values.moments import Moments, formatted_moments, iso_moments, prefer, read_moments
 from tradex.readers.values.numbers import read_numbers
+from tradex.readers.values.short_years import year_first_format
+from tradex.readers.values.zones import says_utc
 
 T = TypeVar("T")
 _DESCRIBED = {
@@ -71,6 +73,9 @@ class Conventions:
         self.mark: Habit[str] = Habit(hints.decimal)
         self.dayfirst: Habit[bool] = Habit(hints.dayfirst)
         self._currencies: dict[str, set[str]] = {}
+        # The zone of the times that state none, where that is not the project's.
+        self.timezone = hints.timezone
+        self._read_as_local: dict[str, str] = {}
 
     def plain_numbers(self, column: str, texts: pa.Array, suffixes: bool = False) -> pa.Array:
         """Texts as `-1234.5`; null where they are no number."""
@@ -97,6 +102,12 @@ class Conventions:
             day_first, month_first = prefer(stated, day_first), prefer(stated, month_first)
             if "%d" in self._date_format and "%m" in self._date_format and self.dayfirst.stated is None:
                 self.dayfirst.stated = self._date_format.index("%d") < self._date_format.index("%m")
+        elif self.dayfirst.stated is None and (spelling := year_first_format(words, day_first, month_first)):
+            raise AmbiguityError(
+                f'{self.file}, column "{column}": dates such as {quoted(words[0].as_py())} seem to start with the '
+                f'year. If they do, set read: {{date_format: "{spelling}"}}; if not, set dayfirst there.',
+                Offer("date_format", spelling),
+            )
         only_day, only_month = day_first.valid & ~month_first.valid, month_first.valid & ~day_first.valid
         self.dayfirst.prove(column, {True: int(only_day.sum()), False: int(only_month.sum())})
         order = self.dayfirst.of(column)
@@ -106,6 +117,36 @@ class Conventions:
             order = self.dayfirst.guessed.setdefault(column, (self.dayfirst.of_file() is not False, example))[0]
         chosen = month_first if order is False else day_first
         return chosen.take(integers_of(encoded.indices), present(texts))
+
+    def placed(self, column: str, moments: Moments, zone: str, before: Moments | None = None) -> tuple[pa.Array, bool]:
+        """`Moments.placed`, for a project in this zone."""
+        if self.timezone:
+            times, has_turned = moments.placed(self.timezone, before)
+            return times.cast(pa.timestamp("us", tz=zone)), has_turned
+        if zone != "UTC" and says_utc(column) and moments.has_clock and moments.wall_times().size:
+            self._read_as_local[column] = zone
+        return moments.placed(zone, before)
+
+    def doubts(self) -> Iterator[str]:
+        """Warnings of the defaults that the file gives cause to doubt."""
+        for column, zone in self._read_as_local.items():
+            yield (
+                f'{self.file}, column "{column}": its name says UTC, and its times were read in {zone}. '
+                "Set read: {timezone: UTC}."
+            )
+        for column, example in self.doubtful_amounts().items():
+            yield (
+                f'{self.file}, column "{column}": {quoted(example)} was read with a decimal point. If that point '
+                'marks thousands, set read: {decimal: ","}; if not, read: {decimal: "."}.'
+            )
+
+    def doubtful_amounts(self) -> dict[str, str]:
+        """By column: an amount of money that was taken to have three decimals, which few have, on no proof."""
+        is_shown = self.mark.stated or self.mark.of_file()
+        guessed = {} if is_shown else self.mark.guessed
+        return {
+            c: text for c, (mark, text) in guessed.items() if mark == "." and "." in text and self._currencies.get(c)
+        }
 
     def is_date(self, text: str) -> bool:
         """A quick look at one value, which spares a column of words being tried as dates."""

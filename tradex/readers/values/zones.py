@@ -1,5 +1,7 @@
 """Between wall-clock times and UTC, both as counts of microseconds."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -104,3 +106,8 @@ def _later_turn(before: Integers, run: Integers, after: Integers, shift: int) ->
     if (counts == 2 * usual).all() and (np.diff(times) == step).all():
         later[:] = np.arange(len(run)) - np.repeat(firsts, counts) >= usual
     return later
+
+
+def says_utc(name: str) -> bool:
+    """Whether a column's name does, as `Created (UTC)` and `timeUTC` do, and `Time (UTC+2)` does not."""
+    return re.search(r"((?<![A-Za-z])(?i:utc|gmt)|(?<=[a-z])(UTC|Utc|GMT))(?![a-z]| ?[-+\u2212] ?\d)", name) is not None

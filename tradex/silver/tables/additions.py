@@ -91,7 +91,8 @@ class Additions:
 
     def _meets_clock_change(self, staged: Staged) -> bool:
         """Only the rows before it tell which turn of a repeated hour a local time is in."""
-        zone, names = self.load.replay.timezone, [f.name for f in self.draft.schema if pa.types.is_timestamp(f.type)]
+        zone = self.load.dataset.read.timezone or self.load.replay.timezone
+        names = [f.name for f in self.draft.schema if pa.types.is_timestamp(f.type)]
         for part in staged.parts if names and zone != "UTC" else ():
             for column in self.draft.read(part, names).columns:
                 times, reach = integers(column.drop_null()), DAY // 8

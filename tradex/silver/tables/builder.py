@@ -5,14 +5,17 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
+from tradex.bronze.paths import in_order
+from tradex.bronze.runs import BronzeFile
 from tradex.columnar.arrays import no_rows
 from tradex.config.datasets import Dataset
+from tradex.plurals import counted, listed
 from tradex.publish.attention import Notice
 from tradex.silver import attention, bad_rows, quarantine
 from tradex.silver.draft import Draft
 from tradex.silver.parts import Parts
 from tradex.silver.replay import Outcome, Replay
-from tradex.silver.tables import missing_columns
+from tradex.silver.tables import doubles, missing_columns
 from tradex.silver.tables.additions import Additions
 from tradex.silver.tables.corrections import Corrections
 from tradex.silver.tables.deliveries import Staged
@@ -59,6 +62,7 @@ def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
         [text for one in staged if replay.is_from_release(one.delivery.run) for text in one.warnings]
     )
     fresh = [one for one in staged if replay.is_fresh(one.delivery.run)]
+    outcome.warnings += doubles.warnings(draft, {one.delivery.file.origin for one in fresh})
     where = replay.definition.where("datasets", replay.name, "checks")
     if any(one.parts for one in staged):
         # On no rows, which finds a check on a column that no file has.
@@ -88,13 +92,19 @@ def _deliver(load: Load, staged: Staged, missing: Sequence[missing_columns.Missi
     replay, draft, file, own = load.replay, load.draft, staged.delivery.file, Outcome()
     missing_columns.refuse_used(replay, staged, missing)
     earlier = attention.clear(draft, file.origin) if file.corrects else []
-    shown = _rows_by_origin(draft) if file.repeats else Counter()
+    may_undo = replay.dataset.load == "upsert" and not replay.dataset.orders_by and file.rewrites
+    shown = _rows_by_origin(draft) if file.repeats or may_undo else Counter()
     load.apply(staged, own)
+    doubles.note_move(replay, draft, staged.delivery)
+    if file.corrects and own.counts.replaced:
+        doubles.forget(draft, file.origin)
     own.counts.read, own.counts.quarantined = staged.read, sum(table.num_rows for table in staged.quarantined)
     own.quarantined += staged.quarantined
     own.warnings += staged.warnings
     if file.repeats and (own.counts.changed or own.counts.replaced):
         own.undone[file.path] = set(shown - _rows_by_origin(draft))
+    if may_undo and own.counts.changed:
+        own.warnings += _undone_by_correction(file, shown - _rows_by_origin(draft))
     # Rows of an earlier copy that this one says nothing of are as they were.
     raised = draft.snapshot.notices
     for notice in earlier if own.counts.stayed > own.counts.duplicate else ():
@@ -103,8 +113,18 @@ def _deliver(load: Load, staged: Staged, missing: Sequence[missing_columns.Missi
     if own.counts.ignored:
         message = f"{file.path}: {attention.revisions_ignored(own)}"
         attention.add(draft, Notice(kind=attention.IGNORED, subject=file.origin, message=message, cause=file.hash))
-    missing_columns.report(draft, staged, missing, own)
+    missing_columns.report(replay, draft, staged, missing, own)
+    own.warnings[:] = dict.fromkeys(own.warnings)
     return own
+
+
+def _undone_by_correction(file: BronzeFile, lost: Counter[str]) -> Iterator[str]:
+    if later := [origin for origin in lost if in_order(origin) > in_order(file.origin)]:
+        rows = counted(sum(lost[origin] for origin in later), "row")
+        yield (
+            f"{file.path} has changed, and so its states took the place of {rows} of {listed(later, 3)}. "
+            "If those are newer, set newest_by to a column that dates each state, or to filename."
+        )
 
 
 def _rows_by_origin(draft: Draft) -> Counter[str]:

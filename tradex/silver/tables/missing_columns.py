@@ -6,6 +6,7 @@ from itertools import groupby
 from msgspec import Struct
 
 from tradex.errors import DataError, MissingColumnError, suggest
+from tradex.expressions.rows.parser import parse_row
 from tradex.publish.attention import Notice
 from tradex.silver import attention
 from tradex.silver.draft import Draft
@@ -121,11 +122,13 @@ def refuse_used(replay: Replay, staged: Staged, missing: Iterable[MissingColumn]
             )
 
 
-def report(draft: Draft, staged: Staged, missing: Iterable[MissingColumn], outcome: Outcome) -> None:
+def report(replay: Replay, draft: Draft, staged: Staged, missing: Iterable[MissingColumn], outcome: Outcome) -> None:
     """Raise a notice for each that is read. One that all earlier files had may be read later, and gets one too."""
     file, unread = staged.delivery.file, []
     for one in missing:
-        message = f'{file.path} lacks "{one.column}", which a result reads. {one.advice}'
+        deletes = replay.dataset.delete_when and one.column in parse_row(replay.dataset.delete_when).columns
+        reader = "delete_when" if deletes else "a result"
+        message = f'{file.path} lacks "{one.column}", which {reader} reads. {one.advice}'
         if one.is_read or one.was_in_all:
             attention.add(
                 draft,
@@ -136,8 +139,9 @@ def report(draft: Draft, staged: Staged, missing: Iterable[MissingColumn], outco
         elif one.was_in_last:
             unread.append(one)
     if unread:
+        effect = "keep their values" if replay.dataset.load == "upsert" and staged.has_header else "are blank"
         lines = outcome.warnings if any(one.was_in_all for one in unread) else outcome.notes
-        lines.append(f"{file.path} lacks {', '.join(one.column for one in unread)}: its rows are blank there.")
+        lines.append(f"{file.path} lacks {', '.join(one.column for one in unread)}: its rows {effect} there.")
 
 
 def clear_replaced(draft: Draft) -> None:

@@ -1,6 +1,6 @@
-"""Rows that repeat: a key twice in one file, or a file that copies another."""
+"""A key that is twice in one file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -13,14 +13,11 @@ from tradex.errors import DataError
 from tradex.plurals import counted
 from tradex.publish.datasets import Part
 from tradex.silver import quarantine
-from tradex.silver.draft import Draft
 from tradex.silver.replay import Outcome, Replay
 from tradex.silver.tables.deliveries import Staged
 from tradex.silver.tables.staging import Stager
 
 _ROWS_PER_PASS = 1_000_000
-_SAMPLE_ROWS = 256
-_PARTS_COMPARED = 8
 
 
 def drop_repeated_keys(stager: Stager, staged: Staged, outcome: Outcome) -> list[Part]:
@@ -116,25 +113,3 @@ def _places_of(stager: Stager, staged: Staged, example: pa.Table) -> list[str]:
 
     found, shaped = stager.read(file, stager.options(run, stager.known), search)
     return shaped.reading.locate_all(found)
-
-
-def copied_from(draft: Draft, parts: Sequence[Part]) -> str | None:
-    """The stored file that holds most of these rows already, judged from a sample."""
-    if not parts:
-        return None
-    probe = max(parts, key=lambda part: part.rows)
-    near = [part for part in draft.of(probe.partition) if part.first <= probe.last and part.last >= probe.first]
-    if not near:
-        return None
-    table = draft.read(probe)
-    sample = take(table, np.unique(np.linspace(0, probe.rows - 1, _SAMPLE_ROWS).astype(np.int64)))
-    wanted, times = hash_rows(sample, sample.column_names), np.unique(draft.times_of(sample))
-    near.sort(key=lambda part: (part.first != probe.first, abs(part.rows - probe.rows)))
-    found = np.zeros(len(wanted), np.bool_)
-    for part in near[:_PARTS_COMPARED]:
-        rows = np.isin(draft.times(part), times)
-        if rows.any():
-            found |= np.isin(wanted, hash_rows(keep(draft.read(part), rows), sample.column_names))
-        if found.mean() > 0.5:
-            return part.origins[0][0]
-    return None

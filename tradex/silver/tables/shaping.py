@@ -227,12 +227,15 @@ class _Shaper:
             warnings=[*reading.warnings, *self._misspelt_drops(reading.schema.names)],
             locate_all=lambda rows: reading.locate_all(rows_before_removal(rows, left_out)),
         )
-        return Shaped(shaped, self._unfounded(reading.schema.names))
+        return Shaped(shaped, self._unfounded(reading.schema.names, reading.has_header))
 
-    def _unfounded(self, own: Collection[str]) -> dict[str, str]:
+    def _unfounded(self, own: Collection[str], has_header: bool) -> dict[str, str]:
+        # A default for a column that an update leaves out must not take the place of the stored value.
+        keeps, key = has_header and self.dataset.load == "upsert", set(self.dataset.key)
         present, found = {*own, *self.folders, FILE_COLUMN}, dict[str, str]()
         for name, formula in self.formulas.items():
-            needed = columns_needed(formula.root) if name in self.filled else formula.columns
+            is_default = keeps and name not in key and present.isdisjoint(formula.columns - key)
+            needed = columns_needed(formula.root) if name in self.filled and not is_default else formula.columns
             if absent := sorted(needed - present):
                 found[name] = found.get(absent[0], absent[0])
                 present.discard(name)

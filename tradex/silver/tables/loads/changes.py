@@ -57,7 +57,10 @@ class ChangeStager(Stager):
     def read(
         self, file: BronzeFile, options: TableOptions, consume: Callable[[Iterator[pa.Table]], T]
     ) -> tuple[T, Shaped]:
+        stated: set[str] = set()
+
         def marked(batch: pa.Table) -> pa.Table:
+            stated.update(batch.column_names)
             gone = np.full(batch.num_rows, REMOVAL) if file.deletes else self._deletes(file, batch) * DELETE
             kept = batch.select([name for name in batch.column_names if not options.hides(name)])
             return kept.append_column(GONE, to_arrow(gone))
@@ -68,7 +71,16 @@ class ChangeStager(Stager):
             options = replace(options, required=self.replay.dataset.key, declared={}, event_time=())
             result, reading = read_table(path, file.path, options, lambda batches: consume(map(marked, batches)))
             return result, Shaped(reading)
-        return read_shaped(self.replay, path, file, options, lambda batches: consume(map(marked, batches)), spared)
+        result, shaped = read_shaped(self.replay, path, file, options, lambda rows: consume(map(marked, rows)), spared)
+        # An update may leave the column out, so it takes a new one beside that to suggest a renaming.
+        lacked = [name for name in spared if name not in stated]
+        new = sorted(stated.difference(options.known.names, spared)) if options.known.names else []
+        if lacked and new and shaped.reading.has_header:
+            shaped.reading.warnings.append(
+                f'{file.path} lacks "{lacked[0]}", which delete_when reads. '
+                f'If it is "{new[0]}" there, set rename: {{{new[0]}: {lacked[0]}}}.'
+            )
+        return result, shaped
 
     def _deletes(self, file: BronzeFile, batch: pa.Table) -> Mask:
         replay, formula = self.replay, self.replay.dataset.delete_when

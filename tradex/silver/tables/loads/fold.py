@@ -18,6 +18,7 @@ from tradex.silver.replay import Outcome
 from tradex.silver.tables import log, staging
 from tradex.silver.tables.deliveries import Delivery
 from tradex.silver.tables.loads.base import Load
+from tradex.silver.tables.loads.derived import require_inputs
 from tradex.silver.tables.log import GONE, LACKS, RANK, REMOVAL, KeyedEntries
 from tradex.silver.tables.repeats import tie_warnings
 
@@ -52,6 +53,7 @@ class Fold:
         before = self._current(line.only(~self._is_new(line)))
         line = self._without_repeats(self._without_ties(line))
         line = self._without_held(line, before)
+        require_inputs(self.replay, self.delivery, line)
         self._count(line)
         self._log(line)
         return self._show(before, self._current(line))

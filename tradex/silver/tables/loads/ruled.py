@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from tradex.config.datasets import FILENAME, SMALL_LOSS
 from tradex.publish.datasets import LOG, LogEntry
 from tradex.silver.replay import NeedsReplay, Outcome
-from tradex.silver.tables import difference, log, losses
+from tradex.silver.tables import difference, doubles, log, losses
 from tradex.silver.tables.admission import Admission
 from tradex.silver.tables.deliveries import Delivery, Staged
 from tradex.silver.tables.difference import Difference, PartRows
 from tradex.silver.tables.loads.base import Load
-from tradex.silver.tables.repeats import copied_from, drop_repeated_keys
+from tradex.silver.tables.repeats import drop_repeated_keys
 from tradex.silver.tables.replacement import plan_replacement
 from tradex.silver.tables.rules.base import LoadRule
 from tradex.silver.tables.rules.registry import LOAD_RULES
@@ -38,16 +38,8 @@ class Ruled(Load):
         label, file, counts = delivery.label, delivery.file, outcome.counts
         parts = drop_repeated_keys(stager, staged, outcome)
         is_new_file = not (file.corrects or file.has_grown or delivery.run.holds_records or replay.dataset.replace_by)
-        if (
-            is_new_file
-            and not replay.dataset.key
-            and replay.is_fresh(delivery.run)
-            and (twin := copied_from(draft, parts))
-        ):
-            outcome.warnings.append(
-                f"{label} mostly repeats the rows of {twin}, and with no key both count. If it is the same "
-                f"export again, set key or replace_by, or take it out: tradex retract {replay.name} {label}"
-            )
+        if is_new_file and not replay.dataset.key:
+            doubles.look_for(replay, draft, delivery, parts, outcome)
         asked = (rule(replay, draft, delivery, parts) for rule in self.rule_types())
         rules = [rule for rule in asked if rule.applies()]
         replacement = plan_replacement(replay, draft, delivery, parts, rules)

@@ -1,0 +1,139 @@
+"""Files whose rows seem to count twice, in a table that has no key to tell by."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tradex.bronze.runs import BronzeFile
+from tradex.columnar.arrays import keep
+from tradex.columnar.hashing import hash_rows
+from tradex.columnar.matching import surplus
+from tradex.publish.attention import Notice
+from tradex.publish.datasets import Part
+from tradex.silver import attention
+from tradex.silver.draft import Draft
+from tradex.silver.parts import rows_from
+from tradex.silver.replay import Outcome, Replay
+from tradex.silver.tables.deliveries import Delivery
+from tradex.silver.tables.rules.replace_by import ReplaceBy
+
+TWICE = "twice"
+# What tells two exports of one day apart, and is no part's number: 0930, v2, (1).
+_EDITION = re.compile(
+    r"((?<=\d{6})|(?<=-\d\d))[-_ ](0[1-9]|1\d|2[0-3])[0-5]\d(?!\d)|[-_ ](v\d+|final|revised|copy)\b| ?\(\d+\)",
+    re.IGNORECASE,
+)
+_SAMPLED_TIMES = 256
+_PARTS_COMPARED = 3
+
+
+class _Overlap(Struct, frozen=True):
+    origin: str
+    is_most: bool
+    # Whether the new file has every row that the other has at the times that were compared.
+    is_exact: bool
+
+
+def look_for(replay: Replay, draft: Draft, delivery: Delivery, parts: Sequence[Part], outcome: Outcome) -> None:
+    """Warn of a new file that repeats a stored one. Where chance could hardly explain it, it needs attention."""
+    if not (overlap := _overlap(draft, parts)):
+        return
+    what = "mostly repeats the rows" if overlap.is_most else "repeats, on the days that both cover, the rows"
+    message = (
+        f"{delivery.label} {what} of {overlap.origin}, and with no key both count. If exports overlap, set key or "
+        f"replace_by. To take it out: tradex retract {replay.name} {shlex.quote(delivery.label)}"
+    )
+    if overlap.is_exact:
+        _notice(draft, delivery, overlap.origin, message)
+    else:
+        outcome.warnings.append(message)
+
+
+def note_move(replay: Replay, draft: Draft, delivery: Delivery) -> None:
+    """A file that was moved to a folder which gives other columns is loaded again, and its old rows stay."""
+    if (old := delivery.file.moved_from) and any(name == old for part in draft.between() for name, _ in part.origins):
+        message = (
+            f"{delivery.label} has the bytes of {old}, which has gone, and the rows of both count. "
+            f"If it was only moved: tradex retract {replay.name} {shlex.quote(old)}"
+        )
+        _notice(draft, delivery, old, message)
+
+
+def among_members(draft: Draft, delivery: Delivery, parts: Sequence[Part], groups: ReplaceBy | None) -> None:
+    """Raise a notice if the files that are taken for one snapshot look like several. A key would have shown that."""
+    newest, *others = (file for file in delivery.files if file.signature)
+    editions = (file for file in others if _EDITION.sub("", file.path) == _EDITION.sub("", newest.path))
+    if other := next(editions, None):
+        advice = (
+            "If each is the whole, give each its own time, as in stock_2024-01-31T0930.csv, under newest_by: filename."
+        )
+    elif other := groups and _sharing_a_group(newest, others, parts, groups):
+        advice = "They share a group of replace_by. If the later should replace it, set newest_by, or remove load."
+    else:
+        return
+    message = f"{newest.path} and {other.path} were added together as one snapshot. {advice}"
+    _notice(draft, delivery, other.origin, message)
+
+
+def _sharing_a_group(
+    newest: BronzeFile, others: Sequence[BronzeFile], parts: Sequence[Part], groups: ReplaceBy
+) -> BronzeFile | None:
+    own = [part for part in parts if part.origins[0][0] == newest.origin]
+    rule, files = replace(groups, incoming=own), {file.origin: file for file in others}
+    first, last = rule.span() if own else (1, 0)
+    near = (part for part in parts if part.origins[0][0] in files and part.first <= last and part.last >= first)
+    return next((files[part.origins[0][0]] for part in near if np.any(rule.removes(part))), None)
+
+
+def _notice(draft: Draft, delivery: Delivery, other: str, message: str) -> None:
+    cause = f"{delivery.file.hash} {other}"
+    attention.add(draft, Notice(kind=TWICE, subject=delivery.file.origin, message=message, cause=cause))
+
+
+def forget(draft: Draft, origin: str) -> None:
+    """Take back the notices on the files that repeated one whose rows have been replaced."""
+    for notice in draft.snapshot.notices:
+        if notice.kind == TWICE and notice.cause.partition(" ")[2] == origin:
+            attention.clear(draft, notice.subject, TWICE)
+
+
+def forget_all(draft: Draft) -> None:
+    draft.snapshot = draft.snapshot.replace(notices=tuple(one for one in draft.snapshot.notices if one.kind != TWICE))
+
+
+def warnings(draft: Draft, origins: set[str]) -> Iterator[str]:
+    """The notices on these files that still stand once every delivery is applied."""
+    found = [notice for notice in draft.snapshot.notices if notice.kind == TWICE]
+    yield from (notice.message for notice in found if notice.subject in origins)
+
+
+def _overlap(draft: Draft, parts: Sequence[Part]) -> _Overlap | None:
+    """Judged from some of the times of the largest part that meets stored ones."""
+
+    def near(probe: Part) -> list[Part]:
+        stored = (part for part in draft.of(probe.partition) if part.role == "rows")
+        return [part for part in stored if part.first <= probe.last and part.last >= probe.first]
+
+    if not (probe := max(filter(near, parts), key=lambda part: part.rows, default=None)):
+        return None
+    own_times = draft.times(probe)
+    others = sorted(near(probe), key=lambda part: (part.first != probe.first, abs(part.rows - probe.rows)))
+    for part in others[:_PARTS_COMPARED]:
+        their_times = draft.times(part)
+        shared = own_times[(own_times >= part.first) & (own_times <= part.last)]
+        times = shared[np.linspace(0, len(shared) - 1, min(len(shared), _SAMPLED_TIMES)).astype(np.int64)]
+        if not (theirs := np.isin(their_times, times)).any():
+            continue
+        ours = hash_rows(keep(draft.read(probe), np.isin(own_times, times)), draft.schema.names)
+        stored = hash_rows(keep(draft.read(part), theirs), draft.schema.names)
+        for origin in list(dict.fromkeys(name for name, _ in part.origins))[-_PARTS_COMPARED:]:
+            other = stored[rows_from(part, origin)[theirs]]
+            repeated = int((~surplus(ours, other)).sum())
+            is_most = repeated / len(ours) * len(shared) * 2 > probe.rows and probe.rows == max(p.rows for p in parts)
+            if (is_exact := repeated == len(other) and repeated * 2 >= len(ours)) or is_most:
+                return _Overlap(origin, is_most, is_exact)
+    return None
