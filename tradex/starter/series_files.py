@@ -84,7 +84,7 @@ def lists_payments(file: SeriesFile) -> bool:
     if not all(_AMOUNT.fullmatch(vocabulary.words(code)) for code in file.codes):
         return False
     gaps = np.diff(np.unique(file.samples[file.codes[0]][0])) / DAY
-    return len(np.unique(gaps.round())) > 1 and 1.5 < np.median(gaps) < 27
+    return len(np.unique(gaps.round())) > 1 and 1.5 < float(np.median(gaps)) < 27
 
 
 def telling_columns(files: Sequence[SeriesFile]) -> Iterator[tuple[SeriesFile, str]]:

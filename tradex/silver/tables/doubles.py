@@ -71,7 +71,7 @@ def among_members(draft: Draft, delivery: Delivery, parts: Sequence[Part], group
         advice = (
             "If each is the whole, give each its own time, as in stock_2024-01-31T0930.csv, under newest_by: filename."
         )
-    elif other := groups and _sharing_a_group(newest, others, parts, groups):
+    elif groups and (other := _sharing_a_group(newest, others, parts, groups)):
         advice = "They share a group of replace_by. If the later should replace it, set newest_by, or remove load."
     else:
         return
