@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path, PurePosixPath
+from statistics import median
 
 import numpy as np
 import pyarrow as pa
@@ -83,8 +84,8 @@ def lists_payments(file: SeriesFile) -> bool:
     """Whether it is amounts on scattered days, of which the next file may have two on one day."""
     if not all(_AMOUNT.fullmatch(vocabulary.words(code)) for code in file.codes):
         return False
-    gaps = np.diff(np.unique(file.samples[file.codes[0]][0])) / DAY
-    return len(np.unique(gaps.round())) > 1 and 1.5 < float(np.median(gaps)) < 27
+    gaps = (np.diff(np.unique(file.samples[file.codes[0]][0])) / DAY).tolist()
+    return len({round(gap) for gap in gaps}) > 1 and 1.5 < median(gaps) < 27
 
 
 def telling_columns(files: Sequence[SeriesFile]) -> Iterator[tuple[SeriesFile, str]]:
