@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tradex.columnar.hashing import among, hash_rows
+from tradex.columnar.hashing import among, hash_rows, in_order
 
 WORD, STEP = 2**64, 0x9E3779B97F4A7C15
 
@@ -106,3 +106,10 @@ def test_among_finds_just_the_hashes_that_a_set_has(many, few, highest):
     needles[: min(few, 50)] = ordered[:50]
     wanted = set(ordered.tolist())
     assert among(needles, np.sort(ordered)).tolist() == [needle in wanted for needle in needles.tolist()]
+
+
+@pytest.mark.parametrize("highest", [3, 2**48, 2**64 - 1])
+@pytest.mark.parametrize("count", [0, 1, 100_000])
+def test_hashes_are_put_in_order_however_they_are_spread(count, highest):
+    hashes = np.random.default_rng(count).integers(0, highest, count, np.uint64, endpoint=True)
+    assert in_order(hashes).tolist() == sorted(hashes.tolist())

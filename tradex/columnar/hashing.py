@@ -119,6 +119,14 @@ def _any_length_digests(text: NDArray[np.uint8], lengths: Integers) -> Hashes:
     return running[ends] - running[ends - counts] + _mix(lengths.astype(np.uint64))
 
 
+def in_order(hashes: Hashes) -> Hashes:
+    """Hashes are spread evenly, so a radix sort of their first 16 bits leaves little to do for one chunk's."""
+    # NumPy's own quicksort is no faster, and takes three times as long on AMD's Zen 4.
+    nearly = hashes.take((hashes >> np.uint64(48)).astype(np.uint16).argsort(kind="stable"))
+    nearly.sort(kind="stable")
+    return nearly
+
+
 def among(needles: Hashes, ordered: Hashes) -> NDArray[np.bool_]:
     """Which of the hashes are in a sorted array of them."""
     if not len(ordered):

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from tradex.columnar.arrays import distinct
-from tradex.columnar.hashing import Hashes, among, hash_rows
+from tradex.columnar.hashing import Hashes, among, hash_rows, in_order
 from tradex.parallel import cpu_map
 from tradex.publish.datasets import KeySegment, Part
 from tradex.silver.draft import Draft
@@ -51,8 +51,7 @@ class KeyIndex:
     def remember(self, part: Part, table: pa.Table) -> None:
         if not self.columns:
             return
-        entries = self.hashes(table) | np.uint64(slot_of(part.partition))
-        entries.sort()
+        entries = in_order(self.hashes(table) | np.uint64(slot_of(part.partition)))
         if len(entries) <= _KEPT_IN_MEMORY:
             self._incoming[part.key] = entries
         else:
@@ -93,8 +92,7 @@ class KeyIndex:
         entries = np.empty(ends[-1], np.uint64)
         for part, (start, stop) in zip(parts, pairwise([0, *ends]), strict=True):
             entries[start:stop] = _within(self._entries_of(part), low, high)
-        entries.sort()
-        return entries
+        return _merged(entries)
 
     def extend(self, parts: Sequence[Part]) -> None:
         """Index the staged parts, one range of hashes at a time, find the suspects, and give the draft the segments."""
@@ -149,7 +147,7 @@ class KeyIndex:
                 break
             taken, total = taken + 1, total + size
         if taken > 1 and self._segments[-1].key in self._staged:
-            merged = np.sort(np.concatenate([self._load(segment) for segment in self._segments[-taken:]]))
+            merged = _merged(np.concatenate([self._load(segment) for segment in self._segments[-taken:]]))
             self._segments[-taken:] = [self._stage(merged)]
 
 
@@ -161,6 +159,12 @@ def _ranges(entries: int) -> list[tuple[np.uint64, np.uint64]]:
     return [
         (np.uint64((n << 48) // count << 16), np.uint64((((n + 1) << 48) // count << 16) - 1)) for n in range(count)
     ]
+
+
+def _merged(runs: Hashes) -> Hashes:
+    """Sorts in place. The stable sort finds the runs that are in order already, and only merges them."""
+    runs.sort(kind="stable")
+    return runs
 
 
 def _repeats(entries: Hashes) -> Hashes:
