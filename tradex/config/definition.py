@@ -1,7 +1,7 @@
 """A whole project file, as a value that can travel through the ledger."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 from operator import not_
 from typing import Any, Literal, Self
@@ -128,6 +128,9 @@ class Definition(Section):
     def exported(self, export: str) -> list[str]:
         """The datasets and results that an export holds."""
         return list(dict.fromkeys(name for pattern in self.exports[export].of for name in self.matching(pattern)))
+
+    def exports_of(self, names: Collection[str]) -> list[str]:
+        return [export for export in self.exports if not set(names).isdisjoint(self.exported(export))]
 
     def without_exports(self, names: Iterable[str]) -> list[str]:
         """The names, with what each export holds in its place."""

@@ -16,7 +16,6 @@ from tradex.gold.published import Published, record_results
 from tradex.jobs.request import JobRequest
 from tradex.jobs.submitters import Mark
 from tradex.maintenance.cleanup.activity import wait_for_writers
-from tradex.maintenance.erase.results import exports_of
 from tradex.maintenance.erase.steps import finish
 from tradex.maintenance.findings import Finding
 from tradex.maintenance.inventory import DatasetFiles, File, ResultFiles, dataset_layouts, result_layouts
@@ -140,7 +139,7 @@ def _recompute(repair: Repair, unfit: Collection[str], damaged: Collection[str])
         return error
     repair.notes += [
         f"{name} may have exported damaged rows. To write it again: tradex backfill {name}"
-        for name in exports_of(repair.definition, damaged)
+        for name in repair.definition.exports_of(damaged)
     ]
     # An empty range trusts nothing that is kept, and leaves frozen values frozen.
     request = JobRequest(targets=targets, redo=dict.fromkeys(doubted.intersection(targets), (LATEST, EARLIEST)))

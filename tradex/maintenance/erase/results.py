@@ -40,10 +40,6 @@ def _all_versions(store: Store, layout: ResultLayout) -> Iterator[Result]:
     return filter(None, (files.current.value, *files.versions.values(), *found))
 
 
-def exports_of(definition: Definition, names: Collection[str]) -> list[str]:
-    return [export for export in definition.exports if not set(names).isdisjoint(definition.exported(export))]
-
-
 def redo(
     backend: Backend, definition: Definition, readers: Collection[ResultLayout], exports: Collection[str]
 ) -> JobFailedError | None:
@@ -85,7 +81,7 @@ def _redo_readers_of_the_past(
     """A report's versions are its vintages, and what reads those was computed while it still had them."""
     graph = Graph(Published(backend.store, definition))
     names = graph.downstream(one.name for one in kept if graph.needs(one.name).vintages_of & cut)
-    return redo(backend, definition, [one for one in kept if one.name in names], exports_of(definition, names))
+    return redo(backend, definition, [one for one in kept if one.name in names], definition.exports_of(names))
 
 
 def check_again(backend: Backend, definition: Definition, name: str) -> list[str]:

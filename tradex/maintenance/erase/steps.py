@@ -91,7 +91,7 @@ class _Eraser:
             done.current_rows = sum(int(rewrite.sieve.erased(stored.read(part)).sum()) for part in stored.between())
         self.readers = results.readers_of(self.store, self.definition, self.name) if has_rows else []
         done.results = [layout.name for layout in self.readers]
-        done.exports = results.exports_of(self.definition, [self.name, *done.results]) if has_rows else []
+        done.exports = self.definition.exports_of([self.name, *done.results]) if has_rows else []
         own = sorted({file.path for file, rows in rewrite.copies.values() if rows and file.signature})
         done.out_of_reach = remains.out_of_reach(self.backend, self.definition, own, done.exports)
         if column and not is_stored and (checkpoint := rewrite.checkpoint.value) and checkpoint.expired_to:
