@@ -375,6 +375,26 @@ def test_what_a_file_states_of_its_zone_and_its_marks_becomes_a_hint(site):
     assert site.rows("weather")[0][0] == "2024-06-30T22:00:00Z"
 
 
+def test_a_count_of_missing_things_is_no_mark_for_a_missing_value(site):
+    stock = "Items missing from shelves: 99\n\nat,item,n\n2024-03-05,a,99\n2024-03-05,b,2\n2024-03-06,b,3\n"
+    assert "read" not in init(site, {"stock.csv": stock})["stock"]
+
+
+def test_each_list_of_a_document_becomes_a_dataset_of_its_name(site):
+    prices = {
+        ticker: [{"date": f"2024-01-{day}", "close": first + day} for day in (11, 12, 13)]
+        for ticker, first in (("AAPL", 170.5), ("MSFT", 360.5))
+    }
+    datasets = init(site, {"prices.json": json.dumps(prices)})
+    assert [keys["series"] for keys in datasets.values()] == [{"close": "AAPL"}, {"close": "MSFT"}]
+    assert "3 in all" in site.cli("run").out
+
+
+def test_no_decimal_is_declared_that_a_long_amount_would_not_fit(site):
+    init(site, {"coins.csv": "tx,time,amount\na,2024-01-15 10:00,123456789012.345678\nb,2024-01-16 10:00,2.25\n"})
+    assert "2 in all" in site.cli("run").out
+
+
 def test_amounts_on_scattered_days_are_a_table_whose_next_file_may_share_a_day(site):
     init(site, {"paid_2024-03.csv": "Date,Amount\n2024-03-01,120.50\n2024-03-04,80.00\n2024-03-20,300.00\n"})
     site.put("paid_2024-04.csv", "Date,Amount\n2024-03-20,15.00\n")

@@ -87,6 +87,19 @@ WITH_TOTALS = {
         "2024-01-01,Total: Account,10\n2024-01-02,Total: Account,32\n"
     ),
     "above its parts": "ad,views,amount\nResults from 3 ads,600,42\na,100,10\nb,200,25\nc,300,7\n",
+    "under headings": (
+        "account,amount\nIncome,\nSales,10\nFees,25\nTotal Income,35\nCosts,\nRent,7\nTotal Costs,7\nNet Profit,28\n"
+    ),
+    "of a ledger": (
+        ",day,who,amount,balance\nChecking,,,,500\n,2024-01-02,a,10,510\n,2024-01-03,b,25,535\n"
+        "Total Checking,,,35,535\nSavings,,,,\n,2024-01-04,c,7,7\nTotal Savings,,,7,7\nTOTAL,,,42,542\n"
+    ),
+    "in the headings": "area,shop,amount\nNorth,,35\n,a,10\n,b,25\nSouth,,7\n,c,7\nGrand Total,,42\n",
+    "a balance that repeats the last": (
+        "day,text,amount,balance\n2024-01-02,a,10,110\n2024-01-03,b,25,135\n2024-01-04,c,7,142\n"
+        "2024-01-31,Closing balance,142,142\n"
+    ),
+    "of all pages": "page,views,amount\n/,120,10\n/shop,80,25\n/cart,33,7\nAll pages,233,30\n",
     "in Czech": "item,amount\na,10\nb,25\nc,7\nCelkem,42\n",
     "beside a product": "item,units,amount\nSoap,1,10\nTotal Care,9,25\nBrush,2,7\nTotal,12,42\n",
 }
@@ -111,6 +124,11 @@ def test_totals_and_balances_are_left_out_with_a_warning(table, kind, save_as):
         "id,note,amount\n1,a,2\n2,b,3\n3,c,4\n6,,9\n",
         "id,item,note,amount\n1,a,x,2\n2,b,x,3\n3,c,x,4\n6,Total Care,,5\n",
         "day,note,amount\n2024-01-01,a,2\n2024-01-02,b,3\n2024-01-03,c,4\n2024-01-04,,9\n",
+        "what,units,price,amount\nTiles,2,5,10\nGlue,1,3,3\nDeposit,1,500,500\nFinal balance,1,500,500\n",
+        "line,amount\nSales,100.50\nRent,-40.25\nNet Income,60.25\nStaff,4\n",
+        "page,views\n/,100\n/shop,31\n/cart,10\nAll others,141\n",
+        "area,shop,amount\nNorth,,10\n,a,10\nSouth,,7\n,c,7\nGrand Total,,34\n",
+        "area,shop,amount\nNorth,,12\n,a,10\nNorth Total,,22\nSouth,b,1\n,c,7\nSouth Total,,8\nTotal,,30\n",
         "rep,amount\nAnn,1\nTotal,5\nMin,8\nMax,3\n",
         "shop,amount\na,1\nb,2\nc,8\nNULL,3\n",
         "shop,amount\na,1\nb,2\nc,8\n,3\n",
@@ -136,6 +154,65 @@ def test_a_last_row_that_adds_up_to_the_cent_is_a_total_by_any_name(table):
     data, reading = table(text)
     assert (data.num_rows, '"Net Amount"' in reading.warnings[0]) == (3, True)
     assert table(text.replace("1555.85", "1555.95"))[0].num_rows == 4
+
+
+@pytest.mark.parametrize("titles", ["", "Acme\nProfit and Loss\n\n", "Acme,\nProfit and Loss,\n,\n"])
+def test_a_statement_gives_its_accounts_without_what_follows_from_them(table, titles):
+    text = (
+        ",Total\nSales,10200.50\nFees,120.25\nTotal Income,10320.75\nGoods,3100\nTotal Cost of Sales,3100\n"
+        "Gross Profit,7220.75\nRent,1500\nWages,2400.40\nTotal Expenses,3900.40\nProfit before tax,3320.35\n"
+        "Tax,20.35\nNet Income,3300\n"
+    )
+    assert table(titles + text)[0].column(0).to_pylist() == ["Sales", "Fees", "Goods", "Rent", "Wages", "Tax"]
+
+
+@pytest.mark.parametrize(
+    ("text", "doubt"),
+    [
+        ("day,text,amount\n2024-01-02,a,10\n2024-01-03,b,25\n2024-01-31,Closing balance,135\n", "may be a balance"),
+        ("item,amount\nSoap,10.25\nBrush,2.50\nTotal Care,12.75\nFloss,4\n", "may be a subtotal"),
+        ("Ann,Sales,52000\nBo,Support,41000\nCy,IT,60500\n", "was taken for its header"),
+        ("day,n,Month,Sum\n2024-01-15,1,Jan,3\n2024-01-16,2,Feb,7\n2024-02-15,3,,\n2024-02-16,4,,\n", "table 2"),
+        ("id,coins\na,1.00000000000000001\nb,1.5\n", "more digits than a float keeps"),
+        (json.dumps({"sales": [{"n": n} for n in range(5)], "refunds": [{"n": 9}]}), 'Left out: "refunds"'),
+    ],
+)
+def test_what_is_read_on_a_guess_says_so(table, text, doubt):
+    [warning] = table(text)[1].warnings
+    assert doubt in warning
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,share\na,0.10000000000000001\nb,0.30000000000000004\nc,2.5000000000000000\n",
+        "country,code,2023\nChile,CL,19\nPeru,PE,34\n",
+        json.dumps({"data": [{"n": 1}], "links": [{"rel": "next"}]}),
+    ],
+)
+def test_what_only_resembles_a_guess_is_quiet(table, text):
+    assert table(text)[1].warnings == []
+
+
+@pytest.mark.parametrize(
+    "text", ["Ann,Sales,2000\nBo,IT,410\nCy,Sales,650\n", "SKU-1,Mug,10\nSKU-2,Cup,13\nSKU-3,Pot,16\n"]
+)
+def test_a_first_row_with_a_word_such_as_the_others_have_is_no_header(table, series, text):
+    for read in (table, series):
+        with pytest.raises(DataError, match="no header"):
+            read(text)
+
+
+@pytest.mark.parametrize(("titles", "warnings"), [(("AAPL", "MSFT"), 1), (("Prices, March", "Prices, April"), 0)])
+def test_series_that_go_on_under_another_title_are_warned_of(series, titles, warnings):
+    text = '"{}"\nDate,Close\n2024-03-02,1.5\n2024-03-03,2.5\n\n"{}"\nDate,Close\n2024-04-05,3.5\n2024-04-08,4.5\n'
+    reading = series(text.format(*titles))
+    assert (reading.table.num_rows, len(reading.warnings)) == (4, warnings)
+
+
+def test_a_zip_is_read_past_a_file_that_is_seldom_data(table):
+    assert table(zipped({"a.csv": "n,m\n1,2\n", "checksum.dat": "abc\n"}))[0].num_rows == 1
+    assert table(zipped({"a.dat": "n,m\n1,2\n", "logo.png": "abc\n"}))[0].num_rows == 1
 
 
 def test_a_nameless_last_row_that_exceeds_the_sum_is_kept_with_a_warning(table):

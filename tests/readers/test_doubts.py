@@ -38,6 +38,13 @@ def test_short_years_that_come_last_need_no_hint(table, days):
     assert [f"{day:%d/%m/%y}" for day in rows["day"].to_pylist()] == list(days)
 
 
+def test_short_years_follow_another_column_and_are_doubted_on_one_day_long_ago(table):
+    rows, reading = table("due,day\n15/04/22,31/01/22\n15/04/23,30/01/23\n")
+    assert (rows["due"][0].as_py(), reading.warnings) == (dt.date(2022, 4, 15), [])
+    reading = table(dated("24-03-05 10:00", "24-03-05 11:00"))[1]
+    assert ('"%y-%m-%d %H:%M"' in reading.warnings[0], reading.habits) == (True, [])
+
+
 def test_money_with_three_decimals_is_doubted_until_something_shows_the_mark(table):
     amounts = "what,paid\na,Rp 25.000\nb,Rp 18.500\n"
     assert "decimal" in table(amounts)[1].warnings[0]

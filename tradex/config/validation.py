@@ -56,7 +56,8 @@ def _dataset(path: KeyPath, dataset: Dataset) -> Iterator[Problem]:
         yield from _timezone((*path, "read", "timezone"), zone)
         if len(dataset.event_time) > 1:
             formula = 'concat(`{}`, " ", `{}`)'.format(*dataset.event_time)
-            advice = f"Join them first: derive: {{at: '{formula}'}} and event_time: at."
+            text = f"columns: {{{dataset.event_time[1]}: text}}"
+            advice = f"Join them first: {text}, derive: {{at: '{formula}'}} and event_time: at."
             yield (*path, "read", "timezone"), f"A date and a time in two columns are in the project's zone. {advice}"
     yield from _formulas((*path, "replace_by"), dataset.replace_by)
     if dataset.delete_when is not None:

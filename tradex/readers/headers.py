@@ -12,6 +12,7 @@ from tradex.readers.values.days import read_day, without_clock
 _VALUE = re.compile(r"[-+($€£ ]*\d[\d\s.,:/'TZe+-]*[%)€]?")
 _NUMBER = re.compile(r"[-+−(]?\D{0,4}\d[\d.,'’\s]*([eE][-+]?\d+)?\s?\D{0,3}")
 _TIME = re.compile(r"\d+[-/:]\d|\d+\.\d\d?\.\d")
+_DIGITS = re.compile(r"\d+")
 _RULE = re.compile(r"[-=*_+:]{2,}")
 _PERIOD = re.compile(r"(19|20)\d\d([-/]\d\d?){0,2}")
 
@@ -60,7 +61,7 @@ def find_header(rows: Sequence[Sequence[str]], name: str, expected: Collection[s
         elif count > max(2, widest * 0.6) and filled[best] > widest / 2:
             break
     below = [row for row in rows[best + 1 : best + 6] if any(row)]
-    if _matches(rows[best], wanted) == 0 and (_is_data(rows[best]) or _is_like(rows[best], below)):
+    if _matches(rows[best], wanted) == 0 and (_is_data(rows[best]) or is_like_data(rows[best], rows[best + 1 :])):
         width = max(index + 1 for row in (rows[best], *below) for index, cell in enumerate(row) if cell)
         raise AmbiguityError(
             f"{name} seems to have no header: its first row holds values, not column names. Name its columns, as in "
@@ -83,6 +84,9 @@ def _outranks(rows: Sequence[Sequence[str]], filled: list[int], index: int, best
             # Unless this is a row with a stray separator, the rows below are as wide.
             return all(len(row) > len(rows[best]) for row in below[:1]) and (bool(below) or filled[best] == 1)
         return heads_values or after_gap or filled[index] >= 2 * filled[best]
+    # A statement leaves the corner above its accounts blank.
+    if filled[best] == 1 and len(rows[index]) == 2 and not rows[index][0] and after_gap:
+        return any(kinds_of(row) == {1: False} for row in below)
     if filled[index] < filled[best] or not heads_values:
         return False
     first = next(cell for cell in rows[best] if cell)
@@ -116,11 +120,23 @@ def _is_data(row: Sequence[str]) -> bool:
     return not is_labels(row) and not is_counting and len(values) * 2 >= sum(map(bool, row))
 
 
-def _is_like(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
-    """Whether a row has a date or a fraction, and its values in the same columns as the rows below."""
-    kinds = kinds_of(row)
-    is_telling = any(is_value(cell) and not cell.isdecimal() for cell in row)
-    return is_telling and bool(below) and sum(kinds_of(other) == kinds for other in below) * 2 >= len(below)
+def is_like_data(row: Sequence[str], later: Sequence[Sequence[str]]) -> bool:
+    """Whether a row has its values where the rows below do, and a date, a fraction, or a word such as they have."""
+    if not has_values_in_place(row, later):
+        return False
+    if any(is_value(cell) and not cell.isdecimal() for cell in row):
+        return True
+    words = {index: cell for index, cell in enumerate(row) if cell and not is_value(cell)}
+    # A row with all its words may be the header again.
+    others = (other for other in later if not words.items() <= set(enumerate(other)))
+    shapes = {(index, _DIGITS.sub("0", word)) for index, word in words.items()}
+    return any((index, _DIGITS.sub("0", cell)) in shapes for other in others for index, cell in enumerate(other))
+
+
+def has_values_in_place(row: Sequence[str], later: Sequence[Sequence[str]]) -> bool:
+    """Whether a row has values, in the same columns as the rows below."""
+    kinds, below = kinds_of(row), [other for other in later[:5] if any(other)]
+    return bool(kinds and below) and sum(kinds_of(other) == kinds for other in below) * 2 >= len(below)
 
 
 def kinds_of(row: Sequence[str]) -> dict[int, bool]:

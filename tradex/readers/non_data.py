@@ -13,8 +13,8 @@ from tradex.readers.formats.base import Batch, Format
 from tradex.readers.headers import fold, is_rule, is_value
 from tradex.readers.problems import ReadAgain, quoted
 from tradex.readers.ranges import NeedsWholeFile
-from tradex.readers.total_labels import ends_in_margin, may_have_totals
-from tradex.readers.totals import TotalRow, find_totals
+from tradex.readers.totals.labels import ends_in_margin, may_have_totals
+from tradex.readers.totals.verdicts import TotalRow, Verdict, find_totals
 from tradex.readers.values import cells
 
 _NOTE = re.compile(
@@ -26,6 +26,11 @@ _NOTE = re.compile(
 _DETAIL = re.compile(r"[^\W\d][^\d:]*: |total_", re.IGNORECASE)  # Date range:,March
 _UNIT = re.compile(r"[(\[].*[)\]]|[$€£¥%°#]\D{0,4}|[A-Z]{3}|[kcm]?[gml]|pcs|units?|each|count|qty|deg|-|no\.")
 _WORD = re.compile(r"[^\W\d]{2,}")
+_DOUBTS = {
+    Verdict.NO_SUM: "is not the sum of the others",
+    Verdict.LONE_SUM: "may be a subtotal, since the rows above it add up to it",
+    Verdict.BALANCE: "may be a balance, which a sum should not count",
+}
 _FOOTER_ROWS = 30
 _MOST_NOTES = 500
 
@@ -138,11 +143,16 @@ class RowSorter:
 
     def warnings(self) -> Iterator[str]:
         name, totals = self._source.name, (self._totals or {}).values()
-        if labels := [total.label for total in totals if total.is_left_out]:
+        if labels := [total.label for total in totals if total.verdict is Verdict.TOTAL]:
             shown = ", ".join(map(self._shown, list(dict.fromkeys(labels))[:4]))
             yield (
                 f"{name}: left out {counted(len(labels), 'row')} of totals or balances: {shown}. "
                 "If such rows are data, set read: {totals: keep}."
+            )
+        if headings := [total.label for total in totals if total.verdict is Verdict.HEADING]:
+            yield (
+                f"{name}: left out {counted(len(headings), 'heading')}, from {self._shown(headings[0])}. To tell "
+                "the rows under them apart, export the report with a column for that."
             )
         for total in totals:
             if total.multiple:
@@ -151,7 +161,7 @@ class RowSorter:
                     "times as much. Some may be subtotals, and sums over them too high. Export it without subtotals."
                 )
             elif not total.is_left_out:
-                yield f"{name}: the row {self._shown(total.label)} is not the sum of the others, and was kept."
+                yield f"{name}: the row {self._shown(total.label)} {_DOUBTS[total.verdict]}, and was kept."
 
     def _shown(self, label: str) -> str:
         return quoted(label) if label and not self._source.file.is_private else "(no label)"

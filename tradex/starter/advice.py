@@ -17,9 +17,11 @@ T = TypeVar("T")
 _FEW_BAD = 0.05
 # A cell such as "12.00 CR" is a good value in a spelling that TradeX does not know. "#DIV/0!" is not.
 _HOLDS_A_FIGURE = re.compile(r'"[^#"]*\d')
-# A line above the header, such as "# Missing: -99".
+# A line above the header, such as "# Missing: -99". "Items missing: 99" is a count.
 _STATED_MARK = re.compile(
-    r'^[^,;\t\n]*\bmissing\b[^,;\t\n]*?[:=] *(-?99+(?:\.\d+)?)[",;\t \r]*$', re.IGNORECASE | re.MULTILINE
+    r"^(?:\W*missing ?|[^,;\t\n]*\bmissing\b(?= value| data| code|.*[:=] *-)[^,;\t\n]*?)"
+    r'[:=] *(-?99+(?:\.\d+)?)[",;\t \r]*$',
+    re.IGNORECASE | re.MULTILINE,
 )
 # In a JSON document, before its lists.
 _STATED_ZONE = re.compile(r'\A\s*\{[^[]*"time_?zone"\s*:\s*"(\w+/[\w/+-]+)"', re.IGNORECASE)
@@ -47,6 +49,11 @@ class Advice(Struct):
     @property
     def hints(self) -> ReadHints:
         return ReadHints.model_validate({key: next(iter(_CHOICES[key])) for key in self.open_hints} | self.read)
+
+    def named(self, path: str) -> str:
+        """The path to call a dataset after: that of its list or member, where it is one part of a file."""
+        part = str(self.read.get("records", "")).rpartition(".")[2] or str(self.read.get("member", ""))
+        return part.replace("[0-9]*", "") if re.search(r"[^\W\d]", part.partition(".")[0]) else path
 
     def take_hint(self, offer: Offer) -> None:
         self.read[offer.key] = list(offer.value) if isinstance(offer.value, tuple) else offer.value or ""

@@ -20,6 +20,7 @@ _DATE = re.compile(
 _MONTH = re.compile(rf"(?<![^\W\d_])(?![A-Z]{{3}})(?i:{_MONTHS})((?![^\W\d_])|(?=[A-Z][a-z]))")
 _COPY = re.compile(r" ?\(\d+\)|(?<![^\W_])(copy|old|new|latest|revised|final|v\d+)(?![^\W_])", re.IGNORECASE)
 _LONGEST_NAME = 48
+ANY_WORD = "[A-Za-z]*"
 
 
 def split_ending(path: str) -> tuple[str, str]:
@@ -100,7 +101,7 @@ def _successors(path: str) -> str:
     # A name that is only a month would leave a pattern for any file.
     if _MONTH.sub("", marked):
         marked = _MONTH.sub("\1", marked)
-    pattern = _literal(marked).replace("\0", "[0-9]*").replace("\1", "[A-Za-z]*")
+    pattern = _literal(marked).replace("\0", "[0-9]*").replace("\1", ANY_WORD)
     return "/".join([*parts, pattern + _literal(ending)])
 
 

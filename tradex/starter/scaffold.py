@@ -161,6 +161,8 @@ def start_project(folder: Path, sources: Sequence[str], report: Callable[[str], 
             proposal.files,
             lambda pattern: {file.location.removeprefix(f"{folder}/") for file in find(pattern, folder)} - survey.empty,
         )
+        if any(file_names.ANY_WORD in pattern for pattern in proposal.patterns):
+            proposal.questions.append("its pattern takes any word for a month. Keep other files of such names apart.")
     if dbt:
         proposals += seeds.values()
         survey.left_out += dbt.name_sources(proposals)

@@ -81,7 +81,7 @@ def _codes(group: Group) -> list[str]:
 
 def _labels(groups: Sequence[Group]) -> dict[int, str]:
     """A different word for each group, by its id. The tables of one file are several groups with one path."""
-    titles = [file_names.title([file.path for file in group]) for group in groups]
+    titles = [file_names.title([file.advice.named(file.path) for file in group]) for group in groups]
     folders: dict[str, set[str]] = defaultdict(set)
     for group, title in zip(groups, titles, strict=True):
         folders[title].add(PurePosixPath(group[0].family).parent.name)

@@ -46,7 +46,7 @@ class _Table:
 
     def __init__(self, files: list[TableFile]) -> None:
         self.files, self.rows = files, sum(file.rows for file in files)
-        self.title = file_names.title([file.path for file in files])
+        self.title = file_names.title([file.advice.named(file.path) for file in files])
         shared = [column for column in files[0].columns if all(column in file.columns for file in files)]
         self.names = {column: files[0].columns[column].name for column in shared}
         self.kinds = {column: reduce(widen, (file.columns[column].kind for file in files)) for column in shared}

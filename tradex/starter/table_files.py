@@ -127,7 +127,7 @@ def _are_clock_times(values: pa.ChunkedArray) -> bool:
 
 
 def _places(values: np.ndarray, least: int) -> int:
-    if not (abs(values) < 1e13).all():
-        return MOST_PLACES + 1
-    fits = (n for n in range(least, MOST_PLACES + 1) if np.allclose(values.round(n), values, rtol=1e-15, atol=0))
+    # A float must have digits to spare, to show that no more places follow.
+    shown = (n for n in range(least, MOST_PLACES + 1) if (abs(values) < 10 ** min(13, 15 - n)).all())
+    fits = (n for n in shown if np.allclose(values.round(n), values, rtol=1e-15, atol=0))
     return next(fits, MOST_PLACES + 1)

@@ -16,10 +16,11 @@ from tradex.readers.headers import fold
 from tradex.readers.problems import Offer, Place, ReadAgain, SeveralPartsError, quoted
 from tradex.readers.streams import UNPACKING_ERRORS, Bytes
 
-DATA_ENDINGS = (
-    *(".csv", ".tsv", ".psv", ".tab", ".dat", ".txt", ".json", ".jsonl", ".ndjson", ".xlsx", ".xlsm", ".xls"),
+_USUAL_ENDINGS = (
+    *(".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".xlsx", ".xlsm", ".xls"),
     *(".parquet", ".arrow", ".feather", ".xml", ".rss", ".atom"),
 )
+DATA_ENDINGS = (*_USUAL_ENDINGS, ".psv", ".tab", ".dat")
 # What every workbook, itself a zip archive, has one of.
 _WORKBOOK_PARTS = {"[Content_Types].xml", "xl/workbook.xml", "mimetype"}
 _HIDDEN = re.compile(r"(^|/)(__MACOSX/|\.[^./]|~\$)")
@@ -108,7 +109,8 @@ def _chosen(name: str, entries: list[zipfile.ZipInfo], pattern: str | None) -> l
         nearest = suggest(pattern, [entry.filename for entry in files[:1000] if entry.filename.isprintable()])
         raise DataError(f'{name} holds no file that matches "{pattern}", which read.member names.{nearest}')
     files = [entry for entry in files if not _PROSE.search(entry.filename)]
-    files = [entry for entry in files if entry.filename.casefold().endswith(DATA_ENDINGS)] or files
+    for endings in (DATA_ENDINGS, _USUAL_ENDINGS):
+        files = [entry for entry in files if entry.filename.casefold().endswith(endings)] or files
     if not files:
         raise DataError(f"{name} is a zip archive with no data file in it. Fetch it again, or remove it.")
     if len(files) > 1:

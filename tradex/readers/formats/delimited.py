@@ -24,7 +24,7 @@ from tradex.readers.headers import is_value
 from tradex.readers.problems import AmbiguityError, Offer, Place, ReadAgain, quoted
 from tradex.readers.ranges import NeedsWholeFile
 from tradex.readers.text import Text
-from tradex.readers.total_labels import is_total_label
+from tradex.readers.totals.labels import is_total_label
 
 BLOCK_BYTES = 8 * limits.MIB
 # Below this size, looking at a block's first cells costs more than typing it in the parser saves.

@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from tradex.columnar.arrays import texts_of
 from tradex.errors import DataError, suggest
+from tradex.plurals import listed
 from tradex.readers.formats.base import Batch, DataFile, Format, cell_text
-from tradex.readers.problems import Place, quoted
+from tradex.readers.problems import Offer, Place, SeveralPartsError, quoted
 
 JsonObject = dict[str, Any]
 _START = re.compile(r'\{\s*["}]|\[\s*([\[{"\]]|$)')
@@ -30,7 +31,7 @@ class JsonDocument(Format):
         try:
             content = file.text.whole()
             document = decoder_for(content).decode(content.decode())
-            self._path, found = (path, _follow(name, document, path)) if path else _find_records(name, document)
+            self._path, found = (path, _follow(name, document, path)) if path else self._find_records(document)
             self._records = _as_records(name, found, self._path)
             if file.names_time:
                 self._records = _unnest(self._records, file.names_time)
@@ -56,6 +57,31 @@ class JsonDocument(Format):
 
     def places(self, rows: Collection[int]) -> dict[int, Place]:
         return {row: Place(f"record {row + 1}", cell_text(self._records[row]) or "") for row in rows}
+
+    def _find_records(self, document: Any) -> tuple[str, Any]:
+        """The path and the content of the one list of records in a document."""
+        found = dict(_candidates(document, ""))
+        filled = {path: value for path, value in found.items() if value}
+        if not filled:
+            if isinstance(document, dict) and (fault := _stated_error(document)):
+                raise DataError(f"{self.name} holds an error message instead of data: {quoted(fault)}. Fetch it again.")
+            return next(iter(found.items()), ("", document))
+        named = {path for path in found if path.rpartition(".")[2] in _DATA_KEYS}
+        ranked = sorted(found, key=lambda path: (path not in named, -len(found[path])))
+        best, *others = [path for path in ranked if path in filled or path in named]
+        rivals = [path for path in others if (path in named) == (best in named)]
+        if rivals and len(found[rivals[0]]) * 4 > len(found[best]):
+            raise SeveralPartsError(
+                f'{self.name} holds several lists of records, such as "{best}" and "{rivals[0]}". '
+                f"Say which to read, as in read: {{records: {best}}}.",
+                [Offer("records", path) for path in (best, *rivals) if path in filled],
+            )
+        if unread := [quoted(path) for path in rivals if path in filled]:
+            self.warnings.append(
+                f"{self.name} holds several lists of records. Read: {quoted(best)}. Left out: {listed(unread, 3)}. "
+                f"To choose, set read: {{records: {best}}} or another path."
+            )
+        return best, found[best]
 
 
 def decoder_for(content: bytes) -> json.JSONDecoder:
@@ -124,25 +150,6 @@ def _follow(name: str, document: Any, path: str) -> Any:
             nearest = suggest(step, document) if isinstance(document, dict) else ""
             raise DataError(f'{name} has nothing at "{step}", which records: {path} names.{nearest}')
     return [] if document is None else document
-
-
-def _find_records(name: str, document: Any) -> tuple[str, Any]:
-    """The path and the content of the one list of records in a document."""
-    found = dict(_candidates(document, ""))
-    filled = {path: value for path, value in found.items() if value}
-    if not filled:
-        if isinstance(document, dict) and (fault := _stated_error(document)):
-            raise DataError(f"{name} holds an error message instead of data: {quoted(fault)}. Fetch it again.")
-        return next(iter(found.items()), ("", document))
-    ranked = sorted(found, key=lambda path: (path.rpartition(".")[2] not in _DATA_KEYS, -len(found[path])))
-    best, *rivals = [path for path in ranked if path in filled or path.rpartition(".")[2] in _DATA_KEYS]
-    is_named = [path.rpartition(".")[2] in _DATA_KEYS for path in (best, *rivals)]
-    if rivals and is_named[0] == is_named[1] and len(found[rivals[0]]) * 4 > len(found[best]):
-        raise DataError(
-            f'{name} holds several lists of records, such as "{best}" and "{rivals[0]}". '
-            f"Say which to read, as in read: {{records: {best}}}."
-        )
-    return best, found[best]
 
 
 def _candidates(node: Any, path: str) -> Iterator[tuple[str, Any]]:

@@ -1,17 +1,21 @@
 """What delimited files and workbooks share: choosing the table among their cells, and finding its header."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from msgspec import Struct
 
 from tradex.errors import DataError
+from tradex.plurals import listed
 from tradex.readers.formats.base import HEAD_ROWS, DataFile, Rows
-from tradex.readers.formats.regions import Region, find_regions, guess_header
-from tradex.readers.headers import fold
+from tradex.readers.formats.regions import Region, Row, find_regions, guess_header
+from tradex.readers.headers import day_of, fold, has_values_in_place
 from tradex.readers.problems import Offer, SeveralPartsError, quoted
+from tradex.readers.values.days import month_number
 
 _SUMMARY_ROWS = 12
+_WORD = re.compile(r"[^\W\d]{2,}")
 
 
 class ChosenTable(Struct, frozen=True):
@@ -56,6 +60,7 @@ class Grid(Struct, frozen=True, dict=True):
             header = -1
         elif any(map(any, rows)):
             header = self.file.find_header(rows)
+            warnings += self._doubts_on(rows[header], rows[header + 1 :])
         else:
             raise DataError(f"{name} is empty: it has no header and no rows. Export it again, or remove it.")
         above = [*rows[: max(header, 0)], list(hints.names) or rows[header]]
@@ -63,6 +68,16 @@ class Grid(Struct, frozen=True, dict=True):
             raise DataError(f"{name}, {self.unit} {hints.header_row}: it is empty, and read.header_row names it.")
         parts = self._parts if len(self.regions) > 1 and region not in self.regions else []
         return ChosenTable(region, region.top + header + 1, above, warnings, parts)
+
+    def _doubts_on(self, header: Row, later: Rows) -> Iterator[str]:
+        """A year or a digit may well name a column. Another number more likely belongs to a row."""
+        numbers = [cell for cell in header if cell.isdecimal()]
+        is_odd = len(numbers) * 2 < len(header) and any(len(cell) > 1 and not day_of(cell) for cell in numbers)
+        if is_odd and not self.file.for_series and not self.file.is_private and has_values_in_place(header, later):
+            yield (
+                f"{self.file.content.name}: {quoted(', '.join(header))} was taken for its header. If that is a row, "
+                "name the columns, as in read: {names: [day, amount]}. If not, set header_row there."
+            )
 
     @property
     def _parts(self) -> list[Offer]:
@@ -80,12 +95,12 @@ class Grid(Struct, frozen=True, dict=True):
         if len(regions) == 1:
             return whole, []
         if not any(region.is_certain for region in regions[1:]):
-            doubt = f"{name} was read as one table with an empty column. It may be {self._listed(regions)}"
+            doubt = f"{name} was read as one table. It may be {self._listed(regions)}"
             return whole, [f"{doubt}: then set read: {{table: 1}} or another number."]
         # Series that go on under the same header are told apart by their times.
         headers = {tuple(map(fold, filter(None, self._from_header(region)[0]))) for region in regions}
         if self.file.for_series and len(headers) == 1 and not any(region.is_beside_another for region in regions):
-            return whole, []
+            return whole, list(self._other_titles())
         if len(likely := self._likely()) > 1:
             raise SeveralPartsError(
                 f"{name} holds several tables: {self._listed(regions)}. Nothing was published. "
@@ -97,6 +112,20 @@ class Grid(Struct, frozen=True, dict=True):
             f"{name} holds several tables. Read: {self._listed(likely)}. Left out: {others}. "
             f"To choose, set read: {{table: {regions.index(likely[0]) + 1}}} or another number."
         ]
+
+    def _other_titles(self) -> Iterator[str]:
+        """A warning for series that go on under a title which differs in more than its date."""
+        titles = {}
+        for region in self.regions:
+            rows = region.cut(self.rows, HEAD_ROWS)
+            above = [" ".join(filter(None, row)) for row in rows[: guess_header(self.file, rows)] if any(row)]
+            for title in above[-1:]:
+                titles[tuple(word for word in _WORD.findall(fold(title)) if not month_number(word))] = quoted(title)
+        if len(titles) > 1:
+            yield (
+                f"{self.file.content.name}: the tables under {listed(list(titles.values()), 3)} were read as the same "
+                "series. If they are not, set read: {table: 1} or another number."
+            )
 
     def _likely(self) -> list[Region]:
         """The tables that the dataset may mean: those that suit it, less any summary above the main one."""

@@ -12,6 +12,7 @@ from tradex.readers.headers import day_of, fold, is_comment, is_labels, is_numbe
 from tradex.readers.values.cells import MISSING_MARKS
 
 Row = Sequence[str]
+_PERIOD_NAMES = ("week", "month", "quarter", "year", "period")
 
 
 class Region(Struct, frozen=True):
@@ -21,7 +22,7 @@ class Region(Struct, frozen=True):
     bottom: int
     left: int = 0
     right: int | None = None
-    # False where one table with an empty column would look the same.
+    # False where one table with blanks would look the same.
     is_certain: bool = True
 
     def cut(self, rows: Rows, most: int | None = None) -> Rows:
@@ -181,7 +182,8 @@ def _side_by_side(file: DataFile, all_rows: Rows, region: Region) -> list[Region
         starts_series = file.names_time and any(
             map(file.names_time, (row[start] for row in head[:8] if start < len(row)))
         )
-        if not has_gap and not starts_series:
+        starts_periods = any(fold(row[start]) in _PERIOD_NAMES for row in head[:8] if start < len(row))
+        if not (has_gap or starts_series or starts_periods):
             continue
         if (is_certain := _are_two_tables(rows, start, has_gap, file.for_series)) is not None:
             rest = replace(region, left=region.left + start, is_certain=is_certain)
@@ -204,11 +206,12 @@ def _are_two_tables(rows: Rows, start: int, has_gap: bool, for_series: bool) -> 
     are_times = bool(pairs) and sum(bool(day_of(a) and day_of(b)) for a, b in pairs) * 2 > len(pairs)
     if are_times and (for_series or has_gap) and not all(_may_be_one_time(a, b, for_series) for a, b in pairs):
         return True
-    if not has_gap:
-        return None
     is_labelled = not all(is_number(cell := right[index][0]) and not day_of(cell) for index in theirs)
     is_unbroken = set(right).issuperset(index for index in ours if theirs[0] <= index <= theirs[-1])
     is_uneven = is_unbroken and (abs(ours[0] - theirs[0]) > 0 or abs(ours[-1] - theirs[-1]) > 1)
+    if not has_gap:
+        is_shorter = ours[0] == theirs[0] and len(theirs) * 2 <= len(ours)
+        return False if is_uneven and is_shorter and not for_series else None
     corners = {fold(next(filter(None, side[min(side)]))) for side in (left, right)}
     if is_labelled and (is_uneven or (len(corners) == 1 and not are_times)):
         return True

@@ -6,7 +6,7 @@ from datetime import date
 from itertools import pairwise
 
 from tradex.readers.formats.base import Rows
-from tradex.readers.headers import day_of, find_header, fold, is_comment, is_number, is_value
+from tradex.readers.headers import day_of, find_header, fold, is_comment, is_like_data, is_number, is_value
 from tradex.readers.series import vocabulary
 from tradex.readers.values.days import month_number
 
@@ -62,6 +62,8 @@ def _heads_periods(row: Sequence[str], below: Rows) -> bool:
     if not columns or not below or (columns[0] == 0 and day_of(_cell(below[0], 0))):
         return False
     if len(columns) == 1 and (any(row[columns[0] + 1 :]) or sum(map(bool, row)) < 3):
+        return False
+    if len(columns) == 1 and row[columns[0]].isdecimal() and is_like_data(row, below):
         return False
     if any(day_of(cell) for other in below[-2:] for cell in other[:1]):
         return False

@@ -21,7 +21,7 @@ from tradex.readers.series import lookalikes, vocabulary
 from tradex.readers.series.headers import find_series_header, is_meant_as_time, period_columns
 from tradex.readers.series.layout import MISSING_MARKS, Layout, Sheet, sheet_of
 from tradex.readers.streams import Bytes, check_whole
-from tradex.readers.total_labels import is_total_label
+from tradex.readers.totals.labels import is_total_label
 from tradex.readers.values import cells
 from tradex.readers.values.days import read_day
 

@@ -23,8 +23,8 @@ from tradex.readers.values.zones import SECOND_TURN, needs_rows_above
 
 _TRUE, _FALSE = ("true", "t", "yes", "y", "1", "1.0"), ("false", "f", "no", "n", "0", "0.0")
 _PROVES_POINT = re.compile(r"-?(\d*\.(\d\d?|\d{4,})|(0|\d{4,})\.\d+)")
-# Eighteen digits and a point. A float is written with no more.
-_FLOAT_CHARACTERS = 19
+# A float keeps any fifteen digits, and a point.
+_FLOAT_CHARACTERS = 16
 _LONG_ID = r"^-?\d{16,}$"
 # Cheap looks at a few values, which spare most columns the readings that could not fit.
 _NUMBER_SHAPE = re.compile(r"\D{0,7}[\d.,'’\s]*\d(\D{0,6}|[eE][-+]?\d+)|[$€£¥]\s*-|-\s*[$€£¥]")

@@ -19,7 +19,7 @@ from tradex.readers.values.cells import integers_of, present
 from tradex.readers.values.days import read_day, without_clock
 from tradex.readers.values.moments import Moments, formatted_moments, iso_moments, prefer, read_moments
 from tradex.readers.values.numbers import read_numbers
-from tradex.readers.values.short_years import year_first_format
+from tradex.readers.values.short_years import ShortYears
 from tradex.readers.values.zones import says_utc
 
 T = TypeVar("T")
@@ -76,6 +76,7 @@ class Conventions:
         # The zone of the times that state none, where that is not the project's.
         self.timezone = hints.timezone
         self._read_as_local: dict[str, str] = {}
+        self._short_years: dict[str, ShortYears] = {}
 
     def plain_numbers(self, column: str, texts: pa.Array, suffixes: bool = False) -> pa.Array:
         """Texts as `-1234.5`; null where they are no number."""
@@ -102,12 +103,8 @@ class Conventions:
             day_first, month_first = prefer(stated, day_first), prefer(stated, month_first)
             if "%d" in self._date_format and "%m" in self._date_format and self.dayfirst.stated is None:
                 self.dayfirst.stated = self._date_format.index("%d") < self._date_format.index("%m")
-        elif self.dayfirst.stated is None and (spelling := year_first_format(words, day_first, month_first)):
-            raise AmbiguityError(
-                f'{self.file}, column "{column}": dates such as {quoted(words[0].as_py())} seem to start with the '
-                f'year. If they do, set read: {{date_format: "{spelling}"}}; if not, set dayfirst there.',
-                Offer("date_format", spelling),
-            )
+        elif self.dayfirst.stated is None and len(words):
+            self._short_years.setdefault(column, ShortYears()).add(words, day_first, month_first)
         only_day, only_month = day_first.valid & ~month_first.valid, month_first.valid & ~day_first.valid
         self.dayfirst.prove(column, {True: int(only_day.sum()), False: int(only_month.sum())})
         order = self.dayfirst.of(column)
@@ -132,13 +129,24 @@ class Conventions:
         for column, zone in self._read_as_local.items():
             yield (
                 f'{self.file}, column "{column}": its name says UTC, and its times were read in {zone}. '
-                "Set read: {timezone: UTC}."
+                "If all the file's times are in UTC, set read: {timezone: UTC}."
             )
+        yield from (message for years, message in self._year_first_doubts() if years.is_old)
         for column, example in self.doubtful_amounts().items():
             yield (
                 f'{self.file}, column "{column}": {quoted(example)} was read with a decimal point. If that point '
                 'marks thousands, set read: {decimal: ","}; if not, read: {decimal: "."}.'
             )
+
+    def _year_first_doubts(self) -> Iterator[tuple[ShortYears, str]]:
+        """The columns whose dates may start with the year, unless another column shows the file's order."""
+        doubted = {column: years for column, years in self._short_years.items() if years.spelling}
+        for column, years in doubted.items() if self.dayfirst.proven.keys() <= doubted.keys() else ():
+            message = (
+                f'{self.file}, column "{column}": dates such as {quoted(years.example)} seem to start with the '
+                f'year. If they do, set read: {{date_format: "{years.spelling}"}}; if not, set dayfirst there.'
+            )
+            yield years, message
 
     def doubtful_amounts(self) -> dict[str, str]:
         """By column: an amount of money that was taken to have three decimals, which few have, on no proof."""
@@ -156,6 +164,9 @@ class Conventions:
 
     def settle(self) -> None:
         """At the end of the file: pass, ask for it to be read again, or name the hint that it needs."""
+        for years, message in self._year_first_doubts():
+            if years.lie_closer:
+                raise AmbiguityError(message, Offer("date_format", years.spelling))
         again = False
         for column, (used, example) in list(self.mark.guessed.items()):
             if (mark := self.mark.of(column) or self._likely_mark(example)) is None:
@@ -199,7 +210,8 @@ class Conventions:
     def habits(self) -> list[Offer]:
         """The habits that the file shows, as hints."""
         marks = {self.mark.stated, *self.mark.proven.values(), *(mark for mark, _ in self.mark.guessed.values())}
-        orders = {self.dayfirst.stated, *self.dayfirst.proven.values()}
+        is_doubted = any(years.is_old for years, _ in self._year_first_doubts())
+        orders = set() if is_doubted else {self.dayfirst.stated, *self.dayfirst.proven.values()}
         return [habit for habit in _DESCRIBED if habit.value in marks | orders]
 
     def describe(self) -> list[str]:

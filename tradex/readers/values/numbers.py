@@ -105,7 +105,10 @@ def may_be_rounded(floats: pa.Array) -> Mask:
 def first_rounded(plain: pa.Array, rows: Mask) -> str | None:
     """Among those rows, a number that is written out in full, and that a float would change."""
     for text in plain.take(to_arrow(np.flatnonzero(rows)[:1000])).to_pylist():
-        if "e" not in text.lower() and Decimal(text) not in (Decimal(float(text)), Decimal(repr(float(text)))):
+        # A program writes a float in the fewest digits, or to a set number of places.
+        if text == repr(number := float(text)) or text == f"{number:.{len(text.partition('.')[2])}f}":
+            continue
+        if "e" not in text.lower() and Decimal(text) not in (Decimal(number), Decimal(repr(number))):
             return str(text)
     return None
 

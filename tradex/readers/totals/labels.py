@@ -4,8 +4,10 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
 
+import numpy as np
 import pyarrow as pa
 
+from tradex.columnar.arrays import Mask
 from tradex.readers.headers import is_value
 from tradex.readers.values import cells
 
@@ -16,6 +18,7 @@ class LabelKind(Enum):
     BALANCE = auto()
     AVERAGE = auto()
     MENTION = auto()  # Total Care, North total
+    DIFFERENCE = auto()  # Net Income
     BLANK = auto()
 
 
@@ -37,10 +40,15 @@ _LABELS = {
     LabelKind.AVERAGE: r"(average|mean|promedio|durchschnitt):?",
     LabelKind.MENTION: rf"({_WORD}) .+|.+ ({_WORD}):?",
 }
-ANY_LABEL = "(?i)^(" + "|".join(_LABELS.values()) + ")$"
+_ANY_LABEL = "(?i)^(" + "|".join(_LABELS.values()) + ")$"
+# These count only below other totals.
+_DIFFERENCE = (
+    r"(gross|net|operating)( [a-z]+)? (profit|income|loss|margin|earnings|result|revenue|sales|assets)( ?[/(].*)?|"
+    r"(profit|income|loss|earnings|result)( ?[/(]\S+)? (before|after|for the) .+|ebit(da)?"
+)
 # Pivot tables call a total All, and SAP gives it stars. Both are common in data, so the table must end with one.
-_MARGIN = r"all|\*{1,6}"
-ANY_LABEL_OR_MARGIN = f"{ANY_LABEL}|^({_MARGIN})$"
+_MARGIN = r"all( [a-z]+s)?|\*{1,6}"
+_SUBJECT = re.compile(rf"^({_WORD})( ?: ?| for | - | )| (sub-?)?({_WORD}):?$", re.IGNORECASE)
 # Max and Min are also names, so these count only below a closing total.
 _STATISTIC = re.compile(
     r"(average|avg|mean|median|m(ax|in)(imum)?|count|st(andar)?d?\.? ?dev(iation)?)\.?:?", re.IGNORECASE
@@ -72,13 +80,23 @@ _END_ROWS = 40
 _REPORT_ROWS = 20_000
 
 
+def suspect_labels(has_margins: bool) -> str:
+    """The pattern of the labels that are looked into, in a table that `may_have_totals`."""
+    return f"{_ANY_LABEL}|^({_DIFFERENCE})$" + f"|^({_MARGIN})$" * has_margins
+
+
+def subject_of(label: str) -> str:
+    """What a label names the total of."""
+    return _SUBJECT.sub("", label, count=1)
+
+
 def kind_of_label(text: str) -> LabelKind:
-    patterns = (*_LABELS.items(), (LabelKind.MENTION, _MARGIN))
+    patterns = (*_LABELS.items(), (LabelKind.MENTION, _MARGIN), (LabelKind.DIFFERENCE, _DIFFERENCE))
     return next((kind for kind, pattern in patterns if re.fullmatch(pattern, text, re.IGNORECASE)), LabelKind.BLANK)
 
 
 def is_margin(text: str | None) -> bool:
-    return re.fullmatch(_MARGIN, text or "", re.IGNORECASE) is not None
+    return re.fullmatch(f"(?!all other)({_MARGIN})", text or "", re.IGNORECASE) is not None
 
 
 def ends_in_margin(columns: Sequence[pa.Array]) -> bool:
@@ -87,7 +105,7 @@ def ends_in_margin(columns: Sequence[pa.Array]) -> bool:
 
 
 def is_total_label(text: str) -> bool:
-    return re.fullmatch(ANY_LABEL, text) is not None
+    return re.fullmatch(_ANY_LABEL, text) is not None
 
 
 def may_have_totals(columns: Sequence[pa.Array]) -> bool:
@@ -100,7 +118,7 @@ def may_have_totals(columns: Sequence[pa.Array]) -> bool:
     texts = [column for column in columns if pa.types.is_string(column.type)]
     ends = texts if rows <= 2 * _END_ROWS else [end for c in texts for end in (c[:_END_ROWS], c[-_END_ROWS:])]
     text = b"".join(cells.raw(end)[1].tobytes() for end in ends).decode(errors="ignore").lower()
-    return any(stem in text for stem in _STEMS) and bool(cells.matches(pa.concat_arrays(ends), ANY_LABEL).any())
+    return any(stem in text for stem in _STEMS) and bool(cells.matches(pa.concat_arrays(ends), _ANY_LABEL).any())
 
 
 def is_null_label(columns: Sequence[pa.Array], row: int) -> bool:
@@ -131,6 +149,17 @@ def footer_rows(columns: Sequence[pa.Array], live: Sequence[int], labels: Mappin
         if all(row in found or labels.get(row) == column for row in below):
             return dict.fromkeys(found, column)
     return {}
+
+
+def heading_rows(columns: Sequence[pa.Array], skipped: Mask) -> list[int]:
+    """The rows that have only a name in their first cell, or a name and no second cell above a row with no first."""
+    if len(columns) < 2 or not columns[1].null_count:
+        return []
+    first, second = (cells.present(column) for column in columns[:2])
+    is_alone = ~np.logical_or.reduce([cells.present(column) for column in columns[1:]])
+    is_above_blank = np.append(~first[1:] & ~skipped[1:], False)
+    is_laid_out = first & ~second & ~skipped & (is_alone | is_above_blank)
+    return np.flatnonzero(is_laid_out & cells.matches(columns[0], r"\pL\pL")).tolist()
 
 
 def unlabelled_rows(columns: Sequence[pa.Array], rows: Iterable[int]) -> list[int]:

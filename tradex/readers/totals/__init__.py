@@ -1,0 +1,1 @@
+"""Totals, subtotals and balances among the rows of a table."""
