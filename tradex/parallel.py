@@ -36,7 +36,7 @@ class ThreadPool(Executor):
         self._threads: list[threading.Thread] = []
         self._lock = threading.Lock()
         self._is_closed = self._cancels = False
-        # Less the work that waits, so it may be negative.
+        # The idle threads, less the pieces of work that wait for one.
         self._idle = 0
         _POOLS.add(self)
 
@@ -114,8 +114,8 @@ def behind(work: Callable[[], object]) -> None:
 
 
 def alongside(work: Callable[[], object]) -> None:
-    """Start work at once on another thread. A spare one is used, since starting one waits for all that run Python."""
-    _pool("tradex-alongside", sys.maxsize).submit(work)
+    """Start work at once on another thread, and log its error. Idle threads are reused, as starting one is slow."""
+    _pool("tradex-alongside", sys.maxsize).submit(work).add_done_callback(Future.result)
 
 
 def read_ahead(items: Iterator[Item]) -> Iterator[Item]:

@@ -30,8 +30,41 @@ def test_an_update_of_only_some_inputs_of_a_derived_column_is_refused(site, form
     assert ask(site, "SELECT total FROM orders") == [(30,)]
 
 
+@pytest.mark.parametrize(("first", "drop"), [("1,,10", []), ("1,2,10", ["qty"])])
+def test_so_is_one_that_fills_in_an_input_or_gives_a_dropped_one(site, first, drop):
+    configure(site, load="upsert", key=["id"], derive={"total": "qty * price"}, drop=drop)
+    deliver(site, "1.csv", f"id,qty,price\n{first}\n2,1,1\n")
+    assert '"total"' in deliver(site, "2.csv", "id,qty\n1,3\n", status=1).err
+
+
+def test_an_update_may_give_either_of_two_columns_that_stand_for_one(site):
+    configure(site, load="upsert", key=["id"], derive={"email": "coalesce(email, mail)"})
+    deliver(site, "1.csv", "id,mail\n1,a@x\n")
+    deliver(site, "2.csv", "id,email\n1,b@x\n")
+    assert ask(site, "SELECT email FROM orders") == [("b@x",)]
+
+
+def test_files_that_overlap_need_attention_for_as_long_as_they_share_a_row(site):
+    configure(site, load="replace_file", event_time="day")
+    deliver(site, "a.csv", SALES)
+    deliver(site, "b.csv", later := "day,amount\n2025-03-02,20\n2025-03-03,5\n")
+    deliver(site, "b.csv", later + "2025-03-04,6\n")
+    deliver(site, "a.csv", SALES.replace("10\n", "11\n"))
+    assert needs_attention(site) == ["twice"]
+    deliver(site, "b.csv", "day,amount\n2025-03-03,5\n2025-03-04,6\n")
+    assert needs_attention(site) == []
+
+
+def test_one_equal_sale_in_two_files_is_chance(site):
+    configure(site, load="append", event_time="at")
+    deliver(site, "north.csv", "at,amount\n2025-03-01 09:00,1\n2025-03-01 09:30,2\n2025-03-01 10:00,2.5\n")
+    south = "at,amount\n2025-03-01 10:00,2.5\n2025-03-01 10:10,4\n2025-03-01 10:20,5\n"
+    assert "Warning" not in deliver(site, "south.csv", south).err
+
+
 def test_exports_that_share_a_day_need_attention_until_one_is_retracted(site):
     configure(site, load="append", event_time="day")
+    deliver(site, "0.csv", "day,amount\n2024-06-01,7\n")
     deliver(site, "a.csv", SALES)
     later = "day,amount\n2025-03-02,20\n2025-03-03,5\n2025-03-04,6\n2025-03-05,7\n"
     assert "retract orders 'b (1).csv'" in deliver(site, "b (1).csv", later).err
@@ -66,6 +99,7 @@ def test_a_folder_that_is_renamed_needs_attention_until_the_old_file_is_retracte
         ({"newest_by": "filename"}, ("s_20250301_0900.csv", "s_20250301_1700.csv"), ["twice"]),
         ({"newest_by": "filename"}, ("s_2025-03-01.csv", "s_2025-03-01_v2.csv"), ["twice"]),
         ({"newest_by": "filename"}, ("s_20250301_0001.csv", "s_20250301_0002.csv"), []),
+        ({"newest_by": "filename"}, ("s_20250301_1001.csv", "s_20250301_1002.csv"), []),
         ({"replace_by": ["day"]}, ("a.csv", "b.csv"), ["twice"]),
     ],
 )

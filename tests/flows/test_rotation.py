@@ -80,6 +80,37 @@ def test_retracting_a_log_takes_out_the_lines_that_came_after_its_rotation(site)
     assert site.rows("orders") == []
 
 
+def test_a_late_line_counts_though_an_older_log_has_its_like(site):
+    configure(site, source="app*", event_time="at", load="append")
+    for day, number in enumerate([1, 2, 3]):
+        if day:
+            (site.folder / "app.csv").rename(site.folder / f"app-{day}.csv")
+        deliver(site, "app.csv", "at,n\n" + lines("csv", [number]))
+    late = "at,n\n" + lines("csv", [2, 1])
+    site.put("app-2.csv.gz", gzip.compress(late.encode()))
+    deliver(site, "app-2.csv", late)
+    assert ask(site, "SELECT n FROM orders ORDER BY n") == [(1,), (1,), (2,), (3,)]
+    site.cli("retract", "orders", "app-2.csv.gz")
+    assert site.rows("orders") == []
+
+
+def test_a_file_of_another_name_does_not_continue_one_that_has_gone(site):
+    configure(site, source="*.csv", event_time="at", load="append")
+    deliver(site, "till_north.csv", "at,n\n" + lines("csv", [1]))
+    (site.folder / "till_north.csv").unlink()
+    deliver(site, "till_south.csv", "at,n\n" + lines("csv", [1, 2]))
+    assert ask(site, "SELECT n FROM orders ORDER BY n") == [(1,), (1,), (2,)]
+
+
+def test_a_file_that_comes_with_its_compressed_copy_counts_once(site):
+    configure(site, source="*.csv*", event_time="at")
+    text = "at,n\n" + lines("csv", [1, 2])
+    for packed_at in (0, 1):
+        site.put("a.csv.gz", gzip.compress(text.encode(), mtime=packed_at))
+        deliver(site, "a.csv", text)
+        assert ask(site, "SELECT n FROM orders ORDER BY n") == [(1,), (2,)]
+
+
 def test_two_files_that_begin_alike_keep_their_own_rows(site):
     configure(site, source="*.csv", event_time="at", load="append")
     site.put("north.csv", "at,n\n" + lines("csv", [1]))
@@ -100,9 +131,12 @@ def test_a_file_that_is_compressed_after_it_was_loaded_is_not_loaded_again(site,
     assert site.rows("orders") == before
 
 
-def test_under_replace_file_a_compressed_copy_keeps_the_rows_of_a_file_that_is_written_anew(site):
+@pytest.mark.parametrize("runs_between", [False, True])
+def test_under_replace_file_a_compressed_copy_keeps_the_rows_of_a_file_that_is_written_anew(site, runs_between):
     configure(site, source="*.csv*", event_time="at", load="replace_file")
     deliver(site, "today.csv", first := "at,n\n2024-01-05,1\n")
     site.put("today.csv.gz", gzip.compress(first.encode()))
+    if runs_between:
+        site.cli("run")
     deliver(site, "today.csv", "at,n\n2024-01-06,2\n")
     assert ask(site, "SELECT n FROM orders ORDER BY n") == [(1,), (2,)]

@@ -1,6 +1,6 @@
 """What a file that arrives is: new, a correction, bytes that were sent before, or a stale copy."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import takewhile
 
@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from tradex.bronze import rotation
 from tradex.bronze.index import identity
 from tradex.bronze.paths import folder_columns, in_order, path_values
-from tradex.bronze.runs import EARLIER, BronzeFile, BronzeRun
+from tradex.bronze.runs import BronzeFile, BronzeRun, live_origin, origin_before
 from tradex.clock import TOLERANCE, utc_now
 from tradex.config.datasets import Dataset
 from tradex.models import bronze_runs, source_files
@@ -39,15 +39,15 @@ class Arrivals(Struct):
         (self.notes if file.signature else self.warnings).append(_skipped(file, twin))
         self.twins[file.path] = file, twin
 
-    def add_rest(self, file: BronzeFile, log: FileRow, *, is_late: bool) -> None:
+    def add_rest(self, file: BronzeFile, log: FileRow, late_origin: str | None) -> None:
         """Load the lines that a rotated log has gained. They are late if the log that took its name is loaded."""
-        name = log.origin.removesuffix(EARLIER)
-        self.notes.append(f"{file.path}: it is {name} under a new name, so only its new lines were added")
-        if not is_late:
-            self.to_load.append(file.replace(origin=name))
+        self.notes.append(
+            f"{file.path}: it is {live_origin(log.origin)} under a new name, so only its new lines were added"
+        )
+        if late_origin is None:
+            self.to_load.append(file.replace(origin=log.origin))
             return
-        # Its rows are no longer told apart from those of the logs before it.
-        self.to_load.append(file.replace(origin=name + EARLIER, finishes=None, rewrites=None))
+        self.to_load.append(file.replace(origin=late_origin, finishes=None, rewrites=None))
         if file.finishes:
             self.warnings.append(f"{file.path} was last read in the middle of a line, and a row read from that stays.")
 
@@ -87,7 +87,7 @@ class Arrivals(Struct):
 
 
 def _skipped(file: BronzeFile, twin: str) -> str:
-    return f"{file.path}: the same bytes as {twin}, so it was skipped"
+    return f"{file.path}: the same bytes as {live_origin(twin)}, so it was skipped"
 
 
 def sort_arrivals(
@@ -119,60 +119,99 @@ def sort_arrivals(
             loaded = {
                 old.hash: old.origin for old in source_files.known(db, name).values() if old.origin not in rewritten
             }
-    arrivals = Arrivals()
-    past = _Past(dataset, history, arrivals.to_load)
-    unpacked = {path: content for path, content in unpacked.items() if content in loaded}
-    unseen = [file for file, own in zip(files, identities, strict=True) if unpacked.get(file.path, own) not in loaded]
+    plain = {own for file, own in zip(files, identities, strict=True) if file.path not in unpacked}
+    unpacked = {path: content for path, content in unpacked.items() if content in loaded or content in plain}
+    unseen = [f for f, own in zip(files, identities, strict=True) if own not in loaded and f.path not in unpacked]
     rotated = rotation.rotated(store, dataset, files, unseen, indexed, gone)
-    # A log's last lines go before the first of the file that took its name.
-    for file, own in sorted(zip(files, identities, strict=True), key=lambda pair: pair[0].path not in rotated):
-        old = indexed.get(file.path)
+    sorter = _Sorter(store, dataset, history, loaded, indexed, gone)
+
+    def turn(file: BronzeFile) -> int:
+        """A log's last lines go before the first of the file that took its name, and a packed copy after its source."""
+        return 0 if file.path in rotated else 2 if unpacked.get(file.path) in plain else 1
+
+    for file in sorted(files, key=turn):
+        sorter.add(file, rotated.get(file.path), unpacked.get(file.path))
+    return sorter.arrivals
+
+
+class _Sorter:
+    """`loaded` has the origin of all bytes that were sent before, and `indexed` what each path last held."""
+
+    def __init__(
+        self,
+        store: Store,
+        dataset: Dataset,
+        history: Callable[[], list[BronzeRun]],
+        loaded: dict[str, str],
+        indexed: Mapping[str, FileRow],
+        gone: Sequence[str],
+    ) -> None:
+        self.store, self.dataset, self.loaded, self.indexed = store, dataset, loaded, indexed
+        self.gone = [indexed[path] for path in gone if path in indexed]
+        self.arrivals = Arrivals()
+        self.past = _Past(dataset, history, self.arrivals.to_load)
+
+    def add(self, file: BronzeFile, log: FileRow | None, unpacked: str | None) -> None:
+        """`log` is the rotated log that the file begins with, and `unpacked` the hash of the file that it packs."""
+        old, past = self.indexed.get(file.path), self.past
         if old and file.seen_at < old.seen_at <= utc_now() + TOLERANCE:
-            continue  # Another job has loaded a later copy meanwhile.
-        if log := rotated.get(file.path):
-            loaded[own] = log.origin
-            arrivals.add_rest(_as_correction(store, file, log, is_rotated=True), log, is_late=past.has_left(log))
-            continue
-        if old and old.hash == file.hash:
-            if old.origin != file.path and not old.bronze_key and past.has_other_columns(file, old.origin):
-                arrivals.to_load.append(file.replace(origin=file.path))
-                continue
-            arrivals.repeats.append(file.replace(origin=old.origin, key=old.bronze_key))
-            if old.origin != file.origin:
-                arrivals.twins[file.path] = file, old.origin
-            continue
-        if old and past.is_stale(file, old):
-            arrivals.warnings.append(
+            return  # Another job has loaded a later copy meanwhile.
+        if log:
+            self._add_rest(file, log, past.late_origin(log))
+        elif old and old.hash == file.hash:
+            self._add_unchanged(file, old)
+        elif old and past.is_stale(file, old):
+            self.arrivals.warnings.append(
                 f"{file.path} is an earlier copy of that file, and older than the copy that replaced it, so it was "
                 "skipped. Fetch the newer copy, or to go back to this one, save it again."
             )
-            continue
-        content = unpacked.get(file.path, own)
-        is_moved = file.path in unpacked or rotation.is_renamed(store, dataset, file, loaded.get(own))
-        if is_moved and not past.has_other_columns(file.replace(hash=content), loaded[content]):
-            arrivals.skip(file, loaded[content])
-            continue
-        if old and past.has_left(old) and _extends(store, file, old):
-            arrivals.add_rest(_as_correction(store, file, old), old, is_late=True)
-            continue
+        elif source := self._copied_from(file, unpacked):
+            self.arrivals.skip(file, source)
+        elif old and (late := past.late_origin(old)) and _extends(self.store, file, old):
+            self._add_rest(file, old, late)
+        else:
+            self._add_delivery(file, old)
+
+    def _add_rest(self, file: BronzeFile, log: FileRow, late_origin: str | None) -> None:
+        self.loaded[identity(self.dataset, file)] = late_origin or log.origin
+        self.arrivals.add_rest(_as_correction(self.store, file, log, is_rotated=True), log, late_origin)
+
+    def _add_unchanged(self, file: BronzeFile, old: FileRow) -> None:
+        if old.origin != file.path and not old.bronze_key and self.past.has_other_columns(file, old.origin):
+            self.arrivals.to_load.append(file.replace(origin=file.path))
+            return
+        self.arrivals.repeats.append(file.replace(origin=old.origin, key=old.bronze_key))
+        if old.origin != file.origin:
+            self.arrivals.twins[file.path] = file, old.origin
+
+    def _copied_from(self, file: BronzeFile, unpacked: str | None) -> str | None:
+        """The origin that it is a packed copy of, or a log's new name for."""
+        content = unpacked or identity(self.dataset, file)
+        source = self.loaded.get(content)
+        is_copy = source and (unpacked or rotation.is_renamed(self.store, self.dataset, file, source))
+        return (
+            source
+            if source and is_copy and not self.past.has_other_columns(file.replace(hash=content), source)
+            else None
+        )
+
+    def _add_delivery(self, file: BronzeFile, old: FileRow | None) -> None:
+        """A new file or a correction, unless it has the bytes of another and cannot be a newer state."""
+        dataset, past, arrivals, own = self.dataset, self.past, self.arrivals, identity(self.dataset, file)
         corrects = old is not None and old.origin == file.origin
-        twin = loaded.get(own, file.origin)
-        if (
-            twin != file.origin
-            and not (corrects and dataset.takes_whole_answers)
-            and not past.has_other_columns(file, twin)
-        ):
+        twin = self.loaded.get(own, file.origin)
+        is_repeat = twin != file.origin and not (corrects and dataset.takes_whole_answers)
+        if is_repeat and not past.has_other_columns(file, twin):
             if not (since := past.undoes(file, twin)):
                 arrivals.skip(file.replace(corrects=corrects), twin)
                 arrivals.warnings += [*_other_folders(dataset, file.path, twin), *past.lost_to_retraction(file, twin)]
-                continue
+                return
             file = file.replace(repeats=twin)
             arrivals.outranks |= {file.path: since} if dataset.kind == "table" else {}
         if not (old or file.repeats):
-            file = file.replace(moved_from=_moved_from(file, [indexed[path] for path in gone if path in indexed]))
-        loaded.setdefault(own, file.origin)
-        arrivals.to_load.append(_as_correction(store, file, old) if old and corrects else file)
-    return arrivals
+            file = file.replace(moved_from=_moved_from(file, self.gone))
+        self.loaded.setdefault(own, file.origin)
+        arrivals.to_load.append(_as_correction(self.store, file, old) if old and corrects else file)
 
 
 class _Past(Struct, dict=True):
@@ -200,15 +239,16 @@ class _Past(Struct, dict=True):
         places = [place for place, copy in enumerate(copies) if copy.fetched.hash == file.hash]
         return bool(places) and any(_is_older(file.signature, copy.signature) for copy in copies[places[-1] + 1 :])
 
-    def has_left(self, old: FileRow) -> bool:
-        """Whether it is a rotated log, and the one that took its name has been loaded."""
+    def late_origin(self, old: FileRow) -> str | None:
+        """If it is a rotated log, and the one that took its name has been loaded: the origin that its rows have now."""
         if not rotation.may_rotate(self.dataset) or old.origin == old.path:
-            return False
-        if old.origin.endswith(EARLIER):
-            return True
+            return None
+        if old.origin != live_origin(old.origin):
+            return old.origin
         copies = [one for one in self._deliveries() if one.origin == old.origin]
         since = list(takewhile(lambda one: one.fetched.hash != old.hash, reversed(copies)))
-        return len(since) < len(copies) and any(one.corrects and not one.has_grown for one in since)
+        fresh = [one for one in since if one.corrects and not one.has_grown and one.key not in self._retracted]
+        return origin_before(fresh[-1]) if fresh and len(since) < len(copies) else None
 
     def has_other_columns(self, file: BronzeFile, twin: str) -> bool:
         """Whether its path gives it columns that these bytes have not been loaded with."""
@@ -228,8 +268,8 @@ class _Past(Struct, dict=True):
     def undoes(self, file: BronzeFile, twin: str) -> dict[str, bool]:
         """If it may be a newer state that equals an old one: `Arrivals.outranks` for it."""
         # A file that was only moved, as into an archive, has no new name.
-        is_moved = file.path.rpartition("/")[2] == twin.rpartition("/")[2] and not _in_dated_folders(file.path, twin)
-        if not self.dataset.newest_wins or self.dataset.lists_files or is_moved or self._were_retracted(file):
+        has_name = file.path.rpartition("/")[2] == twin.rpartition("/")[2] and not _in_dated_folders(file.path, twin)
+        if not self.dataset.newest_wins or self.dataset.lists_files or has_name or self._were_retracted(file):
             return {}
         since: dict[str, bool] = {}
         for other in self._deliveries():
@@ -243,7 +283,7 @@ class _Past(Struct, dict=True):
 
 
 def _moved_from(file: BronzeFile, gone: Sequence[FileRow]) -> str | None:
-    """Another day's folder may well hold the same bytes. Under another date, a name would differ too."""
+    """The origin that has gone from another folder, with this name and these bytes. Another day's folder is no move."""
     same = (old for old in gone if old.hash == file.hash and not _in_dated_folders(file.path, old.path))
     return next((old.origin for old in same if old.path.rpartition("/")[2] == file.path.rpartition("/")[2]), None)
 

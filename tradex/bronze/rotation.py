@@ -11,7 +11,7 @@ from heapq import nlargest
 from pathlib import PurePosixPath
 
 from tradex.bronze.paths import path_values
-from tradex.bronze.runs import BronzeFile
+from tradex.bronze.runs import BronzeFile, live_origin
 from tradex.config.datasets import Dataset
 from tradex.errors import DataError
 from tradex.models.source_files import FileRow, KnownFile
@@ -33,14 +33,21 @@ def is_packed(path: str) -> bool:
 
 
 def namesakes(gone: Mapping[str, KnownFile], new: Collection[str]) -> tuple[str, ...]:
-    """The newest of the files that have gone whose names begin with the same word as a new one's."""
-    words = set(map(_first_word, new))
-    alike = [path for path in gone if _first_word(path) in words]
+    """The newest of the files that have gone whose names are like a new one's."""
+    names = set(map(_words, new))
+    like = cache(lambda words: any(_are_alike(words, name) for name in names))
+    alike = [path for path in gone if like(_words(path))]
     return tuple(nlargest(_MOST_GONE, alike, key=lambda path: modified_ns(gone[path].signature) or 0))
 
 
-def _first_word(path: str) -> str:
-    return re.split(r"[\W\d_]", PurePosixPath(path).name, maxsplit=1)[0]
+def _words(path: str) -> frozenset[str]:
+    name = PurePosixPath(path)
+    return frozenset(re.findall(r"[^\W\d_]+", name.stem if is_packed(path) else name.name))
+
+
+def _are_alike(words: frozenset[str], others: frozenset[str]) -> bool:
+    """Rotation adds a number, a date or a word to a name, and exchanges none of its words."""
+    return words <= others or others <= words
 
 
 def _blocks(store: Store, file: BronzeFile, limit: int | None = None) -> Iterator[bytes]:
@@ -56,16 +63,17 @@ def _blocks(store: Store, file: BronzeFile, limit: int | None = None) -> Iterato
 
 
 def unpacked_hashes(
-    store: Store, dataset: Dataset, files: Sequence[BronzeFile], known: Callable[[], Collection[str]]
+    store: Store, dataset: Dataset, files: Sequence[BronzeFile], known: Callable[[], Mapping[str, KnownFile]]
 ) -> dict[str, str]:
-    """By path: the hash, once unpacked, of each file that may be a known one compressed."""
+    """By path: the hash, once unpacked, of each file that may be another one compressed."""
     if dataset.lists_files or not (packed := [file for file in files if file.key and is_packed(file.path)]):
         return {}
     paths = known()
-    plain = {PurePosixPath(path).name for path in paths if not is_packed(path)}
+    plain = {PurePosixPath(path).name for path in (*paths, *(file.path for file in files)) if not is_packed(path)}
     # Unpacking takes time, so it goes by the name, which only a log changes as well.
     if not (plain and may_rotate(dataset)):
-        packed = [file for file in packed if file.path not in paths and PurePosixPath(file.path).stem in plain]
+        own = {path for path, file in paths.items() if file.origin == path}
+        packed = [file for file in packed if file.path not in own and PurePosixPath(file.path).stem in plain]
     return {file.path: hash_blocks(_blocks(store, file)) for file in packed}
 
 
@@ -78,16 +86,16 @@ def cuts_a_line(store: Store, file: BronzeFile, size: int) -> bool:
 
 
 def has_rows(store: Store, file: BronzeFile, size: int) -> bool:
-    """Whether so many bytes are more than the header, with which any file of the dataset begins."""
+    """Whether so many bytes are more than the titles and header, with which any file of the dataset begins."""
     start = next(_blocks(store, file, size), b"").strip()
-    return b"\n" in start or start.startswith(b"{")
+    return start.startswith(b"{") or any(re.search(rb"\d", line) for line in start.splitlines()[1:])
 
 
 def is_renamed(store: Store, dataset: Dataset, file: BronzeFile, twin: str | None) -> bool:
     """Whether a file with the bytes of `twin` is that log under another name, whatever had the name before."""
     if not twin or twin == file.path or not may_rotate(dataset):
         return False
-    return _first_word(twin) == _first_word(file.path) and has_rows(store, file, file.size)
+    return _are_alike(_words(live_origin(twin)), _words(file.path)) and has_rows(store, file, file.size)
 
 
 def _longest_start(store: Store, file: BronzeFile, candidates: Collection[FileRow]) -> FileRow | None:
@@ -110,11 +118,12 @@ def rotated(
     if not may_rotate(dataset) or not unseen:
         return {}
     changed = [(file, old) for file in files if (old := indexed.get(file.path)) and old.hash != file.hash]
-    ended = [indexed[path] for path in gone if path in indexed]
-    ended += [old for file, old in changed if not _longest_start(store, file, [old])]
+    left = [indexed[path] for path in gone if path in indexed]
+    restarted = [old for file, old in changed if not _longest_start(store, file, [old])]
     values = cache(partial(path_values, dataset))
     found = {}
     for file in unseen:
+        ended = [*(old for old in left if _are_alike(_words(old.path), _words(file.path))), *restarted]
         alike = [old for old in ended if old.path != file.path and values(old.path) == values(file.path)]
         if (old := _longest_start(store, file, alike)) and has_rows(store, file, old.size):
             # It may have been read under its new name already.

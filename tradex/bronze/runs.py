@@ -1,5 +1,6 @@
 """Bronze runs: the log from which Silver can always be made again."""
 
+import re
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any
@@ -17,8 +18,7 @@ MANIFEST = "manifest.json"
 SUCCESS = "_SUCCESS"
 # The origin of every record that came on a fetched page.
 REMOTE = "(remote)"
-# Ends the origin of rows from before a file started afresh, so that they are not taken for its present lines.
-EARLIER = " (an earlier copy)"
+_BEFORE = re.compile(r" \(before [-\d]{10} [:.\d]{15}\)$")
 
 
 class Whole(Record, frozen=True, kw_only=True):
@@ -119,6 +119,16 @@ class BronzeRun(Manifest, frozen=True, kw_only=True):
         return self.prefix + MANIFEST
 
 
+def origin_before(fresh: BronzeFile) -> str:
+    """The origin of the rows from before this copy started its file afresh, which are not its present lines."""
+    return f"{fresh.origin} (before {fresh.seen_at:%Y-%m-%d %H:%M:%S.%f})"
+
+
+def live_origin(origin: str) -> str:
+    """Undoes `origin_before`."""
+    return _BEFORE.sub("", origin)
+
+
 def run_prefix(system: str, dataset: str, moment: datetime, run_id: str) -> str:
     return f"bronze/source_system={system}/dataset={dataset}/ingest_date={moment:%Y-%m-%d}/run_id={run_id}/"
 
@@ -166,12 +176,12 @@ def to_retract(name: str, target: str, history: Callable[[], list[BronzeRun]]) -
     elif not chosen:
         named = [file for file in files if file.path == target]
         named = named or [file for file in files if file.path.endswith(f"/{target}")]
-        origins = {file.origin.removesuffix(EARLIER) for file in named}
+        origins = {live_origin(file.origin) for file in named}
         if not origins:
             offer = suggest(target, {file.path for file in files})
             raise ConfigError(f'{name} has loaded no file or run "{target}".{offer}')
         if len(origins) > 1:
             raise ConfigError(f'"{target}" could be {" or ".join(sorted(origins))}. Give the whole path.')
-        files = [file for file in files if file.origin.removesuffix(EARLIER) in origins]
+        files = [file for file in files if live_origin(file.origin) in origins]
     gone = {key for run in runs for key in run.retracted}
     return tuple(file.key for file in files if file.key not in gone)

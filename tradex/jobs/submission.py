@@ -176,7 +176,7 @@ class Submission:
             # Importing takes one core, and copying leaves room for it.
             behind(lambda: [import_module(f"tradex.{name}") for name in _LOADING_MODULES])
         origins = {file.path: _origin(file.path, pending) for file in files}
-        files = [*files, *_skipped_copies(origins, pending)]
+        files = [*files, *_skipped_copies(self.definition.datasets[pending.name], origins, pending)]
         copies = intake.copy_in(self.backend.store, prefix, files, lambda: self.report(f"copying {pending.name}"))
         return tuple(file.replace(origin=origins.get(file.path, file.path)) for file in copies)
 
@@ -215,20 +215,24 @@ class Submission:
 def _pass_over_empty_files(dataset: Dataset, pending: Pending) -> None:
     """Where a file only ever adds to a table, one of no bytes is a log that has just been started."""
     if dataset.kind == "table" and dataset.load in ("append", "upsert"):
-        pending.warnings += [
-            f"{file.path} is empty (0 bytes), so it adds no rows." for file in pending.files if not file.size
-        ]
+        never_read = (file.path for file in pending.files if not file.size and file.path not in pending.known)
+        pending.warnings += [f"{path} is empty (0 bytes), so it adds no rows." for path in never_read]
         pending.files = [file for file in pending.files if file.size]
 
 
-def _skipped_copies(changed: Mapping[str, str], pending: Pending) -> list[SourceFile]:
+def _skipped_copies(dataset: Dataset, changed: Mapping[str, str], pending: Pending) -> list[SourceFile]:
     """The files that were skipped for having the bytes that a changed file had. `changed` has origins, by path."""
     paths, origins = changed.keys(), set(changed.values())
     before = {(known.origin, known.hash) for path in paths if (known := pending.known.get(path))}
+    unchanged = pending.present.keys() - paths
+    # A packed copy has a hash of its own. Where a file only adds rows, its copy never takes its place.
+    may_be_packed = dataset.load not in ("append", "upsert")
     return [
         pending.present[path]
         for path, known in pending.known.items()
-        if (known.origin, known.hash) in before and known.origin in origins and path in pending.present.keys() - paths
+        if known.origin in origins
+        and path in unchanged
+        and ((known.origin, known.hash) in before or (may_be_packed and rotation.is_packed(path)))
     ]
 
 

@@ -1,6 +1,6 @@
 """Take a file or a whole run out, by replaying the others."""
 
-from tradex.bronze.runs import to_retract
+from tradex.bronze.runs import live_origin, to_retract
 from tradex.clock import iso
 from tradex.publish.datasets import Snapshot
 from tradex.silver.commit import commit
@@ -10,7 +10,7 @@ from tradex.silver.write import Write
 
 class Retract(Operation):
     def change(self, write: Write) -> None:
-        target = write.request.target or ""
+        target = live_origin(write.request.target or "")
         keys = to_retract(write.name, target, lambda: write.history)
         before = write.stored
         commit(write, write.new_run("retract").replace(retracted=keys) if keys else None)

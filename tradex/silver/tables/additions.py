@@ -19,6 +19,7 @@ from tradex.errors import DataError
 from tradex.publish.datasets import Growing
 from tradex.publish.summary import Counts
 from tradex.silver import attention
+from tradex.silver.tables import overlaps
 from tradex.silver.tables.copies import stage_copies
 from tradex.silver.tables.deliveries import Delivery, Staged
 from tradex.silver.tables.loads.base import Load
@@ -107,7 +108,8 @@ class Additions:
         earlier = self.draft.snapshot.growing.get(whole.file.origin)
         follows = earlier and whole.file.whole and earlier.copy == _short(whole.file.whole.base)
         if follows and (whole.run.horizon is None if self._is_feed else not self._meets_a_key(staged)):
-            attention.clear(self.draft, whole.file.origin)
+            for notice in overlaps.standing(attention.clear(self.draft, whole.file.origin)):
+                attention.add(self.draft, notice)
             return staged
         schema = self.draft.schema
         [again] = self.load.stager.stage_all([whole.lenient() if staged.delivery.run.quarantine else whole])

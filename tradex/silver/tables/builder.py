@@ -15,7 +15,7 @@ from tradex.silver import attention, bad_rows, quarantine
 from tradex.silver.draft import Draft
 from tradex.silver.parts import Parts
 from tradex.silver.replay import Outcome, Replay
-from tradex.silver.tables import doubles, missing_columns
+from tradex.silver.tables import missing_columns, overlaps
 from tradex.silver.tables.additions import Additions
 from tradex.silver.tables.corrections import Corrections
 from tradex.silver.tables.deliveries import Staged
@@ -62,7 +62,7 @@ def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
         [text for one in staged if replay.is_from_release(one.delivery.run) for text in one.warnings]
     )
     fresh = [one for one in staged if replay.is_fresh(one.delivery.run)]
-    outcome.warnings += doubles.warnings(draft, {one.delivery.file.origin for one in fresh})
+    outcome.warnings += overlaps.warnings(draft, {one.delivery.file.origin for one in fresh})
     where = replay.definition.where("datasets", replay.name, "checks")
     if any(one.parts for one in staged):
         # On no rows, which finds a check on a column that no file has.
@@ -95,9 +95,9 @@ def _deliver(load: Load, staged: Staged, missing: Sequence[missing_columns.Missi
     may_undo = replay.dataset.load == "upsert" and not replay.dataset.orders_by and file.rewrites
     shown = _rows_by_origin(draft) if file.repeats or may_undo else Counter()
     load.apply(staged, own)
-    doubles.note_move(replay, draft, staged.delivery)
-    if file.corrects and own.counts.replaced:
-        doubles.forget(draft, file.origin)
+    overlaps.note_move(replay, draft, staged.delivery)
+    if file.corrects and replay.dataset.load != "snapshot":
+        overlaps.review(replay, draft, file, earlier)
     own.counts.read, own.counts.quarantined = staged.read, sum(table.num_rows for table in staged.quarantined)
     own.quarantined += staged.quarantined
     own.warnings += staged.warnings

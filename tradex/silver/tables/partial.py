@@ -19,6 +19,7 @@ from tradex.silver import attention, provenance
 from tradex.silver.draft import Draft
 from tradex.silver.parts import rows_from
 from tradex.silver.replay import NeedsReplay, Outcome, Replay
+from tradex.silver.tables import overlaps
 from tradex.silver.tables.builder import build_table, load_of
 from tradex.silver.tables.deliveries import Delivery, deliveries_of
 from tradex.silver.tables.key_index import KeyIndex, slot_of
@@ -61,6 +62,8 @@ class _Repair:
         names = provenance.late_partitions(snapshot, self.last)
         if not self._is_local() or any(provenance.holds(snapshot.shapers, one.rank) for one in self.retracted):
             raise NeedsReplay
+        if overlaps.standing(snapshot.notices):
+            raise NeedsReplay  # Such a notice is on two files.
         copies = self._with_copies(self.retracted)
         names |= provenance.fed_by(self.feeds, [one.rank for one in copies]) | self._shared_with_retracted()
         if self._only_added(names, copies):

@@ -227,7 +227,7 @@ class _Shaper:
             warnings=[*reading.warnings, *self._misspelt_drops(reading.schema.names)],
             locate_all=lambda rows: reading.locate_all(rows_before_removal(rows, left_out)),
         )
-        return Shaped(shaped, self._unfounded(reading.schema.names, reading.has_header))
+        return Shaped(shaped, self._unfounded(reading.schema.names, reading.has_header and reading.rows > 0))
 
     def _unfounded(self, own: Collection[str], has_header: bool) -> dict[str, str]:
         # A default for a column that an update leaves out must not take the place of the stored value.
@@ -238,10 +238,20 @@ class _Shaper:
             needed = columns_needed(formula.root) if name in self.filled and not is_default else formula.columns
             if absent := sorted(needed - present):
                 found[name] = found.get(absent[0], absent[0])
+                if keeps:
+                    self._refuse_half(name, formula.columns.intersection(own), columns_needed(formula.root) - present)
                 present.discard(name)
             else:
                 present.add(name)
         return {name: lacked for name, lacked in found.items() if not self.options.hides(name)}
+
+    def _refuse_half(self, name: str, given: Iterable[str], lacked: Collection[str]) -> None:
+        """A dropped column is not stored, so nothing would show later that an update has changed it."""
+        if lacked and (dropped := min(filter(self.options.hides, given), default=None)):
+            raise DataError(
+                f'{self.file.path} has "{dropped}" and not "{min(lacked)}", so an update would leave "{name}", '
+                "which is derived from both, as it was. Nothing was published. Send both, or neither."
+            )
 
     def _misspelt_drops(self, own: Collection[str]) -> Iterator[str]:
         from difflib import get_close_matches

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from tradex.bronze.runs import EARLIER, BronzeFile
+from tradex.bronze.runs import BronzeFile, live_origin, origin_before
 from tradex.clock import EARLIEST, LATEST
 from tradex.columnar.arrays import Mask
 from tradex.columnar.hashing import Hashes, hash_rows
@@ -79,12 +79,12 @@ class Append(Ruled):
         """With no key, a file that was written anew must repeat all of its rows or none."""
         draft, delivery, names = self.draft, staged.delivery, self.draft.schema.names
         origin = delivery.file.origin
-        own = [p for p in draft.between() if any(name in (origin, origin + EARLIER) for name, _ in p.origins)]
+        own = [p for p in draft.between() if any(live_origin(name) == origin for name, _ in p.origins)]
         old = np.concatenate([_NONE, *(hash_rows(draft.read(part), names) for part in own)])
         new = np.concatenate([_NONE, *(hash_rows(draft.read(part), names) for part in staged.parts)])
         present = np.concatenate([np.empty(0, np.bool_), *(rows_from(part, origin) for part in own)])
-        earlier = np.concatenate([present[:0], *(rows_from(part, origin + EARLIER) for part in own)])
-        repeats = int((~surplus(new, old[present | earlier])).sum())
+        ever = (np.repeat(live_origin(name) == origin, rows) for part in own for name, rows in part.origins)
+        repeats = int((~surplus(new, old[np.concatenate([present[:0], *ever])])).sum())
         if repeats == present.sum() and not surplus(old[present], new).any():
             return  # It has all its rows still, as a workbook or a JSON list that has grown does.
         if repeats:
@@ -95,5 +95,7 @@ class Append(Ruled):
             )
             raise DataError(self.replay.blame(delivery.run, delivery.file, message))
         for part in own:
-            origins = tuple((name + EARLIER * (name == origin), rows) for name, rows in part.origins)
+            origins = tuple(
+                (origin_before(delivery.file) if name == origin else name, rows) for name, rows in part.origins
+            )
             draft.exchange(part, part.replace(origins=origins))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from tradex.config.datasets import FILENAME, SMALL_LOSS
 from tradex.publish.datasets import LOG, LogEntry
 from tradex.silver.replay import NeedsReplay, Outcome
-from tradex.silver.tables import difference, doubles, log, losses
+from tradex.silver.tables import difference, log, losses, overlaps
 from tradex.silver.tables.admission import Admission
 from tradex.silver.tables.deliveries import Delivery, Staged
 from tradex.silver.tables.difference import Difference, PartRows
@@ -39,7 +39,7 @@ class Ruled(Load):
         parts = drop_repeated_keys(stager, staged, outcome)
         is_new_file = not (file.corrects or file.has_grown or delivery.run.holds_records or replay.dataset.replace_by)
         if is_new_file and not replay.dataset.key:
-            doubles.look_for(replay, draft, delivery, parts, outcome)
+            overlaps.look_for(replay, draft, delivery, parts, outcome)
         asked = (rule(replay, draft, delivery, parts) for rule in self.rule_types())
         rules = [rule for rule in asked if rule.applies()]
         replacement = plan_replacement(replay, draft, delivery, parts, rules)

@@ -19,7 +19,7 @@ from tradex.publish.datasets import LogOrder, Part
 from tradex.readers.values.types import is_moment
 from tradex.silver import quarantine
 from tradex.silver.replay import Outcome
-from tradex.silver.tables import difference, doubles, log, losses
+from tradex.silver.tables import difference, log, losses, overlaps
 from tradex.silver.tables.deliveries import Delivery, Staged
 from tradex.silver.tables.difference import Difference, PartRows, content_of, count, key_hashes, narrowed
 from tradex.silver.tables.loads import dumps, quarantined_keys
@@ -110,11 +110,11 @@ class WholeTable(Load):
         of_table = losses.Loss(losses.lost_rows(draft, change, deleted), had, self.replay.name)
         of_groups = losses.of_groups(draft, change, deleted, self.dataset.replace_by) if groups else ()
         losses.guard(self.replay, draft, delivery, of_table, (loss for loss, _ in of_groups), outcome)
-        doubles.forget_all(draft)
+        overlaps.forget_all(draft)
         if len(paths := [file.path for file in delivery.files if file.signature]) > 1:
             outcome.notes.append(f"the snapshot is {len(paths):,} files together: {listed(sorted(paths), 4)}")
             if not self.dataset.key:
-                doubles.among_members(draft, delivery, parts, groups)
+                overlaps.among_members(draft, delivery, parts, groups)
         counts.duplicate += staged.read - sum(map(len, staged.quarantined)) - count(change.came) - counts.held
         outcome.records += [draft.read(part) for part in came if self.indexes_records(delivery)]
 

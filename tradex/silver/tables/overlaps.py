@@ -3,14 +3,16 @@
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from itertools import product
 
 import numpy as np
+import pyarrow as pa
 from msgspec import Struct
 from msgspec.structs import replace
 
 from tradex.bronze.runs import BronzeFile
 from tradex.columnar.arrays import keep
-from tradex.columnar.hashing import hash_rows
+from tradex.columnar.hashing import Hashes, among, hash_rows
 from tradex.columnar.matching import surplus
 from tradex.publish.attention import Notice
 from tradex.publish.datasets import Part
@@ -20,13 +22,12 @@ from tradex.silver.parts import rows_from
 from tradex.silver.replay import Outcome, Replay
 from tradex.silver.tables.deliveries import Delivery
 from tradex.silver.tables.rules.replace_by import ReplaceBy
+from tradex.silver.tables.shaping import folders_of
 
 TWICE = "twice"
 # What tells two exports of one day apart, and is no part's number: 0930, v2, (1).
-_EDITION = re.compile(
-    r"((?<=\d{6})|(?<=-\d\d))[-_ ](0[1-9]|1\d|2[0-3])[0-5]\d(?!\d)|[-_ ](v\d+|final|revised|copy)\b| ?\(\d+\)",
-    re.IGNORECASE,
-)
+_CLOCK = r"(?:(?<=\d{6})|(?<=-\d\d))[-_ ]((?:0[1-9]|1\d|2[0-3])[0-5]\d)(?!\d)"
+_VERSION = r"(?i:[-_ ](v\d+|final|revised|copy)\b| ?\(\d+\))"
 _SAMPLED_TIMES = 256
 _PARTS_COMPARED = 3
 
@@ -66,7 +67,10 @@ def note_move(replay: Replay, draft: Draft, delivery: Delivery) -> None:
 def among_members(draft: Draft, delivery: Delivery, parts: Sequence[Part], groups: ReplaceBy | None) -> None:
     """Raise a notice if the files that are taken for one snapshot look like several. A key would have shown that."""
     newest, *others = (file for file in delivery.files if file.signature)
-    editions = (file for file in others if _EDITION.sub("", file.path) == _EDITION.sub("", newest.path))
+    clocks = {int(found) for file in delivery.files for found in re.findall(_CLOCK, file.path)}
+    # 1001 beside 1002 are more likely shops than minutes.
+    edition = _VERSION if any(clock + 1 in clocks for clock in clocks) else f"{_CLOCK}|{_VERSION}"
+    editions = (file for file in others if re.sub(edition, "", file.path) == re.sub(edition, "", newest.path))
     if other := next(editions, None):
         advice = (
             "If each is the whole, give each its own time, as in stock_2024-01-31T0930.csv, under newest_by: filename."
@@ -94,11 +98,39 @@ def _notice(draft: Draft, delivery: Delivery, other: str, message: str) -> None:
     attention.add(draft, Notice(kind=TWICE, subject=delivery.file.origin, message=message, cause=cause))
 
 
-def forget(draft: Draft, origin: str) -> None:
-    """Take back the notices on the files that repeated one whose rows have been replaced."""
-    for notice in draft.snapshot.notices:
-        if notice.kind == TWICE and notice.cause.partition(" ")[2] == origin:
+def review(replay: Replay, draft: Draft, file: BronzeFile, cleared: Sequence[Notice]) -> None:
+    """After a correction, keep the notices on its file, or about it, while the two files share a row."""
+    folders = folders_of(replay.dataset, file)
+    columns = [name for name in draft.schema.names if name not in folders]
+
+    def holds(notice: Notice) -> bool:
+        return file.has_grown or _share_a_row(draft, notice.subject, _other(notice), columns)
+
+    for notice in filter(holds, standing(cleared)):
+        attention.add(draft, notice)
+    for notice in standing(draft.snapshot.notices):
+        if _other(notice) == file.origin and not holds(notice):
             attention.clear(draft, notice.subject, TWICE)
+
+
+def standing(notices: Sequence[Notice]) -> list[Notice]:
+    return [notice for notice in notices if notice.kind == TWICE]
+
+
+def _other(notice: Notice) -> str:
+    return notice.cause.partition(" ")[2]
+
+
+def _share_a_row(draft: Draft, origin: str, other: str, columns: Sequence[str]) -> bool:
+    def parts_of(name: str) -> list[Part]:
+        return [part for part in draft.between() if part.role == "rows" and rows_from(part, name).any()]
+
+    def hashes(part: Part, name: str) -> Hashes:
+        return hash_rows(draft.read(part, columns), columns)[rows_from(part, name)]
+
+    pairs = product(parts_of(origin), parts_of(other))
+    meeting = ((ours, theirs) for ours, theirs in pairs if ours.first <= theirs.last and theirs.first <= ours.last)
+    return any(among(hashes(ours, origin), np.sort(hashes(theirs, other))).any() for ours, theirs in meeting)
 
 
 def forget_all(draft: Draft) -> None:
@@ -107,8 +139,7 @@ def forget_all(draft: Draft) -> None:
 
 def warnings(draft: Draft, origins: set[str]) -> Iterator[str]:
     """The notices on these files that still stand once every delivery is applied."""
-    found = [notice for notice in draft.snapshot.notices if notice.kind == TWICE]
-    yield from (notice.message for notice in found if notice.subject in origins)
+    yield from (notice.message for notice in standing(draft.snapshot.notices) if notice.subject in origins)
 
 
 def _overlap(draft: Draft, parts: Sequence[Part]) -> _Overlap | None:
@@ -121,6 +152,8 @@ def _overlap(draft: Draft, parts: Sequence[Part]) -> _Overlap | None:
     if not (probe := max(filter(near, parts), key=lambda part: part.rows, default=None)):
         return None
     own_times = draft.times(probe)
+    # Two tills may well have one equal sale in one minute.
+    least = 2 if any(map(pa.types.is_timestamp, draft.schema.types)) else 1
     others = sorted(near(probe), key=lambda part: (part.first != probe.first, abs(part.rows - probe.rows)))
     for part in others[:_PARTS_COMPARED]:
         their_times = draft.times(part)
@@ -134,6 +167,6 @@ def _overlap(draft: Draft, parts: Sequence[Part]) -> _Overlap | None:
             other = stored[rows_from(part, origin)[theirs]]
             repeated = int((~surplus(ours, other)).sum())
             is_most = repeated / len(ours) * len(shared) * 2 > probe.rows and probe.rows == max(p.rows for p in parts)
-            if (is_exact := repeated == len(other) and repeated * 2 >= len(ours)) or is_most:
+            if (is_exact := least <= repeated == len(other) and repeated * 2 >= len(ours)) or is_most:
                 return _Overlap(origin, is_most, is_exact)
     return None
