@@ -375,6 +375,24 @@ def test_what_a_file_states_of_its_zone_and_its_marks_becomes_a_hint(site):
     assert site.rows("weather")[0][0] == "2024-06-30T22:00:00Z"
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "product,brand,price\nMouse,Logi,25\nLaptop,Apple,1999\nMonitor,Dell,349\n",
+        "sku,name,qty,price\nT100,Tee,4,5.50\nT101,Polo,1,10.00\nT102,Cap,3,2.25\n",
+    ],
+)
+def test_a_price_or_an_id_that_could_be_a_period_leaves_a_list_a_table(site, text):
+    assert "kind" not in init(site, {"things.csv": text})["things"]
+    assert "3 in all" in site.cli("run").out
+
+
+def test_a_devices_error_is_set_aside_and_leaves_its_column_numbers(site):
+    rows = "".join(f"2024-03-05 10:00,fridge {n},{'ERR' if n == 2 else n + 0.5}\n" for n in range(9))
+    dataset = init(site, {"log.csv": f"at,where,degrees\n{rows}"})["log"]
+    assert (dataset["bad_rows"], "columns" in dataset) == ("quarantine", False)
+
+
 def test_a_count_of_missing_things_is_no_mark_for_a_missing_value(site):
     stock = "Items missing from shelves: 99\n\nat,item,n\n2024-03-05,a,99\n2024-03-05,b,2\n2024-03-06,b,3\n"
     assert "read" not in init(site, {"stock.csv": stock})["stock"]

@@ -100,6 +100,8 @@ WITH_TOTALS = {
         "2024-01-31,Closing balance,142,142\n"
     ),
     "of all pages": "page,views,amount\n/,120,10\n/shop,80,25\n/cart,33,7\nAll pages,233,30\n",
+    "by any name": "shop,visits,spend,amount\na,1204,10.25,10\nb,980,20.5,25\nc,2143,1,7\nChain,4327,31.75,42\n",
+    "inside a label": "team,who,amount\nx,a,10\nx,b,25\nDept. Total x,,35\ny,c,7\nDept. Total y,,7\nFirm Totals,,42\n",
     "in Czech": "item,amount\na,10\nb,25\nc,7\nCelkem,42\n",
     "beside a product": "item,units,amount\nSoap,1,10\nTotal Care,9,25\nBrush,2,7\nTotal,12,42\n",
 }
@@ -126,6 +128,9 @@ def test_totals_and_balances_are_left_out_with_a_warning(table, kind, save_as):
         "day,note,amount\n2024-01-01,a,2\n2024-01-02,b,3\n2024-01-03,c,4\n2024-01-04,,9\n",
         "what,units,price,amount\nTiles,2,5,10\nGlue,1,3,3\nDeposit,1,500,500\nFinal balance,1,500,500\n",
         "line,amount\nSales,100.50\nRent,-40.25\nNet Income,60.25\nStaff,4\n",
+        "metric,value\nNew users,1204\nOld users,3310\nTotal users,4514\nTotal orders,357\n",
+        "answer,votes\nNever,1\nMondays,12\nFridays,18\nAll days,31\n",
+        "item,units,price\nColgate,,\nCrest,4,3.5\nSensodyne,6,5.25\nColgate Total,10,4.1\n",
         "page,views\n/,100\n/shop,31\n/cart,10\nAll others,141\n",
         "area,shop,amount\nNorth,,10\n,a,10\nSouth,,7\n,c,7\nGrand Total,,34\n",
         "area,shop,amount\nNorth,,12\n,a,10\nNorth Total,,22\nSouth,b,1\n,c,7\nSouth Total,,8\nTotal,,30\n",
@@ -170,7 +175,8 @@ def test_a_statement_gives_its_accounts_without_what_follows_from_them(table, ti
     ("text", "doubt"),
     [
         ("day,text,amount\n2024-01-02,a,10\n2024-01-03,b,25\n2024-01-31,Closing balance,135\n", "may be a balance"),
-        ("item,amount\nSoap,10.25\nBrush,2.50\nTotal Care,12.75\nFloss,4\n", "may be a subtotal"),
+        ("item,amount\nSoap,10.25\nBrush,2.50\nTotal Care,12.75\nFloss,4\n", "may be a total"),
+        ("kind,day,amount\nD,2024-03-01,120.5\nD,2024-03-02,80.25\nD,2024-03-02,19\nT,2024-03-02,219.75\n", "a total"),
         ("Ann,Sales,52000\nBo,Support,41000\nCy,IT,60500\n", "was taken for its header"),
         ("day,n,Month,Sum\n2024-01-15,1,Jan,3\n2024-01-16,2,Feb,7\n2024-02-15,3,,\n2024-02-16,4,,\n", "table 2"),
         ("id,coins\na,1.00000000000000001\nb,1.5\n", "more digits than a float keeps"),
@@ -186,6 +192,11 @@ def test_what_is_read_on_a_guess_says_so(table, text, doubt):
     "text",
     [
         "id,share\na,0.10000000000000001\nb,0.30000000000000004\nc,2.5000000000000000\n",
+        "page,host,port,zone,200,404\n/,a,x,y,19,2\n/shop,b,v,w,34,1\n",
+        "id,plan,Month,Year,price\n1,gold,3,2024,10\n2,gold,4,2024,9\n" + "3,free,,,0\n" * 4,
+        "ticker,line,value\n"
+        + "".join(f"{t},Goods,101\n{t},Fees,22\n{t},Total Revenue,123\n{t},Net Income,123\n{t},EPS,2\n" for t in "AB"),
+        json.dumps({"sales": [{"n": n} for n in range(5)], "links": [{"rel": "next"}]}),
         "country,code,2023\nChile,CL,19\nPeru,PE,34\n",
         json.dumps({"data": [{"n": 1}], "links": [{"rel": "next"}]}),
     ],

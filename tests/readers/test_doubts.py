@@ -31,6 +31,7 @@ def test_dates_that_may_start_with_a_short_year_need_the_hint_that_the_error_giv
         ("20/12/23", "20/01/24"),
         tuple(f"15/{month:02}/{year}" for year in range(20, 24) for month in range(1, 13)),
         ("31/12/20", "31/12/21"),
+        ("28/06/22", "27/03/15", "29/01/19"),
     ],
 )
 def test_short_years_that_come_last_need_no_hint(table, days):
@@ -43,6 +44,11 @@ def test_short_years_follow_another_column_and_are_doubted_on_one_day_long_ago(t
     assert (rows["due"][0].as_py(), reading.warnings) == (dt.date(2022, 4, 15), [])
     reading = table(dated("24-03-05 10:00", "24-03-05 11:00"))[1]
     assert ('"%y-%m-%d %H:%M"' in reading.warnings[0], reading.habits) == (True, [])
+
+
+@pytest.mark.parametrize("amounts", [("1150.-", "-20.50"), ("1.150,- €", "-20,50 €"), ("Fr. 1'150.–", "20.50-")])
+def test_a_dash_for_no_cents_is_no_minus_sign(table, amounts):
+    assert table("what;paid\na;{}\nb;{}\n".format(*amounts))[0]["paid"].to_pylist() == [1150, -20.5]
 
 
 def test_money_with_three_decimals_is_doubted_until_something_shows_the_mark(table):
@@ -58,6 +64,7 @@ def test_a_header_that_says_utc_is_warned_of_until_the_hint_places_its_times(tab
     assert "timezone: UTC" in table(content, timezone=zone)[1].warnings[0]
     assert "timezone: UTC" in series(content, timezone=zone).warnings[0]
     assert table(content.replace("UTC", "UTC-5"), timezone=zone)[1].warnings == []
+    assert "timezone: Etc/GMT+5" in table(content.replace("UTC", "GMT-05:00"))[1].warnings[0]
     rows, reading = table(content, read={"timezone": "UTC"}, timezone=zone)
     observed = series(content, timezone=zone, read={"timezone": "UTC"})
     assert reading.warnings == observed.warnings == []

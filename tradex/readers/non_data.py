@@ -28,7 +28,7 @@ _UNIT = re.compile(r"[(\[].*[)\]]|[$€£¥%°#]\D{0,4}|[A-Z]{3}|[kcm]?[gml]|pcs
 _WORD = re.compile(r"[^\W\d]{2,}")
 _DOUBTS = {
     Verdict.NO_SUM: "is not the sum of the others",
-    Verdict.LONE_SUM: "may be a subtotal, since the rows above it add up to it",
+    Verdict.LONE_SUM: "may be a total, since other rows add up to it",
     Verdict.BALANCE: "may be a balance, which a sum should not count",
 }
 _FOOTER_ROWS = 30
@@ -133,7 +133,7 @@ class RowSorter:
         if span and (may_have_totals(columns) or (span.start and len(warnings) > said)):
             raise NeedsWholeFile
         if self._totals is None and may_have_totals(columns):
-            self._totals = find_totals(self._all_batches(), has_margins=ends_in_margin(columns))
+            self._totals = find_totals(self._all_batches(), self._source.names, ends_in_margin(columns))
             if first_row and any(row < first_row for row in self._totals):
                 raise ReadAgain
         for row, total in (self._totals or {}).items():

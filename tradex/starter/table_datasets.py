@@ -114,6 +114,12 @@ class _Table:
                 "newest_by: filename."
             )
         self._take_zone(is_lookup)
+        if not is_lookup and (
+            zones := [name for name in self.names.values() if re.fullmatch(r"(?i)time[ _]?zone", name)]
+        ):
+            proposal.questions.append(
+                f'"{zones[0]}" is not applied to its times. Set timezone to the zone they are in.'
+            )
         add_reading_settings(proposal, [file.advice for file in self.files])
         if not is_lookup:
             self._add_report(proposal, money)

@@ -21,6 +21,8 @@ from tradex.starter.advice import Advice
 from tradex.starter.column_names import id_subject, names_money
 
 MOST_PLACES = 4
+# What a device or a program writes in the place of a value.
+_FAULT = re.compile(r'"(#|err|fail|fault|invalid|offline|timeout|overflow)', re.IGNORECASE)
 
 
 class ColumnFacts(Struct):
@@ -61,7 +63,7 @@ def survey_table(location: Path, path: str, advice: Advice) -> TableFile:
     file, name = TableFile(path, location, advice), advice.path
     while True:
         file.columns, reading = advice.follow(lambda: read_table(location, name, file.options, _facts))
-        spoilt = {row.column for row in reading.bad if row.column}
+        spoilt = {row.column for row in reading.bad if row.column and not _FAULT.match(row.reason)}
         if not (mixed := [column for column in sorted(spoilt) if _may_hold_words(column, reading.schema)]):
             break
         file.mixed |= dict.fromkeys(mixed, "text")

@@ -20,6 +20,9 @@ _START = re.compile(r'\{\s*["}]|\[\s*([\[{"\]]|$)')
 _PREAMBLE = re.compile(r"\A((//|/\*|```|#).*\s+)+")
 _DATA_KEYS = frozenset({"data", "results", "items", "records", "rows", "observations", "values", "value"})
 
+# Lists that describe an answer.
+_ABOUT = re.compile(r"(links|fields|columns|warnings|messages|errors|facets|filters|meta(data)?)(\.|$)", re.IGNORECASE)
+
 
 class JsonDocument(Format):
     own_mark = "."
@@ -76,7 +79,7 @@ class JsonDocument(Format):
                 f"Say which to read, as in read: {{records: {best}}}.",
                 [Offer("records", path) for path in (best, *rivals) if path in filled],
             )
-        if unread := [quoted(path) for path in rivals if path in filled]:
+        if unread := [quoted(path) for path in rivals if path in filled and not _ABOUT.search(path)]:
             self.warnings.append(
                 f"{self.name} holds several lists of records. Read: {quoted(best)}. Left out: {listed(unread, 3)}. "
                 f"To choose, set read: {{records: {best}}} or another path."

@@ -70,9 +70,10 @@ class Grid(Struct, frozen=True, dict=True):
         return ChosenTable(region, region.top + header + 1, above, warnings, parts)
 
     def _doubts_on(self, header: Row, later: Rows) -> Iterator[str]:
-        """A year or a digit may well name a column. Another number more likely belongs to a row."""
+        """A year, a digit or rising numbers may well name columns. Another number more likely belongs to a row."""
         numbers = [cell for cell in header if cell.isdecimal()]
         is_odd = len(numbers) * 2 < len(header) and any(len(cell) > 1 and not day_of(cell) for cell in numbers)
+        is_odd &= len(numbers) < 2 or numbers != sorted(numbers)
         if is_odd and not self.file.for_series and not self.file.is_private and has_values_in_place(header, later):
             yield (
                 f"{self.file.content.name}: {quoted(', '.join(header))} was taken for its header. If that is a row, "
@@ -115,13 +116,15 @@ class Grid(Struct, frozen=True, dict=True):
 
     def _other_titles(self) -> Iterator[str]:
         """A warning for series that go on under a title which differs in more than its date."""
-        titles = {}
+        titles, lengths = {}, set()
         for region in self.regions:
             rows = region.cut(self.rows, HEAD_ROWS)
             above = [" ".join(filter(None, row)) for row in rows[: guess_header(self.file, rows)] if any(row)]
+            lengths |= {len(row[0]) for row in self._from_header(region)[1:2] if row}
             for title in above[-1:]:
                 titles[tuple(word for word in _WORD.findall(fold(title)) if not month_number(word))] = quoted(title)
-        if len(titles) > 1:
+        # Periods of two lengths are kept apart, with a warning of their own.
+        if len(titles) > 1 and len(lengths) == 1:
             yield (
                 f"{self.file.content.name}: the tables under {listed(list(titles.values()), 3)} were read as the same "
                 "series. If they are not, set read: {table: 1} or another number."

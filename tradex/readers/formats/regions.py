@@ -182,7 +182,8 @@ def _side_by_side(file: DataFile, all_rows: Rows, region: Region) -> list[Region
         starts_series = file.names_time and any(
             map(file.names_time, (row[start] for row in head[:8] if start < len(row)))
         )
-        starts_periods = any(fold(row[start]) in _PERIOD_NAMES for row in head[:8] if start < len(row))
+        around = (map(fold, row[start - 1 : start + 2]) for row in head[:8])
+        starts_periods = [False, True, False] in ([name in _PERIOD_NAMES for name in names] for names in around)
         if not (has_gap or starts_series or starts_periods):
             continue
         if (is_certain := _are_two_tables(rows, start, has_gap, file.for_series)) is not None:

@@ -6,7 +6,7 @@ from datetime import date
 from itertools import pairwise
 
 from tradex.readers.formats.base import Rows
-from tradex.readers.headers import day_of, find_header, fold, is_comment, is_like_data, is_number, is_value
+from tradex.readers.headers import day_of, find_header, fold, is_comment, is_labels, is_like_data, is_number, is_value
 from tradex.readers.series import vocabulary
 from tradex.readers.values.days import month_number
 
@@ -42,7 +42,9 @@ def find_series_header(rows: Rows, name: str, expected: Sequence[str]) -> int:
     filled = [index for index, row in enumerate(rows) if any(row)]
     for position, index in enumerate(filled):
         below = [rows[other] for other in filled[position + 1 : position + 1 + _LOOK_AHEAD]]
-        if _heads_periods(rows[index], below):
+        if _heads_periods(rows[index], below) and not _is_under_names(
+            rows[index], [rows[i] for i in filled[:position]]
+        ):
             return index
         if position and (column := _time_column(rows[index], below)) is not None:
             header = _name_row(rows, index, column, expected)
@@ -74,6 +76,13 @@ def _heads_periods(row: Sequence[str], below: Rows) -> bool:
     times_under = sum(bool(day_of(cell)) for cell in under)
     has_figures = any(map(is_value, under)) or len(columns) > 3
     return is_sequence and has_figures and times_under * 2 <= len(under) and all(len(o) > 1 for o in below[:1])
+
+
+def _is_under_names(row: Sequence[str], above: Rows) -> bool:
+    """Whether a row with a year or two, such as a price of 1999, is one of a table whose header is above it."""
+    is_plain = bool(row[0]) and len(period_columns(row)) < 3 and all(row[i].isdecimal() for i in period_columns(row))
+    names = (set(filter(None, other)) for other in above if is_labels(other) and not is_comment(other))
+    return is_plain and any(len(found) >= sum(map(bool, row)) for found in names)
 
 
 def _time_column(row: Sequence[str], below: Rows) -> int | None:

@@ -85,6 +85,13 @@ def looks_like_series(path: Path, name: str, hints: ReadHints | None = None) -> 
         return False
     if layout.time is None or layout.months_across:
         return True
+    # T101 may be the first quarter of 2001, and is more often an id.
+    time, are_codes = (
+        sheet.names[layout.time],
+        all(re.fullmatch(r"\D\d{3}", word) for word in sheet.samples[layout.time]),
+    )
+    if are_codes and time and not vocabulary.names_time(time):
+        return False
     labels = [sheet.names[index] for index in layout.labels]
     is_coded = any(vocabulary.code_rank(label) == 0 for label in labels)
     is_measured = any(vocabulary.names_value(sheet.names[index]) for index in layout.values)
@@ -94,7 +101,7 @@ def looks_like_series(path: Path, name: str, hints: ReadHints | None = None) -> 
         return False
     if is_coded or has_periods or is_real_time:
         return True
-    if is_measured and vocabulary.names_time(sheet.names[layout.time]):
+    if is_measured and vocabulary.names_time(time):
         return True
     times = sheet.columns[layout.time].drop_null()
     is_one_row_each = len(times.unique()) >= 0.98 * len(times) or layout.clock is not None or bool(layout.parts)

@@ -6,6 +6,7 @@ from enum import Enum, auto
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tradex.columnar.arrays import Mask
 from tradex.readers.headers import is_value
@@ -38,9 +39,10 @@ _LABELS = {
         r"( (as of|as at|at|on|for|from|per|brought|carried|[bc]/[fd]|am|vom|zum|em|al|au|del?|en)\b.*| ?[-:(\d].*)?"
     ),
     LabelKind.AVERAGE: r"(average|mean|promedio|durchschnitt):?",
-    LabelKind.MENTION: rf"({_WORD}) .+|.+ ({_WORD}):?",
+    LabelKind.MENTION: rf"({_WORD}) .+|.+ ({_WORD})(:| .+)?|\S+(total|summe)|overall|summary|ytd",
 }
 _ANY_LABEL = "(?i)^(" + "|".join(_LABELS.values()) + ")$"
+BARE_TOTAL = f"(?i)^({_LABELS[LabelKind.TOTAL]})$"
 # These count only below other totals.
 _DIFFERENCE = (
     r"(gross|net|operating)( [a-z]+)? (profit|income|loss|margin|earnings|result|revenue|sales|assets)( ?[/(].*)?|"
@@ -71,13 +73,20 @@ _STEMS = (
         "saldo",
         "kontostand",
     ),
-    *("solde", "average", "mean", "promedio", "durchschnitt", "results "),
+    *("solde", "average", "mean", "overall", "ytd", "promedio", "durchschnitt", "results "),
     *("합계", "소계", "celkem", "toplam", "összesen", "yhteensä", "ukupno", "jumlah", "σύνολο"),
 )
 # A table that has subtotals ends with one, or starts with one.
 _END_ROWS = 40
 # In a longer table, a blank in the first or last row is no reason to add everything up.
 _REPORT_ROWS = 20_000
+
+
+def names_measures(header: str) -> bool:
+    """Whether each row under such a header is a measure of its own, as Total users is, so that nobody adds them up."""
+    return (
+        re.fullmatch(r"(metric|kpi|measure|indicator|variable|statistic|test)s?([ _]name)?", header, re.I) is not None
+    )
 
 
 def suspect_labels(has_margins: bool) -> str:
@@ -115,10 +124,30 @@ def may_have_totals(columns: Sequence[pa.Array]) -> bool:
         return False
     if unlabelled_rows(columns, [0, rows - 1]) or ends_in_margin(columns) or is_null_label(columns, rows - 1):
         return True
+    if summing_rows(columns):
+        return True
     texts = [column for column in columns if pa.types.is_string(column.type)]
     ends = texts if rows <= 2 * _END_ROWS else [end for c in texts for end in (c[:_END_ROWS], c[-_END_ROWS:])]
     text = b"".join(cells.raw(end)[1].tobytes() for end in ends).decode(errors="ignore").lower()
     return any(stem in text for stem in _STEMS) and bool(cells.matches(pa.concat_arrays(ends), _ANY_LABEL).any())
+
+
+def summing_rows(columns: Sequence[pa.Array]) -> list[int]:
+    """The first or last row of a short table, if under any label it has the sum of a column of plain numbers."""
+    rows = len(columns[0])
+    if not 3 < rows < _REPORT_ROWS:
+        return []
+    found = set()
+    for column in (column for column in columns[1:] if column.type in (pa.string(), pa.float64())):
+        try:
+            first, second, before, last = (float(column[row].as_py()) for row in (0, 1, -2, -1))
+        except (TypeError, ValueError):
+            continue
+        # Four cells spare most columns the sum.
+        for row, own, others in ((0, first, (second, before, last)), (rows - 1, last, (first, second, before))):
+            if own >= sum(others) - 0.011 > 0 and (numbers := cells.try_cast(column, pa.float64())) is not None:
+                found |= {row} if abs(pc.sum(numbers).as_py() - 2 * own) <= 0.011 else set()
+    return sorted(found)
 
 
 def is_null_label(columns: Sequence[pa.Array], row: int) -> bool:

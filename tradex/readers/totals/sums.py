@@ -28,19 +28,33 @@ class Evidence(Struct, frozen=True):
     of_several: Sum  # from a run of two rows or more
 
 
-def find_evidence(survey: Survey, may_be_part: Callable[[Suspect], bool]) -> list[Evidence]:
-    suspects, zeros = survey.suspects, np.zeros((1, len(survey.sums) + 1))
-    # At the start, at each suspect and at the end: the sums of the data so far, and last the count of its rows.
-    sums = np.vstack([zeros, *([*s.sums, s.rows_above] for s in suspects), [*survey.sums, survey.data_rows]])
-    # A thing named Total Care may be one of the parts of a true total, so both sums are tried.
-    own = np.vstack([zeros, *(np.append(np.nan_to_num(s.values), 1) * may_be_part(s) for s in suspects), zeros])
-    through = sums + own.cumsum(axis=0)
-    found = []
-    for at, suspect in enumerate(suspects, 1):
-        above, below = [0, *range(max(at - _MOST_NESTED, 1), at)], []
-        if suspect.rows_above == 0 or (suspects[0].rows_above == 0 and suspect.kind is suspects[0].kind):
+class RunSums:
+    """The sums of the runs of rows that suspects start and end."""
+
+    def __init__(self, survey: Survey, may_be_part: Callable[[Suspect], bool]) -> None:
+        suspects, zeros = survey.suspects, np.zeros((1, len(survey.sums) + 1))
+        self._first, self._places = suspects[0], {suspect.row: at for at, suspect in enumerate(suspects, 1)}
+        # At the start, at each suspect and at the end: the sums of the data so far, and last the count of its rows.
+        at_suspects = np.column_stack([[s.sums for s in suspects], [s.rows_above for s in suspects]])
+        self._sums = np.vstack([zeros, at_suspects, [*survey.sums, survey.data_rows]])
+        # A thing named Total Care may be one of the parts of a true total, so both sums are tried.
+        own = np.column_stack([np.nan_to_num([s.values for s in suspects]), np.ones(len(suspects))])
+        self._own = np.vstack([zeros, own * np.array(list(map(may_be_part, suspects)))[:, np.newaxis], zeros])
+        self._through = self._sums + self._own.cumsum(axis=0)
+        self._found: dict[int, Evidence] = {}
+
+    def evidence(self, suspect: Suspect) -> Evidence:
+        if suspect.row not in self._found:
+            runs = self._runs(suspect)
+            self._found[suspect.row] = Evidence(*(best_sum(suspect, runs[runs[:, -1] >= n, :-1]) for n in (1, 2)))
+        return self._found[suspect.row]
+
+    def _runs(self, suspect: Suspect) -> Floats:
+        at, sums, through, own = self._places[suspect.row], self._sums, self._through, self._own
+        above, below = np.append(0, np.arange(max(at - _MOST_NESTED, 1), at)), []
+        if suspect.rows_above == 0 or (self._first.rows_above == 0 and suspect.kind is self._first.kind):
             below = [at + 1, len(sums) - 1]  # totals that stand above their parts
-        runs = np.vstack(
+        return np.vstack(
             [
                 sums[at] - sums[above],
                 through[at] - own[at] - through[above],
@@ -48,8 +62,6 @@ def find_evidence(survey: Survey, may_be_part: Callable[[Suspect], bool]) -> lis
                 through[below] - own[below] - through[at],
             ]
         )
-        found.append(Evidence(*(best_sum(suspect, runs[runs[:, -1] >= least, :-1]) for least in (1, 2))))
-    return found
 
 
 def chained_balances(suspects: Sequence[Suspect]) -> set[int]:

@@ -11,11 +11,14 @@ from msgspec import Struct
 from tradex.columnar.arrays import Floats, Mask, stored, texts_of, to_arrow
 from tradex.readers.headers import is_value
 from tradex.readers.totals.labels import (
+    BARE_TOTAL,
     LabelKind,
     footer_rows,
     heading_rows,
     is_null_label,
     kind_of_label,
+    names_measures,
+    summing_rows,
     suspect_labels,
     unlabelled_rows,
 )
@@ -57,8 +60,9 @@ class Suspect(Struct):
 
 
 class Survey:
-    def __init__(self, has_margins: bool) -> None:
+    def __init__(self, names: Sequence[str], has_margins: bool) -> None:
         self._has_margins = has_margins
+        self._measures = {index for index, name in enumerate(names) if names_measures(name)}
         self.suspects: list[Suspect] = []
         self.rows = self.data_rows = 0
         # The rest are set by the first rows of data.
@@ -73,6 +77,7 @@ class Survey:
         labels = self._labelled_rows(columns, skipped)
         footer, headings = footer_rows(columns, live, labels), set(heading_rows(columns, skipped))
         ends = unlabelled_rows(columns, live[:1] + live[-1:])
+        ends += [row for row in summing_rows(columns) if not skipped[row] and not self._measures]
         ends += [row for row in live[-1:] if is_null_label(columns, row)]
         labels = dict.fromkeys((*ends, *headings), -1) | footer | labels
         is_data = ~skipped
@@ -112,7 +117,8 @@ class Survey:
         for index, column in enumerate(columns):
             has_stars = not index and self._has_margins
             if has_stars or cells.raw(column)[1].view(np.uint8).max(initial=0) > ord("9"):
-                named = np.flatnonzero(cells.matches(column, suspect_labels(self._has_margins)) & ~skipped).tolist()
+                pattern = BARE_TOTAL if index in self._measures else suspect_labels(self._has_margins)
+                named = np.flatnonzero(cells.matches(column, pattern) & ~skipped).tolist()
                 labels = dict.fromkeys(named, index) | labels
         return labels
 

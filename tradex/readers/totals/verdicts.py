@@ -17,10 +17,9 @@ from tradex.columnar.arrays import Mask
 from tradex.readers.headers import fold, is_value, kinds_of
 from tradex.readers.totals.labels import LabelKind, is_margin, subject_of
 from tradex.readers.totals.sums import (
-    Evidence,
+    RunSums,
     best_sum,
     chained_balances,
-    find_evidence,
     is_difference,
     repeats_running_balance,
 )
@@ -51,9 +50,11 @@ class TotalRow(Struct, frozen=True):
         return self.verdict in (Verdict.TOTAL, Verdict.HEADING)
 
 
-def find_totals(batches: Iterable[tuple[Sequence[pa.Array], Mask]], has_margins: bool) -> dict[int, TotalRow]:
+def find_totals(
+    batches: Iterable[tuple[Sequence[pa.Array], Mask]], names: Sequence[str], has_margins: bool
+) -> dict[int, TotalRow]:
     """The total rows, by number. Each batch is its columns of text, and the rows that are known not to be data."""
-    survey = Survey(has_margins)
+    survey = Survey(names, has_margins)
     for columns, skipped in batches:
         survey.add(columns, skipped)
     return _Judge(survey).verdicts() if survey.suspects and survey.data_rows else {}
@@ -64,8 +65,8 @@ class _Judge:
         self._survey, self._suspects = survey, survey.suspects
         self._value_columns, self._filled, self._data_rows = survey.value_columns, survey.filled, survey.data_rows
         self._uses = Counter(suspect.name for suspect in self._suspects)
-        found = find_evidence(survey, self._may_be_part)
-        self._evidence = {suspect.row: evidence for suspect, evidence in zip(self._suspects, found, strict=True)}
+        self._usual = np.flatnonzero(self._filled >= 0.95 * self._data_rows).tolist()
+        self._evidence = RunSums(survey, self._may_be_part).evidence
         self._headings = dict(self._named_headings())
         # Sums such as Total Income and Total Expenses vouch for each other.
         sections = [suspect for suspect in self._suspects if self._is_section_sum(suspect)]
@@ -76,7 +77,7 @@ class _Judge:
             for suspect in self._suspects
             if self._is_at_edge(suspect)
             and not suspect.may_head
-            and (self._evidence[suspect.row].of_any.share or suspect.column in self._value_columns)
+            and (self._evidence(suspect).of_any.share or suspect.column in self._value_columns)
         ]
 
     def verdicts(self) -> dict[int, TotalRow]:
@@ -96,7 +97,7 @@ class _Judge:
         chained, is_closed = chained_balances(self._suspects), False
         votes: dict[tuple[int, str], list[bool]] = defaultdict(list)
         for suspect in self._suspects:
-            is_total = suspect.row in chained or self._is_total(suspect, self._evidence[suspect.row])
+            is_total = suspect.row in chained or self._is_total(suspect)
             is_total |= is_closed and suspect.is_footer
             is_closed |= is_total and suspect.rows_above == self._data_rows
             votes[suspect.name].append(is_total)
@@ -108,7 +109,8 @@ class _Judge:
         """Rows such as Net Income, where they follow from the totals above them."""
         terms: list[Suspect] = []
         for suspect in self._suspects:
-            if suspect.kind is LabelKind.DIFFERENCE and terms and is_difference(suspect, terms):
+            is_named = suspect.kind is LabelKind.DIFFERENCE and self._uses[suspect.name] == 1
+            if is_named and terms and is_difference(suspect, terms):
                 yield suspect.row
                 terms.append(suspect)
             elif suspect.row in totals:
@@ -130,7 +132,7 @@ class _Judge:
     def _heading_totals(self, totals: set[int]) -> list[int]:
         """The headings that hold the sums of the rows below them, as in a pivot table with a closing total."""
         headings = [suspect for suspect in self._suspects if suspect.may_head and np.isfinite(suspect.values).any()]
-        are_sums = all(self._evidence[heading.row].of_any.share > 0.5 for heading in headings)
+        are_sums = all(self._evidence(heading).of_any.share > 0.5 for heading in headings)
         last = self._suspects[-1]
         is_closed = last.row in totals and best_sum(last, self._survey.sums[np.newaxis]).share > 0.5
         return [heading.row for heading in headings] if are_sums and is_closed else []
@@ -138,7 +140,9 @@ class _Judge:
     def _multiple(self, suspect: Suspect, left_out: Iterable[int]) -> int:
         """How many times a closing total goes into the rows of data, if that is a few times exactly."""
         is_nameless = suspect.kind is LabelKind.BLANK and not suspect.texts[0]
-        if suspect.rows_above == self._data_rows > 3 and (is_nameless or suspect.kind is LabelKind.TOTAL):
+        if suspect.rows_above == self._data_rows > 3 and (
+            is_nameless or suspect.kind in (LabelKind.TOTAL, LabelKind.MENTION)
+        ):
             kept = (np.nan_to_num(one.values) for one in self._suspects if one.may_head and one.row not in left_out)
             sums = sum(kept, self._survey.sums)
             for times in range(1, 5):
@@ -151,7 +155,7 @@ class _Judge:
         """Why a row that is kept may be no data."""
         if self._uses[suspect.name] > 1:
             return None
-        if self._is_section_sum(suspect) and not self._frame:
+        if (self._is_section_sum(suspect) and not self._frame) or self._sums_of_all(suspect):
             return Verdict.LONE_SUM
         if not self._is_at_edge(suspect):
             return None
@@ -164,13 +168,19 @@ class _Judge:
             return Verdict.BALANCE
         return Verdict.NO_SUM if suspect.kind in (LabelKind.TOTAL, LabelKind.TOTAL_OF) else None
 
+    def _sums_of_all(self, suspect: Suspect) -> int:
+        """In how many columns a first or last row has the sum of all the others, beyond luck."""
+        is_asked = self._is_at_edge(suspect) and self._data_rows > 2
+        return best_sum(suspect, self._survey.sums[np.newaxis]).telling if is_asked else 0
+
     def _is_at_edge(self, suspect: Suspect) -> bool:
         return suspect.rows_above in (0, self._data_rows)
 
     def _is_section_sum(self, suspect: Suspect) -> bool:
-        several = self._evidence[suspect.row].of_several
-        is_sum = several.share > 0.5 and several.telling > 0
-        return suspect.kind is LabelKind.MENTION and is_sum and not suspect.is_dated
+        if suspect.kind is not LabelKind.MENTION or self._uses[suspect.name] > 1:
+            return False
+        several = self._evidence(suspect).of_several
+        return several.share > 0.5 and several.telling > 0 and not suspect.is_dated
 
     def _may_be_part(self, suspect: Suspect) -> bool:
         return self._is_like_data(suspect) or (suspect.kind is LabelKind.MENTION and self._is_record(suspect))
@@ -182,8 +192,7 @@ class _Judge:
 
     def _blanks(self, suspect: Suspect) -> int:
         """Its blanks in columns that the rows of data fill."""
-        usual = self._filled >= 0.95 * self._data_rows
-        return sum(bool(is_usual) and not text for is_usual, text in zip(usual, suspect.texts, strict=True))
+        return sum(not suspect.texts[index] for index in self._usual)
 
     def _is_alone(self, suspect: Suspect) -> bool:
         """Whether it has no words but its label."""
@@ -199,9 +208,8 @@ class _Judge:
         is_misplaced = suspect.column in self._value_columns
         return not is_misplaced and (is_particular or not self._blanks(suspect)) and suspect.is_dated
 
-    def _is_total(self, suspect: Suspect, evidence: Evidence) -> bool:
-        frame, is_repeated = self._frame, self._uses[suspect.name] > 1
-        kind, added, several = suspect.kind, evidence.of_any.share, evidence.of_several
+    def _is_total(self, suspect: Suspect) -> bool:
+        kind, frame, is_repeated = suspect.kind, self._frame, self._uses[suspect.name] > 1
         figures = sum(bool(suspect.texts[index]) for index in self._value_columns if index != suspect.column)
         blanks, is_misplaced = self._blanks(suspect), suspect.column in self._value_columns
         if kind is LabelKind.BLANK and blanks > 1 and self._is_apart(suspect):
@@ -209,7 +217,11 @@ class _Judge:
         if not figures:
             is_named = kind not in (LabelKind.MENTION, LabelKind.DIFFERENCE, LabelKind.BLANK)
             return is_named and (is_misplaced or blanks > 1)
-        if suspect.row in self._headings and added > 0:
+        if is_repeated and kind is LabelKind.DIFFERENCE:
+            return False
+        evidence = self._evidence(suspect)
+        added, several = evidence.of_any.share, evidence.of_several
+        if suspect.row in self._headings and (added > 0.5 or (added > 0 and blanks > 0)):
             return True
         is_alone, is_record = self._is_alone(suspect), self._is_record(suspect)
         is_plain, is_framed = bool(_ONLY_A_TOTAL.search(suspect.label)), bool(frame)
@@ -239,8 +251,10 @@ class _Judge:
                 return is_alone and (is_misplaced or is_shaped)
             case LabelKind.MENTION:
                 is_whole = suspect.rows_above == self._data_rows > 2 and several.share >= 0.5 and several.telling > 0
-                if is_whole or (self._has_sections and added > 0.5):
+                if is_whole or (self._has_sections and added > 0.5 and not is_repeated):
                     return True
+                if is_margin(suspect.label) and " " in suspect.label and not evidence.of_any.telling:
+                    return False
                 added = added if blanks or (is_repeated and is_margin(suspect.label)) else several.share
                 stands_out = blanks > 1 or (blanks > 0 and (added >= 0.5 or is_misplaced))
                 return (added > 0.5 and is_framed) or (stands_out and (added > 0 or (is_misplaced and is_alone)))
@@ -250,7 +264,8 @@ class _Judge:
                 is_closing = suspect.rows_above == self._data_rows > 2 and blanks > 0 and not suspect.is_dated
                 if is_closing and several.share > 0.5 and several.telling and not is_value(suspect.texts[0]):
                     return True
-                return (is_sum or several.telling > 1) and self._lacks_a_name(suspect, several.share)
+                is_nameless = (is_sum or several.telling > 1) and self._lacks_a_name(suspect, several.share)
+                return is_nameless or (self._sums_of_all(suspect) > 1 and not is_record)
 
     def _is_apart(self, suspect: Suspect) -> bool:
         """Whether it has a figure, and fills only columns that no row of data does, as a balance may."""

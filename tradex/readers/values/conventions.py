@@ -20,7 +20,7 @@ from tradex.readers.values.days import read_day, without_clock
 from tradex.readers.values.moments import Moments, formatted_moments, iso_moments, prefer, read_moments
 from tradex.readers.values.numbers import read_numbers
 from tradex.readers.values.short_years import ShortYears
-from tradex.readers.values.zones import says_utc
+from tradex.readers.values.zones import named_offset, says_utc
 
 T = TypeVar("T")
 _DESCRIBED = {
@@ -120,16 +120,19 @@ class Conventions:
         if self.timezone:
             times, has_turned = moments.placed(self.timezone, before)
             return times.cast(pa.timestamp("us", tz=zone)), has_turned
-        if zone != "UTC" and says_utc(column) and moments.has_clock and moments.wall_times().size:
+        # A project with a zone of its own has as a rule that of the header's offset.
+        is_other = bool(named_offset(column)) if zone == "UTC" else says_utc(column)
+        if is_other and moments.has_clock and moments.wall_times().size:
             self._read_as_local[column] = zone
         return moments.placed(zone, before)
 
     def doubts(self) -> Iterator[str]:
         """Warnings of the defaults that the file gives cause to doubt."""
         for column, zone in self._read_as_local.items():
+            named = f"Etc/GMT{-hours:+}" if (hours := named_offset(column)) else "UTC"
             yield (
-                f'{self.file}, column "{column}": its name says UTC, and its times were read in {zone}. '
-                "If all the file's times are in UTC, set read: {timezone: UTC}."
+                f'{self.file}, column "{column}": its name gives another zone than {zone}, in which its times were '
+                f"read. If all the file's times are in that one, set read: {{timezone: {named}}}."
             )
         yield from (message for years, message in self._year_first_doubts() if years.is_old)
         for column, example in self.doubtful_amounts().items():

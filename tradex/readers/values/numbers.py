@@ -26,6 +26,8 @@ _NUMBER = (
 )
 # A spreadsheet's accounting format writes zero as a dash beside the currency's sign.
 _NIL = rf"^(\p{{Sc}}{_GAP}*-|-{_GAP}*\p{{Sc}})$"
+# A dash in the place of the cents, as in 150.-, is no minus sign.
+_NO_CENTS = r"(\d[.,])[-\x{2013}\x{2014}]{1,2}(\D*)$"
 
 _VALID = {
     ".": rf"^(\d*|[1-9]\d{{0,2}}([{_SEPARATORS},]\d{{3}})+|[1-9]\d?(,\d\d)+,\d{{3}})(\.\d*)?$",
@@ -59,6 +61,7 @@ def read_numbers(texts: pa.Array, suffixes: bool = False) -> Readings:
         texts = pc.if_else(to_arrow(full_width), pc.utf8_normalize(texts, "NFKC"), texts)
     if (dashes := matches(texts, _NIL)).any():
         texts = pc.if_else(to_arrow(dashes), scalar("0"), texts)
+    texts = pc.replace_substring_regex(texts, _NO_CENTS, r"\100\2")
     parts = pc.extract_regex(texts, _NUMBER)
     before, digits, exponent, scale, after = parts.flatten()
     signs = join(before, after)

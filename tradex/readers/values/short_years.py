@@ -39,7 +39,9 @@ class ShortYears(Struct):
         self.example = self.example or first[0]
         self.spelling = first[2].join(("%y", "%m", "%d")) + clock if own.all() else ""
         rivals = [other.micros[places] // DAY for other in (day_first, month_first) if other.valid[places].all()]
-        self.lie_closer |= len(own) > 1 and all(_fits_worse(days, own) for days in rivals)
+        # A few days that are years apart either way show nothing.
+        is_telling = len(own) > 1 and (len(own) >= 12 or np.ptp(own) < 366)
+        self.lie_closer |= bool(is_telling) and all(_fits_worse(days, own) for days in rivals)
         self.is_old &= not np.ptp(own) and 2000 + int(first[4]) < _YEARS[0]
 
 

@@ -111,3 +111,9 @@ def _later_turn(before: Integers, run: Integers, after: Integers, shift: int) ->
 def says_utc(name: str) -> bool:
     """Whether a column's name does, as `Created (UTC)` and `timeUTC` do, and `Time (UTC+2)` does not."""
     return re.search(r"((?<![A-Za-z])(?i:utc|gmt)|(?<=[a-z])(UTC|Utc|GMT))(?![a-z]| ?[-+\u2212] ?\d)", name) is not None
+
+
+def named_offset(name: str) -> int | None:
+    """The whole hours from UTC that a column's name gives, as `Date Time, GMT-05:00` does."""
+    found = re.search(r"\b(?:UTC|GMT) ?([-+]\d\d?)(:?00)?(?![\d:])", name)
+    return int(found[1]) if found and -12 <= int(found[1]) <= 14 else None
