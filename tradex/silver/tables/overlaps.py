@@ -34,7 +34,6 @@ _PARTS_COMPARED = 3
 
 class _Overlap(Struct, frozen=True):
     origin: str
-    is_most: bool
     # Whether the new file has every row that the other has at the times that were compared.
     is_exact: bool
 
@@ -43,7 +42,8 @@ def look_for(replay: Replay, draft: Draft, delivery: Delivery, parts: Sequence[P
     """Warn of a new file that repeats a stored one. Where chance could hardly explain it, it needs attention."""
     if not (overlap := _overlap(draft, parts)):
         return
-    what = "mostly repeats the rows" if overlap.is_most else "repeats, on the days that both cover, the rows"
+    is_most = not overlap.is_exact or _rows_within(draft, overlap.origin, parts) * 2 > sum(part.rows for part in parts)
+    what = "mostly repeats the rows" if is_most else "repeats, on the days that both cover, the rows"
     message = (
         f"{delivery.label} {what} of {overlap.origin}, and with no key both count. If exports overlap, set key or "
         f"replace_by. To take it out: tradex retract {replay.name} {shlex.quote(delivery.label)}"
@@ -121,14 +121,15 @@ def _other(notice: Notice) -> str:
     return notice.cause.partition(" ")[2]
 
 
-def _share_a_row(draft: Draft, origin: str, other: str, columns: Sequence[str]) -> bool:
-    def parts_of(name: str) -> list[Part]:
-        return [part for part in draft.between() if part.role == "rows" and rows_from(part, name).any()]
+def _parts_of(draft: Draft, origin: str) -> list[Part]:
+    return [part for part in draft.between() if part.role == "rows" and rows_from(part, origin).any()]
 
+
+def _share_a_row(draft: Draft, origin: str, other: str, columns: Sequence[str]) -> bool:
     def hashes(part: Part, name: str) -> Hashes:
         return hash_rows(draft.read(part, columns), columns)[rows_from(part, name)]
 
-    pairs = product(parts_of(origin), parts_of(other))
+    pairs = product(_parts_of(draft, origin), _parts_of(draft, other))
     meeting = ((ours, theirs) for ours, theirs in pairs if ours.first <= theirs.last and theirs.first <= ours.last)
     return any(among(hashes(ours, origin), np.sort(hashes(theirs, other))).any() for ours, theirs in meeting)
 
@@ -140,6 +141,17 @@ def forget_all(draft: Draft) -> None:
 def warnings(draft: Draft, origins: set[str]) -> Iterator[str]:
     """The notices on these files that still stand once every delivery is applied."""
     yield from (notice.message for notice in standing(draft.snapshot.notices) if notice.subject in origins)
+
+
+def _rows_within(draft: Draft, origin: str, parts: Sequence[Part]) -> int:
+    """How many rows of a stored file lie within the times of new parts, however those were cut."""
+    first, last = min(part.first for part in parts), max(part.last for part in parts)
+    count = 0
+    for part in _parts_of(draft, origin):
+        if part.first <= last and part.last >= first:
+            times = draft.times(part)[rows_from(part, origin)]
+            count += int(np.count_nonzero((times >= first) & (times <= last)))
+    return count
 
 
 def _overlap(draft: Draft, parts: Sequence[Part]) -> _Overlap | None:
@@ -168,5 +180,5 @@ def _overlap(draft: Draft, parts: Sequence[Part]) -> _Overlap | None:
             repeated = int((~surplus(ours, other)).sum())
             is_most = repeated / len(ours) * len(shared) * 2 > probe.rows and probe.rows == max(p.rows for p in parts)
             if (is_exact := least <= repeated == len(other) and repeated * 2 >= len(ours)) or is_most:
-                return _Overlap(origin, is_most, is_exact)
+                return _Overlap(origin, is_exact)
     return None
