@@ -70,7 +70,7 @@ def parse_arguments() -> argparse.Namespace:
         prog="python -m benchmarks",
         description=__doc__,
         epilog=f"cases:\n{listing}\n\n`peers`, the default, runs from first-load to export. "
-        "`growth` is the others, which need about 50 GB\nof disk. `all` is both. "
+        "`growth` runs from rows to ledger, and needs about 50 GB\nof disk. `all` is both. "
         "The cases that need servers install and start their own, with scripts/services.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

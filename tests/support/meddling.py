@@ -60,6 +60,8 @@ def sharing_small_files():
 if __name__ == "__main__":
     from tradex.cli.main import main
 
+    # Under nohup the tests would hand on its deafness to a closed terminal.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     obey_orders(Path(os.environ["MEDDLING_ORDERS"]))
     sharing = sharing_small_files() if os.environ.get("MEDDLING_SHARES") else []
     for patch in (*without(os.environ.get("MEDDLING_REMOVES")), *sharing):
