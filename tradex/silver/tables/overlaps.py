@@ -3,7 +3,6 @@
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tradex.bronze.runs import BronzeFile
+from tradex.clock import EARLIEST, LATEST
 from tradex.columnar.arrays import keep
 from tradex.columnar.hashing import Hashes, among, hash_rows
 from tradex.columnar.matching import surplus
@@ -121,17 +121,20 @@ def _other(notice: Notice) -> str:
     return notice.cause.partition(" ")[2]
 
 
-def _parts_of(draft: Draft, origin: str) -> list[Part]:
-    return [part for part in draft.between() if part.role == "rows" and rows_from(part, origin).any()]
+def _parts_of(draft: Draft, origin: str, first: int = EARLIEST, last: int = LATEST) -> list[Part]:
+    return [part for part in draft.between(first, last) if any(name == origin and n for name, n in part.origins)]
 
 
 def _share_a_row(draft: Draft, origin: str, other: str, columns: Sequence[str]) -> bool:
     def hashes(part: Part, name: str) -> Hashes:
         return hash_rows(draft.read(part, columns), columns)[rows_from(part, name)]
 
-    pairs = product(_parts_of(draft, origin), _parts_of(draft, other))
-    meeting = ((ours, theirs) for ours, theirs in pairs if ours.first <= theirs.last and theirs.first <= ours.last)
-    return any(among(hashes(ours, origin), np.sort(hashes(theirs, other))).any() for ours, theirs in meeting)
+    for part in _parts_of(draft, origin):
+        if meeting := _parts_of(draft, other, part.first, part.last):
+            ours = np.sort(hashes(part, origin))
+            if any(among(hashes(theirs, other), ours).any() for theirs in meeting):
+                return True
+    return False
 
 
 def forget_all(draft: Draft) -> None:
@@ -147,10 +150,9 @@ def _rows_within(draft: Draft, origin: str, parts: Sequence[Part]) -> int:
     """How many rows of a stored file lie within the times of new parts, however those were cut."""
     first, last = min(part.first for part in parts), max(part.last for part in parts)
     count = 0
-    for part in _parts_of(draft, origin):
-        if part.first <= last and part.last >= first:
-            times = draft.times(part)[rows_from(part, origin)]
-            count += int(np.count_nonzero((times >= first) & (times <= last)))
+    for part in _parts_of(draft, origin, first, last):
+        times = draft.times(part)[rows_from(part, origin)]
+        count += int(np.count_nonzero((times >= first) & (times <= last)))
     return count
 
 
