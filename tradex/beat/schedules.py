@@ -172,7 +172,8 @@ class _Tick:
             # A job for a result also runs its inputs, so what reads a failing one rests with it.
             taken |= graph.downstream(name for name in graph.results if not self._has_rested(name))
             due = [name for name in graph.in_order(graph.results) if name not in taken and _is_due(graph, name)]
-            free = (name for name in self.definition.exports if taken.isdisjoint(self.definition.exported(name)))
+            busy = self.definition.exports_of(taken)
+            free = (name for name in self.definition.exports if name not in busy)
             return due + [name for name in free if self._is_export_due(graph, name) and self._has_rested(name)]
         except StoreError:
             return []

@@ -13,8 +13,9 @@ from tradex.store.base import Store
 
 
 def export_findings(store: Store, definition: Definition, damaged: Collection[str]) -> Iterator[Finding]:
+    spoilt = definition.exports_of(damaged)
     for name in definition.exports:
-        if not set(definition.exported(name)).isdisjoint(damaged):
+        if name in spoilt:
             continue
         published = Published(store, definition)
         if reason := why_due(published, name):
