@@ -122,8 +122,9 @@ def sort_arrivals(
     plain = {own for file, own in zip(files, identities, strict=True) if file.path not in unpacked}
     unpacked = {path: content for path, content in unpacked.items() if content in loaded or content in plain}
     unseen = [f for f, own in zip(files, identities, strict=True) if own not in loaded and f.path not in unpacked]
-    rotated = rotation.rotated(store, dataset, files, unseen, indexed, gone)
-    sorter = _Sorter(store, dataset, history, loaded, indexed, gone)
+    left = [indexed[path] for path in gone if path in indexed]
+    rotated = rotation.rotated(store, dataset, files, unseen, indexed, left)
+    sorter = _Sorter(store, dataset, history, loaded, indexed, left)
 
     def turn(file: BronzeFile) -> int:
         """A log's last lines go before the first of the file that took its name, and a packed copy after its source."""
@@ -144,10 +145,9 @@ class _Sorter:
         history: Callable[[], list[BronzeRun]],
         loaded: dict[str, str],
         indexed: Mapping[str, FileRow],
-        gone: Sequence[str],
+        gone: Sequence[FileRow],
     ) -> None:
-        self.store, self.dataset, self.loaded, self.indexed = store, dataset, loaded, indexed
-        self.gone = [indexed[path] for path in gone if path in indexed]
+        self.store, self.dataset, self.loaded, self.indexed, self.gone = store, dataset, loaded, indexed, gone
         self.arrivals = Arrivals()
         self.past = _Past(dataset, history, self.arrivals.to_load)
 
@@ -188,12 +188,9 @@ class _Sorter:
         """The origin that it is a packed copy of, or a log's new name for."""
         content = unpacked or identity(self.dataset, file)
         source = self.loaded.get(content)
-        is_copy = source and (unpacked or rotation.is_renamed(self.store, self.dataset, file, source))
-        return (
-            source
-            if source and is_copy and not self.past.has_other_columns(file.replace(hash=content), source)
-            else None
-        )
+        if not source or not (unpacked or rotation.is_renamed(self.store, self.dataset, file, source)):
+            return None
+        return None if self.past.has_other_columns(file.replace(hash=content), source) else source
 
     def _add_delivery(self, file: BronzeFile, old: FileRow | None) -> None:
         """A new file or a correction, unless it has the bytes of another and cannot be a newer state."""

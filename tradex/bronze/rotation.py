@@ -112,18 +112,17 @@ def rotated(
     files: Sequence[BronzeFile],
     unseen: Sequence[BronzeFile],
     indexed: Mapping[str, FileRow],
-    gone: Sequence[str],
+    gone: Sequence[FileRow],
 ) -> dict[str, FileRow]:
     """By path: the files that begin with all that a log held before it was renamed, and the last copy of that."""
     if not may_rotate(dataset) or not unseen:
         return {}
     changed = [(file, old) for file in files if (old := indexed.get(file.path)) and old.hash != file.hash]
-    left = [indexed[path] for path in gone if path in indexed]
     restarted = [old for file, old in changed if not _longest_start(store, file, [old])]
     values = cache(partial(path_values, dataset))
     found = {}
     for file in unseen:
-        ended = [*(old for old in left if _are_alike(_words(old.path), _words(file.path))), *restarted]
+        ended = [*(old for old in gone if _are_alike(_words(old.path), _words(file.path))), *restarted]
         alike = [old for old in ended if old.path != file.path and values(old.path) == values(file.path)]
         if (old := _longest_start(store, file, alike)) and has_rows(store, file, old.size):
             # It may have been read under its new name already.
