@@ -119,8 +119,9 @@ class Grid(Struct, frozen=True, dict=True):
         titles, lengths = {}, set()
         for region in self.regions:
             rows = region.cut(self.rows, HEAD_ROWS)
-            above = [" ".join(filter(None, row)) for row in rows[: guess_header(self.file, rows)] if any(row)]
-            lengths |= {len(row[0]) for row in self._from_header(region)[1:2] if row}
+            header = guess_header(self.file, rows)
+            above = [" ".join(filter(None, row)) for row in rows[:header] if any(row)]
+            lengths |= {len(row[0]) for row in rows[header:][1:2] if row}
             for title in above[-1:]:
                 titles[tuple(word for word in _WORD.findall(fold(title)) if not month_number(word))] = quoted(title)
         # Periods of two lengths are kept apart, with a warning of their own.

@@ -42,9 +42,7 @@ def find_series_header(rows: Rows, name: str, expected: Sequence[str]) -> int:
     filled = [index for index, row in enumerate(rows) if any(row)]
     for position, index in enumerate(filled):
         below = [rows[other] for other in filled[position + 1 : position + 1 + _LOOK_AHEAD]]
-        if _heads_periods(rows[index], below) and not _is_under_names(
-            rows[index], [rows[i] for i in filled[:position]]
-        ):
+        if _heads_periods(rows[index], below) and not _is_under_names(rows[index], rows[:index]):
             return index
         if position and (column := _time_column(rows[index], below)) is not None:
             header = _name_row(rows, index, column, expected)
@@ -80,7 +78,8 @@ def _heads_periods(row: Sequence[str], below: Rows) -> bool:
 
 def _is_under_names(row: Sequence[str], above: Rows) -> bool:
     """Whether a row with a year or two, such as a price of 1999, is one of a table whose header is above it."""
-    is_plain = bool(row[0]) and len(period_columns(row)) < 3 and all(row[i].isdecimal() for i in period_columns(row))
+    columns = period_columns(row)
+    is_plain = bool(row[0]) and len(columns) < 3 and all(row[index].isdecimal() for index in columns)
     names = (set(filter(None, other)) for other in above if is_labels(other) and not is_comment(other))
     return is_plain and any(len(found) >= sum(map(bool, row)) for found in names)
 

@@ -85,11 +85,9 @@ def looks_like_series(path: Path, name: str, hints: ReadHints | None = None) -> 
         return False
     if layout.time is None or layout.months_across:
         return True
+    time = sheet.names[layout.time]
     # T101 may be the first quarter of 2001, and is more often an id.
-    time, are_codes = (
-        sheet.names[layout.time],
-        all(re.fullmatch(r"\D\d{3}", word) for word in sheet.samples[layout.time]),
-    )
+    are_codes = all(re.fullmatch(r"\D\d{3}", word) for word in sheet.samples[layout.time])
     if are_codes and time and not vocabulary.names_time(time):
         return False
     labels = [sheet.names[index] for index in layout.labels]

@@ -80,6 +80,8 @@ _STEMS = (
 _END_ROWS = 40
 # In a longer table, a blank in the first or last row is no reason to add everything up.
 _REPORT_ROWS = 20_000
+# The parts may have been rounded after they were added.
+ROUNDING = 0.011
 
 
 def names_measures(header: str) -> bool:
@@ -145,8 +147,8 @@ def summing_rows(columns: Sequence[pa.Array]) -> list[int]:
             continue
         # Four cells spare most columns the sum.
         for row, own, others in ((0, first, (second, before, last)), (rows - 1, last, (first, second, before))):
-            if own >= sum(others) - 0.011 > 0 and (numbers := cells.try_cast(column, pa.float64())) is not None:
-                found |= {row} if abs(pc.sum(numbers).as_py() - 2 * own) <= 0.011 else set()
+            if own >= sum(others) - ROUNDING > 0 and (numbers := cells.try_cast(column, pa.float64())) is not None:
+                found |= {row} if abs(pc.sum(numbers).as_py() - 2 * own) <= ROUNDING else set()
     return sorted(found)
 
 

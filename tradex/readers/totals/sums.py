@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from tradex.columnar.arrays import Floats, Mask
-from tradex.readers.totals.labels import LabelKind
+from tradex.readers.totals.labels import ROUNDING, LabelKind
 from tradex.readers.totals.survey import Survey, Suspect
 
 # How many earlier totals the rows of a later one may span.
@@ -110,6 +110,5 @@ def best_sum(suspect: Suspect, runs: Floats) -> Sum:
 
 def _are_equal(sums: Floats, values: Floats) -> Mask:
     with np.errstate(invalid="ignore"):
-        # The parts may have been rounded after they were added.
-        slack = np.minimum(0.011 + np.abs(values) * 1e-6, np.abs(values) / 50)
+        slack = np.minimum(ROUNDING + np.abs(values) * 1e-6, np.abs(values) / 50)
         return (np.abs(sums - values) <= slack) & (values != 0)
