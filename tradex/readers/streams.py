@@ -1,6 +1,7 @@
 """A file's bytes, unpacked within the limits."""
 
 import gzip
+import os
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -33,7 +34,10 @@ class Bytes:
     def chunks(self, size: int) -> Iterator[bytes]:
         if not self.packing:
             with self.path.open("rb", buffering=0) as file:
-                while chunk := file.read(self._to_line_end(file, size)):
+                place = 0
+                # Each ends near a multiple of the size, so that a range finds its own without passing the others.
+                while chunk := file.read(self._line_end(file, place - place % size + size) - place):
+                    place += len(chunk)
                     yield chunk
             return
         total = 0
@@ -49,13 +53,11 @@ class Bytes:
                 "It may still be being written; otherwise, fetch it again."
             ) from error
 
-    def chunk_ends(self, size: int) -> list[int]:
-        """0, and where each chunk of a file that is not compressed ends."""
-        ends = [0]
+    def chunk_ends(self, size: int, start: int, stop: int | None) -> list[int]:
+        """Where the chunks of a file that is not compressed meet, from about `start` to about `stop`."""
+        marks = range(start - start % size, (self.size + size - 1 if stop is None else stop) + 1, size)
         with self.path.open("rb", buffering=0) as file:
-            while ends[-1] < self.size:
-                ends.append(file.seek(self._to_line_end(file, size), 1))
-        return ends
+            return sorted({mark and self._line_end(file, mark) for mark in marks})
 
     def between(self, places: Sequence[int]) -> Iterator[bytes]:
         """The bytes of such a file from each place to the next."""
@@ -77,15 +79,9 @@ class Bytes:
             return zipfile.ZipFile(file).open(self._member)
         return cast(IO[bytes], gzip.open(file) if self.packing == "gzip" else pa.CompressedInputStream(file, "zstd"))
 
-    def _to_line_end(self, file: BinaryIO, size: int) -> int:
-        """About `size`. A chunk that ends with a line is used as it is, with no copy."""
-        start = file.tell()
-        if start + size >= self.size:
-            return max(self.size - start, 0)
-        file.seek(start + size)
-        rest = file.read(4096).find(b"\n") + 1
-        file.seek(start)
-        return size + rest
+    def _line_end(self, file: BinaryIO, mark: int) -> int:
+        """Just after `mark`. A chunk that ends with a line is used as it is, with no copy."""
+        return self.size if mark >= self.size else mark + os.pread(file.fileno(), 4096, mark).find(b"\n") + 1
 
     def whole(self) -> bytes:
         check_whole(self.name, self.size)

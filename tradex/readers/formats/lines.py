@@ -50,8 +50,7 @@ def blocks_of_range(
 ) -> Iterator[tuple[bytes, bool]]:
     """Those of the `blocks` that lie in a span, if `extent` proves to start where that of the span before stops."""
     content, size = text.content, min(size, span.stop or size)
-    ends = content.chunk_ends(size)
-    places = ends[span.start // size : None if span.stop is None else span.stop // size + 1]
+    places = content.chunk_ends(size, span.start, span.stop)
     if len(places) < 2 or (span.stop is not None and places[-1] == content.size):
         raise NeedsWholeFile
     if places[0]:
