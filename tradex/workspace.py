@@ -9,7 +9,7 @@ from tradex.backend import Backend
 from tradex.clock import Clock, utc_now
 from tradex.config.definition import PROJECT_FILE, Definition
 from tradex.config.loader import load
-from tradex.config.settings import Settings, mask_passwords
+from tradex.config.settings import Settings, mask_passwords, require_cluster
 from tradex.errors import ConfigError, TradexError
 from tradex.failures import explained
 from tradex.job import JobWatch, runner_for
@@ -93,8 +93,10 @@ class Workspace:
         orders = self.orders(client_id)
         orders.submission.report = report
         orders.submission.warnings += Deployment(self.backend).claim(orders.definition, self.folder)
-        runner = runner_for(self.backend, self.folder if detach else None)
+        if self.backend.on_celery:
+            require_cluster(self._settings)
         job_id = order(orders)
+        runner = runner_for(self.backend, self.folder if detach else None)
         runner.start(job_id)
         return JobWatch(self.backend, runner, job_id, orders.submission.warnings)
 

@@ -9,7 +9,8 @@ import pytest
 import redis
 
 from tests.cluster.stall import PROJECT, assert_right, open_stall, write_day
-from tests.support.cluster import wait_until
+from tests.support.cluster import TRADEX, wait_until
+from tests.support.meddling import sharing_small_files, without
 from tradex.errors import ConfigError, WaitTimeoutError
 from tradex.sharding.routes import INGEST, MONITOR, sharded
 from tradex.tasks.runner import CeleryRunner
@@ -144,12 +145,68 @@ def test_the_workers_of_two_shards_parse_one_large_file_and_one_alone_stands_in_
     site.configure("shards: 2\ndatasets: {notes: {source: {files: '*.csv'}, key: id}}")
     lines = [f"{number},{number:x<1000}\n" for number in range(140_000)]
     site.put("a.csv", "".join(["id,text\n", *lines[:70_000]]).encode())
-    first = cluster.worker("--shard", 1).ready()
+    first = cluster.meddled("worker", "--shard", 1).ready()
     assert "70,000 new" in site.cli("run").out
     assert shards_worked(first) == {("ingest", 1), ("ingest", 2)}
 
-    second = cluster.worker("--shard", 2)
+    second = cluster.meddled("worker", "--shard", 2)
     second.wait_for("to_parse_shard_2")
     site.put("b.csv", "".join(["id,text\n", *lines[69_990:]]).encode())
-    assert "70,000 new, 10 duplicate" in site.cli("run").out
+    hold = cluster.order("hold", "ingest")
+    run = cluster.start(*TRADEX, "-C", site.folder, "run")
+    wait_until(lambda: len(site.ledger("SELECT 1 FROM steps WHERE status = 'running'")) == 2, "both are parsing")
+    hold.unlink()
+    run.wait_for("70,000 new, 10 duplicate")
     assert shards_worked(second) == {("ingest", 2)}
+
+
+@pytest.fixture
+def held_load(cluster, site, monkeypatch):
+    """Eight parse steps on two shards, whose workers are each held in their first. No reconciler helps."""
+    for patch in (*sharing_small_files(), *without("reconciler")):
+        monkeypatch.setattr(*patch)
+    site.configure("shards: 2\ndatasets: {notes: {source: {files: '*.csv'}, key: id}}")
+    for file in range(8):
+        site.put(f"{file}.csv", "id,text\n" + "".join(f"{file * 20 + n},note {n:x<20}\n" for n in range(20)))
+    holds, workers, meddling = {}, {}, {"MEDDLING_SHARES": "1", "MEDDLING_REMOVES": "reconciler"}
+    for shard, stages in {1: "ingest,monitor", 2: "ingest"}.items():
+        cluster.orders = cluster.folder / f"orders-{shard}"
+        holds[shard] = cluster.order("hold", "ingest")
+        workers[shard] = cluster.meddled("worker", "--shard", shard, "--stages", stages, "--concurrency", 1, **meddling)
+    cluster.ready()
+    job = site.project().submit()
+    wait_for_parsing(site, running=2, sent=6)
+    yield job, workers, holds
+    assert [int(row[0]) for row in site.rows("notes")] == list(range(160))
+
+
+def wait_for_parsing(site, **states):
+    query = "SELECT status, count(*) FROM steps WHERE kind = 'parse' GROUP BY status"
+    wait_until(lambda: dict(site.ledger(query)) == states, f"the parse steps are {states}")
+
+
+def shards_parsed(workers):
+    done = {own: [line["shard"] for line in worker.lines("step done")] for own, worker in workers.items()}
+    return {own: [shard for shard in shards if shard] for own, shards in done.items()}
+
+
+def test_a_worker_that_has_parsed_its_share_takes_what_a_slow_one_has_not_started(site, held_load):
+    job, workers, holds = held_load
+    holds[2].unlink()
+    wait_for_parsing(site, running=1, done=7)
+    holds[1].unlink()
+    job.wait()
+    assert shards_parsed(workers) == {1: [1], 2: [2, 2, 2, 2, 1, 1, 1]}
+
+
+def test_a_taken_parse_step_closes_its_barrier_if_it_outlasts_its_chord(site, held_load, listen):
+    job, workers, holds = held_load
+    heard = listen("tradex.coordination")
+    taken = holds[2].rename(holds[2].with_name("hold.ingest.1"))
+    wait_for_parsing(site, running=2, sent=2, done=4)
+    holds[1].unlink()
+    wait_for_parsing(site, running=1, done=7)
+    wait_until(lambda: "coordination.barrier.ingest.shard.1" in dict(heard()), "the chord has ended")
+    taken.unlink()
+    job.wait(60)
+    assert shards_parsed(workers) == {1: [1, 1, 1], 2: [2, 2, 2, 2, 1]}

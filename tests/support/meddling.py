@@ -1,6 +1,6 @@
 """The `tradex` command with a test's hand in it: python -m tests.support.meddling ARGUMENTS.
 
-Before each step, a worker obeys the files named ORDER.STAGE in the folder MEDDLING_ORDERS.
+Before each step, a worker obeys the files named ORDER.STAGE in the folder MEDDLING_ORDERS. A hold may end in .SHARD.
 MEDDLING_REMOVES names a safeguard to take out. With MEDDLING_SHARES, small files are parsed by several steps.
 """
 
@@ -31,7 +31,7 @@ def obey_orders(folder):
             os.killpg(0, signal.SIGKILL)
         if _takes(folder / f"freeze.{step.stage}"):
             os.killpg(0, signal.SIGSTOP)
-        while (folder / f"hold.{step.stage}").exists():
+        while any((folder / f"hold.{step.stage}{shard}").exists() for shard in ("", f".{step.shard}")):
             time.sleep(0.02)
         perform(attempt, step, own)
 

@@ -50,6 +50,16 @@ class Settings:
         return settings
 
 
+def require_cluster(settings: Settings) -> Settings:
+    if not settings.broker_url:
+        raise ConfigError("TRADEX_BROKER_URL is not set, so there is no cluster. Set it to RabbitMQ's amqp:// URL.")
+    if not settings.broker_url.startswith(("amqp://", "amqps://", "pyamqp://")):
+        raise ConfigError("TRADEX_BROKER_URL must be RabbitMQ's amqp:// or amqps:// URL.")
+    if not (settings.result_backend or "").startswith(("redis://", "rediss://")):
+        raise ConfigError("TRADEX_RESULT_BACKEND must be a redis:// or rediss:// URL.")
+    return settings
+
+
 def _default_ledger(state: Path) -> Path:
     """Format 1 read the path as a URL, so a project under `why?` or `Q1%20x` has its ledger elsewhere, and keeps it."""
     inside = state / "ledger.db"

@@ -39,6 +39,7 @@ from tradex.sources.files import SourceFile, scan
 _LONGEST_CLIENT_ID = 120
 _LONG_COPY_BYTES = 64 << 20
 _LOADING_MODULES = ("silver.parse_step", "silver.tables.loads.ruled", "readers.formats.delimited")
+_SENDING_MODULES = ("tasks.runner", "tasks.chords")
 
 
 class Reason(StrEnum):
@@ -172,9 +173,10 @@ class Submission:
 
     def _copy(self, pending: Pending, files: list[SourceFile], prefix: str) -> tuple[BronzeFile, ...]:
         self.mark.place()
-        if not self.backend.on_celery and sum(file.size for file in files) > _LONG_COPY_BYTES:
+        if sum(file.size for file in files) > _LONG_COPY_BYTES:
             # Importing takes one core, and copying leaves room for it.
-            behind(lambda: [import_module(f"tradex.{name}") for name in _LOADING_MODULES])
+            needed_next = _SENDING_MODULES if self.backend.on_celery else _LOADING_MODULES
+            behind(lambda: [import_module(f"tradex.{name}") for name in needed_next])
         origins = {file.path: _origin(file.path, pending) for file in files}
         files = [*files, *_skipped_copies(self.definition.datasets[pending.name], origins, pending)]
         copies = intake.copy_in(self.backend.store, prefix, files, lambda: self.report(f"copying {pending.name}"))

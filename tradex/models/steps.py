@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import asdict
-from sqlalchemy import ColumnElement, Connection, Update, bindparam, select
+from sqlalchemy import ColumnElement, Connection, Update, bindparam, func, select
 
 from tradex.clock import utc_now
 from tradex.errors import TradexError
@@ -65,6 +65,13 @@ _HELD_RUNS = select(runs_table.c.id, runs_table.c.status).where(_IS_HELD)
 _HELD_RUNS = _HELD_RUNS.select_from(steps.outerjoin(runs_table, runs_table.c.step_id == steps.c.id))
 _SEND = steps.update().returning(steps.c.barrier_id, steps.c.id, steps.c.kind)
 _SEND_WAITING = _SEND.where(steps.c.barrier_id.in_(bindparam("opened")), _IS_WAITING)
+_UNCLAIMED_PARSING = (
+    select(barriers.c.queue, func.min(steps.c.id))
+    .join_from(steps, barriers)
+    .where(steps.c.job_id == bindparam("job"), _IS_SENT, steps.c.kind == "parse")
+    .group_by(barriers.c.queue)
+    .order_by(func.count().desc())
+)
 _CLAIM = steps.update().where(_THIS, _IS_SENT).values(attempts=steps.c.attempts + 1)
 _UPDATE_IF_HELD = steps.update().where(_IS_HELD)
 
@@ -91,6 +98,16 @@ def resend(db: Connection, job_id: str, sent_before: datetime, queues: Collectio
     lost &= steps.c.barrier_id.in_(opened.where(barriers.c.queue.in_(queues)))
     rested = _IS_WAITING & (steps.c.not_before <= utc_now()) & steps.c.barrier_id.in_(opened)
     return _send(db, _SEND.where(steps.c.job_id == job_id, lost | rested))
+
+
+def spare_parsing(db: Connection, job_id: str, queue: str) -> str | None:
+    """A parse step that nobody has started, on the longest of a job's queues. None while `queue` has one itself."""
+    waiting = dict(db.execute(_UNCLAIMED_PARSING, {"job": job_id}).tuples().all())
+    return None if queue in waiting else next(iter(waiting.values()), None)
+
+
+def job_of(db: Connection, step_id: str) -> str | None:
+    return db.scalar(select(steps.c.job_id).where(_THIS), {"step": step_id})
 
 
 def has_rested(db: Connection, job_id: str) -> bool:

@@ -9,7 +9,7 @@ from tradex.limits import MIB
 RANGE_BYTES = 32 * MIB
 # Less than this is one step.
 SHARED_FROM_BYTES = 32 * MIB
-_STEP_BYTES = 64 * MIB
+_STEP_BYTES = 32 * MIB
 # A step is one thread, so even a modest load makes this many.
 _STEPS_FOR_CORES = 8
 # Only plain text can be entered in the middle. Under another name, these are found out when they are opened.

@@ -11,8 +11,7 @@ from typing import Any
 from celery import Celery
 
 from tradex.backend import Backend
-from tradex.config.settings import Settings
-from tradex.errors import ConfigError
+from tradex.config.settings import Settings, require_cluster
 from tradex.sharding import routes
 from tradex.tasks import topology
 
@@ -102,16 +101,6 @@ class App(Celery):
     def __reduce__(self) -> tuple[Any, ...]:
         """A pool that is spawned, as on macOS, loads the worker's app anew."""
         return resolve_name, ("tradex.tasks.celery:app",)
-
-
-def require_cluster(settings: Settings) -> Settings:
-    if not settings.broker_url:
-        raise ConfigError("TRADEX_BROKER_URL is not set, so there is no cluster. Set it to RabbitMQ's amqp:// URL.")
-    if not settings.broker_url.startswith(("amqp://", "amqps://", "pyamqp://")):
-        raise ConfigError("TRADEX_BROKER_URL must be RabbitMQ's amqp:// or amqps:// URL.")
-    if not (settings.result_backend or "").startswith(("redis://", "rediss://")):
-        raise ConfigError("TRADEX_RESULT_BACKEND must be a redis:// or rediss:// URL.")
-    return settings
 
 
 def process_settings() -> Settings:

@@ -14,12 +14,12 @@ from kombu import Producer
 from kombu.exceptions import KombuError
 from msgspec.structs import replace
 
-from tradex.config.settings import Settings, mask_passwords
+from tradex.config.settings import Settings, mask_passwords, require_cluster
 from tradex.errors import TransientError
 from tradex.sharding import routes
 from tradex.sharding.barriers import StepGroup
 from tradex.tasks import topology
-from tradex.tasks.app import CLOSE_BARRIER, STEP_TASKS, App, require_cluster
+from tradex.tasks.app import CLOSE_BARRIER, STEP_TASKS, App
 
 Answer = TypeVar("Answer")
 
@@ -111,6 +111,11 @@ class Broker:
         options = {"expiration": expires, "priority": topology.TOP_PRIORITY, **_PATIENCE}
         with self._translated():
             self._app.send_task(task, arguments, queue=routes.MONITOR.name, **options)
+
+    def offer_parsing(self, step_id: str, queue: str) -> None:
+        """Send a parse step to a second queue, behind all else there. Whoever claims it first runs it."""
+        with self._translated():
+            self._app.send_task(STEP_TASKS["parse"], (step_id,), queue=queue, priority=0, **_PATIENCE)
 
     def publish(self, events: Sequence[tuple[str, Mapping[str, Any]]]) -> None:
         def work(channel: Any) -> None:

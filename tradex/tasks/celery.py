@@ -9,9 +9,10 @@ from typing import Any
 from celery import signals
 from celery.utils.text import str_to_list
 
+from tradex.config.settings import require_cluster
 from tradex.errors import ConfigError
 from tradex.tasks import beat, consumers, topology, work  # noqa: F401 (importing work registers the tasks)
-from tradex.tasks.app import app, process_settings, require_cluster
+from tradex.tasks.app import app, process_settings
 from tradex.tasks.logs import start_logging
 from tradex.tasks.selection import Duties
 
@@ -19,11 +20,16 @@ __all__ = ["app"]
 
 # Loaded once before the pool forks, so that its children share them.
 _ENGINE = (
+    "psycopg2.extras",
+    "sqlalchemy.dialects.postgresql",
+    "tradex.tasks.chords",
     "tradex.silver.step",
+    "tradex.silver.commit",
     "tradex.silver.parse_step",
     "tradex.silver.tables.builder",
     "tradex.silver.tables.loads.ruled",
     "tradex.readers.formats.delimited",
+    "tradex.readers.formats.documents",
     "tradex.gold.steps",
     "tradex.gold.reports.stages",
     "tradex.gold.metrics.batches",

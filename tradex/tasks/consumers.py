@@ -95,9 +95,9 @@ class LedgerWatch(bootsteps.StartStopStep):
     def _new_queues(self, selection: Duties) -> list[str]:
         with process_backend().ledger.read() as db:
             known = definitions.known_queues(db)
-        new = [queue for queue in known if queue.name not in self._seen]
+        new = [queue for queue in dict.fromkeys([*known, *selection.own_queues]) if queue.name not in self._seen]
         self._seen.update(queue.name for queue in new)
-        if new and selection.stages:
+        if known and new and selection.stages:
             stages = {queue.stage for queue in known}
             for stage in sorted(selection.stages - stages):
                 log.warning('No project file has the stage "%s" yet.%s', stage, suggest(stage, stages))

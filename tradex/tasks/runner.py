@@ -10,10 +10,11 @@ from tradex.backend import Backend
 from tradex.errors import ConfigError, TradexError, TransientError
 from tradex.jobs import monitor, reconciler
 from tradex.jobs.outcome import job_state
-from tradex.models import barriers, definitions, identity, jobs, runs
+from tradex.models import barriers, definitions, identity, jobs, runs, steps
 from tradex.models.states import CLOSED, JobState
 from tradex.sharding import routes
 from tradex.tasks import events, topology
+from tradex.tasks.app import CLOSE_BARRIER
 from tradex.tasks.broker import Depth, broker_for
 
 log = logging.getLogger(__name__)
@@ -100,6 +101,16 @@ class CeleryRunner:
         """Close the barriers that are done, and send what follows them."""
         self._broker.send(monitor.advance(self.backend, job_id))
         self.relay()
+
+    def after_parsing(self, step_id: str, queue: str, *, closes_barrier: bool) -> None:
+        """Once a queue has done its share of a load, give it a step that another has not started."""
+        with self.backend.ledger.read() as db:
+            job_id = steps.job_of(db, step_id)
+            spare = job_id and queue != routes.INGEST.name and steps.spare_parsing(db, job_id, queue)
+        if job_id and closes_barrier:
+            self._broker.ask_monitor(CLOSE_BARRIER, job_id)
+        if spare:
+            self._broker.offer_parsing(spare, queue)
 
     def advance_blocked(self) -> None:
         for job_id in self._blocked():

@@ -8,6 +8,7 @@ from msgspec import Struct
 from tradex import limits
 from tradex.errors import ConfigError
 from tradex.models.definitions import Queue
+from tradex.sharding import routes
 
 
 class Duties(Struct, frozen=True):
@@ -34,6 +35,11 @@ class Duties(Struct, frozen=True):
         """The start of the worker's name in Flower."""
         shards = sorted({shard for shard in (self.filter_shard, self.aggregator_shard) if shard})
         return "-".join([*sorted(self.stages or ["worker"])[:3], *(f"shard{shard}" for shard in shards)])[:60]
+
+    @property
+    def own_queues(self) -> list[Queue]:
+        """Those that need no project file. A first load would otherwise begin before its workers listen."""
+        return [routes.parse(self.filter_shard)] if self.filter_shard else []
 
     def serves(self, queue: Queue) -> bool:
         shard = {"filter": self.filter_shard, "agg": self.aggregator_shard}.get(queue.kind)

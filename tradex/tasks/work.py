@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from celery import Task
 from celery.exceptions import Reject
 
 from tradex.errors import ConfigError, TradexError, TransientError
@@ -43,8 +44,18 @@ def _register_step(name: str, *, may_add_events: bool) -> None:
 
 
 _register_step(RUN_STEP, may_add_events=True)
-for _kind, _name in STEP_TASKS.items():
-    _register_step(_name, may_add_events=_kind not in ("parse", "filter", "agg"))
+for _kind in STEP_TASKS.keys() - {"parse"}:
+    _register_step(STEP_TASKS[_kind], may_add_events=_kind not in ("filter", "agg"))
+
+
+@app.task(name=STEP_TASKS["parse"], shared=False, bind=True)
+def parse(task: Task, step_id: str) -> None:
+    with _left_to_the_reconciler(step=step_id):
+        was_last = steps.run_step(process_backend(), step_id)
+        # A step that was taken from another queue is in no chord, and its own chord may have ended already.
+        CeleryRunner(process_backend()).after_parsing(
+            step_id, task.request.delivery_info["routing_key"], closes_barrier=was_last and not task.request.chord
+        )
 
 
 @app.task(name=CLOSE_BARRIER, shared=False)
