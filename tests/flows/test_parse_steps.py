@@ -2,6 +2,7 @@
 
 import re
 from datetime import date, timedelta
+from random import Random
 
 import pytest
 import yaml
@@ -91,6 +92,27 @@ def test_parse_steps_give_the_rows_counts_and_warnings_of_one_step(site, share, 
     assert "1 quarantined" in expected[0] and ("139", "2024-02-04", "3.25", "line\n139") in expected[2]
     assert parse_shards(site) == {1, 2} and not reread
     assert not list(site.store.entries("datasets/orders/staging/"))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_files_whose_columns_differ_give_the_same_in_any_order_of_their_parse_steps(
+    site, share, tmp_path, monkeypatch, seed
+):
+    spellings = [("code", "{}"), ("code", "{}"), ("Code", "{}.50"), ("CODE", "0{}"), ("other", "x{}"), ("code", "")]
+    Random(seed).shuffle(spellings)
+
+    def story(site):
+        configure(site, key="id")
+        for file, (header, cell) in enumerate(spellings):
+            rows = (f"{file * 100 + n},2024-01-01,{cell.format(n)}\n" for n in range(1, 90 if file % 2 else 30))
+            site.put(f"{file}.csv", f"id,placed,{header}\n" + "".join(rows))
+        return said(site, "run"), site.project().read_arrow("orders").sort_by("id")
+
+    expected, deal = story(Site(tmp_path / "alone")), pieces.deal
+    share()
+    monkeypatch.setattr(pieces, "deal", lambda *given: sorted(deal(*given), key=lambda step: hash((seed, *step))))
+    assert story(site) == expected and expected[1].num_rows == 354
+    assert parse_shards(site) == {1, 2}
 
 
 def test_a_file_that_fails_only_beside_the_files_before_it_fails_with_its_line(site, share):

@@ -2,6 +2,10 @@
 
 import logging
 from contextlib import suppress
+from functools import lru_cache
+
+import pyarrow as pa
+from msgspec import Struct, field
 
 from tradex.bronze.request import IngestRequest, ParseRequest
 from tradex.errors import ConfigError, StoreError
@@ -35,21 +39,34 @@ def _parse(write: Write, request: ParseRequest) -> None:
     with store.scratch(write.layout.staging) as folder:
         draft = Draft(store, (None if replay.from_nothing else write.stored) or blank_snapshot(replay), folder)
         stager = LOADS[write.dataset.load or UNSET](replay, draft).stager
-        reader, staged = _Reader(stager), []
+        forecast, staged = _Forecast() if request.is_first else _forecast_for(request.run_id), []
+        reader, stager.known = _Reader(stager, forecast), unite(stager.known, forecast.columns)
         # On this thread: in the shared pool, another dataset's commit would wait behind each piece.
         for piece in request.pieces:
             if one := reader.read(Delivery.of(piece.run or fresh, (piece.file,), 0), piece.range_number):
-                stager.known = unite(stager.known, one.schema)
+                forecast.columns = stager.known = unite(stager.known, one.schema)
                 staged.append(one)
                 span = one.delivery.span or Span(0, None)
                 store.uncache(piece.file.key, span.start, span.stop)
         stager.parsed.put(staged)
 
 
+class _Forecast(Struct):
+    """What a process has seen of a run. It spares later steps guessing the types, and the commit checks it."""
+
+    columns: pa.Schema = field(default_factory=lambda: pa.schema([]))
+    # By the key of a file that is read in ranges: the columns of its first rows.
+    samples: dict[str, pa.Schema] = field(default_factory=dict)
+
+
+@lru_cache(maxsize=16)
+def _forecast_for(run_id: str) -> _Forecast:
+    return _Forecast()
+
+
 class _Reader:
-    def __init__(self, stager: Stager) -> None:
-        self.stager = stager
-        self._samples: dict[str, Staged] = {}
+    def __init__(self, stager: Stager, forecast: _Forecast) -> None:
+        self.stager, self._samples = stager, forecast.samples
 
     def read(self, delivery: Delivery, number: int) -> Staged | None:
         stager, piece = self.stager, pieces_of(delivery)[number]
@@ -65,6 +82,6 @@ class _Reader:
         """A later range is of use only if it was read with the types that the first one comes to."""
         stager, key = self.stager, piece.file.key
         if key not in self._samples:
-            self._samples[key] = stager.stage_piece(sample_of(piece), stager.known)
-        staged = stager.stage_piece(piece, unite(stager.known, self._samples[key].schema))
+            self._samples[key] = stager.stage_piece(sample_of(piece), stager.known).schema
+        staged = stager.stage_piece(piece, unite(stager.known, self._samples[key]))
         return staged if staged.schema == staged.known else stager.stage_piece(piece, staged.schema)
