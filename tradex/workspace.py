@@ -9,12 +9,13 @@ from tradex.backend import Backend
 from tradex.clock import Clock, utc_now
 from tradex.config.definition import PROJECT_FILE, Definition
 from tradex.config.loader import load
-from tradex.config.settings import Settings, mask_passwords, require_cluster
+from tradex.config.settings import Settings, mask_passwords
 from tradex.errors import ConfigError, TradexError
 from tradex.failures import explained
 from tradex.job import JobWatch, runner_for
 from tradex.jobs.orders import Orders
 from tradex.jobs.request import latest_definition
+from tradex.parallel import ThreadPool
 from tradex.publish.identity import Deployment
 
 if TYPE_CHECKING:
@@ -93,12 +94,13 @@ class Workspace:
         orders = self.orders(client_id)
         orders.submission.report = report
         orders.submission.warnings += Deployment(self.backend).claim(orders.definition, self.folder)
-        if self.backend.on_celery:
-            require_cluster(self._settings)
-        job_id = order(orders)
-        runner = runner_for(self.backend, self.folder if detach else None)
-        runner.start(job_id)
-        return JobWatch(self.backend, runner, job_id, orders.submission.warnings)
+        with ThreadPool(1) as pool:
+            # Celery is imported while the files are copied. No job is recorded that has no runner.
+            runner = pool.submit(runner_for, self.backend, self.folder if detach else None)
+            orders.submission.before_record = runner.result
+            job_id = order(orders)
+        runner.result().start(job_id)
+        return JobWatch(self.backend, runner.result(), job_id, orders.submission.warnings)
 
     def broker_warnings(self) -> tuple[str, ...]:
         """What keeps a cluster's jobs from going on: queues with no worker, or a broker that is down."""

@@ -210,3 +210,13 @@ def test_a_taken_parse_step_closes_its_barrier_if_it_outlasts_its_chord(site, he
     taken.unlink()
     job.wait(60)
     assert shards_parsed(workers) == {1: [1, 1, 1], 2: [2, 2, 2, 2, 1]}
+
+
+def test_another_worker_parses_what_is_left_in_the_queues_of_workers_that_have_gone(cluster, held_load):
+    job, workers, _ = held_load
+    for worker in workers.values():
+        worker.kill()
+    cluster.orders = cluster.folder / "no-orders"
+    other = cluster.meddled("worker", "--shard", 3, MEDDLING_SHARES="1", TRADEX_LEASE_SECONDS="2")
+    job.wait(100)
+    assert sorted(shards_parsed({3: other})[3]) == [1, 1, 1, 1, 2, 2, 2, 2]

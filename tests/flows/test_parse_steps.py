@@ -115,6 +115,17 @@ def test_files_whose_columns_differ_give_the_same_in_any_order_of_their_parse_st
     assert parse_shards(site) == {1, 2}
 
 
+def test_a_column_that_later_files_bring_has_no_file_read_twice_by_the_commit(site, share, monkeypatch):
+    reread, deal = share(), pieces.deal
+    monkeypatch.setattr(pieces, "deal", lambda *given: sorted(deal(*given), reverse=True))
+    configure(site, key="id")
+    for file in range(8):
+        header, more = ("id,placed,more", ",x") if file >= 4 else ("id,placed", "")
+        site.put(f"{file}.csv", f"{header}\n" + "".join(f"{file * 100 + n},2024-01-01{more}\n" for n in range(40)))
+    assert "320 new" in said(site, "run")
+    assert [reread.count(f"{file}.csv") for file in range(4)] == [1] * 4
+
+
 def test_a_file_that_fails_only_beside_the_files_before_it_fails_with_its_line(site, share):
     share()
     configure(site)

@@ -42,5 +42,5 @@ class ParseRequest(Record, frozen=True, kw_only=True):
     # Whether the run is expected to replay the others, so that the stored columns count for nothing.
     from_nothing: bool
     pieces: tuple[Piece, ...]
-    # Whether it has the run's first piece, which must be read as if no other had been.
-    is_first: bool = False
+    # Of its first piece, among all of the run's.
+    place: int = 0

@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlsplit
 
 from tradex.errors import ConfigError
 
@@ -57,6 +57,16 @@ def require_cluster(settings: Settings) -> Settings:
         raise ConfigError("TRADEX_BROKER_URL must be RabbitMQ's amqp:// or amqps:// URL.")
     if not (settings.result_backend or "").startswith(("redis://", "rediss://")):
         raise ConfigError("TRADEX_RESULT_BACKEND must be a redis:// or rediss:// URL.")
+    for name, url in {
+        "TRADEX_BROKER_URL": settings.broker_url,
+        "TRADEX_RESULT_BACKEND": settings.result_backend,
+    }.items():
+        try:
+            _ = urlsplit(url).port
+        except ValueError:
+            raise ConfigError(
+                f"{name} has a host or port that cannot be read. In a password, write / as %2F and # as %23."
+            ) from None
     return settings
 
 

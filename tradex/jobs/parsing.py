@@ -81,7 +81,7 @@ def _parse_requests(
         for number, size in enumerate(pieces.range_sizes(piece.file.path, piece.file.fetched.size))
     ]
     return [
-        ParseRequest(run_id=run_id, from_nothing=replays, pieces=tuple(cut[n][0] for n in places), is_first=0 in places)
+        ParseRequest(run_id=run_id, from_nothing=replays, pieces=tuple(cut[n][0] for n in places), place=places[0])
         for places in pieces.deal([size for _, size in cut], definition.shards)
     ]
 

@@ -39,7 +39,6 @@ from tradex.sources.files import SourceFile, scan
 _LONGEST_CLIENT_ID = 120
 _LONG_COPY_BYTES = 64 << 20
 _LOADING_MODULES = ("silver.parse_step", "silver.tables.loads.ruled", "readers.formats.delimited")
-_SENDING_MODULES = ("tasks.runner", "tasks.chords")
 
 
 class Reason(StrEnum):
@@ -82,6 +81,7 @@ class Submission:
         self.backend, self.definition, self.folder, self.client_id = backend, definition, folder, client_id
         self.warnings: list[str] = []
         self.report: Callable[[str], None] = lambda activity: None
+        self.before_record: Callable[[], object] = lambda: None
         self.mark = Mark(backend.store)
         self._runs: list[runs.NewRun] = []
         self._errors: dict[str, TradexError] = {}
@@ -173,10 +173,9 @@ class Submission:
 
     def _copy(self, pending: Pending, files: list[SourceFile], prefix: str) -> tuple[BronzeFile, ...]:
         self.mark.place()
-        if sum(file.size for file in files) > _LONG_COPY_BYTES:
+        if not self.backend.on_celery and sum(file.size for file in files) > _LONG_COPY_BYTES:
             # Importing takes one core, and copying leaves room for it.
-            needed_next = _SENDING_MODULES if self.backend.on_celery else _LOADING_MODULES
-            behind(lambda: [import_module(f"tradex.{name}") for name in needed_next])
+            behind(lambda: [import_module(f"tradex.{name}") for name in _LOADING_MODULES])
         origins = {file.path: _origin(file.path, pending) for file in files}
         files = [*files, *_skipped_copies(self.definition.datasets[pending.name], origins, pending)]
         copies = intake.copy_in(self.backend.store, prefix, files, lambda: self.report(f"copying {pending.name}"))
@@ -200,6 +199,7 @@ class Submission:
 
     def record(self, request: JobRequest) -> str:
         """Write the job and its runs to the ledger, and give its id."""
+        self.before_record()
         job_id, backend = runs.new_id(), self.backend
         owner, lease_until = (None, None) if backend.on_celery else (process_name(), backend.lease_end())
         sweep_orphans(backend.ledger)

@@ -46,6 +46,11 @@ class SentStep(Struct, frozen=True):
     kind: str
 
 
+class StepBrief(Struct, frozen=True):
+    job_id: str
+    status: str
+
+
 class StepActivity(Struct, frozen=True):
     stage: str
     table_name: str
@@ -66,11 +71,12 @@ _HELD_RUNS = _HELD_RUNS.select_from(steps.outerjoin(runs_table, runs_table.c.ste
 _SEND = steps.update().returning(steps.c.barrier_id, steps.c.id, steps.c.kind)
 _SEND_WAITING = _SEND.where(steps.c.barrier_id.in_(bindparam("opened")), _IS_WAITING)
 _UNCLAIMED_PARSING = (
-    select(barriers.c.queue, func.min(steps.c.id))
+    select(barriers.c.queue, steps.c.id)
     .join_from(steps, barriers)
     .where(steps.c.job_id == bindparam("job"), _IS_SENT, steps.c.kind == "parse")
-    .group_by(barriers.c.queue)
-    .order_by(func.count().desc())
+    # At random, so that idle workers do not all try for the same one.
+    .order_by(barriers.c.queue != bindparam("own"), func.random())
+    .limit(1)
 )
 _CLAIM = steps.update().where(_THIS, _IS_SENT).values(attempts=steps.c.attempts + 1)
 _UPDATE_IF_HELD = steps.update().where(_IS_HELD)
@@ -101,13 +107,13 @@ def resend(db: Connection, job_id: str, sent_before: datetime, queues: Collectio
 
 
 def spare_parsing(db: Connection, job_id: str, queue: str) -> str | None:
-    """A parse step that nobody has started, on the longest of a job's queues. None while `queue` has one itself."""
-    waiting = dict(db.execute(_UNCLAIMED_PARSING, {"job": job_id}).tuples().all())
-    return None if queue in waiting else next(iter(waiting.values()), None)
+    """A parse step of a job that nobody has started. None while `queue` has one itself."""
+    found = db.execute(_UNCLAIMED_PARSING, {"job": job_id, "own": queue}).first()
+    return found.id if found and found.queue != queue else None
 
 
-def job_of(db: Connection, step_id: str) -> str | None:
-    return db.scalar(select(steps.c.job_id).where(_THIS), {"step": step_id})
+def find(db: Connection, step_id: str) -> StepBrief | None:
+    return next(iter(fetch(db, StepBrief, select_as(StepBrief, steps).where(_THIS), step=step_id)), None)
 
 
 def has_rested(db: Connection, job_id: str) -> bool:

@@ -20,6 +20,10 @@ def parse(shard: int) -> Queue:
     return Queue(f"to_parse_shard_{shard}", "filter", INGEST.stage, shard)
 
 
+def is_parse(name: str) -> bool:
+    return name.startswith("to_parse_")
+
+
 def sql(shard: int) -> Queue:
     """The slices of all queries share a queue for each shard. A worker of the reports stage serves them too."""
     return Queue(f"to_sql_shard_{shard}", "agg", REPORTS.stage, shard)

@@ -39,24 +39,32 @@ def _parse(write: Write, request: ParseRequest) -> None:
     with store.scratch(write.layout.staging) as folder:
         draft = Draft(store, (None if replay.from_nothing else write.stored) or blank_snapshot(replay), folder)
         stager = LOADS[write.dataset.load or UNSET](replay, draft).stager
-        forecast, staged = _Forecast() if request.is_first else _forecast_for(request.run_id), []
-        reader, stager.known = _Reader(stager, forecast), unite(stager.known, forecast.columns)
+        forecast = _forecast_for(request.run_id)
+        stager.known = unite(stager.known, forecast.before(request.place))
+        reader, staged = _Reader(stager, forecast), []
         # On this thread: in the shared pool, another dataset's commit would wait behind each piece.
         for piece in request.pieces:
             if one := reader.read(Delivery.of(piece.run or fresh, (piece.file,), 0), piece.range_number):
-                forecast.columns = stager.known = unite(stager.known, one.schema)
+                stager.known = unite(stager.known, one.schema)
                 staged.append(one)
                 span = one.delivery.span or Span(0, None)
                 store.uncache(piece.file.key, span.start, span.stop)
         stager.parsed.put(staged)
+        forecast.columns[request.place] = stager.known
 
 
 class _Forecast(Struct):
     """What a process has seen of a run. It spares later steps guessing the types, and the commit checks it."""
 
-    columns: pa.Schema = field(default_factory=lambda: pa.schema([]))
+    # By the place of a step: the columns that it ended with.
+    columns: dict[int, pa.Schema] = field(default_factory=dict)
     # By the key of a file that is read in ranges: the columns of its first rows.
     samples: dict[str, pa.Schema] = field(default_factory=dict)
+
+    def before(self, place: int) -> pa.Schema:
+        """Only earlier files count, since the commit reads again what was read with a later file's columns."""
+        earlier = [other for other in list(self.columns) if other < place]
+        return self.columns[max(earlier)] if earlier else pa.schema([])
 
 
 @lru_cache(maxsize=16)

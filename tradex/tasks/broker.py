@@ -84,8 +84,7 @@ class Broker:
 
     def _served(self, group: StepGroup) -> StepGroup:
         """A load needs no worker on every shard: any that serves ingest can parse for one that has none."""
-        is_parsing = group.queue == routes.parse(group.shard).name
-        if is_parsing and not self.depths([group.queue])[group.queue].consumers:
+        if routes.is_parse(group.queue) and not self.depths([group.queue])[group.queue].consumers:
             return replace(group, queue=routes.INGEST.name)
         return group
 

@@ -11,7 +11,7 @@ from tradex.errors import ConfigError, TradexError, TransientError
 from tradex.jobs import monitor, reconciler
 from tradex.jobs.outcome import job_state
 from tradex.models import barriers, definitions, identity, jobs, runs, steps
-from tradex.models.states import CLOSED, JobState
+from tradex.models.states import CLOSED, JobState, StepState
 from tradex.sharding import routes
 from tradex.tasks import events, topology
 from tradex.tasks.app import CLOSE_BARRIER
@@ -103,12 +103,15 @@ class CeleryRunner:
         self.relay()
 
     def after_parsing(self, step_id: str, queue: str, *, closes_barrier: bool) -> None:
-        """Once a queue has done its share of a load, give it a step that another has not started."""
+        """Tell the monitor if asked to. If `queue` has done its share, give it a step that another has not started."""
         with self.backend.ledger.read() as db:
-            job_id = steps.job_of(db, step_id)
-            spare = job_id and queue != routes.INGEST.name and steps.spare_parsing(db, job_id, queue)
-        if job_id and closes_barrier:
-            self._broker.ask_monitor(CLOSE_BARRIER, job_id)
+            if (step := steps.find(db, step_id)) is None:
+                return
+            # A worker whose step failed would spoil the others' too.
+            may_help = routes.is_parse(queue) and step.status in (StepState.RUNNING, StepState.DONE)
+            spare = steps.spare_parsing(db, step.job_id, queue) if may_help else None
+        if closes_barrier:
+            self._broker.ask_monitor(CLOSE_BARRIER, step.job_id)
         if spare:
             self._broker.offer_parsing(spare, queue)
 
@@ -130,7 +133,9 @@ class CeleryRunner:
 
     def _reconcile(self, job_ids: Iterable[str]) -> None:
         def is_empty(queue: str) -> bool:
-            return not self._broker.depths([queue])[queue].messages
+            # What waits to be parsed on a shard with no worker is as good as lost, and another will stand in.
+            depth = self._broker.depths([queue])[queue]
+            return not depth.messages or (routes.is_parse(queue) and not depth.consumers)
 
         for job_id in job_ids:
             try:
@@ -158,7 +163,7 @@ class CeleryRunner:
             rows = [row for job_id in job_ids for row in barriers.of_job(db, job_id)]
         unfinished = [row for row in rows if row.status not in CLOSED and row.chunks_done < row.chunks_sent]
         needed = {row.queue: (row.stage, row.shard) for row in sorted(unfinished, key=lambda row: row.position)}
-        needed = {name: where for name, where in needed.items() if name != routes.parse(where[1]).name}
+        needed = {name: where for name, where in needed.items() if not routes.is_parse(name)}
         needed[routes.MONITOR.name] = (routes.MONITOR.stage, 0)
         return [
             f"No worker serves the queue {name}. Start one with: {_worker_command(*needed[name])}"
