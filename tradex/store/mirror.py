@@ -15,6 +15,8 @@ _TRIM_EVERY_BYTES = 256 << 20
 # A path that was handed out this recently may not have been opened yet.
 _IN_USE_SECONDS = 600
 _UNUSED_SECONDS = 7 * 86_400
+# With a dash, so that it is not taken for a copy of the first release.
+_TRIMMED = "last-trimmed"
 
 
 class Mirror:
@@ -26,7 +28,14 @@ class Mirror:
         self.folder.mkdir(mode=0o700, exist_ok=True)
         if self.folder.lstat().st_uid != os.getuid():
             raise StoreError(f"{self.folder} belongs to another user. Remove it, or set TMPDIR.")
-        self._since_trim = _TRIM_EVERY_BYTES
+        self._since_trim = 0 if self._was_trimmed_lately() else _TRIM_EVERY_BYTES
+
+    def _was_trimmed_lately(self) -> bool:
+        """Trimming looks at every copy on the machine, which is too much for each short command."""
+        try:
+            return 0 <= time.time() - (self.folder / _TRIMMED).stat().st_mtime < _IN_USE_SECONDS
+        except FileNotFoundError:
+            return False
 
     def _at(self, key: str) -> Path:
         edition = self._editions[not key.endswith(".json")]
@@ -64,6 +73,7 @@ class Mirror:
         self._at(key).unlink(missing_ok=True)
 
     def _trim(self) -> None:
+        (self.folder / _TRIMMED).touch()
         files = []
         for entry in os.scandir(self.folder):
             with suppress(FileNotFoundError):
