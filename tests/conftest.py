@@ -4,8 +4,10 @@
 
 import gc
 import os
+import sys
 from contextlib import ExitStack
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -13,12 +15,15 @@ from tradex.cli.process import tune_process
 
 # As the command does, and like it before NumPy and Arrow are loaded.
 tune_process()
+# Python's default: the test processes fill the cores already, and quick switches between threads only add work.
+sys.setswitchinterval(0.005)
 
 from tests.support.cluster import running_workers
 from tests.support.servers import SETTINGS, Servers, take_settings
 from tests.support.shared_worker import running_shared_worker
 from tests.support.sites import Site
 from tradex.errors import ConfigError
+from tradex.models import ledger
 
 _PASSED = pytest.StashKey[bool]()
 
@@ -49,6 +54,21 @@ def pytest_runtest_makereport(item, call):
     if call.when == "call":
         item.stash[_PASSED] = report.passed
     return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shared_statements():
+    """Each test has a ledger of its own, and would spend a tenth of its time compiling the same statements."""
+    first_engines, create_engine = {}, ledger.create_engine
+
+    def sharing(url, **options):
+        engine = create_engine(url, **options)
+        first = first_engines.setdefault(engine.dialect.name, engine)
+        engine.dialect, engine._compiled_cache = first.dialect, first._compiled_cache
+        return engine
+
+    with mock.patch.object(ledger, "create_engine", sharing):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -114,7 +114,7 @@ def _start_rabbitmq(site: Site) -> None:
         "RABBITMQ_LOGS": "-",
         # The script then becomes the server, so the recorded process is the one that holds the ports.
         "RUNNING_UNDER_SYSTEMD": "true",
-        "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "-kernel inet_dist_use_interface {127,0,0,1} +sbwt none",
+        "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "-kernel inet_dist_use_interface {127,0,0,1} +sbwt none +sbwtdio none",
     }
     site.process("rabbitmq").start([server], home, erlang | environment)
 
