@@ -16,7 +16,6 @@ _MANY_FILES = 400
 _LARGE_BYTES = 4 << 20
 _COPY_BYTES = 1 << 30
 _SYNC_FILE_RANGE_WRITE = 2
-_FALLOC_FL_KEEP_SIZE = 1
 _MOST_WITNESSES = 10_000
 # By folder: a file below it that this process has flushed.
 _witnesses: dict[Path, tuple[Path, tuple[int, int]]] = {}
@@ -69,9 +68,6 @@ def uncache(path: Path, start: int, stop: int | None) -> None:
 def copy_in_kernel(source: int, target: int) -> None:
     """Copy as far as the system will. Both files are left at that place, for the caller to copy any rest."""
     if _libc:
-        if (size := os.fstat(source).st_size) >= _LARGE_BYTES:
-            # Finding room once is quicker than for each page. If it fails, the copy meets the cause or does without.
-            _libc.fallocate(target, _FALLOC_FL_KEEP_SIZE, ctypes.c_int64(0), ctypes.c_int64(size))
         with suppress(OSError):
             while os.sendfile(target, source, None, _COPY_BYTES):
                 pass
