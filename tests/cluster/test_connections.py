@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+import socket
 import ssl
 import subprocess
 import sys
@@ -80,6 +81,18 @@ def test_the_broker_and_redis_work_over_tls_and_are_checked_by_name(cluster, sit
     assert "mismatch" in site.cli("run", status=1).err
     with pytest.raises(Exception, match="mismatch"):
         Broker(Settings.from_environment(site.folder))._app.backend.client.ping()
+
+
+def test_the_next_broker_of_a_list_stands_in_and_is_asked_for_by_name(cluster, site, over_tls, monkeypatch):
+    front, names = over_tls
+    up = front(os.environ["TRADEX_BROKER_URL"])
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        down = moved(up, "amqps", "localhost", deaf.getsockname()[1])
+        monkeypatch.setenv("TRADEX_BROKER_URL", f"{down};{up}")
+        cluster.worker("--concurrency", 1).ready()
+        assert_runs(site)
+        assert set(names) == {"localhost"}
 
 
 def test_a_pool_that_is_spawned_does_the_work(cluster, site):

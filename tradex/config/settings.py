@@ -57,10 +57,8 @@ def require_cluster(settings: Settings) -> Settings:
         raise ConfigError("TRADEX_BROKER_URL must be RabbitMQ's amqp:// or amqps:// URL.")
     if not (settings.result_backend or "").startswith(("redis://", "rediss://")):
         raise ConfigError("TRADEX_RESULT_BACKEND must be a redis:// or rediss:// URL.")
-    for name, url in {
-        "TRADEX_BROKER_URL": settings.broker_url,
-        "TRADEX_RESULT_BACKEND": settings.result_backend,
-    }.items():
+    brokers = [("TRADEX_BROKER_URL", url) for url in settings.broker_url.split(";")]
+    for name, url in [*brokers, ("TRADEX_RESULT_BACKEND", settings.result_backend)]:
         try:
             _ = urlsplit(url).port
         except ValueError:

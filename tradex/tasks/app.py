@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
+from urllib.parse import urlsplit
 
 from celery import Celery
 
@@ -52,7 +53,6 @@ _CONFIGURATION = {
     "broker_connection_max_retries": None,
     "broker_connection_timeout": 10,
     # Senders give up soon: the reconciler sends again whatever did not arrive.
-    "broker_transport_options": {"confirm_publish": True, "max_retries": 0},
     "task_publish_retry_policy": {"max_retries": 1, "interval_start": 0},
     "task_ignore_result": True,
     "result_expires": 6 * 3600,
@@ -79,21 +79,27 @@ class App(Celery):
         settings = self._read_settings()
         self.backend_cls = settings.result_backend
         is_redis_tls = (settings.result_backend or "").startswith("rediss://")
+        other_nodes = (settings.broker_url or "").count(";")
         return {
             **_CONFIGURATION,
             # Celery refuses a rediss:// URL that does not say whether to check. One that says so overrides this.
             "redis_backend_use_ssl": {"ssl_cert_reqs": ssl.CERT_REQUIRED} if is_redis_tls else None,
             "broker_url": settings.broker_url,
+            # One try for each node of a list.
+            "broker_transport_options": {"confirm_publish": True, "max_retries": other_nodes},
             "result_backend": settings.result_backend,
             "task_queues": [topology.task_queue(queue.name) for queue in topology.SHARED],
         }
 
     def connection_for_write(self, url: str | None = None, **options: Any) -> Any:
         address = url or require_cluster(self._read_settings()).broker_url or ""
-        connection = super().connection_for_write(address, **options)
-        if address.startswith("amqps://"):
-            # Without a host name, py-amqp neither sends it nor checks the certificate against it.
-            connection.ssl = {"server_hostname": connection.hostname}
+        if not address.startswith("amqps://"):
+            return super().connection_for_write(address, **options)
+        # Without a host name, py-amqp neither sends it nor checks the certificate against it.
+        named = {"server_hostname": urlsplit(address.partition(";")[0]).hostname}
+        # The argument is kept for the next node of a list, but `?ssl=1` in the URL would override it for this one.
+        connection = super().connection_for_write(address, **{**options, "ssl": named})
+        connection.ssl = named
         return connection
 
     connection_for_read = connection = connection_for_write
