@@ -28,8 +28,9 @@ help:
 demo: $(VENV)/.has-sql
 	$(BIN)/tradex demo "$(PROJECT)"
 
+# Three processes fill two cores, since many tests wait for a server or a lease.
 test: $(VENV)/.has-test
-	$(WITH_TOOLS) $(BIN)/python -m pytest -n 2 -ra $(ARGS)
+	$(WITH_TOOLS) $(BIN)/python -m pytest -n 3 -ra $(ARGS)
 
 lint: $(VENV)/.has-test $(VENV)/.has-dev
 	$(BIN)/ruff check .
@@ -51,13 +52,18 @@ $(BIN)/pip $(PEERS)/bin/pip:
 
 $(VENV)/.has-sql: pyproject.toml setup.py | $(BIN)/pip
 	@echo 'Installing TradeX into $(VENV). The first time takes a minute or two.'
-	$(BIN)/python $(INSTALL) . $(COMPILE)
+	$(BIN)/python $(INSTALL) .
 	@touch $@
 
 # Little of these large tools is ever imported, and compiling all of it would take minutes.
 $(VENV)/.has-test $(VENV)/.has-dev: $(VENV)/.has-%: $(VENV)/.has-sql
 	$(BIN)/python $(INSTALL) '.[$*]' --no-compile
 	@touch $@
+
+# All three in one call, which saves CI two builds.
+$(VENV)/.has-all: pyproject.toml setup.py | $(BIN)/pip
+	$(BIN)/python $(INSTALL) '.[test,dev]' --no-compile
+	@touch $(VENV)/.has-sql $(VENV)/.has-test $(VENV)/.has-dev $@
 
 $(PEERS)/.has-peers: pyproject.toml | $(PEERS)/bin/pip
 	@echo 'Installing the peers into $(PEERS): about 1 GB, and a few minutes.'

@@ -20,7 +20,9 @@ def test_a_short_campaign_breaks_no_promise(servers):
 
 
 def test_the_campaign_catches_a_removed_fence(on_shared_servers, tmp_path):
-    campaign = Campaign(tmp_path, 12, weights={"freeze_worker_in_a_step": 1}, removes="fence", lease_seconds=3)
+    # This seed first freezes a metric's step. A frozen ingest does no harm even without the fence.
+    weights = {"freeze_worker_in_a_step": 1}
+    campaign = Campaign(tmp_path, 12, seed=1, weights=weights, removes="fence", lease_seconds=3)
     with pytest.raises(Violation, match=r"was read as of round \d+, after round"):
         campaign.run()
 
