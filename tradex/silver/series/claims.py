@@ -70,8 +70,8 @@ class Claims(Struct):
 
 
 def tagged(history: pa.Table, source: int, late: Mask | None = None, edges: pa.ChunkedArray | None = None) -> pa.Table:
-    zeros = to_arrow(np.zeros(history.num_rows, np.int8))
-    table = history.append_column(SOURCE, to_arrow(np.full(history.num_rows, source, np.int32)))
+    zeros = observations.constant(0, history.num_rows, "int8")
+    table = history.append_column(SOURCE, observations.constant(source, history.num_rows, "int32"))
     table = table.append_column(LATE, zeros if late is None else to_arrow(late.view(np.int8)))
     return table.append_column(EDGE, zeros if edges is None else edges)
 

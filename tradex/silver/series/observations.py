@@ -5,6 +5,7 @@ the one before it is left out, but for one in each stated vintage of a series. N
 """
 
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from itertools import compress
 from typing import Literal
 
@@ -26,6 +27,7 @@ OBSERVATION = [TIME, CODE, VALUE]
 WAS = "was"
 HISTORY = [*OBSERVATION, VINTAGE, RETRACTED]
 CODED = pa.dictionary(pa.int32(), pa.string())
+_SHARED_ROWS = 250_000
 
 
 def stored_schema(timezone: str) -> pa.Schema:
@@ -41,8 +43,16 @@ def plain(table: pa.Table) -> pa.Table:
     return table.set_column(1, CODE, table[CODE].cast(pa.string()))
 
 
-def constant(value: int, rows: int) -> pa.Array:
-    return to_arrow(np.full(rows, value, np.int64))
+def constant(value: int, rows: int, kind: str = "int64") -> pa.Array:
+    """Partitions share one buffer, since such columns would be half of a load's memory."""
+    if rows > _SHARED_ROWS:
+        return to_arrow(np.full(rows, value, kind))
+    return _shared_constant(value, 1 << rows.bit_length(), kind).slice(0, rows)
+
+
+@lru_cache(16)
+def _shared_constant(value: int, rows: int, kind: str) -> pa.Array:
+    return to_arrow(np.full(rows, value, kind))
 
 
 def floats(column: pa.ChunkedArray) -> np.ndarray:
