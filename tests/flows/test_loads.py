@@ -300,6 +300,17 @@ def test_a_snapshot_does_not_delete_a_key_whose_row_it_spoilt(site, line, left):
     assert ask(site, "SELECT id FROM history.orders WHERE valid_to IS NULL ORDER BY id") == [(id,) for id in left]
 
 
+@pytest.mark.parametrize("derived_key", [{}, {"given": "id + 0", "id": "given"}])
+def test_a_formula_over_a_spoilt_value_does_not_keep_a_snapshot_from_deleting(site, derived_key):
+    keys = {"load": "snapshot", "key": ["id"], "columns": {"n": "integer"}, "bad_rows": "quarantine"}
+    configure(site, **keys)
+    deliver(site, "a.csv", numbered("id,n", "{},5", [1, 2, 3]))
+    deliver(site, "a.csv", "id,n\n1,5\n3,pending\n")
+    configure(site, derive={"twice": "n * 2", **derived_key}, **keys)
+    site.cli("run")
+    assert ask(site, "SELECT id, twice FROM orders ORDER BY id") == [(1, 10), (3, 10)]
+
+
 def test_a_snapshot_lacks_the_rows_that_it_marks_as_deleted(site):
     keys = {"delete_when": "not is_null(gone)", "drop": ["gone"], "columns": {"n": "integer"}, "bad_rows": "quarantine"}
     configure(site, load="snapshot", key=["id"], event_time="day", **keys)

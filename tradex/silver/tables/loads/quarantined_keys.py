@@ -39,8 +39,14 @@ def spare(load: Load, change: Difference, flawed: Sequence[Staged]) -> Iterator[
 def _all_keys(load: Load, flawed: Sequence[Staged]) -> Hashes | None:
     """The sorted keys of good and bad rows, from reading all else as text. None if some row's key does not read."""
     dataset, schema, key = load.dataset, load.draft.schema, load.draft.snapshot.key
-    formulas = [*dataset.derive.values(), *filter(None, [dataset.delete_when])]
-    typed = {*key, *(column for text in formulas for column in parse_row(text).columns)}
+    typed, derive = {*key, *(parse_row(dataset.delete_when).columns if dataset.delete_when else ())}, {}
+    for name, formula in reversed(dataset.derive.items()):
+        if name in typed:
+            typed, derive = typed | parse_row(formula).columns, {name: formula, **derive}
+    # Any other formula would refuse the row for the same bad value.
+    datasets = {**load.replay.definition.datasets, load.replay.name: dataset.model_copy(update={"derive": derive})}
+    replay = replace(load.replay, definition=load.replay.definition.model_copy(update={"datasets": datasets}))
+    stager = load.stager_type()(replay, load.draft, load.index)
     known = pa.schema([field if field.name in typed else field.with_type(pa.string()) for field in schema])
     key_schema = pa.schema([schema.field(name) for name in key])
 
@@ -50,12 +56,13 @@ def _all_keys(load: Load, flawed: Sequence[Staged]) -> Hashes | None:
 
     found = [np.empty(0, np.uint64)]
     for one in flawed:
-        options = load.stager.options(one.delivery.run, known)
+        options = stager.options(one.delivery.run, known)
         declared = {name: kind for name, kind in options.declared.items() if name in typed}
-        options = replace(options, declared=declared, numeric=options.numeric & typed, event_time=(), quarantine=False)
+        options = replace(options, declared=declared, numeric=options.numeric & typed, required=key)
+        options = replace(options, event_time=(), quarantine=False)
         for file in (file for file in one.delivery.files if not file.is_empty):
             try:
-                found += load.stager.read(file, options, hashed)[0]
+                found += stager.read(file, options, hashed)[0]
             except (DataError, MissingColumnError):
                 return None
     return np.sort(np.concatenate(found))
