@@ -92,6 +92,10 @@ def test_values_of_several_lines_and_bad_rows_are_read_in_ranges_with_their_line
         (4, "", "7", None),
         (1, '"1,234"', '"1,5"', 1.234),
         (5, "01/02/2024", "01/30/2024", dt.date(2024, 1, 2)),
+        (5, "01.02.2024", "01.30.2024", dt.date(2024, 1, 2)),
+        (5, "01.02.2024", "30.01.2024", dt.date(2024, 2, 1)),
+        (4, "NA", "7.5", None),
+        (4, "NA", "ZA", "NA"),
         (5, "2024-01-02", "2024-01-02 10:00", dt.datetime(2024, 1, 2, tzinfo=dt.UTC)),
     ],
 )
@@ -100,6 +104,19 @@ def test_the_last_range_settles_how_the_first_is_read(compare, column, usual, te
     rows[-2][column] = telling
     (_, read, *_), _ = compare(text_of(rows))
     assert list(read[0].values())[column] == first
+
+
+def test_keys_that_differ_by_a_zero_may_lie_in_different_ranges(compare):
+    rows = rows_from()
+    rows[-2][1] = "0.50"
+    (_, read, *_), _ = compare(text_of(rows), key=["rate"])
+    assert [row["rate"] for row in read] == [row[1] for row in rows]
+
+
+def test_a_header_in_another_order_is_refused_in_any_range(compare):
+    rows = rows_from()
+    rows[50] = ["note", "amount", "rate", "user", "code", "at"]
+    assert "line 52" in compare(text_of(rows), bad_rows="quarantine")[0]
 
 
 def test_ranges_that_prove_different_marks_are_not_joined(compare):

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tradex.columnar.arrays import Mask, is_true, scalar
+from tradex.columnar.arrays import Mask, is_true, scalar, texts_of
+from tradex.errors import DataError
 from tradex.plurals import counted
 from tradex.readers.formats.base import Batch, Format
 from tradex.readers.headers import fold, is_rule, is_value
@@ -59,6 +60,26 @@ def repeated_headers(columns: Sequence[pa.Array], header: Sequence[str]) -> list
         for row in np.flatnonzero(same).tolist()
         if all(fold(columns[index][row].as_py() or "") == fold(header[index]) for index in named)
     ]
+
+
+def _reordered_header(columns: Sequence[pa.Array], header: Sequence[str]) -> int | None:
+    """The first row that has the header's names in another order, one of them above or below a number or date."""
+    named = [index for index, name in enumerate(header) if name]
+    names = [header[index].lower() for index in named]
+    if len(named) < 2 or any(map(is_value, names)):
+        return None
+    found = np.ones(len(columns[0]), np.bool_)
+    for index in sorted(named, key=lambda index: columns[index].nbytes):
+        has_letters = cells.raw(columns[index])[1].view(np.uint8).max(initial=0) >= ord("A")
+        found &= has_letters and is_true(pc.is_in(pc.utf8_lower(columns[index]), texts_of(names)))
+        if not found.any():
+            return None
+    for row in np.flatnonzero(found)[:_MOST_NOTES].tolist():
+        own = [columns[index][row].as_py().lower() for index in named]
+        near = (cell for column in columns for cell in column[max(row - 1, 0) : row + 2].drop_null().to_pylist())
+        if own != names and sorted(own) == sorted(names) and any(map(is_value, near)):
+            return int(row)
+    return None
 
 
 def _has_units_row(columns: Sequence[pa.Array]) -> bool:
@@ -129,6 +150,13 @@ class RowSorter:
         said = len(warnings)
         skipped = self._plainly_not_data(batch, columns, first_row, warnings)
         span = self._source.file.span
+        if (row := _reordered_header(columns, self._source.names)) is not None:
+            if span:
+                raise NeedsWholeFile
+            raise DataError(
+                f"{self._source.name}, {self._source.place(first_row + row).where}: the header comes again, with its "
+                "columns in another order. Nothing was published. Start a new file at that line."
+            )
         # Totals add up the rows of other ranges, and units stand only below the header.
         if span and (may_have_totals(columns) or (span.start and len(warnings) > said)):
             raise NeedsWholeFile

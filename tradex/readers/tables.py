@@ -178,6 +178,8 @@ class _Attempt:
                 raise ReadAgain
             sent = table.schema
             yield table
+        for column in self._columns:
+            column.finish()
         if sent is not None and sent != self._schema():
             raise ReadAgain
         self._conventions.settle()
@@ -314,6 +316,11 @@ class _Attempt:
                 )
             if column.doubt:
                 yield f'{self._source.name}, column "{column.name}": {column.doubt}'
+            if column.has_only_marks:
+                yield (
+                    f'{self._source.name}, column "{column.name}": it holds only marks such as NA or -, so it is text, '
+                    "and will be in later files too. If they mean no value, list them in read: {missing: [NA]}."
+                )
             was = known.get(column.name, pa.null())
             if column.role is Role.FREE and pa.types.is_string(column.type) and is_number(was):
                 yield (
@@ -366,4 +373,5 @@ def new_column(name: str, options: TableOptions, conventions: Conventions, *, ty
         is_key=is_key,
         may_be_blank=options.blank_times,
         starts_midway=bool(options.span and options.span.start),
+        is_range=options.span is not None,
     )

@@ -7,7 +7,7 @@ from enum import Enum, auto
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from msgspec import Struct
+from msgspec import Struct, field
 
 from tradex.columnar.arrays import Mask, is_true, texts_of, to_arrow
 from tradex.errors import DataError
@@ -29,6 +29,7 @@ _LONG_ID = r"^-?\d{16,}$"
 # Cheap looks at a few values, which spare most columns the readings that could not fit.
 _NUMBER_SHAPE = re.compile(r"\D{0,7}[\d.,'’\s]*\d(\D{0,6}|[eE][-+]?\d+)|[$€£¥]\s*-|-\s*[$€£¥]")
 _CLOCK_SHAPE = re.compile(r"\d\d?:\d\d")
+_WOULD_MERGE = "it was read as text, since values such as 2.1 and 2.10 would be one number."
 
 
 class Role(Enum):
@@ -69,6 +70,12 @@ class ColumnReader(Struct):
     last_moments: Moments | None = None
     # Whether the file has rows above those that are read.
     starts_midway: bool = False
+    # Whether only some of its rows are read.
+    is_range: bool = False
+    # Whether it is text only because all its cells so far were marks such as NA, which may be words.
+    has_only_marks: bool = False
+    # Of a key that is read as numbers: how each batch spelt those that have a point.
+    fractions: list[numbers.Fractions] = field(default_factory=list)
 
     def expect(self, kind: pa.DataType) -> None:
         """Start from the type that the source states, if nothing has settled one and it suits the role."""
@@ -98,13 +105,33 @@ class ColumnReader(Struct):
             return typed, None
         return typed, present(values) & ~present(typed) & ~cells.is_one_of(cells.as_text(values), cells.MISSING_MARKS)
 
+    def finish(self) -> None:
+        """Decide what only all the file's batches together show."""
+        fractions, self.fractions = self.fractions, []
+        may_merge = pa.types.is_floating(self.type) and any(some.are_padded for some in fractions)
+        if self.is_range and (may_merge or self.has_only_marks):
+            raise NeedsWholeFile
+        if may_merge and numbers.differ_by_zeros(fractions):
+            self.doubt = _WOULD_MERGE
+            self._to_text(pa.nulls(0))
+        elif may_merge:
+            self.doubt = self.doubt or (
+                "it tells rows apart and was read as numbers, so 2.10 here is the 2.1 of any other file. If those "
+                f"differ, set columns: {{{self.name}: text}}; if not, columns: {{{self.name}: float}}."
+            )
+
+    @property
+    def _is_free_key(self) -> bool:
+        return self.is_key and self.role is Role.FREE
+
     def parser_type(self, first_cells: pa.Array) -> pa.DataType | None:
         """What a parser may read the cells as, where success would leave `read` nothing to decide."""
         if pa.types.is_timestamp(self.type):
             kinds = () if self.conventions.swaps_iso else ISO_TYPES
         else:
             # Other columns of whole numbers may yet turn out to be codes, which only their text shows.
-            is_settled = self.role is Role.DECLARED or (self.established and not pa.types.is_integer(self.type))
+            may_be_codes = pa.types.is_integer(self.type) or self._is_free_key
+            is_settled = self.role is Role.DECLARED or (self.established and not may_be_codes)
             kinds = (pa.float64(),) if is_number(self.type) and is_settled and self._mark_is_point(first_cells) else ()
         return next((kind for kind in kinds if self.trusts_parser and try_cast(first_cells, kind) is not None), None)
 
@@ -195,6 +222,8 @@ class ColumnReader(Struct):
         return self._from_text(texts)
 
     def _from_text(self, texts: pa.Array) -> pa.Array:
+        if self.has_only_marks and not cells.is_one_of(texts.drop_null(), cells.MISSING_MARKS).all():
+            self.type, self.has_only_marks = pa.null(), False
         kind = self.type
         if self.role is Role.CLOCK:
             self.type = pa.time64("us")
@@ -222,6 +251,7 @@ class ColumnReader(Struct):
                 return pa.nulls(len(texts))
             sample = cells.sample(filled.filter(to_arrow(~cells.is_one_of(filled, cells.MISSING_MARKS))))
         if not sample:
+            self.has_only_marks = True
             return self._to_text(texts)
         if _are_truths(sample):
             self.type = pa.bool_()
@@ -233,7 +263,7 @@ class ColumnReader(Struct):
             moments = self.conventions.moments(self.name, texts, sure=False)
             if _few(self._unreadable(texts, moments.dates("UTC")), int(moments.valid.sum())):
                 return self._from_moments(moments)
-            self.conventions.dayfirst.forget(self.name)
+            self.conventions.forget_order(self.name)
         if _mostly(map(_NUMBER_SHAPE.fullmatch, sample)):
             return self._numbers(texts)
         return self._to_text(texts)
@@ -241,7 +271,7 @@ class ColumnReader(Struct):
     def _to_text(self, texts: pa.Array) -> pa.Array:
         self.type = pa.string()
         self.conventions.mark.forget(self.name)
-        self.conventions.dayfirst.forget(self.name)
+        self.conventions.forget_order(self.name)
         return texts
 
     def _from_moments(self, moments: Moments) -> pa.Array:
@@ -258,8 +288,10 @@ class ColumnReader(Struct):
         if may_be_text and numbers.has_padding(texts):
             return self._to_text(texts)
         if self.role is Role.FREE and self._would_merge(texts):
-            self.doubt = "it was read as text, since values such as 2.1 and 2.10 would be one number."
+            self.doubt = _WOULD_MERGE
             return self._to_text(texts)
+        if self._is_free_key and (cells.raw(texts)[1] == ord(".")).any():
+            self.fractions.append(numbers.fractions_in(texts))
         if (quick := self._clean_numbers(texts)) is not None:
             return quick
         plain = self.conventions.plain_numbers(self.name, texts, self.suffixes)

@@ -9,13 +9,14 @@ from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from msgspec import Struct, field
 
 from tradex.columnar.arrays import Mask, texts_of
 from tradex.config.datasets import ReadHints
 from tradex.readers.problems import AmbiguityError, Offer, ReadAgain, quoted
 from tradex.readers.ranges import Lesson
-from tradex.readers.values.cells import integers_of, present
+from tradex.readers.values.cells import integers_of, matches, present
 from tradex.readers.values.days import read_day, without_clock
 from tradex.readers.values.moments import Moments, formatted_moments, iso_moments, prefer, read_moments
 from tradex.readers.values.numbers import read_numbers
@@ -28,6 +29,8 @@ _DESCRIBED = {
     Offer("dayfirst", True): "day first",
     Offer("dayfirst", False): "month first",
 }
+_MONTH, _NO_MONTH = r"(0?[1-9]|1[0-2])", r"(1[3-9]|2\d|3[01])"
+_POINTED = r"^(\D*){}\. ?{}(\. ?\d\d)"
 
 
 class Habit(Struct, Generic[T]):
@@ -72,6 +75,9 @@ class Conventions:
         self.swaps_iso = (hints.date_format or "").startswith("%Y-%d")
         self.mark: Habit[str] = Habit(hints.decimal)
         self.dayfirst: Habit[bool] = Habit(hints.dayfirst)
+        # The same for dates with points, which have the day first unless they or the hint say otherwise.
+        self._points: Habit[bool] = Habit(hints.dayfirst or None)
+        self._usual_points = hints.dayfirst is not False
         self._currencies: dict[str, set[str]] = {}
         # The zone of the times that state none, where that is not the project's.
         self.timezone = hints.timezone
@@ -96,7 +102,7 @@ class Conventions:
         if not self.swaps_iso and (quick := iso_moments(texts)) is not None:
             return quick
         encoded = texts.dictionary_encode()
-        words = encoded.dictionary
+        words = encoded.dictionary if self._date_format else self._with_day_first(column, encoded.dictionary)
         day_first, month_first = read_moments(words, sure)
         if self._date_format:
             stated = formatted_moments(words, self._date_format)
@@ -114,6 +120,24 @@ class Conventions:
             order = self.dayfirst.guessed.setdefault(column, (self.dayfirst.of_file() is not False, example))[0]
         chosen = month_first if order is False else day_first
         return chosen.take(integers_of(encoded.indices), present(texts))
+
+    def _with_day_first(self, column: str, words: pa.Array) -> pa.Array:
+        """01.02.2024 is always read day first, so turn it round where dates with points start with the month."""
+        if not matches(words, _POINTED.format(r"\d\d?", r"\d\d?")).any():
+            return words
+        proofs = {True: _POINTED.format(_NO_MONTH, _MONTH), False: _POINTED.format(_MONTH, _NO_MONTH)}
+        self._points.prove(column, {order: int(matches(words, proof).sum()) for order, proof in proofs.items()})
+        if (order := self._points.of(column)) is None:
+            order = self._points.guessed.setdefault(column, (self._likely_points(column), ""))[0]
+        return words if order else pc.replace_substring_regex(words, _POINTED.format(_MONTH, _MONTH), r"\1\3.\2\4")
+
+    def _likely_points(self, column: str) -> bool:
+        orders = (self._points.of(column), self._points.of_file())
+        return next((order for order in orders if order is not None), self._usual_points)
+
+    def forget_order(self, column: str) -> None:
+        self.dayfirst.forget(column)
+        self._points.forget(column)
 
     def placed(self, column: str, moments: Moments, zone: str, before: Moments | None = None) -> tuple[pa.Array, bool]:
         """`Moments.placed`, for a project in this zone."""
@@ -191,6 +215,9 @@ class Conventions:
                 )
             self.dayfirst.guessed[column] = first, example
             again |= first != was_first
+        for column, (was_first, _) in list(self._points.guessed.items()):
+            self._points.guessed[column] = (first := self._likely_points(column)), ""
+            again |= first != was_first
         if again:
             raise ReadAgain
 
@@ -203,12 +230,17 @@ class Conventions:
         for lesson in lessons:
             if lesson.habit == "decimal":
                 self.mark.proven[lesson.column] = lesson.value
-            elif lesson.habit == "dayfirst":
-                self.dayfirst.proven[lesson.column] = lesson.value == str(True)
+            elif habit := {"dayfirst": self.dayfirst, "points": self._points}.get(lesson.habit):
+                habit.proven[lesson.column] = lesson.value == str(True)
 
     def lessons(self) -> tuple[Lesson, ...]:
         signs = (Lesson("currency", name, " ".join(sorted(found))) for name, found in self._currencies.items() if found)
-        return (*self.mark.lessons("decimal"), *self.dayfirst.lessons("dayfirst"), *signs)
+        return (
+            *self.mark.lessons("decimal"),
+            *self.dayfirst.lessons("dayfirst"),
+            *self._points.lessons("points"),
+            *signs,
+        )
 
     def habits(self) -> list[Offer]:
         """The habits that the file shows, as hints."""

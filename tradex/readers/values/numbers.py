@@ -1,13 +1,15 @@
 """Numbers as people write them: decimal commas, thousands marks, currencies and suffixes."""
 
+from collections.abc import Sequence
 from decimal import Context, Decimal, DecimalException
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
+from numpy.typing import NDArray
 
-from tradex.columnar.arrays import Mask, is_true, scalar, stored, texts_of, to_arrow, validity
+from tradex.columnar.arrays import Floats, Mask, is_true, scalar, stored, texts_of, to_arrow, validity
 from tradex.columnar.times import Integers
 from tradex.readers.values.cells import blank_out, join, matches, present, raw, try_cast
 
@@ -114,6 +116,27 @@ def first_rounded(plain: pa.Array, rows: Mask) -> str | None:
         if "e" not in text.lower() and Decimal(text) not in (Decimal(number), Decimal(repr(number))):
             return str(text)
     return None
+
+
+class Fractions(Struct, frozen=True):
+    """Distinct texts with a decimal point, in little memory."""
+
+    values: Floats
+    places: NDArray[np.int32]
+    are_padded: bool
+
+
+def fractions_in(texts: pa.Array) -> Fractions:
+    found = texts.filter(to_arrow(matches(texts, r"^-?\d+\.\d+$"))).unique()
+    places = np.diff(raw(found)[0]) - stored(pc.find_substring(found, "."))
+    return Fractions(stored(found.cast(pa.float64())), places, bool(matches(found, PADDED_FRACTION).any()))
+
+
+def differ_by_zeros(batches: Sequence[Fractions]) -> bool:
+    """`has_two_spellings`, for all these batches together."""
+    values, places = np.concatenate([one.values for one in batches]), np.concatenate([one.places for one in batches])
+    order = values.argsort()
+    return bool(((np.diff(values[order]) == 0) & (np.diff(places[order]) != 0)).any())
 
 
 def has_two_spellings(texts: pa.Array) -> bool:
