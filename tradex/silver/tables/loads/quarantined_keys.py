@@ -39,7 +39,8 @@ def spare(load: Load, change: Difference, flawed: Sequence[Staged]) -> Iterator[
 def _all_keys(load: Load, flawed: Sequence[Staged]) -> Hashes | None:
     """The sorted keys of good and bad rows, from reading all else as text. None if some row's key does not read."""
     dataset, schema, key = load.dataset, load.draft.schema, load.draft.snapshot.key
-    typed, derive = {*key, *(parse_row(dataset.delete_when).columns if dataset.delete_when else ())}, {}
+    typed = {*key, *(parse_row(dataset.delete_when).columns if dataset.delete_when else ())}
+    derive: dict[str, str] = {}
     for name, formula in reversed(dataset.derive.items()):
         if name in typed:
             typed, derive = typed | parse_row(formula).columns, {name: formula, **derive}
