@@ -37,9 +37,12 @@ def test_dates_with_points_have_one_order(read, last, hints, first):
     assert "25" not in last or days[-1] == date(2024, 1, 25)
 
 
-def test_dates_with_points_take_the_order_of_another_such_column(table, series):
-    rows, _ = table("due,at\n1.2.2024,1.25.2024 10:30\n")
-    assert rows["due"].to_pylist() == [date(2024, 1, 2)]
+def test_points_with_the_month_first_are_pointed_out_and_turn_no_other_column(table, series):
+    text = "day,due\n1.2.2024,1.25.2024 10:30\n"
+    rows, reading = table(text)
+    assert rows["day"].to_pylist() == [date(2024, 2, 1)] and "dayfirst: false" in reading.warnings[0]
+    rows, reading = table(text, read={"dayfirst": False})
+    assert (rows["day"].to_pylist(), reading.warnings) == ([date(2024, 1, 2)], [])
     times = series("date,USD\n01.02.2024,1.5\n01.25.2024,2.5\n").table["obs_time"].to_pylist()
     assert [time.date() for time in times] == [date(2024, 1, 2), date(2024, 1, 25)]
 

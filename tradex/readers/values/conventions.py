@@ -132,8 +132,8 @@ class Conventions:
         return words if order else pc.replace_substring_regex(words, _POINTED.format(_MONTH, _MONTH), r"\1\3.\2\4")
 
     def _likely_points(self, column: str) -> bool:
-        orders = (self._points.of(column), self._points.of_file())
-        return next((order for order in orders if order is not None), self._usual_points)
+        """Other columns have no say, since a version or a time of day can pass for such a date."""
+        return self._usual_points if (order := self._points.of(column)) is None else order
 
     def forget_order(self, column: str) -> None:
         self.dayfirst.forget(column)
@@ -158,6 +158,13 @@ class Conventions:
                 f'{self.file}, column "{column}": its name gives another zone than {zone}, in which its times were '
                 f"read. If all the file's times are in that one, set read: {{timezone: {named}}}."
             )
+        for column, is_day_first in self._points.proven.items():
+            if self._usual_points and not is_day_first:
+                yield (
+                    f'{self.file}, column "{column}": a date such as 01.25.2024 shows the month first, so all were '
+                    "read so. A column or file with no such date is read day first. Set read: {dayfirst: false}, "
+                    "or if that date is a mistake, read: {dayfirst: true}."
+                )
         yield from (message for years, message in self._year_first_doubts() if years.is_old)
         for column, example in self.doubtful_amounts().items():
             yield (
