@@ -319,6 +319,66 @@ def test_a_snapshot_lacks_the_rows_that_it_marks_as_deleted(site):
     assert (ask(site, "SELECT id, n FROM orders ORDER BY id"), "1 deleted" in said) == ([(1, 6), (3, 5)], True)
 
 
+@pytest.mark.parametrize("shop", ["a", "b", ""])
+def test_a_snapshot_of_groups_deletes_a_marked_key_whatever_else_it_says_of_its_group(site, shop):
+    configure(site, load="snapshot", key=["id"], replace_by=["shop"], delete_when='op == "D"')
+    deliver(site, "a.csv", "id,shop,op\n1,a,U\n2,a,U\n3,b,U\n4,c,U\n")
+    deliver(site, "a.csv", f"id,shop,op\n1,{shop},D\n2,{shop},D\n3,b,U\n")
+    assert ask(site, "SELECT id FROM orders ORDER BY id") == [(3,), (4,)]
+    site.cli("verify", "--deep")
+
+
+def test_a_file_of_only_deletes_belongs_to_the_snapshot_of_its_date(site):
+    configure(site, load="snapshot", key=["id"], newest_by="taken", delete_when='op == "D"')
+    deliver(site, "a.csv", "id,taken,op\n1,2024-01-02,U\n2,2024-01-02,U\n")
+    deliver(site, "old.csv", "id,taken,op\n9,2024-01-01,D\n")
+    assert ask(site, "SELECT id FROM orders ORDER BY id") == [(1,), (2,)]
+    site.put("b1.csv", "id,taken,op\n1,2024-01-03,U\n")
+    deliver(site, "b2.csv", "id,taken,op\n2,2024-01-03,D\n")
+    assert ask(site, "SELECT id FROM orders") == [(1,)]
+    site.cli("verify", "--deep")
+
+
+@pytest.mark.parametrize("load", [{}, {"load": "append"}])
+@pytest.mark.parametrize("rows", [2, 600])
+def test_old_lines_that_a_new_one_has_read_otherwise_count_once(site, load, rows):
+    configure(site, event_time="day", **load)
+    lines = "day,n,note\n" + "".join(f"01.{n % 11 + 2:02}.2024,{n},{'x' * 40}\n" for n in range(rows))
+    deliver(site, "a.csv", lines)
+    deliver(site, "a.csv", f"{lines}01.13.2024,{rows},x\n")
+    assert ask(site, "SELECT count(*), count(DISTINCT n), max(month(day)) FROM orders") == [(rows + 1, rows + 1, 1)]
+    site.cli("verify", "--deep")
+
+
+def test_a_file_that_grows_from_a_retracted_copy_leaves_the_rows_of_the_one_before(site):
+    configure(site, load="append")
+    deliver(site, "a.csv", "id,n\n1,1\n2,2\n")
+    [[first]] = site.ledger("SELECT run_id FROM bronze_runs")
+    deliver(site, "a.csv", "id,n\n3,3\n")
+    [[second]] = site.ledger(f"SELECT run_id FROM bronze_runs WHERE run_id != '{first}'")
+    site.cli("retract", "orders", second)
+    deliver(site, "a.csv", "id,n\n3,3\n4,4\n")
+    assert ask(site, "SELECT id FROM orders ORDER BY id") == [(1,), (2,), (3,), (4,)]
+    site.cli("verify", "--deep")
+
+
+@pytest.mark.parametrize("revision", ["id,price,qty\n1,,4\n", "id,qty\n1,4\n"])
+@pytest.mark.parametrize("total", ["price * qty", "coalesce(price, 0) * qty"])
+def test_a_derived_value_follows_the_stored_input_that_a_revision_keeps(site, revision, total):
+    configure(site, load="append", key=["id"], revisions="latest", derive={"total": total, "twice": "total * 2"})
+    deliver(site, "a.csv", "id,price,qty\n1,2,3\n")
+    deliver(site, "b.csv", revision)
+    assert ask(site, "SELECT price, qty, total, twice FROM orders") == [(2, 4, 8, 16)]
+    site.cli("verify", "--deep")
+
+
+def test_a_grown_feed_whose_old_lines_undo_a_later_file_is_pointed_out(site):
+    configure(site, load="upsert", key=["id"])
+    deliver(site, "a.csv", "id,n\n1,1\n")
+    deliver(site, "b.csv", "id,n\n1,99\n")
+    assert "set newest_by" in deliver(site, "a.csv", "id,n\n1,1\n2,1\n").err
+
+
 def test_a_newest_by_that_is_read_as_text_is_pointed_out(site):
     configure(site, load="upsert", key=["id"], newest_by="at")
     assert "was read as text" in deliver(site, "1.csv", "id,at\n1,v9\n").err

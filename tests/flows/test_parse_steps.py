@@ -70,6 +70,7 @@ def parse_shards(site):
         {"load": "replace_file", "key": "id"},
         {"load": "upsert", "key": "id", "delete_when": "amount > 8"},
         {"load": "snapshot"},
+        {"load": "snapshot", "delete_when": "id < 5"},
     ],
     ids=lambda keys: keys.get("load", "unset"),
 )

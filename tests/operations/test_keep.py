@@ -173,6 +173,17 @@ def test_a_file_that_may_have_rolled_on_since_its_copy_expired_is_refused_with_a
     assert ids(site) == [1, 2]
 
 
+def test_a_file_that_has_rolled_on_may_grow_after_its_copy_expired(site):
+    site.configure(dataset(more="keep: {raw: 1d}"))
+    rewrite(site, 1, "id,at\n1,2025-02-10 08:00\n")
+    rewrite(site, 2, "id,at\n2,2025-02-11 08:00\n")
+    vacuumed(site, 4)
+
+    rewrite(site, 4, "id,at\n2,2025-02-11 08:00\n3,2025-02-12 08:00\n")
+
+    assert ids(site) == [1, 2, 3]
+
+
 def test_an_erasure_reaches_the_checkpoint(site, tmp_path):
     shops(site, tmp_path, "{raw: 1d, compress_after: 0}", "load: upsert", days=3)
     vacuumed(site, 3)

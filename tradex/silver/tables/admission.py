@@ -18,6 +18,7 @@ from tradex.silver.parts import rows_from
 from tradex.silver.replay import Outcome
 from tradex.silver.tables.deliveries import Delivery
 from tradex.silver.tables.difference import PartRows, count, narrowed
+from tradex.silver.tables.filled_rows import derive_again
 from tradex.silver.tables.repeats import tie_warnings
 from tradex.silver.tables.rules.base import LoadRule, any_of
 from tradex.silver.tables.staging import Stager
@@ -119,6 +120,7 @@ class Admission:
                 filled = filled.set_column(table.schema.get_field_index(name), name, column)
         if filled is table:
             return part, table
+        filled = derive_again(self.replay, self.file.path, table, filled)
         return self.draft.write(filled, part.partition, origins=part.origins, rank=part.rank), filled
 
     def _meet_stored(

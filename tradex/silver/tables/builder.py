@@ -92,7 +92,7 @@ def _deliver(load: Load, staged: Staged, missing: Sequence[missing_columns.Missi
     replay, draft, file, own = load.replay, load.draft, staged.delivery.file, Outcome()
     missing_columns.refuse_used(replay, staged, missing)
     earlier = attention.clear(draft, file.origin) if file.corrects else []
-    may_undo = replay.dataset.load == "upsert" and not replay.dataset.orders_by and file.rewrites
+    may_undo = replay.dataset.load == "upsert" and not replay.dataset.orders_by and file.corrects
     shown = _rows_by_origin(draft) if file.repeats or may_undo else Counter()
     load.apply(staged, own)
     overlaps.note_move(replay, draft, staged.delivery)

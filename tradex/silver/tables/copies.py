@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from tradex.columnar.arrays import Mask
 from tradex.columnar.times import Integers
-from tradex.errors import DataError
+from tradex.errors import DataError, MissingObjectError
 from tradex.publish.datasets import Part
 from tradex.readers.tables import TableOptions
 from tradex.silver.replay import NeedsReplay
@@ -65,13 +65,19 @@ def _link_copies(stager: Stager, staged: Sequence[Staged]) -> None:
 
 
 def _read_earlier(stager: Stager, delivery: Delivery) -> list[Part]:
-    if delivery.file.rewrites is None:
+    file = delivery.file
+    if (key := file.rewrites or (file.grown_from[0] if file.grown_from else None)) is None:
         raise NeedsReplay
-    earlier = Delivery(delivery.run, (delivery.file.replace(key=delivery.file.rewrites),), delivery.rank)
+    earlier = Delivery(delivery.run, (file.replace(key=key),), delivery.rank)
     try:
         return stager.stage_all([earlier.lenient()])[0].parts
     except DataError:
         raise NeedsReplay from None
+    except MissingObjectError:
+        # A log must go on growing after `keep` has removed its earlier copy.
+        if file.rewrites:
+            raise
+        return []
 
 
 def _with_cut_time(stager: Stager, delivery: Delivery) -> Delivery:

@@ -1,15 +1,13 @@
-"""`load: append`: a delivery is more rows. Nothing stored is removed, but a line that was read half-written."""
+"""`load: append`: a delivery is more rows. Nothing stored is removed, but a line that now reads otherwise."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from tradex.bronze.runs import BronzeFile, live_origin, origin_before
-from tradex.clock import EARLIEST, LATEST
 from tradex.columnar.arrays import Mask
-from tradex.columnar.hashing import Hashes, hash_rows
+from tradex.columnar.hashing import hash_rows
 from tradex.columnar.matching import surplus
 from tradex.errors import DataError
 from tradex.publish.datasets import Part
@@ -20,18 +18,16 @@ from tradex.silver.tables.loads.ruled import Ruled
 from tradex.silver.tables.rules.base import LoadRule
 from tradex.silver.tables.rules.latest import Latest
 from tradex.silver.tables.rules.records import Records
+from tradex.silver.tables.rules.reread import Reread
 
 _NONE = np.empty(0, np.uint64)
 
 
-class OwnLines(LoadRule, frozen=True):
+class OwnLines(Reread, frozen=True):
     """The lines that a changed file had before are only repeats."""
 
     def applies(self) -> bool:
         return self.delivery.file.corrects and not self.delivery.run.holds_records
-
-    def span(self) -> tuple[int, int]:
-        return EARLIEST, LATEST
 
     def recognises(self, stored: Part) -> Mask:
         return rows_from(stored, self.delivery.file.origin)
@@ -44,15 +40,7 @@ class OwnLines(LoadRule, frozen=True):
         if not self.replay.dataset.key:
             return own
         # Its origin has rows from before it rolled on too, and the key itself may have been cut short.
-        return own & np.isin(self._hashes([stored]), self._half_written)
-
-    @cached_property
-    def _half_written(self) -> Hashes:
-        before = self._hashes(self.delivery.earlier())
-        return before[surplus(before, self._hashes(self.incoming))]
-
-    def _hashes(self, parts: Sequence[Part]) -> Hashes:
-        return np.concatenate([_NONE, *(hash_rows(self.files.read(part), self.files.schema.names) for part in parts)])
+        return own & np.isin(self._hashes([stored]), self._lapsed)
 
     def wins(self, stored: pa.Table, incoming: pa.Table, is_own: Mask) -> Mask | bool:
         return bool(self.delivery.file.finishes) and is_own
@@ -62,7 +50,7 @@ class Append(Ruled):
     replaces_copies = False
 
     def rule_types(self) -> Sequence[type[LoadRule]]:
-        return OwnLines, Records, Latest
+        return OwnLines, Reread, Records, Latest
 
     def apply(self, staged: Staged, outcome: Outcome) -> None:
         file = staged.delivery.file

@@ -5,11 +5,12 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from tradex.bronze.runs import REMOTE
 from tradex.clock import EARLIEST, LATEST
 from tradex.columnar.arrays import keep
-from tradex.columnar.hashing import among, hash_rows
+from tradex.columnar.hashing import Hashes, among, hash_rows
 from tradex.columnar.matching import row_ids, surplus
 from tradex.columnar.times import integers
 from tradex.config.datasets import FILENAME
@@ -44,13 +45,16 @@ class _DumpStager(Stager):
 
 
 class _MarkedDumpStager(ChangeStager, _DumpStager):
-    """Leaves out the rows that `delete_when` chooses, so that the snapshot lacks them."""
+    """Puts the rows that `delete_when` chooses in parts of the role log. They date a file, and name keys that go."""
 
     without = Stager.without
 
     def write(self, staged: Staged, table: pa.Table) -> None:
-        if (rows := keep(log.unmarked(table), integers(table[log.GONE]) == log.STATE)).num_rows:
-            Stager.write(self, staged, rows)
+        stands, table = integers(table[log.GONE]) == log.STATE, log.unmarked(table)
+        if stands.any():
+            Stager.write(self, staged, keep(table, stands))
+        if not stands.all():
+            staged.parts.append(Stager.make_part(self, staged.delivery, "", keep(table, ~stands)).replace(role="log"))
 
 
 class WholeTable(Load):
@@ -73,7 +77,7 @@ class WholeTable(Load):
 
     def arrange(self, staged: Sequence[Staged]) -> Sequence[Staged]:
         if self.dataset.replace_by:
-            self.index.extend([part for one in staged for part in one.parts])
+            self.index.extend([part for one in staged for part in one.parts if part.role == "rows"])
         warn_if_misspelt(self.dataset, self.draft.schema.names, staged)
         found = dumps.gather(self, staged)
         self._flawed = {dump.staged.delivery.rank: dump.flawed for dump in found}
@@ -83,12 +87,17 @@ class WholeTable(Load):
 
     def apply(self, staged: Staged, outcome: Outcome) -> None:
         draft, delivery, counts, had = self.draft, staged.delivery, outcome.counts, self.draft.rows
-        parts = self._each_key_once(staged)
+        marked = [part for part in staged.parts if part.role == "log"]
+        parts = self._each_key_once(replace(staged, parts=[part for part in staged.parts if part.role == "rows"]))
         groups = ReplaceBy(self.replay, draft, delivery, parts) if self.dataset.replace_by else None
         stored = list(draft.between(*groups.span()) if groups and parts else () if groups else draft.between())
         change = Difference.between(draft, stored, parts)
         for some in change.gone if groups else ():
             some.chosen &= groups is not None and groups.removes(some.part)
+        if groups and marked and draft.snapshot.key:
+            # A key that is marked as deleted goes, even from a group that otherwise stays.
+            keys = np.setdiff1d(self._keys(marked), self._keys(parts))
+            self._take_out(change, keys, self._near(keys))
         self._hold_late(change, delivery, groups, outcome)
         self._displace(change, delivery, bool(groups))
         outcome.warnings += quarantined_keys.spare(self, change, self._flawed[delivery.rank])
@@ -161,11 +170,20 @@ class WholeTable(Load):
         draft, key = self.draft, self.draft.snapshot.key
         if not (key and change.came and (has_groups or delivery.run.horizon is not None)):
             return
-        keys, gone = change.came_keys(draft), {id(some.part): some for some in change.gone}
-        names = self.index.partitions_for(self.index.shortened(keys)) if has_groups else []
-        near = [part for name in names for part in draft.of(name) if part.role == "rows"]
-        for part in near if has_groups else [some.part for some in change.gone]:
-            if (rows := among(key_hashes(draft, part), keys)).any():
+        keys = change.came_keys(draft)
+        self._take_out(change, keys, self._near(keys) if has_groups else [some.part for some in change.gone])
+
+    def _keys(self, parts: Sequence[Part]) -> Hashes:
+        return np.concatenate([np.empty(0, np.uint64), *(key_hashes(self.draft, part) for part in parts)])
+
+    def _near(self, keys: Hashes) -> list[Part]:
+        names = self.index.partitions_for(self.index.shortened(keys))
+        return [part for name in names for part in self.draft.of(name) if part.role == "rows"]
+
+    def _take_out(self, change: Difference, keys: Hashes, stored: Sequence[Part]) -> None:
+        gone = {id(some.part): some for some in change.gone}
+        for part in stored:
+            if (rows := among(key_hashes(self.draft, part), keys)).any():
                 gone[id(part)] = PartRows(part, rows | gone[id(part)].chosen if id(part) in gone else rows)
         change.gone = list(gone.values())
 

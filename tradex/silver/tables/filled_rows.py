@@ -1,0 +1,38 @@
+"""Derived columns of revisions whose blanks have taken the stored values."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tradex.columnar.arrays import is_true, plain, to_arrow
+from tradex.errors import DataError, FormulaError
+from tradex.expressions.rows.parser import parse_row
+from tradex.expressions.rows.values import evaluate
+from tradex.silver.replay import Replay
+
+
+def derive_again(replay: Replay, path: str, given: pa.Table, filled: pa.Table) -> pa.Table:
+    """Work each formula out anew where one of its inputs was filled in. It needs all of them to be stored."""
+    dataset, names = replay.dataset, filled.column_names
+    changed = {name: is_true(given[name].is_null()) & is_true(filled[name].is_valid()) for name in names}
+    # A formula that comes later, or this one, may have overwritten an input.
+    overwritten = set(dataset.derive)
+    for name, text in dataset.derive.items():
+        formula = parse_row(text)
+        has_inputs = formula.columns <= set(names) - overwritten
+        overwritten.discard(name)
+        if not has_inputs or name not in names or name in (*dataset.key, *dataset.event_time):
+            continue
+        if not np.any(rows := np.logical_or.reduce([changed[column] for column in formula.columns])):
+            continue
+        try:
+            again = plain(evaluate(formula, filled, replay.timezone))
+            again = pc.if_else(to_arrow(rows), again, pa.scalar(None, again.type)).cast(filled[name].type)
+        except (FormulaError, pa.ArrowException):
+            raise DataError(
+                f'{path}: a revision has only some of {", ".join(sorted(formula.columns))}, from which "{name}" is '
+                "derived. Nothing was published. Send all of them, or compute it in a report."
+            ) from None
+        filled = filled.set_column(names.index(name), name, pc.if_else(to_arrow(rows), again, filled[name]))
+        changed[name] |= rows
+    return filled

@@ -1,0 +1,44 @@
+"""A new line may change how a file's old lines are read, as by showing its decimal mark. Their old rows then go."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from tradex.clock import EARLIEST, LATEST
+from tradex.columnar.arrays import Mask
+from tradex.columnar.hashing import Hashes, among, hash_rows
+from tradex.columnar.matching import surplus
+from tradex.publish.datasets import Part
+from tradex.silver.parts import rows_from
+from tradex.silver.tables.rules.base import LoadRule
+
+
+class Reread(LoadRule, frozen=True):
+    def applies(self) -> bool:
+        file = self.delivery.file
+        return file.corrects and file.grown_from is not None and file.grown_from[0] not in self.replay.retracted_at
+
+    def span(self) -> tuple[int, int]:
+        return EARLIEST, LATEST
+
+    def removes(self, stored: Part) -> Mask | bool:
+        if not (own := rows_from(stored, self.delivery.file.origin)).any():
+            return False
+        hashes = self._hashes([stored])
+        # Only now may the earlier copy have to be read.
+        return bool((own & ~among(hashes, self._stated)).any()) and own & np.isin(hashes, self._lapsed)
+
+    @cached_property
+    def _stated(self) -> Hashes:
+        return np.sort(self._hashes(self.delivery.stated or self.incoming))
+
+    @cached_property
+    def _lapsed(self) -> Hashes:
+        """The rows that the earlier copy gave and this one does not. Its origin may have others, from before."""
+        before = self._hashes(self.delivery.earlier())
+        return before[surplus(before, self._stated)]
+
+    def _hashes(self, parts: Sequence[Part]) -> Hashes:
+        hashes = (hash_rows(self.files.read(part), self.files.schema.names) for part in parts)
+        return np.concatenate([np.empty(0, np.uint64), *hashes])
