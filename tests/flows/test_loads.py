@@ -328,6 +328,15 @@ def test_a_snapshot_of_groups_deletes_a_marked_key_whatever_else_it_says_of_its_
     site.cli("verify", "--deep")
 
 
+@pytest.mark.parametrize(("row", "left"), [("1,a,2024-01-05,D", [3]), ("1,,,D", [2, 3])])
+def test_a_marked_row_that_names_its_group_makes_the_snapshot_all_of_that_group(site, row, left):
+    keys = {"event_time": "day", "replace_by": ["shop"], "delete_when": 'op == "D"', "newest_by": "filename"}
+    configure(site, load="snapshot", key=["id"], **keys)
+    deliver(site, "2024-02-01.csv", "id,shop,day,op\n1,a,2024-01-05,U\n2,a,2023-01-05,U\n3,,2024-01-05,U\n")
+    deliver(site, "2024-02-02.csv", f"id,shop,day,op\n{row}\n")
+    assert ask(site, "SELECT id FROM orders ORDER BY id") == [(id,) for id in left]
+
+
 def test_a_file_of_only_deletes_belongs_to_the_snapshot_of_its_date(site):
     configure(site, load="snapshot", key=["id"], newest_by="taken", delete_when='op == "D"')
     deliver(site, "a.csv", "id,taken,op\n1,2024-01-02,U\n2,2024-01-02,U\n")

@@ -1,6 +1,6 @@
 """`load: snapshot`: a delivery is the whole table, or the whole of each `replace_by` group that it holds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +15,7 @@ from tradex.columnar.matching import row_ids, surplus
 from tradex.columnar.times import integers
 from tradex.config.datasets import FILENAME
 from tradex.errors import DataError
+from tradex.expressions.rows.parser import parse_row
 from tradex.plurals import listed
 from tradex.publish.datasets import LogOrder, Part
 from tradex.readers.values.types import is_moment
@@ -27,6 +28,7 @@ from tradex.silver.tables.loads import dumps, quarantined_keys
 from tradex.silver.tables.loads.base import Load
 from tradex.silver.tables.loads.changes import ChangeStager, warn_if_misspelt
 from tradex.silver.tables.rules.replace_by import ReplaceBy
+from tradex.silver.tables.schemas import conform
 from tradex.silver.tables.staging import Stager
 
 
@@ -89,8 +91,9 @@ class WholeTable(Load):
         draft, delivery, counts, had = self.draft, staged.delivery, outcome.counts, self.draft.rows
         marked = [part for part in staged.parts if part.role == "log"]
         parts = self._each_key_once(replace(staged, parts=[part for part in staged.parts if part.role == "rows"]))
-        groups = ReplaceBy(self.replay, draft, delivery, parts) if self.dataset.replace_by else None
-        stored = list(draft.between(*groups.span()) if groups and parts else () if groups else draft.between())
+        named = [*parts, *self._naming_groups(marked)] if self.dataset.replace_by else []
+        groups = ReplaceBy(self.replay, draft, delivery, named) if self.dataset.replace_by else None
+        stored = list(draft.between(*groups.span()) if groups and named else () if groups else draft.between())
         change = Difference.between(draft, stored, parts)
         for some in change.gone if groups else ():
             some.chosen &= groups is not None and groups.removes(some.part)
@@ -172,6 +175,13 @@ class WholeTable(Load):
             return
         keys = change.came_keys(draft)
         self._take_out(change, keys, self._near(keys) if has_groups else [some.part for some in change.gone])
+
+    def _naming_groups(self, marked: Sequence[Part]) -> Iterator[Part]:
+        """The marked rows that say of which group they are. One may have only its key."""
+        needed = set(self.dataset.event_time).union(*(parse_row(text).columns for text in self.dataset.replace_by))
+        for part in marked if needed <= set(self.draft.schema.names) else ():
+            if rows := self.draft.read(part, sorted(needed)).drop_null():
+                yield self.draft.write(conform(rows, self.draft.schema), "groups")
 
     def _keys(self, parts: Sequence[Part]) -> Hashes:
         return np.concatenate([np.empty(0, np.uint64), *(key_hashes(self.draft, part) for part in parts)])
