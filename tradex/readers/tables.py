@@ -372,6 +372,5 @@ def new_column(name: str, options: TableOptions, conventions: Conventions, *, ty
         not pa.types.is_null(kind),
         is_key=is_key,
         may_be_blank=options.blank_times,
-        starts_midway=bool(options.span and options.span.start),
-        is_range=options.span is not None,
+        span=options.span,
     )

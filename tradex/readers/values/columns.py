@@ -13,7 +13,7 @@ from tradex.columnar.arrays import Mask, is_true, texts_of, to_arrow
 from tradex.errors import DataError
 from tradex.limits import DECIMAL_DIGITS
 from tradex.readers.problems import quoted
-from tradex.readers.ranges import NeedsWholeFile
+from tradex.readers.ranges import NeedsWholeFile, Span
 from tradex.readers.values import cells, numbers
 from tradex.readers.values.cells import present, try_cast
 from tradex.readers.values.conventions import Conventions
@@ -68,10 +68,8 @@ class ColumnReader(Struct):
     doubt: str | None = None
     # The times of the last batch, which the order of the next one goes on from.
     last_moments: Moments | None = None
-    # Whether the file has rows above those that are read.
-    starts_midway: bool = False
-    # Whether only some of its rows are read.
-    is_range: bool = False
+    # Set if only a range of the file is read.
+    span: Span | None = None
     # Whether it is text only because all its cells so far were marks such as NA, which may be words.
     has_only_marks: bool = False
     # Of a key that is read as numbers: how each batch spelt those that have a point.
@@ -109,7 +107,7 @@ class ColumnReader(Struct):
         """Decide what only all the file's batches together show."""
         fractions, self.fractions = self.fractions, []
         may_merge = pa.types.is_floating(self.type) and any(some.are_padded for some in fractions)
-        if self.is_range and (may_merge or self.has_only_marks):
+        if self.span and (may_merge or self.has_only_marks):
             raise NeedsWholeFile
         if may_merge and numbers.differ_by_zeros(fractions):
             self.doubt = _WOULD_MERGE
@@ -187,7 +185,7 @@ class ColumnReader(Struct):
     def _timestamps(self, moments: Moments) -> pa.Array:
         before, self.last_moments = self.last_moments, moments
         zone = self.conventions.timezone or self.timezone
-        if self.starts_midway and before is None and needs_rows_above(moments.wall_times(), zone):
+        if self.span and self.span.start and before is None and needs_rows_above(moments.wall_times(), zone):
             raise NeedsWholeFile
         times, has_turned = self.conventions.placed(self.name, moments, self.timezone, before)
         self.doubt = SECOND_TURN if has_turned else self.doubt

@@ -123,17 +123,15 @@ class Conventions:
 
     def _with_day_first(self, column: str, words: pa.Array) -> pa.Array:
         """01.02.2024 is always read day first, so turn it round where dates with points start with the month."""
-        if not matches(words, _POINTED.format(r"\d\d?", r"\d\d?")).any():
-            return words
-        proofs = {True: _POINTED.format(_NO_MONTH, _MONTH), False: _POINTED.format(_MONTH, _NO_MONTH)}
-        self._points.prove(column, {order: int(matches(words, proof).sum()) for order, proof in proofs.items()})
+        # Other columns have no say, since a version or a time of day can pass for such a date.
+        if self._points.of(column) is None:
+            if not matches(words, _POINTED.format(r"\d\d?", r"\d\d?")).any():
+                return words
+            proofs = {True: _POINTED.format(_NO_MONTH, _MONTH), False: _POINTED.format(_MONTH, _NO_MONTH)}
+            self._points.prove(column, {order: int(matches(words, proof).sum()) for order, proof in proofs.items()})
         if (order := self._points.of(column)) is None:
-            order = self._points.guessed.setdefault(column, (self._likely_points(column), ""))[0]
+            order = self._points.guessed.setdefault(column, (self._usual_points, ""))[0]
         return words if order else pc.replace_substring_regex(words, _POINTED.format(_MONTH, _MONTH), r"\1\3.\2\4")
-
-    def _likely_points(self, column: str) -> bool:
-        """Other columns have no say, since a version or a time of day can pass for such a date."""
-        return self._usual_points if (order := self._points.of(column)) is None else order
 
     def forget_order(self, column: str) -> None:
         self.dayfirst.forget(column)
@@ -223,7 +221,7 @@ class Conventions:
             self.dayfirst.guessed[column] = first, example
             again |= first != was_first
         for column, (was_first, _) in list(self._points.guessed.items()):
-            self._points.guessed[column] = (first := self._likely_points(column)), ""
+            self._points.guessed[column] = (first := self._points.proven.get(column, was_first)), ""
             again |= first != was_first
         if again:
             raise ReadAgain

@@ -126,8 +126,12 @@ class Fractions(Struct, frozen=True):
     are_padded: bool
 
 
+def _distinct_fractions(texts: pa.Array) -> pa.Array:
+    return texts.filter(to_arrow(matches(texts, r"^-?\d+\.\d+$"))).unique()
+
+
 def fractions_in(texts: pa.Array) -> Fractions:
-    found = texts.filter(to_arrow(matches(texts, r"^-?\d+\.\d+$"))).unique()
+    found = _distinct_fractions(texts)
     places = np.diff(raw(found)[0]) - stored(pc.find_substring(found, "."))
     return Fractions(stored(found.cast(pa.float64())), places, bool(matches(found, PADDED_FRACTION).any()))
 
@@ -143,7 +147,7 @@ def has_two_spellings(texts: pa.Array) -> bool:
     """Whether zeros at the end are all that tells two texts apart, as with 2.1 and 2.10."""
     if not matches(texts, PADDED_FRACTION).any():
         return False
-    fractions = texts.filter(to_arrow(matches(texts, r"^-?\d+\.\d+$"))).unique()
+    fractions = _distinct_fractions(texts)
     return len(pc.utf8_rtrim(fractions, "0").unique()) < len(fractions)
 
 

@@ -44,6 +44,11 @@ def key_hashes(files: Parts, part: Part) -> Hashes:
     return hash_rows(files.read(part, files.snapshot.key), files.snapshot.key)
 
 
+def hashes_of(files: Parts, parts: Iterable[Part], columns: Sequence[str]) -> Hashes:
+    """The hash of these columns in each row, part after part."""
+    return np.concatenate([np.empty(0, np.uint64), *(hash_rows(files.read(part, columns), columns) for part in parts)])
+
+
 def content_of(hashes: Hashes) -> int:
     """Stands for rows in any order, given their hashes. That of several parts is the sum of theirs."""
     return int(hashes.sum())

@@ -8,12 +8,15 @@ from tradex.columnar.arrays import is_true, plain, to_arrow
 from tradex.errors import DataError, FormulaError
 from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.rows.values import evaluate
+from tradex.readers.values.cells import blank_out
 from tradex.silver.replay import Replay
 
 
 def derive_again(replay: Replay, path: str, given: pa.Table, filled: pa.Table) -> pa.Table:
     """Work each formula out anew where one of its inputs was filled in. It needs all of them to be stored."""
     dataset, names = replay.dataset, filled.column_names
+    if not dataset.derive:
+        return filled
     changed = {name: is_true(given[name].is_null()) & is_true(filled[name].is_valid()) for name in names}
     # A formula that comes later, or this one, may have overwritten an input.
     overwritten = set(dataset.derive)
@@ -27,7 +30,7 @@ def derive_again(replay: Replay, path: str, given: pa.Table, filled: pa.Table) -
             continue
         try:
             again = plain(evaluate(formula, filled, replay.timezone))
-            again = pc.if_else(to_arrow(rows), again, pa.scalar(None, again.type)).cast(filled[name].type)
+            again = blank_out(again, ~rows).cast(filled[name].type)
         except (FormulaError, pa.ArrowException):
             raise DataError(
                 f'{path}: a revision has only some of {", ".join(sorted(formula.columns))}, from which "{name}" is '

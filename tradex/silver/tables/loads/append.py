@@ -7,20 +7,18 @@ import pyarrow as pa
 
 from tradex.bronze.runs import BronzeFile, live_origin, origin_before
 from tradex.columnar.arrays import Mask
-from tradex.columnar.hashing import hash_rows
 from tradex.columnar.matching import surplus
 from tradex.errors import DataError
 from tradex.publish.datasets import Part
 from tradex.silver.parts import rows_from
 from tradex.silver.replay import Outcome
 from tradex.silver.tables.deliveries import Staged
+from tradex.silver.tables.difference import hashes_of
 from tradex.silver.tables.loads.ruled import Ruled
 from tradex.silver.tables.rules.base import LoadRule
 from tradex.silver.tables.rules.latest import Latest
 from tradex.silver.tables.rules.records import Records
 from tradex.silver.tables.rules.reread import Reread
-
-_NONE = np.empty(0, np.uint64)
 
 
 class OwnLines(Reread, frozen=True):
@@ -68,8 +66,7 @@ class Append(Ruled):
         draft, delivery, names = self.draft, staged.delivery, self.draft.schema.names
         origin = delivery.file.origin
         own = [p for p in draft.between() if any(live_origin(name) == origin for name, _ in p.origins)]
-        old = np.concatenate([_NONE, *(hash_rows(draft.read(part), names) for part in own)])
-        new = np.concatenate([_NONE, *(hash_rows(draft.read(part), names) for part in staged.parts)])
+        old, new = hashes_of(draft, own, names), hashes_of(draft, staged.parts, names)
         present = np.concatenate([np.empty(0, np.bool_), *(rows_from(part, origin) for part in own)])
         ever = (np.repeat(live_origin(name) == origin, rows) for part in own for name, rows in part.origins)
         repeats = int((~surplus(new, old[np.concatenate([present[:0], *ever])])).sum())

@@ -23,7 +23,7 @@ from tradex.silver import quarantine
 from tradex.silver.replay import Outcome
 from tradex.silver.tables import difference, log, losses, overlaps
 from tradex.silver.tables.deliveries import Delivery, Staged
-from tradex.silver.tables.difference import Difference, PartRows, content_of, count, key_hashes, narrowed
+from tradex.silver.tables.difference import Difference, PartRows, content_of, count, hashes_of, key_hashes, narrowed
 from tradex.silver.tables.loads import dumps, quarantined_keys
 from tradex.silver.tables.loads.base import Load
 from tradex.silver.tables.loads.changes import ChangeStager, warn_if_misspelt
@@ -97,9 +97,9 @@ class WholeTable(Load):
         change = Difference.between(draft, stored, parts)
         for some in change.gone if groups else ():
             some.chosen &= groups is not None and groups.removes(some.part)
-        if groups and marked and draft.snapshot.key:
+        if groups and marked and (key := draft.snapshot.key):
             # A key that is marked as deleted goes, even from a group that otherwise stays.
-            keys = np.setdiff1d(self._keys(marked), self._keys(parts))
+            keys = np.setdiff1d(hashes_of(draft, marked, key), hashes_of(draft, parts, key))
             self._take_out(change, keys, self._near(keys))
         self._hold_late(change, delivery, groups, outcome)
         self._displace(change, delivery, bool(groups))
@@ -182,9 +182,6 @@ class WholeTable(Load):
         for part in marked if needed <= set(self.draft.schema.names) else ():
             if rows := self.draft.read(part, sorted(needed)).drop_null():
                 yield self.draft.write(conform(rows, self.draft.schema), "groups")
-
-    def _keys(self, parts: Sequence[Part]) -> Hashes:
-        return np.concatenate([np.empty(0, np.uint64), *(key_hashes(self.draft, part) for part in parts)])
 
     def _near(self, keys: Hashes) -> list[Part]:
         names = self.index.partitions_for(self.index.shortened(keys))

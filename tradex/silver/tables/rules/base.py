@@ -26,6 +26,11 @@ class LoadRule(Struct, frozen=True, dict=True):
     delivery: Delivery
     incoming: Sequence[Part]
 
+    @property
+    def stated(self) -> Sequence[Part]:
+        """The delivery's parts as they were read, before any of their rows were withdrawn."""
+        return self.delivery.stated or self.incoming
+
     def applies(self) -> bool:
         raise NotImplementedError
 

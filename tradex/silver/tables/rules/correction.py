@@ -15,6 +15,7 @@ from tradex.columnar.hashing import among, hash_rows
 from tradex.columnar.times import Integers
 from tradex.publish.datasets import Part
 from tradex.silver.parts import rows_from
+from tradex.silver.tables.difference import hashes_of
 from tradex.silver.tables.rules.base import LoadRule
 
 
@@ -72,16 +73,12 @@ class Correction(LoadRule, frozen=True):
 
     def _shares_a_key(self, earlier: Sequence[Part]) -> bool:
         key = self.files.snapshot.key
-        own = np.sort(np.concatenate([hash_rows(self.files.read(part, key), key) for part in self._stated]))
+        own = np.sort(hashes_of(self.files, self.stated, key))
         return any(among(hash_rows(self.files.read(part, key), key), own).any() for part in earlier)
-
-    @property
-    def _stated(self) -> Sequence[Part]:
-        return self.delivery.stated or self.incoming
 
     @cached_property
     def _past(self) -> tuple[int, int] | None:
-        return None if self.replay.dataset.is_lookup else self._span_of(self._stated)
+        return None if self.replay.dataset.is_lookup else self._span_of(self.stated)
 
     def _span_of(self, parts: Sequence[Part]) -> tuple[int, int] | None:
         """A copy's first and last time. A row dated in the future says nothing of which days it covers."""

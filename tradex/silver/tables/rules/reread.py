@@ -7,10 +7,11 @@ import numpy as np
 
 from tradex.clock import EARLIEST, LATEST
 from tradex.columnar.arrays import Mask
-from tradex.columnar.hashing import Hashes, among, hash_rows
+from tradex.columnar.hashing import Hashes, among
 from tradex.columnar.matching import surplus
 from tradex.publish.datasets import Part
 from tradex.silver.parts import rows_from
+from tradex.silver.tables.difference import hashes_of
 from tradex.silver.tables.rules.base import LoadRule
 
 
@@ -27,18 +28,17 @@ class Reread(LoadRule, frozen=True):
             return False
         hashes = self._hashes([stored])
         # Only now may the earlier copy have to be read.
-        return bool((own & ~among(hashes, self._stated)).any()) and own & np.isin(hashes, self._lapsed)
+        return bool((own & ~among(hashes, self._stated_hashes)).any()) and own & np.isin(hashes, self._lapsed)
 
     @cached_property
-    def _stated(self) -> Hashes:
-        return np.sort(self._hashes(self.delivery.stated or self.incoming))
+    def _stated_hashes(self) -> Hashes:
+        return np.sort(self._hashes(self.stated))
 
     @cached_property
     def _lapsed(self) -> Hashes:
         """The rows that the earlier copy gave and this one does not. Its origin may have others, from before."""
         before = self._hashes(self.delivery.earlier())
-        return before[surplus(before, self._stated)]
+        return before[surplus(before, self._stated_hashes)]
 
     def _hashes(self, parts: Sequence[Part]) -> Hashes:
-        hashes = (hash_rows(self.files.read(part), self.files.schema.names) for part in parts)
-        return np.concatenate([np.empty(0, np.uint64), *hashes])
+        return hashes_of(self.files, parts, self.files.schema.names)
