@@ -97,7 +97,8 @@ def _summarise(outcome: JobOutcome, seconds: float, timezone: str) -> None:
         if run.summary.counts:
             print(f"{run.name}: {_rows_read(run)}")
     for kind in ("report", "metric", "export"):
-        if names := list(dict.fromkeys(run.name for run in done if run.kind == kind)):
+        # Their runs are in the order in which their inputs happened to finish.
+        if names := sorted({run.name for run in done if run.kind == kind}):
             print(f"{counted(len(names), kind)} redone: {listed(names, _NAMES_SHOWN)}")
     if outcome.exception():
         print(f"Ended in {seconds:.1f} s, with errors.")
