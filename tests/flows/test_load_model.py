@@ -184,6 +184,22 @@ def test_upserts_with_no_newest_by_apply_as_they_come(site, monkeypatch, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+def test_feeds_that_grow_in_turn_apply_each_line_once(site, monkeypatch, seed):
+    shop = Shop(site, seed, monkeypatch, key=["id"], load="upsert", delete_when='op == "D"', drop=["op", "filler"])
+    # Of a large file only the new lines are read.
+    filler = "x" * shop.random.choice([1, 600])
+    files, tables, table = [[], []], [], {}
+    for _ in range(DELIVERIES):
+        number = shop.random.randrange(2)
+        for change in [(9, dict(zip(COLUMNS, shop.row(9), strict=True))), *random_changes(shop, COLUMNS, table)]:
+            table = after(table, change)
+            files[number].append((f"{filler}{number}", *feed_line(COLUMNS, change)))
+        shop.put(f"feed_{number}.csv", ("filler", "op", *COLUMNS), files[number])
+        tables.append((shop.run(), table))
+    shop.check(list(table.values()), states_of(tables))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_dated_snapshots_apply_in_the_order_of_their_dates(site, monkeypatch, seed):
     shop = Shop(site, seed, monkeypatch, key=["id"], load="snapshot", newest_by="filename")
     tables = []

@@ -381,11 +381,32 @@ def test_a_derived_value_follows_the_stored_input_that_a_revision_keeps(site, re
     site.cli("verify", "--deep")
 
 
-def test_a_grown_feed_whose_old_lines_undo_a_later_file_is_pointed_out(site):
+def test_a_corrected_feed_whose_lines_undo_a_later_file_is_pointed_out(site):
     configure(site, load="upsert", key=["id"])
     deliver(site, "a.csv", "id,n\n1,1\n")
     deliver(site, "b.csv", "id,n\n1,99\n")
-    assert "set newest_by" in deliver(site, "a.csv", "id,n\n1,1\n2,1\n").err
+    assert "set newest_by" in deliver(site, "a.csv", "id,n\n2,1\n1,1\n").err
+
+
+@pytest.mark.parametrize("upkeep", [(), ("vacuum",), ("erase", "orders", "--column", "id", "--value", "5", "--yes")])
+def test_the_old_lines_of_a_grown_feed_undo_nothing(site, upkeep):
+    keep = {"keep": {"raw": "0d"}} if "vacuum" in upkeep else {}
+    configure(site, load="upsert", key=["id"], delete_when="n == 0", **keep)
+    deliver(site, "a.csv", lines := "id,n\n5,5\n1,1\n2,2\n3,3\n3,0\n4,4\n")
+    deliver(site, "b.csv", "id,n\n1,99\n2,0\n3,99\n4,99\n")
+    if upkeep:
+        site.cli(*upkeep)
+    said = deliver(site, "a.csv", f"{lines}4,4\n")
+    assert "0 new, 1 updated" in said.out and "newest_by" not in said.err
+    assert ask(site, "SELECT id, n FROM orders WHERE id < 5 ORDER BY id") == [(1, 99), (3, 99), (4, 4)]
+    site.cli("verify", "--deep")
+
+
+def test_a_feed_s_old_line_that_now_reads_otherwise_keeps_its_place(site):
+    configure(site, load="upsert", key=["id"], columns={"day": "date"})
+    deliver(site, "a.csv", lines := "id,day\n1,01.02.2024\n1,03.03.2024\n2,01.04.2024\n")
+    assert "changed the reading of 2 old lines" in deliver(site, "a.csv", f"{lines}3,01.13.2024\n").err
+    assert sorted(site.rows("orders")) == [("1", "2024-03-03"), ("2", "2024-01-04"), ("3", "2024-01-13")]
 
 
 def test_a_newest_by_that_is_read_as_text_is_pointed_out(site):

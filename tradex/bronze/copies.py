@@ -18,6 +18,8 @@ from tradex.store.records import Record, hash_bytes
 PATCH_FOLDER = "-new"
 # Ends the key that stands for a patch's new lines under its first line. No stored key has it, as names are quoted.
 _ADDED = "#added"
+# Stands between a key and a number of bytes, for the start of that file.
+_FIRST = "#first"
 _PATCH_START = b'{"base":'
 _BLOCK_BYTES = 1 << 20
 
@@ -48,6 +50,8 @@ def stored_path(store: Store, key: str, folder: Path) -> Path:
 
 def copy_path(store: Store, key: str, folder: Path) -> Path:
     """A local file with the bytes as they were fetched. It may be made in `folder`, which the caller removes."""
+    if _FIRST in key:
+        return _start_path(store, key, folder)
     if not is_patch(key):
         return stored_path(store, key, folder)
     if key.endswith(_ADDED):
@@ -82,6 +86,20 @@ def offer(folder: Path, key: str, whole: Path) -> None:
 
 def added_key(key: str) -> str:
     return key + _ADDED
+
+
+def start_key(key: str, size: int) -> str:
+    return f"{key}{_FIRST}{size}"
+
+
+def _start_path(store: Store, key: str, folder: Path) -> Path:
+    whole, _, size = key.rpartition(_FIRST)
+    with (
+        copy_path(store, whole, folder).open("rb") as source,
+        (path := folder / os.urandom(8).hex()).open("wb") as sink,
+    ):
+        copy_bytes(source, sink, int(size))
+    return path
 
 
 def added_lines(store: Store, key: str, folder: Path) -> int:

@@ -1,6 +1,7 @@
 """Reading only the lines that a file has gained, where that comes to the same as reading all of it.
 
-It does if the earlier copy's rows all stand, the new lines read alone as that copy did, and they meet no stored key.
+It does if the new lines read alone as the earlier copy did and, but for `upsert`, that copy's rows all stand and the new
+lines meet no stored key.
 """
 
 from collections.abc import Collection, Sequence
@@ -20,7 +21,7 @@ from tradex.publish.datasets import Growing
 from tradex.publish.summary import Counts
 from tradex.silver import attention
 from tradex.silver.tables import overlaps
-from tradex.silver.tables.copies import stage_copies
+from tradex.silver.tables.copies import stage_copies, with_earlier_copy
 from tradex.silver.tables.deliveries import Delivery, Staged
 from tradex.silver.tables.loads.base import Load
 from tradex.store.records import fingerprint
@@ -35,7 +36,7 @@ class Additions:
         self.load, self.draft, dataset = load, load.draft, load.dataset
         is_in_order = not (dataset.is_lookup or dataset.replace_by or dataset.orders_by == FILENAME)
         self._applies = load.is_local and is_in_order
-        # Its rows are changes, so it is what came between the copies that counts, and not which rows stand.
+        # Its old lines are never applied again, so it does not matter which of their rows stand.
         self._is_feed = dataset.load == "upsert"
         # By rank: the deliveries of which only the new lines are staged.
         self._whole: dict[int, Delivery] = {}
@@ -107,7 +108,7 @@ class Additions:
             return staged
         earlier = self.draft.snapshot.growing.get(whole.file.origin)
         follows = earlier and whole.file.whole and earlier.copy == _short(whole.file.whole.base)
-        if follows and (whole.run.horizon is None if self._is_feed else not self._meets_a_key(staged)):
+        if follows and (self._is_feed or not self._meets_a_key(staged)):
             for notice in overlaps.standing(attention.clear(self.draft, whole.file.origin)):
                 attention.add(self.draft, notice)
             return staged
@@ -120,7 +121,7 @@ class Additions:
             return staged
         del self._whole[whole.rank]
         self.load.index.extend(again.parts)
-        return again
+        return replace(again, delivery=with_earlier_copy(self.load.stager, again.delivery))
 
     def _meets_a_key(self, staged: Staged) -> bool:
         draft, index = self.draft, self.load.index
@@ -135,7 +136,7 @@ class Additions:
         """Remember whether the lines that this delivery's file gains next can be read alone."""
         delivery, snapshot = staged.delivery, self.draft.snapshot
         file = self._whole.get(delivery.rank, delivery).file
-        growing = {} if counts.replaced or self._is_feed else dict(snapshot.growing)
+        growing = {} if counts.replaced else dict(snapshot.growing)
         growing.pop(file.origin, None)
         may_grow = self._applies and file.signature and file.fetched.size >= LEAST_SHARED
         if may_grow and (reading := _reading(staged)) and self._all_stand(staged, counts):
@@ -148,7 +149,7 @@ class Additions:
         """Whether the rows of the delivery's file are all shown, and it has no others."""
         file = staged.delivery.file
         if self._is_feed:
-            return staged.delivery.run.horizon is None
+            return True
         if not file.corrects:
             return counts.new == staged.read
         own = [(part.role, rows) for part in self.draft.files() for name, rows in part.origins if name == file.origin]

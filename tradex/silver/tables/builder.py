@@ -18,7 +18,7 @@ from tradex.silver.replay import Outcome, Replay
 from tradex.silver.tables import missing_columns, overlaps
 from tradex.silver.tables.additions import Additions
 from tradex.silver.tables.corrections import Corrections
-from tradex.silver.tables.deliveries import Staged
+from tradex.silver.tables.deliveries import Staged, has_grown
 from tradex.silver.tables.loads.base import Load
 from tradex.silver.tables.loads.registry import LOADS, UNSET
 from tradex.silver.tables.shaping import folder_offer
@@ -93,6 +93,7 @@ def _deliver(load: Load, staged: Staged, missing: Sequence[missing_columns.Missi
     missing_columns.refuse_used(replay, staged, missing)
     earlier = attention.clear(draft, file.origin) if file.corrects else []
     may_undo = replay.dataset.load == "upsert" and not replay.dataset.orders_by and file.corrects
+    may_undo = may_undo and not (has_grown(replay, file) and staged.delivery.earlier())
     shown = _rows_by_origin(draft) if file.repeats or may_undo else Counter()
     load.apply(staged, own)
     overlaps.note_move(replay, draft, staged.delivery)

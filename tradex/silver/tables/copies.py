@@ -8,6 +8,8 @@ from functools import cache, partial
 import pyarrow as pa
 from msgspec.structs import replace
 
+from tradex.bronze import standins
+from tradex.bronze.copies import start_key
 from tradex.columnar.arrays import Mask
 from tradex.columnar.times import Integers
 from tradex.errors import DataError, MissingObjectError
@@ -56,17 +58,28 @@ def _link_copies(stager: Stager, staged: Sequence[Staged]) -> None:
     parts_of: dict[str, list[Part]] = {}
     for one in staged:
         delivery, origin = one.delivery, one.delivery.file.origin
+        is_at_hand = stager.replay.from_nothing or origin in parts_of
         if delivery.file.corrects:
-            is_at_hand = stager.replay.from_nothing or origin in parts_of
-            earlier = parts_of.get(origin, []).copy if is_at_hand else cache(partial(_read_earlier, stager, delivery))
-            one.delivery = replace(delivery, earlier=earlier)
-        is_addition = delivery.file.has_grown and not delivery.file.corrects
-        parts_of[origin] = [*parts_of.get(origin, ()), *one.parts] if is_addition else one.parts
+            at_hand = parts_of.get(origin, []).copy
+            one.delivery = replace(delivery, earlier=at_hand) if is_at_hand else with_earlier_copy(stager, delivery)
+        if delivery.file.corrects or not delivery.file.has_grown:
+            parts_of[origin] = one.parts
+        elif is_at_hand:  # Only its new lines were staged.
+            parts_of[origin] = [*parts_of.get(origin, ()), *one.parts]
+
+
+def with_earlier_copy(stager: Stager, delivery: Delivery) -> Delivery:
+    """A correction that reads the copy before it from Bronze, if it is asked for."""
+    return replace(delivery, earlier=cache(partial(_read_earlier, stager, delivery)))
 
 
 def _read_earlier(stager: Stager, delivery: Delivery) -> list[Part]:
-    file = delivery.file
-    if (key := file.rewrites or (file.grown_from[0] if file.grown_from else None)) is None:
+    file, key = delivery.file, delivery.file.rewrites
+    if file.grown_from:
+        # The file's own start outlasts a copy that `keep` removes. An erasure moves its lines.
+        is_erased = standins.is_erased(stager.draft.store, file.key)
+        key = file.grown_from[0] if is_erased else start_key(file.key, file.grown_from[1])
+    if key is None:
         raise NeedsReplay
     earlier = Delivery(delivery.run, (file.replace(key=key),), delivery.rank)
     try:

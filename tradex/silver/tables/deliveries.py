@@ -74,6 +74,11 @@ class Staged(Struct):
         return bool(self.parts) and all(part.entry and part.entry.gone for part in self.parts)
 
 
+def has_grown(replay: Replay, file: BronzeFile) -> bool:
+    """Whether a file only has more bytes at the end than a copy that still counts."""
+    return file.corrects and file.grown_from is not None and file.grown_from[0] not in replay.retracted_at
+
+
 def deliveries_of(replay: Replay) -> Iterator[Delivery]:
     kept = [(run, [file for file in run.files if file.key not in replay.retracted_at]) for run in replay.runs]
     corrected_in = {file.origin: run.sequence for run, files in kept for file in files if file.corrects}

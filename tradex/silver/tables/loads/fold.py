@@ -17,6 +17,7 @@ from tradex.silver import quarantine
 from tradex.silver.replay import Outcome
 from tradex.silver.tables import log, staging
 from tradex.silver.tables.deliveries import Delivery
+from tradex.silver.tables.difference import PartRows
 from tradex.silver.tables.loads.base import Load
 from tradex.silver.tables.loads.derived import require_inputs
 from tradex.silver.tables.log import GONE, LACKS, RANK, REMOVAL, KeyedEntries
@@ -39,12 +40,12 @@ class _Current(Struct, frozen=True):
 class Fold:
     """Some parts of a delivery, put among the earlier entries of their keys."""
 
-    def __init__(self, load: Load, delivery: Delivery, parts: Sequence[Part], outcome: Outcome) -> None:
+    def __init__(self, load: Load, delivery: Delivery, parts: Sequence[PartRows], outcome: Outcome) -> None:
         self.draft, self.replay, self.index = load.draft, load.replay, load.index
         self.delivery, self.parts, self.outcome, self.counts = delivery, parts, outcome, outcome.counts
         self.key, self.sorts_by = self.draft.snapshot.key, load.log_order().sorts_by
         self.indexes_records = load.indexes_records(delivery)
-        self.incoming = pa.concat_tables(log.read(self.draft, part) for part in parts)
+        self.incoming = pa.concat_tables(log.read(self.draft, some.part, some.chosen) for some in parts)
 
     def apply(self) -> int:
         """Fold the parts in, and give the number of stored rows that are deleted."""
@@ -153,18 +154,18 @@ class Fold:
     def _by_partition(self, line: KeyedEntries) -> Iterator[tuple[str, pa.Table]]:
         """New entries in the order in which they came, for each staged part that has some."""
         order, start = np.argsort(line.places), 0
-        for part in self.parts:
-            first, end = line.places[order].searchsorted([start, start := start + part.rows])
+        for some in self.parts:
+            first, end = line.places[order].searchsorted([start, start := start + int(some.chosen.sum())])
             if end > first:
-                yield part.partition, take(line.entries, order[first:end])
+                yield some.part.partition, take(line.entries, order[first:end])
 
     def _log(self, line: KeyedEntries) -> None:
         new = line.only(self._is_new(line))
         if self.indexes_records:
             self.outcome.records.append(log.unmarked(new.entries))
         if len(new.keys) == self.incoming.num_rows and not (integers(new.entries[GONE]) == REMOVAL).any():
-            for part in self.parts:
-                log.add(self.draft, part, entry_of(part), part.rank)
+            for some in self.parts:
+                log.add(self.draft, some.part, entry_of(some.part), some.part.rank, some.chosen)
         else:
             for partition, entries in self._by_partition(new):
                 log.add_entries(self.draft, entries, partition)

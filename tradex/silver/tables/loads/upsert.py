@@ -8,9 +8,11 @@ from tradex.publish.datasets import LOG, Part
 from tradex.silver.replay import Outcome
 from tradex.silver.tables import log, losses, staging
 from tradex.silver.tables.deliveries import Delivery, Staged
+from tradex.silver.tables.difference import PartRows
 from tradex.silver.tables.loads.base import Load
 from tradex.silver.tables.loads.changes import ChangeStager, warn_if_misspelt
 from tradex.silver.tables.loads.fold import Fold, entry_of
+from tradex.silver.tables.loads.new_lines import new_lines
 
 _JOINED_FILES = 12
 _JOINED_ROWS = 100_000
@@ -33,12 +35,12 @@ class Upsert(Load):
         stated = staged.columns - staged.unfounded.keys()
         lacks = tuple(name for name in draft.schema.names if name not in stated) if staged.has_header else ()
         since, suspect, lost = self.since(delivery), [], 0
-        for part in staged.parts:
-            entry = entry_of(part).replace(since=since, lacks=lacks)
-            if self._is_plain(part, delivery) and not self.index.is_suspect(part):
-                self._add_new(part.replace(entry=entry), delivery, outcome)
+        for some in new_lines(self, staged, outcome):
+            part = some.part.replace(entry=entry_of(some.part).replace(since=since, lacks=lacks))
+            if self._is_plain(part, delivery) and some.chosen.all() and not self.index.is_suspect(part):
+                self._add_new(part, delivery, outcome)
             else:
-                suspect.append(part.replace(entry=entry))
+                suspect.append(PartRows(part, some.chosen))
         for parts in _batches(suspect):
             lost += Fold(self, delivery, parts, outcome).apply()
         # Each later delivery opens the files that may hold its keys, so these must not grow in number.
@@ -73,12 +75,12 @@ def _small_tail(parts: Sequence[Part]) -> Sequence[Part]:
     return parts[start:] if len(parts) - start >= _JOINED_FILES else ()
 
 
-def _batches(parts: Sequence[Part]) -> Iterator[list[Part]]:
+def _batches(parts: Sequence[PartRows]) -> Iterator[list[PartRows]]:
     """Parts that were cut from the same lines stay together, so that a key's states are folded in their order."""
-    batch: list[Part] = []
-    for _, group in groupby(parts, key=lambda part: entry_of(part).line):
+    batch: list[PartRows] = []
+    for _, group in groupby(parts, key=lambda some: entry_of(some.part).line):
         together = list(group)
-        if batch and sum(part.rows for part in (*batch, *together)) > staging.PART_ROWS:
+        if batch and sum(some.part.rows for some in (*batch, *together)) > staging.PART_ROWS:
             yield batch
             batch = []
         batch += together

@@ -11,14 +11,14 @@ from tradex.columnar.hashing import Hashes, among
 from tradex.columnar.matching import surplus
 from tradex.publish.datasets import Part
 from tradex.silver.parts import rows_from
+from tradex.silver.tables.deliveries import has_grown
 from tradex.silver.tables.difference import hashes_of
 from tradex.silver.tables.rules.base import LoadRule
 
 
 class Reread(LoadRule, frozen=True):
     def applies(self) -> bool:
-        file = self.delivery.file
-        return file.corrects and file.grown_from is not None and file.grown_from[0] not in self.replay.retracted_at
+        return has_grown(self.replay, self.delivery.file)
 
     def span(self) -> tuple[int, int]:
         return EARLIEST, LATEST

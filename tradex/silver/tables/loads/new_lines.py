@@ -1,0 +1,42 @@
+"""Telling the lines that a change feed has gained from its old ones, which would undo what came between its copies."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tradex.columnar.hashing import Hashes, among, hash_rows
+from tradex.columnar.matching import surplus
+from tradex.plurals import counted
+from tradex.publish.datasets import Part
+from tradex.silver.parts import Parts
+from tradex.silver.replay import Outcome
+from tradex.silver.tables import log
+from tradex.silver.tables.deliveries import Staged, has_grown
+from tradex.silver.tables.difference import PartRows, count, hashes_of, narrowed
+from tradex.silver.tables.loads.base import Load
+
+
+def new_lines(load: Load, staged: Staged, outcome: Outcome) -> list[PartRows]:
+    """The rows of a delivery that are to be applied. The others are counted as duplicates."""
+    draft, delivery, rows = load.draft, staged.delivery, [PartRows.all_of(part) for part in staged.parts]
+    if not (rows and has_grown(load.replay, delivery.file)):
+        return rows
+    earlier, key = delivery.earlier(), draft.snapshot.key
+    before, now = _hashes(draft, earlier), _hashes(draft, staged.parts)
+    is_new, lapsed = surplus(now, before), surplus(before, now)
+    if lapsed.any():
+        # A line that now reads otherwise must not overtake the later lines of its key.
+        is_new |= among(hashes_of(draft, staged.parts, key), np.sort(hashes_of(draft, earlier, key)[lapsed]))
+    if lapsed.sum() > bool(delivery.file.finishes) and not load.dataset.orders_by:
+        outcome.warnings.append(
+            f"{delivery.label} has grown, which changed the reading of {counted(int(lapsed.sum()), 'old line')}, so "
+            "their keys were applied again. If another file has changed those since, set newest_by."
+        )
+    rows = [some for some in narrowed(rows, is_new) if some.chosen.any()]
+    outcome.counts.duplicate += len(now) - count(rows)
+    return rows
+
+
+def _hashes(files: Parts, parts: Sequence[Part]) -> Hashes:
+    names = [*files.schema.names, log.GONE]
+    return np.concatenate([np.empty(0, np.uint64), *(hash_rows(log.read(files, part), names) for part in parts)])
