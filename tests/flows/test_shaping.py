@@ -161,3 +161,19 @@ def test_shaping_equals_duckdb_whether_it_was_set_from_the_start_or_later(site, 
         SELECT coalesce(upper(shop), 'WEB') || '-' || id, round(amount::DOUBLE * 100)
         FROM read_csv(?, header = false, skip = 1, all_varchar = true, names = ['id', 'at', 'amount', 'shop'])"""
     assert columns(site, "id", "cents") == sorted(duckdb.execute(query, [f"{site.folder}/in/*.csv"]).fetchall())
+
+
+def test_folders_that_differ_by_a_last_zero_stay_apart(site):
+    site.configure("datasets: {sales: {source: {files: '*/*.csv'}, load: append}}")
+    for number, version in enumerate(("2.1", "2.10")):
+        site.put(f"version={version}/a.csv", f"n\n{number}\n")
+        site.cli("run")
+    assert columns(site, "version", "n") == [("2.1", 0), ("2.10", 1)]
+
+
+def test_values_that_differ_by_a_last_zero_stay_apart_in_a_key_that_is_derived(site):
+    keys = "load: upsert, key: [id], derive: {code: 'coalesce(new, old)', id: code}"
+    site.configure(f"datasets: {{sales: {{source: {{files: '*.csv'}}, {keys}}}}}")
+    site.put("a.csv", "new,old,n\n2.1,,1\n2.10,,2\n")
+    site.cli("run")
+    assert columns(site, "id", "n") == [("2.1", 1), ("2.10", 2)]

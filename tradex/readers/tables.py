@@ -42,6 +42,8 @@ class TableOptions(Struct, frozen=True):
     spelt: tuple[str, ...] = ()
     event_time: tuple[str, ...] = ()
     required: tuple[str, ...] = ()
+    # Columns that tell rows apart as the required ones do, since a key is made of them.
+    identifying: tuple[str, ...] = ()
     quarantine: bool = False
     # Whether a row may have no event time, as a delete has none.
     blank_times: bool = False
@@ -361,7 +363,7 @@ def new_column(name: str, options: TableOptions, conventions: Conventions, *, ty
         role, kind = Role.DECLARED, arrow_type(declared, options.timezone)
     elif key in map(fold, options.numeric) and not pa.types.is_string(kind):
         role = Role.NUMBER
-    is_key = key in map(fold, options.required)
+    is_key = key in map(fold, (*options.required, *options.identifying))
     return ColumnReader(
         name,
         role,

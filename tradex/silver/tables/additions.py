@@ -1,7 +1,7 @@
 """Reading only the lines that a file has gained, where that comes to the same as reading all of it.
 
-It does if the new lines read alone as the earlier copy did and, but for `upsert`, that copy's rows all stand and the new
-lines meet no stored key.
+It does if the new lines read alone as the earlier copy did and, but for `upsert`, that copy's rows all stand and the
+new lines meet no stored key.
 """
 
 from collections.abc import Collection, Sequence

@@ -102,6 +102,9 @@ class _Shaper:
             name: new_column(name, self.as_input if name in self.formulas else self._kept(numeric), self.conventions)
             for name in (*self.folders, *sorted(times - self.made))
         }
+        for name in self.folders:
+            # A folder names a group, so 2.10 there is not the 2.1 of another.
+            self.before[name].is_key = self.before[name].is_quoted = True
         self.after = {name: new_column(name, options, self.conventions, typed=True) for name in self.formulas}
         self.faults: dict[int, tuple[str, str, str]] = {}
         self.filled: set[str] = set()
@@ -131,8 +134,17 @@ class _Shaper:
             spelt=(*options.spellings(),),
             declared={name: kind for name, kind in options.declared.items() if name not in self.formulas},
             numeric=numeric - as_results,
+            identifying=tuple(self._under_keys()),
             event_time=(),
         )
+
+    def _under_keys(self) -> set[str]:
+        """The columns that derived keys come from. A time is left out, as a key takes only its period."""
+        found = set(self.options.required)
+        for name, formula in reversed(self.formulas.items()):
+            if name in found:
+                found |= formula.columns.difference(columns_used_as_dates(formula.root))
+        return found
 
     def file_options(self) -> TableOptions:
         """What the file itself must have."""
@@ -224,10 +236,15 @@ class _Shaper:
             faulty=np.union1d(reading.faulty, own),
             rows=reading.rows - len(bad),
             bad=[*reading.bad, *bad],
-            warnings=[*reading.warnings, *self._misspelt_drops(reading.schema.names)],
+            warnings=[*reading.warnings, *self._misspelt_drops(reading.schema.names), *self._doubts()],
             locate_all=lambda rows: reading.locate_all(rows_before_removal(rows, left_out)),
         )
         return Shaped(shaped, self._unfounded(reading.schema.names, reading.has_header and reading.rows > 0))
+
+    def _doubts(self) -> Iterator[str]:
+        for name, reader in (*self.before.items(), *self.after.items()):
+            if reader.doubt:
+                yield f'{self.file.path}, column "{name}": {reader.doubt}'
 
     def _unfounded(self, own: Collection[str], has_header: bool) -> dict[str, str]:
         # A default for a column that an update leaves out must not take the place of the stored value.
