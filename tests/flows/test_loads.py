@@ -381,6 +381,14 @@ def test_a_derived_value_follows_the_stored_input_that_a_revision_keeps(site, re
     site.cli("verify", "--deep")
 
 
+def test_a_revision_that_would_leave_a_derived_value_stale_is_refused(site):
+    configure(site, load="append", key=["id"], revisions="latest", derive={"total": "price * qty"}, drop=["price"])
+    deliver(site, "a.csv", "id,price,qty,note\n1,2,3,new\n")
+    deliver(site, "b.csv", "id,price,qty,note\n1,,3,paid\n")
+    assert "only some of price, qty" in deliver(site, "c.csv", "id,price,qty,note\n1,,4,\n", status=1).err
+    assert ask(site, "SELECT qty, total, note FROM orders") == [(3, 6, "paid")]
+
+
 def test_a_corrected_feed_whose_lines_undo_a_later_file_is_pointed_out(site):
     configure(site, load="upsert", key=["id"])
     deliver(site, "a.csv", "id,n\n1,1\n")

@@ -108,19 +108,20 @@ class Admission:
         gaps = [name for name in table.column_names if table[name].null_count and table[name].type != pa.null()]
         if not gaps or not matches:
             return part, table
-        places, pieces = np.full(part.rows, -1), [table.select(gaps).slice(0, 0)]
+        names = table.column_names if self.replay.dataset.derive else gaps
+        places, pieces = np.full(part.rows, -1), [table.select(names).slice(0, 0)]
         for match in matches:
             own = rows_from(match.part, self.file.origin)[match.stored]
             others = ~any_of((rule.keeps_blanks(own) for rule in self.rules), len(own))
             places[match.incoming[others]] = sum(map(len, pieces)) + np.arange(others.sum())
-            pieces.append(take(self.draft.read(match.part, gaps), match.stored[others]))
+            pieces.append(take(self.draft.read(match.part, names), match.stored[others]))
         stored, filled = pa.concat_tables(pieces).take(to_arrow(places, places >= 0)), table
         for name in gaps:
             if (column := pc.coalesce(table[name], stored[name])).null_count < table[name].null_count:
                 filled = filled.set_column(table.schema.get_field_index(name), name, column)
         if filled is table:
             return part, table
-        filled = derive_again(self.replay, self.file.path, table, filled)
+        filled = derive_again(self.replay, self.file.path, stored, table, filled)
         return self.draft.write(filled, part.partition, origins=part.origins, rank=part.rank), filled
 
     def _meet_stored(
