@@ -1,6 +1,6 @@
 """Project.write, with the frames that people have."""
 
-from datetime import date
+from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import numpy as np
@@ -24,6 +24,9 @@ FRAMES = {
     "long, of categories": pd.DataFrame({"date": TEXTS, "code": pd.Categorical(["A", "A"]), "value": VALUES}),
     "long, all in the index": pd.DataFrame({"date": TIMES, "ticker": "A", "value": VALUES}).set_index(
         ["ticker", "date"]
+    ),
+    "long, indexed by its parsed dates": pd.DataFrame(
+        {"date": TEXTS, "code": "A", "value": VALUES}, TIMES.rename("date")
     ),
     "long, filtered": pd.DataFrame({"date": TIMES, "code": "A", "value": VALUES}, index=[7, 3]),
     "wide": pd.DataFrame({"date": TIMES, "A": VALUES, "B": np.nan}),
@@ -105,3 +108,21 @@ def test_a_frame_that_cannot_be_series_is_refused_and_publishes_nothing(site, pr
     with pytest.raises(TradexError, match=said):
         project.write(name, frame)
     assert not versions(site, "rates")
+
+
+@pytest.mark.local_runner("the frame is converted before any step")
+def test_a_frame_keeps_its_labels_and_is_refused_where_its_times_would_change(site):
+    site.configure("datasets: {counts: {}, quantiles: {}, times: {}, bands: {}}")
+    project, sales = site.project(), pd.DataFrame({"shop": ["a", "a", "b"], "n": [1, 2, 3]})
+    project.write("counts", sales.groupby("shop").shop.count())
+    project.write("quantiles", sales.n.quantile([0.25, 0.5]))
+    project.write("bands", sales.groupby(pd.cut(sales.n, [0, 2, 9]).rename("band"), observed=True).n.sum())
+    assert site.rows("counts") == [("a", "2"), ("b", "1")]
+    assert site.rows("quantiles") == [("0.25", "1.5"), ("0.5", "2")]
+    assert site.rows("bands") == [("(0, 2]", "3"), ("(2, 9]", "3")]
+    noon = datetime(2024, 1, 1, 12)
+    project.write("times", pd.DataFrame({"at": [noon.date(), noon]}))
+    assert [time.hour for time in project.read("times")["at"]] == [0, 12]
+    for times in ([noon, noon.replace(tzinfo=UTC)], [noon, 0]):
+        with pytest.raises(TradexError, match='column "at" mixes'):
+            project.write("counts", pd.DataFrame({"at": pd.Series(times, dtype=object)}))

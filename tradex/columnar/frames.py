@@ -1,6 +1,6 @@
 """Arrow tables as pandas frames, and programs' frames as Arrow tables."""
 
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _TIMES = frozenset({"datetime64", "datetime", "date", "period"})
+_LABELS = frozenset({"string", "categorical", "floating", "boolean", "interval"})
+_DATES, _LOCAL_TIMES = "dates", "times with no zone"
 
 
 def to_frame(table: pa.Table) -> "pd.DataFrame":
@@ -48,7 +50,7 @@ def to_table(frame: Any) -> pa.Table | None:
             return _from_pandas(frame)
         if hasattr(frame, "__arrow_c_stream__") or isinstance(frame, pa.RecordBatch):
             return pa.table(frame)
-    except (pa.ArrowException, ValueError) as error:
+    except (pa.ArrowException, TypeError, ValueError) as error:
         raise DataError(f"The frame cannot be stored: {error}. Give each column one name and one type.") from None
     return None
 
@@ -64,20 +66,57 @@ def _from_pandas(frame: Any) -> pa.Table:
         )
     frame = frame.rename_axis(_index_names(frame.index))
     if any(frame.index.names):
+        frame = frame.rename_axis(index=_hidden_labels(frame))
         frame = frame.reset_index(drop=set(frame.index.names) <= set(frame.columns))
-    periods = {
-        name: frame[name].dt.to_timestamp() for name, kind in frame.dtypes.items() if isinstance(kind, pd.PeriodDtype)
+    frame = frame.rename(columns=str)
+    for place, (name, column) in enumerate(frame.items()):
+        if (storable := _storable(name, column)) is not column:
+            frame.isetitem(place, storable)
+    return pa.Table.from_pandas(frame, preserve_index=False)
+
+
+def _hidden_labels(frame: Any) -> dict[Any, str]:
+    """New names for the levels of an index that are called as a column is, as after `groupby("g").g.count()`."""
+    levels = {name: frame.index.get_level_values(name) for name in frame.index.names if name in frame.columns}
+    return {
+        name: f"{name}_index"
+        for name, level in levels.items()
+        if level.inferred_type not in _TIMES and not level.astype(str).equals(frame.set_index(name).index.astype(str))
     }
-    return pa.Table.from_pandas(frame.assign(**periods).rename(columns=str), preserve_index=False)
+
+
+def _storable(name: str, column: Any) -> Any:
+    """A column in a type that Arrow takes without loss."""
+    import pandas as pd
+
+    kind = column.dtype.categories.dtype if isinstance(column.dtype, pd.CategoricalDtype) else column.dtype
+    if isinstance(kind, pd.PeriodDtype):
+        return column.astype(kind).dt.to_timestamp()
+    if isinstance(kind, pd.IntervalDtype):
+        return column.astype(object).astype("string")
+    # Arrow goes by the first value, and would drop the others' time of day or zone, or date a 0 in 1970.
+    if kind == "object" and pd.api.types.infer_dtype(column) in ("date", "datetime", "mixed", "mixed-integer"):
+        forms = sorted(column.dropna().map(_form_of_time).unique())
+        if forms == [_DATES, _LOCAL_TIMES]:
+            return pd.to_datetime(column)
+        if len(forms) > 1:
+            raise ValueError(f'its column "{name}" mixes {" and ".join(forms)}')
+    return column
+
+
+def _form_of_time(value: object) -> str:
+    if isinstance(value, datetime):
+        return "times with a zone" if value.tzinfo else _LOCAL_TIMES
+    return _DATES if isinstance(value, date) else "other values"
 
 
 def _index_names(index: Any) -> list[Any]:
-    """Name the levels of an index that hold times or text. One that only numbers the rows is no data."""
+    """Name the levels of an index that hold times or labels. One that only numbers the rows is no data."""
     kinds = [level.inferred_type for level in getattr(index, "levels", [index])]
     label = "series" if len(kinds) == 2 and _TIMES.intersection(kinds) else "index"
     names = list(index.names)
     for place, kind in enumerate(kinds):
-        name = "obs_time" if kind in _TIMES else label if kind in ("string", "categorical") else None
+        name = "obs_time" if kind in _TIMES else label if kind in _LABELS else None
         if names[place] is None and name not in names and (len(index) or kind in _TIMES):
             names[place] = name
     return names
