@@ -417,6 +417,23 @@ def test_a_feed_s_old_line_that_now_reads_otherwise_keeps_its_place(site):
     assert sorted(site.rows("orders")) == [("1", "2024-03-03"), ("2", "2024-01-04"), ("3", "2024-01-13")]
 
 
+def test_an_update_with_no_event_time_may_be_read_half_written(site):
+    configure(site, load="upsert", key=["id"], event_time="at")
+    deliver(site, "a.csv", "id,n,at\n1,2,2024-01-01\n")
+    deliver(site, "b.csv", "id,n\n1,3")
+    assert "Warning" not in deliver(site, "b.csv", "id,n\n1,35\n").err
+    assert site.rows("orders") == [("1", "35", "2024-01-01")]
+
+
+def test_a_key_that_was_read_half_written_is_pointed_out_and_can_be_undone(site):
+    configure(site, load="upsert", key=["id"])
+    deliver(site, "a.csv", "n,id\n1,7\n2,12")
+    [[cut]] = site.ledger("SELECT run_id FROM bronze_runs")
+    assert "retract the run" in deliver(site, "a.csv", "n,id\n1,7\n2,123\n").err
+    site.cli("retract", "orders", cut)
+    assert sorted(site.rows("orders")) == [("1", "7"), ("2", "123")]
+
+
 def test_a_newest_by_that_is_read_as_text_is_pointed_out(site):
     configure(site, load="upsert", key=["id"], newest_by="at")
     assert "was read as text" in deliver(site, "1.csv", "id,at\n1,v9\n").err

@@ -94,7 +94,7 @@ def _read_earlier(stager: Stager, delivery: Delivery) -> list[Part]:
 
 
 def _with_cut_time(stager: Stager, delivery: Delivery) -> Delivery:
-    if not delivery.file.finishes or stager.replay.dataset.is_lookup or stager.replay.dataset.load == "append":
+    if not delivery.file.finishes or stager.replay.dataset.is_lookup or stager.replay.dataset.load:
         return delivery
     last_times, _ = stager.read(
         delivery.file.replace(key=delivery.file.finishes),

@@ -1,6 +1,6 @@
 """Telling the lines that a change feed has gained from its old ones, which would undo what came between its copies."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from tradex.publish.datasets import Part
 from tradex.silver.parts import Parts
 from tradex.silver.replay import Outcome
 from tradex.silver.tables import log
-from tradex.silver.tables.deliveries import Staged, has_grown
+from tradex.silver.tables.deliveries import Delivery, Staged, has_grown
 from tradex.silver.tables.difference import PartRows, count, hashes_of, narrowed
 from tradex.silver.tables.loads.base import Load
 
@@ -25,16 +25,27 @@ def new_lines(load: Load, staged: Staged, outcome: Outcome) -> list[PartRows]:
     before, now = _hashes(draft, earlier), _hashes(draft, staged.parts)
     is_new, lapsed = surplus(now, before), surplus(before, now)
     if lapsed.any():
+        keys, lapsed_keys = hashes_of(draft, staged.parts, key), np.sort(hashes_of(draft, earlier, key)[lapsed])
+        outcome.warnings += _doubts(load, delivery, len(lapsed_keys), bool(np.isin(lapsed_keys, keys[is_new]).all()))
         # A line that now reads otherwise must not overtake the later lines of its key.
-        is_new |= among(hashes_of(draft, staged.parts, key), np.sort(hashes_of(draft, earlier, key)[lapsed]))
-    if lapsed.sum() > bool(delivery.file.finishes) and not load.dataset.orders_by:
-        outcome.warnings.append(
-            f"{delivery.label} has grown, which changed the reading of {counted(int(lapsed.sum()), 'old line')}, so "
-            "their keys were applied again. If another file has changed those since, set newest_by."
-        )
+        is_new |= among(keys, lapsed_keys)
     rows = [some for some in narrowed(rows, is_new) if some.chosen.any()]
     outcome.counts.duplicate += len(now) - count(rows)
     return rows
+
+
+def _doubts(load: Load, delivery: Delivery, lapsed: int, have_their_keys: bool) -> Iterator[str]:
+    """What stays wrong, or may, when some of the earlier copy's lines now read otherwise."""
+    if not have_their_keys:
+        yield (
+            f"{delivery.label} has grown, and an old line now has another key, as when it was read half-written. "
+            "What it did to the wrong key stands. To undo that, retract the run that last loaded this file before."
+        )
+    elif lapsed > bool(delivery.file.finishes) and not load.dataset.orders_by:
+        yield (
+            f"{delivery.label} has grown, which changed the reading of {counted(lapsed, 'old line')}, so their "
+            "keys were applied again. If another file has changed those since, set newest_by."
+        )
 
 
 def _hashes(files: Parts, parts: Sequence[Part]) -> Hashes:
