@@ -311,3 +311,13 @@ def test_a_worker_reads_into_any_store(any_store, shop):
     any_store.cli("run")
     shop.run("DELETE FROM orders WHERE id = 1", insert((3, "c", "10:00")))
     assert_follows(any_store, shop)
+
+
+@on("postgres")
+def test_a_key_that_gains_decimal_places_is_not_taken_for_deleted(site, shop):
+    shop.run("CREATE TABLE orders (id numeric PRIMARY KEY, note text, v int)")
+    shop.run("INSERT INTO orders VALUES (0, 'a', 1), (10, 'b', 2), (2.5, 'c', 3), (3, 'd', 4)")
+    configure(site, "table: orders, cursor: v, check_deletes: 0")
+    site.cli("run")
+    shop.run("INSERT INTO orders VALUES (1.00000025, 'e', 5)", "DELETE FROM orders WHERE id = 3")
+    assert_follows(site, shop)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import sqlalchemy as sa
 from msgspec.structs import replace
 
@@ -18,6 +19,8 @@ from tradex.sources.fetches import Fetch, FetchedPage
 from tradex.sources.spool import Spool
 
 _IS_RECENT = "tradex_is_recent"
+# What a decimal's text owes to its column's places, as in 2.50, 2.00, 1.0E-7 and 0E-8.
+_PADDING = r"(?:(\.\d*[1-9])|\.)0*(E.*)?$|^(0)E.*"
 
 
 def compare_keys(
@@ -68,10 +71,14 @@ def compare_keys(
 
 def _hashes(keys: pa.Table) -> Hashes:
     """By their text, so that a key is still itself once its column has widened."""
+    return hash_rows(pa.table(list(map(_text, keys.columns)), keys.column_names), keys.column_names)
+
+
+def _text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     # Times are slow to spell.
-    columns = (column.cast(pa.int64()) if pa.types.is_timestamp(column.type) else column for column in keys.columns)
-    texts = pa.table([column.cast(pa.string()) for column in columns], keys.column_names)
-    return hash_rows(texts, texts.column_names)
+    text = (column.cast(pa.int64()) if pa.types.is_timestamp(column.type) else column).cast(pa.string())
+    has_places = pa.types.is_decimal(column.type) and column.type.scale
+    return pc.replace_substring_regex(text, _PADDING, r"\1\2\3") if has_places else text
 
 
 def _sorted(hashes: Iterable[Hashes]) -> Hashes:
