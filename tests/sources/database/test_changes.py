@@ -133,9 +133,19 @@ def test_a_table_that_has_gone_back_is_read_whole(site, shop):
     assert_follows(site, shop)
 
 
-def test_check_deletes_finds_rows_that_changed_behind_the_cursor(site, shop):
+@pytest.mark.parametrize(
+    ("shop", "origin"),
+    [
+        *((kind, "table: orders") for kind in ("sqlite", "postgres", "mariadb")),
+        ("sqlite", "query: SELECT * FROM orders"),
+    ],
+    indirect=["shop"],
+)
+def test_check_deletes_finds_rows_that_changed_behind_the_cursor(site, shop, origin):
     shop.run(ORDERS, insert((1, "a", "05:00"), (2, "b", "08:00"), (3, "c", "09:00"), (4, "d", "01:00")))
-    configure(site, f"table: orders, {CURSOR}, check_deletes: 0", "rename: {changed: at}")
+    configure(
+        site, f"{origin}, {CURSOR}, check_deletes: 0", "rename: {changed: at}", *["key: id"] * ("query" in origin)
+    )
     site.cli("run")
     shop.run("DELETE FROM orders WHERE id < 3", insert((1, "restored", "04:00"), (2, "slow", "08:30")))
     assert "3 rows read: 0 new, 2 updated" in site.cli("run").out

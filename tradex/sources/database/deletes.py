@@ -36,7 +36,8 @@ def compare_keys(
     """Pages of the keys that the database no longer has. Rows that the dataset lacks go to `add_rows`.
 
     `columns` has the database's name for each column of the key, and `recent` picks those of `rows` just read.
-    `stamp` has the cursor's column in the same way, if it can be compared: a row in which it differs is lacking too.
+    `stamp` has the cursor's column in the same way, if it can be compared: a key is lacking too if no row of it has
+    the stored value. A log of changes has older rows beside that one.
     """
     key, state, theirs = list(columns), [*columns, *stamp], [*columns.values(), *stamp.values()]
     parts = iter(fetch.stored(state))
@@ -50,20 +51,23 @@ def compare_keys(
     # Keys are compared as the dataset would store them: in its types and zone.
     declared = {name: kind for name, kind in fetch.dataset.columns.items() if name in state}
     options = TableOptions(fetch.dataset.read, fetch.timezone, declared, first.schema, format="arrow")
-    present, missed, just_read = [], [], []
+    settled, missed, missed_as_written = [], [], []
     for page in keys.finish():
         typed = read_whole_table(page.path, label, options)[0]
-        present.append(_hashes(typed.select(key)))
-        is_new, is_recent = ~among(_hashes(typed.select(state)), ours), is_true(typed[_IS_RECENT].cast(pa.bool_()))
-        as_written = parquet.read(page.path, key)
-        missed.append(_hashes(keep(as_written, is_new & ~is_recent)))
-        just_read.append(_hashes(keep(as_written, is_new & is_recent)))
+        is_settled = among(_hashes(typed.select(state)), ours) | is_true(typed[_IS_RECENT].cast(pa.bool_()))
+        hashes = _hashes(typed.select(key))
+        settled.append(hashes[is_settled])
+        missed.append(hashes[~is_settled])
+        missed_as_written.append(_hashes(keep(parquet.read(page.path, key), ~is_settled)))
         page.path.unlink()
-    if len(wanted := np.setdiff1d(_sorted(missed), _sorted(just_read))):
+    standing = _sorted(settled)
+    wanted = _sorted(written[~among(own, standing)] for own, written in zip(missed, missed_as_written, strict=True))
+    if len(wanted):
         older = rows.where(flag == 0)
         their_key = theirs[: len(key)]
         session.read(older, lambda table: add_rows(keep(table, among(_hashes(table.select(their_key)), wanted))))
-    standing, gone = _sorted(present), Spool(fetch.folder, "deleted", label, fetch.tick, is_verbatim=True)
+        standing = _sorted([standing, *missed])
+    gone = Spool(fetch.folder, "deleted", label, fetch.tick, is_verbatim=True)
     for part in fetch.stored(key):
         gone.add(keep(part, ~among(_hashes(part), standing)))
     return [replace(page, deletes=True) for page in gone.finish()]

@@ -120,9 +120,9 @@ class _Reading:
         return self.renamed.get(fold(name), name)
 
     def _stamp(self, field: str) -> dict[str, str]:
-        """The cursor's column by its stored name, where the dataset has it as it was read, once for each key."""
+        """The cursor's column by its stored name, where the dataset has it as it was read."""
         name, dataset = self._stored_name(field), self.fetch.dataset
-        is_usable = self.is_key_unique and fold(name) not in map(fold, (*self.key, *dataset.derive, *dataset.drop))
+        is_usable = fold(name) not in map(fold, (*self.key, *dataset.derive, *dataset.drop))
         return {name: field} if is_usable and next(iter(self.fetch.stored([name])), None) is not None else {}
 
     def _is_check_due(self) -> bool:
