@@ -5,6 +5,7 @@ import pytest
 
 from tests.sources.fetching import NOW, records_in
 from tests.support.api_server import Answer, paged
+from tradex.config.datasets import Dataset
 from tradex.errors import SourceError
 from tradex.sources.fetches import Position
 
@@ -161,3 +162,19 @@ def test_polling_a_growing_source_that_fails_at_random_misses_nothing(server, po
             continue
         assert seen == set(range(len(records)))
     assert len(seen) > 20
+
+
+@pytest.mark.parametrize(
+    ("zone", "pattern", "changed", "asked"),
+    [
+        ("UTC", None, "2024-06-01 10:00", "2024-06-01T10:00:00Z"),
+        ("Europe/Madrid", "%Y-%m-%d %H:%M", "2023-10-29 02:55", "2023-10-29 01:55"),
+    ],
+    ids=["another zone than the project's", "an hour that comes again"],
+)
+def test_a_time_with_no_offset_is_on_the_sources_clock(server, poller, zone, pattern, changed, asked):
+    cursor = {"type": "start_time", "field": "changed", "format": pattern}
+    source = {"url": server.route("/", [{"changed": changed}]), "params": {"since": "{cursor}"}, "cursor": cursor}
+    for _ in range(2):
+        poller.fetch(Dataset(source={"http": source}, read={"timezone": zone}), timezone="America/New_York")
+    assert server.requests[-1].query == {"since": asked}

@@ -16,6 +16,13 @@ from tradex.sources.http_settings import Cursor
 
 _EPOCH_UNITS = {"unix": 1, "unix_ms": 1_000}
 _EPOCH = re.compile(r"([0-9]{9,10})(?:\.[0-9]+|[0-9]{3}|[0-9]{6}|[0-9]{9})?")
+_NO_OFFSET = re.compile(r"(?!.*%:?z).*%.*[^Z]")
+
+
+def before_repeated_hour(start: datetime) -> datetime:
+    """A start from which the zone's clock never shows less. In the hour that comes twice, 02:05 may follow 02:55."""
+    first, second = (start.replace(fold=turn).astimezone(UTC) for turn in (0, 1))
+    return start - max(second - first, timedelta(0))
 
 
 class TimeCursor(Struct, frozen=True):
@@ -36,6 +43,8 @@ class TimeCursor(Struct, frozen=True):
             start = last.astimezone(self.zone) - self.spec.lookback
         else:
             start = last - self.spec.lookback
+            if _NO_OFFSET.fullmatch(self.spec.format or ""):
+                start = before_repeated_hour(start.astimezone(self.zone))
         is_fixed = first is not None and not is_duration(self.spec.start or "")
         return max(start, min(first, last)) if first and is_fixed else start
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
 
 from msgspec import Struct, field
 
@@ -53,6 +54,11 @@ class Fetch(Struct, frozen=True, kw_only=True):
     # To be called before each slow step. It raises if the run is no longer wanted.
     tick: Callable[[], None] = lambda: None
     sleep: Callable[[float], None] = time.sleep
+
+    @property
+    def source_zone(self) -> ZoneInfo:
+        """The zone of the source's times that have no offset."""
+        return ZoneInfo(self.dataset.read.timezone or self.timezone)
 
 
 class FetchedPage(Struct, frozen=True):

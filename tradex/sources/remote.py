@@ -2,7 +2,6 @@
 
 from contextlib import closing
 from datetime import UTC, datetime
-from zoneinfo import ZoneInfo
 
 import httpx
 from msgspec import Struct
@@ -141,7 +140,7 @@ class _Poll:
 
 
 def _clock(source: HttpSource, fetch: Fetch, now: datetime) -> TimeCursor:
-    return TimeCursor(source.cursor, read_hints(fetch.dataset), ZoneInfo(fetch.timezone), now.astimezone(UTC))
+    return TimeCursor(source.cursor, read_hints(fetch.dataset), fetch.source_zone, now.astimezone(UTC))
 
 
 def _cursor_field(dataset: Dataset, cursor: Cursor) -> str | None:

@@ -331,3 +331,26 @@ def test_a_key_that_gains_decimal_places_is_not_taken_for_deleted(site, shop):
     site.cli("run")
     shop.run("INSERT INTO orders VALUES (1.00000025, 'e', 5)", "DELETE FROM orders WHERE id = 3")
     assert_follows(site, shop)
+
+
+@on("sqlite")
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [("2024-10-27 02:55", "2024-10-27 02:05"), ("2024-03-31 03:01", "2024-03-31 01:59")],
+    ids=["the hour comes again", "the lookback spans the skipped hour"],
+)
+def test_a_change_of_the_clocks_hides_no_row(site, shop, first, later):
+    shop.run(ORDERS, f"INSERT INTO orders VALUES (1, 'a', '{first}:00')")
+    configure(site, f"table: orders, {CURSOR}", "read: {timezone: Europe/Madrid}")
+    site.cli("run")
+    shop.run(f"INSERT INTO orders VALUES (2, 'b', '{later}:00')")
+    assert_follows(site, shop)
+
+
+@on("postgres")
+def test_times_in_text_may_have_other_offsets(site, shop):
+    shop.run(ORDERS.replace("TIMESTAMP", "TEXT"), "INSERT INTO orders VALUES (1, 'a', '2024-05-01T10:00:00+02:00')")
+    configure(site, "table: orders, cursor: changed")
+    site.cli("run")
+    shop.run("INSERT INTO orders VALUES (2, 'b', '2024-05-01T04:30:00-04:00')")
+    assert_follows(site, shop)

@@ -1,7 +1,7 @@
 """A cursor on a column: the highest value that was read, and where the next read starts."""
 
 import re
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
@@ -12,19 +12,21 @@ from tradex.clock import to_micros
 from tradex.columnar.arrays import scalar, whole
 from tradex.errors import SourceError
 from tradex.readers.values.types import is_number
+from tradex.sources.cursors import before_repeated_hour
 from tradex.sources.database.sessions import Mark
 from tradex.sources.database.settings import ColumnCursor
 
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _ISO_DAY = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_WESTMOST = timezone(timedelta(hours=-12))
 _TO_SECONDS = len("2024-01-31 06:00:00")
 
 
 class Highest:
     """Follows the cursor's column. A time in the future is passed over, or it would hide all changes until then."""
 
-    def __init__(self, cursor: ColumnCursor, stored: str | None, is_text: bool, now: datetime, timezone: str) -> None:
-        self._cursor, self._now = cursor, now.astimezone(ZoneInfo(timezone))
+    def __init__(self, cursor: ColumnCursor, stored: str | None, is_text: bool, now: datetime, zone: ZoneInfo) -> None:
+        self._cursor, self._now = cursor, now.astimezone(zone)
         self.value, self.is_text = stored, is_text
         # Whether a row has had the stored value, or a higher one.
         self.is_reached = stored is None
@@ -37,9 +39,16 @@ class Highest:
         if isinstance(mark, Decimal):
             start = mark - (lookback if isinstance(lookback, int) else 0)
             return int(start) if start == int(start) else start, None
-        moment = mark - (lookback if isinstance(lookback, timedelta) else timedelta(0))
-        spelt = moment.isoformat(self.value[10:11] or " ")[: min(len(self.value), _TO_SECONDS)]
-        return moment.date() if len(self.value) == len("2024-01-31") else moment, spelt if self.is_text else None
+        lookback = lookback if isinstance(lookback, timedelta) else timedelta(0)
+        moment, is_day = mark - lookback, len(self.value) == len("2024-01-31")
+        if not (mark.tzinfo or is_day):
+            zone = self._now.tzinfo
+            instant = mark.replace(tzinfo=zone).astimezone(UTC) - lookback
+            moment = min(moment, before_repeated_hour(instant.astimezone(zone)).replace(tzinfo=None))
+        # Text is compared letter by letter, and a later row may have another offset.
+        lowest = moment.astimezone(_WESTMOST) if mark.tzinfo and not self.value.endswith("Z") else moment
+        spelt = lowest.isoformat(self.value[10:11] or " ")[: min(len(self.value), _TO_SECONDS)]
+        return moment.date() if is_day else moment, spelt if self.is_text else None
 
     def add(self, column: pa.ChunkedArray) -> None:
         if not len(values := whole(column).drop_null()):

@@ -60,7 +60,7 @@ class _Reading:
         if is_table and not self.key:
             notes[_COLUMNS] = self._unchanged_columns()
         field = self._cursor_column(cursor.field)
-        highest = Highest(cursor, self.last.cursor, _IS_TEXT in self.last.validators, fetch.now, fetch.timezone)
+        highest = Highest(cursor, self.last.cursor, _IS_TEXT in self.last.validators, fetch.now, fetch.source_zone)
         recent = self.session.since(sa.column(field), *start) if (start := highest.start()) else None
 
         def take(table: pa.Table) -> None:
