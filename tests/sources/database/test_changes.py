@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from tests.support.databases import Shop
 from tests.support.sites import FakeClock
 from tradex import TradexError
 
@@ -354,3 +355,14 @@ def test_times_in_text_may_have_other_offsets(site, shop):
     site.cli("run")
     shop.run("INSERT INTO orders VALUES (2, 'b', '2024-05-01T04:30:00-04:00')")
     assert_follows(site, shop)
+
+
+@on("sqlite")
+def test_a_variable_that_names_another_database_starts_afresh(site, shop, tmp_path, monkeypatch):
+    shop.run(ORDERS, insert((1, "trial", "09:00")))
+    configure(site, f"table: orders, {CURSOR}")
+    site.cli("run")
+    live = Shop(f"sqlite:///{tmp_path}/live.db")
+    live.run(ORDERS, insert((1, "a", "07:00"), (2, "b", "08:00"), (3, "c", "10:00")))
+    monkeypatch.setenv("SHOP", live.url)
+    assert_follows(site, live)

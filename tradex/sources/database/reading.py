@@ -14,6 +14,7 @@ from tradex.sources.database.deletes import compare_keys
 from tradex.sources.database.marks import Highest
 from tradex.sources.database.sessions import Session, everything, snapshot
 from tradex.sources.database.settings import DatabaseSource
+from tradex.sources.database.urls import place_of
 from tradex.sources.fetches import Fetch, Fetched, Position
 from tradex.sources.spool import Spool
 from tradex.store.records import fingerprint, measure
@@ -41,8 +42,8 @@ class _Reading:
         self.key = fetch.dataset.key or (found if is_kept else ())
         self.is_key_unique = not self.key or (bool(found) and set(map(fold, found)) <= set(map(fold, self.key)))
         # A cursor holds for one question. After a new column or type, rows that have not changed differ too.
-        field = source.cursor and source.cursor.field
-        self.asked = fingerprint(str(everything(self.origin)), source.url, field, columns if self.key else self.names)
+        field, place = source.cursor and source.cursor.field, place_of(source.url)
+        self.asked = fingerprint(str(everything(self.origin)), place, field, columns if self.key else self.names)
         self.last = fetch.position if fetch.position.validators.get(_ASKED) == self.asked else Position()
 
     def run(self) -> Fetched:

@@ -38,6 +38,12 @@ def database_url(written: str) -> URL:
     return url.set(password=expand(password[2])) if password else url
 
 
+def place_of(written: str) -> str:
+    """What a URL leads to, with its variables read and no secret."""
+    url = database_url(written)
+    return url.difference_update_query(list(filter(SECRET_OPTION.search, url.query))).render_as_string()
+
+
 def driver_errors(url: URL) -> tuple[type[Exception], ...]:
     """What SQLAlchemy and the URL's driver raise. The driver must be installed."""
     try:
