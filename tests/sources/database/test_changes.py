@@ -366,3 +366,18 @@ def test_a_variable_that_names_another_database_starts_afresh(site, shop, tmp_pa
     live.run(ORDERS, insert((1, "a", "07:00"), (2, "b", "08:00"), (3, "c", "10:00")))
     monkeypatch.setenv("SHOP", live.url)
     assert_follows(site, live)
+
+
+@on("sqlite")
+def test_a_read_of_all_rows_counts_the_stored_ones_that_it_lacks(site, shop):
+    shop.run(ORDERS, insert((1, "test", "07:00"), (2, "a", "08:00"), (3, "b", "09:00")))
+    configure(site, f"query: SELECT * FROM orders, {CURSOR}", "key: id")
+    site.cli("run")
+    assert "check_deletes" not in site.cli("backfill", "orders").err
+    narrowed = f"query: SELECT * FROM orders WHERE id > 1, {CURSOR}"
+    configure(site, narrowed, "key: id")
+    assert "no longer has 1 stored row" in site.cli("run").err
+    assert len(notes(site)) == 3
+    configure(site, f"{narrowed}, check_deletes: 1d", "key: id")
+    site.cli("run")
+    assert notes(site) == [(2, "a"), (3, "b")]

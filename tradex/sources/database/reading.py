@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from tradex.config.environment import expand
 from tradex.errors import SourceError, suggest
+from tradex.plurals import counted
 from tradex.readers.headers import fold
 from tradex.sources.database.deletes import compare_keys
 from tradex.sources.database.marks import Highest
@@ -77,7 +78,7 @@ class _Reading:
                 page.path.unlink()
             self.last = Position()
             return self.run()
-        gone = []
+        gone, warnings = [], []
         if self._is_check_due():
             columns = {name: self._key_column(name) for name in self.key}
             stamp = self._stamp(field)
@@ -85,12 +86,24 @@ class _Reading:
             notes[_CHECKED] = fetch.now.isoformat()
         elif source.check_deletes is not None:
             notes[_CHECKED] = self.last.validators.get(_CHECKED, fetch.now.isoformat())
+        elif recent is None and fetch.has_rows and fetch.dataset.load == "upsert":
+            warnings += self._left_over(rows)
         if highest.is_text:
             notes[_IS_TEXT] = "yes"
-        pages, warnings = spool.finish(keeps_empty=is_table and recent is None), []
+        pages = spool.finish(keeps_empty=is_table and recent is None)
         if highest.value is None and any(page.records for page in pages):
-            warnings = [f'No row has a past value in "{field}", so the cursor stays and each run reads all rows.']
+            warnings.append(f'No row has a past value in "{field}", so the cursor stays and each run reads all rows.')
         return self._fetched(Fetched(pages=gone + pages, warnings=warnings), highest.value, notes)
+
+    def _left_over(self, rows: sa.Select[Any]) -> list[str]:
+        """A warning of stored rows that a read of all rows lacks. They stay, since the dataset may be an archive."""
+        if not all(map(self._is_as_read, self.key)):
+            return []
+        columns, label = {name: self._key_column(name) for name in self.key}, self.source.label
+        gone = compare_keys(self.session, rows, columns, {}, None, self.fetch, label, lambda table: None)
+        count = sum(page.records for page in gone)
+        problem = f"{label} no longer has {counted(count, 'stored row')}. Such rows stay until check_deletes is set."
+        return [problem] if count else []
 
     def _fetched(self, found: Fetched, cursor: str | None, notes: dict[str, str]) -> Fetched:
         """An answer that is the last one again, byte for byte, need not be loaded."""
@@ -132,8 +145,11 @@ class _Reading:
         checked = self.last.validators.get(_CHECKED)
         return checked is None or self.fetch.now - datetime.fromisoformat(checked) >= every
 
+    def _is_as_read(self, name: str) -> bool:
+        return fold(name) in self.by_new_name and fold(name) not in map(fold, self.fetch.dataset.derive)
+
     def _key_column(self, name: str) -> str:
-        if fold(name) not in self.by_new_name or fold(name) in map(fold, self.fetch.dataset.derive):
+        if not self._is_as_read(name):
             raise SourceError(f'check_deletes compares keys with the database, which has no "{name}" as it is stored.')
         return self.by_new_name[fold(name)]
 
