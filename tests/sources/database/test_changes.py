@@ -381,3 +381,10 @@ def test_a_read_of_all_rows_counts_the_stored_ones_that_it_lacks(site, shop):
     configure(site, f"{narrowed}, check_deletes: 1d", "key: id")
     site.cli("run")
     assert notes(site) == [(2, "a"), (3, "b")]
+
+
+@on("sqlite")
+def test_with_no_key_the_cursors_field_must_be_kept(site, shop):
+    shop.run(ORDERS, insert((1, "same", None)))
+    configure(site, "table: orders, cursor: id", "load: append", "drop: [id]")
+    assert 'Take "id" out of drop' in " ".join(site.cli("run", status=1).err.split())

@@ -59,9 +59,10 @@ class _Reading:
         if cursor is None:
             self.session.read(everything(self.origin), spool.add)
             return self._fetched(Fetched(pages=spool.finish(keeps_empty=is_table)), None, notes)
-        if is_table and not self.key:
-            notes[_COLUMNS] = self._unchanged_columns()
         field = self._cursor_column(cursor.field)
+        if is_table and not self.key:
+            self._require_kept(self._stored_name(field))
+            notes[_COLUMNS] = self._unchanged_columns()
         highest = Highest(cursor, self.last.cursor, _IS_TEXT in self.last.validators, fetch.now, fetch.source_zone)
         recent = self.session.since(sa.column(field), *start) if (start := highest.start()) else None
 
@@ -116,6 +117,13 @@ class _Reading:
             key=() if self.fetch.dataset.key else self.key,
             warnings=found.warnings,
         )
+
+    def _require_kept(self, field: str) -> None:
+        if fold(field) in map(fold, self.fetch.dataset.drop):
+            raise SourceError(
+                "With no key, a row is known by its values, and without the cursor's field a new row could be taken "
+                f'for a stored one. Nothing was loaded. Take "{field}" out of drop, or set key.'
+            )
 
     def _unchanged_columns(self) -> str:
         """With no key, a row that is read again is known by its values, and in other columns it would count twice."""
