@@ -1,9 +1,10 @@
 """One read-only snapshot of a database. The base class reads through any SQLAlchemy dialect."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date, datetime
 from decimal import Decimal
+from itertools import starmap
 from pathlib import Path
 from typing import Any, ClassVar, TypeAlias
 from urllib.parse import quote
@@ -111,16 +112,37 @@ class MysqlSession(Session):
     options: ClassVar = {"connect_timeout": CONNECT_SECONDS}
     # By the protocol's code. A TIMESTAMP is an instant, and a DATETIME is a reading of a clock.
     _MOMENTS: ClassVar = {7: UTC, 10: pa.date32(), 12: NAIVE}
+    # The server rounds a FLOAT to six digits, and the driver makes days and hours of a TIME.
+    _FLOAT, _TIME = 4, 11
+    _floats: Collection[str] = ()
 
     def begin(self) -> None:
         super().begin()
         self.connection.exec_driver_sql("SET time_zone = '+00:00', net_write_timeout = 600")
         self.connection.exec_driver_sql("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
 
+    def read(self, query: sa.Select[Any], consume: Consumer) -> None:
+        with self.connection.execute(query.limit(0)) as result:
+            codes = [(name, code) for name, code, *_ in result.cursor.description or ()]
+        self._floats = {name for name, code in codes if code == self._FLOAT}
+
+        def exact(name: str, code: int) -> Any:
+            if code == self._FLOAT:
+                return (sa.column(name) + sa.literal_column("0e0")).label(name)
+            if code == self._TIME:
+                return sa.cast(sa.column(name), sa.String).label(name)
+            return query.selected_columns.get(name, sa.column(name))
+
+        super().read(query.with_only_columns(*starmap(exact, codes)), consume)
+
     def _types(self, names: list[str], description: Sequence[Any]) -> list[pa.DataType | None]:
-        return [self._MOMENTS.get(code, self._declared.get(name)) for name, code, *_ in description]
+        declared = self._declared | dict.fromkeys(self._floats, pa.float32())
+        return [self._MOMENTS.get(code, declared.get(name)) for name, code, *_ in description]
 
     def _column(self, values: Sequence[Any], kind: pa.DataType | None) -> pa.Array:
+        if kind == pa.float32():
+            # Through its shortest text, or 0.1 would be 0.10000000149.
+            return pa.array(values, kind).cast(pa.string()).cast(pa.float64())
         if kind in self._MOMENTS.values():
             # The driver gives 0000-00-00, which stands for no date, as text.
             values = [None if isinstance(value, str) else value for value in values]
