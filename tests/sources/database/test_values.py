@@ -129,3 +129,26 @@ def test_an_empty_table_has_its_columns(site, shop, cursor):
     shop.run("INSERT INTO t VALUES (1, 2.5, '2024-01-01', '2024-01-01 09:00:00')")
     site.cli("run")
     assert site.rows("r") == [("1", "DECIMAL(38,2)", "DATE")]
+
+
+@pytest.mark.parametrize("shop", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("origin", ["table: t", "query: SELECT * FROM t"])
+def test_empty_text_among_numbers_is_blank(site, shop, origin):
+    shop.run("CREATE TABLE t (paid REAL)", "INSERT INTO t VALUES (9.5), (''), (19.99)")
+    site.configure(
+        f"datasets:\n  t: {{source: {{database: {{url: '${{SHOP}}', {origin}}}}}}}\n"
+        "reports:\n  r: {sql: 'SELECT max(paid), count(paid) FROM t'}\n"
+    )
+    site.cli("run")
+    assert site.rows("r") == [("19.99", "2")]
+
+
+@pytest.mark.parametrize(("shop", "odd"), [("sqlite", "'n/a'"), ("postgres", "1e-40")], indirect=["shop"])
+def test_numbers_that_are_read_as_text_get_a_warning(site, shop, odd):
+    shop.run("CREATE TABLE t (paid DECIMAL)", f"INSERT INTO t VALUES (9.5), ({odd}), (19.99)")
+    project = "datasets:\n  t:\n    source: {database: {url: '${SHOP}', table: t}}\n"
+    site.configure(project)
+    assert "columns: {paid: float}" in " ".join(site.cli("run").err.split())
+    site.configure(project + "    columns: {paid: float}\n")
+    assert "text" not in site.cli("run").err
+    assert site.project().read("t")["paid"].max() == 19.99

@@ -75,8 +75,14 @@ class PostgresSession(Session):
         copy = (
             f"COPY (SELECT {', '.join(selected)} FROM ({text}) AS answer ({', '.join(aliases)})) TO STDOUT (FORMAT csv)"
         )
+
+        def take(data: bytes) -> None:
+            table = _parse(data, fields)
+            self._note_texts(table, (column.type_code == _NUMERIC for column in described))
+            consume(table)
+
         with ThreadPool(1, "tradex-copy") as pool:
-            chunks = _Chunks(pool, lambda data: consume(_parse(data, fields)))
+            chunks = _Chunks(pool, take)
             buffered = io.BufferedWriter(chunks, CHUNK_BYTES)
             try:
                 cursor.copy_expert(copy, buffered)

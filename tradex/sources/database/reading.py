@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from tradex.config.environment import expand
 from tradex.errors import SourceError, suggest
+from tradex.limits import DECIMAL_DIGITS
 from tradex.plurals import counted
 from tradex.readers.headers import fold
 from tradex.sources.database.deletes import compare_keys
@@ -115,8 +116,18 @@ class _Reading:
             position=Position(cursor, notes | {_ANSWER: answer}),
             cursor_type="column" if self.source.cursor else "none",
             key=() if self.fetch.dataset.key else self.key,
-            warnings=found.warnings,
+            warnings=[*found.warnings, *self._spelt_numbers()],
         )
+
+    def _spelt_numbers(self) -> list[str]:
+        dataset = self.fetch.dataset
+        settled = set(map(fold, (*dataset.columns, *dataset.drop, *dataset.event_time)))
+        return [
+            f'"{name}" holds numbers, but is read as text, where 9 is above 10: a value is no number, or has over '
+            f"{DECIMAL_DIGITS} digits. Set columns: {{{name}: float}}, or text to keep it so."
+            for name in sorted(map(self._stored_name, self.session.spelt_numbers))
+            if dataset.kind == "table" and fold(name) not in settled
+        ]
 
     def _require_kept(self, field: str) -> None:
         if fold(field) in map(fold, self.fetch.dataset.drop):

@@ -1,10 +1,10 @@
 """One read-only snapshot of a database. The base class reads through any SQLAlchemy dialect."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date, datetime
 from decimal import Decimal
-from itertools import starmap
+from itertools import compress, starmap
 from pathlib import Path
 from typing import Any, ClassVar, TypeAlias
 from urllib.parse import quote
@@ -14,6 +14,7 @@ import sqlalchemy as sa
 
 from tradex.errors import SourceError
 from tradex.limits import DECIMAL_DIGITS
+from tradex.readers.values.types import is_number
 from tradex.registry import Registry
 from tradex.sources.database.urls import database_url, explained
 from tradex.sources.values import NAIVE, UTC, from_python
@@ -34,6 +35,8 @@ class Session:
         self.connection = connection
         # The types of the columns of the table that is read, by name.
         self._declared: dict[str, pa.DataType | None] = {}
+        # The columns of numbers that had to be read as text.
+        self.spelt_numbers: set[str] = set()
 
     @classmethod
     def engine(cls, url: sa.URL) -> sa.Engine:
@@ -71,12 +74,16 @@ class Session:
             kinds = self._types(names, result.cursor.description or ())
             while True:
                 rows = result.fetchmany(size)
-                columns = zip(*rows, strict=True) if rows else [()] * len(names)
+                columns = list(zip(*rows, strict=True)) if rows else [()] * len(names)
                 table = pa.Table.from_arrays(list(map(self._column, columns, kinds)), names)
+                self._note_texts(table, map(_holds_numbers, columns, kinds))
                 consume(table)
                 if not rows:
                     return
                 size = max(min(_BATCH_CELLS // len(names), _BATCH_BYTES * len(rows) // (table.nbytes + 1)), 1)
+
+    def _note_texts(self, table: pa.Table, hold_numbers: Iterable[bool]) -> None:
+        self.spelt_numbers |= {it.name for it in compress(table.schema, hold_numbers) if it.type == pa.string()}
 
     def _types(self, names: list[str], description: Sequence[Any]) -> list[pa.DataType | None]:
         return [self._declared.get(name) for name in names]
@@ -106,6 +113,12 @@ class SqliteSession(Session):
         # Its times are text, in any mix of spellings and offsets.
         day = sa.func.julianday(column)
         return sa.or_(day >= sa.func.julianday(start.isoformat()), day.is_(None))
+
+    def _column(self, values: Sequence[Any], kind: pa.DataType | None) -> pa.Array:
+        if kind != pa.string() and "" in values and (kind is not None or _holds_numbers(values, kind)):
+            # An import of CSV leaves empty text in a column of any type.
+            values = [None if value == "" else value for value in values]
+        return from_python(values, kind)
 
 
 class MysqlSession(Session):
@@ -173,6 +186,12 @@ def snapshot(written_url: str, what: str) -> Iterator[Session]:
 
 def everything(origin: sa.FromClause) -> sa.Select[Any]:
     return sa.select(sa.literal_column("*")).select_from(origin)
+
+
+def _holds_numbers(values: Sequence[Any], declared: pa.DataType | None) -> bool:
+    if declared is not None:
+        return is_number(declared)
+    return isinstance(next((value for value in values if value not in (None, "")), None), int | float | Decimal)
 
 
 def arrow_type(kind: sa.types.TypeEngine[Any]) -> pa.DataType | None:
