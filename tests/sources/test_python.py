@@ -1,10 +1,16 @@
 """A generator of the project's own as a source."""
 
 import re
+from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
 import pytest
+
+from tradex.sources.generators import drain
 
 PROJECT = "datasets:\n  rows:\n    source: {python: 'sources/own.py:fetch'}\n"
 
@@ -64,3 +70,35 @@ def test_the_recipe_for_an_sdk_resumes_at_its_cursor(site):
         site.put("sources/helpdesk.py", sdk % tickets)
         site.cli("run")
     assert [row[:2] for row in site.rows("tickets")] == [("1", "closed")]
+
+
+def drained(tmp_path, fetch):
+    pages, _ = drain(fetch, None, str(tmp_path))
+    return [row for name, _ in pages for row in pq.read_table(tmp_path / name).to_pylist()]
+
+
+def test_records_may_hold_the_blanks_and_numbers_of_pandas(tmp_path):
+    day, long = datetime(2024, 5, 1), 2**60 + 1
+    columns = {
+        "text": (["a", np.nan], ["a", None]),
+        "time": ([pd.Timestamp(day), pd.NaT], [day, None]),
+        "count": ([9, pd.NA], [9, None]),
+        "id": ([long, np.nan], [long, None]),
+        "whole": ([np.int64(9), 10], [9, 10]),
+        "share": ([np.float64(9.5), 10], [9.5, 10]),
+        "flag": ([np.True_, False], [True, False]),
+        "times": ([pd.Timestamp(day), day], [day, day]),
+        "days": ([day.date(), day], [day, day]),
+    }
+    given, wanted = ([{name: both[side][row] for name, both in columns.items()} for row in (0, 1)] for side in (0, 1))
+    assert drained(tmp_path, lambda cursor: iter([given])) == wanted
+
+
+def test_a_frame_may_be_filled_anew_once_it_is_yielded(tmp_path):
+    def fetch(cursor):
+        frame = pd.DataFrame({"n": [1, 2]})
+        yield frame
+        frame.loc[:, "n"] = [3, 4]
+        yield frame
+
+    assert [row["n"] for row in drained(tmp_path, fetch)] == [1, 2, 3, 4]
