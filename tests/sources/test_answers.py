@@ -62,6 +62,8 @@ def test_a_quiet_source_is_no_failure(server, poller, body):
         ({"error": "bad symbol"}, None, "bad symbol"),
         ({"errors": [{"detail": "too old"}], "data": None}, "data", "too old"),
         ({"Note": "slow down"}, None, "slow down"),
+        ({"data": None, "success": False, "message": "rate limited"}, "data", "rate limited"),
+        ({"data": [], "status": "ERROR", "message": "timed out"}, "data", "timed out"),
         ({"date": ROWS, "count": 0}, "data", 'Did you mean "date"'),
         ('{"data": [{"a": 1}, {"a"', "data", "not valid JSON"),
     ],

@@ -113,6 +113,7 @@ def test_a_token_that_lies_elsewhere_fails(server, poller, answer, offer):
     [
         ([Answer(rows(1), headers={"Link": '<?p=2>; rel="next"'})], {}, "set paginate"),
         ([rows(1, has_more=True)], {}, "set paginate"),
+        ([rows(1, errors=[{"message": "shard 2 timed out"}])], {}, "shard 2 timed out"),
         ([rows(1, next="https://example.com/2")], {}, "set paginate"),
         ([rows(3, 4, total=4), rows(total=4)], {"paginate": "page_number"}, "after 2 records"),
     ],

@@ -23,6 +23,7 @@ ABSENT = object()
 _FEED = re.compile(rb"<(rss|(\w+:)?(feed|RDF))[\s>]")
 _HTML = re.compile(rb"<(!doctype html|html|head|body|h1|p|br|div|title|script)[\s/>]", re.IGNORECASE)
 _COUNT = re.compile(r"count$|^total|^results?$", re.IGNORECASE)
+_FAILURES = {"error", "fail", "failed", "failure"}
 _NOTICES = {"message", "msg", "detail", "note", "information", "status", "code", "success", "ok", "title"}
 
 
@@ -84,6 +85,18 @@ def leaves(document: Any, depth: int = 3) -> dict[str, Any]:
     return found
 
 
+def failure_in(document: Any) -> dict[str, Any]:
+    """The fields by which an answer says that it has failed."""
+
+    def says_so(name: str, value: Any) -> bool:
+        if name in ("success", "ok"):
+            return value is False
+        return str(value).lower() in _FAILURES if name == "status" else name.startswith("error") and bool(value)
+
+    fields = document.items() if isinstance(document, dict) else ()
+    return {name: value for name, value in fields if says_so(name.lower(), value)}
+
+
 class Inspector(Struct, frozen=True):
     """Reads the pages of one fetch. `token_path` is where an answer says that more follows."""
 
@@ -119,9 +132,8 @@ class Inspector(Struct, frozen=True):
         has_lists = any(isinstance(v, list) and v for k, v in around.items() if "error" not in k.lower())
         if (records is not ABSENT and records) or not isinstance(document, dict) or (has_lists and not path):
             return False
-        is_error = any(value and key.lower().startswith("error") for key, value in document.items())
         is_notice = bool(document) and {key.lower() for key in document} <= _NOTICES
-        if is_error or (is_notice and records is ABSENT):
+        if failure_in(document) or (is_notice and records is ABSENT):
             raise SourceError(
                 f"{answer.request} answered with a message, not data: {excerpt(content, self.secrets)}. "
                 "Check the params and the key, or run again later."

@@ -1,5 +1,6 @@
 """Download the pages of one fetch into a folder: all of them, or none."""
 
+import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -13,13 +14,13 @@ from tradex.columnar.arrays import texts_of
 from tradex.errors import SourceError
 from tradex.readers.formats.feeds import with_links
 from tradex.sources.addresses import Request
-from tradex.sources.answers import ABSENT, AnswerContents, Inspector, at_path, is_text, suffix_of
+from tradex.sources.answers import ABSENT, AnswerContents, Inspector, at_path, failure_in, is_text, suffix_of
 from tradex.sources.decoding import GZIP, RefusedError, inflated
 from tradex.sources.fetches import Fetch, FetchedPage
 from tradex.sources.journal import Journal
 from tradex.sources.paging import Pager
 from tradex.sources.tally import leads_on
-from tradex.sources.transport import Answer, Transport
+from tradex.sources.transport import Answer, Transport, excerpt
 
 
 class Download(Struct):
@@ -83,6 +84,9 @@ class Download(Struct):
                 raise SourceError(f"{answer.request} answered 202 Accepted, with no records yet. Run again later.")
             if self.pager and self.pager.repeats(contents):
                 return None
+            if self.inspector.hints.records and (failure := failure_in(contents.document)):
+                quoted = excerpt(json.dumps(failure, ensure_ascii=False).encode(), secrets)
+                self.warnings.append(f"An answer has an error beside its records, so some may be lacking: {quoted}.")
             masked = secrets.mask_page(content, contents.records) if is_text(suffix) else content
             if contents.relative_links:
                 masked = with_links(masked, self._resolved(contents.relative_links, answer.url))
