@@ -113,6 +113,19 @@ def test_a_token_that_lies_elsewhere_fails(server, poller, answer, offer):
     [
         ([Answer(rows(1), headers={"Link": '<?p=2>; rel="next"'})], {}, "set paginate"),
         ([rows(1, has_more=True)], {}, "set paginate"),
+        *(
+            ([rows(1, **sign)], {}, "set paginate")
+            for sign in (
+                {"nextPageToken": "a"},
+                {"meta": {"next_cursor": "a"}},
+                {"@odata.nextLink": "https://example.com/2"},
+                {"next": "/2"},
+                {"pagination": {"has_more": True}},
+                {"page": 1, "total_pages": 5},
+                {"total_count": 50},
+                {"total": 50, "maxResults": 1},
+            )
+        ),
         ([rows(1, errors=[{"message": "shard 2 timed out"}])], {}, "shard 2 timed out"),
         ([rows(1, next="https://example.com/2")], {}, "set paginate"),
         ([rows(3, 4, total=4), rows(total=4)], {"paginate": "page_number"}, "after 2 records"),
@@ -243,3 +256,8 @@ def test_a_server_that_trickles_times_out(server, poller, part):
     url = server.route("/", rows(1), Answer(trickles=part))
     with pytest.raises(SourceError, match="timed out"):
         poller.fetch(url=url, paginate="offset", timeout="0.5s", retries=0)
+
+
+def test_a_whole_answer_is_not_taken_for_a_first_page(server, poller):
+    answer = rows(1, 2, next=None, next_update="tomorrow", total_pages=1, total=19, total_count=2)
+    assert poller.fetch(url=server.route("/", answer)).warnings == []

@@ -16,6 +16,10 @@ _ROUND_TOTAL = 1000
 _MORE = ("has_more", "hasMore", "more", "has_next", "meta.has_more")
 _TOTAL = re.compile(r"total(_?(count|items|records|results|elements|rows|entries))?", re.IGNORECASE)
 _SIZE = re.compile(r"\$?(limit|top|size|per_?page|page_?size|max_?results)", re.IGNORECASE)
+_NEXT = re.compile(r"next_?(page)?_?(token|cursor|link|url)?|has_?(more|next(_?page)?)|more", re.IGNORECASE)
+# A bare "total" may be a sum of money, unless the page is full.
+_ALL_RECORDS = re.compile(rf"total_?(count|items|records|results|elements|entries)|{_TOTAL_HEADER}", re.IGNORECASE)
+_ALL_PAGES = re.compile(r"total_?pages|last_?page", re.IGNORECASE)
 _PAGES = re.compile(r"pages|page_?count|last_?page", re.IGNORECASE)
 
 
@@ -142,9 +146,11 @@ class PageTally:
 
 def leads_on(answer: Answer, contents: AnswerContents) -> bool:
     """Whether an answer plainly says that it is one page of several."""
-    has_flag = any(at_path(contents.document, path) is True for path in _MORE)
-    links = (str(at_path(contents.document, path)) for path in ("next", "links.next", "paging.next"))
-    return has_flag or bool(next_link(answer.headers)) or any(link.startswith("http") for link in links)
+    around = {_TOTAL_HEADER: answer.headers.get(_TOTAL_HEADER), **leaves(contents.document)}
+    has_sign = any(value and _NEXT.fullmatch(path.rpartition(".")[2]) for path, value in around.items())
+    is_full = _number_named(_SIZE, around) == contents.count
+    is_short = (_number_named(_TOTAL if is_full else _ALL_RECORDS, around) or 0) > contents.count > 0
+    return has_sign or is_short or (_number_named(_ALL_PAGES, around) or 0) > 1 or bool(next_link(answer.headers))
 
 
 def _stated(answer: Answer, contents: AnswerContents, path: str) -> Any:
