@@ -178,3 +178,10 @@ def test_a_time_with_no_offset_is_on_the_sources_clock(server, poller, zone, pat
     for _ in range(2):
         poller.fetch(Dataset(source={"http": source}, read={"timezone": zone}), timezone="America/New_York")
     assert server.requests[-1].query == {"since": asked}
+
+
+def test_a_changed_request_warns_once_that_it_starts_at_the_old_cursor(server, poller):
+    source = by_date(server.route("/", {"data": {"items": [{"date": "2024-06-01"}]}, "next": None}))
+    narrow = source | {"params": {"since": "{cursor}", "shop": "north"}}
+    warnings = [poller.fetch(**asked).warnings for asked in (narrow, narrow, source, source)]
+    assert list(map(len, warnings)) == [0, 0, 1, 0] and "tradex backfill polled" in warnings[2][0]

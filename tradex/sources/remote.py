@@ -23,8 +23,8 @@ from tradex.sources.transport import Answer, Transport
 from tradex.store.records import fingerprint
 
 _CONDITIONS = {"etag": "If-None-Match", "last-modified": "If-Modified-Since"}
-# Kept among the validators: where a next page's token or link has been found.
-_PROVEN = "next page"
+# Kept among the validators: where a next page's token or link has been found, and what the cursor was reached by.
+_PROVEN, _ASKED = "next page", "asked"
 _STALE_STATUSES = (400, 404, 410, 422)
 
 
@@ -98,6 +98,13 @@ class _Poll:
             validators = {_PROVEN: self.source.paginate.looks_in}
         warnings = [*self.span.warnings, *dict.fromkeys(download.warnings), *warnings]
         warnings += [*(pager.warnings if pager else ()), *(transport.grant.warnings if transport.grant else ())]
+        if cursor_type != "none":
+            validators = {**validators, _ASKED: (asked := _question(self.source))}
+            if position.cursor and position.validators.get(_ASKED, asked) != asked:
+                warnings.append(
+                    "The request has changed, and still starts at the cursor. If it now covers older records, fetch "
+                    f"them: tradex backfill {self.fetch.name}"
+                )
         if journal and journal.recalled:
             warnings.append(
                 f"The load went on from {journal.recalled:,} of its pages, read since {journal.started:%F}."
@@ -137,6 +144,11 @@ class _Poll:
         download = Download(inspector, fetch, self.is_feed, cursor.path, keeps_empty, pager, journal)
         conditions = _conditions(fetch.position, self.address) if self.is_conditional else {}
         return download, download.run(transport, pager.first if pager else first, conditions)
+
+
+def _question(source: HttpSource) -> str:
+    """Stands for which records are asked for. It is too short to give back a secret that is written out."""
+    return fingerprint(source.url, source.params, source.body, source.cursor.field)[:8]
 
 
 def _clock(source: HttpSource, fetch: Fetch, now: datetime) -> TimeCursor:
