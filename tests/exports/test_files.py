@@ -5,6 +5,7 @@ from datetime import datetime
 from decimal import Decimal
 
 import openpyxl
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -16,6 +17,8 @@ from tradex.exports.targets.base import Turn
 from tradex.exports.targets.registry import target_of
 from tradex.gold.published import Published
 from tradex.store.urls import open_store
+from tradex.writers.rows import Rows
+from tradex.writers.workbooks import write_workbook
 
 CSV = "to: out/, of: [daily], format: csv"
 LATE = "sold,amount\n2025-02-01 00:10:00,10.00\n"
@@ -144,3 +147,18 @@ def test_a_worker_without_the_projects_folder_says_so(site, sales, tmp_path):
     with pytest.raises(ExportError, match="Mount that folder"):
         target_of(definition, "bi").parts(contents)
     assert not (tmp_path / "laptop").exists()
+
+
+def test_what_is_no_longer_exported_is_named_once(site, sales):
+    sales("to: out/, of: [daily, sales]")
+    site.cli("run")
+    sales("to: out/, of: [sales]")
+    assert "daily is no longer exported" in said(site.cli("run"))
+    site.put("in/b.csv", LATE)
+    assert "no longer" not in said(site.cli("run"))
+
+
+def test_a_long_decimal_keeps_its_digits_in_a_sheet(tmp_path):
+    numbers = [Decimal(2**64 - 1), Decimal(5)]
+    write_workbook({"ids": Rows.of(pa.table({"id": numbers}))}, tmp_path / "a.xlsx")
+    assert list(openpyxl.load_workbook(tmp_path / "a.xlsx")["ids"].values)[1:] == [(str(2**64 - 1),), (5,)]

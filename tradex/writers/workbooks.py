@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import date, datetime, time
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +63,7 @@ def _wall_clock(table: pa.Table, is_series: bool) -> list[pa.ChunkedArray]:
 
 
 def _write_cell(sheet: Any, line: int, place: int, value: Any, formats: dict[type, Any]) -> None:
-    is_too_long = isinstance(value, int) and abs(value) >= _EXACT_IN_A_SHEET
+    is_too_long = isinstance(value, int | Decimal) and not -_EXACT_IN_A_SHEET < value < _EXACT_IN_A_SHEET
     is_too_old = isinstance(value, date) and value.year < _FIRST_YEAR_IN_A_SHEET
     is_too_late = isinstance(value, datetime) and value.replace(tzinfo=None) > datetime.max.replace(microsecond=0)
     if isinstance(value, str | list | dict | bytes) or is_too_long or is_too_old or is_too_late:

@@ -43,6 +43,8 @@ class Target(ABC):
     keys: ClassVar[tuple[str, ...]] = ()
     # Where deleted rows may outlast `purge`, in words.
     leaves: ClassVar[str] = ""
+    # Whether a table or file stays in it once it is no longer exported.
+    keeps_dropped: ClassVar[bool] = True
 
     def __init__(self, definition: Definition, name: str, address: str) -> None:
         self.definition, self.name, self.address, self.export = definition, name, address, definition.exports[name]

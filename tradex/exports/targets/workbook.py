@@ -16,6 +16,7 @@ _TITLE_LENGTH = 31
 class WorkbookTarget(Target):
     # Its text is never taken for a formula, so the guard always holds.
     keys = ("escape_formulas",)
+    keeps_dropped = False
 
     def parts(self, contents: Sequence[Contents]) -> list[ExportedItem]:
         titles = dict(_titles(self.definition.exported(self.name)))
