@@ -246,3 +246,29 @@ def test_of_two_beats_one_vacuums_as_often_as_the_project_says(site):
 
     assert left == [0, 2, 0]
     assert beats[1].vacuuming.thread is None
+
+
+def test_an_erasure_reaches_the_versions_that_hold_rows_of_a_retracted_file_which_has_expired(site):
+    site.configure(dataset("keep: {raw: 0}", "reports: {buyers: {sql: SELECT email FROM orders}}"))
+    site.put("in/1.csv", orders((1, 10, "stays", 1)))
+    site.put("in/2.csv", orders((2, 10, "leaver", 1)))
+    site.cli("run")
+    site.cli("retract", "orders", "in/2.csv")
+    site.cli("vacuum")
+
+    assert "may have held such rows" in erase(site).err
+
+    assert traces(site, "leaver@") == []
+    assert ids(site) == [1]
+
+
+def test_an_erasure_says_that_expired_rows_have_only_the_value_that_derive_made(site):
+    site.configure(dataset("keep: {raw: 0}, derive: {email: upper(email)}"))
+    site.put("in/1.csv", orders((1, 10, "stays", 1), (2, 10, "leaver", 1)))
+    site.cli("run")
+    site.cli("vacuum")
+
+    assert "erase the value that readers see too" in erase(site).out
+
+    erase(site, "LEAVER@EXAMPLE.ORG")
+    assert ids(site) == [1]

@@ -54,6 +54,9 @@ class Rewrite:
         given_up = files.retracted.difference(files.lost_files())
         if lost := [key for key in files.faults if key.startswith("bronze/") and key not in given_up]:
             raise StoreError(f"{lost[0]} is missing or damaged. Run `tradex verify` to see how to repair it.")
+        self.has_expired = bool(self.checkpoint.value and self.checkpoint.value.expired_to)
+        # Whether a delivery can no longer be read, so that nothing tells what old versions and results have of it.
+        self.has_unread = self.has_expired or not given_up.isdisjoint(files.faults)
 
     @cached_property
     def stored(self) -> Parts | None:
@@ -88,6 +91,7 @@ class Rewrite:
                     # Nothing can tell what it holds, and no replay reads it.
                     if file.key in retracted or self._loses_base(file):
                         write_blank(rest)
+                        self.has_unread |= not standins.is_erased(self.store, file.key)
                 else:
                     yield from found.keys
                     for entry, texts in found.spellings:
@@ -126,7 +130,7 @@ class Rewrite:
 
     def apply(self) -> list[str]:
         """Put what is left in the place of each copy. Gives warnings."""
-        warnings = self._move_checkpoint() if self.rows else []
+        warnings = self._move_checkpoint() if self.erasures.has_rows else []
         rests = [standins.erased_key(key) for key in self.copies]
         for key in rests:
             self.store.put_file(key, self.staged.path(key))
@@ -147,7 +151,8 @@ class Rewrite:
 
     def _move_checkpoint(self) -> list[str]:
         """A delivery may have replaced others' rows through the very rows that go. Only a checkpoint can keep that."""
-        if (old := self.checkpoint.value) and self.in_checkpoint:
+        # Its notices may quote a row of an expired file that it does not hold.
+        if (old := self.checkpoint.value) and (self.in_checkpoint or self.has_expired):
             earlier = replace(self.replay, runs=self.files.runs[: old.sequence])
             new = states.without_erased(self.store, earlier, old, self.sieve, self.folder)
             self.checkpoint = self.checkpoint.commit(new, (), lambda: None)

@@ -83,7 +83,13 @@ class _Eraser:
         known = {*rewrite.columns, *rewrite.dataset.drop}
         if column and known and fold(column) not in map(fold, known):
             raise ConfigError(f'{self.name} has no column "{column}".{suggest(column, known)}')
-        done, has_rows = self.done, rewrite.rows or rewrite.erasures.has_rows
+        done, has_rows = self.done, bool(rewrite.rows or rewrite.erasures.has_rows or (column and rewrite.has_unread))
+        rewrite.erasures = rewrite.erasures.replace(has_rows=has_rows)
+        if column and rewrite.has_unread and not rewrite.rows:
+            done.warnings = [
+                f"Files of {self.name} that can no longer be read may have held such rows, so the erasure takes the "
+                "versions that were made from them, and the earlier versions of its results."
+            ]
         done.rows, done.files = rewrite.rows, sorted({file.path for file, rows in rewrite.copies.values() if rows})
         stored = rewrite.stored
         is_stored = stored and fold(column or "") in map(fold, stored.schema.names)
@@ -94,8 +100,12 @@ class _Eraser:
         done.exports = self.definition.exports_of([self.name, *done.results]) if has_rows else []
         own = sorted({file.path for file, rows in rewrite.copies.values() if rows and file.signature})
         done.out_of_reach = remains.out_of_reach(self.backend, self.definition, own, done.exports)
-        if column and not is_stored and (checkpoint := rewrite.checkpoint.value) and checkpoint.expired_to:
+        if column and rewrite.has_expired and not is_stored:
             done.out_of_reach.append(f'rows from expired files, since only those files had "{column}" to tell them by')
+        elif column and rewrite.has_expired and fold(column) in rewrite.sieve.derived:
+            done.out_of_reach.append(
+                f'rows from expired files in which derive has changed "{column}": erase the value that readers see too'
+            )
         return rewrite
 
     def run(self, column: str | None, values: Sequence[str]) -> Erasure:
@@ -122,15 +132,14 @@ class _Eraser:
         wait_for_writers(self.backend)
         with repairing(self.backend, self.definition) as repair:
             rewrite = self.look(repair.scratch, column, values)
-            has_rows = bool(rewrite.rows) or rewrite.erasures.has_rows
-            rewrite.erasures = rewrite.erasures.replace(unfinished=self.backend.clock(), has_rows=has_rows)
+            rewrite.erasures = rewrite.erasures.replace(unfinished=self.backend.clock())
             self.pointer = self.pointer.commit(rewrite.erasures, (), lambda: None)
             # A run that starts from now on sifts what it brings.
             wait_for_writers(self.backend)
             if self.store.find(self.layout.head) != rewrite.files.head.raw:
                 raise ConflictError(f"Runs keep writing {self.name}. Stop them, and run the command again.")
             self.done.warnings += rewrite.apply()
-            if has_rows and (dropped := remake(repair, DatasetFiles(self.store, self.layout))):
+            if rewrite.erasures.has_rows and (dropped := remake(repair, DatasetFiles(self.store, self.layout))):
                 self.done.warnings.append(f"Versions of {self.name} up to {max(dropped)} could not be made again.")
 
     def _purge(self, names: Collection[str]) -> None:
