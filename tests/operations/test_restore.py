@@ -2,12 +2,14 @@ import errno
 import re
 import shutil
 import sqlite3
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pytest
 
 from tests.operations import shop
 from tests.operations.shop import contents, paused_at, sales
+from tests.operations.test_erase import LEAVER, dataset, erase, from_bronze_alone, ids, orders
+from tests.operations.traces import traces
 from tradex.errors import StoreError
 from tradex.jobs import local
 from tradex.maintenance.inventory import DatasetFiles, ResultFiles, dataset_layouts, result_layouts
@@ -123,3 +125,55 @@ def test_a_store_that_fails_before_a_job_starts_raises_a_tradex_error(site, monk
     with monkeypatch.context() as broken, pytest.raises(StoreError, match="Read-only file system"):
         broken.setattr(LocalStore, method, refuse)
         site.project().run()
+
+
+@contextmanager
+def undone_by_a_backup(site, options=""):
+    """Put the store of the start back at the end, and leave the files that came meanwhile, as `cp -r` does."""
+    site.configure(dataset(f"load: append, {options}"))
+    site.put("in/1.csv", orders((1, 10, "stays", 1), (2, 10, "leaver", 1)))
+    site.cli("run")
+    backup = contents(site)
+    yield
+    for key, data in backup.items():
+        site.store.put(key, data)
+
+
+def test_a_run_that_a_backup_undid_is_not_replayed_beside_the_one_that_took_its_place(site):
+    with undone_by_a_backup(site):
+        site.put("in/2.csv", orders((3, 10, "stays", 1)))
+        site.cli("run")
+    site.cli("rebuild")
+    site.cli("run")
+
+    from_bronze_alone(site)
+
+    assert ids(site) == [1, 2, 3]
+
+
+def test_a_checkpoint_of_runs_that_a_backup_undid_is_a_problem_and_expires_no_later_file(site):
+    with undone_by_a_backup(site, "keep: {raw: 0}"):
+        wrong = site.put("in/2.csv", orders((3, 10, "stays", 1)))
+        site.cli("run")
+        site.cli("vacuum")
+    wrong.unlink()
+
+    assert "bronze/checkpoints/orders/" in site.cli("rebuild", status=1).out
+    site.put("in/3.csv", orders((4, 10, "stays", 1)))
+    site.cli("run")
+    assert "left alone" in site.cli("vacuum").err
+
+    site.store.clear("bronze/checkpoints/orders/")
+    site.cli("backfill", "orders")
+    assert ids(site) == [1, 2, 4]
+
+
+def test_rebuild_erases_again_the_copies_that_a_backup_put_back(site):
+    with undone_by_a_backup(site):
+        erase(site)
+
+    assert "in/1.csv" in site.cli("verify", status=1).out
+    site.cli("rebuild")
+
+    assert ids(site) == [1]
+    assert traces(site, LEAVER) == []

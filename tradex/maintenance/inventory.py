@@ -154,11 +154,20 @@ class DatasetFiles(Inventory):
                 self._add_snapshot(key, pointer.snapshot)
                 self._add_derived(key, pointer.snapshot)
         self._name(layout.head, *(File(segment.key, segment.hash) for segment in (head.key_index if head else ())))
-        if checkpoint := self.checkpoint.value:
+        if self.has_foreign_checkpoint:
+            self.faults[self.checkpoint.key] = "damaged"
+        elif checkpoint := self.checkpoint.value:
             self._add_checkpoint(checkpoint)
         if self.head.raw is None and (self.runs or self.versions):
             # A first run may have committed since the head was looked for.
             self.faults |= {} if store.exists(layout.head) else {layout.head: "missing"}
+
+    @cached_property
+    def has_foreign_checkpoint(self) -> bool:
+        """Whether the checkpoint is of a run that was undone, as by an older backup that was copied over the store."""
+        checkpoint, times = self.checkpoint.value, {run.sequence: run.created_at for run in self.runs}
+        is_complete = self.runs and len(times) == self.runs[-1].sequence
+        return bool(checkpoint and is_complete and times.get(checkpoint.sequence) != checkpoint.created_at)
 
     def _add_checkpoint(self, checkpoint: Checkpoint) -> None:
         self._add_snapshot(key := self.checkpoint.key, checkpoint.snapshot)
@@ -202,6 +211,8 @@ class DatasetFiles(Inventory):
                 pending.append(run.previous)
             else:
                 pending += self._marked()
+        if len({run.sequence for run in runs.values()}) < len(runs):
+            runs = _line_to(newest or max(runs.values(), key=lambda run: run.created_at), runs)
         for run in runs.values():
             self._name(run.manifest_key, *(File(file.key, file.hash) for file in self.kept_files(run)))
             self._name(run.manifest_key, *([addressed(run.record_index)] if run.record_index else []))
@@ -221,6 +232,12 @@ class DatasetFiles(Inventory):
     def bronze_keys(self) -> Iterator[str]:
         for prefix in bronze_prefixes(self.store, self.layout.name):
             yield from (entry.key for entry in self.store.entries(prefix))
+
+    def unerased_paths(self) -> list[str]:
+        """The files whose whole copy lies beside what an erasure left of it. A replay would read the whole one."""
+        keys = set(self.bronze_keys())
+        named = (file for run in self.runs for file in self.kept_files(run) if not file.key.endswith(standins.ERASED))
+        return sorted({file.path for file in named if {file.key, standins.erased_key(file.key)} <= keys})
 
     def add_versions(self, version_id: str | None) -> None:
         while version_id and version_id not in self.versions:
@@ -317,6 +334,14 @@ class ResultFiles(Inventory):
 
     def _add_outputs(self, by: str, result: Result) -> None:
         self._name(by, *(File(f.key, f.hash, f.rows) for f in (*result.files, result.series_file) if f and f.key))
+
+
+def _line_to(last: BronzeRun, runs: dict[str, BronzeRun]) -> dict[str, BronzeRun]:
+    """The runs that led to one, or all if that line is broken. The others were undone by an older backup."""
+    line = [last]
+    while line[-1].previous in runs and len(line) < len(runs):
+        line.append(runs[line[-1].previous])
+    return runs if line[-1].previous else {run.manifest_key: run for run in line}
 
 
 def bronze_prefixes(store: Store, name: str) -> list[str]:

@@ -64,11 +64,13 @@ def rebuild(backend: Backend, definition: Definition, folder: Path | None, *, wi
 
 
 def _finish_erasures(repair: Repair) -> TradexError | None:
-    """Those that were cut short. A file that was restored from its original has the erased rows again, too."""
+    """Those that were cut short. A copy restored from its original, or from a backup, has the erased rows again."""
     backend, definition = repair.backend, repair.definition
-    for name in definition.datasets:
-        found = erasures.read(backend.store, name)
-        if found and (found.unfinished or any(f"/dataset={name}/" in key for key in repair.restored)):
+    for name, dataset in definition.datasets.items():
+        if (found := erasures.read(backend.store, name)) is None:
+            continue
+        is_due = found.unfinished or any(f"/dataset={name}/" in key for key in repair.restored)
+        if is_due or DatasetFiles(backend.store, DatasetLayout.of(name, dataset)).unerased_paths():
             try:
                 repair.notes += [*finish(backend, definition, name).warnings, f"{name}: its erasure is finished."]
             except TradexError as error:

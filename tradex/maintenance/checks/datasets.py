@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
+from tradex import plurals
 from tradex.bronze import erasures
 from tradex.bronze.checkpoints import CheckpointLayout
 from tradex.bronze.runs import SUCCESS, BronzeRun
 from tradex.bronze.standins import ERASED
 from tradex.maintenance.checks.rows import dataset_faults
 from tradex.maintenance.findings import REBUILD, Finding, note, problem
-from tradex.maintenance.inventory import DatasetFiles, bronze_prefixes
+from tradex.maintenance.inventory import DatasetFiles
 from tradex.models import audit, runs
 from tradex.models.audit import NodeState
 from tradex.models.ledger import Ledger
@@ -18,7 +19,6 @@ from tradex.publish.datasets import Head, Projection, Snapshot
 from tradex.publish.pointers import pointer_at
 from tradex.silver.parts import Parts
 from tradex.silver.tree import shows, tree_files
-from tradex.store.base import Store
 
 
 def file_findings(files: DatasetFiles, is_defined: bool) -> Iterator[Finding]:
@@ -35,6 +35,10 @@ def file_findings(files: DatasetFiles, is_defined: bool) -> Iterator[Finding]:
             original = f", or put the original back at {file.path} and run `tradex rebuild`" if file.signature else ""
             without = "To go on without its rows, run `tradex rebuild --without-lost`."
             yield problem(name, what, f"Restore it from a backup{original}. {without}", key)
+        elif key == files.checkpoint.key and files.has_foreign_checkpoint:
+            what = f"{key} is of a run that the dataset does not have, as after copying an older backup over the store."
+            way_out = f"Move {CheckpointLayout(name).root} out of the store, then run `tradex backfill {name}`."
+            yield problem(name, what, way_out, key)
         elif key.startswith(CheckpointLayout(name).root):
             what = f"{key} is {fault}: it is part of the checkpoint that every replay starts from."
             yield problem(name, what, "Run `tradex rebuild`, and if that finds no copy, restore it from a backup.", key)
@@ -51,12 +55,16 @@ def file_findings(files: DatasetFiles, is_defined: bool) -> Iterator[Finding]:
             yield problem(name, f"{key} states {version.total_rows:,} rows, and has {rows:,}.", repair, key)
 
 
-def erasure_findings(store: Store, name: str) -> Iterator[Finding]:
-    record = pointer_at(store, key := erasures.key_of(name), erasures.Erasures)
-    copies = (entry.key for prefix in bronze_prefixes(store, name) for entry in store.entries(prefix))
+def erasure_findings(files: DatasetFiles) -> Iterator[Finding]:
+    name = files.layout.name
+    record = pointer_at(files.store, key := erasures.key_of(name), erasures.Erasures)
     if record.value and record.value.unfinished:
         yield note(name, "An erasure has not finished, so its rows may still be stored.", REBUILD)
-    elif not record.value and (record.raw is not None or any(copy.endswith(ERASED) for copy in copies)):
+    elif record.value and (back := files.unerased_paths()):
+        yield problem(
+            name, f"Bronze's copy of {plurals.listed(back, 3)} has erased rows again, as from an older backup."
+        )
+    elif not record.value and (record.raw is not None or any(copy.endswith(ERASED) for copy in files.bronze_keys())):
         what = f"{key} is {'missing' if record.raw is None else 'damaged'}: it keeps erased rows out of deliveries."
         yield problem(name, what, "Restore it from a backup, or with that file gone, erase each value again.", key)
 

@@ -31,6 +31,8 @@ class DatasetRepair:
         """Whether the dataset is now fit to be read and written."""
         self._restore_from_copies(self._files())
         files = self._files()
+        if files.has_foreign_checkpoint:
+            return False
         lost = files.lost_files()
         if lost and self.gives_up:
             self._give_up(files, lost)
