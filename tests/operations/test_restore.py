@@ -177,3 +177,15 @@ def test_rebuild_erases_again_the_copies_that_a_backup_put_back(site):
 
     assert ids(site) == [1]
     assert traces(site, LEAVER) == []
+
+
+def test_a_ledger_is_restored_beside_a_skipped_copy_that_could_be_a_rotated_log(site):
+    site.configure(dataset("load: append"))
+    for name in ("in/app.csv", "in/app.1.csv"):
+        site.put(name, orders((1, 10, "stays", 1)))
+        site.cli("run")
+
+    from_bronze_alone(site)
+    site.cli("run")
+
+    assert ids(site) == [1]

@@ -1,5 +1,7 @@
 """Restoring what the ledger knew, as far as the store tells it."""
 
+import shutil
+import tempfile
 from pathlib import Path
 
 from msgspec import to_builtins
@@ -21,6 +23,8 @@ from tradex.models.states import JobState, RunState
 from tradex.models.upkeep import PastRun
 from tradex.publish.results import Result
 from tradex.publish.summary import Summary
+from tradex.store.local import LocalStore
+from tradex.store.overlay import OverlayStore
 from tradex.store.records import hash_stream
 
 
@@ -74,13 +78,18 @@ def note_repeats(backend: Backend, definition: Definition, folder: Path, files: 
         pending = Submission(backend, definition, folder, CLIENT).look_at(name)
     except (ConfigError, SourceError, OSError):
         return
-    for found in (file for file in pending.files if file.size in sizes and file.path not in pending.known):
-        with found.open() as stream:
-            digest = hash_stream(stream)
-        if (found.size, digest) in loaded:
-            path = found.path
-            twin = BronzeFile(key="", path=path, origin=path, size=found.size, hash=digest, seen_at=utc_now())
-            twins.append(twin.replace(signature=found.signature))
-    arrivals = sort_arrivals(backend.ledger, backend.store, name, definition.datasets[name], twins, lambda: files.runs)
+    with tempfile.TemporaryDirectory(prefix="tradex-") as copies:
+        for found in (file for file in pending.files if file.size in sizes and file.path not in pending.known):
+            with found.open() as stream:
+                digest = hash_stream(stream)
+            if (found.size, digest) in loaded:
+                # It takes a file's lines to tell whether it is a rotated log.
+                with found.open() as stream, Path(copies, digest).open("wb") as copy:
+                    shutil.copyfileobj(stream, copy)
+                path = found.path
+                twin = BronzeFile(key=digest, path=path, origin=path, size=found.size, hash=digest, seen_at=utc_now())
+                twins.append(twin.replace(signature=found.signature))
+        store = OverlayStore(backend.store, LocalStore(Path(copies)))
+        arrivals = sort_arrivals(backend.ledger, store, name, definition.datasets[name], twins, lambda: files.runs)
     with backend.ledger.write() as db:
         index.note_files(db, name, arrivals.repeats)
