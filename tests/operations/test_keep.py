@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.operations.shop import contents, keys
+from tests.operations.shop import contents, keys, one_key
 from tests.operations.test_erase import dataset, erase, from_bronze_alone, ids, orders
 from tests.operations.traces import traces
 from tests.support.sites import FakeClock, Site
@@ -272,3 +272,16 @@ def test_an_erasure_says_that_expired_rows_have_only_the_value_that_derive_made(
 
     erase(site, "LEAVER@EXAMPLE.ORG")
     assert ids(site) == [1]
+
+
+def test_rebuild_works_out_a_checkpoints_current_values_from_its_history(site):
+    site.configure("datasets: {rates: {kind: series, source: {files: rates/*}, revisions: latest, keep: {raw: 0}}}")
+    for day in (1, 2):
+        site.put(f"rates/{day}.csv", f"date,FX\n2025-02-01,{day}\n2025-02-{day + 1:02},7\n")
+        site.cli("run")
+    site.cli("vacuum")
+    site.store.delete([one_key(site, "bronze/checkpoints/", "/current-")])
+
+    from_bronze_alone(site)
+
+    assert [row[2] for row in site.rows("rates")] == ["2", "7", "7"]

@@ -66,7 +66,7 @@ class DatasetRepair:
                 for file in (file for file in run.files if file.signature and file.key in files.faults):
                     repair.add_copies([folder / file.path, *remade(file, folder / file.path, repair.new_path())])
         projection = files.projection.value
-        for pointer in (head, projection):
+        for pointer in (head, projection, files.checkpoint.value):
             if pointer and pointer.snapshot and files.faults and files.is_whole(pointer.snapshot):
                 parts = Parts(self.store, Snapshot.load(self.store, pointer.snapshot))
                 for part in filter(parts.snapshot.derives, parts.files()):
