@@ -274,6 +274,20 @@ def test_an_erasure_says_that_expired_rows_have_only_the_value_that_derive_made(
     assert ids(site) == [1]
 
 
+def test_an_as_of_read_never_takes_a_removed_version_for_a_time_before_the_first_load(site):
+    site.configure(dataset("keep: {versions: 1d}"))
+    for day in (1, 2):
+        site.put(f"in/{day}.csv", orders((day, 10, "stays", 1)))
+        site.project(clock=on(day)).run()
+    vacuumed(site, 5)
+
+    assert "nothing was known" not in site.cli("show", "orders", "--as-of", "2025-03-01").err
+    assert "first loaded at 2025-03-01" in site.cli("show", "orders", "--as-of", "2025-02-28").err
+
+    site.configure("datasets: {other: {}}")
+    assert "Put it back" in site.cli("show", "orders", "--as-of", "2025-03-01", status=2).err
+
+
 def test_rebuild_works_out_a_checkpoints_current_values_from_its_history(site):
     site.configure("datasets: {rates: {kind: series, source: {files: rates/*}, revisions: latest, keep: {raw: 0}}}")
     for day in (1, 2):

@@ -16,7 +16,7 @@ from tradex.errors import ConfigError, MissingObjectError, TradexError
 from tradex.gold.inputs import StoredResult
 from tradex.gold.producer import producer_of
 from tradex.instants import VERSION, last_instant
-from tradex.publish.datasets import Part, Projection, Version
+from tradex.publish.datasets import Part, Version
 from tradex.publish.layout import DatasetLayout
 from tradex.publish.results import Result
 from tradex.queries.changes import ADDED, CHANGE, REMOVED, REVISED, changes, common_schema, conformed, unmatched
@@ -25,7 +25,7 @@ from tradex.queries.rows import RowReader
 from tradex.queries.versions import list_versions
 from tradex.readers.values.types import is_number
 from tradex.silver.series import observations
-from tradex.silver.views import View, view_as_of
+from tradex.silver.views import View
 from tradex.store.base import Store
 from tradex.writers.rows import Rows
 
@@ -125,10 +125,7 @@ def _side(reader: RowReader, named: Named, when: str, stack: ExitStack) -> _Side
         return _of_view(View.of(store, version.snapshot, version.watermark))
     as_of = last_instant(when, definition.timezone)
     if isinstance(layout, DatasetLayout):
-        projection = named.require_data()
-        assert isinstance(projection, Projection)
-        view = view_as_of(store, definition, layout, projection, as_of, reader.backend.clock())
-        return _of_view(stack.enter_context(view))
+        return _of_view(stack.enter_context(reader.view(named, as_of)))
     rows = stack.enter_context(reader.open([f"{named.name}:{named.code}" if named.code else named.name], as_of))
     key = _report_key(definition, named.name, rows.schema)
     return _of_rows(rows, key)

@@ -2,14 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 
-from tradex.clock import LATEST, from_micros, local_time
+from tradex.bronze.runs import history
+from tradex.clock import LATEST, from_micros, local_time, to_micros
 from tradex.columnar.times import integers
 from tradex.gold.graph import Graph
 from tradex.instants import first_instant
-from tradex.publish.datasets import Projection
+from tradex.publish.datasets import Head, Projection
+from tradex.publish.layout import DatasetLayout
+from tradex.publish.pointers import read_pointer
 from tradex.queries.names import Named
 from tradex.silver.series.observations import VINTAGE
 from tradex.silver.views import View
+from tradex.store.base import Store
 
 
 def not_yet_known(graph: Graph, asked: Sequence[Named], as_of: int) -> Iterator[str]:
@@ -22,12 +26,22 @@ def not_yet_known(graph: Graph, asked: Sequence[Named], as_of: int) -> Iterator[
         codes = [named.code for named in asked if named.name == name and named.code]
         if view.is_series:
             first = _first_vintage(view, codes, as_of)
-        else:
-            first = first_instant(projection.projected_versions[0], "UTC")
+        elif as_of < (first := oldest_version_time(projection)):
+            first = first_run_time(graph.published.store, graph.published.layout(name))
         if as_of < first < LATEST:
             when = local_time(from_micros(first), graph.definition.timezone)
             known = "its first vintage is" if view.snapshot.states_vintages else "it was first loaded at"
             yield f"nothing was known of {codes[0] if len(codes) == 1 else name} by then: {known} {when}"
+
+
+def oldest_version_time(projection: Projection) -> int:
+    return first_instant(projection.projected_versions[0], "UTC")
+
+
+def first_run_time(store: Store, layout: DatasetLayout) -> int:
+    """It is before the oldest version once `keep` or an erasure has removed some."""
+    runs = history(store, layout.name, read_pointer(store, layout.head, Head).value)
+    return to_micros(runs[0].created_at) if runs else LATEST
 
 
 def _first_vintage(view: View, codes: Sequence[str], as_of: int) -> int:

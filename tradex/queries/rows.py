@@ -25,7 +25,7 @@ from tradex.publish.datasets import Head, Projection
 from tradex.publish.layout import DatasetLayout, ResultLayout
 from tradex.publish.pointers import read_pointer
 from tradex.publish.results import Result
-from tradex.queries.first_known import not_yet_known
+from tradex.queries.first_known import first_run_time, not_yet_known, oldest_version_time
 from tradex.queries.holds import Holds
 from tradex.queries.names import Named, expand, find
 from tradex.queries.wall_clock import on_wall_clock
@@ -58,7 +58,7 @@ class RowReader:
         if len(found) != 1 or found[0].code:
             yield replace(self._several(found, as_of, span, notes), notes=notes)
         elif isinstance(found[0].layout, DatasetLayout):
-            with self._view(found[0], as_of) as view:
+            with self.view(found[0], as_of) as view:
                 yield replace(self._of_dataset(found[0].name, view, span), notes=notes)
         else:
             yield self._of_result(found[0], as_of, span, notes)
@@ -91,7 +91,7 @@ class RowReader:
 
             yield Rows.of(self.within(series_history(self.graph, found, as_of), TIME, span), is_series=True)
             return
-        with self._view(named, as_of) as view:
+        with self.view(named, as_of) as view:
             past = History(view, self.definition, named.name)
             pieces: Iterable[pa.Table] = past.tables()
             if span != (EARLIEST, LATEST):
@@ -110,7 +110,7 @@ class RowReader:
             for name in sql.table_names(text, self.definition):
                 named, is_dataset = find(self.graph, name), name in self.definition.datasets
                 sources[name] = (
-                    stack.enter_context(self._view(named, as_of)) if is_dataset else self._computed(named, as_of)
+                    stack.enter_context(self.view(named, as_of)) if is_dataset else self._computed(named, as_of)
                 )
             for name in self.definition.metrics.keys() & sql.history_names(text, self.definition, of_metrics=True):
                 with self.history([name], as_of, (EARLIEST, LATEST)) as past:
@@ -118,11 +118,20 @@ class RowReader:
             tables = sql.with_histories(text, sources, self.definition)
             yield Rows(*stack.enter_context(sql.answer(text, tables, self.definition.timezone, {})))
 
-    def _view(self, named: Named, as_of: int | None) -> AbstractContextManager[View]:
+    def view(self, named: Named, as_of: int | None) -> AbstractContextManager[View]:
         projection = named.require_data()
         assert isinstance(projection, Projection) and isinstance(named.layout, DatasetLayout)
         if as_of is None:
             return nullcontext(View.of(self.store, projection.snapshot, projection.watermark, projection.version_id))
+        needs_replay = not named.holds_series and as_of < oldest_version_time(projection)
+        if (
+            needs_replay
+            and named.name not in self.definition.datasets
+            and first_run_time(self.store, named.layout) <= as_of
+        ):
+            raise ConfigError(
+                f"{named.name} has left the project file, and its version of that time is gone. Put it back."
+            )
         return view_as_of(self.store, self.definition, named.layout, projection, as_of, self.backend.clock())
 
     def _of_dataset(self, name: str, view: View, span: tuple[int, int]) -> Rows:
@@ -196,7 +205,7 @@ class RowReader:
         if current and not codes and not current.series_codes:
             raise ConfigError(f"{named.name} holds no series. Ask for it alone.")
         if isinstance(named.layout, DatasetLayout):
-            with self._view(named, as_of) as view:
+            with self.view(named, as_of) as view:
                 return view.series(codes, *span)
         computed = self._computed(named, as_of)
         notes += [f"{named.name}: {note}" for note in self._notes(computed)]
