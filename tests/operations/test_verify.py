@@ -87,3 +87,26 @@ def test_a_run_under_way_and_one_cut_short_are_no_problem(old_shop, monkeypatch,
     old_shop.cli("run")
 
     assert old_shop.cli("verify", "--format", "json").json() == []
+
+
+@pytest.mark.parametrize(
+    ("options", "first", "second"),
+    [
+        ("load: upsert, key: [id]", "id,total\n1,5\n", "id,total\n1,7\n"),
+        ("kind: series, revisions: latest", "date,FX\n2025-01-01,5\n", "date,FX\n2025-01-01,7\n"),
+        ("event_time: day, reprocess_window: 1d", "day,total\n2025-02-01,7\n", "day,total\n2025-01-01,5\n"),
+    ],
+    ids=["log", "vintages", "held"],
+)
+def test_deep_finds_a_wrong_history_or_held_row_behind_the_right_rows(site, monkeypatch, options, first, second):
+    site.configure(f"datasets: {{t: {{source: {{files: in/*}}, {options}}}}}")
+    for name, text in (("in/1.csv", first), ("in/2.csv", second)):
+        site.put(name, text)
+        site.cli("run")
+    site.cli("verify", "--deep")
+    [key] = [key for key, data in shop.contents(site, "bronze/").items() if data.endswith(b",5\n")]
+    other, path = site.put("other.csv", site.store.get(key).replace(b",5\n", b",6\n")), LocalStore.path
+
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalStore, "path", lambda store, asked: other if asked == key else path(store, asked))
+        assert "a replay of its files" in site.cli("verify", "--deep", status=1).out

@@ -1,8 +1,10 @@
 """Part equals whole: every dataset and result is made again from nothing, and compared with what is stored."""
 
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
+
+import pyarrow as pa
 
 from tradex.bronze.runs import history
 from tradex.columnar import parquet
@@ -15,14 +17,17 @@ from tradex.gold.old_results import covered
 from tradex.gold.producer import result_fingerprint
 from tradex.gold.published import Published
 from tradex.gold.rows import Destination
-from tradex.gold.sql.comparison import compare
+from tradex.gold.sql.comparison import Mismatch, compare
 from tradex.maintenance.findings import Finding, note, problem
 from tradex.publish.datasets import Head, Snapshot
 from tradex.publish.pointers import read_pointer
+from tradex.silver import series_states
 from tradex.silver.kinds import build
 from tradex.silver.parts import Parts
 from tradex.silver.replay import Replay
 from tradex.silver.spec import silver_fingerprint
+from tradex.silver.tables.history import history_schema, read_history
+from tradex.silver.views import View
 from tradex.store.base import Store
 
 _EDITED = "Its definition has changed since it was made, so it was not made again."
@@ -56,12 +61,35 @@ def _dataset(graph: Graph, name: str, folder: Path) -> Iterator[Finding]:
 
 
 def replay_difference(stored: Parts, fresh: Parts, folder: Path, timezone: str) -> str | None:
-    """How a dataset's stored rows differ from those of a replay, in a sentence."""
+    """How a dataset's stored rows, held rows or history differ from those of a replay, in a sentence."""
     if fresh.snapshot.rows and not fresh.schema.equals(stored.schema):
         return f"A replay of its files gives other columns or types: {', '.join(fresh.schema.names)}."
     ours, theirs = ([parts.current_path(part, folder) for part in parts.between()] for parts in (stored, fresh))
-    difference = compare(ours, theirs, stored.schema, timezone) if ours or theirs else None
-    return f"{difference.told('The store', 'a replay of its files')}." if difference else None
+    if (ours or theirs) and (difference := compare(ours, theirs, stored.schema, timezone)):
+        return f"{difference.told('The store', 'a replay of its files')}."
+    if not fresh.schema.equals(stored.schema):
+        return None
+    views = View(stored, None), View(fresh, None)
+    schema = views[0].empty.schema
+    if stored.snapshot.held_rows or fresh.snapshot.held_rows:
+        held = (map(view.read, view.parts.between(roles=("held",))) for view in views)
+        if difference := _compare_tables(held, schema, folder, timezone):
+            return f"Among the held rows, {difference.told('the store', 'a replay of its files')}."
+    # A table with no log has no history but a replay's.
+    if views[0].is_series or (stored.snapshot.log and fresh.snapshot.log):
+        states = ([series_states.of_view(view)] if view.is_series else read_history(view.parts) for view in views)
+        if difference := _compare_tables(states, history_schema(schema, timezone), folder, timezone):
+            return f"In the history, {difference.told('the store', 'a replay of its files')}."
+    return None
+
+
+def _compare_tables(
+    sides: Iterable[Iterable[pa.Table]], schema: pa.Schema, folder: Path, timezone: str
+) -> Mismatch | None:
+    paths = folder / "stored.parquet", folder / "replayed.parquet"
+    for path, tables in zip(paths, sides, strict=True):
+        parquet.write_stream(path, (table.cast(schema) for table in tables), schema)
+    return compare(paths[:1], paths[1:], schema, timezone)
 
 
 def _result(graph: Graph, name: str, folder: Path) -> Iterator[Finding]:
