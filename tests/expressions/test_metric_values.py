@@ -108,7 +108,9 @@ def test_a_lag_keeps_the_time_of_day_when_the_clocks_change():
 @pytest.mark.parametrize(
     ("first", "last", "months"),
     [
-        ("2024-01-05", "2024-02-29", {"2024-01-01": 27, "2024-02-01": 29}),
+        ("2024-01-02", "2024-02-29", {"2024-01-01": 30, "2024-02-01": 29}),
+        ("2024-01-05", "2024-02-29", {"2024-02-01": 29}),
+        ("2024-02-02", "2024-02-29", {}),
         ("2024-01-06", "2024-02-29", {"2024-02-01": 29}),
         ("2024-01-01", "2024-02-28", {"2024-01-01": 31}),
         ("2024-01-01", "2024-01-01", {}),
@@ -116,6 +118,32 @@ def test_a_lag_keeps_the_time_of_day_when_the_clocks_change():
 )
 def test_only_whole_periods_are_published(first, last, months):
     assert by_date(run('resample(x, "month", "sum")', x=daily(first, last))) == months
+
+
+@pytest.mark.parametrize(
+    ("first", "step", "period", "start"),
+    [
+        ("2024-03-08", "D", "week", "2024-03-11"),
+        ("2024-03-08", "B", "week", "2024-03-11"),
+        ("2024-06-03", "B", "month", "2024-06-01"),
+        ("2024-01-04", "B", "month", "2024-01-01"),
+        ("2024-04-07", "W", "month", "2024-04-01"),
+        ("2024-04-14", "W", "month", "2024-05-01"),
+        ("2024-01-31", "ME", "quarter", "2024-01-01"),
+        ("2024-02-29", "ME", "quarter", "2024-04-01"),
+        ("2024-03-31", "QE", "year", "2024-01-01"),
+        ("2024-03-04 15:00", "3h", "week", "2024-03-11"),
+    ],
+)
+def test_the_first_period_lacks_no_observation_that_was_due(first, step, period, start):
+    x = series(pd.Series(1.0, pd.date_range(first, periods=130, freq=step)))
+    assert min(by_date(run(f'resample(x, "{period}", "sum")', x=x))) == start
+
+
+def test_a_quarter_of_month_ends_waits_for_the_last_of_them():
+    months = pd.Series(1.0, pd.date_range("2024-01-31", "2024-06-30", freq="ME"))
+    for watermark, quarters in (("2024-06-29", [3]), ("2024-06-30", [3, 3])):
+        assert run('resample(x, "quarter", "sum")', x=series(months, watermark)).values.tolist() == quarters
 
 
 @pytest.mark.parametrize(("last", "quarters"), [("2024-03-30", {}), ("2024-03-31", {"2024-01-01": 91})])

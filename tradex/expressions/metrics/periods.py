@@ -12,6 +12,8 @@ _LENGTHS = {"hour": HOUR, "day": DAY}
 _REDUCTIONS: dict[str, np.ufunc] = {"max": np.maximum, "min": np.minimum}
 # A weekend and a holiday can put a period's first or last working day this far from its edge.
 _DAYS_OFF = 4
+# How many of a series' first days show on which it has observations.
+_FIRST_DAYS = 24
 
 
 def resample(series: Series, period: str, method: str, timezone: str) -> Series:
@@ -21,7 +23,7 @@ def resample(series: Series, period: str, method: str, timezone: str) -> Series:
         return _resample_by_clock(series, series.watermark, _LENGTHS[period], method, timezone)
     days = calendars.local_days(series.times, timezone)
     reached = calendars.local_days(np.array([series.watermark]), timezone)
-    if not np.diff(days).all():
+    if is_intraday := not np.diff(days).all():
         # With several observations a day, the watermark's own day may still get more.
         reached = calendars.local_days(np.array([_covered_until(series.times, series.watermark)]), timezone) - 1
     unfinished = _first_days(_periods(_first_open_day(days, reached, period), period), period)
@@ -34,8 +36,23 @@ def resample(series: Series, period: str, method: str, timezone: str) -> Series:
     edges = np.append(0, np.flatnonzero(np.diff(periods)) + 1)
     starts = _first_days(periods[edges], period)
     values = _reduce(series.values, edges, method)
-    whole = starts + _DAYS_OFF >= days[0]
-    return observed(calendars.from_wall(starts[whole] * DAY, timezone), values[whole], watermark)
+    first = int(_lacks_days(days, int(starts[0]), period))
+    if is_intraday and days[0] == starts[0]:
+        first = int(_starts_late(series.times, _clock_starts(series.times, DAY, timezone)))
+    return observed(calendars.from_wall(starts[first:] * DAY, timezone), values[first:], watermark)
+
+
+def _lacks_days(days: Integers, start: int, period: str) -> bool:
+    """Whether an observation was due in the period that begins on `start`, before the series' first."""
+    if step := _months_in_step(days, period):
+        return bool(np.ptp(calendars.months_of(np.array([start, days[0]])) // step))
+    early = days[np.append(True, days[1:] > days[:-1])][:_FIRST_DAYS]
+    missed = np.arange(start, days[0] - _step(early) + 1)
+    # Less than a week shows no day off.
+    kept = np.unique(calendars.weekdays(early)) if early[-1] - early[0] >= 6 else np.arange(7)
+    new_year = _first_days(_periods(days[:1], "year"), "year")
+    is_holiday = (missed >= new_year) & (missed < new_year + (1 if len(kept) == 7 else _DAYS_OFF))
+    return bool(np.isin(calendars.weekdays(missed[~is_holiday]), kept).any())
 
 
 def _resample_by_clock(series: Series, watermark: int, length: int, method: str, timezone: str) -> Series:
@@ -48,10 +65,14 @@ def _resample_by_clock(series: Series, watermark: int, length: int, method: str,
     if not len(times):
         return Series(times, series.values, watermark)
     edges = np.append(0, np.flatnonzero(np.diff(np.maximum.accumulate(starts))) + 1)
-    offsets = (times - starts)[edges]
-    # Of a series that runs round the clock, a first period that starts late is not whole.
-    first = int(len(edges) > 1 and offsets[0] >= _step(times) > offsets[1])
+    first = int(_starts_late(times, starts))
     return observed(starts[edges][first:], _reduce(series.values, edges, method)[first:], watermark)
+
+
+def _starts_late(times: Integers, starts: Integers) -> bool:
+    """Whether a series runs round the clock, and yet lacks the start of its first hour or day."""
+    second = int((starts > starts[0]).argmax())
+    return bool(second and times[0] - starts[0] >= _step(times) > times[second] - starts[second])
 
 
 def _step(times: Integers) -> int:
@@ -103,11 +124,15 @@ def _first_days(periods: Integers, period: str) -> Integers:
 
 
 def _first_open_day(days: Integers, reached: Integers, period: str) -> Integers:
-    """The day after the watermark's day or, in a monthly or quarterly series, after its month or quarter."""
-    step = 0 if period == "week" else min(_months_between_observations(days), _MONTHS[period])
-    if not step:
+    """The day after the watermark's day or, in a monthly or quarterly series, after its last month or quarter."""
+    if not (step := _months_in_step(days, period)):
         return reached + 1
-    return calendars.first_days((calendars.months_of(reached) // step + 1) * step)
+    return np.maximum(reached + 1, calendars.first_days((calendars.months_of(days[-1:]) // step + 1) * step))
+
+
+def _months_in_step(days: Integers, period: str) -> int:
+    """How many months of a period one observation stands for."""
+    return 0 if period == "week" else min(_months_between_observations(days), _MONTHS[period])
 
 
 def _months_between_observations(days: Integers) -> int:
