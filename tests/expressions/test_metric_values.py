@@ -99,6 +99,15 @@ def test_month_ends_match_month_ends():
     assert by_date(run('change(x, "1mo")', x=x)) == {"2024-02-29": 8, "2024-03-31": 90}
 
 
+@pytest.mark.parametrize("step", ["BME", "BMS"])
+def test_a_monthly_series_on_working_days_is_compared_month_by_month(step):
+    months = pd.Series(np.arange(30.0), pd.date_range("2023-01-01", periods=30, freq=step))
+    x = series(months, zone="Asia/Tokyo")
+    assert run('lag(x, "1mo")', "Asia/Tokyo", x=x).values.tolist() == months.shift().dropna().tolist()
+    assert run('change(x, "1y")', "Asia/Tokyo", x=x).values.tolist() == months.diff(12).dropna().tolist()
+    assert run('change(x, "1mo")', x=series(months.drop(months.index[5]))).values.tolist() == [1] * 27
+
+
 def test_a_lag_keeps_the_time_of_day_when_the_clocks_change():
     x = series({"2024-03-30 12:00": 1, "2024-03-31 11:30": 2, "2024-03-31 12:00": 3}, zone="Europe/Paris")
     result = run("lag(x, 1)", "Europe/Paris", x=x)

@@ -132,10 +132,10 @@ def _first_open_day(days: Integers, reached: Integers, period: str) -> Integers:
 
 def _months_in_step(days: Integers, period: str) -> int:
     """How many months of a period one observation stands for."""
-    return 0 if period == "week" else min(_months_between_observations(days), _MONTHS[period])
+    return 0 if period == "week" else min(months_between_observations(days), _MONTHS[period])
 
 
-def _months_between_observations(days: Integers) -> int:
+def months_between_observations(days: Integers) -> int:
     """1, 3 or 12 for a series that keeps to one place in the month, and 0 for any other."""
     if len(days) < 2 or np.diff(days).min() < 28 - _DAYS_OFF:
         return 0

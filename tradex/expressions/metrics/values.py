@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from tradex.clock import DAY
 from tradex.errors import DataError, FormulaError, suggest
 from tradex.expressions import calendars, moments
 from tradex.expressions.calendars import Floats, Integers
@@ -23,7 +24,7 @@ from tradex.expressions.metrics.nodes import (
     spell,
 )
 from tradex.expressions.metrics.parser import MetricFormula
-from tradex.expressions.metrics.periods import fill, resample
+from tradex.expressions.metrics.periods import fill, months_between_observations, resample
 from tradex.expressions.metrics.settings import read_span
 from tradex.expressions.metrics.terms import Marks, has_coalesce, is_fill, lowest_of, marks_of, terms_of
 from tradex.expressions.metrics.windows import accumulate, apply_window, correlate
@@ -110,7 +111,8 @@ class _Evaluation(Struct, frozen=True):
         """The values, for the end of a series, of a function that looks back along it."""
         match function, settings:
             case "lag", [str(span)]:
-                return _last_values(series, self._span_earlier(series.times, span))
+                month = self._month_earlier(series.times, span)
+                return _last_values(series, month[0] if month else self._span_earlier(series.times, span))
             case "lag", [days]:
                 return _last_values(series, calendars.earlier(series.times, self.timezone, days=int(days)))
             case "change", _:
@@ -124,8 +126,19 @@ class _Evaluation(Struct, frozen=True):
     def _base_of_change(self, series: Series, settings: Sequence[float | str]) -> Floats:
         if not settings:
             return np.append(np.nan, series.values)[:-1]
+        if month := self._month_earlier(series.times, settings[0]):
+            return _last_values(series, *month)
         targets = self._span_earlier(series.times, settings[0])
         return _last_values(series, targets, calendars.earlier(targets, self.timezone, days=_CHANGE_GRACE_DAYS))
+
+    def _month_earlier(self, times: Integers, span: float | str) -> tuple[Integers, Integers] | None:
+        """The last and first instants of the month a span earlier, for a monthly series: weekends move its days."""
+        count, days = read_span(str(span)).months, calendars.local_days(times, self.timezone)
+        if not count or not months_between_observations(days):
+            return None
+        months = calendars.months_of(days) - count
+        start, end = (calendars.from_wall(calendars.first_days(m) * DAY, self.timezone) for m in (months, months + 1))
+        return end - 1, start
 
     def _span_earlier(self, times: Integers, span: float | str) -> Integers:
         return calendars.earlier(times, self.timezone, **asdict(read_span(str(span))))
