@@ -195,6 +195,13 @@ def test_a_missing_value_is_neither_true_nor_false():
     assert run("-x ** 2 + (0 <= x < 4)", x=x).values.tolist() == [-1, -16, 1]
 
 
+def test_where_guards_a_division_or_a_logarithm():
+    a, b = counted(4, 5, 6, 7, 8), counted(2, 0, 3, np.nan, 1)
+    assert run("where(b == 0, 0, a / b)", a=a, b=b).values.tolist() == [2, 0, 2, 8]
+    assert run("where(b > 0, log(b), -1) + coalesce(b, 0)", b=b).values[1] == -1
+    assert run("coalesce(where(a > 0, a, 1 / b), 0)", a=a, b=b).values.tolist() == [4, 5, 6, 0, 8]
+
+
 def test_a_number_or_a_filled_series_in_coalesce_stands_in_at_the_times_of_the_arithmetic():
     x, y = counted(1, 2, 3, 4), series({"2024-01-02": 10}, "2024-01-03")
     assert run("x + coalesce(y, 0)", x=x, y=y).values.tolist() == [1, 12, 3]

@@ -47,7 +47,7 @@ def marks_of(node: Node, terms: Mapping[Node, Series]) -> Marks:
         return Marks(terms[node].watermark, terms[node].reach)
     sides = [marks_of(operand, terms) for operand in operands_of(node)]
     lowest = lowest_of(sides)
-    if not _is_coalesce(node) or lowest.reach is None:
+    if not is_coalesce(node) or lowest.reach is None:
         return lowest
     # One side goes on where another ends, as far as all their datasets are complete.
     last = max(lowest.reach if side.watermark is None else side.watermark for side in sides)
@@ -63,14 +63,14 @@ def is_fill(node: Node) -> bool:
     return isinstance(node, SeriesCall) and node.function == "ffill"
 
 
-def _is_coalesce(node: Node) -> bool:
+def is_coalesce(node: Node) -> bool:
     return isinstance(node, Composite) and node.function == "coalesce"
 
 
 # These are cached because a formula over vintages is worked out once for each.
 @lru_cache(maxsize=4096)
 def has_coalesce(node: Node) -> bool:
-    return any(map(_is_coalesce, walk(node)))
+    return any(map(is_coalesce, walk(node)))
 
 
 @lru_cache(maxsize=4096)

@@ -6,6 +6,7 @@ from functools import reduce
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import asdict, replace
+from numpy.typing import NDArray
 
 from tradex.clock import DAY
 from tradex.errors import DataError, FormulaError, suggest
@@ -20,13 +21,14 @@ from tradex.expressions.metrics.nodes import (
     SeriesArithmetic,
     SeriesCall,
     SeriesRef,
+    has_times,
     operands_of,
     spell,
 )
 from tradex.expressions.metrics.parser import MetricFormula
 from tradex.expressions.metrics.periods import fill, months_between_observations, resample
 from tradex.expressions.metrics.settings import read_span
-from tradex.expressions.metrics.terms import Marks, has_coalesce, is_fill, lowest_of, marks_of, terms_of
+from tradex.expressions.metrics.terms import Marks, has_coalesce, is_coalesce, is_fill, lowest_of, marks_of, terms_of
 from tradex.expressions.metrics.windows import accumulate, apply_window, correlate
 from tradex.expressions.rounding import round_half_away
 from tradex.expressions.series import Series, observed
@@ -170,8 +172,10 @@ class _Evaluation(Struct, frozen=True):
                 for operator, operand in zip(operators, operands[1:], strict=True):
                     values = _operate(operator, values, of(operand))
             case Composite("where", operands):
-                test, then, otherwise = sides = [of(operand) for operand in operands]
-                values = np.where(np.isnan(sides).any(axis=0), np.nan, np.where(test, then, otherwise))
+                test, then, otherwise = map(of, operands)
+                # The side that is not chosen may give no number, as a division by zero does.
+                is_missing = np.isnan(test) | self._lacks(node, terms, times)
+                values = np.where(is_missing, np.nan, np.where(test, then, otherwise))
             case Composite("coalesce", operands):
                 values = reduce(lambda first, other: np.where(np.isnan(first), other, first), map(of, operands))
             case Composite(function, operands):
@@ -192,6 +196,13 @@ class _Evaluation(Struct, frozen=True):
                 return _last_values(terms[node], times, None if is_fill(node) else times)
         # An infinity would turn back into a number further up, as in 1 / (1 / 0). Adding zero drops -0.0.
         return np.where(np.isfinite(values), values + 0.0, np.nan)
+
+    def _lacks(self, node: Node, terms: Mapping[Node, Series], times: Integers) -> NDArray[np.bool_]:
+        """The times at which a series that the arithmetic needs has no observation."""
+        if node in terms or not has_times(node):
+            return np.isnan(self._values(node, terms, times))
+        sides = [self._lacks(operand, terms, times) for operand in operands_of(node)]
+        return reduce(np.logical_and if is_coalesce(node) else np.logical_or, sides)
 
     def _value_at(self, operand: Node, text: str) -> float:
         series = self.series(operand)
