@@ -286,6 +286,23 @@ def test_a_stated_vintage_is_local_midnight(series, name, text, keys):
     assert reading.table["vintage"].to_pylist() == [dt.datetime(2024, 3, 5, 5, tzinfo=dt.UTC)]
 
 
+@pytest.mark.parametrize(
+    ("names", "vintage"),
+    [
+        ("a_2025-4-5|a_5Apr2025|a 05-APR-2025|a April 5th, 2025|2025-Apr-05|2025/04/05/a|2025/4/5", "2025-04-05"),
+        ("year=2025/month=4/day=5/a|a_2025-04-05_0830|a_2025-04-05_12", "2025-04-05"),
+        ("a_2025-04-05T0830|a_2025-04-05_08-30|a 2025-04-05 08.30.00", "2025-04-05 08:30"),
+        ("a_Q3_2025|3Q2025|a_2025H2|a_07-2025|a_2025-7|WEOJul2025all|a_JUL2025|m2_july_2025|2025/07/a", "2025-07-01"),
+        ("a_2025-W15", "2025-04-07"),
+        ("MAR_2025|set_2025|v2_2025|a_2020-2025", "2025-01-01"),
+    ],
+)
+def test_a_vintage_is_as_exact_as_the_name_of_its_file(series, names, vintage):
+    for name in names.split("|"):
+        reading = series("DATE,A\n2024-01-01,1\n", f"{name}.csv", vintage="filename")
+        assert reading.table["vintage"].to_pylist() == [pd.Timestamp(vintage, tz="UTC")], name
+
+
 def test_revisions_in_one_file_are_offered_their_vintage_column(series):
     with pytest.raises(DataError, match="vintage: released"):
         series("date,released,A\n2024-01-01,2024-02-05,1\n2024-01-01,2024-03-05,2\n")

@@ -27,8 +27,29 @@ _FILE_STAMP = re.compile(
     rf"{_YEAR}([-_.]?)(0[1-9]|1[0-2])\2([0-3]\d)"
     r"(?:[T_ -]?([0-2]\d)[-:.h]?([0-5]\d)[-:.m]?([0-5]\d)(Z?))?(?!\d)"
 )
+# After a date. Four digits with nothing to mark them as a time may number a shop or a part.
+_WITHOUT_SECONDS = re.compile(r"(?<=\d\d)(T[0-2]\d[-:.h]?|[_ ][0-2]\d[-:.h])[0-5]\d(?![-:.m]?\d)")
+_DATED_FOLDERS = re.compile(rf"(?<![^/=]){_YEAR}/(?:month=)?(0?[1-9]|1[0-2])(?:/(?:day=)?(\d\d?))?(?=[/.])")
 _FILE_DATE = re.compile(r"(?<!\d)(\d\d?)[-_.](\d\d?)[-_.]((?:19|20)\d\d)(?!\d)")
-_FILE_PERIOD = re.compile(rf"{_YEAR}([-_.]?(?:[Qq][1-4]|[Mm]?(?:0[1-9]|1[0-2])|[Mm][1-9]))?(?!\d)")
+_ALONE, _GAP, _WORD = r"(?<![^\W_])", "[-_., ]*", r"(?P<month>[^\W\d_]{3,})"
+_DAY, _WHOLE_YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th)?(?!\d)", rf"(?P<year>{_YEAR})(?!\d)"
+_OTHER_DATES = [
+    re.compile(rf"{_WHOLE_YEAR}(?P<gap>[-_.])(?P<month>\d\d?)(?P=gap){_DAY}"),
+    # The 2 of m2_march_2024 is no day.
+    re.compile(rf"(?:{_ALONE}|(?<!\d)(?=\d\d?[^\W\d_])){_DAY}{_GAP}{_WORD}{_GAP}{_WHOLE_YEAR}"),
+    re.compile(rf"{_WORD}{_GAP}{_DAY}{_GAP}{_WHOLE_YEAR}"),
+    re.compile(rf"{_WHOLE_YEAR}{_GAP}{_WORD}{_GAP}{_DAY}"),
+]
+# Each with the spelling that `read_day` knows, from the surest.
+_FILE_PERIODS = [
+    (rf"{_YEAR}[-_. ]?([QH][1-4]|W\d\d?|M[1-9]|M?(?:0[1-9]|1[0-2]))(?!\d)", r"\1-\2"),
+    (rf"{_ALONE}([QH][1-4]|[1-4]Q)[-_. ]?((?:19|20)\d\d)(?!\d)", r"\2-\1"),
+    (rf"([^\W\d_]{{3,}})[-_. ]?{_YEAR}(?!\d)", r"\2-\1"),
+    (rf"{_YEAR}[-_. ]?([^\W\d_]{{3,}})", r"\1-\2"),
+    (rf"{_ALONE}(0[1-9]|1[0-2])[-_.]{_YEAR}(?!\d)", r"\2-\1"),
+    (rf"{_YEAR}[-_.]([1-9])(?![^\W_])", r"\1-\2"),
+    (rf"{_YEAR}(?!\d)", r"\1"),
+]
 
 
 class StatedVintages(Struct, frozen=True):
@@ -69,7 +90,10 @@ def _period_start(header: re.Match[str]) -> str:
 
 def file_vintage(name: str, dayfirst: bool | None) -> StatedVintages:
     """The last date in a file's name, or failing that in the name of a folder above it."""
-    for part in reversed(PurePosixPath(name.replace("\\", "/")).parts):
+    path = _DATED_FOLDERS.sub(lambda found: "-".join(filter(None, found.groups())), name.replace("\\", "/"))
+    # A capital starts a word, as in WEOApr2024.
+    path = re.sub(r"(?<=[^\W\d_])(?=[A-Z][a-z]{2})", "_", _WITHOUT_SECONDS.sub(r"\g<0>00", path))
+    for part in reversed(PurePosixPath(path).parts):
         day = _day_in(name, part, dayfirst)
         if (stamp := day or _period_in(part)) and (moments := iso_moments(texts_of([stamp]))) is not None:
             return StatedVintages(moments, not day)
@@ -91,19 +115,24 @@ def _day_in(name: str, part: str, dayfirst: bool | None) -> str | None:
                 "Spell it as in 2024-01-31, or set read: {dayfirst: true} or read: {dayfirst: false}."
             )
         return str((month_first or day_first) if dayfirst is False else (day_first or month_first))
+    for found in (found for pattern in _OTHER_DATES for found in reversed(list(pattern.finditer(part)))):
+        is_month = found["month"].isdecimal() or _is_month(found["month"].lower())
+        if is_month and (day := read_day(found.expand(r"\g<year>-\g<month>-\g<day>"))[0]):
+            return str(day)
     return None
 
 
 def _period_in(part: str) -> str | None:
-    periods = sorted(_FILE_PERIOD.findall(part), key=lambda found: bool(found[1]))
-    if periods and not periods[-1][1]:
-        year = periods[-1][0]
-        beside = re.search(rf"([^\W\d_]*)[-_. ]?{year}[-_. ]?([^\W\d_]*)", part)
-        if month := next(filter(None, map(_month_named, beside.groups() if beside else ())), None):
-            return f"{year}-{month:02}-01"
-    return str(read_day("".join(periods[-1]).replace("_", "-"), periods=True)[0]) if periods else None
+    for pattern, spelling in _FILE_PERIODS:
+        for found in reversed(list(re.finditer(pattern, part, re.IGNORECASE))):
+            # In capitals and apart from the year, MAR is as likely a ticker.
+            is_joined = found[0].isalnum()
+            words = (word.lower() if is_joined else word for word in found.groups() if word.isalpha())
+            if all(map(_is_month, words)) and (start := read_day(found.expand(spelling), periods=True)[0]):
+                return str(start)
+    return None
 
 
-def _month_named(word: str) -> int | None:
-    """Three letters count only in English, and not in capitals: "set" is as likely a word, and MAR a ticker."""
-    return month_number(word) if len(word) > 3 or (word.lower() in _SHORT_MONTHS and not word.isupper()) else None
+def _is_month(word: str) -> bool:
+    """Three letters count only in English, and not in capitals: "set" is as likely a word."""
+    return bool(month_number(word)) if len(word) > 3 else word.lower() in _SHORT_MONTHS and not word.isupper()
