@@ -228,3 +228,37 @@ def test_a_row_in_the_future_is_stored_and_reaches_metrics_when_its_time_comes(s
     site.project(clock=clock).run()
     assert shown(site, "twice") == {"2025-01-10": 2, "2025-02-01": 4}
     assert shown(site, "twice", "--as-of", "2025-01-20") == {"2025-01-10": 2}
+
+
+@pytest.mark.parametrize(
+    ("header", "first", "second", "code", "codes"),
+    [
+        ("shop,sales", "N,1 S,2", "N,3", "{shop}", "N S"),
+        ("shop,sales", "N,1", "N,3 S,2", "{shop}", "N S"),
+        ("shop,sales,cost", "N,1,1 S,2,2", "N,3, S,3,", "{shop}.{column}", "N.cost N.sales S.cost S.sales"),
+        ("country,metric,value", "FR,a,1 DE,a,2", "FR,b,3 DE,b,4", "{country}.{metric}", "DE.a DE.b FR.a FR.b"),
+        ("country,metric,value", "FR,a,1 DE,a,2", "FR,a,3 FR,b,4", "{country}.{metric}", "DE.a FR.a FR.b"),
+        ("ticker,close ticker,volume", "A,1", "A,900", "{ticker}.{column}", "A.close A.volume"),
+    ],
+)
+def test_files_that_would_split_a_series_or_join_two_are_offered_the_code_for_both(
+    site, header, first, second, code, codes
+):
+    configure(site)
+    for day, rows in ((1, first), (2, second)):
+        lines = [f"date,{header.split()[1 - day]}", *(f"2024-01-0{day},{row}" for row in rows.split())]
+        site.put(f"in/{day}.csv", "\n".join(lines) + "\n")
+        answer = site.cli("run", status=day - 1)
+    assert f'set code: "{code}"' in answer.err
+    configure(site, f'code: "{code}"')
+    site.cli("run")
+    assert sorted({code for _, code, _ in site.rows("rates")}) == codes.split()
+
+
+def test_a_file_may_bring_a_label_after_the_earlier_files_have_expired(site):
+    configure(site, "keep: {raw: 1d, versions: 1d}")
+    for day, header in enumerate(["value", "value", "close"], 1):
+        site.put(f"in/{day}.csv", f"date,ticker,{header}\n2024-01-0{day},A,{day}\n")
+        site.project(clock=FakeClock(f"2025-0{day}-01")).run()
+        site.cli("vacuum")
+    assert list(shown(site, "A").values()) == [1, 2, 3]

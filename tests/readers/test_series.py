@@ -443,3 +443,9 @@ def test_october_is_read_among_its_neighbours(series, months):
 def test_a_bare_flag_for_an_estimate_is_dropped(series):
     flagged, plain = (series(f"Month,A\n2024-01,189.1{flag}\n2024-02,1E2\n") for flag in ("E", ""))
     assert flagged.table == plain.table
+
+
+def test_a_blank_column_of_a_long_file_withdraws_its_values(series):
+    text = "date,shop,sales,cost\n2024-01-01,N,1,\n"
+    reading = series(text, "a_2024-03-05.csv", vintage="filename", code="{shop}.{column}")
+    assert (seen(reading), reading.blanks["code"].to_pylist()) == (["N.sales 2024-01-01 1"], ["N.cost"])

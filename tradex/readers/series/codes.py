@@ -51,6 +51,16 @@ def _labels_by_hashing(column: pa.Array) -> Labels:
     return Labels(list(positions), indices)
 
 
+class GuessedCode(Struct, frozen=True):
+    """A template that was chosen by the rows of one file. Another file's rows may lead to another."""
+
+    template: str
+    # The columns that it was chosen from.
+    choices: str
+    # By placeholder: what the whole file is about, and the template leaves out.
+    subjects: dict[str, str]
+
+
 class Naming:
     """Chooses the template of the codes, given what identifies a row apart from its labels."""
 
@@ -136,10 +146,23 @@ class Naming:
         parts = [f"{{{name}}}" for name in names] + [COLUMN] * (len(set(headers)) > 1)
         return Offer("code", ".".join(parts))
 
-    def subjects(self) -> dict[str, str]:
+    def guess(self, template: str, headers: Sequence[str]) -> GuessedCode:
+        names = self._sheet.names
+        choices = [names[c] for c in self._candidates if vocabulary.code_rank(names[c]) <= vocabulary.UNRANKED]
+        columns, subjects = self._ranked, {}
+        if template != COLUMN:
+            coded = self._column(PLACEHOLDER.findall(template)[0])
+            # A column that is headed as the code is all of it.
+            columns = [c for c in columns if c != coded and vocabulary.code_rank(names[coded])]
+            columns = [c for c in columns if not vocabulary.names_code_of(names[c], names[coded])]
+            if COLUMN not in template and headers and not vocabulary.names_value(headers[0]):
+                subjects["column"] = fold(headers[0])
+        return GuessedCode(template, ",".join(sorted(map(fold, choices))), self._subjects(columns) | subjects)
+
+    def _subjects(self, columns: Sequence[int]) -> dict[str, str]:
         """By column: a label that every row has, and that says what the whole file is about."""
         found = {}
-        for column in self._ranked if self._filled.any() else ():
+        for column in columns if self._filled.any() else ():
             label, name = self._label(column), self._sheet.names[column]
             indices = label.indices[self._filled]
             if (indices == indices[0]).all() and vocabulary.is_subject(name, label.words[indices[0]], self._sheet.file):
@@ -147,8 +170,7 @@ class Naming:
         return found
 
     def _code_column(self, headers: Sequence[str]) -> int | None:
-        names = self._sheet.names
-        candidates = [column for column in self._ranked if not vocabulary.names_other_time(names[column])]
+        names, candidates = self._sheet.names, self._candidates
         rank = {column: vocabulary.code_rank(names[column]) for column in candidates}
         if len(self._ranked) == 1 and candidates and rank[candidates[0]] == 0:
             return candidates[0]
@@ -172,6 +194,10 @@ class Naming:
     @cached_property
     def _ranked(self) -> list[int]:
         return sorted(self._layout.labels, key=lambda column: vocabulary.code_rank(self._sheet.names[column]))
+
+    @cached_property
+    def _candidates(self) -> list[int]:
+        return [column for column in self._ranked if not vocabulary.names_other_time(self._sheet.names[column])]
 
     @cached_property
     def _most(self) -> int:

@@ -125,7 +125,7 @@ def find_layout(sheet: Sheet, dataset: Dataset) -> Layout:
     values = stated or _find_values(sheet, [i for i in free if fold(sheet.names[i]) not in texts], dataset)
     labels = [index for index in free if index not in values and sheet.samples[index]]
     labels = [i for i in labels if _is_label(sheet, i)]
-    if not (stated or labels or coded):
+    if not stated and (not (labels or coded) or "{column}" in (dataset.code or "")):
         # Under a stated vintage, a column with nothing in it says something.
         is_dated = dataset.vintage or all(is_vintage_header(sheet.names[index]) for index in free)
         values = sorted({*values, *(i for i in free if is_dated and sheet.names[i] and not sheet.samples[i])})

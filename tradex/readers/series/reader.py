@@ -15,7 +15,7 @@ from tradex.readers.formats.base import Format
 from tradex.readers.headers import is_period
 from tradex.readers.problems import BadRow, Offer, ReadAgain, quoted
 from tradex.readers.series import vocabulary
-from tradex.readers.series.codes import COLUMN
+from tradex.readers.series.codes import COLUMN, GuessedCode
 from tradex.readers.series.layout import Layout, Sheet, find_layout
 from tradex.readers.series.rows import open_series, read_body
 from tradex.readers.series.unpivot import Observations, Unpivot
@@ -38,8 +38,12 @@ class SeriesReading(Struct, frozen=True):
     blanks: pa.Table | None = None
     vintages_are_periods: bool = False
     guess: EncodingGuess = field(default_factory=EncodingGuess)
-    # By column: labels that say what the whole file is about, and that its codes leave out.
-    subjects: dict[str, str] = field(default_factory=dict)
+    guessed_code: GuessedCode | None = None
+
+    @property
+    def subjects(self) -> dict[str, str]:
+        """By column: labels that say what the whole file is about, where only its headers name its series."""
+        return self.guessed_code.subjects if self.guessed_code and self.guessed_code.template == COLUMN else {}
 
 
 def read_series(
@@ -71,7 +75,7 @@ def read_series(
         unpivot.blanks.table(timezone) if unpivot.blanks else None,
         unpivot.vintages_are_periods,
         source.file.guess,
-        unpivot.subjects,
+        unpivot.guessed_code,
     )
 
 

@@ -14,7 +14,7 @@ from tradex.readers.formats.base import Format
 from tradex.readers.headers import is_period
 from tradex.readers.problems import AmbiguityError, BadRow, Offer, SeveralPartsError, quoted
 from tradex.readers.series import times as series_times
-from tradex.readers.series.codes import COLUMN, Naming, final_codes
+from tradex.readers.series.codes import COLUMN, GuessedCode, Naming, final_codes
 from tradex.readers.series.frequencies import find_frequencies, pick_frequency
 from tradex.readers.series.headers import distinct_names
 from tradex.readers.series.layout import Layout
@@ -65,7 +65,7 @@ class Unpivot:
         # The cells with no value under a stated vintage, as NaN.
         self.blanks: Observations | None = None
         self.vintages_are_periods = False
-        self.subjects: dict[str, str] = {}
+        self.guessed_code: GuessedCode | None = None
 
     def observations(self) -> Observations:
         values = read_values(
@@ -78,8 +78,8 @@ class Unpivot:
         by_row = [grid[0] for grid in (times, vintages) if grid is not None and grid.shape[1] > 1]
         naming = Naming(self._sheet, self._layout, by_row, filled & timed)
         self.template = naming.template(self._dataset, headers)
-        if self.template == COLUMN and not self._dataset.code:
-            self.subjects = naming.subjects()
+        if not self._dataset.code:
+            self.guessed_code = naming.guess(self.template, headers)
         codes, specs = self._codes(naming, headers, filled & timed)
         picked = timed & (codes >= 0)
         picked = picked & self._of_one_frequency(values.present & picked, codes)

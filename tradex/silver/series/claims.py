@@ -1,5 +1,7 @@
 """From Bronze files to claims: what each file says a series was, and since when."""
 
+from collections.abc import Collection
+
 import numpy as np
 import pyarrow as pa
 from msgspec import Struct, field
@@ -14,6 +16,7 @@ from tradex.columnar.times import integers
 from tradex.errors import DataError
 from tradex.limits import CODE_CHARACTERS
 from tradex.models.catalog import SeriesLabel
+from tradex.readers.series.codes import GuessedCode
 from tradex.readers.series.reader import SeriesReading, read_series
 from tradex.silver import quarantine
 from tradex.silver.draft import Draft
@@ -44,8 +47,8 @@ class Claims(Struct):
     blanks: pa.Table | None = None
     vintages_are_periods: bool = False
     guessed_encoding: str | None = None
-    # By code: the labels that the whole file has, and that its codes leave out.
-    subjects: dict[str, dict[str, str]] = field(default_factory=dict)
+    guessed_code: GuessedCode | None = None
+    codes: Collection[str] = ()
 
     @property
     def states_vintages(self) -> bool:
@@ -107,7 +110,8 @@ def read_claims(replay: Replay, draft: Draft, run: BronzeRun, file: BronzeFile) 
         blanks=blanks,
         vintages_are_periods=reading.vintages_are_periods,
         guessed_encoding=reading.guess.name,
-        subjects=dict.fromkeys(reading.catalog, reading.subjects) if reading.subjects else {},
+        guessed_code=reading.guessed_code,
+        codes=reading.catalog.keys(),
     )
 
 

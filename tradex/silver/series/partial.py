@@ -24,8 +24,6 @@ def replay_series(replay: Replay, draft: Draft) -> Outcome:
     stored, run, files = draft.snapshot, replay.runs[-1], ranked_files(replay)
     if stored.feeds is None or stored.has_wide_changes or replay.dataset.load == "snapshot":
         raise NeedsReplay
-    if run.retracted and stored.subjects:
-        raise NeedsReplay
     undone = {*run.retracted, *(file.finishes for file in run.files)}
     periods = provenance.fed_by(stored.feeds, [rank for rank, (_, file) in files.items() if file.key in undone])
     periods |= provenance.late_partitions(stored, run) | _periods_of_last_run(replay, draft)
@@ -39,7 +37,9 @@ def replay_series(replay: Replay, draft: Draft) -> Outcome:
     outcome = build_series(replace(replay, only=chosen, periods=frozenset(periods)), aside, before)
     made = aside.snapshot
     names = [name for name in {*before.names(), *aside.names()} if provenance.period_of(name) in periods]
-    if not _agrees(stored, made) or (run.retracted and _loses_a_series(before, names, made)):
+    if not _agrees(stored, made):
+        raise NeedsReplay
+    if run.retracted and (stored.subjects != made.subjects or _loses_a_series(before, names, made)):
         raise NeedsReplay
     provenance.take_over(draft, aside, names)
     draft.deltas, codes = aside.deltas, {*stored.series_codes, *made.series_codes}
