@@ -449,3 +449,65 @@ def test_a_blank_column_of_a_long_file_withdraws_its_values(series):
     text = "date,shop,sales,cost\n2024-01-01,N,1,\n"
     reading = series(text, "a_2024-03-05.csv", vintage="filename", code="{shop}.{column}")
     assert (seen(reading), reading.blanks["code"].to_pylist()) == (["N.sales 2024-01-01 1"], ["N.cost"])
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "item,2023,,2024,\n,Nov,Dec,Jan,Feb",
+        ",2023,,2024,\nitem,Nov,Dec,Jan,Feb",
+        "item,2023,2023,2024,2024\n,M11,M12,M01,M02",
+        "item,Nov,Dec,Jan,Feb\n,2023,2023,2024,2024",
+    ],
+)
+def test_periods_may_have_their_years_in_another_row(series, header):
+    months = ["2023-11", "2023-12", "2024-01", "2024-02"]
+    expected = [f"{code} {month}-01 {n}" for code, first in ("a1", "b5") for n, month in enumerate(months, int(first))]
+    assert seen(series(f"{header}\na,1,2,3,4\nb,5,6,7,8\n")) == expected
+
+
+def test_quarters_under_one_year_leave_out_its_total(series):
+    reading = series(workbook([[None, 2024], ["item", "Q1", "Q2", "Total"], ["a", 1, 2, 3], ["b", 4, 5, 9]]))
+    assert seen(reading) == ["a 2024-01-01 1", "a 2024-04-01 2", "b 2024-01-01 4", "b 2024-04-01 5"]
+
+
+def test_several_columns_under_one_period_are_refused(series):
+    with pytest.raises(DataError, match="column 3 holds numbers"):
+        series("item,2023,,2024,\n,plan,actual,plan,actual\na,1,2,3,4\nb,5,6,7,8\n")
+
+
+def test_two_levels_of_merged_headers_name_their_series(series):
+    text = "day,N,,S,\n,qty,sum,qty,sum\n2024-01-01,1,2,3,4\n2024-02-01,5,6,7,8\n"
+    assert seen(series(text)) == monthly(**{"qty.N": [1, 5], "sum.N": [2, 6], "qty.S": [3, 7], "sum.S": [4, 8]})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Year,Month,A\n2022-23,Dec,1\n2022-23,Jan,2\n2022-23,Feb,3\n2023-24,Mar,4\n",
+        "code,2022-23,,,2023-24\n,Dec,Jan,Feb,Mar\nA,1,2,3,4\n",
+    ],
+)
+def test_the_months_of_a_fiscal_year_go_on_into_its_second_year(series, text):
+    assert seen(series(text)) == ["A 2022-12-01 1", "A 2023-01-01 2", "A 2023-02-01 3", "A 2023-03-01 4"]
+    plain = series(text.replace("-23", "").replace("-24", ""))
+    assert any("write both" in warning for warning in plain.warnings)
+
+
+@pytest.mark.parametrize(
+    ("header", "periods", "second"),
+    [
+        ("week", "202401 202402", "2024-01-08"),
+        ("Week", "2024-01 2024-02", "2024-01-08"),
+        ("quarter", "2024-1 2024-2", "2024-04-01"),
+        ("quarter", "2024-01 2024-04", "2024-04-01"),
+    ],
+)
+def test_numbered_weeks_and_quarters_are_no_months(series, header, periods, second):
+    text = "{},A\n{},1\n{},2\n".format(header, *periods.split())
+    assert seen(series(text)) == ["A 2024-01-01 1", f"A {second} 2"]
+
+
+def test_typed_numbers_keep_their_point_beside_text_with_commas(series):
+    frame = pd.DataFrame({"date": ["2024-01-01"], "A": [1.234], "B": ["2,5"]})
+    assert seen(series(frame_file(frame, "parquet"))) == monthly(A=[1.234], B=[2.5])

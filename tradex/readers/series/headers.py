@@ -8,7 +8,7 @@ from itertools import pairwise
 from tradex.readers.formats.base import Rows
 from tradex.readers.headers import day_of, find_header, fold, is_comment, is_labels, is_like_data, is_number, is_value
 from tradex.readers.series import vocabulary
-from tradex.readers.values.days import month_number
+from tradex.readers.series.split_periods import joined_header, spread
 
 _LOOK_AHEAD = 8
 _DETAIL = re.compile(r"[^\W\d]{4}[^\d:]*: ")  # Updated: 12.04.2024 10:00
@@ -30,18 +30,12 @@ def period_columns(header: Sequence[str]) -> list[int]:
     return [] if has_other_numbers else found
 
 
-def part_of_year(cell: str) -> int | None:
-    """The first month of `March`, `M03` or `Q2`."""
-    if found := re.fullmatch(r"m(0?[1-9]|1[0-2])|(?:q|t|qtr) ?0?([1-4])|[sh]0?([12])|a01", cell.casefold()):
-        month, quarter, half = (int(part or 0) for part in found.groups())
-        return month or (3 * quarter - 2 if quarter else 6 * half - 5 if half else 1)
-    return month_number(cell)
-
-
 def find_series_header(rows: Rows, name: str, expected: Sequence[str]) -> int:
     filled = [index for index, row in enumerate(rows) if any(row)]
     for position, index in enumerate(filled):
         below = [rows[other] for other in filled[position + 1 : position + 1 + _LOOK_AHEAD]]
+        if len(below) > 1 and filled[position + 1] == index + 1 and joined_header(name, rows[index], *below[:2]):
+            return index + 1
         if _heads_periods(rows[index], below) and not _is_under_names(rows[index], rows[:index]):
             return index
         if position and (column := _time_column(rows[index], below)) is not None:
@@ -147,20 +141,21 @@ def _name_row(rows: Rows, start: int, time: int, expected: Sequence[str]) -> int
 
 def distinct_names(header: Sequence[str], levels: Rows, columns: Sequence[int]) -> list[str]:
     """The names of those columns. Where they repeat, the other header rows go before them."""
-    names = [header[column] for column in columns]
+    names = _with_levels([header[column] for column in columns], header, levels, columns)
+    if len(set(names)) < len(names):
+        merged = _with_levels(spread(header, columns), header, levels, columns)
+        return merged if len(set(merged)) == len(merged) else names
+    return names
+
+
+def _with_levels(names: list[str], header: Sequence[str], levels: Rows, columns: Sequence[int]) -> list[str]:
     for level in levels:
         if len(set(names)) == len(names) and all(names):
             break
         if not any(level[1:]):
             continue
-        spread, last = [], ""
-        for column in range(max(columns) + 1):  # a merged cell holds its text in its first column
-            last = (_cell(level, column) or last) if column >= min(columns) else ""
-            spread.append(last)
         step = -1 if vocabulary.code_rank(header[0]) == 0 else 1  # the ticker goes first
-        joined = [
-            ".".join(filter(None, (spread[column], name)[::step])) for column, name in zip(columns, names, strict=True)
-        ]
+        joined = [".".join(filter(None, pair[::step])) for pair in zip(spread(level, columns), names, strict=True)]
         if len(set(filter(None, joined))) > len(set(filter(None, names))):
             names = joined
     return names

@@ -13,7 +13,8 @@ from tradex.errors import DataError, MissingColumnError, suggest
 from tradex.readers.headers import day_of, fold, is_number, is_period, is_value
 from tradex.readers.problems import AmbiguityError, Offer
 from tradex.readers.series import vocabulary
-from tradex.readers.series.headers import WHOLE_YEAR, part_of_year, period_columns
+from tradex.readers.series.headers import WHOLE_YEAR, period_columns
+from tradex.readers.series.split_periods import part_of_year
 from tradex.readers.series.vintages import HEADERS, is_vintage_header
 from tradex.readers.values import cells
 from tradex.readers.values.types import is_moment
@@ -106,6 +107,12 @@ def find_layout(sheet: Sheet, dataset: Dataset) -> Layout:
     periods = period_columns(sheet.names)
     free = [index for index in others if index not in coded and index not in periods]
     if periods and not (dataset.time or is_across) and all(_time_rank(sheet, index) < _NAMED_YEARS for index in free):
+        for index in () if stated else range(periods[0], periods[-1]):
+            if not sheet.names[index] and sheet.samples[index] and _holds_numbers(sheet, index):
+                raise DataError(
+                    f"{sheet.file}: column {index + 1} holds numbers, and has no period above it as those beside it "
+                    "do. Nothing was published. Give it one, or list the columns to read under value."
+                )
         labels = [i for i in others if i not in periods and (i < periods[0] or sheet.names[i])]
         return Layout(None, stated or periods, [i for i in labels if not _is_index(sheet, i)], vintage=vintage)
     free = [index for index in others if index not in coded]

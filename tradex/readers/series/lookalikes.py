@@ -1,4 +1,4 @@
-"""Periods that only their neighbours explain: 2010-11 as a fiscal year, and 2010.1 as October."""
+"""Periods that only their neighbours explain: 2010-11 as a fiscal year, 2010.1 as October, 2010-02 as a week."""
 
 import re
 from collections.abc import Iterable
@@ -6,10 +6,12 @@ from collections.abc import Iterable
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tradex.readers.series import vocabulary
 from tradex.readers.values import cells
 
 _PAIR = r"^(?:FY ?)?([12]\d{3})[-/–](\d\d|\d{4})$"
 _DOTTED_MONTH = re.compile(r"[12]\d{3}\.(0[1-9]|1[012]?)")
+_NUMBERED = r"^((?:19|20)\d\d)[-/.:]?0?([1-9]\d?)$"
 SPAN_WARNING = "its periods span two years, as 2010-11 does. Each was read as its first year."
 
 
@@ -31,6 +33,18 @@ def with_octobers(column: pa.Array) -> pa.Array:
     dotted = [word for word in words if _DOTTED_MONTH.fullmatch(word)]
     if len(dotted) * 2 > len(words) and any(len(word) > 6 for word in dotted):
         return pc.replace_substring_regex(column, r"^[12]\d{3}\.1$", r"\00")
+    return column
+
+
+def with_weeks_and_quarters(name: str, column: pa.Array) -> pa.Array:
+    """Under such a header 2024-02 is no month. Quarters may be dated by their months, which are three apart."""
+    is_week = vocabulary.names_week(name)
+    if not (is_week or vocabulary.names_quarter(name)) or column.type not in (pa.string(), pa.int32(), pa.int64()):
+        return column
+    texts = cells.as_text(column)
+    numbers = {int(found[2]) for word in texts.unique().to_pylist() if (found := re.match(_NUMBERED, word or ""))}
+    if numbers and (is_week or (max(numbers) <= 4 and len({number % 3 for number in numbers}) > 1)):
+        return pc.replace_substring_regex(texts, _NUMBERED, r"\1-W\2" if is_week else r"\1-Q\2")
     return column
 
 

@@ -20,6 +20,7 @@ from tradex.readers.problems import quoted
 from tradex.readers.series import lookalikes, vocabulary
 from tradex.readers.series.headers import find_series_header, is_meant_as_time, period_columns
 from tradex.readers.series.layout import MISSING_MARKS, Layout, Sheet, sheet_of
+from tradex.readers.series.split_periods import joined_header
 from tradex.readers.streams import Bytes, check_whole
 from tradex.readers.totals.labels import is_total_label
 from tradex.readers.values import cells
@@ -67,10 +68,15 @@ def read_body(source: Format, only_start: bool = False) -> Body:
         rows += batch.rows
     columns = [_joined([batch.columns[index] for batch in batches]) for index in range(len(source.names))]
     names = [" ".join(name.split()) for name in source.names]
+    if rows and source.above[1:] and (joined := joined_header(source.name, source.above[-2], names, _row(columns, 0))):
+        names = joined[0]
+        source.warnings += joined[1]
     if respelt := None if source.file.hints.date_format else lookalikes.as_first_years(names, columns):
         names, columns = respelt
         source.warnings.append(f"{source.name}: {lookalikes.SPAN_WARNING}")
     columns[:1] = map(lookalikes.with_octobers, columns[:1])
+    if not source.file.hints.date_format:
+        columns = list(map(lookalikes.with_weeks_and_quarters, names, columns))
     metadata = _metadata(columns, rows) if source.above else []
     if source.above:
         skipped = non_data.empty_rows(columns, rows)

@@ -13,8 +13,9 @@ from tradex.clock import DAY
 from tradex.columnar.arrays import plain
 from tradex.columnar.times import Integers
 from tradex.readers.series import vocabulary
-from tradex.readers.series.headers import WHOLE_YEAR, part_of_year
+from tradex.readers.series.headers import WHOLE_YEAR
 from tradex.readers.series.layout import Layout, Sheet
+from tradex.readers.series.split_periods import part_of_year, second_years
 from tradex.readers.values import cells
 from tradex.readers.values.cells import integers_of, present
 from tradex.readers.values.conventions import Conventions
@@ -36,8 +37,11 @@ def read_times(name: str, values: pa.Array, conventions: Conventions) -> Moments
     return moments
 
 
-def row_times(sheet: Sheet, layout: Layout, time: int, conventions: Conventions) -> Moments:
+def row_times(
+    sheet: Sheet, layout: Layout, time: int, conventions: Conventions, spans_years: bool
+) -> tuple[Moments, list[str]]:
     column = plain(sheet.columns[time])
+    warnings: list[str] = []
     if layout.parts:
         # A year is often written only beside its first month.
         has_neither = ~present(column) & ~present(sheet.columns[layout.parts[0]])
@@ -47,8 +51,10 @@ def row_times(sheet: Sheet, layout: Layout, time: int, conventions: Conventions)
         month, *day = layout.parts
         step = 3 if vocabulary.names_quarter(sheet.names[month]) else 1
         months = _per_distinct(sheet.columns[month], lambda word: _month(word, step))
-        micros = add_months(moments.micros, months - 1)
         valid = moments.valid & (months > 0)
+        later, warnings = second_years(sheet.file, moments.micros[valid], months[valid], spans_years)
+        months[valid] += 12 * later
+        micros = add_months(moments.micros, months - 1)
         if day:
             days = _per_distinct(sheet.columns[day[0]], _small_number)
             start, micros = micros, micros + (days - 1) * DAY
@@ -59,7 +65,7 @@ def row_times(sheet: Sheet, layout: Layout, time: int, conventions: Conventions)
         moments = Moments(
             moments.micros + np.where(is_clock, clocks, 0), moments.valid & is_clock, moments.absolute, True
         )
-    return moments
+    return moments, warnings
 
 
 def months_across(file: str, names: list[str], spans_years: bool) -> tuple[Integers, list[str]]:

@@ -130,7 +130,10 @@ class Unpivot:
                 )
             times, timed = self._instants(moments)[:, None], np.ones(self._body.rows, np.bool_)
         else:
-            moments = series_times.row_times(sheet, layout, layout.time, self._conventions)
+            moments, doubts = series_times.row_times(
+                sheet, layout, layout.time, self._conventions, self._body.spans_years
+            )
+            self.warnings += doubts
             times, timed = self._instants(moments, sheet.names[layout.time])[None, :], moments.valid.copy()
         if layout.months_across:
             months, warnings = series_times.months_across(sheet.file, names, self._body.spans_years)

@@ -34,7 +34,21 @@ def read_values(
 ) -> Values:
     columns = [sheet.columns[index] for index in indices]
     warnings = []
-    if all(is_number(column.type) for column in columns):
+    are_typed = np.array([is_number(column.type) for column in columns])
+    if are_typed.any() and not are_typed.all():
+        # Read as text with the others, a typed 1.234 would follow their decimal mark.
+        one, other = (
+            read_values(sheet, np.array(indices)[side].tolist(), name, conventions, skips_infinity)
+            for side in (are_typed, ~are_typed)
+        )
+        order = np.argsort(np.argsort(~are_typed, kind="stable"))
+        return Values(
+            np.concatenate([one.numbers, other.numbers])[order],
+            np.concatenate([one.present, other.present])[order],
+            np.concatenate([one.unreadable, other.unreadable])[order],
+            one.warnings,
+        )
+    if are_typed.all():
         floats = _floats(columns[0]) if len(columns) == 1 else pa.concat_arrays(list(map(_floats, columns)))
         present = cells.present(floats) & np.isfinite(stored(floats))
         unreadable = ~present if present.all() else cells.present(floats) & np.isinf(stored(floats))

@@ -70,6 +70,10 @@ def names_quarter(name: str) -> bool:
     return _is("quarter|qtr|q|trimestre|quartal", name)
 
 
+def names_week(name: str) -> bool:
+    return _is("(year |iso )?week|semana|woche|kw|semaine", name)
+
+
 def names_day(name: str) -> bool:
     return _is("day|dia|tag|jour", name)
 

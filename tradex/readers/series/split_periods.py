@@ -1,0 +1,76 @@
+"""Periods whose year is written apart from their month or quarter."""
+
+import re
+from collections.abc import Sequence
+from itertools import zip_longest
+
+import numpy as np
+
+from tradex.columnar.times import Integers
+from tradex.readers.headers import day_of, is_value
+from tradex.readers.series import vocabulary
+from tradex.readers.series.lookalikes import SPAN_WARNING
+from tradex.readers.values.days import month_number
+
+Row = Sequence[str]
+_YEAR = re.compile(r"(?:FY ?)?((?:19|20)\d\d)([-/–](?:\d\d|\d{4}))?")
+
+
+def part_of_year(cell: str) -> int | None:
+    """The first month of `March`, `M03` or `Q2`."""
+    if found := re.fullmatch(r"m(0?[1-9]|1[0-2])|(?:q|t|qtr) ?0?([1-4])|[sh]0?([12])|a01", cell.casefold()):
+        month, quarter, half = (int(part or 0) for part in found.groups())
+        return month or (3 * quarter - 2 if quarter else 6 * half - 5 if half else 1)
+    return month_number(cell)
+
+
+def spread(row: Row, columns: Sequence[int]) -> list[str]:
+    """The cells of these columns in a row of headers, where a merged cell holds its text in its first column."""
+    cells, last = {}, ""
+    for column in range(min(columns), max(columns) + 1):
+        cells[column] = last = (row[column] if column < len(row) else "") or last
+    return [cells[column] for column in columns]
+
+
+def joined_header(file: str, upper: Row, lower: Row, data: Row) -> tuple[list[str], list[str]] | None:
+    """One header for a row of years and a row of months or quarters, and its warnings. None for other rows."""
+    for years, parts in ((upper, lower), (lower, upper)):
+        columns = [index for index, cell in enumerate(parts) if part_of_year(cell)]
+        if len(columns) < 2:
+            continue
+        start = columns[0]
+        # Where the rows have times of their own, 2015 is a value or a part of a title.
+        if any(map(is_value, years[:start])) or any(map(vocabulary.names_year, parts[:start])):
+            continue
+        found = [match for cell in spread(years, columns) if (match := _YEAR.fullmatch(cell))]
+        if len(found) < len(columns) or any(day_of(cell) and not cell.isdecimal() for cell in data[:start]):
+            continue
+        numbers = np.array([int(match[1]) for match in found])
+        months = np.array([part_of_year(parts[index]) for index in columns])
+        spans_years = any(match[2] for match in found)
+        later, warnings = second_years(file, numbers, months, spans_years)
+        if spans_years and not warnings:
+            warnings = [f"{file}: {SPAN_WARNING}"]
+        names = [part or year for part, year in zip_longest(parts, years, fillvalue="")]
+        for index, year in zip(columns, numbers + later, strict=True):
+            names[index] = f"{year} {parts[index]}"
+        return names, warnings
+    return None
+
+
+def second_years(file: str, years: Integers, months: Integers, spans_years: bool) -> tuple[Integers, list[str]]:
+    """1 for each month that lies in the second year of a span such as 2023-24, and a warning if any may."""
+    later = np.zeros_like(months)
+    turns = np.flatnonzero((years[1:] == years[:-1]) & (months[1:] == 1) & (months[:-1] >= 10))
+    if not len(turns):
+        return later, []
+    # The last year shows where each starts, as the first may lack its early months.
+    first = months[(years == years.max()).argmax()]
+    if first == 1:
+        return later, []
+    if spans_years:
+        return later + (months < first), [f"{file}: its months from January on were dated in the second year."]
+    return later, [
+        f"{file}: January follows the end of a year, and was dated in the same year. "
+        "If each spans two years, write both, as in 2023-24."
+    ]
