@@ -1,6 +1,22 @@
 """Formats are found by content, through a registry that other packages can add to."""
 
+import io
+from datetime import date
+
+import pandas as pd
+import pytest
+
 import tests.plugins.toy_format  # noqa: F401
+from tradex.errors import DataError
+
+
+def saved(frame, kind="excel", **options):
+    getattr(frame, f"to_{kind}")(file := io.BytesIO(), **options)
+    return file.getvalue()
+
+
+def sheet(**columns):
+    return saved(pd.DataFrame(columns), index=False)
 
 
 def test_a_format_from_outside_the_package_gets_types_and_bad_rows_like_any_other(site):
@@ -14,3 +30,32 @@ def test_a_feed_is_read_whatever_its_name_and_source(table):
     item = "<item><guid>a</guid><title>Rates held</title><pubDate>Fri, 05 Jan 2024 10:00:00 GMT</pubDate></item>"
     rows, reading = table(f'<?xml version="1.0"?><rss version="2.0"><channel>{item}</channel></rss>', "news.csv")
     assert (reading.description, rows["title"].to_pylist()) == ("a feed", ["Rates held"])
+
+
+def test_a_label_merged_down_several_rows_is_in_each_and_an_amount_in_one(table):
+    rows = [(7, "N", 50, "tea", 1), (7, "N", 50, "pie", 2), (7, "N", 50, "Total", 3), (8, "S", 9, "tea", 4)]
+    frame = pd.DataFrame(rows, columns=["id", "shop", "fee", "item", "sold"])
+    found, reading = table(saved(frame.set_index(["id", "shop", "fee", "item"])))
+    assert [tuple(row.values()) for row in found.to_pylist()] == [rows[0], (7, "N", None, "pie", 2), rows[3]]
+    assert any("merged" in warning for warning in reading.warnings)
+
+
+def test_a_typed_decimal_comma_never_turns_a_cells_number_into_thousands(table, series):
+    mixed = sheet(item=["a", "b"], price=[1.234, "2,5"])
+    with pytest.raises(DataError, match='decimal: ","'):
+        table(mixed)
+    assert table(mixed, read={"decimal": ","})[0]["price"].to_pylist() == [1.234, 2.5]
+    with pytest.raises(DataError, match='decimal: ","'):
+        series(sheet(day=[date(2024, 1, 1)], A=[1.234], B=["2,5"]))
+    assert table(sheet(item=["a"], units=["1.234"], price=["2,5"]))[0]["units"].to_pylist() == [1234]
+
+
+def test_typed_percentages_beside_a_cells_fractions_get_a_warning(table):
+    [warning] = table(sheet(item=["a", "b"], rate=[0.105, "12.5%"]))[1].warnings
+    assert "12.5%" in warning
+
+
+def test_dates_that_a_spreadsheet_turned_round_are_bad_rows(table):
+    with pytest.raises(DataError, match=r"row 2.*2024-03-11"):
+        table(sheet(day=[date(2024, 11, 3), date(2024, 12, 3), "13/03/2024"], sold=[1, 2, 3]))
+    assert table(sheet(day=[date(2024, 3, 11), date(2024, 3, 12), "13/03/2024"], sold=[1, 2, 3]))[0].num_rows == 3

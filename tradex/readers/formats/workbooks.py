@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from tradex.columnar.arrays import texts_of
 from tradex.errors import DataError, suggest
+from tradex.readers.formats import sheet_cells
 from tradex.readers.formats.base import Batch, DataFile, Format
 from tradex.readers.formats.grids import Grid
 from tradex.readers.problems import Place
@@ -22,30 +23,48 @@ class Workbook(Format):
 
         super().__init__(file)
         hints = file.hints
-        self.own_mark = hints.decimal or "."
-        sheets = _sheets(file.content, hints.sheet, self.own_mark)
+        self.own_mark = mark = hints.decimal or "."
+        sheets = _sheets(file.content, hints.sheet, mark)
         if not sheets:
             raise DataError(f"{self.name} is empty: no cell has a value. Export it again, or remove it.")
         # Notes and covers come beside the data, and hold fewer numbers than it does.
-        sizes = {title: sum(cell[:1].isdigit() for row in rows for cell in row) for title, rows in sheets.items()}
+        sizes = {title: sum(cell[:1].isdigit() for row in one.rows for cell in row) for title, one in sheets.items()}
         self._sheet = next(title for title in sheets if sizes[title] * 4 >= max(sizes.values()))
         if others := [f'"{title}"' for title in sheets if title != self._sheet]:
             self.warnings.append(
                 f'{self.name}: sheet "{self._sheet}" was read, and not {", ".join(others)}. '
                 "Set read: {sheet: …} to choose."
             )
-        rows = sheets[self._sheet]
+        sheet = sheets[self._sheet]
+        rows = sheet.rows
         faults = fill_in_faults(file.content, self._sheet, rows) - set(hints.missing)
         self._faults = {fault: explain_fault(fault) for fault in faults}
+        margin = 0
         if hints.names:
             margin = min(next(index for index, cell in enumerate(row) if cell) for row in rows if any(row))
             rows = [row[margin:] for row in rows]
         table = Grid(file, rows, range(1, len(rows) + 1), "row").table()
         self.above, self.names, self.parts, self._start = table.above, table.names, table.parts, table.start
-        self._rows = replace(table.region, top=table.start).cut(rows)
-        self.warnings += table.warnings
+        left, right = table.region.left + margin, table.region.right and table.region.right + margin
+        body = replace(table.region, top=table.start, left=left, right=right)
+        self.warnings += [*table.warnings, *sheet_cells.fill_merged(self.name, sheet, body)]
+        self._rows = body.cut(sheet.rows)
+        self._turned: dict[int, str] = {}
+        self._compare_cells(list(sheet_cells.columns_in(sheet, body, self.names)))
         if self._rows and len(self.names) > len(self._rows[0]):
             raise DataError(f"{self.name} has {len(self._rows[0])} columns, and read.names has {len(self.names)}.")
+
+    def _compare_cells(self, columns: list[sheet_cells.Column]) -> None:
+        """Cells with types of their own may lie among texts that are written otherwise."""
+        for column in columns:
+            self._turned |= sheet_cells.turned_dates(column, self.file.is_private)
+            if not self.file.is_private:
+                self.warnings += sheet_cells.mixed_percentages(self.name, column)
+        if not self.file.hints.decimal and sheet_cells.decimal_comma(columns):
+            for together in [columns] if self.file.for_series else ([column] for column in columns):
+                sheet_cells.require_one_mark(self.file, together)
+            if not sheet_cells.like_thousands(columns):
+                self.own_mark = None
 
     @staticmethod
     def recognises(file: DataFile) -> bool:
@@ -56,7 +75,7 @@ class Workbook(Format):
 
     def batches(self) -> Iterator[Batch]:
         columns = [texts_of([row[index] for row in self._rows]) for index in range(len(self.names))]
-        broken = {}
+        broken = dict(self._turned)
         for index, row in enumerate(self._rows if self._faults or self.file.hints.names else ()):
             # In series, such a cell is one unreadable value, and the rest of its row stands.
             if not self.file.for_series and (fault := next((cell for cell in row if cell in self._faults), None)):
@@ -69,7 +88,7 @@ class Workbook(Format):
         return {row: Place(f"row {self._start + row + 1}", ",".join(self._rows[row])) for row in rows}
 
 
-def _sheets(content: Bytes, wanted: str | int | None, mark: str) -> dict[str, list[list[str]]]:
+def _sheets(content: Bytes, wanted: str | int | None, mark: str) -> dict[str, sheet_cells.Sheet]:
     """The visible sheets that hold something, or the one asked for."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
@@ -84,10 +103,11 @@ def _sheets(content: Bytes, wanted: str | int | None, mark: str) -> dict[str, li
             titles = [_sheet_title(content.name, wanted, book.sheet_names)]
         sheets = {}
         for title in titles:
-            cells = book.get_sheet_by_name(title, load_merged_cells=False).to_python(skip_empty_area=False)
+            sheet = book.get_sheet_by_name(title, load_merged_cells=True)
+            cells = sheet.to_python(skip_empty_area=False)
             rows = [[_cell_text(cell, mark) for cell in row] for row in cells]
             if any(map(any, rows)):
-                sheets[title] = rows
+                sheets[title] = sheet_cells.Sheet(cells, rows, sheet.merged_cell_ranges or ())
     except (CalamineError, *UNPACKING_ERRORS) as error:
         raise DataError(
             f"{content.name} cannot be opened as a workbook ({error}). "
