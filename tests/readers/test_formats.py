@@ -59,3 +59,15 @@ def test_dates_that_a_spreadsheet_turned_round_are_bad_rows(table):
     with pytest.raises(DataError, match=r"row 2.*2024-03-11"):
         table(sheet(day=[date(2024, 11, 3), date(2024, 12, 3), "13/03/2024"], sold=[1, 2, 3]))
     assert table(sheet(day=[date(2024, 3, 11), date(2024, 3, 12), "13/03/2024"], sold=[1, 2, 3]))[0].num_rows == 3
+
+
+@pytest.mark.parametrize("step", ["D", "W", "W-FRI", "M", "Q", "Q-MAR", "Y", "Y-JUN", "h", "min"])
+def test_the_periods_of_pandas_are_dated_at_their_start(table, step):
+    periods = pd.period_range("2024-01-01", periods=3, freq=step)
+    found, _ = table(saved(pd.DataFrame({"day": periods}), "parquet"), event_time=("day",))
+    assert pd.to_datetime(found["day"].to_pylist(), utc=True).tolist() == periods.start_time.tz_localize("UTC").tolist()
+
+
+def test_a_named_index_that_pandas_saved_as_a_range_is_a_column(table):
+    frame = pd.DataFrame({"sold": [4, 5]}, pd.RangeIndex(2020, 2030, 5, name="year"))
+    assert table(saved(frame, "parquet"))[0].to_pydict() == frame.reset_index().to_dict("list")

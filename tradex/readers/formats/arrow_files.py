@@ -1,11 +1,13 @@
 """Parquet and Arrow files, whose columns come typed."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import pyarrow as pa
 
-from tradex.columnar.arrays import is_text, texts_of, whole
+from tradex.columnar.arrays import is_text, texts_of, to_arrow, whole
 from tradex.errors import DataError
 from tradex.readers.formats.base import Batch, DataFile, Format, cell_text
 
@@ -26,8 +28,11 @@ class ArrowFile(Format):
         self._labels = file.for_series
         self._format = "Parquet" if content.start.startswith(b"PAR1") else "Arrow"
         self.skips_infinity = self._format == "Parquet"
+        # Known only of Parquet. A file that was cut from a larger one still has the index of that.
+        self._rows: int | None = None
         with self._opened() as (schema, _):
-            self.names = _flat(pa.Table.from_batches([], schema)).column_names
+            self._ranges = {name: one for name, one in _range_indexes(schema).items() if len(one) == self._rows}
+            self.names = [*self._ranges, *_flat(pa.Table.from_batches([], schema)).column_names]
             self.stated_types = schema.types if VERBATIM in (schema.metadata or {}) else ()
 
     @staticmethod
@@ -39,10 +44,34 @@ class ArrowFile(Format):
 
     def batches(self) -> Iterator[Batch]:
         with self._opened() as (_, batches):
+            seen = 0
             for batch in batches:
                 batch.validate(full=True)  # a damaged file must not send later steps outside its buffers
                 table = _flat(pa.Table.from_batches([batch]))
-                yield Batch([_plain(whole(column)) for column in table.columns], table.num_rows)
+                rows = np.arange(seen, seen := seen + table.num_rows)
+                indexes = [to_arrow(index.start + index.step * rows) for index in self._ranges.values()]
+                columns = [
+                    self._column(field, whole(cells)) for field, cells in zip(table.schema, table.columns, strict=True)
+                ]
+                yield Batch([*indexes, *columns], table.num_rows)
+
+    def _column(self, field: pa.Field, values: pa.Array) -> pa.Array:
+        """pandas saves a period as its number since 1970, which would pass for a spreadsheet's serial day."""
+        if isinstance(field.type, pa.ExtensionType) and field.type.extension_name == "pandas.period":
+            described, values = field.type.__arrow_ext_serialize__(), values.storage
+        elif (field.metadata or {}).get(b"ARROW:extension:name") == b"pandas.period":
+            described = field.metadata[b"ARROW:extension:metadata"]
+        else:
+            return _plain(values)
+        import pandas as pd
+
+        try:
+            periods = pd.PeriodIndex.from_ordinals(values.fill_null(0).to_numpy(), freq=json.loads(described)["freq"])
+        except (ValueError, KeyError) as error:
+            raise DataError(
+                f'{self.name}, column "{field.name}": its periods cannot be read ({error}). Save them as dates.'
+            ) from error
+        return pa.array(periods.to_timestamp().as_unit("us"), mask=values.is_null().to_numpy(zero_copy_only=False))
 
     @contextmanager
     def _opened(self) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
@@ -57,6 +86,7 @@ class ArrowFile(Format):
                     if self._labels:
                         texts = [column.name for column in parquet.schema_arrow if is_text(column.type)]
                         parquet = ParquetFile(file, read_dictionary=texts, coerce_int96_timestamp_unit="us")
+                    self._rows = parquet.metadata.num_rows
                     size = max(_BATCH_CELLS // max(len(parquet.schema), 1), 1)
                     yield parquet.schema_arrow, parquet.iter_batches(size, use_threads=False)
                 elif content.start.startswith(b"ARROW1"):
@@ -70,6 +100,16 @@ class ArrowFile(Format):
                     f"{self.name} is a {self._format} file that is damaged or cut short ({error}). "
                     "It may still be being written; otherwise, export it again."
                 ) from error
+
+
+def _range_indexes(schema: pa.Schema) -> dict[str, range]:
+    """pandas saves a named index of evenly spaced numbers, such as years or ids, only in the metadata."""
+    try:
+        indexes = [one for one in schema.pandas_metadata["index_columns"] if isinstance(one, dict) and one["name"]]
+        found = {str(one["name"]): range(one["start"], one["stop"], one["step"]) for one in indexes}
+    except (ValueError, KeyError, TypeError):
+        return {}
+    return {name: numbers for name, numbers in found.items() if name not in schema.names}
 
 
 def _flat(table: pa.Table) -> pa.Table:
