@@ -1,6 +1,7 @@
 """Formats are found by content, through a registry that other packages can add to."""
 
 import io
+import json
 from datetime import date
 
 import pandas as pd
@@ -71,3 +72,28 @@ def test_the_periods_of_pandas_are_dated_at_their_start(table, step):
 def test_a_named_index_that_pandas_saved_as_a_range_is_a_column(table):
     frame = pd.DataFrame({"sold": [4, 5]}, pd.RangeIndex(2020, 2030, 5, name="year"))
     assert table(saved(frame, "parquet"))[0].to_pydict() == frame.reset_index().to_dict("list")
+
+
+@pytest.mark.parametrize("orient", ["columns", "split"])
+def test_json_by_columns_keeps_the_names_and_the_index(table, orient):
+    frame = pd.DataFrame({"shop": ["N", "S"], "sold": [4, 5]}, ["2024-01-01", "2024-01-02"])
+    found = table(frame.to_json(orient=orient))[0].to_pydict()
+    assert found == {"key": [date(2024, 1, 1), date(2024, 1, 2)], **frame.to_dict("list")}
+
+
+def test_rows_in_json_may_leave_out_their_last_blanks(table):
+    found, _ = table(json.dumps({"values": [["shop", "sold", "note"], ["N", "4"], ["S", "5", "late"]]}))
+    assert found.to_pydict() == {"shop": ["N", "S"], "sold": [4, 5], "note": [None, "late"]}
+
+
+@pytest.mark.parametrize("text", ['[{"a": 1.234, "b": "2,5"}]', '{"a": 1.234, "b": "2,5", "c": []}\n' * 2])
+def test_the_numbers_of_json_keep_their_point_under_a_decimal_comma(table, text):
+    found, _ = table(text, read={"decimal": ","})
+    assert (found["a"][0].as_py(), found["b"][0].as_py()) == (1.234, 2.5)
+
+
+def test_the_links_or_errors_of_an_empty_answer_are_no_records(table):
+    assert table('{"orders": [], "links": [{"rel": "self"}]}')[0].num_rows == 0
+    for data in ("", '"data": null, ', '"data": [], '):
+        with pytest.raises(DataError, match="error message"):
+            table(f'{{{data}"errors": [{{"message": "rate limit"}}]}}')

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterator
 from decimal import Decimal
+from itertools import zip_longest
 from typing import Any
 
 import pyarrow as pa
@@ -56,7 +57,7 @@ class JsonDocument(Format):
         return f'JSON, records at "{self._path}"' if self._path else "JSON"
 
     def batches(self) -> Iterator[Batch]:
-        yield Batch(columns_of(self._flat, self.names), len(self._flat))
+        yield Batch(columns_of(self._flat, self.names, self.file.hints.decimal), len(self._flat))
 
     def places(self, rows: Collection[int]) -> dict[int, Place]:
         return {row: Place(f"record {row + 1}", cell_text(self._records[row]) or "") for row in rows}
@@ -65,10 +66,14 @@ class JsonDocument(Format):
         """The path and the content of the one list of records in a document."""
         found = dict(_candidates(document, ""))
         filled = {path: value for path, value in found.items() if value}
-        if not filled:
+        if all(_ABOUT.search(path) and "message" not in path.casefold() for path in filled):
             if isinstance(document, dict) and (fault := _stated_error(document)):
                 raise DataError(f"{self.name} holds an error message instead of data: {quoted(fault)}. Fetch it again.")
-            return next(iter(found.items()), ("", document))
+            if not filled:
+                return next(iter(found.items()), ("", document))
+            # The records of an empty answer come before its links.
+            if not _ABOUT.search(first := next(iter(found))):
+                return first, found[first]
         named = {path for path in found if path.rpartition(".")[2] in _DATA_KEYS}
         ranked = sorted(found, key=lambda path: (path not in named, -len(found[path])))
         best, *others = [path for path in ranked if path in filled or path in named]
@@ -121,8 +126,14 @@ def _flatten(record: JsonObject, prefix: str, shared: set[str]) -> JsonObject:
     return flat
 
 
-def columns_of(records: list[JsonObject], names: list[str]) -> list[pa.Array]:
-    return [texts_of([cell_text(record.get(name)) for record in records]) for name in names]
+def columns_of(records: list[JsonObject], names: list[str], mark: str | None) -> list[pa.Array]:
+    """`mark` is the decimal mark by which their text will be read."""
+    text_of = _with_comma if mark == "," else cell_text
+    return [texts_of([text_of(record.get(name)) for record in records]) for name in names]
+
+
+def _with_comma(value: Any) -> str | None:
+    return str(value).replace(".", ",") if isinstance(value, float | Decimal) else cell_text(value)
 
 
 def _unnest(records: list[JsonObject], names_time: Callable[[str], bool]) -> list[JsonObject]:
@@ -164,7 +175,7 @@ def _candidates(node: Any, path: str) -> Iterator[tuple[str, Any]]:
             yield path, []
         children = [(str(index), item) for index, item in enumerate(node) if isinstance(item, list)]
     elif isinstance(node, dict):
-        if _is_columns(node) or _is_keyed(node):
+        if _is_columns(node) or _is_keyed(node) or _is_keyed_columns(node) or _is_split(node):
             yield path, node
             return
         children = list(node.items())
@@ -189,6 +200,26 @@ def _is_keyed(node: JsonObject) -> bool:
     return bool(node) and all(key[:1].isdigit() and " " not in key[:4] for key in node)
 
 
+def _is_keyed_columns(node: JsonObject) -> bool:
+    """Columns whose cells have the same keys, as pandas writes: {"shop": {"0": "N"}, "sold": {"0": 4}}."""
+    first = next(iter(node.values()), None)
+    if len(node) < 2 or not isinstance(first, dict) or not _is_keyed(first):
+        return False
+    return all(
+        isinstance(one, dict) and one.keys() == first.keys() and _is_rows([[*one.values()]]) for one in node.values()
+    )
+
+
+def _is_split(node: JsonObject) -> bool:
+    """Rows apart from their names, as in {"columns": ["shop", "sold"], "index": [0], "data": [["N", 4]]}."""
+    names, rows = node.get("columns"), node.get("data")
+    if not (isinstance(names, list) and isinstance(rows, list) and all(isinstance(name, str) for name in names)):
+        return False
+    index = node.get("index", rows)
+    is_even = isinstance(index, list) and len(index) == len(rows) and len(set(names)) == len(names)
+    return is_even and all(isinstance(row, list) and len(row) == len(names) for row in rows)
+
+
 def _stated_error(document: JsonObject) -> Any:
     keys = [key for key in document if "error" in key.casefold() and document[key]]
     return document[keys[-1]] if keys else None
@@ -200,12 +231,19 @@ def _as_records(name: str, found: Any, path: str) -> list[JsonObject]:
             return [dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)]
         if _is_keyed(found):
             return [{"key": key} | _as_record(value) for key, value in found.items()]
+        if _is_keyed_columns(found):
+            keys = next(iter(found.values()))
+            return [{"key": key} | {name: cells[key] for name, cells in found.items()} for key in keys]
+        if _is_split(found):
+            records = [dict(zip(found["columns"], row, strict=True)) for row in found["data"]]
+            keyed = zip(found.get("index", ()), records, strict=False)
+            return [{"key": key} | record for key, record in keyed] or records
         return [found] if found else []
     if not isinstance(found, list):
         raise DataError(f'{name} has no list of records at "{path}". Set read: {{records: …}} to its path.')
-    is_grid = len(found) > 1 and _is_rows(found) and len(set(map(len, found))) == 1
+    is_grid = len(found) > 1 and _is_rows(found) and max(map(len, found)) == len(found[0])
     if is_grid and all(isinstance(cell, str) and not cell[:1].isdigit() for cell in found[0]):
-        return [dict(zip(found[0], row, strict=True)) for row in found[1:]]
+        return [dict(zip_longest(found[0], row)) for row in found[1:] if row]
     return [_as_record(item) for item in found]
 
 

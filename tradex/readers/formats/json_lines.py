@@ -56,7 +56,7 @@ class JsonLines(Format):
             records, broken = _parse_lines(block, self._shared)
             if self._learn(records):
                 raise ReadAgain
-            yield Batch(columns_of(records, self.names), len(records), broken)
+            yield Batch(columns_of(records, self.names, self.file.hints.decimal), len(records), broken)
 
     def places(self, rows: Collection[int]) -> dict[int, Place]:
         wanted, found = set(rows), {}
