@@ -106,6 +106,38 @@ def test_a_group_that_first_appears_behind_the_watermark_takes_back_the_days_tha
     assert site.rows("daily") == [("2025-06-01", "2"), ("2025-06-02", "15")]
 
 
+@pytest.mark.parametrize("idle", ["", ", idle_timeout: 9999d"])
+@pytest.mark.parametrize("undo", ["retract", "correct"])
+def test_a_day_is_taken_back_when_a_group_loses_its_rows_of_it(site, undo, idle):
+    opened(site, f"{PER_CAFE}, load: replace_file{idle}")
+    tills(site, "faro_2", "Faro,2025-06-03 09:00,1")
+    site.cli("run")
+    if undo == "retract":
+        site.cli("retract", "tills", "faro_2.csv")
+    else:
+        tills(site, "faro_2", "Faro,2025-06-02 09:00,0")
+        site.cli("run")
+    assert site.rows("daily") == [("2025-06-02", "10")]
+    site.cli("verify")
+
+
+@pytest.mark.parametrize("keys", ["load: append", "complete: {whole: hour}"])
+def test_a_longer_allowed_lateness_takes_back_what_may_still_change(site, keys):
+    opened(site, keys)
+    site.configure(TILLS.format(keys=f"{keys}, allowed_lateness: 12h"))
+    site.cli("run")
+    assert site.rows("daily") == [("2025-06-02", "10")]
+
+
+@pytest.mark.parametrize("keys", ["", ", idle_timeout: 1d"])
+def test_the_watermark_of_another_event_time_does_not_stand(site, keys):
+    site.put("orders.csv", "placed,shipped\n2025-03-01,2025-03-09\n")
+    for column, day in (("shipped", "09"), ("placed", "01")):
+        site.configure(f"datasets: {{orders: {{source: {{files: orders.csv}}, event_time: {column}{keys}}}}}")
+        site.cli("run")
+        assert site.status()["datasets"]["orders"]["watermark"] == f"2025-03-{day}T00:00:00Z"
+
+
 def test_a_late_group_makes_its_dataset_stale(site):
     project, clock = opened(site, f"{PER_CAFE}, expect_every: 2d")
     clock.advance(days=3)

@@ -92,7 +92,7 @@ def may_advance(dataset: Dataset, head: Head, now: datetime) -> bool:
     """Whether a run that brings nothing would move the watermark all the same."""
     if head.rules != rules_of(dataset) or (head.next_event is not None and head.next_event <= to_micros(now)):
         return True
-    return _watermark(dataset, head, head.watermark, now) != head.watermark
+    return _watermark(dataset, head, _floor(dataset, head), now) != head.watermark
 
 
 def awaited_groups(dataset: Dataset, head: Head, now: datetime | None) -> list[GroupEnd]:
@@ -107,10 +107,31 @@ def new_groups(old: Head, new: Head) -> list[GroupEnd]:
     return [group for group in new.groups if group.values not in known]
 
 
+def _floor(dataset: Dataset, head: Head) -> int | None:
+    """The head's watermark, unless its rows alone decide the next. Silence may have taken it further than they do."""
+    if dataset.idle_timeout is not None or head.newest is None or head.watermark is None:
+        return head.watermark
+    # Without keys such as `complete`, it stays past rows that have gone until --reset-cursor.
+    return head.watermark if not head.rules and head.watermark > head.newest else None
+
+
+def _setbacks(old: Head, new: Head) -> list[int]:
+    """The ends that an old watermark does not speak for: of new groups, and of any that has lost its newest rows."""
+    known = {group.values: group.reach for group in old.groups}
+    ends = [(known.get(group.values, LATEST), group.reach) for group in new.groups]
+    if (was := _reached(old)) is not None and (now := _reached(new)) is not None:
+        ends.append((was, now))
+    return [end for before, end in ends if end < before]
+
+
+def _reached(head: Head) -> int | None:
+    return head.newest if head.reach is None else head.reach
+
+
 def _watermark(dataset: Dataset, head: Head, previous: int | None, asked_at: datetime | None) -> int | None:
     """Silence counts only if the source was asked."""
     awaited = awaited_groups(dataset, head, asked_at)
-    reached = awaited[0].reach if awaited else head.newest if head.reach is None else head.reach
+    reached = awaited[0].reach if awaited else _reached(head)
     is_quiet = asked_at is not None and asked_at != head.last_new_at and is_idle(dataset, head.last_new_at, asked_at)
     return advance(dataset, previous, reached, asked_at if is_quiet else None)
 
@@ -136,10 +157,9 @@ def measured(
         if dataset.complete.per:
             groups = _groups(dataset, head, parts, before if is_same else None, until, now)
     new = head.replace(rules=rules, newest=edge.newest, next_event=edge.upcoming, reach=reached, groups=groups)
-    previous = head.watermark if is_same and not resets else None
-    if previous is not None:
-        # The watermark was set before these groups were known, so it never spoke for them.
-        previous = min([previous, *(group.reach - to_micros(dataset.lateness) for group in new_groups(head, new))])
+    previous = _floor(dataset, new) if is_same and not resets else None
+    if previous is not None and (rules or before is None):
+        previous = min([previous, *(end - to_micros(dataset.lateness) for end in _setbacks(head, new))])
     return new.replace(watermark=_watermark(dataset, new, previous, now if polled else None))
 
 
