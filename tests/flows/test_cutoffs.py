@@ -146,3 +146,13 @@ def test_time_names_the_column_where_it_cannot_be_told(site):
         assert site.rows("total") == [(total,)]
     configure(site, {"months": {"sql": query, "time": "frist"}})
     assert 'Did you mean "first"' in site.cli("run", status=None).err
+
+
+def test_a_query_follows_the_cutoff_of_a_report_whose_rows_stay_the_same(site):
+    reports = {"ours": {"from": "a"}, "theirs": {"from": "b", "where": "n > 0"}}
+    configure(site, reports | {"total": "SELECT (SELECT sum(n) FROM ours) - (SELECT sum(n) FROM theirs)"})
+    deliver(site, "a", *((f"2025-03-0{day}", "x", 10) for day in (1, 2, 3)))
+    for day, n, total in ((1, 4, "6"), (2, 0, "16")):
+        deliver(site, f"b_{day}", (f"2025-03-0{day}", "x", n))
+        site.cli("run")
+        assert site.rows("total") == [(total,)]

@@ -8,7 +8,7 @@ from tradex.clock import day_start, iso
 from tradex.config.definition import Definition
 from tradex.gold import old_results
 from tradex.gold.graph import Graph
-from tradex.gold.producer import result_fingerprint
+from tradex.gold.producer import producer_of, result_fingerprint
 from tradex.publish.results import Pin, Result, Task
 from tradex.silver.watermarks import rules_of
 from tradex.store.records import fingerprint
@@ -39,7 +39,8 @@ def assess(graph: Graph, name: str, redo: tuple[int, int] | None = None) -> Task
 
     pins = [published.with_history(pin) if pin.name in needs.vintages_of else pin for pin in pins]
     spec = result_fingerprint(definition, name)
-    marks = _marks(pins, definition.timezone, name in graph.follows_watermarks)
+    cuts = producer_of(definition, name).cuts_inputs
+    marks = _marks(pins, definition.timezone, follows=name in graph.follows_watermarks, cuts=cuts)
     if name in graph.cut_exactly:
         marks = [pin.watermark for pin in pins]
     others = tuple(filter(None, map(published.pin, needs.checked_against)))
@@ -80,9 +81,13 @@ def _terms(definition: Definition, pins: Sequence[Pin]) -> Iterator[object]:
             yield pin.name, own.time.to_document()
 
 
-def _marks(pins: Sequence[Pin], timezone: str, follows: bool) -> list[int | None]:
+def _marks(pins: Sequence[Pin], timezone: str, *, follows: bool, cuts: bool) -> list[int | None]:
     """The watermarks, as far as they can change a value: past the last row, only the day can."""
-    last = max((pin.last for pin in pins if pin.last is not None), default=None)
+    ends = [pin.last for pin in pins]
+    if cuts and len(pins) > 1:
+        # A report's `last` is only that of its series, if it has any.
+        ends += [pin.coverage.newest for pin in pins if pin.kind == "report" and pin.coverage]
+    last = max((end for end in ends if end is not None), default=None)
 
     def effective(mark: int) -> int | None:
         if last is not None and mark < last:
