@@ -30,7 +30,7 @@ def ragged(site):
     site.cli("run")
 
 
-TOTAL = "SELECT (SELECT sum(n) FROM {}) + (SELECT sum(n) FROM b)"
+TOTAL = "SELECT (SELECT sum(n) FROM {}) + (SELECT coalesce(sum(n), 0) FROM b)"
 
 
 def staged(chance, source, name):
@@ -78,26 +78,26 @@ def test_a_query_over_staging_reports_equals_the_same_over_their_datasets(site, 
 
 
 @pytest.mark.parametrize(
-    ("by", "total"),
+    ("by", "total", "cutoff"),
     [
-        ({"t": "t"}, 1111),
-        ({"day": "date(t)", "hour": "hour(t)"}, 1111),
-        ({"day": "date(t)", "k": "k"}, 11),
-        ({"day": 'date(t - "7h")'}, 111),
-        ({"month": "year_month(t)"}, 1),
-        ({"year": "year(t)", "month": "month(t)"}, 1),
-        ({"week": "year_week(t)"}, None),
-        ({"year": "year(t)"}, None),
+        ({"t": "t"}, 1111, "2025-02-02T03:00:00Z"),
+        ({"day": "date(t)", "hour": "hour(t)"}, 1111, "2025-02-02T02:59:59.999999Z"),
+        ({"day": "date(t)", "k": "k"}, 11, "2025-02-01T14:59:59.999999Z"),
+        ({"day": 'date(t - "7h")'}, 111, "2025-02-01T21:59:59.999999Z"),
+        ({"month": "year_month(t)"}, 1, "2025-01-31T14:59:59.999999Z"),
+        ({"year": "year(t)", "month": "month(t)"}, 1, "2025-01-31T14:59:59.999999Z"),
+        ({"week": "year_week(t)"}, None, "2025-01-26T14:59:59.999999Z"),
+        ({"year": "year(t)"}, None, "2024-12-31T14:59:59.999999Z"),
     ],
 )
-def test_of_an_aggregate_only_the_periods_that_end_by_the_cutoff_stay(site, by, total):
+def test_of_an_aggregate_only_the_periods_that_end_by_the_cutoff_stay(site, by, total, cutoff):
     aggregators = {"sums": {"from": "a", "by": by, "measures": {"n": "sum(n)"}}}
     reports = {"periods": {"from": "sums"}, "copy": {"from": "periods"}, "total": TOTAL.format("copy")}
     configure(site, reports, aggregators, "Asia/Tokyo")
     ragged(site)
     assert site.rows("total") == [(str(total or ""),)]
     found = site.status()["reports"]["total"]
-    assert (found["state"], found["hold"]["input"], found["cutoff"]) == ("held_back", "b", "2025-02-02T03:00:00Z")
+    assert (found["state"], found["hold"]["input"], found["cutoff"]) == ("held_back", "b", cutoff)
 
 
 @pytest.mark.parametrize(
@@ -108,6 +108,39 @@ def test_the_periods_of_a_query_are_cut_alike(site, period, total):
     ragged(site)
     assert site.rows("total") == [(total,)]
     assert site.rows("total", "--as-of", datetime.now().date() + timedelta(1)) == [(total,)]
+
+
+MONTH, DAY, TRADING_DAY = "date_trunc('month', t)::DATE", "t::DATE", "(t - INTERVAL 7 HOUR)::DATE"
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "period", "times", "keys", "last"),
+    [
+        (MONTH, None, MONTH, "12:00", {}, "2025-01-01"),
+        (DAY, MONTH, MONTH, "12:00", {}, "2025-01-01"),
+        (DAY, MONTH, MONTH, "12:00", {"complete": {"whole": "day"}}, "2025-02-01"),
+        (DAY, None, DAY, "10:00", {}, "2025-02-01"),
+        (TRADING_DAY, DAY, DAY, "12:00", {}, "2025-02-01"),
+        (TRADING_DAY, None, DAY, "", {"complete": {"whole": "day"}}, "2025-02-01"),
+        (None, None, DAY, "", {}, "2025-02-01"),
+        (None, None, DAY, "", {"complete": {"whole": "day"}}, "2025-02-02"),
+    ],
+)
+def test_no_input_keeps_a_period_that_another_has_lost(site, ours, theirs, period, times, keys, last):
+    """Each day of a is matched by one of b, which ends on 2 February."""
+    reports = {
+        name: f"SELECT {by} AS t, sum(n) AS n FROM {source} GROUP BY 1"
+        for name, source, by in (("ours", "a", ours), ("theirs", "b", theirs))
+        if by
+    }
+    rows = f"SELECT t, n FROM {'ours' if ours else 'a'} UNION ALL SELECT t, -n FROM {'theirs' if theirs else 'b'}"
+    configure(site, reports | {"gap": f"SELECT {period}, sum(n) FROM ({rows}) GROUP BY 1"}, b=keys)
+    days = ("2025-01-31", "2025-02-01", "2025-02-02", "2025-02-03")
+    deliver(site, "a", *((f"{day} 12:00", "x", 1) for day in days))
+    deliver(site, "b", *((f"{day} {times}".strip(), "x", 1) for day in days[:3]))
+    site.cli("run")
+    found = site.rows("gap")
+    assert ({gap for _, gap in found}, found[-1][0]) == ({"0"}, last)
 
 
 def test_a_report_that_ends_at_the_cutoff_keeps_its_last_period(site):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from datetime import date
+from typing import get_args
 
 import numpy as np
 import pyarrow as pa
@@ -40,19 +41,23 @@ class Cut(Record, frozen=True):
     def _stays(self, table: pa.Table) -> Mask:
         if is_text(plain(table.column(0)).type):
             starts, periods, places = _read_labels(table, self.timezone)
-            return (starts < np.array([self._first_open(period) for period in periods]))[places]
+            return (starts < np.array([self.first_open(period) for period in periods]))[places]
         times = start_times(table, self.timezone)
         if self.time.grain == "instant":
             return times + self.time.shift <= self.last
-        return times < self._first_open(self.time.grain)
+        return times < self.first_open(self.time.grain)
 
-    def _first_open(self, period: Period) -> int:
+    def first_open(self, period: Period) -> int:
         """The start of the first period that does not end by the cutoff."""
         following = day_start(self.last, self.timezone, 1) if self.time.dated else self.last + 1
-        # A shift is made on the wall clock.
-        wall = calendars.to_wall(np.array([following]), self.timezone) - self.time.shift
-        moved = int(calendars.from_wall(wall, self.timezone)[0]) if self.time.shift else following
-        return period_start(moved, period, self.timezone)
+        return period_start(_moved(following, -self.time.shift, self.timezone), period, self.timezone)
+
+
+def _moved(instant: int, by: int, timezone: str) -> int:
+    """A shift is made on the wall clock."""
+    if not by:
+        return instant
+    return int(calendars.from_wall(calendars.to_wall(np.array([instant]), timezone) + by, timezone)[0])
 
 
 def have_time(table: pa.Table, time: TimeColumn) -> Mask:
@@ -113,25 +118,50 @@ def named_time(column: pa.Field, period: Period | None, *, dated: bool) -> TimeC
     raise FormulaError(f'"{column.name}" is {type_name(kind)}. Name a timestamp, a date, a year or a period.')
 
 
+def cutoff_of(inputs: Inputs) -> int | None:
+    """The lowest watermark, or else the last instant before a period that it would take from only some inputs."""
+    if (cutoff := inputs.lowest_watermark(inputs.sources)) is None:
+        return None
+    timezone, coverages = inputs.definition.timezone, map(inputs.coverage, inputs.sources)
+    timed = [(own, own.time) for own in coverages if own.time and own.lowest is not None]
+    is_set_by_a_date = any(time.dated and own.lowest == cutoff for own, time in timed)
+    if is_set_by_a_date and any(_goes_on_by_the_hour(inputs, name, cutoff) for name in inputs.sources):
+        # A date stands for its midnight, so one input would have all of that day and the other none.
+        cutoff = day_start(cutoff + 1, timezone) - 1
+    for period in get_args(Period):
+        alike = [(own, time) for own, time in timed if time.grain == period]
+        if any(_passes(own, cutoff) for own, _ in alike):
+            # Days that begin at different hours are matched by their dates, so the latest to end decides.
+            start, early = min((Cut(cutoff, time, timezone).first_open(period), -time.shift) for _, time in alike)
+            cutoff = min(cutoff, _moved(start, -early, timezone) - 1)
+    return cutoff
+
+
+def _goes_on_by_the_hour(inputs: Inputs, name: str, cutoff: int) -> bool:
+    """Whether an input has rows after the cutoff, with times of day. Series have a midnight in place of a date."""
+    source, own = inputs.sources[name], inputs.coverage(name)
+    if own.time is None or own.time.dated or own.newest is None or not _passes(own, cutoff):
+        return False
+    is_series = source.is_series if isinstance(source, View) else name in inputs.definition.metrics
+    return not (is_series and own.newest == day_start(own.newest, inputs.definition.timezone))
+
+
 def cuts_of(inputs: Inputs) -> dict[str, Cut]:
     """The cut of each input that is not read whole."""
-    cutoff, timezone = inputs.lowest_watermark(inputs.sources), inputs.definition.timezone
-    cuts, level = {}, {}
-    for name, source in inputs.sources.items():
-        own = inputs.coverage(name)
-        if own.time is None:
-            continue
-        if isinstance(source, View):
-            cuts[name] = Cut(
-                min(inputs.cutoff(name), cutoff) if cutoff is not None else inputs.cutoff(name), own.time, timezone
-            )
-        elif cutoff is not None and (name in inputs.definition.metrics or _passes(own, cutoff)):
-            cuts[name] = Cut(cutoff, own.time, timezone)
-        elif cutoff is not None and own.time.grain != "instant":
-            level[name] = Cut(cutoff, own.time, timezone)
-    # A report that ends at the cutoff has the right part of its last period. Beside one that has lost that period,
-    # it must lose it too.
-    return cuts | level if any(cut.time.grain != "instant" for cut in cuts.values()) else cuts
+    cutoff, timezone = cutoff_of(inputs), inputs.definition.timezone
+    times = {name: time for name in inputs.sources if (time := inputs.time_column(name))}
+    is_lowered = cutoff != inputs.lowest_watermark(inputs.sources)
+    ends_a_shifted_day = is_lowered and any(time.shift and time.grain != "instant" for time in times.values())
+    cuts = {}
+    for name, time in times.items():
+        # A day that ends at 07:00 takes in no row that has only the next day's date.
+        is_by_date = time.dated and ends_a_shifted_day
+        last = day_start(cutoff + 1, timezone) - 1 if cutoff is not None and is_by_date else cutoff
+        if isinstance(inputs.sources[name], View):
+            cuts[name] = Cut(inputs.cutoff(name) if last is None else min(inputs.cutoff(name), last), time, timezone)
+        elif last is not None and (name in inputs.definition.metrics or _passes(inputs.coverage(name), last)):
+            cuts[name] = Cut(last, time, timezone)
+    return cuts
 
 
 class CutResult(Computed):
@@ -163,13 +193,13 @@ def _passes(coverage: Coverage, cutoff: int) -> bool:
 
 def combined(inputs: Inputs) -> Coverage:
     """The coverage of a report that reads these inputs, each as `cuts_of` says."""
-    cutoff = inputs.lowest_watermark(inputs.sources)
+    cutoff, lowest = cutoff_of(inputs), inputs.lowest_watermark(inputs.sources)
     timed = {name: own for name in inputs.sources if (own := inputs.coverage(name)).lowest is not None}
     if cutoff is None:
         return Coverage()
     ahead = [name for name, own in timed.items() if _passes(own, cutoff)]
     uncut = [name for name in ahead if timed[name].time is None]
-    setters = [own for own in timed.values() if own.lowest == cutoff]
+    setters = [own for own in timed.values() if own.lowest == lowest]
     setter = min(setters, key=lambda own: (own.is_sparse, not own.is_held))
     reached = [
         own.newest if name in uncut else min(own.newest, cutoff)
@@ -188,7 +218,7 @@ def combined(inputs: Inputs) -> Coverage:
 
 def why_empty(inputs: Inputs) -> str:
     """Why a report of these inputs has no rows."""
-    cutoff = inputs.lowest_watermark(inputs.sources)
+    cutoff = cutoff_of(inputs)
     for name, source in inputs.sources.items():
         if not isinstance(source, View):
             if inputs.coverage(name).why_empty:

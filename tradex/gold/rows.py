@@ -14,7 +14,7 @@ from msgspec import Struct, field
 from tradex.columnar import parquet
 from tradex.columnar.arrays import no_rows
 from tradex.columnar.times import integers
-from tradex.gold.cuts import combined, named_time, why_empty
+from tradex.gold.cuts import combined, cutoff_of, named_time, why_empty
 from tradex.gold.inputs import FreshResult, Inputs
 from tradex.gold.problems import located, require_columns
 from tradex.gold.series import to_series
@@ -127,7 +127,7 @@ class TableRows(ResultRows):
 
     @property
     def cutoff(self) -> int | None:
-        return self.inputs.lowest_watermark(self.inputs.sources)
+        return cutoff_of(self.inputs)
 
     def time_column(self) -> TimeColumn | None:
         """The column that shows the event time of its rows, if the producer can tell. `time:` overrules it."""
