@@ -101,7 +101,14 @@ def test_of_an_aggregate_only_the_periods_that_end_by_the_cutoff_stay(site, by, 
 
 
 @pytest.mark.parametrize(
-    ("period", "total"), [("t::DATE", "11"), ("date_trunc('month', t)", "1"), ("strftime(t, '%Y-%m')", "1")]
+    ("period", "total"),
+    [
+        ("t::DATE", "11"),
+        ("date_trunc('month', t)", "1"),
+        ("strftime(t, '%Y-%m')", "1"),
+        ("date_trunc('week', t) + INTERVAL 6 DAY", ""),
+        ("date_trunc('week', t + INTERVAL 1 DAY) - INTERVAL 1 DAY", "11"),
+    ],
 )
 def test_the_periods_of_a_query_are_cut_alike(site, period, total):
     configure(site, {"sums": f"SELECT {period} AS p, sum(n) AS n FROM a GROUP BY 1", "total": TOTAL.format("sums")})
@@ -154,6 +161,7 @@ def test_a_report_that_ends_at_the_cutoff_keeps_its_last_period(site):
     "timeless",
     [
         "SELECT k, sum(n) AS n FROM a GROUP BY k",
+        "FROM a QUALIFY row_number() OVER (PARTITION BY k ORDER BY t DESC) = 1",
         {"from": "a", "top": {"n": 1, "by": "n"}},
         {"from": "a", "select": ["n"]},
     ],

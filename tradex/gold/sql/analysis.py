@@ -41,6 +41,13 @@ class Relation(Struct, frozen=True):
     spread: int | None = 0
     # What in the query keeps it from being split, as a phrase for the user.
     doubt: str | None = None
+    # Later events take the place of earlier ones, as in each customer's last order, the last 30 days, or a top ten.
+    is_displaced: bool = False
+    # It has the newest time of each group, by which a join may pick such rows.
+    has_newest: bool = False
+
+    def displaced_if(self, holds: bool) -> "Relation":
+        return replace(self, is_displaced=True) if holds and self.events else self
 
     def doubted(self, reason: str) -> "Relation":
         if not self.events:
@@ -122,6 +129,8 @@ def _together(sides: Sequence[Relation], width: int | None, times: dict[int, Tim
         coarsest(side.unit for side in sides),
         max(spreads, default=0) if len(spreads) == len(sides) else None,
         next((side.doubt for side in sides if side.doubt), None),
+        any(side.is_displaced for side in sides),
+        any(side.has_newest for side in sides),
     )
 
 
@@ -144,7 +153,7 @@ class _Analysis:
             "CTE_REF": self._reference,
             "FILTER": lambda _, rows: rows,
             "ORDER_BY": lambda _, rows: replace(rows, is_row_by_row=not rows.events),
-            "LIMIT": lambda _, rows: rows.doubted("it has a LIMIT"),
+            "LIMIT": lambda _, rows: rows.doubted("it has a LIMIT").displaced_if(True),
             "PROJECTION": self._projection,
             "UNNEST": self._widened,
             "WINDOW": self._window,
@@ -170,6 +179,14 @@ class _Analysis:
     def _times(self, expressions: Iterable[Node], rows: Relation) -> list[Time | None]:
         return [time_of(expression, rows.times, self.timezone) for expression in expressions]
 
+    def _takes_newest(self, call: Node, rows: Relation) -> bool:
+        """Whether an aggregate, a window or a DISTINCT ON starts from the latest event time."""
+        orders = (call.get("order_by") or call).get("orders", ())
+        leading = [order["expression"] for order in orders if order["type"] == "DESCENDING"]
+        if "qname" in call and call["qname"]["path"][-1] == "max":
+            leading += call["children"]
+        return any(self._times(leading, rows))
+
     def _scan(self, node: Node) -> Relation:
         if (table := _table(node)) not in self.events:
             return Relation(len(node["column_indexes"]) if table and node.get("column_indexes") else None)
@@ -192,11 +209,14 @@ class _Analysis:
     def _window(self, node: Node, rows: Relation) -> Relation:
         for window in node["expressions"]:
             keys = self._times(window.get("partitions", ()), rows)
+            rows = rows.displaced_if(not any(keys) and self._takes_newest(window, rows))
             rows = rows.within(keys, "it has a window that is not partitioned by a period of the event time")
         return self._widened(node, rows)
 
     def _distinct(self, node: Node, rows: Relation) -> Relation:
-        return rows.within(self._times(node["distinct_targets"], rows), "its DISTINCT spans periods of the event time")
+        keys = self._times(node["distinct_targets"], rows)
+        rows = rows.displaced_if(not any(keys) and self._takes_newest(node, rows))
+        return rows.within(keys, "its DISTINCT spans periods of the event time")
 
     def _groups(self, node: Node, rows: Relation) -> Relation:
         keys, sets = self._times(node.get("groups", ()), rows), node.get("grouping_sets", [])
@@ -204,6 +224,8 @@ class _Analysis:
             return replace(rows.doubted("it has ROLLUP, CUBE or GROUPING SETS"), width=None, times={})
         hindrances = [_spelt(total) for total in node.get("expressions", ()) if not is_mergeable(total)]
         what = f"takes {hindrances[0]}" if hindrances else "has a subquery or an aggregate that reaches"
+        if not any(keys) and any(self._takes_newest(total, rows) for total in node.get("expressions", ())):
+            rows = replace(rows, has_newest=True).displaced_if(not keys)
         grouped = rows.within(keys, f"it {what} across periods of the event time")
         return replace(grouped, width=len(keys) + len(node.get("expressions", ())), times=_known(keys))
 
@@ -222,6 +244,7 @@ class _Analysis:
             equal = [pair for pair in node.get("conditions", ()) if pair.get("comparison") == "COMPARE_EQUAL"]
             lefts = self._times((pair["left"] for pair in equal), left)
             rights = self._times((pair["right"] for pair in equal), right)
+            joined = joined.displaced_if((any(lefts) and right.has_newest) or (any(rights) and left.has_newest))
             keys = map(either, lefts, rights) if is_plain else ()
             names = " and ".join(sorted(joined.events))
             return joined.within(keys, f"it joins rows of {names} on something other than their time or period")

@@ -22,7 +22,9 @@ def time_column(query: engine.Query, inputs: Mapping[str, TimeColumn | None]) ->
     times = {name: time for name, time in _lineage(query, events).items() if not time.blanked_by}
     dated = all(column.dated for column in timed.values())
     found = [
-        TimeColumn((name,), time.grain, -time.shift, dated) for name, time in times.items() if time.label in _READABLE
+        TimeColumn((name,), time.grain, -time.shift, dated)
+        for name, time in times.items()
+        if time.label in _READABLE and time.shift is not None
     ]
     labelled = {time.label: name for name, time in times.items()}
     if "%Y" in labelled and "%m" in labelled:
@@ -47,7 +49,8 @@ def _lineage(query: engine.Query, events: Events) -> dict[str, Time]:
     with engine.over_no_rows(query) as db:
         names = engine.distinct_names(db.sql(query.text).columns)
         try:
-            times = analyse(engine.plan_of(db, query.text), events, query.timezone).times
+            rows = analyse(engine.plan_of(db, query.text), events, query.timezone)
         except UNANALYSABLE:
             return {}
-    return {names[place]: time for place, time in times.items()}
+    # A cut would not bring back the rows that later ones have displaced.
+    return {} if rows.is_displaced else {names[place]: time for place, time in rows.times.items()}

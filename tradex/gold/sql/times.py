@@ -17,6 +17,7 @@ Unit = Literal["month", "year"]
 _MOST_DAYS = {"day": 1, "week": 7, "month": 31, "quarter": 92, "half": 184, "year": 366}
 # The longest that each grain can be, which is when the clocks go back.
 LENGTHS = {"instant": 0, "hour": 2 * HOUR} | {grain: days * DAY + HOUR for grain, days in _MOST_DAYS.items()}
+_STEPS = {"instant": 1, "hour": HOUR, "day": DAY, "week": 7 * DAY}
 _UNITS: dict[str, Unit] = {"hour": "month", "day": "month", "month": "month", "quarter": "year", "year": "year"}
 _DATED_TYPES = ("DATE", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE")
 # Such texts sort as their times do.
@@ -27,8 +28,8 @@ class Time(Struct, frozen=True):
     """A column that follows from the event time of its row. By default it is that time."""
 
     grain: Grain = "instant"
-    # What was added to the event time on the way.
-    shift: int = 0
+    # What to add to the event time for it to lie in the value's period. None if nothing does, as for a week's month.
+    shift: int | None = 0
     # The event lies at most this long before the value, or after it.
     before: int = 0
     after: int = 0
@@ -46,16 +47,24 @@ class Time(Struct, frozen=True):
     def truncated(self, grain: Grain) -> "Time":
         if grain == self.grain and self.unit:
             return self
+        coarser = max(self.grain, grain, key=LENGTHS.__getitem__)
         return replace(
             self,
-            grain=max(self.grain, grain, key=LENGTHS.__getitem__),
+            grain=coarser,
+            shift=None if coarser != "week" and "week" in (self.grain, grain) else self.shift,
             after=self.after + LENGTHS[grain],
             unit=coarsest([self.unit, _UNITS.get(grain)]),
         )
 
     def shifted(self, by: int) -> "Time":
         before, after = self.before + max(by, 0) + HOUR, self.after + max(-by, 0) + HOUR
-        return replace(self, shift=self.shift + by, before=before, after=after, unit=None)
+        # The start of a period stays in it unless it moves by whole periods, as a week's does on the way to its end.
+        if step := _STEPS.get(self.grain):
+            moved: int | None = by // step * step
+        else:
+            moved = 0 if 0 <= by < 28 * DAY else None
+        shift = None if self.shift is None or moved is None else self.shift + moved
+        return replace(self, shift=shift, before=before, after=after, unit=None)
 
 
 def coarsest(units: Iterable[Unit | None]) -> Unit | None:
@@ -69,7 +78,7 @@ def either(one: Time | None, other: Time | None) -> Time | None:
         return None
     return Time(
         grain=max(one.grain, other.grain, key=LENGTHS.__getitem__),
-        shift=min(one.shift, other.shift),
+        shift=None if one.shift is None or other.shift is None else min(one.shift, other.shift),
         before=max(one.before, other.before),
         after=max(one.after, other.after),
         unit=coarsest([one.unit, other.unit]),
