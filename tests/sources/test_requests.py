@@ -211,3 +211,20 @@ def test_a_first_load_goes_on_after_a_crash(site, server, linked):
     site.cli("run")
     assert pages_asked(server) == [1, 2, 3, 3, 4]
     assert len(site.rows("items")) == 4
+
+
+@pytest.mark.parametrize("deleted", [0, 1])
+def test_a_record_deleted_between_the_tries_hides_no_other(site, server, linked, deleted):
+    records = [{"id": n, "at": f"2024-01-0{n}T00:00:00Z"} for n in range(1, 6)]
+
+    def page(request):
+        since = [record for record in records if record["at"] >= request.query.get("since", "")]
+        return {"items": since[int(request.query["offset"]) :][:2]}
+
+    site.configure(LINKED.replace("{type: next_link, path: next}", "offset").replace("at}", "at, param: since}"))
+    server.route("/items", page, QUOTA, page)
+    site.cli("run", status=1)
+    del records[:deleted]
+    assert ("changed between the tries" in " ".join(site.cli("run").err.split())) == bool(deleted)
+    site.cli("run")
+    assert sorted(row[0] for row in site.rows("items")) == ["1", "2", "3", "4", "5"]
