@@ -16,6 +16,7 @@ from tradex.bronze.patching import as_patches
 from tradex.bronze.request import IngestRequest
 from tradex.bronze.runs import BronzeFile, BronzeRun, history, newest_first
 from tradex.clock import later_than, to_micros
+from tradex.errors import DataError
 from tradex.models import source_files
 from tradex.publish.attempt import Attempt
 from tradex.publish.datasets import Head, Projection, Snapshot
@@ -132,8 +133,22 @@ class Write:
         self.copied.update(file.key for file, _ in self.collected.arrivals.twins.values())
 
     def _stored_columns(self, columns: Sequence[str]) -> Iterator[pa.Table]:
-        if self.stored and set(columns) <= set((parts := Parts(self.store, self.stored)).schema.names):
+        if (parts := self._rows_so_far) and set(columns) <= set(parts.schema.names):
             yield from (parts.read(part, columns) for part in parts.between())
+
+    @cached_property
+    def _rows_so_far(self) -> Parts | None:
+        """What the earlier runs come to by today's definition, which may bring back rows that a source has deleted."""
+        if not self.is_outdated:
+            return Parts(self.store, self.stored) if self.stored else None
+        from tradex.silver.kinds import build
+
+        replay = Replay(self.definition, self.name, self.history, True)
+        try:
+            return build(self.store, replay, self.folder, self.stored)[0]
+        except DataError:
+            # This run's own replay reports it, unless what the run brings mends it.
+            return None
 
     @property
     def has_news(self) -> bool:

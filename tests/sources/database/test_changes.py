@@ -388,3 +388,14 @@ def test_with_no_key_the_cursors_field_must_be_kept(site, shop):
     shop.run(ORDERS, insert((1, "same", None)))
     configure(site, "table: orders, cursor: id", "load: append", "drop: [id]")
     assert 'Take "id" out of drop' in " ".join(site.cli("run", status=1).err.split())
+
+
+@on("sqlite")
+def test_rows_deleted_before_the_cursor_was_set_stay_deleted(site, shop):
+    shop.run(ORDERS, insert((1, "a", "07:00"), (2, "b", "08:00")))
+    configure(site, "table: orders")
+    site.cli("run")
+    shop.run("DELETE FROM orders WHERE id = 1")
+    site.cli("run")
+    configure(site, f"table: orders, {CURSOR}, check_deletes: 1d")
+    assert_follows(site, shop)
