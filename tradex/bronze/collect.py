@@ -52,7 +52,9 @@ def collect(
     fetched = Fetched() if request.files else _fetch(attempt, name, request, into, folder / "pages", now, backfills)
     into.events, into.key = fetched.events, fetched.key
     into.warnings += fetched.warnings
-    if fetched.position and (request.reset_cursor or not backfills):
+    # With no cursor a backfill has none to hold back, and what it loads is the last answer from now on.
+    has_no_cursor = fetched.cursor_type == into.cursor_type == "none"
+    if fetched.position and (request.reset_cursor or not backfills or has_no_cursor):
         into.cursor_type, into.cursor = fetched.cursor_type, fetched.position.cursor
         into.validators = dict(fetched.position.validators)
     files = list(request.files)

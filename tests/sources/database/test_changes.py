@@ -399,3 +399,14 @@ def test_rows_deleted_before_the_cursor_was_set_stay_deleted(site, shop):
     site.cli("run")
     configure(site, f"table: orders, {CURSOR}, check_deletes: 1d")
     assert_follows(site, shop)
+
+
+@on("sqlite")
+def test_a_change_that_a_backfill_saw_may_be_undone(site, shop):
+    shop.run(ORDERS, insert((1, "a", None)))
+    configure(site, "table: orders")
+    site.cli("run")
+    shop.run(insert((2, "slip", None)))
+    site.cli("backfill", "orders")
+    shop.run("DELETE FROM orders WHERE id = 2")
+    assert_follows(site, shop)
