@@ -102,3 +102,12 @@ def test_a_frame_may_be_filled_anew_once_it_is_yielded(tmp_path):
         yield frame
 
     assert [row["n"] for row in drained(tmp_path, fetch)] == [1, 2, 3, 4]
+
+
+def test_under_upsert_a_nested_field_that_is_none_clears_its_columns(site):
+    write(
+        site, 'yield {"id": 1, "owner": None if cursor else {"id": 7}}\nreturn "a"', "    key: id\n    load: upsert\n"
+    )
+    for _ in range(2):
+        site.cli("run")
+    assert site.project().read("rows")["owner.id"].isna().all()

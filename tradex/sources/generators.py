@@ -12,6 +12,7 @@ import pyarrow as pa
 from tradex.columnar import ipc
 from tradex.columnar.frames import to_table
 from tradex.errors import CodeError
+from tradex.readers.formats.arrow_files import RECORDS
 from tradex.sources.spool import Spool
 from tradex.sources.values import from_python
 
@@ -73,7 +74,8 @@ def _flat(record: Any, prefix: str = "") -> dict[str, Any]:
 
 def _table_of(records: list[Mapping[str, Any]]) -> pa.Table:
     names = dict.fromkeys(name for record in records for name in record)
-    return pa.table({name: _column([record.get(name) for record in records]) for name in names})
+    columns = {name: _column([record.get(name) for record in records]) for name in names}
+    return pa.table(columns, metadata={RECORDS: b""})
 
 
 def _column(values: list[Any]) -> pa.Array:

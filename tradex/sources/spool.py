@@ -31,7 +31,7 @@ class Spool:
         if not table.num_rows:
             self._empty = table
             return
-        if self._pending and table.schema != self._pending[0].schema:
+        if self._pending and not table.schema.equals(self._pending[0].schema, check_metadata=True):
             self._flush()
         self._pending.append(table)
         self._bytes += table.nbytes
@@ -49,6 +49,7 @@ class Spool:
     def _flush(self) -> None:
         table, self._pending, self._bytes = pa.concat_tables(self._pending), [], 0
         path = self._folder / f"{self._stem}-{len(self._pages) + 1:05d}.parquet"
-        table = table.replace_schema_metadata({VERBATIM: b""} if self._is_verbatim else None)
+        if self._is_verbatim:
+            table = table.replace_schema_metadata({VERBATIM: b""})
         pq.write_table(table, path, compression="lz4", use_dictionary=False, write_statistics=False)
         self._pages.append(FetchedPage(path, self._label, table.num_rows, states_types=self._is_verbatim))

@@ -13,12 +13,13 @@ from tradex.readers.formats.base import Batch, DataFile, Format, cell_text
 
 # In the metadata of a file that was read from a database.
 VERBATIM = b"tradex.verbatim"
+# In that of a file that was made of records, which leave out what is blank.
+RECORDS = b"tradex.records"
 _BATCH_CELLS = 2_000_000
 
 
 class ArrowFile(Format):
     typed = True
-    has_header = True
     own_mark = "."
 
     def __init__(self, file: DataFile) -> None:
@@ -34,6 +35,11 @@ class ArrowFile(Format):
             self._ranges = {name: one for name, one in _range_indexes(schema).items() if len(one) == self._rows}
             self.names = [*self._ranges, *_flat(pa.Table.from_batches([], schema)).column_names]
             self.stated_types = schema.types if VERBATIM in (schema.metadata or {}) else ()
+            self._is_of_records = RECORDS in (schema.metadata or {})
+
+    @property
+    def has_header(self) -> bool:
+        return not self._is_of_records
 
     @staticmethod
     def recognises(file: DataFile) -> bool:
