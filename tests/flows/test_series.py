@@ -262,3 +262,13 @@ def test_a_file_may_bring_a_label_after_the_earlier_files_have_expired(site):
         site.project(clock=FakeClock(f"2025-0{day}-01")).run()
         site.cli("vacuum")
     assert list(shown(site, "A").values()) == [1, 2, 3]
+
+
+def test_files_that_only_a_folder_tells_apart_are_no_revisions(site):
+    site.configure("datasets:\n  rates: {kind: series, source: {files: 'in/**/*.csv'}, revisions: latest}")
+    for year in (2023, 2024):
+        site.put(f"in/ticker=A/year={year}/0.csv", f"date,close\n{year}-01-01,1\n")
+        site.cli("run")
+    site.put("in/ticker=B/year=2024/0.csv", "date,close\n2024-01-01,9\n")
+    assert "a dataset for each folder" in site.cli("run", status=1).err
+    assert list(shown(site, "close").values()) == [1, 1]

@@ -1,10 +1,12 @@
 """Codes that are guessed file by file must not join two series, nor split one."""
 
+from tradex.bronze.paths import folder_columns
 from tradex.errors import DataError
 from tradex.publish.datasets import Snapshot
 from tradex.readers.problems import quoted
 from tradex.readers.series.codes import COLUMN, GuessedCode
 from tradex.readers.series.layout import PLACEHOLDER
+from tradex.readers.series.vocabulary import is_subject
 from tradex.silver.replay import NeedsReplay, Replay
 from tradex.silver.series.claims import Claims
 
@@ -26,8 +28,11 @@ class Subjects:
         if (guess := claims.guessed_code) and claims.codes and claims.file.key not in self._replay.retracted_at:
             if guess.choices:
                 self._add_template(claims, guess)
-            if guess.subjects:
-                self._add_labels(claims, guess)
+            # The folders of a projection are its publisher's, and its codes are whole.
+            path = "" if self._replay.dataset.effective_source.mirrors_projection else claims.file.path
+            folders = {f"{name}=": label for name, label in folder_columns(path).items() if is_subject(name, label, "")}
+            if labels := guess.subjects | folders:
+                self._add_labels(claims, guess.template, labels)
 
     def _add_template(self, claims: Claims, guess: GuessedCode) -> None:
         templates = self.by_code[_TEMPLATES] = {guess.choices: guess.template} | self.by_code.get(_TEMPLATES, {})
@@ -39,20 +44,21 @@ class Subjects:
                 f'To name them alike, set code: "{_joined(*(t for t in (earlier, guess.template) if t != COLUMN))}".',
             )
 
-    def _add_labels(self, claims: Claims, guess: GuessedCode) -> None:
+    def _add_labels(self, claims: Claims, template: str, labels: dict[str, str]) -> None:
         if not self._unknown.isdisjoint(claims.codes):
             raise NeedsReplay
-        labels = guess.subjects
         for code in claims.codes:
             known = self.by_code.get(code, {})
             if column := next((name for name, label in labels.items() if known.get(name, label) != label), None):
                 place = "above its values" if column == "column" else f'under "{column}"'
+                apart = f'set code: "{_joined(template, f"{{{column}}}")}"'
+                if column.endswith("="):
+                    place, apart = "in its folder's name", "make a dataset for each folder, with for_each"
                 self._object(
                     claims,
                     f"{claims.file.path} has {quoted(labels[column])} {place}, where an earlier file has "
                     f"{quoted(known[column])}, and both give the series {quoted(code)}.",
-                    f'To keep them apart, set code: "{_joined(guess.template, f"{{{column}}}")}"; '
-                    f'if they are one, code: "{guess.template}".',
+                    f'To keep them apart, {apart}; if they are one, code: "{template}".',
                 )
                 break
         self.by_code |= dict.fromkeys(claims.codes, labels)
