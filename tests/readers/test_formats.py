@@ -41,6 +41,17 @@ def test_a_label_merged_down_several_rows_is_in_each_and_an_amount_in_one(table)
     assert any("merged" in warning for warning in reading.warnings)
 
 
+def test_a_merged_amount_that_is_text_counts_once(table):
+    frame = pd.DataFrame({"shop": "N", "fee": "$1,200.50", "item": ["tea", "pie"], "sold": [1, 2]})
+    assert table(saved(frame.set_index(["shop", "fee", "item"])))[0]["fee"].to_pylist() == [1200.5, None]
+
+
+def test_the_margin_of_a_pivot_table_of_means_gets_a_warning(table):
+    frame = pd.DataFrame({"shop": list("NNS"), "item": ["tea", "pie", "tea"], "sold": [1, 2, 9]})
+    [warning] = table(saved(frame.pivot_table("sold", ["shop", "item"], margins=True)))[1].warnings
+    assert '"All"' in warning
+
+
 def test_a_typed_decimal_comma_never_turns_a_cells_number_into_thousands(table, series):
     mixed = sheet(item=["a", "b"], price=[1.234, "2,5"])
     with pytest.raises(DataError, match='decimal: ","'):

@@ -457,6 +457,7 @@ def test_a_blank_column_of_a_long_file_withdraws_its_values(series):
         "item,2023,,2024,\n,Nov,Dec,Jan,Feb",
         ",2023,,2024,\nitem,Nov,Dec,Jan,Feb",
         "item,2023,2023,2024,2024\n,M11,M12,M01,M02",
+        "item,2023,,2024,\n,Nov.,Dec.,Jan (r),Feb*",
         "item,Nov,Dec,Jan,Feb\n,2023,2023,2024,2024",
     ],
 )

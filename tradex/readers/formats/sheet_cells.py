@@ -9,6 +9,7 @@ from msgspec import Struct
 from tradex.columnar.arrays import texts_of
 from tradex.readers.formats.base import DataFile
 from tradex.readers.formats.regions import Region
+from tradex.readers.headers import is_number
 from tradex.readers.problems import AmbiguityError, Offer, quoted
 from tradex.readers.totals.labels import is_total_label
 from tradex.readers.values.days import read_day, without_clock
@@ -60,10 +61,10 @@ def fill_merged(file: str, sheet: Sheet, body: Region) -> list[str]:
         below = (row for row in sheet.rows[top + 1 : bottom + 1] if any(row[body.left : body.right]))
         # A total is known by its blanks.
         rows = [row for row in below if not any(is_total_label(cell) for cell in row if cell[:1].isalpha())]
-        leads = not any(sheet.rows[top][body.left : column])
-        if leads or not isinstance(sheet.cells[top][column], int | float):
+        text, leads = sheet.rows[top][column], not any(sheet.rows[top][body.left : column])
+        if leads or not is_number(text) or text[0].isalpha() or any(read_day(text)):
             for row in rows:
-                row[column] = row[column] or sheet.rows[top][column]
+                row[column] = row[column] or text
         elif rows and not warnings:
             warnings.append(
                 f"{file}, row {top + 1}: the number in column {column + 1} is merged down several rows, and was read "

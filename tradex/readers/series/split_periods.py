@@ -14,6 +14,7 @@ from tradex.readers.values.days import month_number
 
 Row = Sequence[str]
 _YEAR = re.compile(r"(?:FY ?)?((?:19|20)\d\d)([-/–](?:\d\d|\d{4}))?")
+_FLAG = re.compile(r" ?(\*+|[(\[]\w+\.?[)\]])$")
 
 
 def part_of_year(cell: str) -> int | None:
@@ -34,7 +35,8 @@ def spread(row: Row, columns: Sequence[int]) -> list[str]:
 
 def joined_header(file: str, upper: Row, lower: Row, data: Row) -> tuple[list[str], list[str]] | None:
     """One header for a row of years and a row of months or quarters, and its warnings. None for other rows."""
-    for years, parts in ((upper, lower), (lower, upper)):
+    for years, flagged in ((upper, lower), (lower, upper)):
+        parts = [_FLAG.sub("", cell) for cell in flagged]
         columns = [index for index, cell in enumerate(parts) if part_of_year(cell)]
         if len(columns) < 2:
             continue
@@ -51,7 +53,7 @@ def joined_header(file: str, upper: Row, lower: Row, data: Row) -> tuple[list[st
         later, warnings = second_years(file, numbers, months, spans_years)
         if spans_years and not warnings:
             warnings = [f"{file}: {SPAN_WARNING}"]
-        names = [part or year for part, year in zip_longest(parts, years, fillvalue="")]
+        names = [part or year for part, year in zip_longest(flagged, years, fillvalue="")]
         for index, year in zip(columns, numbers + later, strict=True):
             names[index] = f"{year} {parts[index]}"
         return names, warnings

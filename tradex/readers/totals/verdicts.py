@@ -166,7 +166,9 @@ class _Judge:
             return Verdict.NO_SUM if is_nameless and ((suspect.values > sums) & (sums > 0)).any() else None
         if suspect.kind is LabelKind.BALANCE:
             return Verdict.BALANCE
-        return Verdict.NO_SUM if suspect.kind in (LabelKind.TOTAL, LabelKind.TOTAL_OF) else None
+        # A pivot table's margin may hold means.
+        is_total = suspect.kind in (LabelKind.TOTAL, LabelKind.TOTAL_OF)
+        return Verdict.NO_SUM if is_total or (is_margin(suspect.label) and self._blanks(suspect)) else None
 
     def _sums_of_all(self, suspect: Suspect) -> int:
         """In how many columns a first or last row has the sum of all the others, beyond luck."""
