@@ -299,3 +299,16 @@ def test_rebuild_works_out_a_checkpoints_current_values_from_its_history(site):
     from_bronze_alone(site)
 
     assert [row[2] for row in site.rows("rates")] == ["2", "7", "7"]
+
+
+def test_rebuild_keeps_the_bad_rows_of_versions_that_keep_has_removed(site):
+    site.configure(dataset("columns: {total: integer}, bad_rows: quarantine, keep: {versions: 2d}"))
+    for day in (1, 2, 3):
+        site.put(f"in/{day}.csv", orders((day, 10, "stays", 1), (9, 10, "stays", "bad" if day == 1 else 1)))
+        site.project(clock=on(day)).run()
+    vacuumed(site, 4)
+    site.store.delete([one_key(site, "datasets/orders/versions/", "manifest", -1)])
+
+    site.cli("rebuild")
+
+    assert [row[0] for row in site.rows("orders", "--quarantined")] == ["in/1.csv"]

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -24,7 +25,7 @@ from tradex.silver.kinds import build
 from tradex.silver.parts import Parts
 from tradex.silver.replay import Outcome, Replay
 from tradex.silver.spec import silver_fingerprint
-from tradex.silver.versions import makes_version, record_index, write_version
+from tradex.silver.versions import makes_version, quarantine_key, record_index, write_version
 from tradex.store.local import LocalStore
 from tradex.store.records import is_intact
 
@@ -65,7 +66,7 @@ class HistoryRepair:
                 # Today's definition may refuse a file that a later run retracted. Verify names what stays broken.
                 self.replayed = version = None
             self.versions += [version] if version else []
-            self._note_bad_rows(change.run, version)
+            self._note_bad_rows(change, version)
         try:
             self._mend_head()
         except (ConfigError, DataError) as error:
@@ -193,8 +194,18 @@ class HistoryRepair:
             self.repair.put(key, aside.get(usual))
         return version.replace(quarantine=key, file_hashes=hashes | {key: digest})
 
-    def _note_bad_rows(self, run: BronzeRun | None, version: Version | None) -> None:
-        key = version.quarantine if version else None
+    @cached_property
+    def _inherited(self) -> set[str]:
+        """The oldest version's files, among which are the bad rows of those that `keep` has removed."""
+        oldest = self.files.versions.get(min(self.files.versions, default=""))
+        return set(oldest.file_hashes if oldest else ()).difference(self.files.faults)
+
+    def _note_bad_rows(self, change: Change, version: Version | None) -> None:
+        run, usual = change.run, quarantine_key(self.layout, change.name)
+        key = version.quarantine if version else usual if usual in self._inherited else None
+        if version and len(self.versions) == 1:
+            # If it was made again, it holds those rows itself.
+            self.bad_rows = tuple(entry for entry in self.bad_rows if entry.key in version.file_hashes)
         own = Outcome(quarantined=[parquet.read(self.store.path(key))] if key else [])
         own.restates_bad_rows = bool(version and version.restates_bad_rows)
         put_right = bad_rows.put_right(run, lambda: self.files.runs) if run else ()
