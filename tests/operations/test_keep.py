@@ -312,3 +312,18 @@ def test_rebuild_keeps_the_bad_rows_of_versions_that_keep_has_removed(site):
     site.cli("rebuild")
 
     assert [row[0] for row in site.rows("orders", "--quarantined")] == ["in/1.csv"]
+
+
+def test_rebuild_gives_up_a_broken_version_whose_files_have_expired(site):
+    site.configure(dataset("load: append, keep: {raw: 1d}"))
+    for day in (1, 2, 3):
+        site.put(f"in/{day}.csv", orders((day, 10, "stays", 1)))
+        site.project(clock=on(day)).run()
+    vacuumed(site, 3)
+    site.store.delete([one_key(site, "datasets/orders/versions/", "manifest")])
+    site.store.clear("datasets/orders/projections/")
+
+    assert "left its history" in site.cli("rebuild").err
+
+    assert ids(site) == [1, 2, 3]
+    assert ids(site, "--as-of", "2025-03-02") == [1, 2]

@@ -4,6 +4,8 @@ from msgspec.structs import replace
 
 from tradex.bronze.patching import remade
 from tradex.bronze.runs import SUCCESS
+from tradex.clock import version_name
+from tradex.maintenance import versions
 from tradex.maintenance.inventory import DatasetFiles, result_layouts
 from tradex.maintenance.repair.context import Repair
 from tradex.maintenance.repair.history import HistoryRepair
@@ -99,7 +101,8 @@ class DatasetRepair:
     def _replay(self, files: DatasetFiles) -> DatasetFiles:
         had_head = files.head.value is not None
         HistoryRepair(self.repair, files).run()
-        files = self._files()
+        if self._cut_expired(files := self._files()):
+            files = self._files()
         if altered := [name for name in files.versions if self.layout.version_manifest(name) in self.repair.altered]:
             self.repair.lost.append(
                 f"{self.name}: the rows of {', '.join(sorted(altered))} cannot be had as they were, "
@@ -108,6 +111,22 @@ class DatasetRepair:
         if not had_head:
             self._restore_watermark(files)
         return self._files()
+
+    def _cut_expired(self, files: DatasetFiles) -> bool:
+        """Give up the broken versions from before the checkpoint, and those before them. True if there are any."""
+        checkpoint, shown = files.checkpoint.value, files.projection.value
+        start = version_name(checkpoint.created_at) if checkpoint else ""
+        broken = [
+            one for one in files.versions if one < start and not files.is_whole(self.layout.version_manifest(one))
+        ]
+        first = min((one for one in files.versions if broken and one > max(broken)), default=None)
+        if first is None or (shown and shown.version_id < first):
+            return False
+        versions.cut_dataset(files, first)
+        self.repair.lost.append(
+            f"{self.name}: {max(broken)} cannot be made again, and left its history with all before it."
+        )
+        return True
 
     def _restore_watermark(self, files: DatasetFiles) -> None:
         """Take up a watermark that followed the clock: it is in no Bronze run, but readers have seen it."""
