@@ -76,6 +76,13 @@ def test_a_retraction_says_what_it_removed_and_what_it_left_alone(site):
     assert "the watermark stays at 2024-01-03T00:00:00Z" in said
 
 
+def test_a_correction_that_takes_the_newest_day_away_says_that_the_watermark_stays(site):
+    site.configure("datasets: {sales: {source: {files: '*.csv'}, event_time: day, load: replace_file}}")
+    for last, is_said in (("2024-01-02", False), ("2024-11-02", False), ("2024-01-03", True)):
+        site.put("a.csv", f"day,amount\n2024-01-01,5\n{last},6\n")
+        assert ("the watermark stays at 2024-11-02" in site.cli("run").err) == is_said
+
+
 @pytest.mark.local_runner("patched code")
 def test_a_result_and_its_reader_are_published_while_an_unrelated_dataset_still_loads(any_store, monkeypatch):
     site = any_store

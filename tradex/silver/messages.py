@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tradex.clock import iso, to_micros
+from tradex.clock import day_start, iso, to_micros
 from tradex.errors import ConfigError, MissingColumnError
 from tradex.expressions.rows.parser import parse_row
 from tradex.plurals import counted, listed
@@ -34,6 +34,11 @@ def warnings_of(write: Write, outcome: Outcome, head: Head) -> Iterator[str]:
             f"Some rows are dated in the future, from {iso(head.next_event)}. They are stored, "
             "and reach reports and metrics when their time comes."
         )
+    if _has_lost_its_last_day(write, head):
+        yield (
+            f"Its newest rows have gone, and the watermark stays at {iso(head.watermark)}, so results take the days "
+            f"up to then as complete. To move it back: tradex backfill {write.name} --reset-cursor"
+        )
     if write.found and write.found.rules == head.rules and (mark := write.found.watermark) is not None:
         reached = mark + to_micros(write.dataset.lateness)
         if behind := [group.name for group in new_groups(write.found, head) if group.reach < reached]:
@@ -42,6 +47,14 @@ def warnings_of(write: Write, outcome: Outcome, head: Head) -> Iterator[str]:
                 f"{iso(mark)} to {iso(head.watermark)}, and results wait for the rest. If none will come, "
                 "set idle_timeout."
             )
+
+
+def _has_lost_its_last_day(write: Write, head: Head) -> bool:
+    """A retraction says so in a note of its own."""
+    was, now = write.found and write.found.newest, head.newest
+    if was is None or now is None or head.watermark is None or write.request.target or write.dataset.idle_timeout:
+        return False
+    return now < was and now < day_start(head.watermark, write.definition.timezone)
 
 
 def located(write: Write, error: MissingColumnError) -> Exception:
