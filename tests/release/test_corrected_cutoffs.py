@@ -1,6 +1,6 @@
 """Results that the release cut wrongly are redone, and no others.
 
-ragged.tar.xz is a project after one `tradex run` of the release, packed by `archive.pack`.
+ragged.tar.xz and dated.tar.xz are projects after one `tradex run` of the release, packed by `archive.pack`.
 """
 
 from tests.release import archive
@@ -20,4 +20,12 @@ def test_only_what_was_wrong_is_redone_and_the_run_says_why(site):
     assert site.rows("owed") == site.rows("owed_direct") == [("30",)]
     assert [row[2] for row in site.rows("coal_quarters", "tonnes_quarters")] == ["15", "15000"]
     assert site.status()["metrics"]["tonnes_quarters"]["hold"]["series"] == "COAL"
+    assert "nothing redone" in site.cli("run").out
+
+
+def test_a_day_that_only_the_table_with_dates_had_is_taken_back(site):
+    archive.unpack(site.folder, archive.RECORDED / "dated.tar.xz")
+    assert site.rows("profit") == [("2025-03-01", "6"), ("2025-03-02", "-4")]
+    assert "since an earlier TradeX took its last day from only some inputs" in site.cli("run").err
+    assert site.rows("profit") == [("2025-03-01", "6")]
     assert "nothing redone" in site.cli("run").out

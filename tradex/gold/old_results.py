@@ -41,7 +41,9 @@ def fault_of(graph: Graph, result: Result) -> str | None:
         return None
     if producer_of(graph.definition, result.name).cuts_inputs:
         ahead = [pin.name for pin in result.inputs if pin.kind == "report" and (pin.watermark or cutoff) > cutoff]
-        return f"an earlier TradeX read {', '.join(ahead)} past its cutoff" if ahead else None
+        if ahead:
+            return f"an earlier TradeX read {', '.join(ahead)} past its cutoff"
+        return "an earlier TradeX took its last day from only some inputs" if _splits_a_day(graph, result) else None
     if result.kind != "metric" or result.name not in graph.follows_watermarks | graph.cut_exactly:
         return None
     if not any(_may_end_early(graph, *place) for place in graph.needs(result.name).providers.values()):
@@ -53,6 +55,15 @@ def fault_of(graph: Graph, result: Result) -> str | None:
     if now.newest != result.last or (now.lowest != cutoff and len(graph.downstream([result.name])) > 1):
         return f"an earlier TradeX took {now.limit.series} to be complete past its end"
     return None
+
+
+def _splits_a_day(graph: Graph, result: Result) -> bool:
+    if len({pin.watermark for pin in result.inputs} - {None}) < 2:
+        return False
+    from tradex.gold.cuts import cutoff_of
+
+    inputs = _opened(graph, result)
+    return cutoff_of(inputs) != inputs.lowest_watermark(inputs.sources)
 
 
 def _may_end_early(graph: Graph, holder: str, code: str) -> bool:
