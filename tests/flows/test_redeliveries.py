@@ -141,3 +141,23 @@ def test_a_rolling_export_keeps_the_days_in_which_it_replaced_nobody(site):
     load(site, "a", "1,2024-01-05,1", "2,2024-01-06,1")
     load(site, "a", "2,2024-01-06,1", "3,2024-01-07,1")
     assert ids(site) == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "load: upsert, key: day",
+        "event_time: day, replace_by: day",
+        "kind: series, revisions: latest",
+        "event_time: day",
+    ],
+)
+def test_a_file_that_is_corrected_to_the_bytes_of_an_earlier_one_applies_or_says_why_not(site, keys):
+    site.configure(f"datasets: {{prices: {{source: {{files: '*.csv'}}, {keys}}}}}")
+    for name, price in (("1.csv", 10), ("2.csv", 12), ("2.csv", 10)):
+        site.put(name, f"day,price\n2024-01-01,{price}\n")
+        said = site.cli("run").err
+    is_skipped = keys == "event_time: day"
+    assert [row[-1] for row in site.rows("prices")] == (["10", "12"] if is_skipped else ["10"])
+    assert ("The rows of its earlier copy stay" in said) == is_skipped
+    assert "nothing redone" in site.cli("run").out

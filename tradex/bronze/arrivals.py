@@ -36,7 +36,7 @@ class Arrivals(Struct):
     def skip(self, file: BronzeFile, twin: str) -> None:
         self.repeats.append(file.replace(origin=file.origin if file.corrects else twin, key=""))
         # Two frames may well be equal by chance, and a program sees no notes.
-        (self.notes if file.signature else self.warnings).append(_skipped(file, twin))
+        (self.notes if file.signature and not file.corrects else self.warnings).append(_skipped(file, twin))
         self.twins[file.path] = file, twin
 
     def add_rest(self, file: BronzeFile, log: FileRow, late_origin: str | None) -> None:
@@ -60,7 +60,8 @@ class Arrivals(Struct):
                 loading.add(file.hash)
                 self.to_load.append(file)
                 self.repeats = [repeat for repeat in self.repeats if repeat.path != file.path]
-                self.notes = [note for note in self.notes if note != _skipped(file, twin)]
+                for said in (self.notes, self.warnings):
+                    said[:] = [text for text in said if text != _skipped(file, twin)]
         return len(self.to_load) > count
 
     def decline(self, undone: dict[str, set[str]]) -> bool:
@@ -87,7 +88,8 @@ class Arrivals(Struct):
 
 
 def _skipped(file: BronzeFile, twin: str) -> str:
-    return f"{file.path}: the same bytes as {live_origin(twin)}, so it was skipped"
+    stays = ". The rows of its earlier copy stay until it is retracted" if file.corrects else ""
+    return f"{file.path}: the same bytes as {live_origin(twin)}, so it was skipped{stays}"
 
 
 def sort_arrivals(
@@ -273,7 +275,7 @@ class _Past(Struct, dict=True):
             if other.fetched.hash == file.hash:
                 since = {}
             elif other.key not in self._retracted:
-                since[other.origin] = in_order(other.path) < in_order(file.path)
+                since[other.origin] = in_order(other.path) <= in_order(file.path)
         # Only a table's rows tell which of those deliveries changed them.
         enough = any if self.dataset.kind == "table" else all
         return since if enough(since.values()) else {}

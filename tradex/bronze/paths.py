@@ -12,8 +12,6 @@ from tradex.expressions.rows.operands import parts_with_only
 
 _NUMBER = re.compile(r"[0-9]+")
 _NUMBER_WIDTH = 40
-# After a date. Four digits with nothing to mark them as a time may number a shop or a part.
-_WITHOUT_SECONDS = re.compile(r"(?<=\d\d)(T[0-2]\d[-:.h]?|[_ ][0-2]\d[-:.h])[0-5]\d(?![-:.m]?\d)")
 # What Spark and Arrow call the folder of the rows that have no value.
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
@@ -36,8 +34,7 @@ def date_in_name(dataset: Dataset, path: str, timezone: str) -> int:
     from tradex.readers.series.vintages import file_vintage
 
     try:
-        spelt = _WITHOUT_SECONDS.sub(r"\g<0>00", path)
-        return int(integers(file_vintage(spelt, dataset.read.dayfirst).moments.timestamps(timezone))[0])
+        return int(integers(file_vintage(path, dataset.read.dayfirst).moments.timestamps(timezone))[0])
     except DataError:
         raise DataError(
             f"{path} has no clear date in its name, and the dataset has newest_by: filename. Nothing was published. "
