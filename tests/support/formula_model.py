@@ -250,14 +250,15 @@ def _own_frequency(dates):
     return "M" if (steps % 3).any() else "Q" if (steps % 12).any() else "Y"
 
 
-def _lacks_start(dates, start, unit):
+def _lacks_start(dates, start, unit, period):
     if unit != "D":
         return dates[0].to_period(unit) != start.to_period(unit)
     early = dates[:24]
     kept = set(early.day_of_week) if early[-1] - early[0] >= 6 * DAY else set(range(7))
     new_year = pd.date_range(f"{dates[0].year}-01-01", periods=1 if len(kept) == 7 else 4)
-    due = pd.date_range(start, dates[0] - min(early[1:] - early[:-1], default=DAY))
-    return any(day.weekday() in kept and day not in new_year for day in due)
+    step = min(early[1:] - early[:-1], default=DAY)
+    due = [day for day in pd.date_range(start, dates[0] - step) if day.weekday() in kept and day not in new_year]
+    return len(due) > (period != "week" and len(kept) in (5, 6) and step == DAY)
 
 
 def resample(operand, period, method):
@@ -271,7 +272,7 @@ def resample(operand, period, method):
         finished |= current.end_time.to_period(unit) in dates.to_period(unit)
         watermark = known.watermark if finished else current.start_time - DAY
         values = known.values.groupby(dates.to_period(frequency).start_time).agg(method)
-        if len(values) and _lacks_start(dates, values.index[0], unit):
+        if len(values) and _lacks_start(dates, values.index[0], unit, period):
             values = values.iloc[1:]
         return Known(values, watermark).having(values)
 

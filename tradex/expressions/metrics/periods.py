@@ -52,7 +52,9 @@ def _lacks_days(days: Integers, start: int, period: str) -> bool:
     kept = np.unique(calendars.weekdays(early)) if early[-1] - early[0] >= 6 else np.arange(7)
     new_year = _first_days(_periods(days[:1], "year"), "year")
     is_holiday = (missed >= new_year) & (missed < new_year + (1 if len(kept) == 7 else _DAYS_OFF))
-    return bool(np.isin(calendars.weekdays(missed[~is_holiday]), kept).any())
+    # A month's first working day may be a holiday.
+    spared = period != "week" and len(kept) in (5, 6) and _step(early) == 1
+    return bool(np.isin(calendars.weekdays(missed[~is_holiday]), kept).sum() > spared)
 
 
 def _resample_by_clock(series: Series, watermark: int, length: int, method: str, timezone: str) -> Series:
