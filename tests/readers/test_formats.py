@@ -85,11 +85,15 @@ def test_a_named_index_that_pandas_saved_as_a_range_is_a_column(table):
     assert table(saved(frame, "parquet"))[0].to_pydict() == frame.reset_index().to_dict("list")
 
 
-@pytest.mark.parametrize("orient", ["columns", "split"])
-def test_json_by_columns_keeps_the_names_and_the_index(table, orient):
+def test_json_by_columns_keeps_the_names_and_the_index(table):
     frame = pd.DataFrame({"shop": ["N", "S"], "sold": [4, 5]}, ["2024-01-01", "2024-01-02"])
-    found = table(frame.to_json(orient=orient))[0].to_pydict()
+    found = table(frame.to_json())[0].to_pydict()
     assert found == {"key": [date(2024, 1, 1), date(2024, 1, 2)], **frame.to_dict("list")}
+
+
+def test_json_rows_apart_from_their_names_keep_the_columns_that_the_release_gave(table):
+    found, _ = table(json.dumps({"columns": ["shop", "sold"], "data": [["N", 4], ["S", 5]]}))
+    assert found.to_pydict() == {"column_1": ["N", "S"], "column_2": [4, 5]}
 
 
 def test_rows_in_json_may_leave_out_their_last_blanks(table):

@@ -175,7 +175,7 @@ def _candidates(node: Any, path: str) -> Iterator[tuple[str, Any]]:
             yield path, []
         children = [(str(index), item) for index, item in enumerate(node) if isinstance(item, list)]
     elif isinstance(node, dict):
-        if _is_columns(node) or _is_keyed(node) or _is_keyed_columns(node) or _is_split(node):
+        if _is_columns(node) or _is_keyed(node) or _is_keyed_columns(node):
             yield path, node
             return
         children = list(node.items())
@@ -210,16 +210,6 @@ def _is_keyed_columns(node: JsonObject) -> bool:
     )
 
 
-def _is_split(node: JsonObject) -> bool:
-    """Rows apart from their names, as in {"columns": ["shop", "sold"], "index": [0], "data": [["N", 4]]}."""
-    names, rows = node.get("columns"), node.get("data")
-    if not (isinstance(names, list) and isinstance(rows, list) and all(isinstance(name, str) for name in names)):
-        return False
-    index = node.get("index", rows)
-    is_even = isinstance(index, list) and len(index) == len(rows) and len(set(names)) == len(names)
-    return is_even and all(isinstance(row, list) and len(row) == len(names) for row in rows)
-
-
 def _stated_error(document: JsonObject) -> Any:
     keys = [key for key in document if "error" in key.casefold() and document[key]]
     return document[keys[-1]] if keys else None
@@ -234,10 +224,6 @@ def _as_records(name: str, found: Any, path: str) -> list[JsonObject]:
         if _is_keyed_columns(found):
             keys = next(iter(found.values()))
             return [{"key": key} | {name: cells[key] for name, cells in found.items()} for key in keys]
-        if _is_split(found):
-            records = [dict(zip(found["columns"], row, strict=True)) for row in found["data"]]
-            keyed = zip(found.get("index", ()), records, strict=False)
-            return [{"key": key} | record for key, record in keyed] or records
         return [found] if found else []
     if not isinstance(found, list):
         raise DataError(f'{name} has no list of records at "{path}". Set read: {{records: …}} to its path.')
