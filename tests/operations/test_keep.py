@@ -327,3 +327,16 @@ def test_rebuild_gives_up_a_broken_version_whose_files_have_expired(site):
 
     assert ids(site) == [1, 2, 3]
     assert ids(site, "--as-of", "2025-03-02") == [1, 2]
+
+
+def test_the_version_that_rebuild_makes_of_the_checkpoint_itself_keeps_the_bad_rows(site):
+    site.configure(dataset("columns: {total: integer}, bad_rows: quarantine, keep: {raw: 0}"))
+    for day in (1, 2):
+        site.put(f"in/{day}.csv", orders((day, 10, "stays", 1), (9, 10, "stays", "bad")))
+        site.cli("run")
+    site.cli("vacuum")
+    site.store.delete([one_key(site, "datasets/orders/versions/", "manifest", -1)])
+
+    site.cli("rebuild")
+
+    assert sorted(row[0] for row in site.rows("orders", "--quarantined")) == ["in/1.csv", "in/2.csv"]

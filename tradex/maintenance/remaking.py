@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from tradex.backend import Backend
-from tradex.bronze import checkpoints
 from tradex.bronze.runs import BronzeRun
 from tradex.config.definition import Definition
 from tradex.errors import DataError, StoreError
@@ -69,8 +68,6 @@ class _Remaker(HistoryRepair):
         super().__init__(repair, files)
         self.adjust = adjust
         self.head: Head | None = None
-        checkpoint = checkpoints.read(self.store, self.layout.name)
-        self.start = checkpoint.sequence if checkpoint else 0
 
     def _is_sound(self, key: str, snapshot: str | None) -> bool:
         return False

@@ -56,6 +56,8 @@ class HistoryRepair:
         self.versions: list[Version] = []
         self.bad_rows: tuple[BadRows, ...] = ()
         self.replayed: _Replayed | None = None
+        # The run whose state the checkpoint holds.
+        self.start = files.checkpoint.value.sequence if files.checkpoint.value else 0
 
     def run(self) -> None:
         for change in _changes(self.files, self.repair.intact):
@@ -87,8 +89,9 @@ class HistoryRepair:
             return old
         definition = self._definition_of(change)
         draft, outcome = self._build(definition, run)
-        # The versions that met the earlier bad rows may have been given up.
-        if (old and old.restates_bad_rows) or (outcome.still_bad and not self.versions):
+        # The versions that met the earlier bad rows may have been given up, and a checkpoint does not tell its own.
+        is_first = not self.versions or len(self.runs) == self.start
+        if (old and old.restates_bad_rows) or (outcome.still_bad and is_first):
             bad_rows.restate(outcome)
         self.repair.add_copies(draft.folder.iterdir())
         self.files.restore_faulty()
