@@ -213,8 +213,7 @@ def test_a_first_load_goes_on_after_a_crash(site, server, linked):
     assert len(site.rows("items")) == 4
 
 
-@pytest.mark.parametrize("deleted", [0, 1])
-def test_a_record_deleted_between_the_tries_hides_no_other(site, server, linked, deleted):
+def test_a_load_by_offsets_goes_on_without_asking_again_and_a_backfill_finds_what_moved(site, server, linked):
     records = [{"id": n, "at": f"2024-01-0{n}T00:00:00Z"} for n in range(1, 6)]
 
     def page(request):
@@ -224,7 +223,8 @@ def test_a_record_deleted_between_the_tries_hides_no_other(site, server, linked,
     site.configure(LINKED.replace("{type: next_link, path: next}", "offset").replace("at}", "at, param: since}"))
     server.route("/items", page, QUOTA, page)
     site.cli("run", status=1)
-    del records[:deleted]
-    assert ("changed between the tries" in " ".join(site.cli("run").err.split())) == bool(deleted)
-    site.cli("run")
+    del records[0]
+    assert "tradex backfill items" in " ".join(site.cli("run").err.split())
+    assert [request.query["offset"] for request in server.requests].count("0") == 1
+    site.cli("backfill", "items")
     assert sorted(row[0] for row in site.rows("items")) == ["1", "2", "3", "4", "5"]

@@ -36,7 +36,8 @@ class Journal:
 
     def recall(self, request: Request) -> Answer | None:
         """The next answer that an earlier try kept, until there is none."""
-        if self.has_gone_on or (entry := self._next()) is None:
+        entry = self._read(self.recalled) if self.recalled == self._kept else None
+        if entry is None or (entry.fingerprint, entry.started) != (self._fingerprint, self.started):
             return None
         self.recalled += 1
         pointer = self._secrets.revealed(entry.pointer) if isinstance(entry.pointer, str) else entry.pointer
@@ -56,15 +57,6 @@ class Journal:
     def has_gone_on(self) -> bool:
         """Whether the server has answered since the recalled pages."""
         return self._kept > self.recalled
-
-    @property
-    def is_used_up(self) -> bool:
-        """Whether the page that was just read is the last of those that an earlier try kept."""
-        return not self.has_gone_on and self._next() is None
-
-    def _next(self) -> _Entry | None:
-        entry = self._read(self.recalled)
-        return entry if entry and (entry.fingerprint, entry.started) == (self._fingerprint, self.started) else None
 
     def clear(self) -> None:
         self._store.clear(self._prefix)

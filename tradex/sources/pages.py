@@ -1,9 +1,8 @@
 """Download the pages of one fetch into a folder: all of them, or none."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urljoin
 
@@ -46,7 +45,7 @@ class Download(Struct):
             return (journal and journal.recall(request)) or transport.send(request, conditions)
 
         try:
-            answer = ask(asked := first)
+            answer = ask(first)
             while answer.status != httpx.codes.NOT_MODIFIED:
                 taken = self._take(answer)
                 if taken and not (pager or self.cursor_path) and leads_on(answer, taken[0]):
@@ -55,13 +54,8 @@ class Download(Struct):
                     break
                 if journal:
                     journal.keep(taken[1], pager.tally.counts_in(answer.headers), pager.pointer)
-                    if pager.is_counted and journal.is_used_up and self._has_moved(taken[0], transport.send(asked, {})):
-                        pager.tally.movement = f"page {pager.tally.pages} now ends with another record"
-                        # A later try would know nothing of the gap.
-                        journal.clear()
-                        journal = None
                 try:
-                    answer = ask(asked := following)
+                    answer = ask(following)
                 except RefusedError as refusal:
                     if pager.ends_with(refusal.status):
                         break
@@ -75,31 +69,17 @@ class Download(Struct):
         for page in self.pages:
             page.path.unlink(missing_ok=True)
 
-    def _has_moved(self, kept: AnswerContents, again: Answer) -> bool:
-        """Whether a numbered page ends elsewhere than it did. After a deletion, the next would pass over a record."""
-        with self._opened(again) as (_, _, _, now):
-            if now.identities and kept.identities:
-                return now.identities[-1][0] != kept.identities[-1][0]
-            return now.records != kept.records
-
-    @contextmanager
-    def _opened(self, answer: Answer) -> Iterator[tuple[Path, bytes, str, AnswerContents]]:
-        """An answer as a scratch file, with its unpacked bytes, its file ending and what it holds."""
+    def _take(self, answer: Answer) -> tuple[AnswerContents, bytes] | None:
+        """Keep an answer that holds records. Gives its contents and masked bytes, or None if it is a repeat."""
+        secrets = self.inspector.secrets
         content = inflated(answer.content, answer.request) if answer.content.startswith(GZIP) else answer.content
-        suffix = suffix_of(content, answer, self.inspector.secrets)
+        suffix = suffix_of(content, answer, secrets)
         if self.is_feed:
             suffix = ".xml"
         scratch = self.fetch.folder / "answer.part"
         try:
             scratch.write_bytes(answer.content)
-            yield scratch, content, suffix, self.inspector.inspect(scratch, content, answer, is_feed=suffix == ".xml")
-        finally:
-            scratch.unlink(missing_ok=True)
-
-    def _take(self, answer: Answer) -> tuple[AnswerContents, bytes] | None:
-        """Keep an answer that holds records. Gives its contents and masked bytes, or None if it is a repeat."""
-        secrets = self.inspector.secrets
-        with self._opened(answer) as (scratch, content, suffix, contents):
+            contents = self.inspector.inspect(scratch, content, answer, is_feed=suffix == ".xml")
             if answer.status == httpx.codes.ACCEPTED and not contents.count:
                 raise SourceError(f"{answer.request} answered 202 Accepted, with no records yet. Run again later.")
             if self.pager and self.pager.repeats(contents):
@@ -121,6 +101,8 @@ class Download(Struct):
                 )
                 if secrets.mask_page(contents.records, contents.records) != contents.records:
                     self.warnings.append("Some records hold one of the source's secrets, which is stored as ***.")
+        finally:
+            scratch.unlink(missing_ok=True)
         self.marks += contents.values
         if self.cursor_path and (mark := at_path(contents.document, self.cursor_path)) not in (ABSENT, None):
             self.marks.append(mark)

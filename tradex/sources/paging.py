@@ -37,7 +37,7 @@ class Pager:
         self.pointer: str | int | None = None
         # The one that led to the last page. A look past a total that was met does not count.
         self.last_page: str | int | None = None
-        self.is_proven, self.is_counted = is_proven, spec.is_counted
+        self.is_proven = is_proven
         # Of each page's records.
         self.digests: set[bytes] = set()
         self._spec, self._first, self._cursor_path = spec, first, cursor_path

@@ -106,9 +106,13 @@ class _Poll:
                     f"them: tradex backfill {self.fetch.name}"
                 )
         if journal and journal.recalled:
-            warnings.append(
-                f"The load went on from {journal.recalled:,} of its pages, read since {journal.started:%F}."
-            )
+            went_on = f"The load went on from {journal.recalled:,} of its pages, read since {journal.started:%F}."
+            if self.source.paginate and self.source.paginate.is_counted:
+                went_on += (
+                    " If the source has deleted records since, others have moved up and were passed over. "
+                    f"To fetch them: tradex backfill {self.fetch.name}"
+                )
+            warnings.append(went_on)
         return Fetched(
             pages=download.pages, position=Position(reached, validators), cursor_type=cursor_type, warnings=warnings
         )
