@@ -189,3 +189,42 @@ def test_a_ledger_is_restored_beside_a_skipped_copy_that_could_be_a_rotated_log(
     site.cli("run")
 
     assert ids(site) == [1]
+
+
+def test_two_lines_of_runs_are_not_replayed_together_when_the_head_is_lost(site):
+    with undone_by_a_backup(site):
+        site.put("in/2.csv", orders((3, 10, "stays", 1)))
+        site.cli("run")
+    site.cli("rebuild")
+    site.cli("run")
+    shop.lose_ledger(site)
+    site.store.delete(key for key in shop.keys(site) if not key.startswith("bronze/"))
+
+    assert "tradex rebuild" in site.cli("run", status=1).err
+    site.cli("rebuild")
+    assert ids(site) == [1, 2, 3]
+
+
+def test_no_replay_starts_from_the_checkpoint_of_a_run_that_a_backup_undid(site):
+    with undone_by_a_backup(site, "keep: {raw: 0}"):
+        wrong = site.put("in/2.csv", orders((3, 10, "stays", 1)))
+        site.cli("run")
+        site.cli("vacuum")
+    wrong.unlink()
+    site.cli("rebuild", status=1)
+    site.put("in/3.csv", orders((4, 10, "stays", 1)))
+    site.cli("run")
+
+    assert "is of a run that it does not have" in site.cli("backfill", "orders", status=1).err
+    assert ids(site) == [1, 2, 4]
+    site.verifies = False
+
+
+def test_a_store_from_before_a_retraction_says_to_repeat_it(site):
+    with undone_by_a_backup(site):
+        before = set(shop.keys(site))
+        site.cli("retract", "orders", "in/1.csv")
+    site.store.delete(set(shop.keys(site)) - before)
+
+    said = site.cli("rebuild")
+    assert "If one was a retraction or a backfill, repeat it" in " ".join((said.out + said.err).split())

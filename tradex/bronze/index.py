@@ -62,4 +62,5 @@ def losses(db: Transaction, name: str, stored: Collection[str], coming: Collecti
     if paths or not all(lost.values()):
         lacked = f"The store lacks {counted(len(lost), 'run')} that the ledger knew, as an older copy of it would."
         missing = f"The rows of {listed(paths, 10)} are missing until they are delivered again."
-        yield f"{lacked} {missing if paths else 'The cursor is back where the store has it.'}"
+        undone = "" if all(lost.values()) else " If one was a retraction or a backfill, repeat it."
+        yield f"{lacked} {missing if paths else 'The cursor is back where the store has it.'}{undone}"

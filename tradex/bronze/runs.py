@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import field
 
 from tradex.config.sources import SOURCES, Written
-from tradex.errors import ConfigError, suggest
+from tradex.errors import ConfigError, StoreError, suggest
 from tradex.publish.datasets import Head
 from tradex.publish.layout import segment
 from tradex.store.base import Store
@@ -155,7 +155,10 @@ def history(store: Store, dataset: str, head: Head | None) -> list[BronzeRun]:
         for entry in store.entries(f"bronze/{system}/dataset={dataset}/")
         if entry.key.split("/")[5:] == [SUCCESS]
     ]
-    return sorted(runs, key=lambda run: run.sequence)
+    runs.sort(key=lambda run: run.sequence)
+    if len({run.sequence for run in runs}) < len(runs):
+        raise StoreError(f"{dataset} has runs that a backup undid, and no head to tell them by. Run `tradex rebuild`.")
+    return runs
 
 
 def mark_successful(store: Store, run: BronzeRun) -> None:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tradex.bronze.checkpoints import Checkpoint, CheckpointLayout, ExpiredError
 from tradex.bronze.runs import BronzeFile, BronzeRun
 from tradex.columnar import parquet
-from tradex.errors import MissingObjectError
+from tradex.errors import MissingObjectError, StoreError
 from tradex.publish.datasets import Snapshot
 from tradex.silver import bad_rows
 from tradex.silver.draft import Draft
@@ -28,6 +28,8 @@ def resume(
     if replay.runs[-1].sequence < checkpoint.sequence:
         why = "keep: raw has removed its files" if checkpoint.expired_to else "an erasure has removed its versions"
         raise ExpiredError(f"{name} cannot be had as it was before {day} UTC, since {why}. Ask for a later time.")
+    if any(run.sequence == checkpoint.sequence and run.created_at != checkpoint.created_at for run in replay.runs):
+        raise StoreError(f"The checkpoint of {name} is of a run that it does not have. Run `tradex verify`.")
     if not (obstacle := obstacle_to(replay, checkpoint.sequence, checkpoint.definition)):
         try:
             resumed = replace(replay, runs=later, from_nothing=False, resumes=True)
