@@ -340,3 +340,19 @@ def test_the_version_that_rebuild_makes_of_the_checkpoint_itself_keeps_the_bad_r
     site.cli("rebuild")
 
     assert sorted(row[0] for row in site.rows("orders", "--quarantined")) == ["in/1.csv", "in/2.csv"]
+
+
+@pytest.mark.parametrize("change", ["keep: {raw: 0}", "projection: {partition_strategy: year_month}"])
+def test_a_series_keeps_a_file_of_current_values_that_a_new_partition_or_its_checkpoint_has(site, change):
+    text = "datasets: {rates: {kind: series, source: {files: '*.csv'}, revisions: latest, %s}}"
+    site.configure(text % "")
+    for day, lines in enumerate(("2025-01-01,1\n2025-01-02,1\n", "2025-01-01,2\n")):
+        site.put(f"{day}.csv", f"date,X\n{lines}")
+        site.cli("run")
+    site.configure(text % change)
+    for command in (["run"], ["vacuum"], ["backfill", "rates"], ["verify"]):
+        site.cli(*command)
+    from_bronze_alone(site)
+    site.put("2.csv", "date,X\n2025-01-01,3\n")
+    site.cli("run")
+    assert site.project().read_arrow("X")["value"].to_pylist() == [3, 1]

@@ -86,6 +86,9 @@ def drop_superseded(store: Store, left: str | None, *pointers: Head | Projection
 
 
 def _superseded(before: Parts, *others: Parts) -> set[str]:
-    changed = [name for name, it in before.partitions.items() if all(one.partitions.get(name) != it for one in others)]
+    changed = {name for name, it in before.partitions.items() if all(one.partitions.get(name) != it for one in others)}
+    # Files are named by their content, so a new partition may have the file of an old one.
+    changed |= {name for one in others for name in one.partitions.keys() - before.partitions.keys()}
     keys = [{part.key for name in changed for part in one.of(name)} for one in (before, *others)]
-    return set(filter(is_disposable, keys[0].difference(*keys[1:])))
+    # A replay keeps the files of its checkpoint, which the next replay needs too.
+    return {key for key in keys[0].difference(*keys[1:]) if is_disposable(key) and not key.startswith("bronze/")}
