@@ -589,3 +589,20 @@ def test_a_snapshot_of_several_files_loses_a_file_s_rows_when_accepted(any_store
     assert "1 row read: 0 new, 30 deleted, 1 duplicate" in site.cli("run", "--accept").out
     assert (site.rows("orders"), site.rows("past")) == ([("99", "1")], [("30",)])
     assert "Nothing new" in site.cli("run").out
+
+
+def test_a_lookup_s_file_may_be_corrected_after_another_brought_a_column(site):
+    configure(site, key=["id"])
+    deliver(site, "1.csv", "id,n\n1,1\n2,1\n")
+    deliver(site, "2.csv", "id,n,note\n1,2,x\n3,1,x\n")
+    deliver(site, "3.csv", "id,n\n2,5\n4,1\n")
+    deliver(site, "3.csv", "id,n\n2,6\n4,1\n5,1\n")
+    deliver(site, "1.csv", "id,n\n1,4\n")
+    assert ask(site, "SELECT id, n FROM orders ORDER BY id") == [(1, 4), (2, 6), (3, 1), (4, 1), (5, 1)]
+
+
+def test_a_snapshot_may_gain_a_file_with_no_rows(site):
+    configure(site, load="snapshot", event_time="day", replace_by=["day"])
+    deliver(site, "1.csv", "day,n\n2025-03-01,5\n")
+    assert "has no column" not in deliver(site, "2.csv", "day,n\n").err
+    assert site.rows("orders") == [("2025-03-01", "5")]

@@ -46,7 +46,8 @@ def differences(path: Path, schema: pa.Schema) -> dict[str, pa.DataType | None]:
 
 def read(path: Path, schema: pa.Schema, columns: Sequence[str] | None) -> pa.Table:
     """A file's rows in today's columns. Any others that it has, such as the log's marks, come last."""
-    if not (older := differences(path, schema)):
+    # With no column asked for, only the file's own reading keeps the number of rows.
+    if (columns is not None and not columns) or not (older := differences(path, schema)):
         return parquet.read(path, columns)
     own = pq.read_schema(path).names
     names = list(dict.fromkeys([*schema.names, *own]) if columns is None else columns)

@@ -145,11 +145,12 @@ def _joined(run: BronzeRun, own: Sequence[Staged], members: Sequence[Staged]) ->
     """A snapshot as one delivery. The bad rows and the warnings of an unchanged file were given when it came."""
     lead = own[0].delivery if own else Delivery.of(run, members[0].delivery.files, 0)
     files = [file for one in (*own, *members) for file in one.delivery.files]
+    filled = [one for one in own if one.read] or [one for one in members if one.read]
     return replace(
         own[0] if own else members[0],
         delivery=replace(lead, files=tuple(dict.fromkeys(files))),
         parts=[part for one in members for part in one.parts],
-        columns=set.intersection(*[one.columns for one in own or members if one.read] or [set()]),
+        columns=set.intersection(*[one.columns for one in filled] or [set()]),
         read=sum(one.read for one in {id(one): one for one in (*own, *members)}.values()),
         quarantined=[table for one in own for table in one.quarantined],
         warnings=[warning for one in own for warning in one.warnings],
