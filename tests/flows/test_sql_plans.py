@@ -291,6 +291,24 @@ def test_a_promise_that_breaks_later_is_found_by_verify_and_once_the_input_has_d
     assert "total=9" in site.cli("run", status=1).err
 
 
+def test_a_promise_is_tested_again_when_an_edit_under_it_redoes_every_period(site):
+    baskets = {"sql": BASKETS.replace("items", "lines"), "incremental": {"time": "day", "reach": "1d"}}
+    configure(site, baskets=baskets, lines="SELECT sold, ticket, amount FROM items")
+    site.cli("run")
+    configure(site, baskets=baskets, lines="SELECT sold, ticket + 1 AS ticket, amount FROM items")
+    assert "the promise does not hold" in site.cli("run", status=1).err
+
+
+def test_the_doubling_that_tests_a_promise_counts_from_the_fewest_rows_since(site):
+    first = {"sql": "SELECT min(day) AS day, id FROM a GROUP BY id", "incremental": {"time": "day"}}
+    dataset = {"source": {"files": "a.csv"}, "event_time": "day", "load": "replace_file"}
+    site.configure(json.dumps({"datasets": {"a": dataset}, "reports": {"first": first}}))
+    for march, status in (("2345678", 0), ("2", 0), ("21111", 1)):
+        site.put("a.csv", "day,id\n2025-01-05,1\n" + "".join(f"2025-03-05,{id}\n" for id in march))
+        answer = site.cli("run", status=status)
+    assert "the promise does not hold" in answer.err
+
+
 def test_a_promise_must_name_a_time_of_the_query(site):
     configure(site, a={"sql": DAILY, "incremental": "days"}, b={"sql": DAILY, "incremental": "total"})
     answer = site.cli("run", status=2)

@@ -135,13 +135,12 @@ class SqlRows(TableRows):
         return files
 
     def _work(self, destination: Destination) -> Work:
-        recipe, before = self.recipe, destination.current and destination.current.work
-        tags = tuple(piece.tag for piece in self.slices)
-        if (cause := destination.why_whole(self.parts.identity)) or not before:
+        recipe, tags = self.recipe, tuple(piece.tag for piece in self.slices)
+        if cause := destination.why_whole(self.parts.identity):
             done = f"all was computed, since {cause}"
         else:
-            redone = len(self.stale(destination.current) if not recipe.merge else set(tags) - set(before.slices))
-            done = f"{redone:,} of {counted(len(tags), 'period' if recipe.is_by_period else 'chunk')} redone"
+            of = counted(len(tags), "period" if recipe.is_by_period else "chunk")
+            done = f"{self._redone(destination):,} of {of} redone"
         return Work(
             recomputed="whole" if cause else "part",
             reason=f"{_PLANS[recipe.kind]}; {done}",
@@ -151,13 +150,28 @@ class SqlRows(TableRows):
             depends_on_order=recipe.depends_on_order,
         )
 
+    def _redone(self, destination: Destination) -> int:
+        """How many slices differ from those of the current version."""
+        before = destination.current and destination.current.work
+        if not before or destination.why_whole(self.parts.identity):
+            return len(self.slices)
+        if self.recipe.merge:
+            return len({piece.tag for piece in self.slices} - set(before.slices))
+        return len(self.stale(destination.current))
+
     def _tested(self, in_parts: Sequence[OutputFile] | None, destination: Destination) -> list[OutputFile]:
-        """The files, once the promise has been tested if that is due: at first, and when the input has doubled."""
+        """The files, once the promise has been tested if that is due: at first, and when the input has doubled.
+
+        Also when every period is redone, as after an edit under the report: the last test was then of other rows.
+        """
         current, size = destination.current, promises.size_of(self.inputs, self.recipe.events, len(self.slices))
         is_known = current and current.definition == self.parts.definition and not destination.redo
         tested = current.work.tested if current and current.work and is_known else None
+        if in_parts and self._redone(destination) == len(self.slices) > 1:
+            tested = None
         if tested and all(now < 2 * then or now == then for now, then in zip(size, tested, strict=True)):
-            self.work = self.work.replace(tested=tested)
+            # An input that has shrunk doubles from there.
+            self.work = self.work.replace(tested=(min(size[0], tested[0]), min(size[1], tested[1])))
             return list(in_parts or super().files(destination))
         [whole] = super().files(destination)
         if breach := promises.find_breach(self.parts, self.schema, whole, in_parts or [whole], destination):
