@@ -197,3 +197,20 @@ def test_a_query_follows_the_cutoff_of_a_report_whose_rows_stay_the_same(site):
         deliver(site, f"b_{day}", (f"2025-03-0{day}", "x", n))
         site.cli("run")
         assert site.rows("total") == [(total,)]
+
+
+@pytest.mark.parametrize("keys", [{"load": "upsert", "delete_when": "n < 0"}, {"revisions": "latest"}])
+def test_in_a_history_the_state_that_held_at_the_cutoff_is_current_while_a_later_one_waits(site, keys):
+    current = "SELECT k, n FROM history.a WHERE valid_to IS NULL AND EXISTS (FROM b)"
+    configure(site, {"current": current}, a={"key": "k", "newest_by": "t", **keys})
+    deliver(site, "a", ("2025-03-01", "x", 1), ("2025-03-01", "y", 1), ("2025-03-01", "z", 1))
+    deliver(site, "b", ("2025-03-03", "x", 0))
+    site.cli("run")
+    deliver(site, "a2", ("2025-03-03", "x", 2), ("2025-03-04", "z", 2))
+    deliver(site, "a3", ("2025-03-05", "x", 3), *([("2025-03-06", "z", -1)] if "load" in keys else []))
+    site.cli("run")
+    # A deletion moves no watermark, so it does not wait for one.
+    assert site.rows("current") == [("x", "2"), ("y", "1"), *([] if "load" in keys else [("z", "1")])]
+    deliver(site, "b2", ("2025-03-05", "x", 0))
+    site.cli("run")
+    assert site.rows("current")[:2] == [("x", "3"), ("y", "1")]

@@ -1,22 +1,27 @@
 """A dataset's history as a table to read: every state of each row or observation, with `valid_from` and `valid_to`."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from tradex.bronze.runs import history
 from tradex.clock import version_name
+from tradex.columnar.arrays import is_true, to_arrow
+from tradex.columnar.matching import row_ids
+from tradex.columnar.times import integers
 from tradex.config.definition import Definition
 from tradex.errors import TradexError
 from tradex.gold.inputs import Computed
 from tradex.publish.coverage import Coverage, Limit
-from tradex.publish.datasets import Head
+from tradex.publish.datasets import VALID_FROM, VALID_TO, Head
 from tradex.publish.layout import DatasetLayout
 from tradex.publish.pointers import read_pointer
 from tradex.silver import series_states
 from tradex.silver.kinds import build
+from tradex.silver.parts import Parts
 from tradex.silver.replay import Replay
 from tradex.silver.tables.history import history_schema, read_history
 from tradex.silver.views import View
@@ -26,7 +31,10 @@ PREFIX = "history/"
 
 
 class History(Computed):
-    def __init__(self, view: View, definition: Definition, name: str) -> None:
+    """`last` is where a report cuts it, which decides the states that are current there."""
+
+    def __init__(self, view: View, definition: Definition, name: str, last: int | None = None) -> None:
+        self.last = last
         self.view, self.definition, self.name, self.cutoff = view, definition, name, view.watermark
         self.schema = history_schema(view.empty.schema, view.snapshot.timezone)
         is_sparse = name in definition.datasets and definition.datasets[name].sparse
@@ -36,7 +44,7 @@ class History(Computed):
         view = self.view
         if view.is_series:
             return iter([self.series().cast(self.schema)])
-        return read_history(view.parts) if view.snapshot.log else self._replayed()
+        return self._states(view.parts) if view.snapshot.log else self._replayed()
 
     def series(self) -> pa.Table:
         return series_states.of_view(self.view)
@@ -52,4 +60,26 @@ class History(Computed):
             draft, _ = build(store, Replay(self.definition, name, runs, True, logs=True), Path(folder), None)
             if runs and draft.schema != self.view.parts.schema:
                 raise TradexError(f"The definition of {name} has changed. Run `tradex run {name}` first.")
-            yield from read_history(draft)
+            yield from self._states(draft)
+
+    def _states(self, parts: Parts) -> Iterator[pa.Table]:
+        snapshot, last = parts.snapshot, self.last
+        if last is None or not (snapshot.key and snapshot.log and snapshot.event_time == (snapshot.log.dated_by,)):
+            return read_history(parts)
+        places = [parts.schema.names.index(column) for column in snapshot.key]
+        return (_current_at(states, [states.column_names[at] for at in places], last) for states in read_history(parts))
+
+
+def _current_at(states: pa.Table, key: Sequence[str], last: int) -> pa.Table:
+    """Where a key's current state lies past the cutoff, the one that held at the cutoff has not ended yet."""
+    starts, ends, has_ended = (
+        integers(states[VALID_FROM]),
+        integers(states[VALID_TO]),
+        is_true(states[VALID_TO].is_valid()),
+    )
+    if not (waiting := ~has_ended & (starts > last)).any():
+        return states
+    [keys] = row_ids([states], key)
+    has_ended = has_ended & ~((ends > last) & np.isin(keys, keys[waiting]))
+    valid_to = to_arrow(ends, has_ended, states[VALID_TO].type)
+    return states.set_column(states.column_names.index(VALID_TO), VALID_TO, valid_to)

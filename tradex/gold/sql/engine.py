@@ -70,13 +70,19 @@ def _is_history(path: tuple[str, ...]) -> bool:
     return len(path) == 2 and path[0].lower() == "history"
 
 
-def with_histories(query: str, sources: Sources, definition: Definition) -> Sources:
+def with_histories(
+    query: str, sources: Sources, definition: Definition, cuts: Mapping[str, Cut] | None = None
+) -> Sources:
     """The sources, and the history of each of them that the query asks for."""
     names = history_names(query, definition, of_metrics=True)
     views = {name: view for name in names if isinstance(view := sources[name], View)}
+    lasts = {name: cut.last for name, cut in (cuts or {}).items()}
     return {
         **sources,
-        **{history.PREFIX + name: history.History(view, definition, name) for name, view in views.items()},
+        **{
+            history.PREFIX + name: history.History(view, definition, name, lasts.get(name))
+            for name, view in views.items()
+        },
     }
 
 
