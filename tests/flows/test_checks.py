@@ -183,6 +183,8 @@ def test_the_counts_equal_a_plain_models(site, seed):
         ("report", "{references: {boks: book}}", 'Did you mean "books"?'),
         ("report", "{sql: FROM lent WHERE lent > now()}", "cannot use now"),
         ("dataset", "{references: {lent: loan}}", "line 5, datasets.loans.checks.references.lent: A dataset's check"),
+        ("report", "{sql: FROM history.loans}", "line 8: a check cannot read history.loans"),
+        ("dataset", "{sql: FROM history.loans}", "line 5: a check cannot read history.loans"),
         ("dataset", "{sql: FROM lent}", "line 5: this check can read only datasets"),
     ],
 )

@@ -24,10 +24,12 @@ def tables_of(definition: Definition, path: KeyPath, check: Check) -> list[str]:
     """The tables that one check names. May raise ConfigError."""
     if not check.sql:
         return list(check.references)
-    from tradex.gold.sql.engine import table_names
+    from tradex.gold.sql.engine import history_names, table_names
 
     try:
         names = table_names(check.sql, definition)
+        if past := history_names(check.sql, definition):
+            raise ConfigError(f"a check cannot read history.{past[0]}. Read it in a report, and put the check on that.")
     except ConfigError as error:
         raise ConfigError(f"{definition.where(*path)}: {error}") from None
     is_dataset = path[0] == "datasets"
