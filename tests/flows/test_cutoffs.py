@@ -214,3 +214,16 @@ def test_in_a_history_the_state_that_held_at_the_cutoff_is_current_while_a_later
     deliver(site, "b2", ("2025-03-05", "x", 0))
     site.cli("run")
     assert site.rows("current")[:2] == [("x", "3"), ("y", "1")]
+
+
+@pytest.mark.parametrize("rows", [[], [("2999-01-01", "x", 1)]])
+def test_a_run_warns_of_an_input_that_has_no_rows_yet_and_so_holds_nothing_back(site, rows):
+    reports = {"staged": "FROM b", "direct": "FROM a UNION ALL FROM b", "through": "FROM a UNION ALL FROM staged"}
+    configure(site, reports)
+    deliver(site, "a", ("2025-03-01", "x", 1))
+    deliver(site, "b", *rows)
+    said = site.cli("run").err
+    assert [name for name in reports if f"{name}: b has no rows" in said] == ["direct", "through"]
+    configure(site, reports, b={"sparse": True})
+    deliver(site, "a2", ("2025-03-02", "x", 1))
+    assert "b has no rows" not in site.cli("run").err

@@ -1,6 +1,6 @@
 """Publishing reports and metrics, several in one commit of the disk and one of the ledger."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,9 @@ from tradex.errors import TradexError
 from tradex.failures import own_fault
 from tradex.gold.cache import Cache
 from tradex.gold.checks.scope import checks_of
+from tradex.gold.graph import Graph
 from tradex.gold.inputs import Inputs
+from tradex.gold.published import Published
 from tradex.gold.recording import partitions_of, record_results
 from tradex.gold.rows import Destination, Output, ResultRows
 from tradex.gold.unpublished import UnpublishedResult
@@ -70,7 +72,23 @@ class Publisher:
         output = rows_of(task).write(destination)
         notices = self._check(task, UnpublishedResult(self.store, layout.kind, output, destination))
         result = self._write(layout, task, output, pointer.value, notices)
-        return Ready(task, pointer, result, [*output.warnings, *(notice.message for notice in notices)])
+        warnings = [*output.warnings, *self._not_waited_for(task, output), *(notice.message for notice in notices)]
+        return Ready(task, pointer, result, warnings)
+
+    def _not_waited_for(self, task: Task, output: Output) -> Iterator[str]:
+        """A warning for each dataset under a report that has no watermark, while others give it a cutoff."""
+        definition = self.attempt.definition
+        if output.cutoff is None or task.name not in definition.reports:
+            return
+        published = Published(self.store, definition)
+        for name in sorted(Graph(published).upstream(pin.name for pin in task.inputs if pin.watermark is None)):
+            dataset = definition.datasets.get(name)
+            pin = published.pin(name) if dataset and not (dataset.is_lookup or dataset.sparse) else None
+            if pin and pin.watermark is None:
+                yield (
+                    f"{name} has no rows up to now, so it holds nothing back, and the other inputs count without it. "
+                    "If its rows are rare, set `sparse: true` on it."
+                )
 
     def _check(self, task: Task, rows: UnpublishedResult) -> tuple[Notice, ...]:
         definition = self.attempt.definition
