@@ -182,6 +182,19 @@ def test_a_lookup_with_a_join_key_twice_is_refused_and_does_not_double_the_sales
     assert shop.rows("takings") == [("North", "30"), ("South", "210")]
 
 
+@pytest.mark.parametrize(("sold_in", "listed", "warns"), [("8", "08", True), ("08", "8", True), ("8", "A8", False)])
+def test_a_join_of_numbers_to_texts_warns_where_leading_zeros_could_spoil_it(site, sold_in, listed, warns):
+    site.configure("""
+datasets: {sales: {source: {files: sales.csv}, event_time: day}, shops: {source: {files: shops.csv}}}
+aggregators: {by_name: {from: sales, join: {shops: shop}, by: [name], measures: {n: count()}}}
+reports: {counts: {from: by_name}, named: {from: sales, join: {shops: shop}}}
+""")
+    site.put("sales.csv", f"day,shop\n2025-01-05,{sold_in}\n")
+    site.put("shops.csv", f"shop,name\n{listed},North\n")
+    said = site.cli("run").err
+    assert [f"{name}: in the join to shops" in said for name in ("counts", "named")] == [warns, warns]
+
+
 def test_nulls_behave_as_in_sql(site):
     measures = {"rows": "count()", "n": "count(amount)", "total": "sum(amount)", "kinds": "count_distinct(amount)"}
     sections = {

@@ -15,11 +15,11 @@ from tradex.gold.problems import require_columns
 from tradex.gold.reports.aggregation import Aggregation
 from tradex.gold.reports.files import write_in_stretches, write_partitions
 from tradex.gold.reports.filters import Chain, passes
-from tradex.gold.reports.joins import join_all, with_join_columns
+from tradex.gold.reports.joins import doubtful_keys, join_all, with_join_columns
 from tradex.gold.reports.leaders import Leaders, Watcher, leaders_key
 from tradex.gold.reports.past_top import PastTop
 from tradex.gold.reports.times import report_time
-from tradex.gold.rows import Destination, TableRows
+from tradex.gold.rows import Destination, Output, TableRows
 from tradex.parallel import cpu_stream
 from tradex.publish.coverage import TimeColumn
 from tradex.publish.datasets import Part
@@ -81,8 +81,19 @@ class ReportRows(TableRows):
 
     def no_rows(self) -> pa.Table:
         """Found by running every step on no rows, which also finds what is wrong with the definition."""
+        return self._finish(self._before_join, None)
+
+    @cached_property
+    def _before_join(self) -> pa.Table:
         origin = self.aggregation or self.chain
-        return self._finish(self._narrow(origin.no_rows() if origin else no_rows(self._upstream.schema)), None)
+        return self._narrow(origin.no_rows() if origin else no_rows(self._upstream.schema))
+
+    def write(self, destination: Destination) -> Output:
+        output = super().write(destination)
+        if self.aggregation:
+            output.warnings += doubtful_keys(self.inputs, self.aggregation.chain.no_rows(), self.aggregation.spec.join)
+        output.warnings += doubtful_keys(self.inputs, self._before_join, self.spec.join)
+        return output
 
     def time_column(self) -> TimeColumn | None:
         aggregator = self.definition.aggregators.get(self.spec.source or "")
