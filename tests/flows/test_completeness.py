@@ -129,6 +129,15 @@ def test_a_longer_allowed_lateness_takes_back_what_may_still_change(site, keys):
     assert site.rows("daily") == [("2025-06-02", "10")]
 
 
+def test_with_no_such_keys_a_retraction_takes_back_no_published_day(site):
+    site.configure("datasets: {orders: {source: {files: '*.csv'}, event_time: day, allowed_lateness: 3d}}")
+    site.put("a.csv", "day,n\n2025-03-08,1\n")
+    site.put("b.csv", "day,n\n2025-03-10,1\n")
+    for command in (["run"], ["retract", "orders", "b.csv"], ["run"]):
+        site.cli(*command)
+        assert site.status()["datasets"]["orders"]["watermark"] == "2025-03-07T00:00:00Z"
+
+
 @pytest.mark.parametrize("keys", ["", ", idle_timeout: 1d"])
 def test_the_watermark_of_another_event_time_does_not_stand(site, keys):
     site.put("orders.csv", "placed,shipped\n2025-03-01,2025-03-09\n")

@@ -264,6 +264,8 @@ class Head(Manifest, frozen=True, kw_only=True):
     cursor: str | None = None
     validators: dict[str, str] = field(default_factory=dict)
     watermark: int | None = None
+    # The `allowed_lateness` that it was worked out with.
+    lateness: int | None = None
     # The newest event that was not in the future, and the first that was.
     newest: int | None = None
     next_event: int | None = None

@@ -51,7 +51,7 @@ def warnings_of(write: Write, outcome: Outcome, head: Head) -> Iterator[str]:
 
 def _has_lost_its_last_day(write: Write, head: Head) -> bool:
     """A retraction says so in a note of its own."""
-    was, now = write.found and write.found.newest, head.newest
+    was, now = write.found.newest if write.found else None, head.newest
     if was is None or now is None or head.watermark is None or write.request.target or write.dataset.idle_timeout:
         return False
     return now < was and now < day_start(head.watermark, write.definition.timezone)

@@ -112,7 +112,8 @@ def _floor(dataset: Dataset, head: Head) -> int | None:
     if dataset.idle_timeout is not None or head.newest is None or head.watermark is None:
         return head.watermark
     # Without keys such as `complete`, it stays past rows that have gone until --reset-cursor.
-    return head.watermark if not head.rules and head.watermark > head.newest else None
+    is_stricter = head.lateness is not None and head.lateness < to_micros(dataset.lateness)
+    return None if head.rules or is_stricter else head.watermark
 
 
 def _setbacks(old: Head, new: Head) -> list[int]:
@@ -160,7 +161,8 @@ def measured(
     previous = _floor(dataset, new) if is_same and not resets else None
     if previous is not None and (rules or before is None):
         previous = min([previous, *(end - to_micros(dataset.lateness) for end in _setbacks(head, new))])
-    return new.replace(watermark=_watermark(dataset, new, previous, now if polled else None))
+    watermark = _watermark(dataset, new, previous, now if polled else None)
+    return new.replace(watermark=watermark, lateness=to_micros(dataset.lateness))
 
 
 def of_rows(dataset: Dataset, parts: "Parts", now: int) -> int | None:
