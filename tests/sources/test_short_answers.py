@@ -258,6 +258,18 @@ def test_a_server_that_trickles_times_out(server, poller, part):
         poller.fetch(url=url, paginate="offset", timeout="0.5s", retries=0)
 
 
-def test_a_whole_answer_is_not_taken_for_a_first_page(server, poller):
-    answer = rows(1, 2, next=None, next_update="tomorrow", total_pages=1, total=19, total_count=2)
-    assert poller.fetch(url=server.route("/", answer)).warnings == []
+@pytest.mark.parametrize(
+    "around",
+    [
+        {"next": None, "next_update": "tomorrow", "total_pages": 1, "total": 19, "total_count": 2},
+        {"has_more": "false", "next_cursor": "abc"},
+        {"next_page": -1, "next_cursor": "0", "more": "https://example.com/docs"},
+    ],
+)
+def test_a_whole_answer_is_not_taken_for_a_first_page(server, poller, around):
+    assert poller.fetch(url=server.route("/", rows(1, 2, **around))).warnings == []
+
+
+def test_a_lone_record_may_tell_of_a_failure(server, poller):
+    fetched = poller.fetch(url=server.route("/", {"time": "2024-01-01T00:00:00Z", "ok": False, "ms": 3}))
+    assert [page.records for page in fetched.pages] == [1]

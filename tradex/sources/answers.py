@@ -133,7 +133,10 @@ class Inspector(Struct, frozen=True):
         if (records is not ABSENT and records) or not isinstance(document, dict) or (has_lists and not path):
             return False
         is_notice = bool(document) and {key.lower() for key in document} <= _NOTICES
-        if failure_in(document) or (is_notice and records is ABSENT):
+        # A lone record may well tell of a failure, as that of a job or a health check does.
+        is_envelope = bool(path) or [] in around.values()
+        is_error = any(is_envelope or name.lower().startswith("error") for name in failure_in(document))
+        if is_error or (is_notice and records is ABSENT):
             raise SourceError(
                 f"{answer.request} answered with a message, not data: {excerpt(content, self.secrets)}. "
                 "Check the params and the key, or run again later."

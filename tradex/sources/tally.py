@@ -13,10 +13,11 @@ from tradex.sources.transport import Answer
 
 _TOTAL_HEADER = "x-total-count"
 _ROUND_TOTAL = 1000
-_MORE = ("has_more", "hasMore", "more", "has_next", "meta.has_more")
+_MORE_PATHS = ("has_more", "hasMore", "more", "has_next", "meta.has_more")
 _TOTAL = re.compile(r"total(_?(count|items|records|results|elements|rows|entries))?", re.IGNORECASE)
 _SIZE = re.compile(r"\$?(limit|top|size|per_?page|page_?size|max_?results)", re.IGNORECASE)
-_NEXT = re.compile(r"next_?(page)?_?(token|cursor|link|url)?|has_?(more|next(_?page)?)|more", re.IGNORECASE)
+_NEXT = re.compile(r"next_?(page)?_?(token|cursor|link|url)?", re.IGNORECASE)
+_MORE = re.compile(r"has_?(more|next(_?page)?)|more", re.IGNORECASE)
 # A bare "total" may be a sum of money, unless the page is full.
 _ALL_RECORDS = re.compile(rf"total_?(count|items|records|results|elements|entries)|{_TOTAL_HEADER}", re.IGNORECASE)
 _ALL_PAGES = re.compile(r"total_?pages|last_?page", re.IGNORECASE)
@@ -129,7 +130,7 @@ class PageTally:
         spec = self._spec
         if spec.is_counted and spec.path and at_path(document, spec.path) is None:
             return False
-        flags = (at_path(document, path) for path in filter(None, (spec.path, *_MORE)))
+        flags = (at_path(document, path) for path in filter(None, (spec.path, *_MORE_PATHS)))
         return next((flag for flag in flags if isinstance(flag, bool)), None)
 
     def _note_rows(self, contents: AnswerContents) -> None:
@@ -147,7 +148,10 @@ class PageTally:
 def leads_on(answer: Answer, contents: AnswerContents) -> bool:
     """Whether an answer plainly says that it is one page of several."""
     around = {_TOTAL_HEADER: answer.headers.get(_TOTAL_HEADER), **leaves(contents.document)}
-    has_sign = any(value and _NEXT.fullmatch(path.rpartition(".")[2]) for path, value in around.items())
+    named = [(path.rpartition(".")[2], str(value or False).lower()) for path, value in around.items()]
+    if flags := {value for name, value in named if _MORE.fullmatch(name)} & {"true", "false"}:
+        return "true" in flags
+    has_sign = any(_NEXT.fullmatch(name) and value not in ("false", "0", "-1") for name, value in named)
     is_full = _number_named(_SIZE, around) == contents.count
     is_short = (_number_named(_TOTAL if is_full else _ALL_RECORDS, around) or 0) > contents.count > 0
     return has_sign or is_short or (_number_named(_ALL_PAGES, around) or 0) > 1 or bool(next_link(answer.headers))
