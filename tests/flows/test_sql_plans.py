@@ -80,6 +80,11 @@ def test_a_query_gets_the_first_plan_that_is_proved(query, plan):
         ("FROM sales JOIN (SELECT shop, max(ts) ts FROM sales GROUP BY 1) USING (shop, ts)", None),
         ("FROM sales JOIN (SELECT shop, max(ts) m FROM sales GROUP BY 1) USING (shop)", TimeColumn(("ts",))),
         ("FROM sales ORDER BY amount DESC LIMIT 3", None),
+        ("FROM sales ORDER BY ts DESC LIMIT 3", None),
+        ("FROM sales JOIN (SELECT max(ts) m FROM sales) ON ts > m - INTERVAL 3 DAY", None),
+        ("FROM sales ORDER BY ts LIMIT 10000", TimeColumn(("ts",))),
+        ("SELECT ts, (SELECT max(ts) FROM sales) AS as_of FROM sales WHERE amount > 0", TimeColumn(("ts",))),
+        ("SELECT ts, lead(amount) OVER (ORDER BY ts DESC) FROM sales", TimeColumn(("ts",))),
         ("SELECT ts::DATE d, max(ts) FROM sales GROUP BY 1", TimeColumn(("d",), "day")),
     ],
 )

@@ -45,6 +45,9 @@ class Relation(Struct, frozen=True):
     is_displaced: bool = False
     # It has the newest time of each group, by which a join may pick such rows.
     has_newest: bool = False
+    # It has a column that counts from the newest of all its events, by which any condition may pick such rows.
+    counts_back: bool = False
+    is_oldest_first: bool = False
 
     def displaced_if(self, holds: bool) -> "Relation":
         return replace(self, is_displaced=True) if holds and self.events else self
@@ -131,6 +134,7 @@ def _together(sides: Sequence[Relation], width: int | None, times: dict[int, Tim
         next((side.doubt for side in sides if side.doubt), None),
         any(side.is_displaced for side in sides),
         any(side.has_newest for side in sides),
+        any(side.counts_back for side in sides),
     )
 
 
@@ -151,9 +155,9 @@ class _Analysis:
         self._rules: dict[str, Callable[..., Relation]] = {
             "GET": self._scan,
             "CTE_REF": self._reference,
-            "FILTER": lambda _, rows: rows,
-            "ORDER_BY": lambda _, rows: replace(rows, is_row_by_row=not rows.events),
-            "LIMIT": lambda _, rows: rows.doubted("it has a LIMIT").displaced_if(True),
+            "FILTER": lambda _, rows: rows.displaced_if(rows.counts_back),
+            "ORDER_BY": self._order,
+            "LIMIT": lambda _, rows: rows.doubted("it has a LIMIT").displaced_if(not rows.is_oldest_first),
             "PROJECTION": self._projection,
             "UNNEST": self._widened,
             "WINDOW": self._window,
@@ -206,10 +210,15 @@ class _Analysis:
     def _widened(self, node: Node, rows: Relation) -> Relation:
         return replace(rows, width=rows.width and rows.width + len(node["expressions"]))
 
+    def _order(self, node: Node, rows: Relation) -> Relation:
+        rising = [order["expression"] for order in node.get("orders", ())[:1] if order["type"] != "DESCENDING"]
+        return replace(rows, is_row_by_row=not rows.events, is_oldest_first=any(self._times(rising, rows)))
+
     def _window(self, node: Node, rows: Relation) -> Relation:
         for window in node["expressions"]:
             keys = self._times(window.get("partitions", ()), rows)
-            rows = rows.displaced_if(not any(keys) and self._takes_newest(window, rows))
+            if not any(keys) and self._takes_newest(window, rows):
+                rows = replace(rows, counts_back=True)
             rows = rows.within(keys, "it has a window that is not partitioned by a period of the event time")
         return self._widened(node, rows)
 
@@ -225,7 +234,7 @@ class _Analysis:
         hindrances = [_spelt(total) for total in node.get("expressions", ()) if not is_mergeable(total)]
         what = f"takes {hindrances[0]}" if hindrances else "has a subquery or an aggregate that reaches"
         if not any(keys) and any(self._takes_newest(total, rows) for total in node.get("expressions", ())):
-            rows = replace(rows, has_newest=True).displaced_if(not keys)
+            rows = replace(rows, has_newest=True, counts_back=rows.counts_back or not keys)
         grouped = rows.within(keys, f"it {what} across periods of the event time")
         return replace(grouped, width=len(keys) + len(node.get("expressions", ())), times=_known(keys))
 
@@ -238,6 +247,7 @@ class _Analysis:
         if kind in _PAIRING and left.width:
             times |= _blanked(right.times, None if kind in ("INNER", "RIGHT") else number, left.width)
         joined = _together([left, right], None if left.width is None or added is None else left.width + added, times)
+        joined = joined.displaced_if(joined.counts_back and node["type"] != "LOGICAL_CROSS_PRODUCT")
         if left.events and right.events:
             # Whether IN gives false or NULL depends on all the rows to its right.
             is_plain = node["type"] == "LOGICAL_COMPARISON_JOIN" and kind not in ("MARK", "SINGLE")
