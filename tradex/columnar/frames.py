@@ -81,8 +81,12 @@ def _hidden_labels(frame: Any) -> dict[Any, str]:
     return {
         name: f"{name}_index"
         for name, level in levels.items()
-        if level.inferred_type not in _TIMES and not level.astype(str).equals(frame.set_index(name).index.astype(str))
+        if level.inferred_type not in _TIMES and not _are_alike(level, frame.set_index(name).index)
     }
+
+
+def _are_alike(index: Any, other: Any) -> bool:
+    return bool(index.equals(other) or index.astype(str).equals(other.astype(str)))
 
 
 def _storable(name: str, column: Any) -> Any:
