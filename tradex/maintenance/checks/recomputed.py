@@ -110,7 +110,8 @@ def _result(graph: Graph, name: str, folder: Path) -> Iterator[Finding]:
             return f"Computed again, it has other columns: {', '.join(output.schema.names)}."
         fresh = [destination.path(store, file.key) for file in output.files if file.key]
         found = compare(stored, fresh, output.schema, definition.timezone)
-        return f"{found.told('The store', 'a run over all its inputs')}." if found else None
+        told = found and found.told("the store", "a run over all its inputs")
+        return f"{told[0].upper()}{told[1:]}." if told else None
 
     if not (found := difference(is_whole=True)):
         return
