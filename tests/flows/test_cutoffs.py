@@ -30,7 +30,7 @@ def ragged(site):
     site.cli("run")
 
 
-TOTAL = "SELECT (SELECT sum(n) FROM {}) + (SELECT coalesce(sum(n), 0) FROM b)"
+TOTAL = "SELECT (SELECT sum(n) FROM {}) + (SELECT sum(n) FROM b)"
 
 
 def staged(chance, source, name):
@@ -78,26 +78,26 @@ def test_a_query_over_staging_reports_equals_the_same_over_their_datasets(site, 
 
 
 @pytest.mark.parametrize(
-    ("by", "total", "cutoff"),
+    ("by", "total"),
     [
-        ({"t": "t"}, 1111, "2025-02-02T03:00:00Z"),
-        ({"day": "date(t)", "hour": "hour(t)"}, 1111, "2025-02-02T02:59:59.999999Z"),
-        ({"day": "date(t)", "k": "k"}, 11, "2025-02-01T14:59:59.999999Z"),
-        ({"day": 'date(t - "7h")'}, 111, "2025-02-01T21:59:59.999999Z"),
-        ({"month": "year_month(t)"}, 1, "2025-01-31T14:59:59.999999Z"),
-        ({"year": "year(t)", "month": "month(t)"}, 1, "2025-01-31T14:59:59.999999Z"),
-        ({"week": "year_week(t)"}, None, "2025-01-26T14:59:59.999999Z"),
-        ({"year": "year(t)"}, None, "2024-12-31T14:59:59.999999Z"),
+        ({"t": "t"}, 1111),
+        ({"day": "date(t)", "hour": "hour(t)"}, 1111),
+        ({"day": "date(t)", "k": "k"}, 11),
+        ({"day": 'date(t - "7h")'}, 111),
+        ({"month": "year_month(t)"}, 1),
+        ({"year": "year(t)", "month": "month(t)"}, 1),
+        ({"week": "year_week(t)"}, None),
+        ({"year": "year(t)"}, None),
     ],
 )
-def test_of_an_aggregate_only_the_periods_that_end_by_the_cutoff_stay(site, by, total, cutoff):
+def test_of_an_aggregate_only_the_periods_that_end_by_the_cutoff_stay(site, by, total):
     aggregators = {"sums": {"from": "a", "by": by, "measures": {"n": "sum(n)"}}}
     reports = {"periods": {"from": "sums"}, "copy": {"from": "periods"}, "total": TOTAL.format("copy")}
     configure(site, reports, aggregators, "Asia/Tokyo")
     ragged(site)
     assert site.rows("total") == [(str(total or ""),)]
     found = site.status()["reports"]["total"]
-    assert (found["state"], found["hold"]["input"], found["cutoff"]) == ("held_back", "b", cutoff)
+    assert (found["state"], found["hold"]["input"], found["cutoff"]) == ("held_back", "b", "2025-02-02T03:00:00Z")
 
 
 @pytest.mark.parametrize(
@@ -148,6 +148,16 @@ def test_no_input_keeps_a_period_that_another_has_lost(site, ours, theirs, perio
     site.cli("run")
     found = site.rows("gap")
     assert ({gap for _, gap in found}, found[-1][0]) == ({"0"}, last)
+
+
+def test_days_that_look_up_last_year_s_total_are_not_held_back_by_this_year_s(site):
+    years = "SELECT date_trunc('year', t)::DATE AS y, sum(n) AS n FROM a GROUP BY 1"
+    days = "SELECT t::DATE AS day, years.n FROM b JOIN years ON year(y) = year(t) - 1 ORDER BY 1"
+    configure(site, {"years": years, "days": days})
+    deliver(site, "a", ("2024-06-01 12:00", "x", 7), ("2025-03-10 12:00", "x", 1))
+    deliver(site, "b", ("2025-03-06 12:00", "x", 1), ("2025-03-07 12:00", "x", 1))
+    site.cli("run")
+    assert site.rows("days") == [("2025-03-06", "7"), ("2025-03-07", "7")]
 
 
 def test_a_report_that_ends_at_the_cutoff_keeps_its_last_period(site):

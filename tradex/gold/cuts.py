@@ -1,7 +1,7 @@
 """Which rows of its inputs a report may use, and how far its own rows then reach."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import date
 from typing import get_args
 
@@ -46,6 +46,12 @@ class Cut(Record, frozen=True):
         if self.time.grain == "instant":
             return times + self.time.shift <= self.last
         return times < self.first_open(self.time.grain)
+
+    @property
+    def splits_a_period(self) -> bool:
+        if self.time.grain == "instant":
+            return False
+        return _moved(self.first_open(self.time.grain), self.time.shift, self.timezone) <= self.last
 
     def first_open(self, period: Period) -> int:
         """The start of the first period that does not end by the cutoff."""
@@ -118,8 +124,8 @@ def named_time(column: pa.Field, period: Period | None, *, dated: bool) -> TimeC
     raise FormulaError(f'"{column.name}" is {type_name(kind)}. Name a timestamp, a date, a year or a period.')
 
 
-def cutoff_of(inputs: Inputs) -> int | None:
-    """The lowest watermark, or else the last instant before a period that it would take from only some inputs."""
+def cutoff_of(inputs: Inputs, own_time: Callable[[], TimeColumn | None]) -> int | None:
+    """The lowest watermark, or the last instant before a period that the result would have from only some inputs."""
     if (cutoff := inputs.lowest_watermark(inputs.sources)) is None:
         return None
     timezone, coverages = inputs.definition.timezone, map(inputs.coverage, inputs.sources)
@@ -128,9 +134,11 @@ def cutoff_of(inputs: Inputs) -> int | None:
     if is_set_by_a_date and any(_goes_on_by_the_hour(inputs, name, cutoff) for name in inputs.sources):
         # A date stands for its midnight, so one input would have all of that day and the other none.
         cutoff = day_start(cutoff + 1, timezone) - 1
-    for period in get_args(Period):
+    periods = get_args(Period)
+    for place, period in enumerate(periods):
         alike = [(own, time) for own, time in timed if time.grain == period]
-        if any(_passes(own, cutoff) for own, _ in alike):
+        # A finer result only looks such periods up, as a day does last year's total.
+        if any(_passes(own, cutoff) for own, _ in alike) and (shown := own_time()) and shown.grain in periods[place:]:
             # Days that begin at different hours are matched by their dates, so the latest to end decides.
             start, early = min((Cut(cutoff, time, timezone).first_open(period), -time.shift) for _, time in alike)
             cutoff = min(cutoff, _moved(start, -early, timezone) - 1)
@@ -146,13 +154,13 @@ def _goes_on_by_the_hour(inputs: Inputs, name: str, cutoff: int) -> bool:
     return not (is_series and own.newest == day_start(own.newest, inputs.definition.timezone))
 
 
-def cuts_of(inputs: Inputs) -> dict[str, Cut]:
+def cuts_of(inputs: Inputs, cutoff: int | None) -> dict[str, Cut]:
     """The cut of each input that is not read whole."""
-    cutoff, timezone = cutoff_of(inputs), inputs.definition.timezone
+    timezone = inputs.definition.timezone
     times = {name: time for name in inputs.sources if (time := inputs.time_column(name))}
     is_lowered = cutoff != inputs.lowest_watermark(inputs.sources)
     ends_a_shifted_day = is_lowered and any(time.shift and time.grain != "instant" for time in times.values())
-    cuts = {}
+    cuts, level = {}, {}
     for name, time in times.items():
         # A day that ends at 07:00 takes in no row that has only the next day's date.
         is_by_date = time.dated and ends_a_shifted_day
@@ -161,7 +169,11 @@ def cuts_of(inputs: Inputs) -> dict[str, Cut]:
             cuts[name] = Cut(inputs.cutoff(name) if last is None else min(inputs.cutoff(name), last), time, timezone)
         elif last is not None and (name in inputs.definition.metrics or _passes(inputs.coverage(name), last)):
             cuts[name] = Cut(last, time, timezone)
-    return cuts
+        elif last is not None and time.grain != "instant":
+            level[name] = Cut(last, time, timezone)
+    # A report that ends at the cutoff has the right part of its last period. Beside one that has lost that period,
+    # it must lose it too.
+    return cuts | level if any(cut.splits_a_period for cut in cuts.values()) else cuts
 
 
 class CutResult(Computed):
@@ -191,9 +203,9 @@ def _passes(coverage: Coverage, cutoff: int) -> bool:
     return not is_level and coverage.newest is not None and coverage.newest > cutoff
 
 
-def combined(inputs: Inputs) -> Coverage:
+def combined(inputs: Inputs, cutoff: int | None) -> Coverage:
     """The coverage of a report that reads these inputs, each as `cuts_of` says."""
-    cutoff, lowest = cutoff_of(inputs), inputs.lowest_watermark(inputs.sources)
+    lowest = inputs.lowest_watermark(inputs.sources)
     timed = {name: own for name in inputs.sources if (own := inputs.coverage(name)).lowest is not None}
     if cutoff is None:
         return Coverage()
@@ -216,9 +228,8 @@ def combined(inputs: Inputs) -> Coverage:
     )
 
 
-def why_empty(inputs: Inputs) -> str:
+def why_empty(inputs: Inputs, cutoff: int | None) -> str:
     """Why a report of these inputs has no rows."""
-    cutoff = cutoff_of(inputs)
     for name, source in inputs.sources.items():
         if not isinstance(source, View):
             if inputs.coverage(name).why_empty:

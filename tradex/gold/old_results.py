@@ -63,7 +63,8 @@ def _splits_a_day(graph: Graph, result: Result) -> bool:
     from tradex.gold.cuts import cutoff_of
 
     inputs = _opened(graph, result)
-    return cutoff_of(inputs) != inputs.lowest_watermark(inputs.sources)
+    # Reports that were ahead are a fault already, so no period needs the result's own time.
+    return cutoff_of(inputs, lambda: None) != inputs.lowest_watermark(inputs.sources)
 
 
 def _may_end_early(graph: Graph, holder: str, code: str) -> bool:

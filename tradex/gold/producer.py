@@ -54,7 +54,7 @@ class Producer(ABC):
 
     # The keys that it adds to a report's definition, the one it is registered under among them.
     keys: type[BaseModel] | None = None
-    # Whether it cuts all its inputs at their lowest watermark, so that the exact time of each matters.
+    # Whether it cuts all its inputs at one time, so that the exact watermark of each matters.
     cuts_inputs = False
     # Whether it runs the project's own code, which only its owner may set off.
     runs_code = False

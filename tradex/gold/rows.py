@@ -127,7 +127,7 @@ class TableRows(ResultRows):
 
     @property
     def cutoff(self) -> int | None:
-        return cutoff_of(self.inputs)
+        return cutoff_of(self.inputs, self.time_column)
 
     def time_column(self) -> TimeColumn | None:
         """The column that shows the event time of its rows, if the producer can tell. `time:` overrules it."""
@@ -139,7 +139,7 @@ class TableRows(ResultRows):
 
     @cached_property
     def coverage(self) -> Coverage:
-        found, named = combined(self.inputs), self.spec.time
+        found, named = combined(self.inputs, self.cutoff), self.spec.time
         time = None if found.lowest is None else self.time_column()
         if named:
             with self.located("time"):
@@ -151,7 +151,7 @@ class TableRows(ResultRows):
         return found.replace(time=time, is_held=found.is_held and self.leaves_rows_out())
 
     def _coverage_of(self, rows: int) -> Coverage:
-        return self.coverage if rows else self.coverage.replace(why_empty=why_empty(self.inputs))
+        return self.coverage if rows else self.coverage.replace(why_empty=why_empty(self.inputs, self.cutoff))
 
     def validate(self) -> None:
         _ = self.schema

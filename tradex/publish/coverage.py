@@ -32,7 +32,7 @@ class Limit(Record, frozen=True):
 
 
 class Coverage(Record, frozen=True, kw_only=True):
-    # The lowest watermark under the result. It is the result's cutoff unless `mixes` names an input.
+    # Where its inputs are cut: as a rule the lowest watermark under it. That is its cutoff unless `mixes` names one.
     lowest: int | None = None
     limit: Limit | None = None
     # Whether rows after the cutoff wait for `limit`.

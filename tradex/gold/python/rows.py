@@ -57,7 +57,7 @@ class PythonRows(TableRows):
     def _input(self, spelt: str) -> tuple[pa.Schema, Iterable[pa.Table]]:
         """The rows that `show` gives for a name, up to the cutoff."""
         name, code = self.providers.get(spelt, (spelt, None))
-        cuts = cuts_of(self.inputs)
+        cuts = cuts_of(self.inputs, self.cutoff)
         source, last = cut_results(self.inputs, cuts)[name], cuts[name].last if name in cuts else LATEST
         if isinstance(source, View) and not source.is_series:
             return source.empty.schema, source.rows(last=last)

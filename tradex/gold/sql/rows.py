@@ -33,9 +33,10 @@ class SqlRows(TableRows):
     def __init__(self, inputs: Inputs, name: str) -> None:
         super().__init__(inputs, name)
         text = self.spec.sql or ""
-        self.cuts = cuts_of(inputs)
+        uncut = engine.with_histories(text, inputs.sources, self.definition)
+        self.query = engine.Query.over(text, uncut, self.definition.timezone)
+        self.cuts = cuts_of(inputs, self.cutoff)
         self.sources = engine.with_histories(text, inputs.sources, self.definition, self.cuts)
-        self.query = engine.Query.over(text, self.sources, self.definition.timezone)
         self.cuts |= {history.PREFIX + name: cut for name, cut in self.cuts.items()}
 
     def no_rows(self) -> pa.Table:
