@@ -500,6 +500,9 @@ def test_the_months_of_a_fiscal_year_go_on_into_its_second_year(series, text):
     [
         ("week", "202401 202402", "2024-01-08"),
         ("Week", "2024-01 2024-02", "2024-01-08"),
+        ("KW", "2024-01 2024-02", "2024-01-08"),
+        ("KW", "202401 202414", "2024-04-01"),
+        ("week", "2024-01 2024-14", "2024-04-01"),
         ("quarter", "2024-1 2024-2", "2024-04-01"),
         ("quarter", "2024-01 2024-04", "2024-04-01"),
     ],
@@ -507,6 +510,12 @@ def test_the_months_of_a_fiscal_year_go_on_into_its_second_year(series, text):
 def test_numbered_weeks_and_quarters_are_no_months(series, header, periods, second):
     text = "{},A\n{},1\n{},2\n".format(header, *periods.split())
     assert seen(series(text)) == ["A 2024-01-01 1", f"A {second} 2"]
+
+
+@pytest.mark.parametrize("keys", [{}, {"time": "date", "value": "kw"}])
+@pytest.mark.parametrize("values", [[1875.5, 2012.5], [18755, 20125], [2011.5, 2012.5]])
+def test_kilowatts_are_no_weeks(series, keys, values):
+    assert seen(series("date,kw\n2024-01-01,{}\n2024-02-01,{}\n".format(*values), **keys)) == monthly(kw=values)
 
 
 def test_typed_numbers_keep_their_point_beside_text_with_commas(series):

@@ -144,6 +144,19 @@ def _is_label(sheet: Sheet, index: int) -> bool:
     return vocabulary.names_id(name) or vocabulary.names_vintage(name) or not _holds_numbers(sheet, index)
 
 
+def may_be_time(sheet: Sheet, index: int, dataset: Dataset) -> bool:
+    """Whether no other column has a better claim to be the time, though this one may not read as one yet."""
+    name = fold(sheet.names[index])
+    if dataset.time:
+        return name == fold(dataset.time)
+    if name in map(fold, dataset.value):
+        return False
+    own = max(_time_rank(sheet, index), 0 if _holds_numbers(sheet, index) else _LEADING_NUMBERS)
+    if period_columns(sheet.names) and own < _NAMED_YEARS:
+        return False
+    return all(_time_rank(sheet, other) <= own for other in range(len(sheet.names)))
+
+
 def _find_time(sheet: Sheet, free: Sequence[int]) -> int:
     ranks = {index: _time_rank(sheet, index) for index in free}
     if not (top := max(ranks.values(), default=0)):

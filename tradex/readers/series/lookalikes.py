@@ -36,16 +36,16 @@ def with_octobers(column: pa.Array) -> pa.Array:
     return column
 
 
-def with_weeks_and_quarters(name: str, column: pa.Array) -> pa.Array:
+def as_weeks_or_quarters(name: str, column: pa.Array) -> pa.Array | None:
     """Under such a header 2024-02 is no month. Quarters may be dated by their months, which are three apart."""
     is_week = vocabulary.names_week(name)
     if not (is_week or vocabulary.names_quarter(name)) or column.type not in (pa.string(), pa.int32(), pa.int64()):
-        return column
+        return None
     texts = cells.as_text(column)
     numbers = {int(found[2]) for word in texts.unique().to_pylist() if (found := re.match(_NUMBERED, word or ""))}
     if numbers and (is_week or (max(numbers) <= 4 and len({number % 3 for number in numbers}) > 1)):
         return pc.replace_substring_regex(texts, _NUMBERED, r"\1-W\2" if is_week else r"\1-Q\2")
-    return column
+    return None
 
 
 def _are_spans(words: Iterable[str]) -> bool:

@@ -50,7 +50,7 @@ def read_series(
     path: Path, name: str, dataset: Dataset, timezone: str, guessed_encoding: str | None = None
 ) -> SeriesReading:
     source = open_series(path, name, dataset, timezone, guessed_encoding)
-    body = read_body(source)
+    body = read_body(source, dataset)
     if all(column.null_count == body.rows for column in body.sheet.columns):
         for row, reason in body.broken.items():
             raise source.place(row).bad_row(None, reason).refusal(name)
@@ -82,7 +82,7 @@ def read_series(
 def looks_like_series(path: Path, name: str, hints: ReadHints | None = None) -> bool:
     """Whether a file holds measurements over time, rather than events or things."""
     dataset = Dataset(kind="series", read=hints or ReadHints())
-    sheet = read_body(open_series(path, name, dataset, "UTC"), only_start=True).sheet
+    sheet = read_body(open_series(path, name, dataset, "UTC"), dataset, only_start=True).sheet
     try:
         layout = find_layout(sheet, dataset)
     except DataError:

@@ -19,7 +19,7 @@ from tradex.readers.headers import day_of, is_number
 from tradex.readers.problems import quoted
 from tradex.readers.series import lookalikes, vocabulary
 from tradex.readers.series.headers import find_series_header, is_meant_as_time, period_columns
-from tradex.readers.series.layout import MISSING_MARKS, Layout, Sheet, sheet_of
+from tradex.readers.series.layout import MISSING_MARKS, Layout, Sheet, may_be_time, sheet_of
 from tradex.readers.series.split_periods import joined_header
 from tradex.readers.streams import Bytes, check_whole
 from tradex.readers.totals.labels import is_total_label
@@ -60,7 +60,7 @@ def _has_observations(rows: Rows) -> bool:
     return bool(period_columns(rows[0]))
 
 
-def read_body(source: Format, only_start: bool = False) -> Body:
+def read_body(source: Format, dataset: Dataset, only_start: bool = False) -> Body:
     batches = [batch for batch in source.all_batches(1 if only_start else None) if batch.rows]
     rows, broken = 0, {}
     for batch in batches:
@@ -75,8 +75,10 @@ def read_body(source: Format, only_start: bool = False) -> Body:
         names, columns = respelt
         source.warnings.append(f"{source.name}: {lookalikes.SPAN_WARNING}")
     columns[:1] = map(lookalikes.with_octobers, columns[:1])
-    if not source.file.hints.date_format:
-        columns = list(map(lookalikes.with_weeks_and_quarters, names, columns))
+    for index, name in enumerate(() if source.file.hints.date_format else names):
+        periods = lookalikes.as_weeks_or_quarters(name, columns[index])
+        if periods is not None and may_be_time(sheet_of(source.name, names, columns), index, dataset):
+            columns[index] = periods
     metadata = _metadata(columns, rows) if source.above else []
     if source.above:
         skipped = non_data.empty_rows(columns, rows)
