@@ -41,9 +41,13 @@ def test_a_label_merged_down_several_rows_is_in_each_and_an_amount_in_one(table)
     assert any("merged" in warning for warning in reading.warnings)
 
 
-def test_a_merged_amount_that_is_text_counts_once(table):
-    frame = pd.DataFrame({"shop": "N", "fee": "$1,200.50", "item": ["tea", "pie"], "sold": [1, 2]})
-    assert table(saved(frame.set_index(["shop", "fee", "item"])))[0]["fee"].to_pylist() == [1200.5, None]
+@pytest.mark.parametrize("index", [["shop", "fee", "item"], ["fee", "shop", "item"]])
+@pytest.mark.parametrize(("fee", "amount"), [("$1,200.50", 1200.5), ("USD 5", 5), ("5,50 €", 5.5), (5.5, 5.5), (5, 5)])
+def test_a_merged_amount_counts_once(table, index, fee, amount):
+    frame = pd.DataFrame({"shop": "N", "fee": fee, "item": ["tea", "pie"], "sold": [1, 2]})
+    found, reading = table(saved(frame.set_index(index)))
+    assert (found["fee"].to_pylist(), found["shop"].to_pylist()) == ([amount, None], ["N", "N"])
+    assert any("merged" in warning for warning in reading.warnings)
 
 
 def test_the_margin_of_a_pivot_table_of_means_gets_a_warning(table):

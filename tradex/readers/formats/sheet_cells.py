@@ -9,7 +9,6 @@ from msgspec import Struct
 from tradex.columnar.arrays import texts_of
 from tradex.readers.formats.base import DataFile
 from tradex.readers.formats.regions import Region
-from tradex.readers.headers import is_number
 from tradex.readers.problems import AmbiguityError, Offer, quoted
 from tradex.readers.totals.labels import is_total_label
 from tradex.readers.values.days import read_day, without_clock
@@ -18,6 +17,12 @@ from tradex.readers.values.numbers import read_numbers
 Cell = tuple[int, int]
 _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _PERCENTAGE = re.compile(r"[-+]?[\d.,]+\s?%")
+# Headers under which a whole number is a label.
+_NUMBERED = re.compile(
+    r"(.*[\W_])?(id|code|no|nr)\.?|.*(?-i:[a-z]I[Dd])|(order|invoice|receipt|ticket|account)([ _]?(number|#))?|"
+    r"year|quarter|month|week|año|ano|jahr|année",
+    re.IGNORECASE,
+)
 _SHORT_DATE = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d\d")
 
 
@@ -50,19 +55,22 @@ def columns_in(sheet: Sheet, body: Region, names: Sequence[str]) -> Iterator[Col
         )
 
 
-def fill_merged(file: str, sheet: Sheet, body: Region) -> list[str]:
+def fill_merged(file: str, sheet: Sheet, body: Region, names: Sequence[str]) -> list[str]:
     """Give a label that is merged down several rows to each of them. An amount counts once, with a warning."""
     warnings: list[str] = []
-    for (top, column), (bottom, _) in sheet.merged:
-        if not body.top <= top < min(body.bottom, len(sheet.cells)) or column >= len(sheet.cells[top]):
-            continue
-        if column < body.left or (body.right and column >= body.right):
-            continue
+    merged = [
+        (top, bottom, column)
+        for (top, column), (bottom, _) in sheet.merged
+        if body.top <= top < min(body.bottom, len(sheet.cells))
+        and body.left <= column < min(len(sheet.cells[top]), body.left + len(names))
+    ]
+    amounts = _amounts([sheet.rows[top][column] for top, _, column in merged])
+    for top, bottom, column in merged:
         below = (row for row in sheet.rows[top + 1 : bottom + 1] if any(row[body.left : body.right]))
         # A total is known by its blanks.
         rows = [row for row in below if not any(is_total_label(cell) for cell in row if cell[:1].isalpha())]
-        text, leads = sheet.rows[top][column], not any(sheet.rows[top][body.left : column])
-        if leads or not is_number(text) or text[0].isalpha() or any(read_day(text)):
+        text = sheet.rows[top][column]
+        if text not in amounts or (text.isdecimal() and _NUMBERED.fullmatch(names[column - body.left].strip())):
             for row in rows:
                 row[column] = row[column] or text
         elif rows and not warnings:
@@ -71,6 +79,12 @@ def fill_merged(file: str, sheet: Sheet, body: Region) -> list[str]:
                 "in the first alone. If it is a label, write it in each."
             )
     return warnings
+
+
+def _amounts(texts: list[str]) -> set[str]:
+    """Those that are numbers under either decimal mark, with or without a currency."""
+    readings = read_numbers(texts_of(texts), suffixes=True).by_mark.values() if texts else ()
+    return {text for numbers in readings for text, number in zip(texts, numbers.to_pylist(), strict=True) if number}
 
 
 def decimal_comma(columns: Sequence[Column]) -> str | None:

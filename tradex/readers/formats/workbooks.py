@@ -47,7 +47,7 @@ class Workbook(Format):
         self.above, self.names, self.parts, self._start = table.above, table.names, table.parts, table.start
         left, right = table.region.left + margin, table.region.right and table.region.right + margin
         body = replace(table.region, top=table.start, left=left, right=right)
-        self.warnings += [*table.warnings, *sheet_cells.fill_merged(self.name, sheet, body)]
+        self.warnings += [*table.warnings, *sheet_cells.fill_merged(self.name, sheet, body, self.names)]
         self._rows = body.cut(sheet.rows)
         self._turned: dict[int, str] = {}
         self._compare_cells(list(sheet_cells.columns_in(sheet, body, self.names)))
