@@ -66,6 +66,13 @@ def test_a_typed_decimal_comma_never_turns_a_cells_number_into_thousands(table, 
     assert table(sheet(item=["a"], units=["1.234"], price=["2,5"]))[0]["units"].to_pylist() == [1234]
 
 
+@pytest.mark.parametrize(("notes", "keys"), [(["a", "1,2", "b"], {}), (["1,2", "1,3", None], {"value": "rate"})])
+def test_a_comma_in_a_column_that_is_not_read_casts_no_doubt(series, notes, keys):
+    rates = [1.234, 1.25, 1.5]
+    content = sheet(day=[date(2024, month, 1) for month in (1, 2, 3)], rate=rates, footnotes=notes)
+    assert series(content, **keys).table["value"].to_pylist() == rates
+
+
 def test_typed_percentages_beside_a_cells_fractions_get_a_warning(table):
     [warning] = table(sheet(item=["a", "b"], rate=[0.105, "12.5%"]))[1].warnings
     assert "12.5%" in warning

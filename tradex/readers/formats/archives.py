@@ -67,6 +67,10 @@ class ZipArchive(Format):
                 raise
         self.warnings = [warning for member in self._members for warning in member.warnings]
 
+    def require_one_mark(self, names: Collection[str]) -> None:
+        for member in self._members:
+            member.require_one_mark(names)
+
     def places(self, rows: Collection[int]) -> dict[int, Place]:
         found, first = {}, 0
         for member, title, count in zip(self._members, self._titles, self._counts, strict=True):

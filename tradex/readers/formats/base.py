@@ -115,6 +115,10 @@ class Format(ABC):
         """The same rows, sooner in a format whose parser can type them."""
         return self.batches()
 
+    def require_one_mark(self, names: Collection[str]) -> None:
+        """Refuse these columns if they cannot all be read by one decimal mark."""
+        return
+
     def places(self, rows: Collection[int]) -> dict[int, Place]:
         """Where those rows are, and their text. This may read the file again."""
         found, first = {}, 0

@@ -12,6 +12,7 @@ from tradex.errors import DataError, suggest
 from tradex.readers.formats import sheet_cells
 from tradex.readers.formats.base import Batch, DataFile, Format
 from tradex.readers.formats.grids import Grid
+from tradex.readers.headers import fold
 from tradex.readers.problems import Place
 from tradex.readers.streams import UNPACKING_ERRORS, Bytes, check_whole
 
@@ -60,11 +61,16 @@ class Workbook(Format):
             self._turned |= sheet_cells.turned_dates(column, self.file.is_private)
             if not self.file.is_private:
                 self.warnings += sheet_cells.mixed_percentages(self.name, column)
-        if not self.file.hints.decimal and sheet_cells.decimal_comma(columns):
-            for together in [columns] if self.file.for_series else ([column] for column in columns):
-                sheet_cells.require_one_mark(self.file, together)
-            if not sheet_cells.like_thousands(columns):
-                self.own_mark = None
+        self._with_commas = columns if not self.file.hints.decimal and sheet_cells.decimal_comma(columns) else []
+        # Series are read together, once it is known which columns hold them.
+        for column in () if self.file.for_series else self._with_commas:
+            sheet_cells.require_one_mark(self.file, [column])
+        if self._with_commas and not sheet_cells.like_thousands(columns):
+            self.own_mark = None
+
+    def require_one_mark(self, names: Collection[str]) -> None:
+        chosen = set(map(fold, names))
+        sheet_cells.require_one_mark(self.file, [column for column in self._with_commas if fold(column.name) in chosen])
 
     @staticmethod
     def recognises(file: DataFile) -> bool:

@@ -56,6 +56,7 @@ def read_series(
             raise source.place(row).bad_row(None, reason).refusal(name)
         return _no_rows(source, dataset, timezone)
     layout = find_layout(body.sheet, dataset)
+    source.require_one_mark([source.names[index] for index in layout.values])
     conventions = Conventions(source, dataset.read)
     while True:
         unpivot = Unpivot(source, body, layout, dataset, timezone, conventions)
