@@ -123,3 +123,10 @@ def test_the_links_or_errors_of_an_empty_answer_are_no_records(table):
     for data in ("", '"data": null, ', '"data": [], '):
         with pytest.raises(DataError, match="error message"):
             table(f'{{{data}"errors": [{{"message": "rate limit"}}]}}')
+
+
+def test_one_typed_date_among_monthly_ones_shows_no_swap(table):
+    months = [date(2024, month, 1) for month in range(2, 13)]
+    assert table(sheet(due=["15/01/2024", *months], sold=1))[0]["due"].to_pylist() == [date(2024, 1, 15), *months]
+    with pytest.raises(DataError, match="swapped"):
+        table(sheet(due=[*months, "15/01/2024", "16/01/2024"], sold=1))

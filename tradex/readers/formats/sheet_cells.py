@@ -132,6 +132,13 @@ def turned_dates(column: Column, is_private: bool) -> dict[int, str]:
         return {}
     turned = {day: day.replace(month=day.day, day=day.month) for day in column.days}
 
+    # Monthly dates share their day too, and one of them may have been typed. A swapped month goes on in its texts.
+    if len({day.day for day in column.days}) == 1:
+        last = max(turned.values())
+        following = {day.day for day in left if (day.year, day.month) == (last.year, last.month)}
+        if len(following) < 2 and last.day + 1 not in following:
+            return {}
+
     def distance(days: Sequence[dt.date]) -> int:
         return sum(max((min(left) - day).days, (day - max(left)).days, 0) for day in days)
 
