@@ -130,3 +130,9 @@ def test_one_typed_date_among_monthly_ones_shows_no_swap(table):
     assert table(sheet(due=["15/01/2024", *months], sold=1))[0]["due"].to_pylist() == [date(2024, 1, 15), *months]
     with pytest.raises(DataError, match="swapped"):
         table(sheet(due=[*months, "15/01/2024", "16/01/2024"], sold=1))
+
+
+def test_dated_records_under_a_key_for_data_are_no_column(table, series):
+    reading = series(json.dumps({"data": {"2024-01-01": 1.1}, "count": {"2024-01-01": 7}}))
+    assert (list(reading.catalog), reading.table["value"].to_pylist()) == (["value"], [1.1])
+    assert table(pd.DataFrame({"shop": ["N"], "value": [4]}).to_json())[0].column_names == ["key", "shop", "value"]

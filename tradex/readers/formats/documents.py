@@ -205,6 +205,9 @@ def _is_keyed_columns(node: JsonObject) -> bool:
     first = next(iter(node.values()), None)
     if len(node) < 2 or not isinstance(first, dict) or not _is_keyed(first):
         return False
+    # Such a key holds an answer's records, and the others describe them. Among numbered rows, "value" is a column.
+    if any(key in _DATA_KEYS and not (key == "value" and "0" in first) for key in node):
+        return False
     return all(
         isinstance(one, dict) and one.keys() == first.keys() and _is_rows([[*one.values()]]) for one in node.values()
     )
