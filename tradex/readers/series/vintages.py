@@ -29,26 +29,29 @@ _FILE_STAMP = re.compile(
 )
 # After a date. Four digits with nothing to mark them as a time may number a shop or a part.
 _WITHOUT_SECONDS = re.compile(r"(?<=\d\d)(T[0-2]\d[-:.h]?|[_ ][0-2]\d[-:.h])[0-5]\d(?![-:.m]?\d)")
-_DATED_FOLDERS = re.compile(rf"(?<![^/=]){_YEAR}/(?:month=)?(0?[1-9]|1[0-2])(?:/(?:day=)?(\d\d?))?(?=[/.])")
+_DATED_FOLDERS = re.compile(rf"(?<![^/=]){_YEAR}/(?:month=)?(0[1-9]|1[0-2]|[1-9](?=/))(?:/(?:day=)?(\d\d?))?(?=[/.])")
 _FILE_DATE = re.compile(r"(?<!\d)(\d\d?)[-_.](\d\d?)[-_.]((?:19|20)\d\d)(?!\d)")
-_ALONE, _GAP, _WORD = r"(?<![^\W_])", "[-_., ]*", r"(?P<month>[^\W\d_]{3,})"
-_DAY, _WHOLE_YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th)?(?!\d)", rf"(?P<year>{_YEAR})(?!\d)"
-_OTHER_DATES = [
-    re.compile(rf"{_WHOLE_YEAR}(?P<gap>[-_.])(?P<month>\d\d?)(?P=gap){_DAY}"),
-    # The 2 of m2_march_2024 is no day.
-    re.compile(rf"(?:{_ALONE}|(?<!\d)(?=\d\d?[^\W\d_])){_DAY}{_GAP}{_WORD}{_GAP}{_WHOLE_YEAR}"),
-    re.compile(rf"{_WORD}{_GAP}{_DAY}{_GAP}{_WHOLE_YEAR}"),
-    re.compile(rf"{_WHOLE_YEAR}{_GAP}{_WORD}{_GAP}{_DAY}"),
+_ALONE, _GAP, _WORD = r"(?<![^\W_])", "[-_., ]*", r"([^\W\d_]{3,})"
+_WHOLE_YEAR, _NTH = rf"{_YEAR}(?!\d)", "(?:st|nd|rd|th)"
+# Hyphens tie a number to a date only where they do not part all the words, as in store-07-2024.
+_TIED = rf"{_ALONE}(?<!-)"
+# Each with the spelling that `read_day` knows, from the surest. A number that merely stands beside a month or a year,
+# as in covid_19_march_2024, table_10_2024 and gdp_2024_03_2, is no part of the date.
+_FILE_DAYS = [
+    (rf"{_YEAR}([-_.])([1-9])\2(\d\d?)(?!\d)", r"\1-\3-\4"),
+    (rf"{_ALONE}(\d\d?)(?:{_NTH}{_GAP})?{_WORD}{_GAP}{_WHOLE_YEAR}", r"\3-\2-\1"),
+    (rf"{_TIED}(\d\d?)-{_WORD}-{_WHOLE_YEAR}", r"\3-\2-\1"),
+    (rf"{_WORD}{_GAP}(\d\d?){_NTH}?(?!\d){_GAP}{_WHOLE_YEAR}", r"\3-\1-\2"),
+    (rf"{_YEAR}{_GAP}{_WORD}{_GAP}(\d\d)(?!\d)", r"\1-\2-\3"),
 ]
-# Each with the spelling that `read_day` knows, from the surest.
+_YEAR_FIRST = rf"{_YEAR}[-_. ]?([QH][1-4]|W\d\d?|M[1-9]|M?(?:0[1-9]|1[0-2]))(?!\d)"
 _FILE_PERIODS = [
-    (rf"{_YEAR}[-_. ]?([QH][1-4]|W\d\d?|M[1-9]|M?(?:0[1-9]|1[0-2]))(?!\d)", r"\1-\2"),
+    (_YEAR_FIRST, r"\1-\2"),
     (rf"{_ALONE}([QH][1-4]|[1-4]Q)[-_. ]?((?:19|20)\d\d)(?!\d)", r"\2-\1"),
-    (rf"([^\W\d_]{{3,}})[-_. ]?{_YEAR}(?!\d)", r"\2-\1"),
-    (rf"{_YEAR}[-_. ]?([^\W\d_]{{3,}})", r"\1-\2"),
-    (rf"{_ALONE}(0[1-9]|1[0-2])[-_.]{_YEAR}(?!\d)", r"\2-\1"),
-    (rf"{_YEAR}[-_.]([1-9])(?![^\W_])", r"\1-\2"),
-    (rf"{_YEAR}(?!\d)", r"\1"),
+    (rf"{_WORD}[-_. ]?{_WHOLE_YEAR}", r"\2-\1"),
+    (rf"{_YEAR}[-_. ]?{_WORD}", r"\1-\2"),
+    (rf"{_TIED}(0[1-9]|1[0-2])-{_WHOLE_YEAR}", r"\2-\1"),
+    (rf"(?<!-){_YEAR}-([1-9])(?![^\W_])", r"\1-\2"),
 ]
 
 
@@ -95,8 +98,9 @@ def file_vintage(name: str, dayfirst: bool | None) -> StatedVintages:
     path = re.sub(r"(?<=[^\W\d_])(?=[A-Z][a-z]{2})", "_", _WITHOUT_SECONDS.sub(r"\g<0>00", path))
     for part in reversed(PurePosixPath(path).parts):
         day = _day_in(name, part, dayfirst)
-        if (stamp := day or _period_in(part)) and (moments := iso_moments(texts_of([stamp]))) is not None:
-            return StatedVintages(moments, not day)
+        stamp, is_period = (day, False) if day else _last_spelt(part)
+        if stamp and (moments := iso_moments(texts_of([stamp]))) is not None:
+            return StatedVintages(moments, is_period)
     raise DataError(
         f"{name} has no date in its name, and the dataset has vintage: filename. "
         "Rename it with the day it was published, as in rates_2024-01-31.csv."
@@ -115,22 +119,30 @@ def _day_in(name: str, part: str, dayfirst: bool | None) -> str | None:
                 "Spell it as in 2024-01-31, or set read: {dayfirst: true} or read: {dayfirst: false}."
             )
         return str((month_first or day_first) if dayfirst is False else (day_first or month_first))
-    for found in (found for pattern in _OTHER_DATES for found in reversed(list(pattern.finditer(part)))):
-        is_month = found["month"].isdecimal() or _is_month(found["month"].lower())
-        if is_month and (day := read_day(found.expand(r"\g<year>-\g<month>-\g<day>"))[0]):
-            return str(day)
     return None
 
 
-def _period_in(part: str) -> str | None:
-    for pattern, spelling in _FILE_PERIODS:
-        for found in reversed(list(re.finditer(pattern, part, re.IGNORECASE))):
+def _last_spelt(part: str) -> tuple[str | None, bool]:
+    """The start of the last day or period in a name, or else of its last year, and whether that is a period."""
+    dates: dict[int, tuple[str, bool]] = {}
+    earliest = ("", True)
+    for pattern, spelling in (*_FILE_DAYS, *_FILE_PERIODS):
+        is_period = (pattern, spelling) in _FILE_PERIODS
+        for found in re.finditer(pattern, part, re.IGNORECASE):
             # In capitals and apart from the year, MAR is as likely a ticker.
-            is_joined = found[0].isalnum()
-            words = (word.lower() if is_joined else word for word in found.groups() if word.isalpha())
+            is_sure = found[0].isalnum() or not is_period
+            words = (word.lower() if is_sure else word for word in found.groups() if word.isalpha())
             if all(map(_is_month, words)) and (start := read_day(found.expand(spelling), periods=True)[0]):
-                return str(start)
-    return None
+                dates[found.start()] = str(start), is_period
+                # No other spelling may share its year.
+                part = part[: found.start()] + "#" * len(found[0]) + part[found.end() :]
+                # In 2024-05_gdp_Q1_2024 the quarter is what the file covers, and taking it would look ahead.
+                if pattern == _YEAR_FIRST:
+                    earliest = dates[found.start()]
+    if dates:
+        return max(dates[max(dates)], earliest, key=lambda date: date[0])
+    years = re.findall(_WHOLE_YEAR, part)
+    return f"{years[-1]}-01-01" if years else None, True
 
 
 def _is_month(word: str) -> bool:
