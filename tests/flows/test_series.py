@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.series import days, keys, manifest, observed, shown, versions, wide
 from tests.support.sites import FakeClock
+from tradex.silver.series import builder
 
 pytestmark = pytest.mark.both_runners
 
@@ -272,3 +273,55 @@ def test_files_that_only_a_folder_tells_apart_are_no_revisions(site):
     site.put("in/ticker=B/year=2024/0.csv", "date,close\n2024-01-01,9\n")
     assert "a dataset for each folder" in site.cli("run", status=1).err
     assert list(shown(site, "close").values()) == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("settings", "second", "codes"),
+    [
+        ("", "date,country,exports,imports\n2024-01-01,US,1,3", "DE US exports imports"),
+        ('prefix: "{stem}."', "date,country,cpi,core\n2024-01-01,US,1,3", "a.DE a.US b.core b.cpi"),
+    ],
+)
+def test_files_of_other_measures_or_prefixes_may_have_other_templates(site, settings, second, codes):
+    configure(site, settings)
+    site.put("in/a.csv", "date,country,cpi\n2024-01-01,US,1\n2024-01-01,DE,2\n")
+    site.put("in/b.csv", second + "\n")
+    site.cli("run")
+    assert sorted(code for _, code, _ in site.rows("rates")) == codes.split()
+
+
+@pytest.mark.parametrize(
+    ("folders", "headers", "labels", "warns"),
+    [
+        ("a b", "value,batch_id value,batch_id", ",b1 ,b2", False),
+        ("run_id=1 run_id=2", "value value", " ", False),
+        ("a b", "close ClosePrice", " ", False),
+        ("a b", "price last", " ", True),
+        ("a b", "value,currency value,currency", ",HRK ,EUR", True),
+        ("feed_id=1 feed_id=2", "value value", " ", True),
+    ],
+)
+def test_files_that_may_well_be_of_one_series_are_loaded(site, folders, headers, labels, warns):
+    site.configure("datasets:\n  rates: {kind: series, source: {files: 'in/**/*.csv'}}")
+    files = zip(folders.split(), headers.split(), labels.split(" "), strict=True)
+    for day, (folder, header, label) in enumerate(files, 1):
+        rows = "".join(f"2024-01-0{day},{country},{day}{label}\n" for country in ("FR", "DE"))
+        site.put(f"in/{folder}/0.csv", f"date,country,{header}\n{rows}")
+        answer = site.cli("run")
+    assert (list(shown(site, "FR").values()), "keep them apart" in answer.err) == ([1, 2], warns)
+
+
+@pytest.mark.local_runner("a patch")
+def test_a_retraction_reads_only_its_periods_unless_it_takes_a_template_with_it(site, monkeypatch):
+    configure(site)
+    text = "date,shop,{0}\n{1}-01-01,N,1\n{1}-01-01,{2},2\n"
+    for name, *cells in [("a", "sales", 2023, "S"), ("b", "sales", 2023, "S"), ("c", "value", 2024, "W")]:
+        site.put(f"in/{name}.csv", text.format(*cells) + "2023-01-02,N,1\n" * (name == "b"))
+    site.cli("run")
+    read, original = set(), builder.read_claims
+    monkeypatch.setattr(builder, "read_claims", lambda *given: read.add(given[-1].path) or original(*given))
+    site.cli("retract", "rates", "in/b.csv")
+    assert read == {"in/a.csv", "in/b.csv"}
+    site.cli("retract", "rates", "in/a.csv")
+    site.put("in/d.csv", "date,shop,sales\n2025-01-01,N,1\n")
+    site.cli("run")

@@ -131,6 +131,8 @@ class Snapshot(Manifest, frozen=True, kw_only=True):
     described: tuple[SeriesLabel, ...] = ()
     # By code: the labels, such as a ticker, that its file had on every row and that the code leaves out.
     subjects: dict[str, dict[str, str]] = field(default_factory=dict)
+    # The template that was first guessed for each kind of series. See `readers.series.codes.GuessedCode`.
+    templates: dict[str, str] = field(default_factory=dict)
     states_vintages: bool = False
     # Whether some are only a month or a quarter.
     vintages_are_periods: bool = False

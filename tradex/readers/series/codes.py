@@ -55,8 +55,8 @@ class GuessedCode(Struct, frozen=True):
     """A template that was chosen by the rows of one file. Another file's rows may lead to another."""
 
     template: str
-    # The columns that it was chosen from.
-    choices: str
+    # For each value header: that, the prefix, and the columns that the template was chosen from.
+    kinds: list[str]
     # By placeholder: what the whole file is about, and the template leaves out.
     subjects: dict[str, str]
 
@@ -146,7 +146,7 @@ class Naming:
         parts = [f"{{{name}}}" for name in names] + [COLUMN] * (len(set(headers)) > 1)
         return Offer("code", ".".join(parts))
 
-    def guess(self, template: str, headers: Sequence[str]) -> GuessedCode:
+    def guess(self, template: str, headers: Sequence[str], dataset: Dataset) -> GuessedCode:
         names = self._sheet.names
         choices = [names[c] for c in self._candidates if vocabulary.code_rank(names[c]) <= vocabulary.UNRANKED]
         columns, subjects = self._ranked, {}
@@ -156,8 +156,10 @@ class Naming:
             columns = [c for c in columns if c != coded and vocabulary.code_rank(names[coded])]
             columns = [c for c in columns if not vocabulary.names_code_of(names[c], names[coded])]
             if COLUMN not in template and headers and not vocabulary.names_value(headers[0]):
-                subjects["column"] = fold(headers[0])
-        return GuessedCode(template, ",".join(sorted(map(fold, choices))), self._subjects(columns) | subjects)
+                subjects["column"] = vocabulary.words(headers[0])
+        shared = f"{_prefix(dataset, self._sheet.file)}|{','.join(sorted(map(fold, choices)))}"
+        kinds = [f"{fold(header)}|{shared}" for header in dict.fromkeys(headers or [""])] if choices else []
+        return GuessedCode(template, kinds, self._subjects(columns) | subjects)
 
     def _subjects(self, columns: Sequence[int]) -> dict[str, str]:
         """By column: a label that every row has, and that says what the whole file is about."""
@@ -223,9 +225,7 @@ class Naming:
 
 def final_codes(found: Sequence[str], dataset: Dataset, file: str) -> list[SeriesSpec | None]:
     """What each series is called in the dataset; None for one that `series` does not pick."""
-    base = PurePosixPath(file.replace("\\", "/"))
-    stem = PurePosixPath(base.stem).stem if base.suffix.casefold() in (".gz", ".zst") else base.stem
-    prefix = (dataset.prefix or "").replace("{stem}", stem)
+    prefix = _prefix(dataset, file)
     if not dataset.series:
         return [SeriesSpec(code=prefix + code) if code else None for code in found]
     exact = set(found)
@@ -235,3 +235,9 @@ def final_codes(found: Sequence[str], dataset: Dataset, file: str) -> list[Serie
         spec.model_copy(update={"code": prefix + spec.code}) if spec else dataset.series.get(prefix + code)
         for code, spec in zip(found, specs, strict=True)
     ]
+
+
+def _prefix(dataset: Dataset, file: str) -> str:
+    base = PurePosixPath(file.replace("\\", "/"))
+    stem = PurePosixPath(base.stem).stem if base.suffix.casefold() in (".gz", ".zst") else base.stem
+    return (dataset.prefix or "").replace("{stem}", stem)

@@ -79,7 +79,7 @@ class Unpivot:
         naming = Naming(self._sheet, self._layout, by_row, filled & timed)
         self.template = naming.template(self._dataset, headers)
         if not self._dataset.code:
-            self.guessed_code = naming.guess(self.template, headers)
+            self.guessed_code = naming.guess(self.template, headers, self._dataset)
         codes, specs = self._codes(naming, headers, filled & timed)
         picked = timed & (codes >= 0)
         picked = picked & self._of_one_frequency(values.present & picked, codes)

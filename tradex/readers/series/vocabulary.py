@@ -26,6 +26,9 @@ _ATTRIBUTE = (
 _HOLDER = (
     r"(stock|company|station|sensor|meter|device|site|city|state|shop|store|fund|asset|instrument|coin|pair)( name)?"
 )
+_DELIVERY = r"(.+ )?(batch|run|load|job|request|export|import|upload|extract) ?id|batch|run|load|job"
+_MEASURE = r"variable|indicator|indicador|metric|country|pais"
+_QUOTES = {"open", "high", "low", "close", "volume", "bid", "ask"}
 _RECORD = r"\b(receipt|invoice|order|ticket|transaction|txn|no|nr|num|number|ref|sku|account|customer|item|room|zip)\b"
 _LEDGER = (
     r"payee|memo|narration|merchant|counterparty|action|(transaction|txn) (type|id|code)|trans code|"
@@ -122,9 +125,26 @@ def code_rank(name: str) -> int:
 def is_subject(name: str, label: str, file: str) -> bool:
     """Whether a label that all the rows of a file share may be what tells it from the next file."""
     rank = code_rank(name)
-    if not (name and label) or rank > UNRANKED or names_other_time(name):
+    if not (name and label) or rank > UNRANKED or names_other_time(name) or _is(_DELIVERY, name):
         return False
     return rank < UNRANKED or _is(_HOLDER, name) or (is_named_for(file, label) and not label[0].isdigit())
+
+
+def parts_series(name: str, in_folder: bool) -> bool:
+    """Whether two labels under this name cannot be of one series. A region or a currency beside a code may change."""
+    subjects = f"{_SUBJECT}|{_HOLDER}" if in_folder else _MEASURE
+    return _is(f"({_CODE}|{subjects})( (id|code|name))?", name)
+
+
+def is_renamed(header: str, other: str) -> bool:
+    """Whether one holds the words of the other, as Close Price does close."""
+    ours, theirs = set(words(header).split()), set(words(other).split())
+    return ours <= theirs or theirs <= ours
+
+
+def are_quotes(*headers: str) -> bool:
+    """Whether all are fields of a quote, of which none is another's new name."""
+    return _QUOTES.issuperset(map(words, headers))
 
 
 def is_named_for(file: str, label: str) -> bool:

@@ -137,6 +137,7 @@ def _gather(replay: Replay, draft: Draft, outcome: Outcome) -> tuple[dict[str, p
                     snapshot = snapshot.replace(held_before=max(snapshot.held_before, claims.run.horizon))
                 if not snapshot.states_vintages and not is_fresh:
                     _fold(incoming[name])
+    subjects.require_complete()
     revisions = dataset.revisions or ("latest" if snapshot.states_vintages or dataset.applies_revisions else "first")
     # A snapshot from before blanks were read may take its first stated vintage now.
     if not replay.from_nothing and (revisions != snapshot.revisions or snapshot.lacks_withdrawals):
@@ -145,6 +146,7 @@ def _gather(replay: Replay, draft: Draft, outcome: Outcome) -> tuple[dict[str, p
         described=tuple(described.values()),
         revisions=revisions,
         subjects=subjects.by_code,
+        templates=subjects.templates,
         feeds=None if snapshot.feeds is None else provenance.noted(snapshot.feeds, fed, ()),
     )
     outcome.warnings += subjects.warnings

@@ -39,7 +39,7 @@ def replay_series(replay: Replay, draft: Draft) -> Outcome:
     names = [name for name in {*before.names(), *aside.names()} if provenance.period_of(name) in periods]
     if not _agrees(stored, made):
         raise NeedsReplay
-    if run.retracted and (stored.subjects != made.subjects or _loses_a_series(before, names, made)):
+    if run.retracted and _loses_a_series(before, names, made):
         raise NeedsReplay
     provenance.take_over(draft, aside, names)
     draft.deltas, codes = aside.deltas, {*stored.series_codes, *made.series_codes}
@@ -49,6 +49,7 @@ def replay_series(replay: Replay, draft: Draft) -> Outcome:
         vintages_are_periods=made.vintages_are_periods,
         last_vintage=max((t for t in (stored.last_vintage, made.last_vintage) if t is not None), default=None),
         last_blank=max((t for t in (stored.last_blank, made.last_blank) if t is not None), default=None),
+        templates=stored.templates | made.templates,
         notices=made.notices,
         feeds=made.feeds,
         held_before=made.held_before,
@@ -71,6 +72,7 @@ def _emptied(stored: Snapshot) -> Snapshot:
         retracted_codes=(),
         described=(),
         subjects={},
+        templates={},
         notices=(),
         last_vintage=None,
         last_blank=None,
@@ -84,6 +86,7 @@ def _agrees(stored: Snapshot, made: Snapshot) -> bool:
         and not made.has_wide_changes
         and set(made.described) <= set(stored.described)
         and all(stored.subjects.get(code) == labels for code, labels in made.subjects.items())
+        and all(stored.templates.get(kind, one) == one for kind, one in made.templates.items())
         and all(notice.kind == attention.IGNORED for notice in stored.notices)
     )
 

@@ -4,39 +4,51 @@ from tradex.bronze.paths import folder_columns
 from tradex.errors import DataError
 from tradex.publish.datasets import Snapshot
 from tradex.readers.problems import quoted
+from tradex.readers.series import vocabulary
 from tradex.readers.series.codes import COLUMN, GuessedCode
 from tradex.readers.series.layout import PLACEHOLDER
-from tradex.readers.series.vocabulary import is_subject
 from tradex.silver.replay import NeedsReplay, Replay
 from tradex.silver.series.claims import Claims
 
-# No series has this code. Under it are the guessed templates, by the columns that each was chosen from.
-_TEMPLATES = ""
-
 
 class Subjects:
-    """Refuses a new file that names its series otherwise than an earlier one. Of a stored file, it warns."""
+    """Refuses a new file that names its series unlike an earlier one. In doubt, or of a stored file, it warns."""
 
     def __init__(self, replay: Replay, snapshot: Snapshot) -> None:
-        self._replay, self.by_code = replay, dict(snapshot.subjects)
+        self._replay, self.by_code, self.templates = replay, dict(snapshot.subjects), dict(snapshot.templates)
         # Their files may have had labels, and only reading them again tells.
         is_replay = replay.from_nothing or replay.resumes
         self._unknown = set() if is_replay else set(snapshot.series_codes) - set(self.by_code)
+        self._doubted_codes: set[str] = set()
+        self._doubted_kinds: set[str] = set()
         self.warnings: list[str] = []
 
     def add(self, claims: Claims) -> None:
-        if (guess := claims.guessed_code) and claims.codes and claims.file.key not in self._replay.retracted_at:
-            if guess.choices:
-                self._add_template(claims, guess)
-            # The folders of a projection are its publisher's, and its codes are whole.
-            path = "" if self._replay.dataset.effective_source.mirrors_projection else claims.file.path
-            folders = {f"{name}=": label for name, label in folder_columns(path).items() if is_subject(name, label, "")}
-            if labels := guess.subjects | folders:
+        if not (guess := claims.guessed_code) or not claims.codes:
+            return
+        if claims.file.key not in self._replay.retracted_at:
+            self._add_template(claims, guess)
+            if labels := self._labels(claims, guess):
                 self._add_labels(claims, guess.template, labels)
+        elif self._replay.only is not None and claims.file.key in self._replay.runs[-1].retracted:
+            if self._labels(claims, guess):
+                self._doubted_codes.update(claims.codes)
+            self._doubted_kinds.update(guess.kinds)
+
+    def require_complete(self) -> None:
+        """In a partial replay: if only the retracted file had a label or template, it takes all files to drop it."""
+        if not (self._doubted_codes <= self.by_code.keys() and self._doubted_kinds <= self.templates.keys()):
+            raise NeedsReplay
+
+    def _labels(self, claims: Claims, guess: GuessedCode) -> dict[str, str]:
+        # The folders of a projection are its publisher's, and its codes are whole.
+        path = "" if self._replay.dataset.effective_source.mirrors_projection else claims.file.path
+        folders = folder_columns(path).items()
+        return guess.subjects | {f"{name}=": label for name, label in folders if vocabulary.is_subject(name, label, "")}
 
     def _add_template(self, claims: Claims, guess: GuessedCode) -> None:
-        templates = self.by_code[_TEMPLATES] = {guess.choices: guess.template} | self.by_code.get(_TEMPLATES, {})
-        if (earlier := templates[guess.choices]).casefold() != guess.template.casefold():
+        known = [self.templates.setdefault(kind, guess.template) for kind in guess.kinds]
+        if earlier := next((one for one in known if one.casefold() != guess.template.casefold()), None):
             self._object(
                 claims,
                 f"{claims.file.path} would name its series by {guess.template}, where an earlier file with the same "
@@ -47,24 +59,36 @@ class Subjects:
     def _add_labels(self, claims: Claims, template: str, labels: dict[str, str]) -> None:
         if not self._unknown.isdisjoint(claims.codes):
             raise NeedsReplay
-        for code in claims.codes:
-            known = self.by_code.get(code, {})
-            if column := next((name for name, label in labels.items() if known.get(name, label) != label), None):
-                place = "above its values" if column == "column" else f'under "{column}"'
-                apart = f'set code: "{_joined(template, f"{{{column}}}")}"'
-                if column.endswith("="):
-                    place, apart = "in its folder's name", "make a dataset for each folder, with for_each"
-                self._object(
-                    claims,
-                    f"{claims.file.path} has {quoted(labels[column])} {place}, where an earlier file has "
-                    f"{quoted(known[column])}, and both give the series {quoted(code)}.",
-                    f'To keep them apart, {apart}; if they are one, code: "{template}".',
-                )
-                break
+        # By column and earlier label: a series that has both.
+        clashes = {
+            (column, earlier): code
+            for code in reversed(list(claims.codes))
+            for column, earlier in self.by_code.get(code, {}).items()
+            if labels.get(column, earlier) != earlier
+        }
+        for (column, earlier), code in clashes.items():
+            label, place = labels[column], f'under "{column}"'
+            apart = f'set code: "{_joined(template, f"{{{column}}}")}"'
+            if column == "column":
+                if vocabulary.is_renamed(label, earlier):
+                    continue
+                place, is_sure = "above its values", vocabulary.are_quotes(label, earlier)
+            elif column.endswith("="):
+                place, apart = "in its folder's name", "make a dataset for each folder, with for_each"
+                is_sure = vocabulary.parts_series(column, in_folder=True)
+            else:
+                is_sure = template == COLUMN or vocabulary.parts_series(column, in_folder=False)
+            self._object(
+                claims,
+                f"{claims.file.path} has {quoted(label)} {place}, where an earlier file has {quoted(earlier)}, "
+                f"and both give the series {quoted(code)}.",
+                f'To keep them apart, {apart}; if they are one, code: "{template}".',
+                is_sure,
+            )
         self.by_code |= dict.fromkeys(claims.codes, labels)
 
-    def _object(self, claims: Claims, problem: str, fix: str) -> None:
-        if self._replay.is_fresh(claims.run):
+    def _object(self, claims: Claims, problem: str, fix: str, is_sure: bool = True) -> None:
+        if is_sure and self._replay.is_fresh(claims.run):
             raise DataError(f"{problem} Nothing was published. {fix}")
         self.warnings = [f"{problem} {fix}"]
 
