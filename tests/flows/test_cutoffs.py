@@ -150,6 +150,14 @@ def test_no_input_keeps_a_period_that_another_has_lost(site, ours, theirs, perio
     assert ({gap for _, gap in found}, found[-1][0]) == ({"0"}, last)
 
 
+@pytest.mark.parametrize(("last", "is_said"), [("2025-02-02 12:00", True), ("2025-02-20 12:00", False)])
+def test_a_total_says_that_one_of_its_inputs_lacks_the_open_month(site, last, is_said):
+    configure(site, {"months": f"SELECT {MONTH} AS m, sum(n) AS n FROM a GROUP BY 1", "total": TOTAL.format("months")})
+    deliver(site, "a", ("2025-01-10 12:00", "x", 1), ("2025-02-20 12:00", "x", 1))
+    deliver(site, "b", (last, "x", 1))
+    assert ("months is read without the month in which" in " ".join(site.cli("run").err.split())) == is_said
+
+
 def test_days_that_look_up_last_year_s_total_are_not_held_back_by_this_year_s(site):
     years = "SELECT date_trunc('year', t)::DATE AS y, sum(n) AS n FROM a GROUP BY 1"
     days = "SELECT t::DATE AS day, years.n FROM b JOIN years ON year(y) = year(t) - 1 ORDER BY 1"

@@ -176,6 +176,18 @@ def cuts_of(inputs: Inputs, cutoff: int | None) -> dict[str, Cut]:
     return cuts | level if any(cut.splits_a_period for cut in cuts.values()) else cuts
 
 
+def uneven_ends(inputs: Inputs, cutoff: int | None) -> Iterator[str]:
+    """A warning for each input that loses an open period of which another keeps a part."""
+    times = {name: time for name in inputs.sources if (time := inputs.time_column(name))}
+    for name, cut in cuts_of(inputs, cutoff).items() if len(times) > 1 else ():
+        kept = [other for other, time in times.items() if time.grain != cut.time.grain]
+        if kept and cut.splits_a_period and _passes(inputs.coverage(name), cut.last):
+            yield (
+                f"{name} is read without the {cut.time.grain} in which the cutoff lies, and {', '.join(kept)} may "
+                f"have a part of that. To have the same span of each, read the dataset under {name} in its place."
+            )
+
+
 class CutResult(Computed):
     """A report or metric without the rows that a cut removes."""
 

@@ -14,7 +14,7 @@ from msgspec import Struct, field
 from tradex.columnar import parquet
 from tradex.columnar.arrays import no_rows
 from tradex.columnar.times import integers
-from tradex.gold.cuts import combined, cutoff_of, named_time, why_empty
+from tradex.gold.cuts import combined, cutoff_of, named_time, uneven_ends, why_empty
 from tradex.gold.inputs import FreshResult, Inputs
 from tradex.gold.problems import located, require_columns
 from tradex.gold.series import to_series
@@ -166,6 +166,8 @@ class TableRows(ResultRows):
         self.validate()
         output = Output(self.files(destination), self.schema, self.cutoff, work=self.work)
         output.coverage = self._coverage_of(sum(file.rows for file in output.files))
+        if output.coverage.time is None:
+            output.warnings += uneven_ends(self.inputs, self.cutoff)
         if self.spec.series:
             store = self.inputs.cache.store
             series = self._series(chain.from_iterable(destination.read(store, file) for file in output.files))
