@@ -30,6 +30,8 @@ from tradex.silver.tables.history import history_schema, read_history
 from tradex.silver.views import View
 from tradex.store.base import Store
 
+_REPLAY = "a replay of its files"
+
 _EDITED = "Its definition has changed since it was made, so it was not made again."
 
 
@@ -66,7 +68,7 @@ def replay_difference(stored: Parts, fresh: Parts, folder: Path, timezone: str) 
         return f"A replay of its files gives other columns or types: {', '.join(fresh.schema.names)}."
     ours, theirs = ([parts.current_path(part, folder) for part in parts.between()] for parts in (stored, fresh))
     if (ours or theirs) and (difference := compare(ours, theirs, stored.schema, timezone)):
-        return f"{difference.told('The store', 'a replay of its files')}."
+        return _sentence(difference, _REPLAY)
     if not fresh.schema.equals(stored.schema):
         return None
     views = View(stored, None), View(fresh, None)
@@ -74,13 +76,18 @@ def replay_difference(stored: Parts, fresh: Parts, folder: Path, timezone: str) 
     if stored.snapshot.held_rows or fresh.snapshot.held_rows:
         held = (map(view.read, view.parts.between(roles=("held",))) for view in views)
         if difference := _compare_tables(held, schema, folder, timezone):
-            return f"Among the held rows, {difference.told('the store', 'a replay of its files')}."
+            return _sentence(difference, _REPLAY, "among the held rows, ")
     # A table with no log has no history but a replay's.
     if views[0].is_series or (stored.snapshot.log and fresh.snapshot.log):
         states = ([series_states.of_view(view)] if view.is_series else read_history(view.parts) for view in views)
         if difference := _compare_tables(states, history_schema(schema, timezone), folder, timezone):
-            return f"In the history, {difference.told('the store', 'a replay of its files')}."
+            return _sentence(difference, _REPLAY, "in the history, ")
     return None
+
+
+def _sentence(difference: Mismatch, other: str, place: str = "") -> str:
+    told = place + difference.told("the store", other)
+    return f"{told[0].upper()}{told[1:]}."
 
 
 def _compare_tables(
@@ -110,8 +117,7 @@ def _result(graph: Graph, name: str, folder: Path) -> Iterator[Finding]:
             return f"Computed again, it has other columns: {', '.join(output.schema.names)}."
         fresh = [destination.path(store, file.key) for file in output.files if file.key]
         found = compare(stored, fresh, output.schema, definition.timezone)
-        told = found and found.told("the store", "a run over all its inputs")
-        return f"{told[0].upper()}{told[1:]}." if told else None
+        return _sentence(found, "a run over all its inputs") if found else None
 
     if not (found := difference(is_whole=True)):
         return
