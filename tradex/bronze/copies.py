@@ -94,11 +94,7 @@ def start_key(key: str, size: int) -> str:
 
 def _start_path(store: Store, key: str, folder: Path) -> Path:
     whole, _, size = key.rpartition(_FIRST)
-    with (
-        copy_path(store, whole, folder).open("rb") as source,
-        (path := folder / os.urandom(8).hex()).open("wb") as sink,
-    ):
-        copy_bytes(source, sink, int(size))
+    copy_start(copy_path(store, whole, folder), path := folder / os.urandom(8).hex(), int(size))
     return path
 
 
@@ -157,6 +153,11 @@ def _apply(path: Path, whole: Path) -> None:
                     base.seek(start)
                     copy_bytes(base, target, length)
                 shutil.copyfileobj(new, target, _BLOCK_BYTES)
+
+
+def copy_start(source: Path, target: Path, size: int) -> None:
+    with source.open("rb") as stream, target.open("wb") as sink:
+        copy_bytes(stream, sink, size)
 
 
 def copy_bytes(source: BinaryIO, target: BinaryIO, count: int) -> None:

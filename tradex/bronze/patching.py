@@ -7,7 +7,17 @@ from pathlib import Path
 
 import msgspec
 
-from tradex.bronze.copies import PATCH_FOLDER, Patch, copy_bytes, copy_path, is_patch, offer, read_patch, stored_path
+from tradex.bronze.copies import (
+    PATCH_FOLDER,
+    Patch,
+    copy_bytes,
+    copy_path,
+    copy_start,
+    is_patch,
+    offer,
+    read_patch,
+    stored_path,
+)
 from tradex.bronze.runs import REMOTE, BronzeFile, Whole
 from tradex.bronze.standins import ERASED, is_erased
 from tradex.errors import StoreError
@@ -76,8 +86,7 @@ def remade(file: BronzeFile, original: Path, target: Path) -> list[Path]:
     if file.whole and file.grown_from and (patch := addition(original, *file.grown_from)):
         write_patch(patch, original, target, file.whole.size)
     else:
-        with original.open("rb") as source, target.open("wb") as sink:
-            copy_bytes(source, sink, file.size)
+        copy_start(original, target, file.size)
     return [target]
 
 
