@@ -135,8 +135,8 @@ class _Evaluation(Struct, frozen=True):
 
     def _month_earlier(self, times: Integers, span: float | str) -> tuple[Integers, Integers] | None:
         """The last and first instants of the month a span earlier, for a monthly series: weekends move its days."""
-        count, days = read_span(str(span)).months, calendars.local_days(times, self.timezone)
-        if not count or not months_between_observations(days):
+        count = read_span(str(span)).months
+        if not count or not months_between_observations(days := calendars.local_days(times, self.timezone)):
             return None
         months = calendars.months_of(days) - count
         start, end = (calendars.from_wall(calendars.first_days(m) * DAY, self.timezone) for m in (months, months + 1))
