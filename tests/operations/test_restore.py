@@ -139,12 +139,24 @@ def undone_by_a_backup(site, options=""):
         site.store.put(key, data)
 
 
-def test_a_run_that_a_backup_undid_is_not_replayed_beside_the_one_that_took_its_place(site):
+def leave_two_lines_of_runs(site):
     with undone_by_a_backup(site):
         site.put("in/2.csv", orders((3, 10, "stays", 1)))
         site.cli("run")
     site.cli("rebuild")
     site.cli("run")
+
+
+def leave_an_undone_checkpoint(site):
+    with undone_by_a_backup(site, "keep: {raw: 0}"):
+        wrong = site.put("in/2.csv", orders((3, 10, "stays", 1)))
+        site.cli("run")
+        site.cli("vacuum")
+    wrong.unlink()
+
+
+def test_a_run_that_a_backup_undid_is_not_replayed_beside_the_one_that_took_its_place(site):
+    leave_two_lines_of_runs(site)
 
     from_bronze_alone(site)
 
@@ -152,11 +164,7 @@ def test_a_run_that_a_backup_undid_is_not_replayed_beside_the_one_that_took_its_
 
 
 def test_a_checkpoint_of_runs_that_a_backup_undid_is_a_problem_and_expires_no_later_file(site):
-    with undone_by_a_backup(site, "keep: {raw: 0}"):
-        wrong = site.put("in/2.csv", orders((3, 10, "stays", 1)))
-        site.cli("run")
-        site.cli("vacuum")
-    wrong.unlink()
+    leave_an_undone_checkpoint(site)
 
     assert "bronze/checkpoints/orders/" in site.cli("rebuild", status=1).out
     site.put("in/3.csv", orders((4, 10, "stays", 1)))
@@ -192,11 +200,7 @@ def test_a_ledger_is_restored_beside_a_skipped_copy_that_could_be_a_rotated_log(
 
 
 def test_two_lines_of_runs_are_not_replayed_together_when_the_head_is_lost(site):
-    with undone_by_a_backup(site):
-        site.put("in/2.csv", orders((3, 10, "stays", 1)))
-        site.cli("run")
-    site.cli("rebuild")
-    site.cli("run")
+    leave_two_lines_of_runs(site)
     shop.lose_ledger(site)
     site.store.delete(key for key in shop.keys(site) if not key.startswith("bronze/"))
 
@@ -206,11 +210,7 @@ def test_two_lines_of_runs_are_not_replayed_together_when_the_head_is_lost(site)
 
 
 def test_no_replay_starts_from_the_checkpoint_of_a_run_that_a_backup_undid(site):
-    with undone_by_a_backup(site, "keep: {raw: 0}"):
-        wrong = site.put("in/2.csv", orders((3, 10, "stays", 1)))
-        site.cli("run")
-        site.cli("vacuum")
-    wrong.unlink()
+    leave_an_undone_checkpoint(site)
     site.cli("rebuild", status=1)
     site.put("in/3.csv", orders((4, 10, "stays", 1)))
     site.cli("run")
