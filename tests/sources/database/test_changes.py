@@ -231,6 +231,30 @@ def test_a_row_from_the_future_or_a_new_column_hides_no_change(site, shop):
 
 
 @on("sqlite")
+@pytest.mark.parametrize(("start", "stray"), [(1_714_000_000, 1_714_000_000_000), (1_714_000_000_000, 10**15)])
+@pytest.mark.parametrize("comes_first", [True, False])
+def test_a_unix_time_that_is_too_high_hides_no_change(site, shop, start, stray, comes_first):
+    strays = [f"INSERT INTO orders VALUES (9, 'z', {stray})"]
+    shop.run(ORDERS.replace("TIMESTAMP", "BIGINT"), f"INSERT INTO orders VALUES (1, 'a', {start})")
+    configure(site, "table: orders, cursor: changed")
+    for later, statements in enumerate([strays, []] if comes_first else [[], strays], 1):
+        shop.run(*statements, f"INSERT INTO orders VALUES ({later + 1}, 'b', {start + later})")
+        assert_follows(site, shop)
+    shop.run(f"UPDATE orders SET note = 'c', changed = {start + 60} WHERE id = 1")
+    assert_follows(site, shop)
+
+
+@on("sqlite")
+def test_ids_that_pass_through_the_range_of_unix_times_move_the_cursor(site, shop):
+    shop.run(ORDERS, *(f"INSERT INTO orders VALUES ({n}, 'a', NULL)" for n in (1_500_000_000, 5 * 10**12, 6 * 10**12)))
+    configure(site, "table: orders, cursor: id")
+    assert_follows(site, shop)
+    shop.run("UPDATE orders SET note = 'unseen' WHERE id < 6000000000000")
+    site.cli("run")
+    assert {note for _, note in notes(site)} == {"a"}
+
+
+@on("sqlite")
 def test_times_in_text_may_be_spelt_in_several_ways(site, shop):
     shop.run(ORDERS.replace("TIMESTAMP", "TEXT"), "INSERT INTO orders VALUES (1, 'a', '2024-05-01T09:00:00Z')")
     configure(site, "table: orders, cursor: changed")

@@ -20,6 +20,32 @@ _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _ISO_DAY = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _WESTMOST = timezone(timedelta(hours=-12))
 _TO_SECONDS = len("2024-01-31 06:00:00")
+# September 2001, from when Unix times have ten digits.
+_FIRST_UNIX_TIME = 10**9
+
+
+class _UnixTimes:
+    """Tells whether a column of numbers counts seconds, or thousandths, up to now. Most of its values then do."""
+
+    def __init__(self, per_second: int, now: datetime, stored: str | None) -> None:
+        self._first, self._now = _FIRST_UNIX_TIME * per_second, int(now.timestamp() * per_second)
+        self._is_known = bool(stored and _NUMBER.fullmatch(stored) and self._first <= Decimal(stored) <= self._now)
+        self._may_be = self._is_known or stored is None
+        self._past = self._future = 0
+        self.highest: list[pa.Scalar] = []
+
+    @property
+    def holds(self) -> bool:
+        return self._is_known or self._past >= max(self._future, 1)
+
+    def add(self, values: pa.Array) -> None:
+        if not self._may_be:
+            return
+        numbers = values.cast(pa.float64(), safe=False)
+        is_future = pc.greater(numbers, scalar(float(self._now)))
+        past = values.filter(pc.and_not(pc.greater_equal(numbers, scalar(float(self._first))), is_future))
+        self._past, self._future = self._past + len(past), self._future + is_future.true_count
+        self.highest.append(pc.max(past))
 
 
 class Highest:
@@ -30,6 +56,8 @@ class Highest:
         self.value, self.is_text = stored, is_text
         # Whether a row has had the stored value, or a higher one.
         self.is_reached = stored is None
+        self._highest: list[pa.Scalar] = []
+        self._unix_times = [_UnixTimes(per_second, now, stored) for per_second in (1, 1_000)]
 
     def start(self) -> tuple[Mark, str | None] | None:
         """The value less the lookback, and how a column of text spells that."""
@@ -58,14 +86,21 @@ class Highest:
         if lookback and is_number(kind) != isinstance(lookback, int):
             holds, unit = ("numbers", "a number, such as 600") if is_number(kind) else ("times", "a duration, as 10m")
             raise SourceError(f'The cursor\'s field "{field}" holds {holds}. Write its lookback as {unit}.')
-        highest = pc.max(self._past(values))
-        if not highest.is_valid:
-            return
-        # Arrow imports pandas to make a datetime.
-        text = f"{Decimal(str(highest.as_py())):f}" if is_number(kind) else highest.cast(pa.string()).as_py()
-        if self.value is None or self._order(text) > self._order(self.value):
-            self.value = text
-        self.is_reached |= self._order(text) == self._order(self.value)
+        self._highest.append(pc.max(self._past(values)))
+        for times in self._unix_times if is_number(kind) else ():
+            times.add(values)
+
+    def finish(self) -> None:
+        """Move `value` on, once all rows have been added."""
+        for highest in next((times.highest for times in self._unix_times if times.holds), self._highest):
+            if not highest.is_valid:
+                continue
+            # Arrow imports pandas to make a datetime.
+            is_time = not is_number(highest.type)
+            text = highest.cast(pa.string()).as_py() if is_time else f"{Decimal(str(highest.as_py())):f}"
+            if self.value is None or self._order(text) > self._order(self.value):
+                self.value = text
+            self.is_reached |= self._order(text) == self._order(self.value)
 
     def _past(self, values: pa.Array) -> pa.Array:
         kind, clock = values.type, self._now.replace(tzinfo=None)

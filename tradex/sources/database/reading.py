@@ -74,6 +74,7 @@ class _Reading:
         # Where a key may have several rows, as in a log of changes, the last must be the newest.
         rows = everything(self.origin).order_by(None if self.is_key_unique else sa.column(field))
         self.session.read(rows if recent is None else rows.where(recent), take)
+        highest.finish()
         if not highest.is_reached:
             # The table has gone back, as after a restore or when its ids start again, so any row may differ.
             for page in spool.finish():
