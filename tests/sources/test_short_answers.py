@@ -273,3 +273,11 @@ def test_a_whole_answer_is_not_taken_for_a_first_page(server, poller, around):
 def test_a_lone_record_may_tell_of_a_failure(server, poller):
     fetched = poller.fetch(url=server.route("/", {"time": "2024-01-01T00:00:00Z", "ok": False, "ms": 3}))
     assert [page.records for page in fetched.pages] == [1]
+
+
+@pytest.mark.parametrize(("status", "warns"), [(200, True), (204, False)])
+def test_a_blank_answer_where_a_page_was_promised_gets_a_warning(server, poller, status, warns):
+    server.route("/b", Answer(b"", status=status))
+    url = server.route("/a", Answer(rows(1), headers={"Link": "</b>; rel=next"}))
+    fetched = poller.fetch(url=url, records="items", paginate="next_link")
+    assert ["Page 2 had no content" in warning for warning in fetched.warnings] == [True] * warns

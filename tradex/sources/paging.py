@@ -65,6 +65,12 @@ class Pager:
 
     def following(self, answer: Answer, contents: AnswerContents) -> Request | None:
         tally = self.tally
+        is_blank = answer.status == httpx.codes.OK and not answer.content.strip()
+        if is_blank and tally.records and not tally.may_have_ended:
+            self.warnings.append(
+                f"Page {tally.pages + 1} had no content at all, and was taken for the end. If the source has more "
+                "records, fetch them with tradex backfill."
+            )
         tally.add(answer, contents)
         self._empty = 0 if contents.count else self._empty + 1
         if tally.more is False:
