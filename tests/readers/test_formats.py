@@ -118,6 +118,14 @@ def test_the_numbers_of_json_keep_their_point_under_a_decimal_comma(table, text)
     assert (found["a"][0].as_py(), found["b"][0].as_py()) == (1.234, 2.5)
 
 
+def test_a_lone_record_with_an_empty_list_is_not_taken_for_no_records_in_silence(table):
+    order = '{"id": 7, "amount": 5, "refunds": []}'
+    assert "put it in a list" in table(order, required=("id",))[1].warnings[0]
+    assert table(f"[{order}]", required=("id",))[0]["amount"].to_pylist() == [5]
+    assert table(order, read={"records": "refunds"}, required=("id",))[1].warnings == []
+    assert table('{"count": 0, "orders": []}', required=("id",))[1].warnings == []
+
+
 def test_the_links_or_errors_of_an_empty_answer_are_no_records(table):
     assert table('{"orders": [], "links": [{"rel": "self"}]}')[0].num_rows == 0
     for data in ("", '"data": null, ', '"data": [], '):
