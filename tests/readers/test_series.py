@@ -307,6 +307,15 @@ def test_a_vintage_is_as_exact_as_the_name_of_its_file(series, names, vintage):
         assert reading.table["vintage"].to_pylist() == [pd.Timestamp(vintage, tz="UTC")], name
 
 
+@pytest.mark.parametrize(
+    ("name", "warns"),
+    [("cpi_15_April_2025", True), ("cpi 5 apr 2025", True), ("cpi_April_2025", False), ("m2_april_2025", False)],
+)
+def test_a_number_that_may_be_the_vintages_day_is_not_passed_over_in_silence(series, name, warns):
+    reading = series("DATE,A\n2024-01-01,1\n", f"{name}.csv", vintage="filename")
+    assert ["first of the month" in warning for warning in reading.warnings] == [True] * warns
+
+
 def test_revisions_in_one_file_are_offered_their_vintage_column(series):
     with pytest.raises(DataError, match="vintage: released"):
         series("date,released,A\n2024-01-01,2024-02-05,1\n2024-01-01,2024-03-05,2\n")

@@ -170,7 +170,13 @@ class Unpivot:
             stated = StatedVintages(moments, all(map(is_period, self._headers)))
             return self._lagged(stated)[:, None], ["value"] * len(headers)
         if self._dataset.vintage:
-            return self._lagged(file_vintage(self._sheet.file, self._dataset.read.dayfirst))[None, :], headers
+            stated = file_vintage(self._sheet.file, self._dataset.read.dayfirst)
+            if stated.unread_day and not self._dataset.vintage_lag:
+                self.warnings.append(
+                    f"{self._sheet.file}: its vintage is the first of the month, since {stated.unread_day} may be no "
+                    "day. If it is, spell the date as in 2025-04-15 or 15Apr2025. If not, set vintage_lag."
+                )
+            return self._lagged(stated)[None, :], headers
         return None, headers
 
     def _lagged(self, stated: StatedVintages) -> Integers:

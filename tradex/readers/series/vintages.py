@@ -59,6 +59,8 @@ class StatedVintages(Struct, frozen=True):
     moments: Moments
     # Whether they are only months or longer, and so dated before the values came out.
     are_periods: bool
+    # A number before the month in a file's name, which was not read and may be the day.
+    unread_day: str | None = None
 
 
 def is_vintage_header(header: str) -> bool:
@@ -100,11 +102,16 @@ def file_vintage(name: str, dayfirst: bool | None) -> StatedVintages:
         day = _day_in(name, part, dayfirst)
         stamp, is_period = (day, False) if day else _last_spelt(part)
         if stamp and (moments := iso_moments(texts_of([stamp]))) is not None:
-            return StatedVintages(moments, is_period)
+            return StatedVintages(moments, is_period, _unread_day(part, stamp) if is_period else None)
     raise DataError(
         f"{name} has no date in its name, and the dataset has vintage: filename. "
         "Rename it with the day it was published, as in rates_2024-01-31.csv."
     )
+
+
+def _unread_day(part: str, start: str) -> str | None:
+    found = re.findall(rf"{_ALONE}([0-2]?\d|3[01])[-_. ]{_WORD}{_GAP}{_WHOLE_YEAR}", part)
+    return next((day for day, word, year in found if f"{year}-{month_number(word) or 0:02}-01" == start), None)
 
 
 def _day_in(name: str, part: str, dayfirst: bool | None) -> str | None:
