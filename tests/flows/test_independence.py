@@ -8,7 +8,9 @@ from tests.support.sites import FakeClock
 from tradex import TradexError
 from tradex.gold.metrics.values import MetricValues
 from tradex.jobs import local, steps
+from tradex.jobs.monitor import advance
 from tradex.jobs.orders import Orders
+from tradex.jobs.outcome import job_state
 
 pytestmark = pytest.mark.both_runners
 
@@ -29,12 +31,42 @@ def test_an_earlier_job_does_not_publish_its_formula_over_a_later_one(site):
     site.put("rates.csv", "date,A\n2024-01-01,2\n")
     site.configure(RATES + "metrics: {scaled: A * 2}")
     project = site.project()
+    project.run("rates")
     earlier = Orders(project._workspace.backend, project._workspace.definition, site.folder, "slow").run(())
     site.configure(RATES + "metrics: {scaled: A * 3, added: A + 1}")
     project.run()
     local.drive(project._workspace.backend, earlier)
     assert site.rows("scaled") == [("2024-01-01", "scaled", "6")]
     assert site.ledger("SELECT series_code FROM metric_dependencies WHERE metric_id = 'added'") == [("A",)]
+
+
+def stock(site, load="snapshot", factor=1):
+    site.configure(f"""
+        datasets: {{stock: {{source: {{files: "*.csv"}}, load: {load}, key: sku, derive: {{worth: n * {factor}}}}}}}
+        reports: {{total: {{sql: SELECT sum(worth) AS worth FROM stock}}}}
+        """)
+    site.put("a.csv", "sku,n\na,1\n")
+    return site.project()._workspace
+
+
+def race(workspace, *jobs):
+    """Run the jobs to their ends, always looking at the newest first."""
+    while live := [job for job in reversed(jobs) if job_state(workspace.backend, job) == "running"]:
+        for job in live:
+            for step in [step for group in advance(workspace.backend, job) for step in group.step_ids]:
+                steps.run_step(workspace.backend, step)
+    assert {job_state(workspace.backend, job) for job in jobs} == {"succeeded"}
+
+
+@pytest.mark.local_runner("a scripted order")
+@pytest.mark.parametrize("load", ["snapshot", "upsert"])
+def test_jobs_that_wait_for_a_dataset_write_it_in_the_order_of_their_submission(site, load):
+    workspace = stock(site, load)
+    jobs = [workspace.orders().run(())]
+    (site.folder / "a.csv").unlink()
+    site.put("b.csv", "sku,n\na,7\nb,20\n")
+    race(workspace, *jobs, workspace.orders().run(()))
+    assert site.rows("total") == [("27",)]
 
 
 def test_a_query_follows_the_cutoff_of_a_report_whose_rows_did_not_change(site):

@@ -98,7 +98,8 @@ def _plan_ingests(backend: Backend, facts: JobFacts, queued: Sequence[RunBrief])
     for run in (run for run in next_up if run.kind == "projection"):
         stages[run.id] = [Barrier(routes.INGEST, run.name, [Step("projection", None, run_ids=(run.id,))])]
     with backend.ledger.write(job=job.id, names=[run.name for run in next_up]) as db:
-        locked = runs.being_written(db)
+        # A later delivery or retraction must not be undone by one that was submitted before it.
+        locked = runs.being_written(db) | jobs.queued_before(db, job)
         still_queued = {run.id for run in runs.briefs_of_job(db, job.id) if run.status == RunState.QUEUED}
         if still_queued != {run.id for run in queued}:
             raise Outdated

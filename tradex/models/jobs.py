@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct, field
 from msgspec.structs import asdict
-from sqlalchemy import Connection, bindparam
+from sqlalchemy import Connection, bindparam, select
 
 from tradex.clock import utc_now
 from tradex.models import barriers, runs, steps
@@ -38,6 +38,11 @@ _BY_ID = select_as(JobRow, jobs).where(jobs.c.id == bindparam("job"))
 _RUNNING = select_as(JobRow, jobs).where(_IS_RUNNING).order_by(jobs.c.created_at)
 _UPDATE_IF_RUNNING = jobs.update().where(jobs.c.id == bindparam("job"), _IS_RUNNING)
 _UPDATE_IF_UNMOVED = _UPDATE_IF_RUNNING.where(jobs.c.wave == bindparam("seen"))
+_QUEUED = (
+    select(runs_table.c.name, jobs.c.created_at, jobs.c.id, jobs.c.owner)
+    .join_from(runs_table, jobs)
+    .where(_IS_RUNNING, runs_table.c.status == RunState.QUEUED)
+)
 
 
 def create(db: Connection, job: JobRow) -> None:
@@ -55,6 +60,15 @@ def get(db: Connection, job_id: str) -> JobRow:
 def running(db: Connection) -> list[JobRow]:
     """Oldest first."""
     return fetch(db, JobRow, _RUNNING)
+
+
+def queued_before(db: Connection, job: JobRow) -> set[str]:
+    """The datasets that an earlier job has yet to start on.
+
+    Maintenance runs in its own process, so that it needs no worker: it does not wait for those of a cluster.
+    """
+    earlier = (run for run in db.execute(_QUEUED) if (run.created_at, run.id) < (job.created_at, job.id))
+    return {run.name for run in earlier if bool(run.owner) == bool(job.owner)}
 
 
 def lease(db: Connection, job_id: str, owner: str, until: datetime) -> None:

@@ -80,13 +80,14 @@ class CeleryRunner:
 
     def _look_after(self, job_id: str) -> list[str]:
         blocked = self._blocked()
-        if not blocked.get(job_id):
+        if job_id not in blocked:
             self._reconcile([job_id])
             return self._lasting(self._unserved([job_id]))
         # The jobs that this one waits for may have nobody else to look after them. Many may wait, so not too often.
-        ahead = [other for other in reconciler.cluster_jobs(self.backend) if other not in blocked]
-        if time.monotonic() - self._helped >= self.backend.settings.lease_seconds / reconciler.RECONCILES_PER_LEASE:
-            self._reconcile([*ahead, job_id])
+        ahead = [other for other in reconciler.cluster_jobs(self.backend) if not blocked.get(other)]
+        rest = self.backend.settings.lease_seconds / reconciler.RECONCILES_PER_LEASE
+        if not blocked[job_id] or time.monotonic() - self._helped >= rest:
+            self._reconcile(dict.fromkeys([*ahead, job_id]))
             self._helped = time.monotonic()
         return self._lasting(self._unserved(ahead))
 
