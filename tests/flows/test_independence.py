@@ -69,6 +69,34 @@ def test_jobs_that_wait_for_a_dataset_write_it_in_the_order_of_their_submission(
     assert site.rows("total") == [("27",)]
 
 
+@pytest.mark.local_runner("a scripted order")
+@pytest.mark.parametrize("slip", ["file", "definition"])
+def test_a_run_after_an_undone_edit_follows_the_job_that_still_carries_the_edit(site, slip):
+    workspace = stock(site)
+    site.cli("run")
+    site.put("a.csv", "sku,n\na,9\n") if slip == "file" else stock(site, factor=9)
+    earlier = workspace.orders().run(())
+    stock(site)
+    race(workspace, earlier, workspace.orders().run(()))
+    assert site.rows("total") == [("1",)]
+
+
+@pytest.mark.local_runner("a scripted order")
+def test_a_run_after_an_undone_edit_of_a_query_follows_the_job_that_is_computing_the_edit(site):
+    workspace = stock(site)
+    site.cli("run")
+    site.configure((site.folder / "tradex.yaml").read_text().replace("sum(worth)", "sum(worth) * 9"))
+    earlier = workspace.orders().run(["total"])
+    under_way = advance(workspace.backend, earlier)
+    stock(site)
+    later = workspace.orders().run(())
+    assert not advance(workspace.backend, later)
+    for step in under_way[0].step_ids:
+        steps.run_step(workspace.backend, step)
+    race(workspace, earlier, later)
+    assert site.rows("total") == [("1",)]
+
+
 def test_a_query_follows_the_cutoff_of_a_report_whose_rows_did_not_change(site):
     site.configure("""
         datasets:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from enum import StrEnum
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -131,17 +132,25 @@ class Submission:
             return True
         return head.checked != dataset_basis(Published(self.backend.store, self.definition), name)
 
+    @cached_property
+    def _under_way(self) -> set[str]:
+        with self.backend.ledger.read() as db:
+            return {run.name for run in runs.unfinished(db)}
+
     def update(self, name: str, request: Mapping[str, Any] | None = None) -> None:
         """Take in what is new for a dataset. With a `request` it gets a run even if nothing is."""
         run_id, prefix = self.new_run(name)
         try:
+            # What another job is about to write may be an edit that has since been undone, so only a run can tell.
+            is_changing = name in self._under_way
             pending = self.look_at(name)
-            touched = [file for file in pending.files if intake.only_touched(file, pending.known.get(file.path))]
+            known = {} if is_changing else pending.known
+            touched = [file for file in pending.files if intake.only_touched(file, known.get(file.path))]
             self._note_touched(name, touched)
             files = [file for file in pending.files if file not in touched] if touched else pending.files
             if request or Reason.REDEFINED in pending.reasons:
                 files = intake.changed([*files, *self._given_other_columns(pending)], {})
-            if not (request or files or pending.reasons):
+            if not (request or files or pending.reasons or is_changing):
                 self.warnings += [f"{name}: {warning}" for warning in pending.warnings]
                 self._recovered += [name] if pending.is_marked_failing else []
                 return

@@ -28,7 +28,7 @@ class Survey(Struct):
     # Not tried, since an input failed.
     held: dict[str, str] = field(default_factory=dict)
     wrong: dict[str, TradexError] = field(default_factory=dict)
-    # Due, but another job is writing them.
+    # Another job is writing them, perhaps by another definition, so even one that is not due is judged afterwards.
     taken: list[str] = field(default_factory=list)
     # For each result that cannot be judged yet, the names that must run first.
     awaited: list[set[str]] = field(default_factory=list)
@@ -83,13 +83,13 @@ def survey(
             continue
         if isinstance(verdict, Waiting):
             found.waiting[name] = verdict.reason
-        elif verdict is None:
-            found.fresh.append(name)
-        elif _is_superseded(graph, verdict, asked_at):
+        elif verdict and _is_superseded(graph, verdict, asked_at):
             continue
         elif name in locked:
             unsettled.add(name)
             found.taken.append(name)
+        elif verdict is None:
+            found.fresh.append(name)
         else:
             unsettled.add(name)
             found.due.append(verdict.replace(asked_at=asked_at))
