@@ -286,3 +286,17 @@ def test_every_command_that_prints_data_does_so_in_every_format(shop):
         assert shop.cli(*call).out
         answer(shop, *call)
         assert len({len(line) for line in lines(shop, *call)}) == 1, call
+
+
+ORDERS = "id,joined,day,amount\n1,2024-01-05,2025-03-01,19.99\n2,2025-03-01,2025-04-02,4\n3,,2025-03-03,8\n"
+
+
+@pytest.mark.parametrize("report", ["{from: orders}", "{sql: 'SELECT id, joined, day, amount FROM orders'}"])
+def test_a_range_cuts_a_report_by_its_event_time_and_not_by_an_earlier_date_column(site, report):
+    site.configure(f"datasets: {{orders: {{source: {{files: a.csv}}, event_time: day}}}}\nreports: {{all: {report}}}")
+    site.put("a.csv", ORDERS)
+    site.cli("run")
+    march = ("--from", "2025-03-01", "--to", "2025-03-31")
+    for as_of in ((), ("--as-of", "2100-01-01")):
+        assert sorted(row[0] for row in site.rows("all", *march, *as_of)) == ["1", "3"]
+    assert "(last 8)" in site.cli("plot", "all", *march).out

@@ -39,7 +39,7 @@ def build_chart(reader: RowReader, names: Sequence[str], as_of: int | None, span
             if rows.is_series:
                 _add_series(chart, name, rows.table(), definition.timezone)
             else:
-                _Report(name, _whole(name, rows), definition.timezone).add_to(chart, span, len(names) > 1)
+                _Report(name, _whole(name, rows), rows.time, definition.timezone).add_to(chart, span, len(names) > 1)
     if chart.bars and len(names) > 1:
         raise ConfigError("A report with no time is drawn as bars, and cannot share a chart. Plot it alone.")
     if not chart.lines and not chart.bars:
@@ -50,10 +50,10 @@ def build_chart(reader: RowReader, names: Sequence[str], as_of: int | None, span
     return chart
 
 
-def chart_of_report(name: str, table: pa.Table, zone: str, measure: str | None) -> tuple[Chart, list[str]] | None:
+def chart_of_report(name: str, rows: Rows, zone: str, measure: str | None) -> tuple[Chart, list[str]] | None:
     """A chart of one measure, by default the first, and all the measures. None if there is no number to draw."""
     try:
-        report, chart = _Report(name, table, zone), Chart(name)
+        report, chart = _Report(name, rows.table(), rows.time, zone), Chart(name)
     except ConfigError:
         return None
     measures = report.measures
@@ -102,8 +102,8 @@ def _add_series(chart: Chart, name: str, table: pa.Table, zone: str) -> None:
 
 
 class _Report:
-    def __init__(self, name: str, table: pa.Table, zone: str) -> None:
-        self.name, self.table, self.zone = name, table, zone
+    def __init__(self, name: str, table: pa.Table, time: str | None, zone: str) -> None:
+        self.name, self.table, self.time, self.zone = name, table, time, zone
         numbers = [field.name for field in table.schema if is_number(field.type)]
         self.measures = [column for column in numbers if not self._is_label(column)] or numbers[1:][-1:]
         self.labels = [column for column in table.column_names if column not in self.measures]
@@ -120,7 +120,7 @@ class _Report:
         if len(self.measures) > MOST_PANELS:
             chart.notes.append(f"Left out: {', '.join(self.measures[MOST_PANELS:])}.")
             del self.measures[MOST_PANELS:]
-        if time := next(filter(self._is_time_axis, self.labels), None):
+        if time := min(filter(self._is_time_axis, self.labels), key=lambda label: label != self.time, default=None):
             self._add_lines(chart, time, span, f"{self.name} " * is_one_of_several)
         elif span != _ALL_TIME:
             raise ConfigError(f"{self.name} has no time to plot over, so it cannot be cut to a range of dates.")

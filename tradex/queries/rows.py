@@ -158,11 +158,16 @@ class RowReader:
     def _of_result(self, named: Named, as_of: int | None, span: tuple[int, int], notes: list[str]) -> Rows:
         computed = self._computed(named, as_of)
         pieces: Iterable[pa.Table] = computed.tables()
+        timed = [f.name for f in computed.schema if pa.types.is_timestamp(f.type) or pa.types.is_date32(f.type)]
+        time = next((column for column in self._time_columns(named.name, computed) if column in timed), None)
         if span != (EARLIEST, LATEST):
-            column = self._time_column(named.name, computed.schema)
-            pieces = (self.within(piece, column, span) for piece in pieces)
+            if not timed:
+                raise ConfigError(
+                    f"{named.name} has no date or timestamp column, so it cannot be cut to a range of dates."
+                )
+            pieces = (self.within(piece, time or timed[0], span) for piece in pieces)
         is_metric = isinstance(named.layout, ResultLayout) and named.layout.kind == "metric"
-        return Rows(computed.schema, pieces, is_metric, [*notes, *self._notes(computed)])
+        return Rows(computed.schema, pieces, is_metric, [*notes, *self._notes(computed)], time)
 
     def _notes(self, computed: Computed) -> list[str]:
         """What a result leaves out, and why."""
@@ -172,14 +177,13 @@ class RowReader:
             notes = computed.coverage.notes() if computed.coverage else []
         return [on_wall_clock(note, self.graph.definition.timezone) for note in notes]
 
-    def _time_column(self, name: str, schema: pa.Schema) -> str:
-        timed = [f.name for f in schema if pa.types.is_timestamp(f.type) or pa.types.is_date32(f.type)]
-        report = self.definition.reports.get(name)
-        if report and report.series and report.series.time in timed:
-            return report.series.time
-        if not timed:
-            raise ConfigError(f"{name} has no date or timestamp column, so it cannot be cut to a range of dates.")
-        return timed[0]
+    def _time_columns(self, name: str, computed: Computed) -> Iterator[str]:
+        """The columns that are known to give a result's time: that of its series, then its inputs' event time."""
+        if (report := self.definition.reports.get(name)) and report.series:
+            yield report.series.time
+        coverage = computed.result.coverage if isinstance(computed, StoredResult) else computed.coverage
+        if coverage and coverage.time:
+            yield from coverage.time.columns
 
     def within(self, table: pa.Table, column: str, span: tuple[int, int]) -> pa.Table:
         table = table.filter(table[column].is_valid())

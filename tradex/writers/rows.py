@@ -15,6 +15,8 @@ class Rows(Struct):
     pieces: Iterable[pa.Table]
     is_series: bool = False
     notes: list[str] = field(default_factory=list)
+    # Of a report: the column that gives its rows' time, where that is known.
+    time: str | None = None
 
     @classmethod
     def of(cls, table: pa.Table, *, is_series: bool = False) -> "Rows":
