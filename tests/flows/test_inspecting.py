@@ -300,3 +300,19 @@ def test_a_range_cuts_a_report_by_its_event_time_and_not_by_an_earlier_date_colu
     for as_of in ((), ("--as-of", "2100-01-01")):
         assert sorted(row[0] for row in site.rows("all", *march, *as_of)) == ["1", "3"]
     assert "(last 8)" in site.cli("plot", "all", *march).out
+
+
+def test_a_file_and_a_query_come_with_the_notes_of_what_they_read(site, tmp_path):
+    site.configure("""
+        datasets:
+          orders: {source: {files: a.csv}, event_time: day}
+          visits: {source: {files: b.csv}, event_time: day}
+        reports: {joint: {sql: "SELECT day, amount, n FROM orders LEFT JOIN visits USING (day)"}}
+    """)
+    site.put("a.csv", ORDERS)
+    site.put("b.csv", "day,n\n2025-03-01,1\n")
+    site.cli("run")
+    assert "held back" in site.cli("show", "joint", "--output", str(tmp_path / "joint.csv")).err
+    assert "joint: held back" in site.cli("sql", "SELECT sum(amount) FROM joint").err
+    assert "nothing was known" in site.cli("sql", "SELECT count(*) FROM orders", "--as-of", "2020-01-01").err
+    assert not site.cli("sql", "SELECT count(*) FROM orders").err

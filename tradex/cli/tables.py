@@ -28,6 +28,7 @@ def output_rows(rows: Rows, file: Path | None, style: OutputFormat) -> None:
     if file:
         export(rows, file)
         say(f"Wrote {file}.")
+        _say_notes(rows)
     else:
         print_rows(rows, style)
 
@@ -39,6 +40,10 @@ def print_rows(rows: Rows, style: OutputFormat) -> None:
         sys.stdout.flush()
         sys.stdout.buffer.writelines(csv_blocks(rows) if style == OutputFormat.CSV else json_blocks(rows))
         sys.stdout.buffer.flush()
+    _say_notes(rows)
+
+
+def _say_notes(rows: Rows) -> None:
     for note in rows.notes:
         say(f"Note: {note}")
 

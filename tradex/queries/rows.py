@@ -107,16 +107,20 @@ class RowReader:
 
         with ExitStack() as stack:
             sources: dict[str, View | Computed] = {}
-            for name in sql.table_names(text, self.definition):
-                named, is_dataset = find(self.graph, name), name in self.definition.datasets
-                sources[name] = (
-                    stack.enter_context(self.view(named, as_of)) if is_dataset else self._computed(named, as_of)
-                )
+            found = {name: find(self.graph, name) for name in sql.table_names(text, self.definition)}
+            notes = [] if as_of is None else list(not_yet_known(self.graph, list(found.values()), as_of))
+            for name, named in found.items():
+                if name in self.definition.datasets:
+                    sources[name] = stack.enter_context(self.view(named, as_of))
+                else:
+                    sources[name] = computed = self._computed(named, as_of)
+                    notes += [f"{name}: {note}" for note in self._notes(computed)]
             for name in self.definition.metrics.keys() & sql.history_names(text, self.definition, of_metrics=True):
                 with self.history([name], as_of, (EARLIEST, LATEST)) as past:
                     sources[PREFIX + name] = FreshResult(past.table(), None, None)
             tables = sql.with_histories(text, sources, self.definition)
-            yield Rows(*stack.enter_context(sql.answer(text, tables, self.definition.timezone, {})))
+            schema, pieces = stack.enter_context(sql.answer(text, tables, self.definition.timezone, {}))
+            yield Rows(schema, pieces, notes=notes)
 
     def view(self, named: Named, as_of: int | None) -> AbstractContextManager[View]:
         projection = named.require_data()
