@@ -316,3 +316,15 @@ def test_a_file_and_a_query_come_with_the_notes_of_what_they_read(site, tmp_path
     assert "joint: held back" in site.cli("sql", "SELECT sum(amount) FROM joint").err
     assert "nothing was known" in site.cli("sql", "SELECT count(*) FROM orders", "--as-of", "2020-01-01").err
     assert not site.cli("sql", "SELECT count(*) FROM orders").err
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cents"),
+    [("float", "decimal(2)", ".99"), ("integer", "decimal(2)", ""), ("decimal(8)", "integer", "")],
+)
+def test_a_number_that_only_changes_its_type_is_not_revised(site, old, new, cents):
+    site.put("a.csv", f"id,amount\n1,19{cents}\n")
+    for kind in (old, new):
+        site.configure(f"datasets: {{orders: {{source: {{files: a.csv}}, key: [id], columns: {{amount: {kind}}}}}}}")
+        site.cli("run")
+    assert answer(site, "diff", "orders") == []

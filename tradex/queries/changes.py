@@ -17,7 +17,11 @@ def common_schema(old: pa.Schema, new: pa.Schema) -> pa.Schema:
     """Every column of either, in a type that holds both."""
 
     def widened(name: str) -> pa.DataType:
-        sides = [pa.schema([(name, schema.field(name).type)]) for schema in (new, old) if name in schema.names]
+        kinds = [schema.field(name).type for schema in (new, old) if name in schema.names]
+        if any(map(pa.types.is_decimal, kinds)):
+            # Arrow would choose a decimal with too few digits for an integer.
+            kinds = [pa.decimal128(20) if pa.types.is_integer(kind) else kind for kind in kinds]
+        sides = [pa.schema([(name, kind)]) for kind in kinds]
         try:
             kind = pa.unify_schemas(sides, promote_options="permissive").field(0).type
         except pa.ArrowException:
@@ -29,8 +33,13 @@ def common_schema(old: pa.Schema, new: pa.Schema) -> pa.Schema:
 
 def conformed(pieces: Iterable[pa.Table], schema: pa.Schema) -> pa.Table:
     def column(piece: pa.Table, field: pa.Field) -> pa.ChunkedArray:
-        is_there = field.name in piece.column_names
-        return piece[field.name].cast(field.type, safe=False) if is_there else pa.nulls(piece.num_rows, field.type)
+        if field.name not in piece.column_names:
+            return pa.nulls(piece.num_rows, field.type)
+        values = piece[field.name]
+        if pa.types.is_decimal(values.type) and pa.types.is_floating(field.type):
+            # Arrow's own cast makes 19.990000000000002 of 19.99.
+            values = values.cast(pa.string())
+        return values.cast(field.type, safe=False)
 
     tables = (pa.table([column(piece, field) for field in schema], schema=schema) for piece in pieces)
     return pa.concat_tables([no_rows(schema), *tables])
