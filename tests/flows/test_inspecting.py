@@ -328,3 +328,14 @@ def test_a_number_that_only_changes_its_type_is_not_revised(site, old, new, cent
         site.configure(f"datasets: {{orders: {{source: {{files: a.csv}}, key: [id], columns: {{amount: {kind}}}}}}}")
         site.cli("run")
     assert answer(site, "diff", "orders") == []
+
+
+def test_json_keeps_every_digit_of_a_decimal(site):
+    site.configure("datasets: {coins: {source: {files: a.csv}}}\nreports: {all: {from: coins}}")
+    site.put("a.csv", "id,amount\n1,1\n")
+    site.cli("run")
+    site.configure("""
+        datasets: {coins: {source: {files: a.csv}}}
+        reports: {all: {sql: "SELECT id, 1234.123456789012345678 AS amount FROM coins"}}
+    """)
+    assert 'amount": 1234.123456789012345678' in site.cli("plan", "--format", "json").out

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from msgspec import Struct
+import msgspec
+from msgspec import Raw, Struct
 from msgspec.structs import asdict
 
 from tradex.clock import from_micros, iso
@@ -19,7 +20,8 @@ _UNITS = (("year", 365 * 86_400), ("day", 86_400), ("hour", 3_600), ("minute", 6
 def plain(value: Any) -> Any:
     """A value as JSON can hold it: structs become objects, and times ISO 8601 in UTC."""
     if isinstance(value, Rows):
-        return json.loads(b"".join(json_blocks(value)))
+        # As text, since a float would lose a long decimal's digits.
+        return Raw(b"".join(json_blocks(value)))
     if isinstance(value, Struct):
         return plain(asdict(value))
     if isinstance(value, Mapping):
@@ -29,8 +31,11 @@ def plain(value: Any) -> Any:
     return iso(value) if isinstance(value, datetime) else value
 
 
-def as_json(value: Any) -> str:
-    return json.dumps(plain(value), indent=2, ensure_ascii=False)
+def as_json(value: Any, indent: int = 2) -> str:
+    """With an indent of -1 it has no spaces."""
+    # The hook takes subclasses, such as NumPy's floats.
+    text = msgspec.json.encode(plain(value), enc_hook=lambda other: Raw(json.dumps(other)))
+    return msgspec.json.format(text, indent=indent).decode()
 
 
 def moment(instant: int | None) -> datetime | None:

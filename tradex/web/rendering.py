@@ -11,7 +11,7 @@ from starlette.responses import HTMLResponse, JSONResponse, Response
 
 from tradex.instants import VERSION
 from tradex.plurals import counted, listed
-from tradex.queries.documents import plain
+from tradex.queries import documents
 from tradex.queries.runs import by_stage
 from tradex.queries.selection import TESTS, SelectionError
 from tradex.queries.status import grouped
@@ -135,7 +135,7 @@ def _helpers(visit: Visit) -> dict[str, Any]:
 
 
 def as_json(view: View, visit: Visit) -> Response:
-    return JSONResponse(plain(view(visit)))
+    return Response(documents.as_json(view(visit), indent=-1), media_type="application/json")
 
 
 def problem(request: Request, status: int, message: str) -> Response:
