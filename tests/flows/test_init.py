@@ -417,3 +417,14 @@ def test_amounts_on_scattered_days_are_a_table_whose_next_file_may_share_a_day(s
     init(site, {"paid_2024-03.csv": "Date,Amount\n2024-03-01,120.50\n2024-03-04,80.00\n2024-03-20,300.00\n"})
     site.put("paid_2024-04.csv", "Date,Amount\n2024-03-20,15.00\n")
     assert "4 in all" in site.cli("run").out
+
+
+def test_of_dated_lists_the_newest_wins_in_whatever_order_they_come(site):
+    init(site, {"products_2025-03-02.csv": "product_id,name,price\n1,tea,2\n2,milk,5\n"})
+    site.cli("run")
+    site.put("products_2025-03-01.csv", "product_id,name,price\n1,tea,1\n")
+    site.cli("run")
+    assert sorted(site.rows("products")) == [("1", "tea", "2.00"), ("2", "milk", "5.00")]
+    site.put("products_2025-03-02.csv", "product_id,name,price\n1,tea,3\n2,milk,5\n")
+    site.cli("run")
+    assert sorted(site.rows("products")) == [("1", "tea", "3.00"), ("2", "milk", "5.00")]

@@ -7,6 +7,10 @@ from collections.abc import Callable, Collection, Sequence
 from itertools import takewhile
 from pathlib import PurePosixPath
 
+from tradex.clock import from_micros
+from tradex.errors import DataError
+from tradex.readers.series.vintages import file_vintage
+
 _MONTHS = (
     "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|nov(ember)?|"
     "dec(ember)?|enero|febrero|marzo|abril|mayo|junio|julio|agosto|septiembre|octubre|noviembre|diciembre"
@@ -35,6 +39,19 @@ def count_dates(path: str) -> int:
 
 def is_dated(path: str) -> bool:
     return count_dates(path) > 0
+
+
+def has_sure_date(path: str) -> bool:
+    """Whether its name, or the whole name of its folder, gives a month or a day as 2025-03-01 does."""
+    place = PurePosixPath(path)
+    dates = [*_DATE.finditer(place.name)] or [*filter(None, [_DATE.fullmatch(place.parent.name)])]
+    if len(dates) != 1 or dates[0][1] or not dates[0][4]:
+        return False
+    try:
+        # A run must read the same month in it.
+        return from_micros(int(file_vintage(path, None).moments.micros[0])).month == int(dates[0][4])
+    except DataError:
+        return False
 
 
 def undated(path: str) -> str:

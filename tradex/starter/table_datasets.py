@@ -104,6 +104,8 @@ class _Table:
         elif not is_lookup:
             proposal.remark = " It has no key, as no id is a row's own, so equal rows all count."
         proposal.settings.append(propose_load(paths, is_lookup=is_lookup, has_key=key is not None))
+        if is_lookup and key and all(map(file_names.has_sure_date, paths)):
+            proposal.settings.append(Setting("newest_by", "filename", "so a late file does not undo a newer one"))
         types = self._types()
         money = [name for name, kind in types.items() if kind not in ("integer", "text")]
         if types:
