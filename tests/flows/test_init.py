@@ -428,3 +428,25 @@ def test_of_dated_lists_the_newest_wins_in_whatever_order_they_come(site):
     site.put("products_2025-03-02.csv", "product_id,name,price\n1,tea,3\n2,milk,5\n")
     site.cli("run")
     assert sorted(site.rows("products")) == [("1", "tea", "3.00"), ("2", "milk", "5.00")]
+
+
+@pytest.mark.parametrize(
+    ("files", "question"),
+    [
+        ({"orders_1.csv": sales([1, 2]), "orders_2.csv": sales([2, 3], "2024-01-06")}, "set key: [order_id]"),
+        ({"orders_1.csv": sales([1, 2]), "orders_2.csv": sales([2, 3])}, None),
+        ({"shops.csv": "id,name\n1,a\n2,b\n", "shops_old.csv": "id,name\n1,c\n2,b\n"}, "set key: [id]"),
+        ({"sales.csv": sales([1, 2]), "refunds.csv": sales([3, 4])}, "refunds.csv, sales.csv"),
+        ({"sales_north.csv": sales([1, 2]), "sales_south.csv": sales([3, 4])}, None),
+        ({"sales_2025-03-01.csv": "product_id,name,sold\n1,tea,2\n2,tea,5\n"}, "its own date's figures"),
+        ({"products_2025-03-01.csv": "product_id,name\n1,tea\n2,milk\n"}, None),
+        ({"products_28-02-2025.csv": "product_id,name\n1,tea\n2,milk\n"}, "set newest_by: filename"),
+        ({"products_202503010930.csv": "product_id,name\n1,tea\n2,milk\n"}, "the last file to load wins"),
+        ({"reach_2025-03-01.csv": "channel,people\nmail,1\nweb,2\n"}, "are added together"),
+    ],
+)
+def test_a_guess_that_would_double_or_replace_rows_unnoticed_is_put_as_a_question(site, files, question):
+    for path, content in files.items():
+        site.put(path, content)
+    asked = " ".join(site.cli("init").err.split())
+    assert (question in asked and asked.count("choose in") == 1) if question else not asked

@@ -2,18 +2,20 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, reduce
+from pathlib import PurePosixPath
 
 import numpy as np
 import pyarrow as pa
 
-from tradex.plurals import counted
+from tradex.plurals import counted, listed
 from tradex.readers.headers import fold
 from tradex.readers.values.types import is_moment, is_number, widen
 from tradex.readers.values.zones import says_utc
 from tradex.starter import column_names, file_names
 from tradex.starter.advice import add_reading_settings
+from tradex.starter.data_files import shown
 from tradex.starter.loads import propose_load
 from tradex.starter.proposals import Proposal, Setting, Value
 from tradex.starter.table_files import MOST_PLACES, TableFile, repeats
@@ -72,11 +74,18 @@ class _Table:
         }
         return sorted(ranks, key=ranks.__getitem__)
 
-    def _key(self, has_time: bool) -> str | None:
+    def _own_ids(self, has_time: bool) -> Iterator[str]:
         for place, (column, name) in enumerate(self.names.items()):
-            if column_names.is_own_id(name, self.title, place == 0, has_time) and self._is_unique(column):
-                return name
-        return None
+            if column_names.is_own_id(name, self.title, place == 0, has_time):
+                yield column
+
+    def _key(self, has_time: bool) -> str | None:
+        return next((self.names[column] for column in self._own_ids(has_time) if self._is_unique(column)), None)
+
+    def _is_shared(self, column: str) -> bool:
+        """Whether an id is unique in each file, and some are in several."""
+        found = [file.columns[column].hashes for file in self.files]
+        return all(found) and repeats(np.concatenate([piece for pieces in found for piece in pieces or ()])) > 0
 
     def _is_unique(self, column: str) -> bool:
         """A row that two files both hold, cell for cell, was sent twice."""
@@ -110,11 +119,7 @@ class _Table:
         money = [name for name, kind in types.items() if kind not in ("integer", "text")]
         if types:
             proposal.settings.append(Setting("columns", types, "decimals keep sums of money exact" * bool(money)))
-        if is_lookup and not key and len(paths) > 1 and all(map(file_names.is_dated, paths)):
-            proposal.questions.append(
-                "its files are added together. If each is the whole list on its date, set load: snapshot and "
-                "newest_by: filename."
-            )
+        proposal.questions += self._doubts(paths, key, is_lookup)
         self._take_zone(is_lookup)
         if not is_lookup and (
             zones := [name for name in self.names.values() if re.fullmatch(r"(?i)time[ _]?zone", name)]
@@ -126,6 +131,36 @@ class _Table:
         if not is_lookup:
             self._add_report(proposal, money)
         return proposal
+
+    def _doubts(self, paths: list[str], key: str | None, is_lookup: bool) -> Iterator[str]:
+        """Where a wrong guess would double or replace rows, and no run would warn of it."""
+        are_dated_lists = is_lookup and all(map(file_names.is_dated, paths))
+        by_word = {re.sub(r"\d+|_.*", "", PurePosixPath(file_names.family(path)).name).lower(): path for path in paths}
+        if len(by_word) > 1:
+            yield (
+                f"{listed([shown(path) for path in by_word.values()], 3)} have the same columns, and are added "
+                "together. If they hold different things, give each a dataset of its own."
+            )
+        if are_dated_lists and not key:
+            yield (
+                "its files are added together. If each is the whole list on its date, set load: snapshot and "
+                "newest_by: filename."
+            )
+        elif not key and (shared := next(filter(self._is_shared, self._own_ids(bool(self._times))), None)):
+            yield (
+                f"several files have the same {self.names[shared]}, and each such row counts. If later files update "
+                f"earlier ones, set key: [{self.names[shared]}] and load: upsert."
+            )
+        if are_dated_lists and key and not column_names.is_own_id(key, self.title, False, False):
+            yield (
+                f"a later file replaces the row with its {key}. If each file has its own date's figures, such as "
+                "sales, remove key and newest_by, and set load: replace_file."
+            )
+        if are_dated_lists and key and not all(map(file_names.has_sure_date, paths)):
+            yield (
+                "the last file to load wins, even an older one. To go by their dates, spell those as 2025-03-31 and "
+                "set newest_by: filename."
+            )
 
     def _take_zone(self, is_lookup: bool) -> None:
         """The hint applies to all of a file's times, and not to a date and a time in two columns."""
