@@ -450,3 +450,15 @@ def test_a_guess_that_would_double_or_replace_rows_unnoticed_is_put_as_a_questio
         site.put(path, content)
     asked = " ".join(site.cli("init").err.split())
     assert (question in asked and asked.count("choose in") == 1) if question else not asked
+
+
+def test_amounts_at_scattered_times_are_a_table_in_which_two_equal_sales_count(site):
+    def till(day, *times):
+        return "sold_at,amount,tip\n" + "".join(f"2025-03-0{day} {time},2.50,1\n" for time in times)
+
+    hourly = "time,amount,level\n" + "".join(f"2025-03-01 {hour}:00,1,2\n" for hour in (10, 11, 12, 14, 15))
+    datasets = init(site, {"till_2025-03-01.csv": till(1, "10:01", "10:07", "10:09"), "rain.csv": hourly})
+    assert datasets["rain"]["kind"] == "series"
+    site.put("till_2025-03-02.csv", till(2, "10:01", "10:01"))
+    site.cli("run")
+    assert site.rows("till_by_day") == [("2025-03-01", "3", "7.50"), ("2025-03-02", "2", "5.00")]

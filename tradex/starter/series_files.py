@@ -81,11 +81,13 @@ def survey_series(path: Path, name: str, advice: Advice) -> SeriesFile:
 
 
 def lists_payments(file: SeriesFile) -> bool:
-    """Whether it is amounts on scattered days, of which the next file may have two on one day."""
-    if not all(_AMOUNT.fullmatch(vocabulary.words(code)) for code in file.codes):
+    """Whether it is amounts on scattered days or at scattered times, of which the next file may have two at once."""
+    if not (amounts := [code for code in file.samples if _AMOUNT.fullmatch(vocabulary.words(code))]):
         return False
-    gaps = (np.diff(np.unique(file.samples[file.codes[0]][0])) / DAY).tolist()
-    return len({round(gap) for gap in gaps}) > 1 and 1.5 < median(gaps) < 27
+    gaps = (np.diff(np.unique(file.samples[amounts[0]][0])) / DAY).tolist()
+    if len(gaps) > 1 and median(gaps) < 0.9:
+        return len({round(gap * 24 * 60) for gap in gaps}) * 2 > len(gaps)
+    return len(amounts) == len(file.codes) and len({round(gap) for gap in gaps}) > 1 and 1.5 < median(gaps) < 27
 
 
 def telling_columns(files: Sequence[SeriesFile]) -> Iterator[tuple[SeriesFile, str]]:
