@@ -228,3 +228,11 @@ def test_a_full_database_keeps_the_old_rows(site, sales, mart, monkeypatch):
     monkeypatch.setattr(sqlite3, "connect", with_no_room)
     assert "database or disk is full" in said(site.cli("run", status=1))
     assert totals(mart) == FIRST
+
+
+@on("sqlite")
+def test_a_nan_that_is_written_as_a_blank_is_no_difference(site, sales, mart):
+    sales(columns=", 'nan'::DOUBLE AS share")
+    site.cli("run")
+    assert mart.rows("SELECT DISTINCT share FROM daily") == [(None,)]
+    site.cli("verify", "--deep")

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tradex.columnar.arrays import null
 from tradex.exports.targets.databases import MARK, WAIT_SECONDS, DatabaseTarget
 from tradex.exports.targets.tables import VALUE, Columns
 from tradex.writers.text import spelt
@@ -84,6 +85,11 @@ class Sqlite(DatabaseTarget):
         for place, field in enumerate(table.schema):
             if pa.types.is_temporal(field.type):
                 table = table.set_column(place, field.name, spelt(table.select([place]), False)[0])
+            elif pa.types.is_floating(field.type):
+                # SQLite stores NaN as a blank.
+                table = table.set_column(
+                    place, field, pc.if_else(pc.is_nan(table[place]), null(field.type), table[place])
+                )
         return table
 
     def bound(self, start: date) -> object:
