@@ -339,3 +339,16 @@ def test_json_keeps_every_digit_of_a_decimal(site):
         reports: {all: {sql: "SELECT id, 1234.123456789012345678 AS amount FROM coins"}}
     """)
     assert 'amount": 1234.123456789012345678' in site.cli("plan", "--format", "json").out
+
+
+def test_diff_says_that_keep_may_have_removed_the_version_before(site):
+    site.configure("keep: {versions: 1d}\ndatasets: {orders: {source: {files: a.csv}, key: [id], load: upsert}}")
+    for day in (1, 2):
+        site.put("a.csv", f"id,amount\n1,{day}\n")
+        site.project(clock=FakeClock(f"2025-03-0{day}T12:00:00")).run()
+    assert not site.cli("diff", "orders").err
+    site.cli("vacuum", "--older-than", "0s")
+    assert "tradex diff orders DATE" in site.cli("diff", "orders").err
+    assert answer(site, "diff", "orders", "2025-03-01") == [
+        {"id": 1, "change": "revised", "old_amount": 1, "new_amount": 2}
+    ]

@@ -38,10 +38,11 @@ class Diff(Struct, frozen=True):
     new: str
     table: pa.Table
     is_series: bool
+    notes: list[str]
 
     @property
     def rows(self) -> Rows:
-        return Rows.of(self.table, is_series=self.is_series)
+        return Rows(self.table.schema, [self.table], self.is_series, self.notes)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -80,7 +81,13 @@ def diff(reader: RowReader, name: str, old: str | None = None, new: str | None =
         table = changes(*_differing(before, after, named.code), _SERIES_KEY if after.is_series else after.key)
     if after.is_series:
         table = table.select(["obs_time", "series", *table.column_names[2:]])
-    return Diff(old, new, table, after.is_series)
+    # The oldest version that is kept does not say whether others came before it.
+    may_be_cut = old is None and reader.definition.keep_of(named.name).versions is not None
+    note = (
+        "every row shows as added, since there is one version. `keep` may have removed earlier ones. "
+        f"To compare with what was known on a date: tradex diff {name} DATE"
+    )
+    return Diff(old, new, table, after.is_series, [note] * may_be_cut)
 
 
 def _differing(before: _Side, after: _Side, code: str | None) -> tuple[pa.Table, pa.Table]:

@@ -177,6 +177,7 @@ def changes(visit: Visit) -> Data:
         "old": found.old,
         "new": found.new,
         "counts": found.counts,
+        "notes": found.notes,
         "files": files_between(visit.reader.graph, named, found.old, found.new) if named.current else [],
         "page": page_of(shown.rows, visit.page_number(), visit.selection),
     }
