@@ -148,3 +148,19 @@ def test_loading_imports_nothing_heavy(tmp_path):
         check=True,
     )
     assert done.stdout.strip() == b""
+
+
+@pytest.mark.parametrize(
+    ("written", "query"),
+    [
+        (">-\n  FROM s -- it's\n  WHERE a\n  AND b -- too\n  OR c", "FROM s -- it's\nWHERE a AND b -- too\nOR c"),
+        ("FROM s -- é\n  -- b\n  WHERE a", "FROM s -- é -- b\nWHERE a"),
+        ('"FROM s -- a\n  WHERE a"', "FROM s -- a\nWHERE a"),
+        (">-\n  FROM s -- a\n\n  WHERE '--\n  ' = /* -- */\n  b", "FROM s -- a\nWHERE '-- ' = /* -- */ b"),
+        ("|-\n  FROM s -- a\n  WHERE a", "FROM s -- a\nWHERE a"),
+        # As a program wraps a long line.
+        ("'FROM s -- a long\n  note\n\n  WHERE a'", "FROM s -- a long note\nWHERE a"),
+    ],
+)  # fmt: skip
+def test_a_comment_in_a_query_ends_with_its_line_though_yaml_joins_the_lines(written, query):
+    assert parsed("reports:\n r:\n  sql: " + written.replace("\n", "\n  ")).reports["r"].sql == query
