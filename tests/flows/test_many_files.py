@@ -65,6 +65,30 @@ def test_models_written_for_dbt_give_what_duckdb_gives(till):
     assert till.rows("takings") == [("5", "1.5", "0", "1")]
 
 
+@pytest.mark.parametrize(
+    ("value", "template", "answer"),
+    [
+        ("1.0e-05", "(v * 2e5) | round | int", "2"),
+        ("{2024: 5, 2025: 7}", "v.get(2024, 0) + v[2025] + v['2025'] + (2024 in v) + v.get(2026, 0)", "20"),
+        ("12e4", "v", "12e4"),
+        ("NO", "v or 'all'", "NO"),
+        ("no", "v ~ (v == 'no') ~ (v | upper)", "noTrueNO"),
+        ("'5'", "v | int * 2 ~ '0' * 2", "1000"),
+        ("no", "1 if v else 0", None),
+        ("[{a: 'false'}]", "not v[0].a", None),
+        ("1_000", "v * 2", None),
+        ("'5'", "2 * v", None),
+    ],
+)
+def test_a_variable_is_what_it_looks_like_or_is_refused(site, value, template, answer):
+    query = f"SELECT '{{% set v = var('v') %}}{{{{ {template} }}}}'"
+    site.configure(f'vars: {{v: {value}}}\nreports: {{r: {{sql: "{query}"}}}}')
+    if answer:
+        assert Loader(site.folder).load().reports["r"].sql == f"SELECT '{answer}'"
+    else:
+        assert "is a text" in site.cli("run", status=None).err
+
+
 def test_init_takes_a_dbt_project_as_it_is(site):
     site.put("dbt_project.yml", "name: shop\nmodel-paths: [sql]\nvars: {rate: 9, shop: {rate: 0.5}}\n")
     site.put("seeds/till/Tickets_2024.csv", TICKETS)

@@ -17,6 +17,8 @@ REPEATABLE = ("datasets", "aggregators", "reports", "metrics", "exports")
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([^{}]+)\}")
 _NUMBER = re.compile(r"[-+]?([0-9]{1,40}(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
 _JSON_WORD = re.compile(r"true|false|-?(0|[1-9][0-9]{0,39})(\.[0-9]+)?")
+# As YAML libraries write a small float. Without the dot and the sign, as in 12e4, it may be a code.
+_EXPONENT = re.compile(r"-?[0-9]\.[0-9]+e[-+][0-9]{1,2}")
 _TEXT_IN_TREES = ("seriesCode", "series_code", "dataset", "datasetId", "dataset_id")
 
 KeyPath = tuple[str | int, ...]
@@ -73,7 +75,7 @@ class Expander:
         text = self._text(node.value, path, variables, node.line)
         if node.is_plain and path[2:5] == ("source", "http", "body") and _JSON_WORD.fullmatch(text):
             return json.loads(text)
-        if node.is_plain and path[0] == "vars" and _JSON_WORD.fullmatch(text.lower()):
+        if node.is_plain and path[0] == "vars" and (_JSON_WORD.fullmatch(text.lower()) or _EXPONENT.fullmatch(text)):
             return json.loads(text.lower())
         return _as_number(text) if _holds_numbers(path) else text
 

@@ -3,8 +3,7 @@
 import re
 import traceback
 from collections.abc import Collection, Mapping
-from copy import deepcopy
-from typing import Any
+from typing import Any, SupportsIndex
 
 from jinja2 import StrictUndefined, TemplateRuntimeError, TemplateSyntaxError, UndefinedError
 from jinja2.runtime import Context
@@ -17,6 +16,54 @@ from tradex.errors import suggest
 _NO_DEFAULT = object()
 # Calls and turns of ranges, in one template.
 _MOST_STEPS = 1_000_000
+_NUMERAL = re.compile(r"[-+]?\.?[0-9][0-9_.]*([eE][-+]?[0-9]+)?")
+
+
+class _Text(str):
+    """A text under `vars`. It refuses to stand for the boolean or the number that it only looks like."""
+
+    __slots__ = ()
+
+    def __bool__(self) -> bool:
+        # NO is Norway.
+        if self.lower() in ("no", "off", "false") and self != "NO":
+            raise TemplateRuntimeError(
+                f'"{self}" under vars is a text, which would count as true. Write false with no quotes, or use ==.'
+            )
+        return len(self) > 0
+
+    def __mul__(self, times: SupportsIndex) -> str:
+        if _NUMERAL.fullmatch(self):
+            raise TemplateRuntimeError(
+                f'"{self}" under vars is a text, which * would repeat. Write plain digits with no quotes, or add | int.'
+            )
+        return str(self) * times
+
+    __rmul__ = __mul__
+
+
+class _Mapping(dict[Any, Any]):
+    """A mapping under `vars`. Its keys are texts, which a number such as a year finds too."""
+
+    def __missing__(self, key: object) -> Any:
+        if key not in self:
+            raise KeyError(key)
+        return self[str(key)]
+
+    def __contains__(self, key: object) -> bool:
+        return super().__contains__(key) or super().__contains__(str(key))
+
+    def get(self, key: object, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+
+def _for_template(value: Any) -> Any:
+    """A copy, since the template may append to a list."""
+    if isinstance(value, dict):
+        return _Mapping((key, _for_template(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return list(map(_for_template, value))
+    return _Text(value) if isinstance(value, str) else value
 
 
 class _Sandbox(SandboxedEnvironment):
@@ -118,8 +165,7 @@ class Templates:
         if (value := self.variables.get(name, default)) is _NO_DEFAULT:
             offer = suggest(name, self.variables) or " Add it under vars in tradex.yaml."
             raise TemplateRuntimeError(f'There is no variable "{name}".{offer}')
-        # A copy, since the template may append to a list.
-        return deepcopy(value)
+        return _for_template(value)
 
 
 def _spelt(table: str) -> str:
