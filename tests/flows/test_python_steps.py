@@ -3,13 +3,18 @@
 import os
 import shutil
 import sys
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import httpx
 import psutil
+import pyarrow as pa
 import pytest
 
 from tests.support.browsing import serving
 from tests.support.sites import FakeClock
+from tradex.columnar import ipc
+from tradex.gold.python.adapter import compute
 from tradex.jobs.local import drive
 from tradex.workspace import Workspace
 
@@ -99,6 +104,13 @@ def test_frames_go_in_cut_at_one_time_and_come_back_as_rows_and_series(site):
         "2025-01-02 00:00:00+01:00",
     ]
     assert site.project().read("doubled")["value"].tolist() == [20, 20]
+
+
+@pytest.mark.parametrize("wall", [datetime(2050, 7, 1), datetime(2025, 10, 5, 2, 30), datetime(2025, 4, 6, 2, 30)])
+def test_a_time_without_an_offset_is_placed_as_python_places_it(tmp_path, wall):
+    compute(lambda: pa.table({"due": [wall, None]}), [], str(tmp_path / "answer"), "Australia/Sydney")
+    placed = wall.replace(tzinfo=ZoneInfo("Australia/Sydney")).timestamp() * 1e6
+    assert ipc.read((tmp_path / "answer").read_bytes())["due"].cast(pa.int64()).to_pylist() == [placed, None]
 
 
 FAULTS = {

@@ -8,12 +8,12 @@ from typing import Any
 
 import pandas  # noqa: F401 (now, so that it does not count against the function's timeout)
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tradex.columnar import ipc
 from tradex.columnar.arrays import is_text, plain
 from tradex.columnar.frames import to_frame, to_table
 from tradex.errors import ConfigError, DataError
+from tradex.expressions.rows.times import in_zone
 from tradex.plurals import counted
 from tradex.readers.values.types import stored_type
 
@@ -61,9 +61,8 @@ def _column(name: str, column: pa.ChunkedArray, timezone: str) -> pa.Array:
     values = plain(column)
     kind = values.type
     if pa.types.is_timestamp(kind):
-        values = values.cast(pa.timestamp("us", kind.tz), safe=False)
-        if kind.tz is None:
-            values = pc.assume_timezone(values, timezone, ambiguous="earliest", nonexistent="latest")
+        # Not by Arrow, which knows no change of the clocks after 2037.
+        values = in_zone(values, timezone)
     elif pa.types.is_decimal(kind):
         # Arrow infers the digits from the values, which would change the schema from run to run.
         return values.cast(pa.decimal128(38, max(kind.scale, 0)))
