@@ -98,6 +98,23 @@ def test_a_warning_ends_when_the_other_table_catches_up_or_the_check_goes(site, 
     assert is_calm(site) and site.cli("versions", "loans", "--format", "json").json() == versions
 
 
+@pytest.mark.parametrize(("ids", "holds"), [("1\nA2", True), ("01\n02", True), ("A1\n2", False)])
+def test_a_reference_matches_integers_with_texts_of_which_some_are_no_numbers(site, ids, holds):
+    open_library(site, KNOWN_BOOK % WARN)
+    site.put("books_1.csv", f"id\n{ids}\n")
+    assert ("such as book=1" not in site.cli("run").err) == holds
+
+
+def test_a_dataset_is_checked_again_in_another_timezone(site):
+    check = "{sql: \"FROM loans WHERE lent::TIMESTAMPTZ < TIMESTAMPTZ '2025-01-05 00:00Z'\"}"
+    project = f"datasets: {{loans: {{source: {{files: loans.csv}}, checks: [{check}]}}}}"
+    site.put("loans.csv", "lent\n2025-01-05\n")
+    site.configure(project)
+    site.cli("run")
+    site.configure(f"timezone: Asia/Tokyo\n{project}")
+    assert "1 offending row" in site.cli("run", status=1).err
+
+
 def test_no_check_stops_a_retraction(site):
     open_library(site, '{sql: "SELECT count(*) FROM loans HAVING count(*) < 3"}')
     lend(site, "3,1,2025-02-01")

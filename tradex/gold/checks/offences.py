@@ -11,6 +11,7 @@ from tradex.config.definition import Definition
 from tradex.config.expansion import KeyPath
 from tradex.errors import DataError, FormulaError, MissingColumnError, suggest
 from tradex.expressions.rows.parser import parse_row
+from tradex.expressions.rows.types import kind_of
 from tradex.expressions.rows.values import holds
 from tradex.gold.checks.scope import checks_of, tables_of
 from tradex.gold.inputs import Computed
@@ -78,11 +79,16 @@ class Inspection:
         )
 
     def _unmatched(self, other: str, pairs: Mapping[str, str]) -> Iterator[str]:
-        ours, theirs = self._columns(self.name, pairs), self._columns(other, pairs.values())
+        ours = self._columns(self.name, pairs)
+        self._columns(other, pairs.values())
+        own_rows, other_rows = (no_rows(schema_of(self.tables[table])) for table in (self.name, other))
+        matches = [
+            f"{_comparable('a', own, own_rows, other_rows[its])} = {_comparable('b', its, other_rows, own_rows[own])}"
+            for own, its in pairs.items()
+        ]
         query = (
             f"SELECT {', '.join(f'a.{name}' for name in ours)} FROM {quoted(self.name)} a ANTI JOIN {quoted(other)} b "
-            f"ON {' AND '.join(f'a.{own} = b.{its}' for own, its in zip(ours, theirs, strict=True))} "
-            f"WHERE {' AND '.join(f'a.{name} IS NOT NULL' for name in ours)}"
+            f"ON {' AND '.join(matches)} WHERE {' AND '.join(f'a.{name} IS NOT NULL' for name in ours)}"
         )
         lead = f"{' and '.join(pairs)} references {other}, which has no match for"
         return self._found(lead, "row", query, [self.name, other])
@@ -98,6 +104,12 @@ class Inspection:
         sources = {name: self.tables[name] for name in read}
         with engine.answer(query, sources, self.definition.timezone, {}) as (_, tables):
             yield from _summed(lead, noun, tables)
+
+
+def _comparable(alias: str, column: str, table: pa.Table, other: pa.ChunkedArray) -> str:
+    """A column in SQL. A text that is no number matches no integer, where DuckDB's own cast would fail."""
+    spelt = f"{alias}.{quoted(column)}"
+    return f"TRY_CAST({spelt} AS BIGINT)" if (kind_of(table[column]), kind_of(other)) == ("text", "integer") else spelt
 
 
 def _summed(lead: str, noun: str, offending: Iterable[pa.Table]) -> Iterator[str]:

@@ -53,7 +53,8 @@ def dataset_basis(published: Published, name: str) -> str:
     if not (checks := checks_of(definition, name)):
         return ""
     others = [(other, pin and pin.digest) for other in others_read(definition, name) for pin in [published.pin(other)]]
-    return fingerprint([check.model_dump(exclude_defaults=True) for check in checks.values()], others)
+    asked = [check.model_dump(exclude_defaults=True) for check in checks.values()]
+    return fingerprint(asked, others, definition.timezone)
 
 
 def loading_order(definition: Definition, names: Collection[str]) -> Iterator[list[str]]:
