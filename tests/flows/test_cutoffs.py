@@ -158,6 +158,15 @@ def test_a_total_says_that_one_of_its_inputs_lacks_the_open_month(site, last, is
     assert ("months is read without the month in which" in " ".join(site.cli("run").err.split())) == is_said
 
 
+@pytest.mark.parametrize(("last", "is_said"), [("2025-02-02 12:00", True), ("2025-02-20 12:00", False)])
+def test_a_run_warns_that_a_share_which_it_cuts_still_counts_the_later_rows(site, last, is_said):
+    shares = "SELECT t, n / sum(n) OVER () AS n FROM a"
+    configure(site, {"shares": shares, "copy": "FROM shares", "total": TOTAL.format("copy")})
+    deliver(site, "a", ("2025-01-10 12:00", "x", 1), ("2025-02-20 12:00", "x", 1))
+    deliver(site, "b", (last, "x", 1))
+    assert " ".join(site.cli("run").err.split()).count("shares works out its rows from later ones") == is_said
+
+
 def test_days_that_look_up_last_year_s_total_are_not_held_back_by_this_year_s(site):
     years = "SELECT date_trunc('year', t)::DATE AS y, sum(n) AS n FROM a GROUP BY 1"
     days = "SELECT t::DATE AS day, years.n FROM b JOIN years ON year(y) = year(t) - 1 ORDER BY 1"

@@ -11,7 +11,7 @@ from tests.flows.test_sql_properties import manifest
 from tradex.clock import HOUR
 from tradex.errors import FormulaError
 from tradex.gold.sql import engine, recipes, slices, syntax
-from tradex.gold.sql.lineage import time_column
+from tradex.gold.sql.lineage import looks_ahead, time_column
 from tradex.gold.sql.times import Time
 from tradex.publish.coverage import TimeColumn
 
@@ -73,6 +73,7 @@ def test_a_query_gets_the_first_plan_that_is_proved(query, plan):
         ("FROM sales QUALIFY row_number() OVER (PARTITION BY shop ORDER BY ts) = 1", TimeColumn(("ts",))),
         ("FROM sales QUALIFY rank() OVER (PARTITION BY ts::DATE ORDER BY ts DESC) = 1", TimeColumn(("ts",))),
         ("FROM sales QUALIFY row_number() OVER (PARTITION BY shop ORDER BY ts DESC) = 1", None),
+        ("FROM sales QUALIFY rank() OVER (PARTITION BY last_day(ts) ORDER BY ts DESC) = 1", None),
         ("FROM sales QUALIFY ts = max(ts) OVER (PARTITION BY shop)", None),
         ("SELECT DISTINCT ON (shop) * FROM sales ORDER BY shop, ts DESC", None),
         ("FROM sales WHERE ts > (SELECT max(ts) FROM sales) - INTERVAL 30 DAY", None),
@@ -90,6 +91,27 @@ def test_a_query_gets_the_first_plan_that_is_proved(query, plan):
 )
 def test_a_report_is_cut_by_its_finest_column_that_comes_from_the_event_time(query, column):
     assert time_column(engine.Query(query, SCHEMAS, "UTC"), {"sales": TimeColumn(("ts",)), "shops": None}) == column
+
+
+@pytest.mark.parametrize(
+    ("query", "does"),
+    [
+        ("SELECT ts, amount / sum(amount) OVER (PARTITION BY shop) FROM sales", True),
+        ("SELECT ts, amount / sum(amount) OVER (PARTITION BY ts::DATE) FROM sales", True),
+        ("SELECT ts, amount / (SELECT sum(amount) FROM sales) FROM sales", True),
+        ("SELECT ts, rank() OVER (ORDER BY amount) FROM sales", True),
+        ("SELECT ts, lead(amount) OVER (ORDER BY ts) FROM sales", True),
+        ("SELECT ts, avg(amount) OVER (ORDER BY ts ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING) FROM sales", True),
+        ("SELECT ts, sum(amount) OVER (ORDER BY ts), lag(amount) OVER (ORDER BY ts) FROM sales", False),
+        ("SELECT ts::DATE d, sum(amount) / sum(sum(amount)) OVER (PARTITION BY d) FROM sales GROUP BY d, shop", False),
+        ("SELECT year(ts) y, month(ts) m, count(*) FROM sales GROUP BY ALL", False),
+        ("SELECT ts, min(ts) OVER (PARTITION BY shop) FROM sales", False),
+        ("FROM sales JOIN (SELECT shop, min(ts) opened FROM sales GROUP BY 1) USING (shop)", False),
+        ("SELECT ts, (SELECT count(*) FROM shops) FROM sales", False),
+    ],
+)
+def test_a_query_is_known_to_look_ahead_of_its_rows(query, does):
+    assert looks_ahead(engine.Query(query, SCHEMAS, "UTC"), {"sales": TimeColumn(("ts",)), "shops": None}) == does
 
 
 @pytest.mark.parametrize(
@@ -268,6 +290,20 @@ def test_a_promise_that_holds_redoes_the_periods_within_reach(site):
     assert site.rows("baskets") == [("2025-01-05", "1"), ("2025-01-31", "8"), ("2025-02-05", "2"), ("2025-03-05", "4")]
     extent, reason = recomputed(site, "baskets")
     assert extent == "part" and "2 of 3" in reason
+
+
+@pytest.mark.parametrize("period", ["last_day(s.sold)", "time_bucket(INTERVAL 2 WEEK, s.sold::DATE)"])
+def test_the_reach_of_a_promise_counts_from_the_ends_of_a_bucket(site, period):
+    query = BASKETS.replace("s.sold::DATE", period)
+    configure(site, baskets={"sql": query, "incremental": {"time": "day", "reach": "1d"}})
+    site.cli("run")
+    for name in ("sales_2", "items_2"):
+        deliver(site, name, "02-01,4,8")
+    site.cli("run")
+    db = duckdb.connect()
+    for name in ("sales", "items"):
+        db.execute(f"CREATE VIEW {name} AS FROM '{site.folder}/{name}_*.csv'")
+    assert site.rows("baskets") == [(str(day), str(total)) for day, total in db.sql(f"{query} ORDER BY 1").fetchall()]
 
 
 @pytest.mark.parametrize(

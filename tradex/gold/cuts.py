@@ -138,7 +138,7 @@ def cutoff_of(inputs: Inputs, own_time: Callable[[], TimeColumn | None]) -> int 
     for place, period in enumerate(periods):
         alike = [(own, time) for own, time in timed if time.grain == period]
         # A finer result only looks such periods up, as a day does last year's total.
-        if any(_passes(own, cutoff) for own, _ in alike) and (shown := own_time()) and shown.grain in periods[place:]:
+        if any(passes(own, cutoff) for own, _ in alike) and (shown := own_time()) and shown.grain in periods[place:]:
             # Days that begin at different hours are matched by their dates, so the latest to end decides.
             start, early = min((Cut(cutoff, time, timezone).first_open(period), -time.shift) for _, time in alike)
             cutoff = min(cutoff, _moved(start, -early, timezone) - 1)
@@ -148,7 +148,7 @@ def cutoff_of(inputs: Inputs, own_time: Callable[[], TimeColumn | None]) -> int 
 def _goes_on_by_the_hour(inputs: Inputs, name: str, cutoff: int) -> bool:
     """Whether an input has rows after the cutoff, with times of day. Series have a midnight in place of a date."""
     source, own = inputs.sources[name], inputs.coverage(name)
-    if own.time is None or own.time.dated or own.newest is None or not _passes(own, cutoff):
+    if own.time is None or own.time.dated or own.newest is None or not passes(own, cutoff):
         return False
     is_series = source.is_series if isinstance(source, View) else name in inputs.definition.metrics
     return not (is_series and own.newest == day_start(own.newest, inputs.definition.timezone))
@@ -167,7 +167,7 @@ def cuts_of(inputs: Inputs, cutoff: int | None) -> dict[str, Cut]:
         last = day_start(cutoff + 1, timezone) - 1 if cutoff is not None and is_by_date else cutoff
         if isinstance(inputs.sources[name], View):
             cuts[name] = Cut(inputs.cutoff(name) if last is None else min(inputs.cutoff(name), last), time, timezone)
-        elif last is not None and (name in inputs.definition.metrics or _passes(inputs.coverage(name), last)):
+        elif last is not None and (name in inputs.definition.metrics or passes(inputs.coverage(name), last)):
             cuts[name] = Cut(last, time, timezone)
         elif last is not None and time.grain != "instant":
             level[name] = Cut(last, time, timezone)
@@ -181,7 +181,7 @@ def uneven_ends(inputs: Inputs, cutoff: int | None) -> Iterator[str]:
     times = {name: time for name in inputs.sources if (time := inputs.time_column(name))}
     for name, cut in cuts_of(inputs, cutoff).items() if len(times) > 1 else ():
         kept = [other for other, time in times.items() if time.grain != cut.time.grain]
-        if kept and cut.splits_a_period and _passes(inputs.coverage(name), cut.last):
+        if kept and cut.splits_a_period and passes(inputs.coverage(name), cut.last):
             yield (
                 f"{name} is read without the {cut.time.grain} in which the cutoff lies, and {', '.join(kept)} may "
                 f"have a part of that. To have the same span of each, read the dataset under {name} in its place."
@@ -209,7 +209,7 @@ def cut_results(inputs: Inputs, cuts: Mapping[str, Cut]) -> dict[str, View | Com
     }
 
 
-def _passes(coverage: Coverage, cutoff: int) -> bool:
+def passes(coverage: Coverage, cutoff: int) -> bool:
     """Whether it has rows after the cutoff, other than those of the reports that it is known to mix."""
     is_level = bool(coverage.mixes) and coverage.lowest == cutoff
     return not is_level and coverage.newest is not None and coverage.newest > cutoff
@@ -221,7 +221,7 @@ def combined(inputs: Inputs, cutoff: int | None) -> Coverage:
     timed = {name: own for name in inputs.sources if (own := inputs.coverage(name)).lowest is not None}
     if cutoff is None:
         return Coverage()
-    ahead = [name for name, own in timed.items() if _passes(own, cutoff)]
+    ahead = [name for name, own in timed.items() if passes(own, cutoff)]
     uncut = [name for name in ahead if timed[name].time is None]
     setters = [own for own in timed.values() if own.lowest == lowest]
     setter = min(setters, key=lambda own: (own.is_sparse, not own.is_held))

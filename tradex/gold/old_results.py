@@ -31,7 +31,7 @@ def covered(graph: Graph, pin: Pin) -> Pin:
         return pin
     from tradex.gold.rows import TableRows
 
-    rows = graph.rows(pin.name, _opened(graph, result))
+    rows = graph.rows(pin.name, inputs_of(graph, result))
     return pin.replace(coverage=rows.coverage) if isinstance(rows, TableRows) else pin
 
 
@@ -48,7 +48,7 @@ def fault_of(graph: Graph, result: Result) -> str | None:
         return None
     if not any(_may_end_early(graph, *place) for place in graph.needs(result.name).providers.values()):
         return None
-    now = graph.rows(result.name, _opened(graph, result)).in_memory().coverage
+    now = graph.rows(result.name, inputs_of(graph, result)).in_memory().coverage
     if not (now and now.limit and now.limit.series):
         return None
     # A cutoff that was too late matters even with the right values, where another result goes by it.
@@ -62,7 +62,7 @@ def _splits_a_day(graph: Graph, result: Result) -> bool:
         return False
     from tradex.gold.cuts import cutoff_of
 
-    inputs = _opened(graph, result)
+    inputs = inputs_of(graph, result)
     # Reports that were ahead are a fault already, so no period needs the result's own time.
     return cutoff_of(inputs, lambda: None) != inputs.lowest_watermark(inputs.sources)
 
@@ -84,7 +84,7 @@ def _level_series(store: Store, snapshot_key: str) -> frozenset[str]:
     return frozenset(view.series(None, view.snapshot.last or 0)[CODE].to_pylist())
 
 
-def _opened(graph: Graph, result: Result) -> "Inputs":
+def inputs_of(graph: Graph, result: Result) -> "Inputs":
     from tradex.gold.cache import Cache
     from tradex.gold.inputs import Inputs
 

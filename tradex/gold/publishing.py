@@ -14,8 +14,11 @@ from tradex.errors import TradexError
 from tradex.failures import own_fault
 from tradex.gold.cache import Cache
 from tradex.gold.checks.scope import checks_of
+from tradex.gold.cuts import passes
 from tradex.gold.graph import Graph
 from tradex.gold.inputs import Inputs
+from tradex.gold.old_results import covered, inputs_of
+from tradex.gold.producer import producer_of, result_fingerprint
 from tradex.gold.published import Published
 from tradex.gold.recording import partitions_of, record_results
 from tradex.gold.rows import Destination, Output, ResultRows
@@ -72,8 +75,8 @@ class Publisher:
         output = rows_of(task).write(destination)
         notices = self._check(task, UnpublishedResult(self.store, layout.kind, output, destination))
         result = self._write(layout, task, output, pointer.value, notices)
-        warnings = [*output.warnings, *self._not_waited_for(task, output), *(notice.message for notice in notices)]
-        return Ready(task, pointer, result, warnings)
+        warnings = [*output.warnings, *self._not_waited_for(task, output), *self._seen_past_cutoff(task, output)]
+        return Ready(task, pointer, result, [*warnings, *(notice.message for notice in notices)])
 
     def _not_waited_for(self, task: Task, output: Output) -> Iterator[str]:
         """A warning for each dataset under a report that has no watermark, while others give it a cutoff."""
@@ -88,6 +91,25 @@ class Publisher:
                 yield (
                     f"{name} has no rows up to now, so it holds nothing back, and the other inputs count without it. "
                     "If its rows are rare, set `sparse: true` on it."
+                )
+
+    def _seen_past_cutoff(self, task: Task, output: Output) -> Iterator[str]:
+        """A warning for each report under this one that loses rows to its cutoff, while those that stay count them."""
+        definition, cutoff = self.attempt.definition, output.coverage.lowest if output.coverage else None
+        if cutoff is None or not producer_of(definition, task.name).cuts_inputs:
+            return
+        graph = Graph(Published(self.store, definition))
+        cut = [pin.name for pin in task.inputs if pin.coverage and pin.coverage.time and passes(pin.coverage, cutoff)]
+        for name in sorted(graph.upstream(cut) & definition.reports.keys()):
+            result = graph.published.result(name)
+            # Another job may have published it from another definition meanwhile.
+            if result is None or result.definition != result_fingerprint(definition, name):
+                continue
+            own = covered(graph, result.pin).coverage
+            if own and passes(own, cutoff) and graph.rows(name, inputs_of(graph, result)).looks_ahead():
+                yield (
+                    f"{name} works out its rows from later ones too, as a share of a total does, so rows past the "
+                    f"cutoff still count there. To leave them out, move that part of its query into {task.name}."
                 )
 
     def _check(self, task: Task, rows: UnpublishedResult) -> tuple[Notice, ...]:

@@ -96,6 +96,10 @@ class ResultRows(ABC):
         """Raise for what is wrong with the definition, as far as that shows without reading a row."""
         return
 
+    def looks_ahead(self) -> bool:
+        """Whether events after the time of a row are known to count in it."""
+        return False
+
     def visit_cache(self) -> None:
         """Ask the inputs' cache for every key that the next run would use, so that vacuum keeps those."""
         return

@@ -11,8 +11,9 @@ import duckdb
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from tradex.clock import LATEST
 from tradex.gold.sql.syntax import Node, nodes
-from tradex.gold.sql.times import Time, Unit, coarsest, either, time_of
+from tradex.gold.sql.times import LENGTHS, Time, Unit, coarsest, either, time_of
 
 # For each input that changes in parts, its columns that come from its event time. Any other input is a lookup.
 Events = tuple[tuple[str, tuple[tuple[str, Time], ...]], ...]
@@ -24,6 +25,7 @@ _KEEPS_RIGHT = ("RIGHT", "FULL")
 _PAIRING = ("INNER", "LEFT", "RIGHT", "FULL", "SINGLE")
 _EXACT_TYPES = ("BOOLEAN", "TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT", "DECIMAL")
 _RANKS = ("WINDOW_RANK", "WINDOW_RANK_DENSE")
+_SEE_LATER_ROWS = ("WINDOW_LEAD", "WINDOW_NTILE", "WINDOW_PERCENT_RANK", "WINDOW_CUME_DIST")
 
 
 class Relation(Struct, frozen=True):
@@ -47,7 +49,13 @@ class Relation(Struct, frozen=True):
     has_newest: bool = False
     # It has a column that counts from the newest of all its events, by which any condition may pick such rows.
     counts_back: bool = False
+    # The length of the longest period whose later events count in a row, as in a share of its total.
+    foresight: int = 0
     is_oldest_first: bool = False
+
+    def seeing_all_of(self, keys: Iterable[Time | None]) -> "Relation":
+        period = min((LENGTHS[key.grain] for key in keys if key and key.shift is not None), default=LATEST)
+        return replace(self, foresight=max(self.foresight, period)) if self.events else self
 
     def displaced_if(self, holds: bool) -> "Relation":
         return replace(self, is_displaced=True) if holds and self.events else self
@@ -135,12 +143,18 @@ def _together(sides: Sequence[Relation], width: int | None, times: dict[int, Tim
         any(side.is_displaced for side in sides),
         any(side.has_newest for side in sides),
         any(side.counts_back for side in sides),
+        max((side.foresight for side in sides), default=0),
     )
 
 
 def _blanked(times: Mapping[int, Time], join: int | None, offset: int = 0) -> dict[int, Time]:
     more = {join} if join else set()
     return {place + offset: replace(time, blanked_by=time.blanked_by | more) for place, time in times.items()}
+
+
+def _has_period(keys: Iterable[Time | None]) -> bool:
+    """Whether one of them is a time or a period that a cut can go by."""
+    return any(key and key.shift is not None for key in keys)
 
 
 def _known(times: Iterable[Time | None]) -> dict[int, Time]:
@@ -191,6 +205,17 @@ class _Analysis:
             leading += call["children"]
         return any(self._times(leading, rows))
 
+    def _looks_only_back(self, call: Node, rows: Relation) -> bool:
+        """Whether later events leave an aggregate or a window as it is: a first time, or a running total."""
+        if "qname" in call and call["qname"]["path"][-1] == "min" and any(self._times(call["children"], rows)):
+            return True
+        looks_on = call["type"] in _SEE_LATER_ROWS or "FOLLOWING" in call.get("end", "")
+        return not looks_on and self._is_oldest_first(call, rows)
+
+    def _is_oldest_first(self, node: Node, rows: Relation) -> bool:
+        rising = [order["expression"] for order in node.get("orders", ())[:1] if order["type"] != "DESCENDING"]
+        return any(self._times(rising, rows))
+
     def _scan(self, node: Node) -> Relation:
         if (table := _table(node)) not in self.events:
             return Relation(len(node["column_indexes"]) if table and node.get("column_indexes") else None)
@@ -211,20 +236,21 @@ class _Analysis:
         return replace(rows, width=rows.width and rows.width + len(node["expressions"]))
 
     def _order(self, node: Node, rows: Relation) -> Relation:
-        rising = [order["expression"] for order in node.get("orders", ())[:1] if order["type"] != "DESCENDING"]
-        return replace(rows, is_row_by_row=not rows.events, is_oldest_first=any(self._times(rising, rows)))
+        return replace(rows, is_row_by_row=not rows.events, is_oldest_first=self._is_oldest_first(node, rows))
 
     def _window(self, node: Node, rows: Relation) -> Relation:
         for window in node["expressions"]:
             keys = self._times(window.get("partitions", ()), rows)
-            if not any(keys) and self._takes_newest(window, rows):
+            if not _has_period(keys) and self._takes_newest(window, rows):
                 rows = replace(rows, counts_back=True)
+            if not self._looks_only_back(window, rows):
+                rows = rows.seeing_all_of(keys)
             rows = rows.within(keys, "it has a window that is not partitioned by a period of the event time")
         return self._widened(node, rows)
 
     def _distinct(self, node: Node, rows: Relation) -> Relation:
         keys = self._times(node["distinct_targets"], rows)
-        rows = rows.displaced_if(not any(keys) and self._takes_newest(node, rows))
+        rows = rows.displaced_if(not _has_period(keys) and self._takes_newest(node, rows))
         return rows.within(keys, "its DISTINCT spans periods of the event time")
 
     def _groups(self, node: Node, rows: Relation) -> Relation:
@@ -233,8 +259,12 @@ class _Analysis:
             return replace(rows.doubted("it has ROLLUP, CUBE or GROUPING SETS"), width=None, times={})
         hindrances = [_spelt(total) for total in node.get("expressions", ()) if not is_mergeable(total)]
         what = f"takes {hindrances[0]}" if hindrances else "has a subquery or an aggregate that reaches"
-        if not any(keys) and any(self._takes_newest(total, rows) for total in node.get("expressions", ())):
+        if not _has_period(keys) and any(self._takes_newest(total, rows) for total in node.get("expressions", ())):
             rows = replace(rows, has_newest=True, counts_back=rows.counts_back or not keys)
+        if not _has_period(keys) and not all(
+            self._looks_only_back(total, rows) for total in node.get("expressions", ())
+        ):
+            rows = rows.seeing_all_of(keys)
         grouped = rows.within(keys, f"it {what} across periods of the event time")
         return replace(grouped, width=len(keys) + len(node.get("expressions", ())), times=_known(keys))
 

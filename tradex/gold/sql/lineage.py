@@ -17,10 +17,8 @@ _READABLE = (None, "%Y", "%Y-%m", "%Y-%m-%d", _PASSED_ON)
 
 def time_column(query: engine.Query, inputs: Mapping[str, TimeColumn | None]) -> TimeColumn | None:
     """The finest that comes from the time of an input, and is never blank."""
-    timed, schemas = {name: column for name, column in inputs.items() if column}, dict(query.schemas)
-    events = tuple((name, tuple(_times(column, schemas[name]).items())) for name, column in timed.items())
-    times = {name: time for name, time in _lineage(query, events).items() if not time.blanked_by}
-    dated = all(column.dated for column in timed.values())
+    times = {name: time for name, time in _lineage(query, _events(query, inputs))[0].items() if not time.blanked_by}
+    dated = all(column.dated for column in inputs.values() if column)
     found = [
         TimeColumn((name,), time.grain, -time.shift, dated)
         for name, time in times.items()
@@ -30,6 +28,17 @@ def time_column(query: engine.Query, inputs: Mapping[str, TimeColumn | None]) ->
     if "%Y" in labelled and "%m" in labelled:
         found.append(TimeColumn((labelled["%Y"], labelled["%m"]), "month", dated=dated))
     return min(found, key=lambda column: LENGTHS[column.grain], default=None)
+
+
+def looks_ahead(query: engine.Query, inputs: Mapping[str, TimeColumn | None]) -> bool:
+    """Whether events after the time or period of a row count in it, which no cut of the rows takes out."""
+    column = time_column(query, inputs)
+    return column is not None and _lineage(query, _events(query, inputs))[1] > LENGTHS[column.grain]
+
+
+def _events(query: engine.Query, inputs: Mapping[str, TimeColumn | None]) -> Events:
+    schemas = dict(query.schemas)
+    return tuple((name, tuple(_times(column, schemas[name]).items())) for name, column in inputs.items() if column)
 
 
 def _times(column: TimeColumn, schema: pa.Schema) -> dict[str, Time]:
@@ -45,12 +54,13 @@ def _times(column: TimeColumn, schema: pa.Schema) -> dict[str, Time]:
 
 
 @lru_cache(256)
-def _lineage(query: engine.Query, events: Events) -> dict[str, Time]:
+def _lineage(query: engine.Query, events: Events) -> tuple[dict[str, Time], int]:
+    """The columns that come from an event time, and the foresight of the rows."""
     with engine.over_no_rows(query) as db:
         names = engine.distinct_names(db.sql(query.text).columns)
         try:
             rows = analyse(engine.plan_of(db, query.text), events, query.timezone)
         except UNANALYSABLE:
-            return {}
+            return {}, 0
     # A cut would not bring back the rows that later ones have displaced.
-    return {} if rows.is_displaced else {names[place]: time for place, time in rows.times.items()}
+    return {} if rows.is_displaced else {names[place]: time for place, time in rows.times.items()}, rows.foresight

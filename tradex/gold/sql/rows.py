@@ -54,7 +54,13 @@ class SqlRows(TableRows):
             yield from tables
 
     def time_column(self) -> TimeColumn | None:
-        return lineage.time_column(self.query, {name: self.inputs.time_column(name) for name in self.inputs.sources})
+        return lineage.time_column(self.query, self._input_times())
+
+    def looks_ahead(self) -> bool:
+        return lineage.looks_ahead(self.query, self._input_times())
+
+    def _input_times(self) -> dict[str, TimeColumn | None]:
+        return {name: self.inputs.time_column(name) for name in self.inputs.sources}
 
     def leaves_rows_out(self) -> bool:
         for name, source in self.inputs.sources.items():

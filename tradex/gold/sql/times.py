@@ -56,6 +56,10 @@ class Time(Struct, frozen=True):
             unit=coarsest([self.unit, _UNITS.get(grain)]),
         )
 
+    def near(self, before: int = 0, after: int = 0) -> "Time":
+        """A value of which only the distance from this one is known."""
+        return replace(self, shift=None, before=self.before + before, after=self.after + after, unit=None)
+
     def shifted(self, by: int) -> "Time":
         before, after = self.before + max(by, 0) + HOUR, self.after + max(-by, 0) + HOUR
         # The start of a period stays in it unless it moves by whole periods, as a week's does on the way to its end.
@@ -113,6 +117,11 @@ def time_of(expression: Node, columns: Mapping[int, Time], timezone: str) -> Tim
             return time.truncated(cast(Grain, grain.lower()))
         case "+" | "-", [_] if times[0] and (length := _length(arguments[1]["value"])) is not None:
             return time.shifted(length if function == "+" else -length)
+        case "last_day", []:
+            return time.near(before=LENGTHS["month"])
+        case "time_bucket", [dict(width)] if times[1]:
+            length = width.get("months", 0) * LENGTHS["month"] + width.get("days", 0) * DAY + width.get("micros", 0)
+            return time.near(after=length + DAY)
     return None
 
 
