@@ -352,3 +352,19 @@ def test_diff_says_that_keep_may_have_removed_the_version_before(site):
     assert answer(site, "diff", "orders", "2025-03-01") == [
         {"id": 1, "change": "revised", "old_amount": 1, "new_amount": 2}
     ]
+
+
+def test_diff_and_plan_compare_instants_across_a_change_of_time_zone(site):
+    site.put("a.csv", "time,A\n2025-03-01T10:00:00Z,1\n")
+    datasets = "datasets: {log: {source: {files: a.csv}}, rates: {kind: series, source: {files: a.csv}}}"
+    site.configure(datasets)
+    site.cli("run")
+    site.configure(f"timezone: Asia/Tokyo\n{datasets}")
+    assert [one["changes"].get("revised", 0) for one in answer(site, "plan")] == [0, 0]
+    site.put("b.csv", "time,A\n2025-03-02T10:00:00Z,2\n")
+    first = {name: answer(site, "versions", name)[0]["version"] for name in ("log", "rates")}
+    site.configure(f"timezone: Asia/Tokyo\n{datasets.replace('a.csv', '[a.csv, b.csv]')}")
+    site.cli("run")
+    for name, version in first.items():
+        [row] = answer(site, "diff", name, version)
+        assert row["change"] == "added" and "2025-03-02T19:00:00+09:00" in row.values()

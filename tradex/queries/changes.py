@@ -21,6 +21,9 @@ def common_schema(old: pa.Schema, new: pa.Schema) -> pa.Schema:
         if any(map(pa.types.is_decimal, kinds)):
             # Arrow would choose a decimal with too few digits for an integer.
             kinds = [pa.decimal128(20) if pa.types.is_integer(kind) else kind for kind in kinds]
+        if all(pa.types.is_timestamp(kind) and kind.tz for kind in kinds):
+            # Instants compare whatever their zones, and are shown in the newer.
+            kinds = [pa.timestamp(kind.unit, kinds[0].tz) for kind in kinds]
         sides = [pa.schema([(name, kind)]) for kind in kinds]
         try:
             kind = pa.unify_schemas(sides, promote_options="permissive").field(0).type
