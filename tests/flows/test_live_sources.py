@@ -52,6 +52,45 @@ def test_a_record_that_arrives_later_with_the_last_cursor_value_is_loaded_once(s
     assert [request.query["since"] for request in server.requests] == ["2024-01-01", "2024-01-05", "2024-01-05"]
 
 
+def tip(amount):
+    return {"at": "2024-01-05", "amount": amount}
+
+
+def tips(site):
+    return sorted(site.project().read_arrow("sales")["amount"].to_pylist())
+
+
+def list_that_grows(site, server, **keys):
+    records = [tip(1), tip(2)]
+    settings = {"params": None, "cursor": "offset", "paginate": "offset"}
+    api = source(server, lambda request: page(*records[int(request.query["offset"]) :][:2]), **settings)
+    open_shop(site, source=api, **keys)
+    site.cli("run")
+    records += [tip(2), tip(3)]
+    return records
+
+
+@pytest.mark.local_runner("the runner does not decide what is a repeat")
+def test_under_append_an_equal_record_past_the_offset_is_new_unless_a_backfill_has_fetched_it(site, server):
+    records = list_that_grows(site, server, load="append")
+    assert "Warning" not in site.cli("run").err
+    assert tips(site) == [1, 2, 2, 3]
+    records.append(tip(3))
+    site.cli("backfill", "sales")
+    site.cli("run")
+    assert tips(site) == [1, 2, 2, 3, 3]
+    site.cli("verify", "--deep")
+
+
+@pytest.mark.local_runner("the runner does not decide what is a repeat")
+def test_with_no_load_an_equal_record_past_the_offset_is_warned_of_and_append_brings_it(site, server):
+    list_that_grows(site, server)
+    assert "1 record came after the cursor" in site.cli("run").err
+    site.put("tradex.yaml", (site.folder / "tradex.yaml").read_text() + "    load: append\n")
+    site.cli("run")
+    assert tips(site) == [1, 2, 2, 3]
+
+
 @pytest.mark.local_runner("slow")
 def test_fifty_thousand_records_with_one_cursor_value_all_load(site, server):
     records = [sale(number) for number in range(50_000)]

@@ -38,6 +38,12 @@ return None if n else str(n + 4)"""
     assert len(site.store.folders("datasets/rows/versions/")) == 2
 
 
+def test_a_record_after_the_cursor_that_is_taken_for_a_repeat_is_warned_of(site):
+    write(site, 'yield {"item": "tea"}\nreturn str(int(cursor or 0) + 1)', "    load: append\n")
+    site.cli("run")
+    assert "1 record came after the cursor" in site.cli("run").err
+
+
 def test_a_failure_names_its_line_hides_keys_and_keeps_nothing(site, monkeypatch):
     monkeypatch.setenv("DESK_TOKEN", "hunter2marmot")
     write(site, 'yield [{"id": 1, "after": cursor}]\nraise OSError(os.environ["DESK_TOKEN"])\nreturn "a"')

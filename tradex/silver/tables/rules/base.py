@@ -54,6 +54,10 @@ class LoadRule(Struct, frozen=True, dict=True):
         """Of pairs of rows with one key, where the incoming one prevails. `is_own`: both have one origin."""
         return False
 
+    def doubts(self, repeats: int) -> Iterable[str]:
+        """Warnings, given how many of the delivery's rows counted as duplicates."""
+        return ()
+
 
 def any_of(answers: Iterable[Mask | bool], rows: int) -> Mask:
     return reduce(np.logical_or, answers, np.zeros(rows, np.bool_))

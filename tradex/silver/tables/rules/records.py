@@ -1,6 +1,10 @@
 """Polls overlap, so a record with no key is known again by its content."""
 
+from collections.abc import Iterator
+
+from tradex.bronze.runs import BronzeRun
 from tradex.columnar.arrays import Mask
+from tradex.plurals import counted
 from tradex.publish.datasets import Part
 from tradex.silver.parts import rows_from
 from tradex.silver.tables.rules.base import LoadRule
@@ -8,10 +12,32 @@ from tradex.silver.tables.rules.base import LoadRule
 
 class Records(LoadRule, frozen=True):
     def applies(self) -> bool:
-        return bool(self.incoming) and self.delivery.run.holds_records and not self.replay.dataset.key
+        if not (self.incoming and self.delivery.run.holds_records) or self.replay.dataset.key:
+            return False
+        return not (self.replay.dataset.load == "append" and self._starts_past_all_fetched())
 
     def span(self) -> tuple[int, int]:
         return min(part.first for part in self.incoming), max(part.last for part in self.incoming)
 
     def recognises(self, stored: Part) -> Mask:
         return rows_from(stored, self.delivery.file.origin)
+
+    def doubts(self, repeats: int) -> Iterator[str]:
+        """A time cursor asks for some records again on purpose. An offset does not, and a function's need not."""
+        run, dataset = self.delivery.run, self.replay.dataset
+        resumes = run.operation == "ingest" and run.cursor_type in ("offset", "text") and run.cursor_start
+        if repeats and resumes and not (dataset.replace_by or dataset.load == "replace_file"):
+            mode = " or load: append" if run.cursor_type == "offset" and not dataset.load else ""
+            yield (
+                f"{counted(repeats, 'record')} came after the cursor with the values of a stored one, and with no key "
+                f"counted as duplicate. If equal records can be new, set key{mode}, and run "
+                f"`tradex backfill {self.replay.name}`."
+            )
+
+    def _starts_past_all_fetched(self) -> bool:
+        """A backfill, or a fetch that stopped early, loads records and leaves the offset before them."""
+        run = self.delivery.run
+        if not (run.operation == "ingest" and run.cursor_type == "offset" and run.previous):
+            return False
+        last = BronzeRun.load(self.files.store, run.previous)
+        return last.cursor_type == "offset" and last.cursor_end != last.cursor_start
