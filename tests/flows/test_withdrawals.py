@@ -187,6 +187,7 @@ def test_a_store_of_the_first_format_gains_its_withdrawals_by_one_replay_that_te
     head |= {"format_version": 1, "snapshot": put_addressed(site.store, "datasets/out/merged/", "snapshot", snapshot)}
     site.store.put("datasets/out/index/head.json", json.dumps(head).encode())
     assert len(shown(site, "gain")) == 2
+    assert "The next `tradex run`" in site.cli("verify", "--deep").out
 
     told = site.cli("run").err
     assert "1 value withdrawn" in told and "40 of the 40 values of Y" in told

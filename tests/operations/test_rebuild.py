@@ -360,3 +360,17 @@ def test_rebuilding_a_sound_project_changes_nothing(old_shop):
     before, runs = contents(old_shop), old_shop.runs()
     assert "Nothing to restore" in old_shop.cli("rebuild").out
     assert (contents(old_shop), old_shop.runs()) == (before, runs)
+
+
+def test_results_can_be_checked_deeply_once_the_snapshot_that_they_read_was_made_again(site):
+    site.configure("datasets: {sales: {source: {files: '*.csv'}, event_time: at}}\nreports: {all: {from: sales}}")
+    for number in (1, 2):
+        site.put(f"{number}.csv", sales((number, "02-10", 5)))
+        site.cli("run")
+    site.cli("vacuum", "--older-than", "0s")
+    site.cli("backfill", "all")
+    site.store.clear("datasets/")
+
+    site.cli("rebuild")
+
+    assert site.cli("verify", "--deep", "--format", "json").json() == []

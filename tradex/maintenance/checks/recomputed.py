@@ -21,6 +21,7 @@ from tradex.gold.sql.comparison import Mismatch, compare
 from tradex.maintenance.findings import Finding, note, problem
 from tradex.publish.datasets import Head, Snapshot
 from tradex.publish.pointers import read_pointer
+from tradex.publish.results import Pin
 from tradex.silver import series_states
 from tradex.silver.kinds import build
 from tradex.silver.parts import Parts
@@ -57,9 +58,13 @@ def _dataset(graph: Graph, name: str, folder: Path) -> Iterator[Finding]:
         yield note(name, _EDITED)
         return
     stored = Parts(store, Snapshot.load(store, head.snapshot))
+    if stored.snapshot.lacks_withdrawals:
+        yield note(name, "Since the upgrade, blanks under a vintage withdraw values, so it was not made again.")
+        return
     fresh, _ = build(store, Replay(definition, name, history(store, name, head), from_nothing=True), folder, None)
     if difference := replay_difference(stored, fresh, folder, definition.timezone):
-        yield problem(name, difference)
+        held = " That also applies its held rows." if stored.snapshot.held_rows else ""
+        yield problem(name, difference, f"Run `tradex backfill {name}`.{held}")
 
 
 def replay_difference(stored: Parts, fresh: Parts, folder: Path, timezone: str) -> str | None:
@@ -99,6 +104,12 @@ def _compare_tables(
     return compare(paths[:1], paths[1:], schema, timezone)
 
 
+def _as_stored_now(graph: Graph, pin: Pin) -> Pin:
+    """A rebuild may have put a dataset's rows in another snapshot, which makes none of its readers due."""
+    now = graph.published.pin(pin.name) if pin.kind == "dataset" else None
+    return pin.replace(manifest=now.manifest) if now and now.digest == pin.digest else pin
+
+
 def _result(graph: Graph, name: str, folder: Path) -> Iterator[Finding]:
     store, definition = graph.published.store, graph.definition
     if (result := graph.published.result(name)) is None:
@@ -106,7 +117,7 @@ def _result(graph: Graph, name: str, folder: Path) -> Iterator[Finding]:
     if result.definition != result_fingerprint(definition, name):
         yield note(name, _EDITED)
         return
-    pins = [covered(graph, pin) for pin in result.inputs]
+    pins = [covered(graph, _as_stored_now(graph, pin)) for pin in result.inputs]
     rows = graph.rows(name, Inputs.pinned(store, definition, pins, Cache(store, reads=False, writes=False)))
     stored, repair = [store.path(key) for key in result.outputs.files], f"Run `tradex backfill {name}`."
 
