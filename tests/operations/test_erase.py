@@ -328,6 +328,35 @@ def test_rows_that_only_an_erased_row_had_replaced_stay_away(site, options):
     assert traces(site, "leaver@") == []
 
 
+def test_a_group_that_only_erased_rows_would_have_replaced_is_warned_of(site):
+    site.configure(dataset("replace_by: date(at)"))
+    site.put("in/1.csv", orders((1, 10, "stays", 1), (2, 11, "stays", 2)))
+    site.cli("run")
+    erase(site)
+    # One day has another row, and nothing is stored of the other.
+    site.put("in/2.csv", orders((3, 11, "leaver", 1), (4, 11, "stays", 1), (5, 12, "leaver", 1)))
+    assert "Warning" not in site.cli("run").err
+
+    site.put("in/3.csv", orders((6, 10, "leaver", 1), (7, 12, "stays", 1)))
+    assert "in/3.csv has only erased rows of 1 replace_by group" in site.cli("run").err
+    site.put("in/4.csv", orders((8, 13, "stays", 1)))
+    site.put("in/5.csv", orders((9, 13, "leaver", 1)))
+    assert "in/5.csv has only erased rows of 1 replace_by group" in site.cli("run").err
+
+
+def test_rows_that_only_an_earlier_key_leaves_out_are_warned_of(site):
+    site.configure(dataset("key: [id]"))
+    site.put("in/1.csv", orders((1, 10, "leaver", 1), (2, 10, "stays", 2)))
+    site.cli("run")
+    erase(site)
+    site.put("in/2.csv", orders((1, 10, "renamed", 1)))
+    assert "Warning" not in site.cli("run").err
+
+    site.configure(dataset("key: [id, at]"))
+    site.put("in/3.csv", orders((1, 11, "other", 1), (1, 12, "leaver", 1)))
+    assert "in/3.csv: 1 row left out by an earlier key" in site.cli("run").err
+
+
 def test_a_growing_file_loses_the_rows_in_each_of_its_copies(site):
     site.configure(dataset("load: append"))
     rows = [(key, 10, "leaver" if key in (150, 420) else "stays", 1) for key in range(500)]

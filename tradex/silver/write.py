@@ -128,8 +128,8 @@ class Write:
         from tradex.silver.erased_rows import sift
 
         replay = Replay(self.definition, self.name, [self.new_run("ingest")], from_nothing=False, fresh=self.run_id)
-        known = Parts(self.store, self.stored).schema if self.stored and not self.is_outdated else pa.schema([])
-        sift(self.store, replay, self.collected.arrivals, known, erased, self.folder)
+        stored = Parts(self.store, self.stored) if self.stored and not self.is_outdated else None
+        sift(self.store, replay, self.collected.arrivals, stored, erased, self.folder)
         self.copied.update(file.key for file, _ in self.collected.arrivals.twins.values())
 
     def _stored_columns(self, columns: Sequence[str]) -> Iterator[pa.Table]:

@@ -11,13 +11,14 @@ from msgspec.structs import replace
 from tradex.bronze.copies import copy_path
 from tradex.bronze.erasures import Erased, Erasures
 from tradex.bronze.runs import BronzeFile, BronzeRun
-from tradex.columnar.arrays import Integers, keep
+from tradex.columnar.arrays import Integers, Mask, keep
 from tradex.errors import MissingColumnError
 from tradex.readers.formats.transcripts import transcribe
 from tradex.readers.headers import fold
 from tradex.readers.tables import TableOptions, TableReading, read_table
 from tradex.readers.values.types import is_number
 from tradex.silver.replay import Replay
+from tradex.silver.tables.rules.replace_by import group_columns
 from tradex.silver.tables.shaping import read_shaped
 from tradex.silver.tables.sieve import Sieve, joined, keys_of
 from tradex.store.base import Store
@@ -35,6 +36,8 @@ class Found(Struct):
     keys: list[pa.Array] = field(default_factory=list)
     # How the values that matched as they are written are stored, such as 1.5 for "1,50".
     spellings: list[tuple[Erased, pa.Array]] = field(default_factory=list)
+    # Of its good rows, the columns that matter, and which rows are erased.
+    tables: list[tuple[pa.Table, Mask]] = field(default_factory=list)
 
     def add(self, rows: Integers) -> None:
         self.rows = np.union1d(self.rows, rows)
@@ -69,7 +72,8 @@ class Finder:
                 if names := self.sieve.stored_names(table.column_names, entry):
                     found.spellings.append((entry, joined(keep(table, is_written), names)))
             found.keys += keys_of(table, self.dataset.key, has_value)
-            found.add(own[has_value | self.sieve.rows(table, self.erasures.keys)])
+            found.add(own[is_erased := has_value | self.sieve.rows(table, self.erasures.keys)])
+            found.tables.append((table, is_erased))
         return found
 
     def _as_written(self, found: Found) -> list[Integers]:
@@ -118,11 +122,11 @@ class Finder:
             format=run.format,
             guessed_encoding=file.guessed_encoding,
         )
-        key = set(map(fold, dataset.key))
+        used = set(map(fold, (*dataset.key, *group_columns(dataset))))
 
         def narrowed(batches: Iterator[pa.Table]) -> list[pa.Table]:
             return [
-                batch.select([n for n in batch.column_names if fold(n) in key or n in wanted] or [0])
+                batch.select([n for n in batch.column_names if fold(n) in used or n in wanted] or [0])
                 for batch in batches
                 for wanted in [self.sieve.columns(batch)]
             ]

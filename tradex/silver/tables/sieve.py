@@ -89,6 +89,14 @@ class Sieve:
     def erased(self, table: pa.Table) -> Mask:
         return self.rows(table, (*self.erasures.values, *self.erasures.keys))
 
+    def only_by_earlier_key(self, table: pa.Table, key: Sequence[str]) -> Mask:
+        """The rows that are erased only by a key that says less than `key`, and so may be someone else's."""
+        entries, names = self.erasures.keys, table.column_names
+        exact = [one for one in entries if key and set(key) <= set(names_in(names, one, self.rename) or ())]
+        if len(exact) == len(entries):
+            return np.zeros(table.num_rows, np.bool_)
+        return self.rows(table, entries) & ~self.rows(table, (*self.erasures.values, *exact))
+
     def bad_rows(self, quarantined: pa.Table) -> Mask:
         return np.array([self.is_in(line or "") for line in quarantined["row"].to_pylist()], np.bool_)
 

@@ -8,14 +8,35 @@ import pyarrow as pa
 from tradex.clock import DAY
 from tradex.columnar.arrays import Mask
 from tradex.columnar.hashing import Hashes, among, hash_rows
+from tradex.config.datasets import Dataset
 from tradex.errors import FormulaError
 from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.rows.values import evaluate
 from tradex.publish.datasets import Part
+from tradex.silver.parts import Parts
+from tradex.silver.replay import Replay
 from tradex.silver.tables.rules.base import LoadRule
 
 # How many days apart two rows can be that agree on this function of their event time.
 _SPANS = {"date": 2, "year_month": 32, "year_quarter": 93, "year_half": 185, "year": 367}
+
+
+def group_columns(dataset: Dataset) -> set[str]:
+    return {name for text in dataset.replace_by for name in parse_row(text).columns}
+
+
+def groups_of(replay: Replay, table: pa.Table) -> pa.Table:
+    """Each row's values of the `replace_by` formulas."""
+    formulas = map(parse_row, replay.dataset.replace_by)
+    try:
+        return pa.table({str(n): evaluate(formula, table, replay.timezone) for n, formula in enumerate(formulas)})
+    except FormulaError as error:
+        raise FormulaError(f"{replay.definition.where('datasets', replay.name, 'replace_by')}: {error}") from None
+
+
+def stored_groups(replay: Replay, files: Parts, part: Part) -> pa.Table:
+    needed = group_columns(replay.dataset)
+    return groups_of(replay, files.read(part, sorted(needed) if needed <= set(files.schema.names) else None))
 
 
 class ReplaceBy(LoadRule, frozen=True):
@@ -36,15 +57,8 @@ class ReplaceBy(LoadRule, frozen=True):
         return groups, (min(p.first for p in self.incoming) - reach, max(p.last for p in self.incoming) + reach)
 
     def groups(self, part: Part) -> Hashes:
-        formulas = [parse_row(text) for text in self.replay.dataset.replace_by]
-        needed = set().union(*(formula.columns for formula in formulas))
-        table = self.files.read(part, sorted(needed) if needed <= set(self.files.schema.names) else None)
-        try:
-            values = {str(n): evaluate(formula, table, self.replay.timezone) for n, formula in enumerate(formulas)}
-        except FormulaError as error:
-            where = self.replay.definition.where("datasets", self.replay.name, "replace_by")
-            raise FormulaError(f"{where}: {error}") from None
-        return hash_rows(pa.table(values), list(values))
+        values = stored_groups(self.replay, self.files, part)
+        return hash_rows(values, values.column_names)
 
     @cached_property
     def reach(self) -> int:
