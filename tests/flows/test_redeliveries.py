@@ -2,6 +2,7 @@
 
 import os
 import random
+from contextlib import contextmanager
 from unittest.mock import Mock
 
 import pytest
@@ -10,6 +11,7 @@ from tests.support.shop import amounts, export, load, open_shop, state
 from tradex.clock import EARLIEST
 from tradex.silver.tables import builder
 from tradex.silver.tables.rules.correction import Correction
+from tradex.silver.tables.rules.latest import Latest
 from tradex.silver.write import Write
 
 
@@ -39,16 +41,49 @@ def test_within_one_day_only_a_key_shows_that_an_export_has_rolled_on(site, key,
     assert ids(site) == kept
 
 
-def test_the_first_replay_after_an_upgrade_says_which_rows_are_back(site, monkeypatch):
-    open_shop(site)
+@contextmanager
+def as_the_release(monkeypatch):
     with monkeypatch.context() as release:
         new_run = Write.new_run
         release.setattr(Write, "new_run", lambda *arguments: new_run(*arguments).replace(format_version=1))
         release.setattr(Correction, "_start", lambda *arguments: EARLIEST)
+        release.setattr(Latest, "wins", lambda *arguments: True)
         release.setattr(builder, "Corrections", lambda *arguments: Mock(changes=list))
+        yield
+
+
+@pytest.fixture
+def lost_a_row(site, monkeypatch):
+    open_shop(site)
+    with as_the_release(monkeypatch):
         load(site, "a", "1,2024-01-04 13:00,1", "2,2024-01-05 09:00,1")
         load(site, "a", "3,2024-01-05 13:00,1")
     assert amounts(site) == [(1, 1), (3, 1)]
+
+
+def test_an_erasure_after_an_upgrade_says_which_rows_are_back(site, lost_a_row):
+    assert "Back after the upgrade: 1 row" in site.cli("erase", "sales", "--column", "id", "--value", 1, "--yes").err
+    assert ids(site) == [2, 3]
+
+
+def test_a_rebuild_after_an_upgrade_says_that_rows_may_differ(site, lost_a_row):
+    site.store.clear("datasets/")
+    assert "sales: what was loaded before the upgrade" in site.cli("rebuild").err
+    assert ids(site) == [1, 2, 3]
+
+
+def test_the_first_replay_after_an_upgrade_says_that_older_states_no_longer_win(site, monkeypatch):
+    open_shop(site, key=["id"], revisions="latest", newest_by="at")
+    with as_the_release(monkeypatch):
+        load(site, "a", "1,2024-01-05 13:00,2")
+        load(site, "b", "1,2024-01-04 13:00,1")
+    assert amounts(site) == [(1, 1)]
+    assert "1 older state" in site.cli("backfill", "sales").err
+    assert amounts(site) == [(1, 2)]
+
+
+def test_the_first_replay_after_an_upgrade_says_which_rows_are_back(site, lost_a_row):
+    assert "tradex backfill sales" in site.cli("verify", "--deep", status=1).out
     assert "Back after the upgrade: 1 row" in site.cli("backfill", "sales").err
     assert "upgrade" not in site.cli("backfill", "sales").err
     assert ids(site) == [1, 2, 3]

@@ -157,19 +157,22 @@ class Rewrite:
             new = states.without_erased(self.store, earlier, old, self.sieve, self.folder)
             self.checkpoint = self.checkpoint.commit(new, (), lambda: None)
         before, outcome = self._replayed(self.store)
+        # This may be the first replay since an upgrade, and other rows than the erased ones then change.
+        warnings = outcome.warnings
         came, went = self._differences(before, self._replayed(_Afterwards(self.store, self.staged))[0])
         is_told = self.sieve.tells(before.schema.names)
         if not (came or (is_told and went)):
-            return []
+            return warnings
         if not is_told:
-            return [f"{came:,} rows that a delivery had replaced are back, as only erased rows had replaced them."]
+            back = f"{came:,} rows that a delivery had replaced are back, as only erased rows had replaced them."
+            return [*warnings, back]
         new = states.saved_without_erased(self.store, self.replay, before, outcome.still_bad, self.sieve)
         kept = {"expired_to": old.expired_to, "spared": old.spared} if old else {}
         self.checkpoint = self.checkpoint.commit(new.replace(**kept), (), lambda: None)
-        return []
+        return warnings
 
     def _replayed(self, store: Store) -> tuple[Draft, Outcome]:
-        return build(store, self.replay, self.folder, None)
+        return build(store, self.replay, self.folder, self.stored.snapshot if self.stored else None)
 
     def _differences(self, before: Parts, after: Parts) -> tuple[int, int]:
         """How many rows would come, and how many would go that are not erased."""

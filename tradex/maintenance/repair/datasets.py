@@ -100,7 +100,12 @@ class DatasetRepair:
 
     def _replay(self, files: DatasetFiles) -> DatasetFiles:
         had_head = files.head.value is not None
-        HistoryRepair(self.repair, files).run()
+        (history := HistoryRepair(self.repair, files)).run()
+        if history.has_replayed_release:
+            self.repair.notes.append(
+                f"{self.name}: what was loaded before the upgrade was read again by today's rules. Its rows change "
+                "where the first release was wrong: see docs/how-to/upgrading.md."
+            )
         if self._cut_expired(files := self._files()):
             files = self._files()
         if altered := [name for name in files.versions if self.layout.version_manifest(name) in self.repair.altered]:

@@ -56,6 +56,7 @@ class HistoryRepair:
         self.versions: list[Version] = []
         self.bad_rows: tuple[BadRows, ...] = ()
         self.replayed: _Replayed | None = None
+        self.has_replayed_release = False
         # The run whose state the checkpoint holds.
         self.start = files.checkpoint.value.sequence if files.checkpoint.value else 0
 
@@ -127,6 +128,7 @@ class HistoryRepair:
         """The rows after the runs so far, of which `run` is the newest. Its own rows are counted."""
         name, before, fresh = self.layout.name, self.replayed, run.run_id if run else None
         (folder := self.repair.new_path()).mkdir()
+        self.has_replayed_release |= any(one.format_version == 1 for one in self.runs[self.start :])
         built = None
         if run and before and before.definition == silver_fingerprint(definition, name):
             replay, stored = Replay(definition, name, self.runs[-1:], False, fresh), self._previous()

@@ -48,6 +48,7 @@ def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
         own = _deliver(load, settled, missing.get(one.delivery.rank, []))
         additions.note(settled, own.counts)
         trail.note(settled, own.counts)
+        corrections.note(settled, own.counts)
         if replay.is_fresh(one.delivery.run):
             outcome.absorb(own)
         else:

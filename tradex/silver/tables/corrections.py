@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from tradex.plurals import counted, listed
+from tradex.publish.summary import Counts
 from tradex.silver.draft import Draft
 from tradex.silver.parts import Parts
 from tradex.silver.replay import Replay
@@ -26,6 +27,7 @@ class Corrections:
                 self._copies[one.delivery.file.origin].append(one)
         self._spared: dict[str, int] = defaultdict(int)
         self._returned: dict[str, int] = defaultdict(int)
+        self._outdated = 0
         if replay.from_nothing:
             draft.snapshot = draft.snapshot.replace(replacers={})
 
@@ -36,14 +38,27 @@ class Corrections:
             later.pop()
         if not self._applies:
             return
-        is_old = self._is_upgrade and delivery.run.format_version == 1 and not replay.is_fresh(delivery.run)
+        is_old = self._is_old(staged)
         if replay.dataset.replace_by and (rows := withdraw(replay, self.draft, staged, later)) and is_old:
             self._returned[delivery.label] = rows
         correction = Correction(replay, self.draft, staged.delivery, staged.parts)
         if is_old and correction.applies() and not replay.dataset.replace_by and (rows := correction.spared()):
             self._spared[delivery.label] += rows
 
+    def note(self, staged: Staged, counts: Counts) -> None:
+        """Take note of what a delivery did."""
+        if self._applies and self._is_old(staged):
+            self._outdated += counts.outdated
+
+    def _is_old(self, staged: Staged) -> bool:
+        return self._is_upgrade and self.replay.is_from_release(staged.delivery.run)
+
     def changes(self) -> Iterator[str]:
+        if self._outdated:
+            yield (
+                f"Since the upgrade, {self.replay.dataset.orders_by} says which state of a key is newest, and not the "
+                f"order of arrival. That sets aside {counted(self._outdated, 'older state')} loaded before it."
+            )
         for rows, why in (
             (self._spared, "had rolled on, and was taken for a correction"),
             (self._returned, "replaced them, and no longer holds their group"),
