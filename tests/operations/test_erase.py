@@ -357,6 +357,21 @@ def test_rows_that_only_an_earlier_key_leaves_out_are_warned_of(site):
     assert "in/3.csv: 1 row left out by an earlier key" in site.cli("run").err
 
 
+def test_an_erasure_that_would_publish_a_version_that_waits_is_refused(site):
+    site.configure(dataset("replace_by: date(at), projection: {auto_project: false}"))
+    site.put("in/1.csv", orders((1, 10, "stays", 1), (2, 11, "stays", 2)))
+    site.cli("run")
+    site.cli("project", "orders")
+    site.put("in/2.csv", orders((3, 10, "leaver", 1), (4, 12, "stays", 2)))
+    site.cli("run")
+
+    assert "tradex project orders" in erase(site, status=1).err
+    assert ids(site) == [1, 2]
+    site.cli("project", "orders")
+    erase(site)
+    assert (ids(site), traces(site, "leaver@")) == ([2, 4], [])
+
+
 def test_a_growing_file_loses_the_rows_in_each_of_its_copies(site):
     site.configure(dataset("load: append"))
     rows = [(key, 10, "leaver" if key in (150, 420) else "stays", 1) for key in range(500)]

@@ -356,3 +356,18 @@ def test_a_series_keeps_a_file_of_current_values_that_a_new_partition_or_its_che
     site.put("2.csv", "date,X\n2025-01-01,3\n")
     site.cli("run")
     assert site.project().read_arrow("X")["value"].to_pylist() == [3, 1]
+
+
+def test_an_erasure_does_not_publish_in_the_place_of_a_version_whose_files_have_expired(site):
+    site.configure(PROJECT % ("keep: {raw: 1d}", "projection: {auto_project: false}"))
+    deliver(site, 1)
+    site.cli("project", "orders")
+    deliver(site, 2)
+    vacuumed(site, 9)
+    shown = ids(site)
+
+    assert "tradex project orders" in erase(site, status=1).err
+    assert ids(site) == shown
+    site.cli("project", "orders")
+    erase(site)
+    assert ids(site) == [1, 2, 100]

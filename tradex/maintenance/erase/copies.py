@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 
@@ -12,11 +13,12 @@ from msgspec.structs import replace
 from tradex.bronze import standins
 from tradex.bronze.erasures import Erasures
 from tradex.bronze.runs import BronzeFile, BronzeRun
+from tradex.clock import version_name
 from tradex.columnar.arrays import keep
 from tradex.columnar.hashing import Hashes, hash_rows
 from tradex.columnar.matching import surplus
 from tradex.config.definition import Definition
-from tradex.errors import DataError, StoreError
+from tradex.errors import DataError, StoreError, TradexError
 from tradex.maintenance.erase import states
 from tradex.maintenance.inventory import DatasetFiles
 from tradex.publish.datasets import LOG, Snapshot
@@ -166,10 +168,23 @@ class Rewrite:
         if not is_told:
             back = f"{came:,} rows that a delivery had replaced are back, as only erased rows had replaced them."
             return [*warnings, back]
+        self.require_projected(self.files.runs[-1].created_at)
         new = states.saved_without_erased(self.store, self.replay, before, outcome.still_bad, self.sieve)
         kept = {"expired_to": old.expired_to, "spared": old.spared} if old else {}
         self.checkpoint = self.checkpoint.commit(new.replace(**kept), (), lambda: None)
         return warnings
+
+    def require_projected(self, start: datetime) -> None:
+        """No version from before a checkpoint can be made again, so a later one would be shown in its place."""
+        spec, shown = self.dataset.projection, self.files.projection.value
+        if not shown or (spec.enabled and spec.auto_project):
+            return
+        if waiting := [one for one in self.files.versions if shown.version_id < one <= version_name(start)]:
+            raise TradexError(
+                f"Readers see {shown.version_id} of {self.name}, which cannot be made again without the erased rows, "
+                f"and the erasure would publish a later version in its place. Run `tradex project {self.name} "
+                f"{max(waiting)}`, and erase again."
+            )
 
     def _replayed(self, store: Store) -> tuple[Draft, Outcome]:
         return build(store, self.replay, self.folder, self.stored.snapshot if self.stored else None)

@@ -85,6 +85,8 @@ class _Eraser:
             raise ConfigError(f'{self.name} has no column "{column}".{suggest(column, known)}')
         done, has_rows = self.done, bool(rewrite.rows or rewrite.erasures.has_rows or (column and rewrite.has_unread))
         rewrite.erasures = rewrite.erasures.replace(has_rows=has_rows)
+        if has_rows and files.checkpoint.value:
+            rewrite.require_projected(files.checkpoint.value.created_at)
         if column and rewrite.has_unread and not rewrite.rows:
             done.warnings = [
                 f"Files of {self.name} that can no longer be read may have held such rows, so the erasure takes the "
