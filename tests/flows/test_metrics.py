@@ -174,6 +174,23 @@ def test_retracting_a_series_takes_its_values_out_of_the_metrics_on_it(site):
     assert values(site, "total", "--as-of", version) == [11, 2, 24]
 
 
+def test_a_metric_is_empty_while_the_report_that_gave_its_series_is(site):
+    site.configure("""
+        datasets:
+          sales: {source: {files: sales.csv}, event_time: day, load: replace_file}
+        reports:
+          daily:
+            sql: SELECT day, sum(amount) AS total FROM sales WHERE amount > 0 GROUP BY ALL
+            series: {time: day, code: S, value: total}
+        metrics: {running: cumsum(S)}
+    """)
+    for first, second, running in [(1, 2, [1, 3]), (0, 0, []), (0, -1, []), (4, 5, [4, 9])]:
+        site.put("sales.csv", f"day,amount\n2024-01-01,{first}\n2024-01-02,{second}\n")
+        site.cli("run")
+        assert values(site, "running") == running
+        site.cli("verify", "--deep")
+
+
 def test_results_older_than_a_metrics_reprocess_window_are_frozen_until_a_backfill(site):
     start(site, {"twice": {"expression": "A * 2", "reprocess_window": "1d"}, "after": "twice + 1"})
     put(site, A=[10, 20, 40, 50])

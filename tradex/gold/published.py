@@ -78,14 +78,14 @@ class Published:
 
     @cached_property
     def holders(self) -> dict[str, list[str]]:
-        """Series code -> the datasets and reports that have it, or else those that had it before a retraction."""
+        """Series code -> the datasets and reports that have it, or else those that had it before it was emptied."""
         self.prefetch(self.series_sources)
         holders, former = defaultdict(list), defaultdict(list)
         for name in self.series_sources:
             found = self.get(name)
             for code in found.series_codes if found else ():
                 holders[code].append(name)
-            for code in found.retracted_codes if isinstance(found, Projection) else ():
+            for code in found.retracted_codes if found else ():
                 former[code].append(name)
         return {**former, **holders}
 

@@ -168,6 +168,9 @@ class Publisher:
             digest=digest,
             series_file=series and self._place(series, f"{layout.root}{version}/series-{series.hash[:12]}.parquet"),
             series_codes=output.series_codes,
+            retracted_codes=()
+            if output.series_codes or not current
+            else current.series_codes + current.retracted_codes,
             last=output.last,
             **provenance,
         )

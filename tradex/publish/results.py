@@ -100,6 +100,8 @@ class Result(Manifest, frozen=True, kw_only=True):
     digest: str
     series_file: OutputFile | None = None
     series_codes: tuple[str, ...] = ()
+    # While it has no series at all: those that it last had, which are empty for what reads them.
+    retracted_codes: tuple[str, ...] = ()
     last: int | None = None
     # What it was computed from. A run that changes no value replaces these in the current manifest alone.
     basis: str
