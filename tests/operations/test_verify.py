@@ -110,3 +110,12 @@ def test_deep_finds_a_wrong_history_or_held_row_behind_the_right_rows(site, monk
     with monkeypatch.context() as patch:
         patch.setattr(LocalStore, "path", lambda store, asked: other if asked == key else path(store, asked))
         assert "a replay of its files" in site.cli("verify", "--deep", status=1).out
+
+
+def test_deep_passes_over_a_metric_that_waits_for_a_series_which_has_gone(site):
+    site.configure(shop.PROJECT)
+    site.put("sales/a.csv", sales((1, "02-10", 5)))
+    site.put("rates/a.csv", "date,FX\n2025-02-10,2\n")
+    site.cli("run")
+    site.cli("retract", "sales", "a.csv")
+    assert "converted: It reads total" in site.cli("verify", "--deep").out

@@ -117,6 +117,9 @@ def _result(graph: Graph, name: str, folder: Path) -> Iterator[Finding]:
     if result.definition != result_fingerprint(definition, name):
         yield note(name, _EDITED)
         return
+    if missing := graph.needs(name).missing:
+        yield note(name, f"It reads {', '.join(missing)}, which has no values now.", f"See `tradex why {name}`.")
+        return
     pins = [covered(graph, _as_stored_now(graph, pin)) for pin in result.inputs]
     rows = graph.rows(name, Inputs.pinned(store, definition, pins, Cache(store, reads=False, writes=False)))
     stored, repair = [store.path(key) for key in result.outputs.files], f"Run `tradex backfill {name}`."
