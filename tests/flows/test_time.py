@@ -121,6 +121,21 @@ def test_half_past_eleven_belongs_to_its_local_day_and_month_however_it_is_writt
 
 
 @pytest.mark.local_runner("a fake clock")
+@pytest.mark.parametrize("zone", ["Australia/Sydney", "America/St_Johns", "Europe/London"])
+def test_the_clocks_still_change_after_2037(site, zone):
+    due = [datetime(2050, 7, 1), datetime(2050, 12, 31, 23, 30), datetime(2400, 7, 1, 0, 0, 0, 500), None]
+    site.configure(f"""
+        timezone: {zone}
+        datasets: {{loans: {{source: {{files: loans.csv}}}}}}
+        reports: {{days: {{sql: "SELECT due::DATE AS day, hour(due) AS hour FROM loans ORDER BY id"}}}}
+    """)
+    site.put("loans.csv", "id,due\n" + "".join(f"{n},{time or ''}\n" for n, time in enumerate(due)))
+    site.cli("run")
+    assert site.rows("days") == [(str(time.date()), str(time.hour)) if time else ("", "") for time in due]
+    spelt = [time.replace(tzinfo=ZoneInfo(zone)).isoformat() if time else "" for time in due]
+    assert [time for _, time in site.rows("loans")] == spelt
+
+
 def test_a_dataset_with_no_new_row_for_longer_than_expected_is_stale(site):
     open_shop(site, expect_every="2d")
     export(site, "a", "1,2024-01-05,10")

@@ -1,6 +1,6 @@
 """Results that the release cut wrongly are redone, and no others.
 
-ragged.tar.xz and dated.tar.xz are projects after one `tradex run` of the release, packed by `archive.pack`.
+The archives beside the main one are projects after one `tradex run` of the release, packed by `archive.pack`.
 """
 
 from tests.release import archive
@@ -28,4 +28,12 @@ def test_a_day_that_only_the_table_with_dates_had_is_taken_back(site):
     assert site.rows("profit") == [("2025-03-01", "6"), ("2025-03-02", "-4")]
     assert "since an earlier TradeX took its last day from only some inputs" in site.cli("run").err
     assert site.rows("profit") == [("2025-03-01", "6")]
+    assert "nothing redone" in site.cli("run").out
+
+
+def test_series_from_after_2037_are_dated_again_and_meet_their_next_delivery(site):
+    archive.unpack(site.folder, archive.RECORDED / "forecast.tar.xz")
+    site.put("data/b.csv", "date,POP\n2040-07-01,31\n")
+    assert "summer time" in (said := site.cli("run")).out + said.err
+    assert site.rows("people") == [("2024-07-01", "POP", "27"), ("2040-07-01", "POP", "31")]
     assert "nothing redone" in site.cli("run").out

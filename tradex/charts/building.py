@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from tradex.charts.chart import MOST_BARS, MOST_LINES, MOST_PANELS, Bars, Chart, Line
 from tradex.clock import DAY, EARLIEST, LATEST
 from tradex.columnar.arrays import Floats, no_rows
-from tradex.columnar.times import Integers, event_times, local_times
+from tradex.columnar.times import Integers, event_times
+from tradex.columnar.zones import to_wall
 from tradex.errors import ConfigError, DataError
 from tradex.queries.rows import RowReader
 from tradex.readers.series import vocabulary
@@ -76,7 +77,7 @@ def _floats(column: pa.ChunkedArray) -> Floats:
 
 
 def _wall_clock(table: pa.Table, column: str, zone: str) -> Integers:
-    return local_times(event_times(table, [column], zone), zone)
+    return to_wall(event_times(table, [column], zone), zone)
 
 
 def _lines(labels: pa.ChunkedArray, times: Integers, values: Floats, measure: str, most: int) -> list[Line]:
@@ -154,7 +155,7 @@ class _Report:
             names = coded.dictionary.to_pylist()
             starts = [_period_start(name) or 0 for name in names]
             times, periods = np.array(starts)[coded.indices.to_numpy()], dict(zip(starts, names, strict=True))
-        first, last = (edge if edge in _ALL_TIME else int(local_times(np.array([edge]), self.zone)[0]) for edge in span)
+        first, last = (edge if edge in _ALL_TIME else int(to_wall(np.array([edge]), self.zone)[0]) for edge in span)
         chart.periods |= {start: name for start, name in periods.items() if first <= start <= last}
         within = (times >= first) & (times <= last)
         times_repeat = len(np.unique(times)) < len(times)

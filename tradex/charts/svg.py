@@ -11,7 +11,8 @@ from tradex.charts.chart import Chart, Line, thinned, value_span
 from tradex.charts.ticks import time_ticks, value_ticks
 from tradex.clock import from_micros, to_micros
 from tradex.columnar.arrays import Floats
-from tradex.columnar.times import Integers, local_times
+from tradex.columnar.times import Integers
+from tradex.columnar.zones import to_wall
 
 BUCKETS = 800
 # From this size on, a value is written in that unit, as the margin is narrow.
@@ -56,7 +57,7 @@ class Axes:
 
     def time_labels(self) -> list[tuple[float, str]]:
         lines = [*self.lines, Line("", np.array([self.first, self.last]), np.zeros(2))]
-        local = Chart("", lines=[replace(line, times=local_times(line.times, self.timezone)) for line in lines])
+        local = Chart("", lines=[replace(line, times=to_wall(line.times, self.timezone)) for line in lines])
         local.periods = self.periods
         ticks = time_ticks(local, 5)
         if self.periods and ticks.items() <= self.periods.items():

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tradex.clock import DAY
 from tradex.columnar.arrays import run_starts, stored, to_arrow, whole
+from tradex.columnar.zones import from_wall, to_wall
 from tradex.parallel import cpu_map
 
 Integers = NDArray[np.int64]
@@ -29,22 +29,12 @@ def event_times(table: pa.Table, columns: Sequence[str], timezone: str) -> Integ
     if pa.types.is_timestamp(first.type):
         if len(columns) == 1:
             return integers(first)
-        local = local_times(integers(first), timezone) // DAY * DAY
+        local = to_wall(integers(first), timezone) // DAY * DAY
     else:
         local = integers(first) * DAY
     if len(columns) == 2:
         local = local + integers(table[columns[1]].cast(pa.time64("us")))
-    if timezone == "UTC":
-        return local
-    naive = to_arrow(local, kind=pa.timestamp("us"))
-    return integers(pc.assume_timezone(naive, timezone, ambiguous="earliest", nonexistent="latest"))
-
-
-def local_times(times: Integers, timezone: str) -> Integers:
-    """What a wall clock in the zone shows at these instants."""
-    if timezone == "UTC":
-        return times
-    return integers(pc.local_timestamp(to_arrow(times, kind=pa.timestamp("us", timezone))))
+    return from_wall(local, timezone)
 
 
 def _partition_of(period: np.datetime64, strategy: str) -> str:
@@ -60,7 +50,7 @@ def split_by_period(table: pa.Table, times: Integers, timezone: str, strategy: s
         return []
     unit = "M8[D]" if strategy == "event_date" else "M8[M]" if strategy.endswith("month") else "M8[Y]"
     lowest, highest = int(times.min()), int(times.max())
-    first, last = local_times(np.array([lowest, highest]), timezone).view("M8[us]").astype(unit)
+    first, last = to_wall(np.array([lowest, highest]), timezone).view("M8[us]").astype(unit)
     if first == last:
         return [(_partition_of(first, strategy), table)]
     # The calendar is slow, so it is asked once for each day that a zone could make of these times.
@@ -69,7 +59,7 @@ def split_by_period(table: pa.Table, times: Integers, timezone: str, strategy: s
     numbers = (period_of_day - period_of_day[0]).view(np.int64)
     numbers = numbers.astype(np.min_scalar_type(numbers[-1]))
     blocks = [times[start : start + _BLOCK_ROWS] for start in range(0, len(times), _BLOCK_ROWS)]
-    periods = np.concatenate([numbers.take(local_times(block, timezone) // DAY - base) for block in blocks])
+    periods = np.concatenate([numbers.take(to_wall(block, timezone) // DAY - base) for block in blocks])
     # Rows of one period mostly come in runs, which are fewer to sort than the rows.
     starts = np.flatnonzero(run_starts(periods))
     lengths, periods = np.diff(starts, append=len(times)), periods.take(starts)

@@ -14,7 +14,7 @@ import pyarrow as pa
 from tradex.clock import DAY
 from tradex.columnar.arrays import Integers, keep, plain, stored, validity, value_type
 from tradex.columnar.hashing import hash_rows
-from tradex.columnar.times import local_times
+from tradex.columnar.zones import to_wall
 from tradex.exports.contents import Contents, StoredPart
 from tradex.parallel import cpu_map
 from tradex.store.records import fingerprint
@@ -94,7 +94,7 @@ class MonthlyRows:
         valid = validity(column)
         days = np.where(True if valid is None else valid, stored(column).astype(np.int64), 0)
         if pa.types.is_timestamp(column.type):
-            days = local_times(days, column.type.tz or "UTC") // DAY
+            days = to_wall(days, column.type.tz or "UTC") // DAY
         months = (days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64) + _EPOCH).clip(FIRST, LAST)
         return months if valid is None else np.where(valid, months, UNDATED)
 

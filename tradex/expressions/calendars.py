@@ -1,44 +1,13 @@
-"""Calendar arithmetic on whole arrays. Times are microseconds since 1970; days and months count from 1970.
-
-A wall time is what a clock in the zone shows, counted as if the zone were UTC.
-"""
-
-from collections.abc import Sequence
-from datetime import timedelta
-from functools import lru_cache
+"""Calendar arithmetic on whole arrays. Times are microseconds since 1970; days and months count from 1970."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tradex.clock import DAY, SECOND
-from tradex.expressions.moments import from_micros
+from tradex.clock import DAY
+from tradex.columnar.zones import from_wall, to_wall
 
 Integers = NDArray[np.int64]
 Floats = NDArray[np.float64]
-
-# zoneinfo does not list a zone's clock changes, so they are found by probing, one block of time at once.
-_PROBE = 3 * DAY
-_BLOCK = 128 * _PROBE
-_EARLIEST, _LATEST = -719_000 * DAY, 2_932_800 * DAY  # just inside the years 1 to 9999
-
-
-def to_wall(times: Integers, timezone: str) -> Integers:
-    if timezone == "UTC" or not len(times):
-        return times
-    starts, offsets = _offsets(timezone, _blocks(times))
-    first, last = np.searchsorted(starts[1:], [times.min(), times.max()], side="right")
-    if first == last:
-        return times + offsets[first]
-    return times + offsets[first:][np.searchsorted(starts[first + 1 : last + 1], times, side="right")]
-
-
-def from_wall(walls: Integers, timezone: str) -> Integers:
-    """A wall time that came twice is the first of the two; one that was skipped moves forward."""
-    if timezone == "UTC" or not len(walls):
-        return walls
-    starts, offsets = _offsets(timezone, _blocks(walls))
-    changes = starts[1:] + np.maximum(offsets[:-1], offsets[1:])
-    return walls - offsets[np.searchsorted(changes, walls, side="right")]
 
 
 def local_days(times: Integers, timezone: str) -> Integers:
@@ -86,40 +55,3 @@ def _months_earlier(days: Integers, count: int) -> Integers:
     target_end = targets[place + 1] - 1
     same_day = np.minimum(targets[place] + days - starts[place], target_end)
     return np.where(days == starts[place + 1] - 1, target_end, same_day)
-
-
-def _blocks(times: Integers) -> Sequence[int]:
-    """The blocks that hold these times, give or take the day by which a wall time can differ."""
-    first, last = (int(times.min()) - DAY) // _BLOCK, (int(times.max()) + DAY) // _BLOCK
-    if last - first < 150:
-        return range(first, last + 1)
-    # One row dated 9999 must not cost eight thousand years of probing.
-    return tuple(np.union1d((times - DAY) // _BLOCK, (times + DAY) // _BLOCK).tolist())
-
-
-@lru_cache(maxsize=256)
-def _offsets(timezone: str, blocks: Sequence[int]) -> tuple[Integers, Integers]:
-    """The times from which each offset from UTC holds, and those offsets."""
-    starts, offsets = zip(*(change for block in blocks for change in _changes(timezone, block)), strict=True)
-    keep = np.append(True, np.diff(offsets) != 0)
-    return np.array(starts, np.int64)[keep], np.array(offsets, np.int64)[keep]
-
-
-@lru_cache(maxsize=4096)
-def _changes(timezone: str, block: int) -> tuple[tuple[int, int], ...]:
-    start = block * _BLOCK
-    changes = [(start, offset_at(start, timezone))]
-    for high in range(start + _PROBE, start + _BLOCK + 1, _PROBE):
-        before, low = changes[-1][1], high - _PROBE
-        if offset_at(high, timezone) == before:
-            continue
-        while high - low > SECOND:
-            middle = (low + high) // (2 * SECOND) * SECOND
-            low, high = (middle, high) if offset_at(middle, timezone) == before else (low, middle)
-        changes.append((high, offset_at(high, timezone)))
-    return tuple(changes)
-
-
-def offset_at(time: int, timezone: str) -> int:
-    offset = from_micros(min(max(time, _EARLIEST), _LATEST), timezone).utcoffset()
-    return (offset or timedelta()) // timedelta(microseconds=1)

@@ -11,6 +11,7 @@ import pyarrow as pa
 from tradex.clock import DAY, day_start
 from tradex.columnar.arrays import Mask, is_text, keep, plain, stored, texts_of, type_name, validity
 from tradex.columnar.times import Integers, event_times, integers
+from tradex.columnar.zones import from_wall, to_wall
 from tradex.errors import DataError, FormulaError
 from tradex.expressions import calendars
 from tradex.gold.inputs import Computed, Inputs
@@ -63,7 +64,7 @@ def _moved(instant: int, by: int, timezone: str) -> int:
     """A shift is made on the wall clock."""
     if not by:
         return instant
-    return int(calendars.from_wall(calendars.to_wall(np.array([instant]), timezone) + by, timezone)[0])
+    return int(from_wall(to_wall(np.array([instant]), timezone) + by, timezone)[0])
 
 
 def have_time(table: pa.Table, time: TimeColumn) -> Mask:
@@ -82,9 +83,9 @@ def start_times(table: pa.Table, timezone: str) -> Integers:
         return starts[places]
     if pa.types.is_integer(first.type):
         months = (integers(first) - 1970) * 12 + (integers(second[0]) - 1 if second else 0)
-        return calendars.from_wall(calendars.first_days(months) * DAY, timezone)
+        return from_wall(calendars.first_days(months) * DAY, timezone)
     if second and pa.types.is_integer(second[0].type):
-        return calendars.from_wall(integers(first) * DAY + integers(second[0]) * (DAY // 24), timezone)
+        return from_wall(integers(first) * DAY + integers(second[0]) * (DAY // 24), timezone)
     return event_times(table, table.column_names, timezone)
 
 

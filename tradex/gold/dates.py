@@ -8,7 +8,7 @@ import numpy as np
 from tradex.clock import DAY
 from tradex.columnar import parquet
 from tradex.columnar.arrays import keep
-from tradex.columnar.times import local_times
+from tradex.columnar.zones import to_wall
 from tradex.gold.cuts import have_time, start_times
 from tradex.publish.coverage import TimeColumn
 from tradex.publish.results import Result
@@ -42,7 +42,7 @@ def _count(store: Store, key: str, time: TimeColumn, timezone: str) -> dict[str,
     timed = have_time(table, time)
     found = {_BLANK: int(len(timed) - timed.sum())}
     if timed.any():
-        days = local_times(start_times(keep(table, timed), timezone), timezone) // DAY
+        days = to_wall(start_times(keep(table, timed), timezone), timezone) // DAY
         counts = np.bincount(days - (first := days.min()))
         present = counts.nonzero()[0]
         dates = (present + first).astype("M8[D]").astype(str).tolist()

@@ -1,11 +1,12 @@
 """The manifests of a dataset. Times named `first`, `last` or `watermark` are microseconds."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, Literal
+from zoneinfo import ZoneInfo
 
 from msgspec import field
 
-from tradex.clock import EARLIEST
+from tradex.clock import EARLIEST, to_micros
 from tradex.models.catalog import SeriesLabel
 from tradex.models.updates import Update
 from tradex.publish.attention import Notice
@@ -13,6 +14,7 @@ from tradex.publish.layout import DatasetLayout
 from tradex.publish.summary import Counts
 from tradex.store.records import Manifest, Record
 
+_YEAR_2038 = datetime(2038, 1, 1, tzinfo=UTC)
 # rows: what readers see. shadow: table rows that lost to another with their key. history: some of the values
 # that a series partition has had. held: rows too late for the reprocess window. delta: a version's series.
 # log: the states and deletions that a table's history is read from.
@@ -175,8 +177,25 @@ class Snapshot(Manifest, frozen=True, kw_only=True):
 
     @property
     def lacks_withdrawals(self) -> bool:
-        """Whether it must be replayed, for what the blanks of its vintages withdraw."""
+        """Whether the first release passed over the blanks of its vintages."""
         return self.states_vintages and not self.reads_blanks
+
+    @property
+    def lacks_summer_time(self) -> bool:
+        """Whether it has series from after 2037 that the first release dated, by the clock of that year's end."""
+        if self.kind != "series" or self.reads_blanks or (self.last or 0) < to_micros(_YEAR_2038):
+            return False
+        zone = ZoneInfo(self.timezone)
+        return zone.utcoffset(datetime(2038, 1, 1)) != zone.utcoffset(datetime(2038, 7, 1))
+
+    @property
+    def corrections(self) -> list[str]:
+        """Why it must be replayed after the upgrade, if it must."""
+        reasons = {
+            "blanks under a vintage now withdraw values": self.lacks_withdrawals,
+            "dates after 2037 now have summer time": self.lacks_summer_time,
+        }
+        return [reason for reason, holds in reasons.items() if holds]
 
     @property
     def held_rows(self) -> int:

@@ -7,7 +7,8 @@ import numpy as np
 from msgspec import Struct
 
 from tradex.clock import DAY, from_micros, to_micros
-from tradex.columnar.times import Integers, local_times
+from tradex.columnar.times import Integers
+from tradex.columnar.zones import to_wall
 from tradex.periods import WEEKDAYS, Weekday
 from tradex.publish.datasets import Part
 from tradex.silver.parts import Parts
@@ -34,7 +35,7 @@ def working_time(start: datetime, end: datetime, days: Collection[Weekday], time
 
 def _on_working_clock(times: Integers, days: Collection[Weekday], timezone: str) -> Integers:
     """What a wall clock would show that stood still on all other days."""
-    walls = local_times(times, timezone)
+    walls = to_wall(times, timezone)
     if not days:
         return walls
     dates, week = (walls // DAY).view("M8[D]"), [day in days for day in WEEKDAYS]

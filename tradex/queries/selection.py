@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tradex.columnar.arrays import Mask, is_text, is_true, keep, null, scalar, to_arrow, value_type
+from tradex.columnar.zones import without_zone
 from tradex.errors import ConfigError, suggest
 from tradex.readers.values.types import is_moment, is_number
 from tradex.writers.rows import Rows
@@ -145,8 +146,7 @@ def _contains(texts: pa.ChunkedArray, word: str) -> Mask:
 
 def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Without a dictionary, and with times as a wall clock shows them."""
-    column = column.cast(value_type(column.type))
-    return pc.local_timestamp(column) if pa.types.is_timestamp(column.type) and column.type.tz else column
+    return without_zone(column.cast(value_type(column.type)))
 
 
 def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from tradex.clock import DAY
 from tradex.columnar.arrays import distinct, stored, to_arrow, whole
-from tradex.columnar.times import integers, local_times
+from tradex.columnar.times import integers
+from tradex.columnar.zones import to_wall
 from tradex.errors import ConfigError
 from tradex.limits import COLUMNS
 from tradex.silver.series.observations import TIME, VALUE
@@ -38,7 +39,7 @@ def widened(rows: Rows, asked: Sequence[str], *, as_dates: bool = False) -> Rows
 
 
 def _times(times: np.ndarray, kind: pa.TimestampType, as_dates: bool) -> pa.Array:
-    days = local_times(times, kind.tz) // DAY
-    if as_dates and (days != local_times(times - 1, kind.tz) // DAY).all():
+    days = to_wall(times, kind.tz) // DAY
+    if as_dates and (days != to_wall(times - 1, kind.tz) // DAY).all():
         return to_arrow(days, kind=pa.date32())
     return to_arrow(times, kind=kind)

@@ -127,7 +127,7 @@ def _save(write: Write, head: Head, run: BronzeRun | None, draft: Draft, outcome
             created_at=write.now,
             watermark=head.watermark,
         )
-    cause = "the definition changed" if write.is_redefined else "blanks under a vintage now withdraw values"
+    cause = "the definition changed" if write.is_redefined or not stored else " and ".join(stored.corrections)
     replayed = [f"{cause}, so every run was replayed"] if stored and write.is_outdated else []
     write.summary = Summary(
         version_id,

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from tradex.clock import DAY, EARLIEST, day_start
 from tradex.columnar.arrays import keep
 from tradex.columnar.times import Integers, integers
+from tradex.columnar.zones import to_wall
 from tradex.config.datasets import Dataset
 from tradex.expressions import calendars
 from tradex.expressions.series import Series
@@ -109,4 +110,4 @@ def _working_days(days: Integers, step: int, dataset: Dataset | None) -> tuple[W
 
 
 def _are_dates(times: Integers, timezone: str) -> bool:
-    return not (calendars.to_wall(times, timezone) % DAY).any()
+    return not (to_wall(times, timezone) % DAY).any()

@@ -35,7 +35,7 @@ def is_outdated(store: Store, definition: Definition, name: str, head: Head) -> 
     if head.definition != silver_fingerprint(definition, name):
         return True
     is_old_series = head.format_version == 1 and definition.datasets[name].kind == "series"
-    return bool(is_old_series and head.snapshot and Snapshot.load(store, head.snapshot).lacks_withdrawals)
+    return bool(is_old_series and head.snapshot and Snapshot.load(store, head.snapshot).corrections)
 
 
 def used_columns(definition: Definition, name: str) -> tuple[frozenset[str], frozenset[str]]:

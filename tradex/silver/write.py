@@ -78,7 +78,7 @@ class Write:
     @property
     def is_outdated(self) -> bool:
         """Whether there are runs, and no snapshot of them by today's definition."""
-        is_current = self.stored and not self.stored.lacks_withdrawals and not self.is_redefined
+        is_current = self.stored and not self.stored.corrections and not self.is_redefined
         return bool(self.last) and not is_current
 
     @property

@@ -12,7 +12,8 @@ from tradex.charts.building import chart_of_report
 from tradex.charts.chart import Bars, Chart, Line, before_gaps, panels, thinned, time_span
 from tradex.charts.svg import BUCKETS, Axes
 from tradex.clock import DAY
-from tradex.columnar.times import Integers, integers, local_times
+from tradex.columnar.times import Integers, integers
+from tradex.columnar.zones import to_wall
 from tradex.instants import span
 from tradex.queries.selection import matching
 from tradex.silver.series.observations import TIME, VALUE
@@ -124,8 +125,8 @@ def _drawing(
     if not (shown := [line for line in shown if len(line.times)]):
         return Drawing(first=query.get("from", ""), last=query.get("to", ""), ranges=ranges)
     ends, periods = time_span(shown), report.periods if report else {}
-    are_dates = not any((local_times(line.times, timezone) % DAY).any() for line in shown)
-    walls = local_times(np.array(ends), timezone).astype("M8[us]")
+    are_dates = not any((to_wall(line.times, timezone) % DAY).any() for line in shown)
+    walls = to_wall(np.array(ends), timezone).astype("M8[us]")
     drawn = [panel for group in groups if (panel := _panel(group, ends, timezone, periods))]
     notes = ["These are too many values to point at each one. Zoom in for that."] * any(p.is_thinned for p in drawn)
     edges = np.datetime_as_string(walls, "D" if are_dates else "s").tolist()
@@ -154,7 +155,7 @@ def _panel(
         times = np.unique(np.concatenate([thinned(line, BUCKETS // len(lines)).times for line in filled]))
     points = {
         "x": axes.x(times),
-        "ms": (local_times(times, timezone) // 1000).tolist(),
+        "ms": (to_wall(times, timezone) // 1000).tolist(),
         "names": [periods.get(time) for time in times.tolist()] if periods else None,
         "lines": [_readings(style, line, times, axes) for style, line in lines],
     }

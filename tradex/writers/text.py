@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
-from tradex.clock import DAY
+from tradex.clock import DAY, SECOND
 from tradex.columnar.arrays import Column, is_text, no_rows, null, scalar, texts_of, to_arrow, value_type
-from tradex.columnar.times import integers, local_times
+from tradex.columnar.times import integers
+from tradex.columnar.zones import to_wall, without_zone
 from tradex.writers.rows import Rows
 
 _ROWS_AT_ONCE = 100_000
@@ -28,7 +29,7 @@ def holds_dates(series: pa.Table) -> pa.ChunkedArray:
     """For each observation, whether all of its series falls on local midnights."""
     times, zone = integers(series["obs_time"]), series.schema.field("obs_time").type.tz
     # Where a clock change skips midnight, the day starts an hour later.
-    starts_a_day = local_times(times, zone) // DAY != local_times(times - 1, zone) // DAY
+    starts_a_day = to_wall(times, zone) // DAY != to_wall(times - 1, zone) // DAY
     return pc.invert(pc.is_in(series["series"], series["series"].filter(to_arrow(~starts_a_day)).unique()))
 
 
@@ -38,10 +39,12 @@ def _spell(column: pa.ChunkedArray) -> pa.ChunkedArray:
         return pa.chunked_array(
             [texts_of([None if v is None else json.dumps(v, default=str) for v in column.to_pylist()])]
         )
+    if pa.types.is_timestamp(kind) and kind.tz:
+        walls = without_zone(column)
+        return _glued(_spell(walls), "Z" if kind.tz == "UTC" else _offsets(column, walls))
     text = column.cast(pa.string())
     if pa.types.is_timestamp(kind) or pa.types.is_time(kind):
-        text = pc.replace_substring(pc.replace_substring_regex(text, r"\.0+($|[Z+-])", r"\1"), " ", "T")
-        return pc.replace_substring_regex(text, r"([+-]\d\d)(\d\d)$", r"\1:\2")
+        return pc.replace_substring(pc.replace_substring_regex(text, r"\.0+$", ""), " ", "T")
     if pa.types.is_floating(kind) and pc.any(has_exponent := pc.match_substring(text, "e+")).as_py():
         # Arrow writes 12345678901.5 with an exponent.
         whole = text.combine_chunks()
@@ -49,6 +52,15 @@ def _spell(column: pa.ChunkedArray) -> pa.ChunkedArray:
         plain = [repr(value).removesuffix(".0") for value in column.filter(marked).to_pylist()]
         return pa.chunked_array([pc.replace_with_mask(whole, marked, texts_of(plain))])
     return text
+
+
+def _offsets(times: pa.ChunkedArray, walls: pa.ChunkedArray) -> pa.ChunkedArray:
+    coded = pc.subtract(walls, times.cast(walls.type, safe=False)).cast(pa.int64()).combine_chunks().dictionary_encode()
+    labels = [
+        "{}{:02}:{:02}".format("-" if offset < 0 else "+", *divmod(abs(offset) // (60 * SECOND), 60))
+        for offset in coded.dictionary.to_pylist()
+    ]
+    return pa.chunked_array([texts_of(labels).take(coded.indices)])
 
 
 def _batches(rows: Rows) -> Iterator[pa.Table]:

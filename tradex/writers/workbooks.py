@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tradex.columnar.frames import within_calendar
+from tradex.columnar.zones import without_zone
 from tradex.errors import DataError
 from tradex.writers.rows import Rows
 from tradex.writers.text import holds_dates
@@ -56,7 +57,7 @@ def _write_sheet(sheet: Any, rows: Rows, formats: dict[type, Any]) -> None:
 
 def _wall_clock(table: pa.Table, is_series: bool) -> list[pa.ChunkedArray]:
     """The columns with local times, since a sheet has no time zones."""
-    columns = [within_calendar(pc.local_timestamp(c)) if pa.types.is_timestamp(c.type) else c for c in table.columns]
+    columns = [within_calendar(without_zone(column)) for column in table.columns]
     if is_series and table.num_rows and pc.all(holds_dates(table)).as_py():
         columns[0] = columns[0].cast(pa.date32())
     return columns

@@ -7,9 +7,9 @@ from datetime import date, datetime
 from typing import Any, ClassVar
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from pymysql.cursors import SSCursor
 
+from tradex.columnar.zones import without_zone
 from tradex.errors import ExportError
 from tradex.exports.targets.databases import MARK, WAIT_SECONDS
 from tradex.exports.targets.servers import Server
@@ -93,8 +93,7 @@ class Mysql(Server):
 
     def sent(self, table: pa.Table) -> pa.Table:
         """A DATETIME has no zone, so it gets the project's clock."""
-        columns = [pc.local_timestamp(c) if pa.types.is_timestamp(c.type) else c for c in table.columns]
-        return pa.table(columns, table.column_names)
+        return pa.table(list(map(without_zone, table.columns)), table.column_names)
 
     def bound(self, start: date) -> object:
         return date(start.year, start.month, 1)

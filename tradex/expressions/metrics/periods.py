@@ -3,6 +3,7 @@
 import numpy as np
 
 from tradex.clock import DAY, HOUR
+from tradex.columnar.zones import from_wall, to_wall
 from tradex.expressions import calendars
 from tradex.expressions.calendars import Floats, Integers
 from tradex.expressions.series import Series, observed
@@ -28,7 +29,7 @@ def resample(series: Series, period: str, method: str, timezone: str) -> Series:
         reached = calendars.local_days(np.array([_covered_until(series.times, series.watermark)]), timezone) - 1
     unfinished = _first_days(_periods(_first_open_day(days, reached, period), period), period)
     # The unfinished period's value will be dated at its start, so the result is complete only before that.
-    watermark = min(series.watermark, int(calendars.from_wall(unfinished * DAY, timezone)[0]) - 1)
+    watermark = min(series.watermark, int(from_wall(unfinished * DAY, timezone)[0]) - 1)
     if not len(days):
         return Series(series.times, series.values, watermark)
     # Clocks that go back across midnight must not reopen a period.
@@ -39,7 +40,7 @@ def resample(series: Series, period: str, method: str, timezone: str) -> Series:
     first = int(_lacks_days(days, int(starts[0]), period))
     if is_intraday and days[0] == starts[0]:
         first = int(_starts_late(series.times, _clock_starts(series.times, DAY, timezone)))
-    return observed(calendars.from_wall(starts[first:] * DAY, timezone), values[first:], watermark)
+    return observed(from_wall(starts[first:] * DAY, timezone), values[first:], watermark)
 
 
 def _lacks_days(days: Integers, start: int, period: str) -> bool:
@@ -87,9 +88,9 @@ def _covered_until(times: Integers, watermark: int) -> int:
 
 
 def _clock_starts(times: Integers, length: int, timezone: str) -> Integers:
-    walls = calendars.to_wall(times, timezone)
+    walls = to_wall(times, timezone)
     # An hour that the clocks repeat is two hours.
-    return calendars.from_wall(walls - walls % DAY, timezone) if length == DAY else times - walls % length
+    return from_wall(walls - walls % DAY, timezone) if length == DAY else times - walls % length
 
 
 def fill(series: Series, value: float, period: str, timezone: str) -> Series:
@@ -103,7 +104,7 @@ def fill(series: Series, value: float, period: str, timezone: str) -> Series:
         lacking = lacking[calendars.weekdays(lacking) < 5]
     elif period != "day":
         lacking = _usual_days(lacking, period, days[:-1])
-    added = calendars.from_wall(lacking * DAY, timezone)
+    added = from_wall(lacking * DAY, timezone)
     places = series.times.searchsorted(added)
     return observed(np.insert(series.times, places, added), np.insert(series.values, places, value), reach)
 

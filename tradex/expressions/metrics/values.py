@@ -9,6 +9,7 @@ from msgspec.structs import asdict, replace
 from numpy.typing import NDArray
 
 from tradex.clock import DAY
+from tradex.columnar.zones import from_wall
 from tradex.errors import DataError, FormulaError, suggest
 from tradex.expressions import calendars, moments
 from tradex.expressions.calendars import Floats, Integers
@@ -139,7 +140,7 @@ class _Evaluation(Struct, frozen=True):
         if not count or not months_between_observations(days := calendars.local_days(times, self.timezone)):
             return None
         months = calendars.months_of(days) - count
-        start, end = (calendars.from_wall(calendars.first_days(m) * DAY, self.timezone) for m in (months, months + 1))
+        start, end = (from_wall(calendars.first_days(m) * DAY, self.timezone) for m in (months, months + 1))
         return end - 1, start
 
     def _span_earlier(self, times: Integers, span: float | str) -> Integers:

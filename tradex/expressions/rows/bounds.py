@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from tradex.clock import DAY
 from tradex.columnar.arrays import single
+from tradex.columnar.zones import offset_at
 from tradex.errors import FormulaError
-from tradex.expressions import calendars
 from tradex.expressions.rows.nodes import Call, Column, Comparison, Literal, Logic, Membership, Node, walk
 from tradex.expressions.rows.numbers import common_decimal, to_decimal
 from tradex.expressions.rows.parser import RowFormula
@@ -127,6 +127,4 @@ def _clocks_go_back(timestamps: pa.Array, timezone: str) -> bool:
     """Near either end, where a row in between could then show an earlier or later time than the end does."""
     low, high = timestamps.view(pa.int64()).to_pylist()
     stretches = ((low, min(low + DAY, high)), (max(high - DAY, low), high))
-    return timezone != "UTC" and any(
-        calendars.offset_at(start, timezone) > calendars.offset_at(end, timezone) for start, end in stretches
-    )
+    return timezone != "UTC" and any(offset_at(start, timezone) > offset_at(end, timezone) for start, end in stretches)

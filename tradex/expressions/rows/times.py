@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tradex.clock import DAY, HOUR, to_micros
 from tradex.columnar.arrays import scalar, stored, texts_of, to_arrow, validity
+from tradex.columnar.zones import from_wall, to_wall
 from tradex.durations import days_and_rest
 from tradex.expressions import calendars
 from tradex.expressions.calendars import Integers
@@ -31,7 +32,7 @@ def time_part(function: str, array: pa.Array, timezone: str) -> pa.Array:
     zone = timezone if kind_of(array) == "timestamp" else "UTC"
 
     def part(times: Integers) -> Integers:
-        walls = calendars.to_wall(times, zone)
+        walls = to_wall(times, zone)
         clock = walls - walls // DAY * DAY  # NumPy divides several times faster than it takes a remainder.
         return clock // HOUR if function == "hour" else clock
 
@@ -64,7 +65,7 @@ def date_part(function: str, array: pa.Array, timezone: str) -> pa.Array:
 
 def midnights(array: pa.Array, timezone: str) -> pa.Array:
     """Dates as the timestamps at which they start."""
-    starts = calendars.from_wall(_counts(array).astype(np.int64) * DAY, timezone)
+    starts = from_wall(_counts(array).astype(np.int64) * DAY, timezone)
     return to_arrow(starts, validity(array), pa.timestamp("us", timezone))
 
 
@@ -87,7 +88,7 @@ def in_zone(array: pa.Array, timezone: str) -> pa.Array:
     array = array.cast(pa.timestamp("us", array.type.tz), safe=False)
     if array.type.tz:
         return array.view(pa.timestamp("us", timezone))
-    return to_arrow(calendars.from_wall(_counts(array), timezone), validity(array), pa.timestamp("us", timezone))
+    return to_arrow(from_wall(_counts(array), timezone), validity(array), pa.timestamp("us", timezone))
 
 
 def _by_block(function: Callable[[Any], Any], values: NDArray[Any], dtype: type[np.generic]) -> NDArray[Any]:

@@ -61,7 +61,6 @@ def _column(name: str, column: pa.ChunkedArray, timezone: str) -> pa.Array:
     values = plain(column)
     kind = values.type
     if pa.types.is_timestamp(kind):
-        # Not by Arrow, which knows no change of the clocks after 2037.
         values = in_zone(values, timezone)
     elif pa.types.is_decimal(kind):
         # Arrow infers the digits from the values, which would change the schema from run to run.

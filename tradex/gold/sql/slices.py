@@ -11,7 +11,8 @@ from msgspec import Struct
 
 from tradex.clock import DAY, EARLIEST, LATEST
 from tradex.columnar.arrays import distinct, to_arrow
-from tradex.columnar.times import event_times, local_times
+from tradex.columnar.times import event_times
+from tradex.columnar.zones import to_wall
 from tradex.gold.cuts import Cut
 from tradex.gold.inputs import Computed, Inputs, StoredResult
 from tradex.gold.sql.analysis import Events
@@ -160,7 +161,7 @@ def _periods(recipe: Recipe, tables: Sequence[list[_Stretch]], timezone: str) ->
     stretches = [stretch for table in tables for stretch in table]
     if not stretches:
         return []
-    ends = local_times(np.array([(stretch.first, stretch.last) for stretch in stretches]).ravel(), timezone)
+    ends = to_wall(np.array([(stretch.first, stretch.last) for stretch in stretches]).ravel(), timezone)
     spans = set(map(tuple, ends.view("M8[us]").astype("M8[M]").view(np.int64).reshape(-1, 2).tolist()))
     periods = np.array(sorted({month for first, last in spans for month in range(first, last + 1)}), "M8[M]")
     is_thin = len(periods) > _MANY_SLICES and 12 * sum(it.rows for it in stretches) < _SLICE_ROWS * len(periods)

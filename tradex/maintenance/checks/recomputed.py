@@ -58,8 +58,8 @@ def _dataset(graph: Graph, name: str, folder: Path) -> Iterator[Finding]:
         yield note(name, _EDITED)
         return
     stored = Parts(store, Snapshot.load(store, head.snapshot))
-    if stored.snapshot.lacks_withdrawals:
-        yield note(name, "Since the upgrade, blanks under a vintage withdraw values, so it was not made again.")
+    if stored.snapshot.corrections:
+        yield note(name, "The upgrade has the next run replay it, so it was not made again.")
         return
     fresh, _ = build(store, Replay(definition, name, history(store, name, head), from_nothing=True), folder, None)
     if difference := replay_difference(stored, fresh, folder, definition.timezone):

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from msgspec import Struct
 from msgspec.structs import replace
 
 from tradex.clock import to_micros
 from tradex.columnar.arrays import Floats, Integers, Mask, distinct, plain, stored, texts_of, to_arrow
+from tradex.columnar.zones import from_wall, to_wall
 from tradex.config.datasets import Dataset, SeriesSpec
 from tradex.errors import DataError, MissingColumnError, suggest
 from tradex.readers.formats.base import Format
@@ -25,7 +25,7 @@ from tradex.readers.series.vintages import HEADERS, StatedVintages, file_vintage
 from tradex.readers.series.vocabulary import names_quarter
 from tradex.readers.values.conventions import Conventions
 from tradex.readers.values.moments import Moments
-from tradex.readers.values.zones import SECOND_TURN, localize
+from tradex.readers.values.zones import SECOND_TURN
 
 
 class Observations(Struct, frozen=True):
@@ -139,7 +139,7 @@ class Unpivot:
             months, warnings = series_times.months_across(sheet.file, names, self._body.spans_years)
             self.warnings += warnings
             wall = series_times.add_months(moments.micros[None, :], months[:, None])
-            times = localize(wall.ravel(), self._timezone).reshape(wall.shape)
+            times = from_wall(wall.ravel(), self._timezone).reshape(wall.shape)
         self._faults, warnings = find_faults(self._body, layout, timed, filled)
         self.warnings += warnings
         timed[list(self._body.broken)] = False
@@ -259,8 +259,8 @@ class Unpivot:
         first = rows[repeats.later].argmin()
         one, other = repeats.earlier[first], repeats.later[first]
         places = self._source.places([int(rows[one]), int(rows[other])])
-        time = to_arrow(found.times[[one]], kind=pa.timestamp("us", tz=self._timezone))
-        day = pc.strftime(time, "%Y-%m-%d %H:%M")[0].as_py().removesuffix(" 00:00")
+        time = to_wall(np.array([found.times[one]], np.int64), self._timezone).view("M8[us]").astype("M8[m]")[0]
+        day = str(time).replace("T", " ").removesuffix(" 00:00")
         raise AmbiguityError(
             f"{self._sheet.file}, {' and '.join(places[row].where for row in sorted(places))}: series "
             f"{quoted(found.specs[found.codes[one]].code)} has two values for {day}, "

@@ -12,9 +12,10 @@ from msgspec.structs import replace
 from tradex.clock import DAY, HOUR, SECOND
 from tradex.columnar.arrays import Mask, scalar, stored, to_arrow
 from tradex.columnar.times import Integers
+from tradex.columnar.zones import from_wall, to_wall
 from tradex.readers.values.cells import as_text, blank_out, integers_of, matches, present, raw, try_cast
 from tradex.readers.values.days import read_day
-from tradex.readers.values.zones import localize, second_turns, wall_clock
+from tradex.readers.values.zones import second_turns
 
 _EPOCH = date(1970, 1, 1).toordinal()
 _NAIVE = pa.timestamp("us")
@@ -47,7 +48,7 @@ class Moments(Struct, frozen=True):
         """The timestamps, and whether any is the second turn of an hour. `before` has the rows above these."""
         micros, has_turned = self.micros, False
         if not self.absolute.all():
-            local = localize(micros, timezone)
+            local = from_wall(micros, timezone)
             if self.has_clock and timezone != "UTC" and (own := self.wall_times()).size:
                 wall = np.concatenate([before.wall_times()[-_ROWS_IN_AN_HOUR:], own]) if before else own
                 if (shifts := second_turns(wall, timezone)) is not None:
@@ -63,7 +64,7 @@ class Moments(Struct, frozen=True):
     def dates(self, timezone: str) -> pa.Array:
         micros = self.micros
         if self.absolute.any():
-            micros = np.where(self.absolute, wall_clock(micros, timezone), micros)
+            micros = np.where(self.absolute, to_wall(micros, timezone), micros)
         return to_arrow(micros // DAY, self.valid, pa.date32())
 
 

@@ -1,47 +1,19 @@
-"""Between wall-clock times and UTC, both as counts of microseconds."""
+"""What a file shows of its clock: the second turn of a repeated hour, and a zone in a header."""
 
 import re
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from tradex.clock import DAY, HOUR
-from tradex.columnar.arrays import distinct, to_arrow
+from tradex.columnar.arrays import distinct
 from tradex.columnar.times import Integers
-from tradex.readers.values.cells import integers_of
+from tradex.columnar.zones import from_wall
 
 SECOND_TURN = "an hour comes twice as the clocks go back, and the order of the rows was used to tell its two turns."
 
 
-def localize(wall: Integers, timezone: str) -> Integers:
-    """Wall-clock times as UTC. A repeated time is its first turn; a skipped one keeps the earlier offset."""
-    if timezone == "UTC" or not len(wall):
-        return wall
-    first, last = int(wall.min()) // DAY - 1, int(wall.max()) // DAY + 1
-    if last - first > len(wall):
-        return wall - _offsets(wall, timezone)
-    # Arrow looks the zone up for each value, so it is asked only for each day, and on days of change.
-    by_day = _offsets(np.arange(first, last + 2) * DAY, timezone)
-    if by_day.min() == by_day.max():
-        return wall - by_day[0]
-    changing = by_day[:-1] != by_day[1:]
-    day = wall // DAY - first
-    offsets = by_day[day]
-    rows = np.flatnonzero(changing[day])
-    offsets[rows] = _offsets(wall[rows], timezone)
-    return wall - offsets
-
-
-def _offsets(wall: Integers, timezone: str, turn: str = "earliest") -> Integers:
-    placed = pc.assume_timezone(
-        to_arrow(wall, kind=pa.timestamp("us")), timezone, ambiguous=turn, nonexistent="earliest"
-    )
-    return integers_of(pc.local_timestamp(placed)) - integers_of(placed)
-
-
-def wall_clock(micros: Integers, timezone: str) -> Integers:
-    return integers_of(pc.local_timestamp(to_arrow(micros, kind=pa.timestamp("us", tz=timezone))))
+def _offsets(wall: Integers, timezone: str) -> Integers:
+    return wall - from_wall(wall, timezone)
 
 
 def _repeated_hours(wall: Integers, timezone: str) -> tuple[Integers, list[Integers]] | None:
@@ -59,7 +31,7 @@ def _repeated_hours(wall: Integers, timezone: str) -> tuple[Integers, list[Integ
     changes = hours[:-1][np.diff(_offsets(hours * HOUR, timezone)) < 0]
     near = np.flatnonzero(np.isin(wall // HOUR, np.add.outer(changes, [-2, -1, 0, 1])))
     shifts = np.zeros(len(wall), np.int64)
-    shifts[near] = _offsets(wall[near], timezone) - _offsets(wall[near], timezone, "latest")
+    shifts[near] = from_wall(wall[near], timezone, second_turn=True) - from_wall(wall[near], timezone)
     repeated = np.flatnonzero(shifts)
     return shifts, np.split(repeated, np.flatnonzero(np.diff(repeated) > 1) + 1) if repeated.size else []
 

@@ -140,7 +140,7 @@ def _gather(replay: Replay, draft: Draft, outcome: Outcome) -> tuple[dict[str, p
     subjects.require_complete()
     revisions = dataset.revisions or ("latest" if snapshot.states_vintages or dataset.applies_revisions else "first")
     # A snapshot from before blanks were read may take its first stated vintage now.
-    if not replay.from_nothing and (revisions != snapshot.revisions or snapshot.lacks_withdrawals):
+    if not replay.from_nothing and (revisions != snapshot.revisions or snapshot.corrections):
         raise NeedsReplay
     draft.snapshot = snapshot.replace(
         described=tuple(described.values()),

@@ -14,7 +14,8 @@ from tradex.bronze.copies import added_key, added_lines
 from tradex.bronze.patching import LEAST_SHARED
 from tradex.clock import DAY
 from tradex.columnar.hashing import among
-from tradex.columnar.times import integers, local_times
+from tradex.columnar.times import integers
+from tradex.columnar.zones import to_wall
 from tradex.config.datasets import FILENAME
 from tradex.errors import DataError
 from tradex.publish.datasets import Growing
@@ -98,7 +99,7 @@ class Additions:
         for part in staged.parts if names and zone != "UTC" else ():
             for column in self.draft.read(part, names).columns:
                 times, reach = integers(column.drop_null()), DAY // 8
-                if (local_times(times + reach, zone) - local_times(times - reach, zone) < 2 * reach).any():
+                if (to_wall(times + reach, zone) - to_wall(times - reach, zone) < 2 * reach).any():
                     return True
         return False
 
