@@ -270,6 +270,22 @@ def test_the_last_line_of_a_key_wins_across_the_partitions_of_a_large_file(site,
     assert site.rows("orders") == [("1", "2024-01-05")]
 
 
+@pytest.mark.parametrize(
+    ("line", "left"),
+    [
+        ("D,1,0000-00-00,2024-03-01,", [2, 3]),
+        ("U,1,0000-00-00,2024-03-01,", [1, 2, 3]),
+        ("D,1,2024-01-05,0000-00-00,", [1, 2, 3]),
+    ],
+)
+def test_a_delete_counts_though_a_cell_that_it_does_not_need_is_bad(site, line, left):
+    configure(site, **FEED, bad_rows="quarantine", drop=["op"])
+    deliver(site, "1.csv", FIRST)
+    said = deliver(site, "2.csv", f"{HEADER}{line}\nI,3,2024-03-01,2024-03-01,open\n").out
+    assert ask(site, "SELECT list(id ORDER BY id)::TEXT FROM orders") == [(str(left),)]
+    assert ("1 quarantined" in said) == (1 in left)
+
+
 def test_a_blank_does_not_meet_delete_when(site):
     configure(site, **FEED)
     deliver(site, "1.csv", FIRST)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from tradex.columnar.arrays import to_arrow
+from tradex.columnar.arrays import Mask, to_arrow
 from tradex.columnar.times import Integers
 from tradex.config.datasets import ReadHints
 from tradex.errors import DataError, MissingColumnError, suggest
@@ -47,6 +47,8 @@ class TableOptions(Struct, frozen=True):
     quarantine: bool = False
     # Whether a row may have no event time, as a delete has none.
     blank_times: bool = False
+    # Given rows whose bad cells are blank, and a column: the rows that do not need it, such as deletes.
+    can_spare: Callable[[pa.Table, str], Mask] | None = None
     # The name of the format, where the source allows only one.
     format: str | None = None
     # The encoding that was guessed when the file was first read.
@@ -249,17 +251,20 @@ class _Attempt:
         if len(rows) < batch.rows:
             values = [column.take(to_arrow(rows)) for column in values]
         values = [cells.without_marks(column, self._options.hints.missing) for column in values]
-        typed = []
-        for place, (column, given) in enumerate(zip(self._columns, values, strict=True)):
-            result, bad = column.accept(given) if place in batch.parsed else column.read(given)
-            typed.append(result)
+        read = [
+            column.accept(given) if place in batch.parsed else column.read(given)
+            for place, (column, given) in enumerate(zip(self._columns, values, strict=True))
+        ]
+        table = pa.Table.from_arrays([read[index][0] for index in self._kept()], schema=self._schema())
+        for column, given, (_, bad) in zip(self._columns, values, read, strict=True):
             if bad is not None:
+                if self._options.can_spare:
+                    bad = bad & ~self._options.can_spare(table, column.name)
                 complaints: dict[object, str] = {}
                 for index in np.flatnonzero(bad)[: None if self._options.quarantine else 1].tolist():
                     if (value := given[index].as_py()) not in complaints:
                         complaints[value] = complaint(column, value, self._options)
                     faults.setdefault(int(rows[index]), (column, complaints[value]))
-        table = pa.Table.from_arrays([typed[index] for index in self._kept()], schema=self._schema())
         if faults:
             self._record(faults, batch)
             left_out[list(faults)] = True

@@ -1,6 +1,7 @@
 """Staging the rows of a change feed, which may delete a key, repeat one, or say nothing of some columns."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -65,7 +66,9 @@ class ChangeStager(Stager):
             kept = batch.select([name for name in batch.column_names if not options.hides(name)])
             return kept.append_column(GONE, to_arrow(gone))
 
-        options = replace(options, hidden=self.replay.dataset.drop)
+        options = replace(
+            options, hidden=self.replay.dataset.drop, can_spare=partial(self._can_spare, file, options.required)
+        )
         path, spared = self.path(file), self._read_by_formula()
         if file.deletes:
             options = replace(options, required=self.replay.dataset.key, declared={}, event_time=())
@@ -81,6 +84,15 @@ class ChangeStager(Stager):
                 f'If it is "{new[0]}" there, set rename: {{{new[0]}: {lacked[0]}}}.'
             )
         return result, shaped
+
+    def _can_spare(self, file: BronzeFile, required: Collection[str], batch: pa.Table, column: str) -> Mask:
+        """A delete needs only its key and its order. What `derive` makes of the cells is not known yet."""
+        dataset, read = self.replay.dataset, set(self._read_by_formula())
+        needed = {*required, *read}
+        is_known = needed.isdisjoint(dataset.derive) and read <= set(batch.column_names)
+        if dataset.load == "upsert" and is_known and column not in needed:
+            return self._deletes(file, batch)
+        return np.zeros(batch.num_rows, np.bool_)
 
     def _deletes(self, file: BronzeFile, batch: pa.Table) -> Mask:
         replay, formula = self.replay, self.replay.dataset.delete_when
