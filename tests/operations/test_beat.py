@@ -150,6 +150,51 @@ def test_what_a_run_held_back_goes_on_with_the_last_good_version_of_the_failing_
     assert answers(project)["converted"] == convert(before["daily"], after["doubled"]) != before["converted"]
 
 
+PRICED = """
+    datasets:
+      sales: {source: {files: a.csv}, event_time: at, schedule: 1d}
+      prices: {source: {files: prices.csv}, derive: {price: %s}}
+    reports:
+      worth: {sql: "SELECT (sum(amount * price) / %s)::int AS euros FROM sales, prices"}
+    """
+
+
+@pytest.fixture
+def priced(site, clock):
+    """A report that is 15 euros, whether its dataset or its query turns the cents into euros."""
+    site.configure(PRICED % ("cents", 100))
+    site.put("a.csv", sales((1, "02-10", 5)))
+    site.put("prices.csv", "cents\n300\n")
+    site.project(clock=clock).run()
+    ticks(site, clock)
+    return site
+
+
+def test_an_edited_dataset_is_run_before_what_reads_it_and_a_failing_edit_rests(priced, clock):
+    workspace, memory = priced.project(clock=clock)._workspace, schedules.Memory()
+
+    def jobs():
+        count = 0
+        for _ in range(4):
+            clock.advance(seconds=1)
+            for job_id in tick(workspace.backend, workspace.definition, priced.folder, clock(), memory):
+                local.drive(workspace.backend, job_id)
+                count += 1
+        return count
+
+    for edit, status in ((("pence / 100", 1), 1), (("cents", 100), 0), (("cents / 100", 1), 0)):
+        priced.configure(PRICED % edit)
+        assert (jobs(), priced.rows("worth")) == (1, [("15",)])
+        priced.cli("status", "--check", status=status)
+
+
+def test_a_backfill_does_not_compute_from_another_dataset_that_has_yet_to_follow_its_edit(priced):
+    priced.configure(PRICED % ("cents / 100", 1))
+    said = priced.cli("backfill", "sales").err
+    assert priced.rows("worth") == [("15",)]
+    assert "worth: not run, since the definition of prices has changed" in said
+
+
 def test_beat_outlasts_an_error_and_a_broken_project_file_and_takes_up_a_mended_one(site, clock, monkeypatch, caplog):
     site.configure(FILES % "schedule: 1h")
     site.put("a.csv", sales((1, "02-10", 5)))
