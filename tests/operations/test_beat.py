@@ -188,6 +188,13 @@ def test_an_edited_dataset_is_run_before_what_reads_it_and_a_failing_edit_rests(
         priced.cli("status", "--check", status=status)
 
 
+def test_a_result_stops_failing_once_the_edit_that_broke_it_is_undone(priced, clock):
+    for divisor, status in (("pence", 1), (100, 0)):
+        priced.configure(PRICED % ("cents", divisor))
+        assert ticks(priced, clock, 2, seconds=40) == 1
+        priced.cli("status", "--check", status=status)
+
+
 def test_a_backfill_does_not_compute_from_another_dataset_that_has_yet_to_follow_its_edit(priced):
     priced.configure(PRICED % ("cents / 100", 1))
     said = priced.cli("backfill", "sales").err

@@ -193,7 +193,8 @@ class _Tick:
             # A job for a result also runs its inputs, so what reads a failing one rests with it.
             taken |= graph.downstream(name for name in graph.results if not self._has_rested(name))
             taken |= graph.downstream(filter(self._is_edited, self.definition.datasets))
-            due = [name for name in graph.in_order(graph.results) if name not in taken and _is_due(graph, name)]
+            left = (name for name in graph.in_order(graph.results) if name not in taken)
+            due = [name for name in left if _is_due(graph, name, has_failed=bool(self._failures(name)))]
             busy = self.definition.exports_of(taken)
             free = (name for name in self.definition.exports if name not in busy)
             return due + [name for name in free if self._is_export_due(graph, name) and self._has_rested(name)]
@@ -233,9 +234,10 @@ class _Tick:
         yield job_id
 
 
-def _is_due(graph: Graph, name: str) -> bool:
+def _is_due(graph: Graph, name: str, *, has_failed: bool) -> bool:
     try:
-        return isinstance(assess(graph, name), Task)
+        # If what broke it was undone it is up to date again, but only a job ends its failure.
+        return isinstance(verdict := assess(graph, name), Task) or (verdict is None and has_failed)
     except (ConfigError, StoreError):
         # Its run fails with this cause, which is how anyone hears of it.
         return True
