@@ -18,6 +18,7 @@ import pytest
 
 from tradex import limits
 from tradex.errors import DataError, MissingColumnError
+from tradex.readers.formats import lines
 from tradex.readers.tables import TableOptions, read_table, read_whole_table
 
 PLAIN = "id,item,amount\n1,Café,2.5\n2,Tea,3.25\n3,Bun,4.0\n"
@@ -145,6 +146,26 @@ def test_a_bad_line_is_named_or_quarantined(table, monkeypatch, block, line, wor
     assert data["id"].to_pylist() == list(range(300))
     assert [(row.where, row.text) for row in reading.bad] == [("line 212", line)]
     assert [reading.locate(209), reading.locate(210)] == ["line 211", "line 213"]
+
+
+def test_line_breaks_in_quotes_are_split_by_arrow_only_where_a_strict_parser_agrees(table, monkeypatch):
+    chance, agreed = random.Random(4), []
+    pieces = ["x", '"a\nb"', '"a,\r\n""b"""', '""', '"\n"', "", "x", '"a\nb"', '"open', 'in"ch', '"a"b', 'shut"']
+    is_well_quoted = lines.is_well_quoted
+
+    def noting(data, dialect):
+        agreed.append(is_well_quoted(data, dialect))
+        return agreed[-1]
+
+    for _ in range(60):
+        text = "id,note,n\n" + "".join(f"{n},{chance.choice(pieces)},{n}\n" + "\n" * (n == 2) for n in range(4))
+        readings = []
+        for judge in (noting, lambda data, dialect: False):
+            monkeypatch.setattr(lines, "is_well_quoted", judge)
+            rows, reading = table(text, read={"header_row": 1}, quarantine=True)
+            readings.append((rows.to_pylist(), reading.bad))
+        assert readings[0] == readings[1], text
+    assert set(agreed) == {True, False}
 
 
 def test_a_stray_quote_far_from_the_end_spoils_only_its_line(table, small_blocks, monkeypatch):

@@ -232,7 +232,8 @@ class Delimited(Format):
         except pa.ArrowInvalid:
             return None
         # A record of several lines may be a stray quote that swallowed its neighbours.
-        if has_quotes and table.num_rows < (data.count(b"\n") or data.count(b"\r")):
+        has_long_records = has_quotes and table.num_rows < (data.count(b"\n") or data.count(b"\r"))
+        if has_long_records and not lines.is_well_quoted(data, self._dialect):
             return None
         cells = [whole(column) for column in table]
         width = len(self.names)

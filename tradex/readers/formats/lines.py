@@ -136,6 +136,18 @@ def open_quote(data: bytes, end: int, dialect: Dialect) -> int:
     return opening if inside else -1
 
 
+def is_well_quoted(data: bytes, dialect: Dialect) -> bool:
+    """Whether each quote opens a field, closes one or is doubled, so that a strict and a lenient parser agree."""
+    if dialect.escape:
+        return False
+    text = np.frombuffer(b"\n" + data + b"\n", np.uint8)
+    quotes = np.flatnonzero(text == _QUOTE)
+    is_edge = np.zeros(256, np.bool_)
+    is_edge[list(b'\r\n"' + dialect.delimiter.encode())] = True
+    beside = np.concatenate([text[quotes[::2] - 1], text[quotes[1::2] + 1]])
+    return len(quotes) % 2 == 0 and bool(is_edge[beside].all())
+
+
 def records(block: bytes, dialect: Dialect) -> Iterator[DelimitedRow]:
     """Every record, and empty lines as records with no cells. A quote left open spoils only its line."""
     lines = io.StringIO(block.decode(), newline="").readlines()
