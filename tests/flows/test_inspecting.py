@@ -75,6 +75,17 @@ def test_status_goes_from_nothing_to_up_to_date(shop):
     assert [line[0] for line in lines(shop, "status")] == ["name", "sales", "rates", "totals", "spread", "doubled"]
 
 
+def test_an_edited_dataset_and_what_reads_it_are_due_until_a_run_or_an_undo(shop):
+    shop.cli("run")
+    before = (shop.folder / "tradex.yaml").read_text()
+    edited = before.replace("event_time:", "derive: {amount: amount * 100}, event_time:", 1)
+    for text, due in [(edited, ["sales", "totals"]), (before, []), (edited, ["sales", "totals"])]:
+        shop.put("tradex.yaml", text)
+        assert [(one["name"], one["state"]) for one in shop.status()["attention"]] == [(name, "due") for name in due]
+    shop.cli("run")
+    assert shop.status()["attention"] == []
+
+
 def test_a_failure_comes_first_and_holds_back_only_what_reads_it(shop):
     shop.cli("run")
     shop.put("sales/b.csv", "id,at,shop,amount\n4,someday,north,1\n")

@@ -21,9 +21,10 @@ from tradex.queries.awaited import PERIODS_BEHIND, Awaited, awaited_groups, over
 from tradex.queries.documents import duration, moment
 from tradex.queries.gaps import Gap, find_gaps, working_time
 from tradex.silver.parts import Parts
+from tradex.silver.spec import silver_fingerprint
 from tradex.silver.versions import versions_back
 
-DatasetState = Literal["ok", "stale", "failing", "empty", "unprojected"]
+DatasetState = Literal["ok", "stale", "failing", "empty", "unprojected", "due"]
 
 
 class DatasetStatus(Struct, frozen=True):
@@ -77,9 +78,11 @@ def dataset_status(
     if node and node.consecutive_failures:
         status = replace(status, consecutive_failures=node.consecutive_failures, error=node.error)
     timezone, staleness = published.definition.timezone, None
+    is_edited = False
     try:
         if head := read_pointer(published.store, published.layout(name).head, Head).value:
             status = _with_head(status, head, timezone, now)
+            is_edited = head.definition != silver_fingerprint(published.definition, name)
             staleness = _staleness(dataset, status, timezone, now)
             notices = list(attention.of_head(published.definition, name, head))
             status = replace(status, notices=attention.undismissed(published.store, name, notices))
@@ -92,7 +95,7 @@ def dataset_status(
         status = replace(status, error=str(error))
     if late := [one for one in status.awaited if staleness or one.stale]:
         staleness = "; ".join(filter(None, (staleness, f"it {waiting_for(name, dataset, late, timezone)}")))
-    state, reason = _state(dataset, status, staleness)
+    state, reason = _state(dataset, status, staleness, is_edited=is_edited)
     succeeded = (node.last_success_at if node else None) or status.last_success_at
     return replace(status, state=state, reason=reason, stale=staleness is not None, last_success_at=succeeded)
 
@@ -159,11 +162,15 @@ def _staleness(dataset: Dataset, status: DatasetStatus, timezone: str, now: date
     return None
 
 
-def _state(dataset: Dataset, status: DatasetStatus, staleness: str | None) -> tuple[DatasetState, str | None]:
+def _state(
+    dataset: Dataset, status: DatasetStatus, staleness: str | None, *, is_edited: bool
+) -> tuple[DatasetState, str | None]:
     if status.error or status.consecutive_failures:
         return "failing", status.error
     if staleness:
         return "stale", staleness
+    if is_edited:
+        return "due", "due, since its definition changed"
     if status.unprojected_versions:
         command = f"tradex project {status.name}" if not dataset.projection.auto_project else "tradex run"
         remedy = f"`{command}` does it" if dataset.projection.enabled else "its projection is disabled"

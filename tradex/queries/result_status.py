@@ -79,7 +79,7 @@ class ResultStatuses:
         datasets: Mapping[str, DatasetStatus],
         now: datetime,
     ) -> None:
-        self.graph, self.known, self.live = graph, known, live
+        self.graph, self.known, self.live, self.datasets = graph, known, live, datasets
         self.holds = Holds(graph.published, now)
         self.found: dict[str, ResultStatus] = {}
         # For each node that is failing or behind one that is: the one that failed.
@@ -147,7 +147,8 @@ class ResultStatuses:
             return replace(status, status=shown, state="waiting", reason=verdict.reason, waits_for=verdict.reason)
         if trigger:
             return replace(status, status=live or status.status, state="due", reason=f"due, since {trigger}")
-        if behind := [s for s in status.inputs if s in self.found and self.found[s].state in ("due", "running")]:
+        inputs = filter(None, (self.found.get(source) or self.datasets.get(source) for source in status.inputs))
+        if behind := [one.name for one in inputs if one.state in ("due", "running")]:
             return replace(status, state="due", reason=f"follows {', '.join(behind)}, not yet up to date")
         reason = status.held_back or status.mixes_cutoffs or status.why_empty
         return replace(status, state="held_back" if status.held_back else "ok", reason=reason)
