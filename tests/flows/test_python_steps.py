@@ -49,6 +49,14 @@ def opened(site):
     return site
 
 
+def test_a_steps_local_clock_is_the_projects_on_any_machine(shop, monkeypatch):
+    monkeypatch.setenv("TZ", "Asia/Tokyo")
+    body = 'pa.table({"at": [datetime.fromtimestamp(86400)]})'
+    shop.put("models/total.py", f"import pyarrow as pa\nfrom datetime import datetime\ndef total(sales): return {body}")
+    shop.cli("run")
+    assert shop.rows("total") == [("1970-01-02T01:00:00+01:00",)]
+
+
 def test_a_step_runs_again_for_an_edit_to_what_it_imports_and_for_nothing_else(any_runner):
     site = opened(any_runner)
     site.cli("run")

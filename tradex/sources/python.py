@@ -10,6 +10,8 @@ from tradex.config.sources import Source
 from tradex.errors import CodeError
 from tradex.sources.fetches import Fetch, Fetched, FetchedPage, Position
 
+_ADAPTER = "tradex.sources.generators:drain"
+
 
 class PythonSource(Section):
     """A generator that is given the cursor, yields rows, and may return the next cursor."""
@@ -47,10 +49,9 @@ class Python(Source):
         assert fetch.function
         dataset, last = fetch.dataset, fetch.position.cursor
         arguments = {"cursor": last, "folder": str(fetch.folder.absolute())}
+        zone = fetch.source_zone.key
         try:
-            written, cursor = call(
-                fetch.function, "tradex.sources.generators:drain", arguments, self.python.timeout, fetch.tick
-            )
+            written, cursor = call(fetch.function, _ADAPTER, arguments, zone, self.python.timeout, fetch.tick)
         except CodeError as error:
             raise CodeError(mask_environment(str(error), os.environ)) from None
         cursor = last if cursor is None else cursor

@@ -38,6 +38,7 @@ def call(
     function: Function,
     adapter: str,
     arguments: Mapping[str, Any],
+    timezone: str,
     timeout: timedelta,
     tick: Callable[[], None] = lambda: None,
 ) -> Any:
@@ -53,7 +54,7 @@ def call(
             file.write_bytes(text.encode())
         asked = Invocation(function.path, function.name, adapter, dict(arguments), os.getpid())
         (folder / protocol.CALL).write_bytes(msgspec.json.encode(asked))
-        status = _run(folder, timeout, tick)
+        status = _run(folder, timezone, timeout, tick)
         _log_output(function, folder / protocol.OUTPUT)
         if status == 0 and (answer := folder / protocol.OUTCOME).exists():
             outcome = msgspec.json.decode(answer.read_bytes(), type=Reply)
@@ -64,14 +65,15 @@ def call(
     return outcome.value
 
 
-def _run(folder: Path, timeout: timedelta, tick: Callable[[], None]) -> int | None:
+def _run(folder: Path, timezone: str, timeout: timedelta, tick: Callable[[], None]) -> int | None:
     """The child's exit status, or None if its time ran out."""
     # Not multiprocessing: the children of Celery's pool may start none, and a process with threads must not fork.
     with (folder / protocol.OUTPUT).open("wb") as output:
         child = subprocess.Popen(
             [sys.executable, "-P", "-m", "tradex.usercode.child", str(folder)],
             cwd=folder / protocol.CODE,
-            env=_environment(),
+            # Times with no zone are read on this clock, so the code must make them on it, on any worker.
+            env=_environment() | {"TZ": timezone},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

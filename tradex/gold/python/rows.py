@@ -48,10 +48,10 @@ class PythonRows(TableRows):
                     for table in tables:
                         self._tick()
                         writer.write_table(table.cast(schema))
-            answer = Path(scratch, "answer.arrow")
-            arguments = {"inputs": paths, "answer": str(answer), "timezone": self.definition.timezone}
+            answer, timezone = Path(scratch, "answer.arrow"), self.definition.timezone
+            arguments = {"inputs": paths, "answer": str(answer), "timezone": timezone}
             function = self.definition.function(step.python)
-            process.call(function, "tradex.gold.python.adapter:compute", arguments, step.timeout, self._tick)
+            process.call(function, "tradex.gold.python.adapter:compute", arguments, timezone, step.timeout, self._tick)
             return ipc.read(answer.read_bytes())
 
     def _input(self, spelt: str) -> tuple[pa.Schema, Iterable[pa.Table]]:
