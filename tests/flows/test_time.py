@@ -124,6 +124,7 @@ def test_half_past_eleven_belongs_to_its_local_day_and_month_however_it_is_writt
 @pytest.mark.parametrize("zone", ["Australia/Sydney", "America/St_Johns", "Europe/London"])
 def test_the_clocks_still_change_after_2037(site, zone):
     due = [datetime(2050, 7, 1), datetime(2050, 12, 31, 23, 30), datetime(2400, 7, 1, 0, 0, 0, 500), None]
+    due.append(datetime(9999, 12, 31))
     site.configure(f"""
         timezone: {zone}
         datasets: {{loans: {{source: {{files: loans.csv}}}}}}
@@ -134,6 +135,16 @@ def test_the_clocks_still_change_after_2037(site, zone):
     assert site.rows("days") == [(str(time.date()), str(time.hour)) if time else ("", "") for time in due]
     spelt = [time.replace(tzinfo=ZoneInfo(zone)).isoformat() if time else "" for time in due]
     assert [time for _, time in site.rows("loans")] == spelt
+
+
+@pytest.mark.parametrize("zone", ["UTC", "Europe/Berlin", "America/New_York"])
+def test_an_infinite_time_is_shown_as_such_and_keeps_its_sign(site, zone):
+    site.configure(f"""
+        timezone: {zone}
+        reports: {{ends: {{sql: "SELECT t::TIMESTAMPTZ a, t::DATE b FROM unnest(['-infinity', 'infinity']) u(t)"}}}}
+    """)
+    site.cli("run")
+    assert site.rows("ends") == [("-infinity", "-infinity"), ("infinity", "infinity")]
 
 
 def test_a_dataset_with_no_new_row_for_longer_than_expected_is_stale(site):

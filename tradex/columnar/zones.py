@@ -20,7 +20,9 @@ Integers = NDArray[np.int64]
 # zoneinfo does not list a zone's clock changes, so they are found by probing, one block of time at once.
 _PROBE = 3 * DAY
 _BLOCK = 128 * _PROBE
-_EARLIEST, _LATEST = -719_000 * DAY, 2_932_800 * DAY  # just inside the years 1 to 9999
+_EARLIEST, _LATEST = -719_000 * DAY, 2_932_895 * DAY  # in the year 1, and 30 December 9999
+# As DuckDB stores it. An offset would make it overflow, and so change its sign.
+_INFINITY = 2**63 - 1
 
 
 def to_wall(times: Integers, timezone: str) -> Integers:
@@ -45,7 +47,10 @@ def without_zone(column: pa.ChunkedArray) -> pa.ChunkedArray:
         return column
     times = whole(column.cast(pa.timestamp("us", column.type.tz), safe=False))
     valid = validity(times)
-    walls = to_wall(stored(times) if valid is None else np.where(valid, stored(times), 0), column.type.tz)
+    instants = stored(times) if valid is None else np.where(valid, stored(times), 0)
+    walls = to_wall(instants, column.type.tz)
+    if len(instants) and (instants.min() == -_INFINITY or instants.max() == _INFINITY):
+        walls = np.where(np.abs(instants) == _INFINITY, instants, walls)
     return pa.chunked_array([to_arrow(walls, valid, pa.timestamp("us"))])
 
 

@@ -19,7 +19,7 @@ _ROWS_AT_ONCE = 100_000
 
 def spelt(table: pa.Table, is_series: bool) -> pa.Table:
     """Every column as text. A series whose times are all midnights has dates."""
-    columns = [_spell(column) for column in table.columns]
+    columns = [_with_infinities(_spell(c)) if pa.types.is_temporal(c.type) else _spell(c) for c in table.columns]
     if is_series and table.num_rows:
         columns[0] = pc.if_else(holds_dates(table), pc.utf8_slice_codeunits(columns[0], 0, 10), columns[0])
     return pa.table(columns, names=table.column_names)
@@ -52,6 +52,13 @@ def _spell(column: pa.ChunkedArray) -> pa.ChunkedArray:
         plain = [repr(value).removesuffix(".0") for value in column.filter(marked).to_pylist()]
         return pa.chunked_array([pc.replace_with_mask(whole, marked, texts_of(plain))])
     return text
+
+
+def _with_infinities(times: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Arrow spells an infinite date or time as <value out of range: N>."""
+    if not pc.any(pc.starts_with(times, "<")).as_py():
+        return times
+    return pc.replace_substring_regex(times, r"^<[^-\d]*(-?).*", r"\1infinity")
 
 
 def _offsets(times: pa.ChunkedArray, walls: pa.ChunkedArray) -> pa.ChunkedArray:
