@@ -158,7 +158,13 @@ def test_loading_imports_nothing_heavy(tmp_path):
         ('"FROM s -- a\n  WHERE a"', "FROM s -- a\nWHERE a"),
         (">-\n  FROM s -- a\n\n  WHERE '--\n  ' = /* -- */\n  b", "FROM s -- a\nWHERE '-- ' = /* -- */ b"),
         ("|-\n  FROM s -- a\n  WHERE a", "FROM s -- a\nWHERE a"),
+        (">-\n  a, -- it's\n    b\n  FROM s -- c\n  WHERE 'd'", "a, -- it's\n  b\nFROM s -- c\nWHERE 'd'"),
+        ("SELECT a -- all FROM s but b\n  FROM s", "SELECT a -- all FROM s but b\nFROM s"),
+        ("FROM s -- a\n  WHERE a\n\n  LIMIT 1", "FROM s -- a\nWHERE a\nLIMIT 1"),
+        ("'FROM s -- a\n  WHERE ''a'' = b\n  '", "FROM s -- a\nWHERE 'a' = b "),
+        ('"FROM s -- a\n  WHERE \\"a\\" = b"', 'FROM s -- a\nWHERE "a" = b'),
         # As a program wraps a long line.
+        ('"FROM s -- a long\\\n  \\ note"', "FROM s -- a long note"),
         ("'FROM s -- a long\n  note\n\n  WHERE a'", "FROM s -- a long note\nWHERE a"),
     ],
 )  # fmt: skip

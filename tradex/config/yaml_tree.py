@@ -21,7 +21,7 @@ NODE_SIZE = 16
 _NULLS = ("", "~", "null", "Null", "NULL")
 _PLAIN_TAGS = {f"tag:yaml.org,2002:{tag}" for tag in ("str", "int", "float", "bool", "map", "seq")}
 # A text, a name or a comment in SQL, where NUL stands for a line break that YAML has made a space.
-_SQL_PIECE = re.compile(r"""'[^']*'|"[^"]*"|/\*.*?\*/|(--[^\n\0]*)\0""", re.DOTALL)
+_SQL_PIECE = re.compile(r"""'[^']*'|"[^"]*"|/\*.*?\*/|(--[^\n\0]*)\0|--[^\n]*""", re.DOTALL)
 _QUOTE = "Put quotes round text that starts with * ` { [ ! & % or @, holds ': ', or holds a brace inside {…}."
 
 
@@ -119,21 +119,25 @@ def _scalar(event: Any, parent: _Open, text: str) -> Node:
         raise LineError(line, "inside {…} or […], YAML ends a formula at its first comma. Put it in quotes.")
     if is_plain and value in _NULLS and not parent.wants_key:
         return Node(None, line)
-    # A program that wraps long lines may do so inside a comment, but quotes the text and keeps its own line breaks.
-    is_joined = event.style == ">" or "\n" not in value
-    if "--" in value and is_joined and parent.items and parent.items[-1].value in ("sql", "query"):
-        value = _with_comments_ended(value, text[event.start_mark.index : event.end_mark.index])
+    if "--" in value and parent.items and parent.items[-1].value in ("sql", "query"):
+        written = text[event.start_mark.index : event.end_mark.index]
+        if event.style not in ("'", '"'):
+            value = _with_comments_ended(value, written)
+        # A program may wrap a line inside a comment. Its text then has line breaks of its own, or backslashes.
+        elif "\n" not in value and not re.search(r"\\\r?\n", written):
+            value = _with_comments_ended(value, written[:-1])
     return Node(value, line, NODE_SIZE + len(value), is_plain=is_plain)
 
 
 def _with_comments_ended(query: str, written: str) -> str:
     """A query whose lines YAML has joined, with the break after each comment, which would take in the lines below."""
-    letters, end = list(query), 0
-    for line in map(str.strip, written.rstrip("'\"").splitlines()[1:]):
-        if line and (start := query.find(line, end)) >= 0:
-            end = start + len(line)
-            if query[start - 1 : start] == " " and not line.startswith("--"):
-                letters[start - 1] = "\0"
+    letters, starts = list(query), [word.start() for word in re.finditer(r"\S+", query)]
+    # Lines are found by counting words, which escapes leave alone, and from the end, since > or an anchor may lead.
+    place = len(starts)
+    for words in map(str.split, reversed(written.splitlines()[1:])):
+        place -= len(words)
+        if words and place > 0 and query[starts[place] - 1] == " " and not words[0].startswith("--"):
+            letters[starts[place] - 1] = "\0"
     return _SQL_PIECE.sub(lambda piece: f"{piece[1]}\n" if piece[1] else piece[0], "".join(letters)).replace("\0", " ")
 
 
