@@ -107,6 +107,10 @@ def test_a_report_is_cut_by_its_finest_column_that_comes_from_the_event_time(que
         ("SELECT year(ts) y, month(ts) m, count(*) FROM sales GROUP BY ALL", False),
         ("SELECT ts, min(ts) OVER (PARTITION BY shop) FROM sales", False),
         ("FROM sales JOIN (SELECT shop, min(ts) opened FROM sales GROUP BY 1) USING (shop)", False),
+        ("FROM sales JOIN (SELECT shop, arg_min(amount, ts) FROM sales GROUP BY 1) USING (shop)", False),
+        ("FROM sales JOIN (SELECT shop, first(amount ORDER BY ts) FROM sales GROUP BY 1) USING (shop)", False),
+        ("FROM sales JOIN (SELECT shop, arg_min(ts, amount) FROM sales GROUP BY 1) USING (shop)", True),
+        ("FROM sales JOIN (SELECT shop, list(amount ORDER BY ts) FROM sales GROUP BY 1) USING (shop)", True),
         ("SELECT ts, (SELECT count(*) FROM shops) FROM sales", False),
     ],
 )

@@ -25,6 +25,7 @@ _KEEPS_RIGHT = ("RIGHT", "FULL")
 _PAIRING = ("INNER", "LEFT", "RIGHT", "FULL", "SINGLE")
 _EXACT_TYPES = ("BOOLEAN", "TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT", "DECIMAL")
 _RANKS = ("WINDOW_RANK", "WINDOW_RANK_DENSE")
+_TAKE_LOWEST = ("min", "arg_min", "argmin", "min_by")
 _SEE_LATER_ROWS = ("WINDOW_LEAD", "WINDOW_NTILE", "WINDOW_PERCENT_RANK", "WINDOW_CUME_DIST")
 
 
@@ -207,7 +208,10 @@ class _Analysis:
 
     def _looks_only_back(self, call: Node, rows: Relation) -> bool:
         """Whether later events leave an aggregate or a window as it is: a first time, or a running total."""
-        if "qname" in call and call["qname"]["path"][-1] == "min" and any(self._times(call["children"], rows)):
+        function = call["qname"]["path"][-1] if "qname" in call else None
+        if function in _TAKE_LOWEST and any(self._times(call["children"][-1:], rows)):
+            return True
+        if function == "first" and self._is_oldest_first(call.get("order_bys") or {}, rows):
             return True
         looks_on = call["type"] in _SEE_LATER_ROWS or "FOLLOWING" in call.get("end", "")
         return not looks_on and self._is_oldest_first(call, rows)
