@@ -170,22 +170,39 @@ def priced(site, clock):
     return site
 
 
-def test_an_edited_dataset_is_run_before_what_reads_it_and_a_failing_edit_rests(priced, clock):
-    workspace, memory = priced.project(clock=clock)._workspace, schedules.Memory()
+def test_a_query_that_is_edited_with_its_dataset_waits_for_that_datasets_run(priced, clock):
+    priced.configure(PRICED % ("cents / 100", 1))
+    assert (ticks(priced, clock, 2, minutes=2), priced.rows("worth")) == (0, [("15",)])
+    priced.put("a.csv", sales((1, "02-10", 5), (2, "02-11", 5)))
+    assert (ticks(priced, clock, days=1), priced.rows("worth")) == (1, [("15",)])
+    priced.project(clock=clock).run("prices")
+    assert (ticks(priced, clock, seconds=1), priced.rows("worth")) == (1, [("30",)])
 
-    def jobs():
-        count = 0
-        for _ in range(4):
-            clock.advance(seconds=1)
-            for job_id in tick(workspace.backend, workspace.definition, priced.folder, clock(), memory):
-                local.drive(workspace.backend, job_id)
-                count += 1
-        return count
 
-    for edit, status in ((("pence / 100", 1), 1), (("cents", 100), 0), (("cents / 100", 1), 0)):
-        priced.configure(PRICED % edit)
-        assert (jobs(), priced.rows("worth")) == (1, [("15",)])
-        priced.cli("status", "--check", status=status)
+@pytest.mark.parametrize("edit", ["cents + 100", "pence"])
+def test_an_edit_of_a_dataset_with_no_schedule_neither_loads_its_files_nor_stops_its_readers(priced, clock, edit):
+    priced.configure(PRICED % (edit, 100))
+    priced.put("prices.csv", "cents\n99900\n")
+    priced.put("a.csv", sales((1, "02-10", 5), (2, "02-11", 5)))
+    assert (ticks(priced, clock, days=1), priced.rows("worth")) == (1, [("30",)])
+
+
+@pytest.mark.parametrize("table", ["sales", "every"])
+def test_a_result_waits_until_both_of_its_edited_datasets_have_run(site, clock, table):
+    text = """
+        datasets:
+          sales: {source: {files: a.csv}, derive: {code: %(form)s(sku)}, schedule: 1d}
+          prices: {source: {files: prices.csv}, derive: {code: %(form)s(sku)}}
+        reports:
+          every: {sql: SELECT * FROM sales}
+          priced: {sql: SELECT count(*) AS n FROM %(table)s JOIN prices USING (code)}
+        """
+    site.configure(text % {"form": "lower", "table": table})
+    site.put("a.csv", "sku\nTea\n")
+    site.put("prices.csv", "sku\nTea\n")
+    site.project(clock=clock).run()
+    site.configure(text % {"form": "upper", "table": table})
+    assert (ticks(site, clock, 2, minutes=2), site.rows("priced")) == (1, [("1",)])
 
 
 def test_a_result_stops_failing_once_the_edit_that_broke_it_is_undone(priced, clock):

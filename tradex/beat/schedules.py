@@ -1,4 +1,4 @@
-"""One tick of beat: submitting the jobs that schedules, edits, idle sources and due results call for."""
+"""One tick of beat: submitting the jobs that schedules, idle sources and due results call for."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
@@ -18,6 +18,7 @@ from tradex.exports.due import pins_of, why_due
 from tradex.gold.due import assess
 from tradex.gold.graph import Graph
 from tradex.gold.published import Published
+from tradex.jobs.edits import awaited_dataset
 from tradex.jobs.orders import Orders
 from tradex.jobs.request import JobRequest
 from tradex.jobs.survey import scope
@@ -28,7 +29,6 @@ from tradex.publish.layout import DatasetLayout
 from tradex.publish.pointers import read_pointer
 from tradex.publish.results import Task
 from tradex.silver import watermarks
-from tradex.silver.spec import silver_fingerprint
 from tradex.sources import files
 
 CLIENT = "beat"
@@ -45,10 +45,6 @@ class Memory(Struct):
     heads: dict[str, tuple[str | None, Head | None]] = field(default_factory=dict)
     # For each failing dataset: when it was last tried, and its definition and files then.
     tried: dict[str, tuple[datetime, object]] = field(default_factory=dict)
-    # For each dataset: its definition's fingerprint, and the last one that it was run for because of an edit.
-    fingerprints: dict[str, str] = field(default_factory=dict)
-    edits_tried: dict[str, str] = field(default_factory=dict)
-    definition: Definition | None = None
     surveyed: object = None
     surveyed_at: datetime | None = None
     requests: Sequence[object] = ()
@@ -81,9 +77,6 @@ class _Tick:
         with backend.ledger.read() as db:
             self.nodes = nodes.read(db)
             self.busy = {run.name for run in runs.unfinished(db)}
-        if memory.definition is not definition:
-            memory.definition = definition
-            memory.fingerprints = {name: silver_fingerprint(definition, name) for name in definition.datasets}
 
     def jobs(self) -> Iterator[str]:
         resting = {name: dataset for name, dataset in self.definition.datasets.items() if name not in self.busy}
@@ -111,22 +104,9 @@ class _Tick:
                 return None
         return self.memory.heads[name][1]
 
-    def _is_edited(self, name: str) -> bool:
-        return (head := self._head(name)) is not None and head.definition != self.memory.fingerprints[name]
-
-    def _has_edit_to_try(self, name: str) -> bool:
-        """One that failed is tried again after a rest. If it is undone, one more run ends the failure."""
-        tried, current = self.memory.edits_tried.get(name), self.memory.fingerprints[name]
-        if self._is_edited(name):
-            return tried != current or self._has_rested(name)
-        return tried not in (None, current) and bool(self._failures(name))
-
     def _poll_slot(self, name: str, dataset: Dataset) -> datetime | None:
         if self.folder is None and dataset.effective_source.has_local_files:
             return None
-        if self._has_edit_to_try(name):
-            self.memory.edits_tried[name] = self.memory.fingerprints[name]
-            return self.now
         last = self._last(name)
         slot = due_slot(dataset.schedule, last, self.now, self.definition.timezone) if dataset.schedule else None
         if slot and self._backs_off(name, dataset):
@@ -192,7 +172,6 @@ class _Tick:
             taken = {name for request in requests for name in scope(graph, JobRequest.from_document(request))}
             # A job for a result also runs its inputs, so what reads a failing one rests with it.
             taken |= graph.downstream(name for name in graph.results if not self._has_rested(name))
-            taken |= graph.downstream(filter(self._is_edited, self.definition.datasets))
             left = (name for name in graph.in_order(graph.results) if name not in taken)
             due = [name for name in left if _is_due(graph, name, has_failed=bool(self._failures(name)))]
             busy = self.definition.exports_of(taken)
@@ -236,8 +215,10 @@ class _Tick:
 
 def _is_due(graph: Graph, name: str, *, has_failed: bool) -> bool:
     try:
+        if isinstance(verdict := assess(graph, name), Task):
+            return awaited_dataset(graph, verdict) is None
         # If what broke it was undone it is up to date again, but only a job ends its failure.
-        return isinstance(verdict := assess(graph, name), Task) or (verdict is None and has_failed)
+        return verdict is None and has_failed
     except (ConfigError, StoreError):
         # Its run fails with this cause, which is how anyone hears of it.
         return True

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping
 from datetime import datetime
-from functools import cache, partial
 
 from msgspec import Struct, field
 
@@ -13,11 +12,9 @@ from tradex.gold.due import Waiting, assess
 from tradex.gold.graph import Graph
 from tradex.gold.holders import future_holders
 from tradex.gold.producer import Needs
+from tradex.jobs.edits import awaited_dataset
 from tradex.jobs.request import JobRequest
-from tradex.publish.datasets import Head
-from tradex.publish.pointers import read_pointer
 from tradex.publish.results import Task
-from tradex.silver.spec import silver_fingerprint
 
 # Inputs may change again while a job runs. It catches up this often, and leaves the rest to the next job.
 MOST_RUNS = 3
@@ -67,7 +64,6 @@ def survey(
     graph.published.prefetch(graph.upstream(names))
     causes = {name: name for name in failed}
     unsettled = set(unfinished)
-    is_edited = cache(partial(_is_edited, graph))
     for name in names:
         needs = graph.needs(name)
         if name in causes or ran.get(name, 0) >= MOST_RUNS:
@@ -95,8 +91,8 @@ def survey(
             found.taken.append(name)
         elif verdict is None:
             found.fresh.append(name)
-        elif request.downstream and (edited := min(filter(is_edited, graph.upstream([name])), default=None)):
-            # Such a job has not run every dataset under its results, and must not mix two definitions.
+        elif request.downstream and (edited := awaited_dataset(graph, verdict)):
+            # A job for the readers of one name does not run their other datasets.
             found.held[name] = f"not run, since the definition of {edited} has changed: `tradex run` does both"
         else:
             unsettled.add(name)
@@ -122,14 +118,6 @@ def _rivals(graph: Graph, needs: Needs, unfinished: Collection[str]) -> set[str]
     first = {name for name in published.series_sources if name in unfinished and not published.get(name)}
     first -= {name for name in first if name in datasets and datasets[name].effective_source.is_polled}
     return first and first.intersection(n for code in codes for n in future_holders(published, SeriesRef(code)))
-
-
-def _is_edited(graph: Graph, name: str) -> bool:
-    """Whether it is a dataset whose rows were made by another definition."""
-    if name not in graph.definition.datasets:
-        return False
-    head = read_pointer(graph.published.store, graph.published.layout(name).head, Head).value
-    return head is not None and head.definition != silver_fingerprint(graph.definition, name)
 
 
 def _is_superseded(graph: Graph, task: Task, asked_at: datetime | None) -> bool:

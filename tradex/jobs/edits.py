@@ -1,0 +1,49 @@
+"""Keeping a result from being computed with one half of an edit of the project file."""
+
+from collections.abc import Iterable
+
+from tradex.errors import StoreError
+from tradex.gold.graph import Graph
+from tradex.gold.published import Published
+from tradex.publish.datasets import Head, Version
+from tradex.publish.pointers import read_pointer
+from tradex.publish.results import Pin, Result, Task
+from tradex.silver.spec import silver_fingerprint
+
+
+def awaited_dataset(graph: Graph, task: Task) -> str | None:
+    """An edited dataset that must run first, since the task would mix its old rows with another new definition."""
+    datasets = sorted(graph.upstream([task.name]) & graph.definition.datasets.keys())
+    edited = next((name for name in datasets if _is_edited(graph.published, name)), None)
+    return edited if edited and _brings_an_edit(graph.published, task) else None
+
+
+def _is_edited(published: Published, name: str) -> bool:
+    head = read_pointer(published.store, published.layout(name).head, Head).value
+    return head is not None and head.definition != silver_fingerprint(published.definition, name)
+
+
+def _brings_an_edit(published: Published, task: Task) -> bool:
+    """Whether the result, or anything under it, has another definition than when the result was last computed."""
+    current = published.result(task.name)
+    if current is None or current.definition != task.definition:
+        return True
+    try:
+        return _definitions(published, current.inputs) != _definitions(published, task.inputs)
+    except StoreError:
+        # A version that has expired cannot show that nothing changed.
+        return True
+
+
+def _definitions(published: Published, inputs: Iterable[Pin]) -> set[tuple[str, str]]:
+    """The names and definitions that these inputs were made by, down to the datasets."""
+    found, pins = set(), list(inputs)
+    for pin in pins:
+        if pin.kind != "dataset":
+            result = Result.load(published.store, pin.manifest)
+            found.add((pin.name, result.definition))
+            pins += [source for source in result.inputs if source not in pins]
+        elif pin.name in published.definition.datasets:
+            key = published.layout(pin.name).version_manifest(pin.version)
+            found.add((pin.name, Version.load(published.store, key).definition))
+    return found
