@@ -219,6 +219,18 @@ def test_a_backfill_does_not_compute_from_another_dataset_that_has_yet_to_follow
     assert "worth: not run, since the definition of prices has changed" in said
 
 
+def test_an_erasure_does_not_compute_from_half_of_an_edit_and_says_what_is_left(priced):
+    priced.put("a.csv", sales((1, "02-10", 5), (2, "02-11", 5)))
+    priced.cli("run")
+    priced.configure(PRICED % ("cents / 100", 1))
+    said = priced.cli("erase", "sales", "--column", "id", "--value", "2", "--yes", status=1).err
+    assert "the definition of prices has changed" in said
+    assert priced.rows("worth") == [("30",)]
+    priced.cli("run")
+    priced.cli("rebuild")
+    assert priced.rows("worth") == [("15",)]
+
+
 def test_beat_outlasts_an_error_and_a_broken_project_file_and_takes_up_a_mended_one(site, clock, monkeypatch, caplog):
     site.configure(FILES % "schedule: 1h")
     site.put("a.csv", sales((1, "02-10", 5)))

@@ -91,8 +91,7 @@ def survey(
             found.taken.append(name)
         elif verdict is None:
             found.fresh.append(name)
-        elif request.downstream and (edited := awaited_dataset(graph, verdict)):
-            # A job for the readers of one name does not run their other datasets.
+        elif edited := awaited_dataset(graph, verdict):
             found.held[name] = f"not run, since the definition of {edited} has changed: `tradex run` does both"
         else:
             unsettled.add(name)
