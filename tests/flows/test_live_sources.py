@@ -83,6 +83,21 @@ def test_under_append_an_equal_record_past_the_offset_is_new_unless_a_backfill_h
 
 
 @pytest.mark.local_runner("the runner does not decide what is a repeat")
+def test_under_append_an_offset_that_was_reset_does_not_load_its_records_again(site, server):
+    records = [tip(amount) for amount in range(3)]
+    settings = {"params": None, "cursor": {"type": "offset", "param": "offset"}, "paginate": None}
+    api = source(server, lambda request: page(*records[int(request.query["offset"]) :][:1]), **settings)
+    open_shop(site, source=api, load="append")
+    for _ in records:
+        site.cli("run")
+    site.cli("backfill", "sales", "--reset-cursor")
+    records.append(tip(2))
+    for _ in range(3):
+        site.cli("run")
+    assert tips(site) == [0, 1, 2, 2]
+
+
+@pytest.mark.local_runner("the runner does not decide what is a repeat")
 def test_with_no_load_an_equal_record_past_the_offset_is_warned_of_and_append_brings_it(site, server):
     list_that_grows(site, server)
     assert "1 record came after the cursor" in site.cli("run").err

@@ -80,6 +80,8 @@ class BronzeRun(Manifest, frozen=True, kw_only=True):
     cursor_type: str = "none"
     cursor_start: str | None = None
     cursor_end: str | None = None
+    # The furthest that an offset cursor stood before this run, which is past `cursor_start` after a reset.
+    highest_offset: int = 0
     validators: dict[str, str] = field(default_factory=dict)
     files: tuple[BronzeFile, ...] = ()
     # What a replay needs in order to decide as this run did.
@@ -109,6 +111,12 @@ class BronzeRun(Manifest, frozen=True, kw_only=True):
         """Whether it holds every row that a database had then."""
         is_unbounded = self.cursor_type == "none" or self.operation == "backfill"
         return SOURCES.get(self.source_system, Written).is_current and is_unbounded and bool(self.files)
+
+    @property
+    def offset_reached(self) -> int:
+        """`highest_offset` for the next run."""
+        end = self.cursor_end if self.cursor_type == "offset" else None
+        return max(self.highest_offset, int(end) if end and end.isdecimal() else 0)
 
     @property
     def format(self) -> str | None:

@@ -187,6 +187,7 @@ class Write:
             cursor_type=collected.cursor_type,
             cursor_start=last.cursor_end if last else None,
             cursor_end=collected.cursor,
+            highest_offset=last.offset_reached if last else 0,
             validators=collected.validators,
             files=tuple(collected.arrivals.to_load),
             numeric=tuple(sorted(used_columns(self.definition, self.name)[1])),

@@ -35,9 +35,10 @@ class Records(LoadRule, frozen=True):
             )
 
     def _starts_past_all_fetched(self) -> bool:
-        """A backfill, or a fetch that stopped early, loads records and leaves the offset before them."""
+        """A backfill, a reset or a fetch that stopped early can leave the offset before records that are loaded."""
         run = self.delivery.run
         if not (run.operation == "ingest" and run.cursor_type == "offset" and run.previous):
             return False
         last = BronzeRun.load(self.files.store, run.previous)
-        return last.cursor_type == "offset" and last.cursor_end != last.cursor_start
+        has_moved = last.cursor_type == "offset" and last.cursor_end != last.cursor_start
+        return has_moved and last.cursor_end == str(last.offset_reached)
