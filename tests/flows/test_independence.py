@@ -97,6 +97,20 @@ def test_a_run_after_an_undone_edit_of_a_query_follows_the_job_that_is_computing
     assert site.rows("total") == [("1",)]
 
 
+@pytest.mark.local_runner("a scripted order")
+@pytest.mark.parametrize(("load", "runs_between"), [("append", 1), ("append", 0), ("replace_file", 1)])
+def test_a_file_that_is_renamed_and_grows_while_its_job_is_queued_counts_once(site, load, runs_between):
+    site.configure(f"datasets: {{log: {{source: {{files: '*.csv'}}, load: {load}}}}}")
+    site.put("app.csv", "n\n1\n")
+    workspace = site.project()._workspace
+    jobs = [workspace.orders().run(())]
+    (site.folder / "app.csv").rename(site.folder / "app.1.csv")
+    jobs += [workspace.orders().run(()) for _ in range(runs_between)]
+    site.put("app.1.csv", "n\n1\n2\n")
+    race(workspace, *jobs, workspace.orders().run(()))
+    assert sorted(site.project().read_arrow("log")["n"].to_pylist()) == [1, 2]
+
+
 def test_a_query_follows_the_cutoff_of_a_report_whose_rows_did_not_change(site):
     site.configure("""
         datasets:

@@ -1,18 +1,20 @@
 """Collect what a run brings into Bronze, whatever its source."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct, field
 
-from tradex.bronze import erasures, intake
+from tradex.bronze import erasures, intake, rotation
 from tradex.bronze.arrivals import Arrivals, sort_arrivals
 from tradex.bronze.request import IngestRequest
 from tradex.bronze.runs import REMOTE, BronzeFile, BronzeRun
 from tradex.clock import from_micros
+from tradex.config.datasets import Dataset
 from tradex.models import source_files
+from tradex.models.source_files import KnownFile
 from tradex.publish.attempt import Attempt
 from tradex.publish.layout import DatasetLayout
 from tradex.sources.fetches import Fetch, Fetched, FetchedPage, Position, StoredColumns
@@ -57,6 +59,9 @@ def collect(
     if fetched.position and (request.reset_cursor or not backfills or has_no_cursor):
         into.cursor_type, into.cursor = fetched.cursor_type, fetched.position.cursor
         into.validators = dict(fetched.position.validators)
+    if request.present:
+        with backend.ledger.read() as db:
+            request = _after_earlier_jobs(request, dataset, source_files.known(db, name))
     files = list(request.files)
     if fetched.files:
         with backend.ledger.read() as db:
@@ -67,6 +72,18 @@ def collect(
     if fetched.pages:
         is_whole = dataset.takes_whole_answers and fetched.cursor_type == "none"
         into.arrivals.to_load += _keep_pages(backend.store, request.prefix, fetched.pages, is_whole)
+
+
+def _after_earlier_jobs(request: IngestRequest, dataset: Dataset, known: Mapping[str, KnownFile]) -> IngestRequest:
+    """Add the renamings that the submitter could not see, since the jobs that load those files had not ended."""
+    present = set(request.present)
+    changed = {file.path for file in request.files if file.path in known and known[file.path].hash != file.hash}
+    files = tuple(
+        file.replace(origin=intake.origin_of(file.path, known, present)) if file.path in changed else file
+        for file in request.files
+    )
+    gone = rotation.namesakes(dataset, known, present, [file.path for file in files])
+    return request.replace(files=files, gone=tuple(dict.fromkeys([*request.gone, *gone])))
 
 
 def _fetch(

@@ -1,7 +1,7 @@
 """Copying files into Bronze. Whoever submits a job does it, since workers cannot see the user's folder."""
 
 import shutil
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from tradex.bronze.paths import in_order
@@ -24,6 +24,11 @@ def changed(found: Iterable[SourceFile], known: Mapping[str, KnownFile]) -> list
     """The files that are new or have another signature, in the order of their paths."""
     fresh = (file for file in found if file.path not in known or known[file.path].signature != file.signature)
     return sorted(fresh, key=lambda file: in_order(file.path))
+
+
+def origin_of(path: str, known: Mapping[str, KnownFile], present: Container[str]) -> str:
+    """A file that was renamed corrects the rows that it brought under its old name."""
+    return known[path].origin if path in known and known[path].origin not in present else path
 
 
 def loaded_as(dataset: str, target: str, known: Mapping[str, KnownFile], folder: Path) -> str:

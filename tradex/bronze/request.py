@@ -15,6 +15,8 @@ class IngestRequest(Record, frozen=True, kw_only=True):
     listing: tuple[str, ...] = ()
     # The known files that have gone or been emptied, and that some of these may be under a new name.
     gone: tuple[str, ...] = ()
+    # If another job was writing the dataset when this was submitted: the paths of all its files then.
+    present: tuple[str, ...] = ()
     # Whether a loss past `max_loss` is to be applied.
     accept: bool = False
     # A backfill's range, inclusive.

@@ -32,12 +32,16 @@ def is_packed(path: str) -> bool:
     return path.lower().endswith(_PACKED)
 
 
-def namesakes(gone: Mapping[str, KnownFile], new: Collection[str]) -> tuple[str, ...]:
+def namesakes(
+    dataset: Dataset, known: Mapping[str, KnownFile], present: Collection[str], new: Collection[str]
+) -> tuple[str, ...]:
     """The newest of the files that have gone whose names are like a new one's."""
+    if dataset.load in (None, "snapshot"):
+        return ()
     names = set(map(_words, new))
     like = cache(lambda words: any(_are_alike(words, name) for name in names))
-    alike = [path for path in gone if like(_words(path))]
-    return tuple(nlargest(_MOST_GONE, alike, key=lambda path: modified_ns(gone[path].signature) or 0))
+    alike = [path for path in known if path not in present and like(_words(path))]
+    return tuple(nlargest(_MOST_GONE, alike, key=lambda path: modified_ns(known[path].signature) or 0))
 
 
 def _words(path: str) -> frozenset[str]:

@@ -156,17 +156,16 @@ class Submission:
                 return
             copies = self._copy(pending, files, prefix) if files else ()
             asked = IngestRequest(prefix=prefix, files=copies, warnings=tuple(pending.warnings), **(request or {}))
-            self.add(run_id, name, asked.replace(listing=pending.listing, gone=self._gone(pending, files)))
+            asked = asked.replace(listing=pending.listing, gone=self._gone(pending, files))
+            self.add(run_id, name, asked.replace(present=tuple(pending.present)) if is_changing else asked)
         except (TradexError, OSError) as error:
             self.add(run_id, name, IngestRequest(prefix=prefix))
             self._errors[run_id] = explain(error)
 
     def _gone(self, pending: Pending, files: Collection[SourceFile]) -> tuple[str, ...]:
-        if self.definition.datasets[pending.name].load in (None, "snapshot"):
-            return ()
         filled = {path for path, file in pending.present.items() if file.size}
-        gone = {path: known for path, known in pending.known.items() if path not in filled}
-        return rotation.namesakes(gone, [file.path for file in files])
+        dataset = self.definition.datasets[pending.name]
+        return rotation.namesakes(dataset, pending.known, filled, [file.path for file in files])
 
     def _given_other_columns(self, pending: Pending) -> list[SourceFile]:
         """The unchanged files that were skipped as copies, though their paths now tell their rows apart."""
@@ -185,7 +184,7 @@ class Submission:
         if not self.backend.on_celery and sum(file.size for file in files) > _LONG_COPY_BYTES:
             # Importing takes one core, and copying leaves room for it.
             behind(lambda: [import_module(f"tradex.{name}") for name in _LOADING_MODULES])
-        origins = {file.path: _origin(file.path, pending) for file in files}
+        origins = {file.path: intake.origin_of(file.path, pending.known, pending.present) for file in files}
         files = [*files, *_skipped_copies(self.definition.datasets[pending.name], origins, pending)]
         copies = intake.copy_in(self.backend.store, prefix, files, lambda: self.report(f"copying {pending.name}"))
         return tuple(file.replace(origin=origins.get(file.path, file.path)) for file in copies)
@@ -245,9 +244,3 @@ def _skipped_copies(dataset: Dataset, changed: Mapping[str, str], pending: Pendi
         and path in unchanged
         and ((known.origin, known.hash) in before or (may_be_packed and rotation.is_packed(path)))
     ]
-
-
-def _origin(path: str, pending: Pending) -> str:
-    """A file that was renamed corrects the rows that it brought under its old name."""
-    known = pending.known.get(path)
-    return known.origin if known and known.origin not in pending.present else path
