@@ -1,16 +1,22 @@
 """What happens to one result or job does not reach another."""
 
+from datetime import timedelta
+from functools import partial
+from types import SimpleNamespace
+
 import pytest
 
 from tests.operations.shop import paused_at
 from tests.support.cluster import wait_until
 from tests.support.sites import FakeClock
 from tradex import TradexError
+from tradex.clock import utc_now
 from tradex.gold.metrics.values import MetricValues
 from tradex.jobs import local, steps
 from tradex.jobs.monitor import advance
 from tradex.jobs.orders import Orders
 from tradex.jobs.outcome import job_state
+from tradex.models.jobs import JobRow, create
 
 pytestmark = pytest.mark.both_runners
 
@@ -67,6 +73,20 @@ def test_jobs_that_wait_for_a_dataset_write_it_in_the_order_of_their_submission(
     site.put("b.csv", "sku,n\na,7\nb,20\n")
     race(workspace, *jobs, workspace.orders().run(()))
     assert site.rows("total") == [("27",)]
+
+
+@pytest.mark.local_runner("a scripted order")
+def test_a_job_from_a_client_whose_clock_is_behind_keeps_its_place(site, monkeypatch):
+    workspace = stock(site)
+    earlier = workspace.orders().run(())
+    (site.folder / "a.csv").unlink()
+    site.put("b.csv", "sku,n\nb,20\n")
+    with monkeypatch.context() as patch:
+        row = partial(JobRow, created_at=utc_now() - timedelta(seconds=30))
+        patch.setattr("tradex.jobs.submission.jobs", SimpleNamespace(JobRow=row, create=create))
+        later = workspace.orders().run(())
+    race(workspace, earlier, later)
+    assert site.rows("total") == [("20",)]
 
 
 @pytest.mark.local_runner("a scripted order")

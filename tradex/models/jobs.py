@@ -1,14 +1,14 @@
 """Creating jobs, reading them, and moving them from wave to wave until they end."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from msgspec import Struct, field
 from msgspec.structs import asdict
 from sqlalchemy import Connection, bindparam, select
 
-from tradex.clock import utc_now
+from tradex.clock import TOLERANCE, utc_now
 from tradex.models import barriers, runs, steps
 from tradex.models.statements import fetch, select_as
 from tradex.models.states import JobState, RunState
@@ -46,7 +46,10 @@ _QUEUED = (
 
 
 def create(db: Connection, job: JobRow) -> None:
-    db.execute(jobs.insert(), asdict(job))
+    """Date it after the jobs under way, since that is their order and their clients' clocks may differ a little."""
+    ahead = [other.created_at for other in running(db) if other.created_at < job.created_at + TOLERANCE]
+    created_at = max([job.created_at, *(moment + timedelta(microseconds=1) for moment in ahead)])
+    db.execute(jobs.insert(), asdict(job) | {"created_at": created_at})
 
 
 def find(db: Connection, job_id: str) -> JobRow | None:
