@@ -494,3 +494,15 @@ def test_an_erasure_may_be_killed_at_any_write(site, tmp_path):
             erase(site)
         assert traces(site, "leaver@") == traces(site, "renamed@") == [], image.name
         assert answers(site, ("orders", "buyers")) == wanted, image.name
+
+
+def test_an_erasure_does_not_refuse_a_later_file_whose_own_types_do_not_fit_replace_by(site):
+    text = "datasets: {t: {source: {files: '*.csv'}, replace_by: upper(shop), %s}}"
+    site.configure(text % "")
+    site.put("a.csv", "id,shop\n1,a\n2,b\n")
+    site.cli("run")
+    site.cli("erase", "t", "--column", "id", "--value", "2", "--yes")
+    site.configure(text % "columns: {id: integer}")
+    site.put("b.csv", "id,shop\n3,5\n")
+    site.cli("run")
+    assert sorted(site.rows("t")) == [("1", "a"), ("3", "5")]

@@ -15,6 +15,7 @@ from tradex.bronze.erasures import Erasures
 from tradex.bronze.runs import BronzeFile
 from tradex.columnar.arrays import keep
 from tradex.columnar.hashing import Hashes, hash_rows
+from tradex.errors import FormulaError
 from tradex.plurals import counted
 from tradex.silver.parts import Parts
 from tradex.silver.replay import Replay
@@ -67,7 +68,11 @@ def sift(
 def _groups(replay: Replay, tables: Iterable[pa.Table]) -> Hashes:
     needed = group_columns(replay.dataset)
     usable = (table for table in tables if table.num_rows and needed <= set(table.column_names)) if needed else ()
-    return _hashes(groups_of(replay, table) for table in usable)
+    try:
+        return _hashes(groups_of(replay, table) for table in usable)
+    except FormulaError:
+        # These only serve a warning, and a file that is read alone may have other types than the load gives it.
+        return _NONE
 
 
 def _hashes(groups: Iterable[pa.Table]) -> Hashes:
