@@ -170,6 +170,17 @@ def priced(site, clock):
     return site
 
 
+def test_a_query_that_is_edited_with_its_dataset_waits_for_a_projection_by_hand(priced):
+    edited = PRICED % ("cents / 100", 1)
+    priced.configure(edited.replace("prices: {", "prices: {projection: {auto_project: false}, "))
+    said = priced.cli("run")
+    assert ("tradex project prices" in said.out + said.err, priced.rows("worth")) == (True, [("15",)])
+    priced.put("a.csv", sales((1, "02-10", 5), (2, "02-11", 5)))
+    priced.cli("run")
+    priced.cli("project", "prices")
+    assert priced.rows("worth") == [("30",)]
+
+
 def test_a_query_that_is_edited_with_its_dataset_waits_for_that_datasets_run(priced, clock):
     priced.configure(PRICED % ("cents / 100", 1))
     assert (ticks(priced, clock, 2, minutes=2), priced.rows("worth")) == (0, [("15",)])

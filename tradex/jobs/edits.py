@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from tradex.errors import StoreError
 from tradex.gold.graph import Graph
 from tradex.gold.published import Published
-from tradex.publish.datasets import Head, Version
+from tradex.publish.datasets import Head, Projection, Version
 from tradex.publish.pointers import read_pointer
 from tradex.publish.results import Pin, Result, Task
 from tradex.silver.spec import silver_fingerprint
@@ -19,8 +19,17 @@ def awaited_dataset(graph: Graph, task: Task) -> str | None:
 
 
 def _is_edited(published: Published, name: str) -> bool:
-    head = read_pointer(published.store, published.layout(name).head, Head).value
-    return head is not None and head.definition != silver_fingerprint(published.definition, name)
+    """Whether the rows that results would read were made by another definition."""
+    layout, wanted = published.layout(name), silver_fingerprint(published.definition, name)
+    if (head := read_pointer(published.store, layout.head, Head).value) is None:
+        return False
+    if head.definition == wanted and isinstance(shown := published.get(name), Projection):
+        return shown.version_id != head.version_id and _made_by(published, name, shown.version_id) != wanted
+    return head.definition != wanted
+
+
+def _made_by(published: Published, name: str, version: str) -> str:
+    return Version.load(published.store, published.layout(name).version_manifest(version)).definition
 
 
 def _brings_an_edit(published: Published, task: Task) -> bool:
@@ -44,6 +53,5 @@ def _definitions(published: Published, inputs: Iterable[Pin]) -> set[tuple[str, 
             found.add((pin.name, result.definition))
             pins += [source for source in result.inputs if source not in pins]
         elif pin.name in published.definition.datasets:
-            key = published.layout(pin.name).version_manifest(pin.version)
-            found.add((pin.name, Version.load(published.store, key).definition))
+            found.add((pin.name, _made_by(published, pin.name, pin.version)))
     return found

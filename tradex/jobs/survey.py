@@ -92,7 +92,9 @@ def survey(
         elif verdict is None:
             found.fresh.append(name)
         elif edited := awaited_dataset(graph, verdict):
-            found.held[name] = f"not run, since the definition of {edited} has changed: `tradex run` does both"
+            is_manual = not graph.definition.datasets[edited].projection.auto_project
+            remedy = f"run it, and then `tradex project {edited}`" if is_manual else "`tradex run` does both"
+            found.held[name] = f"not run, since the definition of {edited} has changed: {remedy}"
         else:
             unsettled.add(name)
             found.due.append(verdict.replace(asked_at=asked_at))
