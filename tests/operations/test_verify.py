@@ -112,10 +112,16 @@ def test_deep_finds_a_wrong_history_or_held_row_behind_the_right_rows(site, monk
         assert "a replay of its files" in site.cli("verify", "--deep", status=1).out
 
 
-def test_deep_passes_over_a_metric_that_waits_for_a_series_which_has_gone(site):
+def test_deep_compares_an_emptied_metric_and_passes_over_one_whose_series_has_another_code(site):
     site.configure(shop.PROJECT)
     site.put("sales/a.csv", sales((1, "02-10", 5)))
     site.put("rates/a.csv", "date,FX\n2025-02-10,2\n")
     site.cli("run")
+    assert site.rows("converted")
     site.cli("retract", "sales", "a.csv")
+    assert site.rows("converted") == []
+    assert site.cli("verify", "--deep").out.startswith("All is in order")
+    site.configure(shop.PROJECT.replace("code: total", "code: takings"))
+    site.put("sales/b.csv", sales((2, "02-10", 6)))
+    site.cli("run", status=None)
     assert "converted: It reads total" in site.cli("verify", "--deep").out
