@@ -18,7 +18,7 @@ from tradex.exports.due import pins_of, why_due
 from tradex.gold.due import assess
 from tradex.gold.graph import Graph
 from tradex.gold.published import Published
-from tradex.jobs.edits import awaited_dataset
+from tradex.jobs.edits import Edits
 from tradex.jobs.orders import Orders
 from tradex.jobs.request import JobRequest
 from tradex.jobs.survey import scope
@@ -173,7 +173,8 @@ class _Tick:
             # A job for a result also runs its inputs, so what reads a failing one rests with it.
             taken |= graph.downstream(name for name in graph.results if not self._has_rested(name))
             left = (name for name in graph.in_order(graph.results) if name not in taken)
-            due = [name for name in left if _is_due(graph, name, has_failed=bool(self._failures(name)))]
+            edits = Edits(graph)
+            due = [name for name in left if _is_due(graph, edits, name, has_failed=bool(self._failures(name)))]
             busy = self.definition.exports_of(taken)
             free = (name for name in self.definition.exports if name not in busy)
             return due + [name for name in free if self._is_export_due(graph, name) and self._has_rested(name)]
@@ -213,10 +214,10 @@ class _Tick:
         yield job_id
 
 
-def _is_due(graph: Graph, name: str, *, has_failed: bool) -> bool:
+def _is_due(graph: Graph, edits: Edits, name: str, *, has_failed: bool) -> bool:
     try:
         if isinstance(verdict := assess(graph, name), Task):
-            return awaited_dataset(graph, verdict) is None
+            return edits.awaited_dataset(verdict) is None
         # If what broke it was undone it is up to date again, but only a job ends its failure.
         return verdict is None and has_failed
     except (ConfigError, StoreError):

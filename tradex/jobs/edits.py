@@ -1,6 +1,7 @@
 """Keeping a result from being computed with one half of an edit of the project file."""
 
 from collections.abc import Iterable
+from functools import cache, partial
 
 from tradex.errors import StoreError
 from tradex.gold.graph import Graph
@@ -11,11 +12,18 @@ from tradex.publish.results import Pin, Result, Task
 from tradex.silver.spec import silver_fingerprint
 
 
-def awaited_dataset(graph: Graph, task: Task) -> str | None:
-    """An edited dataset that must run first, since the task would mix its old rows with another new definition."""
-    datasets = sorted(graph.upstream([task.name]) & graph.definition.datasets.keys())
-    edited = next((name for name in datasets if _is_edited(graph.published, name)), None)
-    return edited if edited and _brings_an_edit(graph.published, task) else None
+class Edits:
+    """Looks at each dataset once, however many results read it."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._is_edited = graph, cache(partial(_is_edited, graph.published))
+
+    def awaited_dataset(self, task: Task) -> str | None:
+        """An edited dataset that must run first, since the task would mix its old rows with another new definition."""
+        graph = self._graph
+        datasets = sorted(graph.upstream([task.name]) & graph.definition.datasets.keys())
+        edited = next(filter(self._is_edited, datasets), None)
+        return edited if edited and _brings_an_edit(graph.published, task) else None
 
 
 def _is_edited(published: Published, name: str) -> bool:

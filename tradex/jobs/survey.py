@@ -12,7 +12,7 @@ from tradex.gold.due import Waiting, assess
 from tradex.gold.graph import Graph
 from tradex.gold.holders import future_holders
 from tradex.gold.producer import Needs
-from tradex.jobs.edits import awaited_dataset
+from tradex.jobs.edits import Edits
 from tradex.jobs.request import JobRequest
 from tradex.publish.results import Task
 
@@ -63,7 +63,7 @@ def survey(
         names = [name for name in names if name not in ran]
     graph.published.prefetch(graph.upstream(names))
     causes = {name: name for name in failed}
-    unsettled = set(unfinished)
+    unsettled, edits = set(unfinished), Edits(graph)
     for name in names:
         needs = graph.needs(name)
         if name in causes or ran.get(name, 0) >= MOST_RUNS:
@@ -91,7 +91,7 @@ def survey(
             found.taken.append(name)
         elif verdict is None:
             found.fresh.append(name)
-        elif edited := awaited_dataset(graph, verdict):
+        elif edited := edits.awaited_dataset(verdict):
             is_manual = not graph.definition.datasets[edited].projection.auto_project
             remedy = f"run it, and then `tradex project {edited}`" if is_manual else "`tradex run` does both"
             found.held[name] = f"not run, since the definition of {edited} has changed: {remedy}"
