@@ -126,3 +126,21 @@ def test_a_frame_keeps_its_labels_and_is_refused_where_its_times_would_change(si
     for times in ([noon, noon.replace(tzinfo=UTC)], [noon, 0]):
         with pytest.raises(TradexError, match='column "at" mixes'):
             project.write("counts", pd.DataFrame({"at": pd.Series(times, dtype=object)}))
+
+
+@pytest.mark.local_runner("the frame is converted before any step")
+@pytest.mark.parametrize(
+    ("frame", "rows"),
+    [
+        (pd.DataFrame({"day": [7, 4]}, TIMES.date).rename_axis("day"), [(TEXTS[0], "7"), (TEXTS[1], "4")]),
+        (pd.DataFrame({"day": TIMES.date[::-1]}, TIMES.date).rename_axis("day"), [(*TEXTS,), (*TEXTS[::-1],)]),
+        (pd.DataFrame({"day": [20240101, 20240201]}, TIMES.rename("day")), [("20240101",), ("20240201",)]),
+        (pd.Series([7, 4], [Decimal("0.10"), Decimal("0.21")]), [("0.10", "7"), ("0.21", "4")]),
+        (pd.Series([7, 4], [2024, "later"]), [("2024", "7"), ("later", "4")]),
+    ],
+    ids=["days of a count", "days of other days", "days of their spelling", "decimals", "mixed labels"],
+)
+def test_an_index_is_kept_unless_a_column_says_the_same(site, frame, rows):
+    site.configure("datasets: {counts: {}}")
+    site.project().write("counts", frame)
+    assert site.rows("counts") == rows

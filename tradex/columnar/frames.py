@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _TIMES = frozenset({"datetime64", "datetime", "date", "period"})
-_LABELS = frozenset({"string", "categorical", "floating", "boolean", "interval"})
+_ROW_NUMBERS = frozenset({"integer", "integer-na", "empty"})
+# As a number, a day has at least the eight digits of 20240131.
+_LEAST_SPELT_DAY = 10**7
 _DATES, _LOCAL_TIMES = "dates", "times with no zone"
 
 
@@ -67,7 +69,8 @@ def _from_pandas(frame: Any) -> pa.Table:
     frame = frame.rename_axis(_index_names(frame.index))
     if any(frame.index.names):
         frame = frame.rename_axis(index=_hidden_labels(frame))
-        frame = frame.reset_index(drop=set(frame.index.names) <= set(frame.columns))
+        is_repeated = set(frame.index.names) <= set(frame.columns)
+        frame = (frame if is_repeated else frame.set_axis(_of_one_type(frame.index))).reset_index(drop=is_repeated)
     frame = frame.rename(columns=str)
     for place, (name, column) in enumerate(frame.items()):
         if (storable := _storable(name, column)) is not column:
@@ -78,15 +81,23 @@ def _from_pandas(frame: Any) -> pa.Table:
 def _hidden_labels(frame: Any) -> dict[Any, str]:
     """New names for the levels of an index that are called as a column is, as after `groupby("g").g.count()`."""
     levels = {name: frame.index.get_level_values(name) for name in frame.index.names if name in frame.columns}
-    return {
-        name: f"{name}_index"
-        for name, level in levels.items()
-        if level.inferred_type not in _TIMES and not _are_alike(level, frame.set_index(name).index)
-    }
+    return {name: f"{name}_index" for name, level in levels.items() if not _repeats(level, frame.set_index(name).index)}
 
 
-def _are_alike(index: Any, other: Any) -> bool:
-    return bool(index.equals(other) or index.astype(str).equals(other.astype(str)))
+def _repeats(index: Any, column: Any) -> bool:
+    """Whether an index has a column's values, or times that were parsed from it."""
+    if index.inferred_type in _TIMES:
+        if column.inferred_type in ("integer", "floating"):
+            return bool((column.dropna() >= _LEAST_SPELT_DAY).all())
+        if column.inferred_type not in _TIMES or index.astype(object).equals(column.astype(object)):
+            return True
+    return bool(index.equals(column) or index.astype(str).equals(column.astype(str)))
+
+
+def _of_one_type(index: Any) -> Any:
+    """Words among other labels, as a pivot table's "All" is among years, make them all text."""
+    has_words = index.inferred_type in ("mixed", "mixed-integer") and index.nlevels == 1 and str in map(type, index)
+    return index.map(str, na_action="ignore") if has_words else index
 
 
 def _storable(name: str, column: Any) -> Any:
@@ -120,7 +131,7 @@ def _index_names(index: Any) -> list[Any]:
     label = "series" if len(kinds) == 2 and _TIMES.intersection(kinds) else "index"
     names = list(index.names)
     for place, kind in enumerate(kinds):
-        name = "obs_time" if kind in _TIMES else label if kind in _LABELS else None
+        name = "obs_time" if kind in _TIMES else None if kind in _ROW_NUMBERS else label
         if names[place] is None and name not in names and (len(index) or kind in _TIMES):
             names[place] = name
     return names
