@@ -120,10 +120,26 @@ def test_the_numbers_of_json_keep_their_point_under_a_decimal_comma(table, text)
 
 def test_a_lone_record_with_an_empty_list_is_not_taken_for_no_records_in_silence(table):
     order = '{"id": 7, "amount": 5, "refunds": []}'
-    assert "put it in a list" in table(order, required=("id",))[1].warnings[0]
+    assert 'records: "."' in table(order, required=("id",))[1].warnings[0]
     assert table(f"[{order}]", required=("id",))[0]["amount"].to_pylist() == [5]
     assert table(order, read={"records": "refunds"}, required=("id",))[1].warnings == []
     assert table('{"count": 0, "orders": []}', required=("id",))[1].warnings == []
+
+
+def test_a_lone_record_with_a_filled_list_is_pointed_out_and_can_be_read_whole(table):
+    order = '{"id": 7, "day": "2024-01-05", "amount": 9, "items": [{"id": 1, "amount": 5}, {"id": 2, "amount": 4}]}'
+    earlier = table(f"[{order}]")[0]
+    for options in ({"required": ("id",)}, {"known": earlier.schema}):
+        assert 'records: "."' in table(order, **options)[1].warnings[0]
+        for content in (order, f"[{order}]"):
+            rows, reading = table(content, read={"records": "."}, **options)
+            assert (rows, reading.warnings) == (earlier, [])
+    with pytest.raises(DataError, match="If the whole file is one record"):
+        table(order, event_time=("day",))
+    assert table('{"day": "2024-01-05", "sales": [{"day": "2024-01-05"}]}', event_time=("day",))[1].warnings == []
+    answer = '{"value": [{"value": "high"}]}'
+    assert table(answer, known=table(answer)[0].schema)[1].warnings == []
+    assert table(f"{order}\n{order}\n", read={"records": "."})[0]["amount"].to_pylist() == [9, 9]
 
 
 def test_the_links_or_errors_of_an_empty_answer_are_no_records(table):

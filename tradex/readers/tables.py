@@ -14,7 +14,7 @@ from tradex.columnar.arrays import Mask, to_arrow
 from tradex.columnar.times import Integers
 from tradex.config.datasets import ReadHints
 from tradex.errors import DataError, MissingColumnError, suggest
-from tradex.readers.formats.base import Batch, DataFile, Format, Rows, row_text
+from tradex.readers.formats.base import Batch, DataFile, Envelope, Format, Rows, row_text
 from tradex.readers.formats.registry import open_file
 from tradex.readers.headers import find_header, fold, name_columns
 from tradex.readers.non_data import RowSorter
@@ -28,6 +28,7 @@ from tradex.readers.values.conventions import Conventions
 from tradex.readers.values.types import arrow_type, is_moment, is_number, stored_type
 
 T = TypeVar("T")
+_ONE_RECORD = 'If the whole file is one record, set read: {records: "."}'
 
 
 class TableOptions(Struct, frozen=True):
@@ -307,13 +308,30 @@ class _Attempt:
         found = set(map(fold, names))
         for needed in (*options.event_time, *options.required, *options.declared):
             if fold(needed) not in found:
+                advice = "Fix the file's header, or the name in the project file."
+                if (envelope := self._source.envelope) and options.suits([envelope.names]):
+                    advice = f'The list at "{envelope.path}" was read. {_ONE_RECORD}.'
                 raise MissingColumnError(
                     f'{self._source.name} has no column "{needed}".{suggest(needed, names)} '
-                    "Nothing was published. Fix the file's header, or the name in the project file.",
+                    f"Nothing was published. {advice}",
                     needed,
                 )
 
+    def _may_be_a_record(self, envelope: Envelope) -> bool:
+        """Whether a document has the columns that the project names, or its list was a column of earlier files."""
+        options = self._options
+        # The list of one day is often sent beside its date.
+        named = (*options.required, *options.declared, *(() if self._rows_seen else options.event_time))
+        was_column = any(column.name == envelope.path and column.type == pa.string() for column in options.known)
+        is_own = any(column.name == envelope.path for column in self._columns)
+        return (was_column and not is_own) or (bool(named) and options.suits([envelope.names]))
+
     def _doubts(self) -> Iterator[str]:
+        if (envelope := self._source.envelope) and self._may_be_a_record(envelope):
+            yield (
+                f'{self._source.name} was read as the list at "{envelope.path}", though it has the dataset\'s columns '
+                f"beside that. {_ONE_RECORD}; if not, read: {{records: {envelope.path}}}."
+            )
         known = {column.name: column.type for column in self._options.known}
         for column in self._columns:
             if is_number(column.type) and (currencies := self._conventions.mixed_currencies(column.name)):

@@ -64,6 +64,13 @@ class Batch(Struct, frozen=True):
     as_text: Callable[[], "Batch"] | None = None
 
 
+class Envelope(Struct, frozen=True):
+    """A document whose list of records was found by its shape, and that may itself be one record."""
+
+    path: str
+    names: list[str]
+
+
 class Format(ABC):
     """A kind of file. An instance is one opened file, whose rows are numbered from 0 over all its batches."""
 
@@ -93,6 +100,7 @@ class Format(ABC):
     quotes_text = False
     # The hints that would each pick one of the tables that are being read as one.
     parts: Sequence[Offer] = ()
+    envelope: Envelope | None = None
 
     def __init__(self, file: DataFile) -> None:
         self.file, self.name = file, file.content.name

@@ -12,7 +12,7 @@ import pyarrow as pa
 from tradex.columnar.arrays import texts_of
 from tradex.errors import DataError, suggest
 from tradex.plurals import listed
-from tradex.readers.formats.base import Batch, DataFile, Format, cell_text
+from tradex.readers.formats.base import Batch, DataFile, Envelope, Format, cell_text
 from tradex.readers.problems import Offer, Place, SeveralPartsError, quoted
 
 JsonObject = dict[str, Any]
@@ -48,11 +48,8 @@ class JsonDocument(Format):
         except (RecursionError, ValueError) as error:
             raise DataError(f"{name} is JSON that is nested too deeply, or has an endless number.") from error
         self.names = list({key: None for record in self._flat for key in record})
-        if self._path and not (path or self._records) and self._is_a_record(document):
-            self.warnings.append(
-                f'{name} was read as the empty list at "{self._path}", though it has the dataset\'s columns beside '
-                f"that. If it is one record, put it in a list: […]. If not, set read: {{records: {self._path}}}."
-            )
+        if self._path and not path and isinstance(document, dict) and isinstance(found, list):
+            self.envelope = Envelope(self._path, list(flatten_all([document], set())[0]))
 
     @staticmethod
     def recognises(file: DataFile) -> bool:
@@ -66,12 +63,6 @@ class JsonDocument(Format):
 
     def places(self, rows: Collection[int]) -> dict[int, Place]:
         return {row: Place(f"record {row + 1}", cell_text(self._records[row]) or "") for row in rows}
-
-    def _is_a_record(self, document: Any) -> bool:
-        """Whether the dataset names columns, and the document has them all."""
-        suits = self.file.suits
-        is_named = isinstance(document, dict) and not self.file.for_series and not suits([[]])
-        return is_named and suits([list(flatten_all([document], set())[0])])
 
     def _find_records(self, document: Any) -> tuple[str, Any]:
         """The path and the content of the one list of records in a document."""
@@ -166,7 +157,7 @@ def _unnest(records: list[JsonObject], names_time: Callable[[str], bool]) -> lis
 
 
 def _follow(name: str, document: Any, path: str) -> Any:
-    for step in path.split("."):
+    for step in () if path == "." else path.split("."):
         if isinstance(document, dict) and step in document:
             document = document[step]
         elif isinstance(document, list) and step.isdecimal() and int(step) < len(document):

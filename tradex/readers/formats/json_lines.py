@@ -38,7 +38,11 @@ class JsonLines(Format):
     @staticmethod
     def recognises(file: DataFile) -> bool:
         text = file.text
-        if file.hints.records or not text.start().lstrip().startswith("{") or not JsonDocument.recognises(file):
+        if (
+            file.hints.records not in (None, ".")
+            or not text.start().lstrip().startswith("{")
+            or not JsonDocument.recognises(file)
+        ):
             return False
         if re.search(r"\.(jsonl|ndjson)(\.gz|\.zst)?$", text.name, re.IGNORECASE):
             return True
