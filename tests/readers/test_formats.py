@@ -142,6 +142,12 @@ def test_a_lone_record_with_a_filled_list_is_pointed_out_and_can_be_read_whole(t
     assert table(f"{order}\n{order}\n", read={"records": "."})[0]["amount"].to_pylist() == [9, 9]
 
 
+def test_a_list_is_not_read_in_silence_in_the_place_of_an_empty_one_before_it(table):
+    assert 'Read: "refunds". Left out: "sales"' in table('{"sales": [], "refunds": [{"id": 2}]}')[1].warnings[0]
+    for quiet in ('"sales": [{"id": 1}], "refunds": []', '"errors": [], "sales": [{"id": 1}]', '"a": [], "data": [{}]'):
+        assert table(f"{{{quiet}}}")[1].warnings == []
+
+
 def test_the_links_or_errors_of_an_empty_answer_are_no_records(table):
     assert table('{"orders": [], "links": [{"rel": "self"}]}')[0].num_rows == 0
     for data in ("", '"data": null, ', '"data": [], '):

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterator
 from decimal import Decimal
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 from typing import Any
 
 import pyarrow as pa
@@ -86,7 +86,10 @@ class JsonDocument(Format):
                 f"Say which to read, as in read: {{records: {best}}}.",
                 [Offer("records", path) for path in (best, *rivals) if path in filled],
             )
-        if unread := [quoted(path) for path in rivals if path in filled and not _ABOUT.search(path)]:
+        # A list that comes first may be the one that is wanted, on a day when it is empty.
+        earlier = [path for path in takewhile(lambda path: path != best, found) if not found[path]]
+        left_out = [*(path for path in rivals if path in filled), *(() if best in named else earlier)]
+        if unread := [quoted(path) for path in left_out if not _ABOUT.search(path)]:
             self.warnings.append(
                 f"{self.name} holds several lists of records. Read: {quoted(best)}. Left out: {listed(unread, 3)}. "
                 f"To choose, set read: {{records: {best}}} or another path."
