@@ -78,3 +78,11 @@ def test_months_across_a_years_end_go_on_into_the_second_year_that_a_row_names(s
     assert rows["value"].to_pylist() == list(range(1, 11))
     assert rows["obs_time"][3].as_py().date() == dt.date(2023, 1, 1)
     assert "from Oct to Feb" in series(content.format(2022, 2023)).warnings[0]
+
+
+@pytest.mark.parametrize("declared", [{}, {"id": "integer"}, {"id": "text"}])
+def test_a_key_that_a_spreadsheet_has_shortened_is_pointed_out(table, declared):
+    cut = "id,amount\n1.23457E+11,3\n1.23457E+11,4\n55,1\n"
+    assert "spreadsheet cuts" in table(cut, required=("id",), declared=declared)[1].warnings[0]
+    assert table(cut, declared=declared)[1].warnings == []
+    assert table("id,amount\n1.23456789012E+11,3\n", required=("id",), declared=declared)[1].warnings == []

@@ -29,6 +29,11 @@ _LONG_ID = r"^-?\d{16,}$"
 # Cheap looks at a few values, which spare most columns the readings that could not fit.
 _NUMBER_SHAPE = re.compile(r"\D{0,7}[\d.,'’\s]*\d(\D{0,6}|[eE][-+]?\d+)|[$€£¥]\s*-|-\s*[$€£¥]")
 _CLOCK_SHAPE = re.compile(r"\d\d?:\d\d")
+_SHORTENED_ID = re.compile(r"[1-9]([.,]\d{1,5})?E\+[1-3]\d")
+_SHORTENED = (
+    "it tells rows apart, and has values such as 1.23457E+11, to which a spreadsheet cuts long numbers. Rows whose "
+    "ids start alike are then one. Export the file again, with that column as text."
+)
 _WOULD_MERGE = "it was read as text, since values such as 2.1 and 2.10 would be one number."
 
 
@@ -95,6 +100,8 @@ class ColumnReader(Struct):
             typed = self._from_typed(values)
         if self.is_key and pa.types.is_timestamp(typed.type) and has_nanoseconds(values):
             self._check_nanoseconds(values, typed)
+        if self.is_key and pa.types.is_string(values.type) and any(map(_SHORTENED_ID.fullmatch, cells.sample(values))):
+            self.doubt = _SHORTENED
         if not typed.null_count:
             return typed, None
         if self.role in (Role.MOMENT, Role.CLOCK) and not self.may_be_blank:
