@@ -86,3 +86,8 @@ def test_a_key_that_a_spreadsheet_has_shortened_is_pointed_out(table, declared):
     assert "spreadsheet cuts" in table(cut, required=("id",), declared=declared)[1].warnings[0]
     assert table(cut, declared=declared)[1].warnings == []
     assert table("id,amount\n1.23456789012E+11,3\n", required=("id",), declared=declared)[1].warnings == []
+
+
+def test_a_nameless_row_that_repeats_the_only_other_may_be_its_total(table):
+    assert "may be a total" in table("item,qty,amount\nTea,2,3.00\n,2,3.00\n")[1].warnings[0]
+    assert table("item,qty,amount\nTea,2,3.00\n,2,4.00\n")[1].warnings == []

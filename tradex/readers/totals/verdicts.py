@@ -160,9 +160,11 @@ class _Judge:
         if not self._is_at_edge(suspect):
             return None
         if suspect.kind is LabelKind.BLANK:
-            # It may be the total of more rows than are listed.
-            is_nameless = not suspect.texts[0] and self._filled[0] == self._data_rows > 1 and self._is_alone(suspect)
+            is_nameless = not suspect.texts[0] and self._filled[0] == self._data_rows and self._is_alone(suspect)
             sums = self._survey.sums
+            if self._data_rows == 1:
+                return Verdict.LONE_SUM if is_nameless and best_sum(suspect, sums[np.newaxis]).share > 0.5 else None
+            # It may be the total of more rows than are listed.
             return Verdict.NO_SUM if is_nameless and ((suspect.values > sums) & (sums > 0)).any() else None
         if suspect.kind is LabelKind.BALANCE:
             return Verdict.BALANCE
