@@ -166,3 +166,11 @@ def test_dated_records_under_a_key_for_data_are_no_column(table, series):
     reading = series(json.dumps({"data": {"2024-01-01": 1.1}, "count": {"2024-01-01": 7}}))
     assert (list(reading.catalog), reading.table["value"].to_pylist()) == (["value"], [1.1])
     assert table(pd.DataFrame({"shop": ["N"], "value": [4]}).to_json())[0].column_names == ["key", "shop", "value"]
+
+
+@pytest.mark.parametrize(("from_1904", "serial"), [(True, 43860), (False, 45322)])
+def test_serial_days_count_from_the_workbooks_own_start(table, series, from_1904, serial):
+    options = {"engine": "xlsxwriter", "engine_kwargs": {"options": {"date_1904": from_1904}}, "index": False}
+    book = saved(pd.DataFrame({"date": [serial], "sold": [2.5]}), **options)
+    assert table(book, event_time=("date",))[0]["date"].to_pylist() == [date(2024, 1, 31)]
+    assert series(book).table["obs_time"][0].as_py().date() == date(2024, 1, 31)

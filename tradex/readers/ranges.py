@@ -39,6 +39,10 @@ class Lesson(Struct, frozen=True):
     is_proven: bool = True
 
 
+# A workbook may count its serial days from 1904, and not from 1900.
+FROM_1904 = Lesson("serial days", "", "1904")
+
+
 class Seams(Struct, frozen=True):
     """All that the reading of one range must share with those of the others."""
 

@@ -41,6 +41,7 @@ class ZipArchive(Format):
         first = self._members[0]
         self.names, self.above, self.typed, self.parts = first.names, first.above, first.typed, first.parts
         self.own_mark, self.delimiter, self.quotes_text = first.own_mark, first.delimiter, first.quotes_text
+        self.lessons, self.envelope = first.lessons, first.envelope
         # The rows of each member, as far as it has been read.
         self._counts = [0] * len(entries)
 

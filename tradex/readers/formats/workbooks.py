@@ -2,6 +2,7 @@
 
 import datetime as dt
 import io
+import re
 import zipfile
 from collections.abc import Collection, Iterator
 
@@ -14,6 +15,7 @@ from tradex.readers.formats.base import Batch, DataFile, Format
 from tradex.readers.formats.grids import Grid
 from tradex.readers.headers import fold
 from tradex.readers.problems import Place
+from tradex.readers.ranges import FROM_1904
 from tradex.readers.streams import UNPACKING_ERRORS, Bytes, check_whole
 
 
@@ -40,6 +42,7 @@ class Workbook(Format):
         rows = sheet.rows
         faults = fill_in_faults(file.content, self._sheet, rows) - set(hints.missing)
         self._faults = {fault: explain_fault(fault) for fault in faults}
+        self.lessons = [FROM_1904] if _counts_from_1904(file.content) else []
         margin = 0
         if hints.names:
             margin = min(next(index for index, cell in enumerate(row) if cell) for row in rows if any(row))
@@ -120,6 +123,15 @@ def _sheets(content: Bytes, wanted: str | int | None, mark: str) -> dict[str, sh
             "If it is damaged or has a password, save it again."
         ) from error
     return sheets
+
+
+def _counts_from_1904(content: Bytes) -> bool:
+    """The library applies this only to cells that are formatted as dates."""
+    if not content.start.startswith(b"PK"):
+        return False
+    with zipfile.ZipFile(io.BytesIO(content.whole())) as book:
+        settings = book.read("xl/workbook.xml") if "xl/workbook.xml" in book.namelist() else b""
+    return re.search(rb"""\sdate1904=["'](1|true)""", settings) is not None
 
 
 def _sheet_title(name: str, wanted: str | int, titles: list[str]) -> str:

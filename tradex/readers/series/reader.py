@@ -58,6 +58,7 @@ def read_series(
     layout = find_layout(body.sheet, dataset)
     source.require_one_mark([source.names[index] for index in layout.values])
     conventions = Conventions(source, dataset.read)
+    conventions.recall(source.lessons)
     while True:
         unpivot = Unpivot(source, body, layout, dataset, timezone, conventions)
         with suppress(ReadAgain):

@@ -15,7 +15,7 @@ from msgspec import Struct, field
 from tradex.columnar.arrays import Mask, texts_of
 from tradex.config.datasets import ReadHints
 from tradex.readers.problems import AmbiguityError, Offer, ReadAgain, quoted
-from tradex.readers.ranges import Lesson
+from tradex.readers.ranges import FROM_1904, Lesson
 from tradex.readers.values.cells import integers_of, matches, present
 from tradex.readers.values.days import read_day, without_clock
 from tradex.readers.values.moments import Moments, formatted_moments, iso_moments, prefer, read_moments
@@ -83,6 +83,7 @@ class Conventions:
         self.timezone = hints.timezone
         self._read_as_local: dict[str, str] = {}
         self._short_years: dict[str, ShortYears] = {}
+        self._from_1904 = False
 
     def plain_numbers(self, column: str, texts: pa.Array, suffixes: bool = False) -> pa.Array:
         """Texts as `-1234.5`; null where they are no number."""
@@ -103,7 +104,7 @@ class Conventions:
             return quick
         encoded = texts.dictionary_encode()
         words = encoded.dictionary if self._date_format else self._with_day_first(column, encoded.dictionary)
-        day_first, month_first = read_moments(words, sure)
+        day_first, month_first = read_moments(words, sure, self._from_1904)
         if self._date_format:
             stated = formatted_moments(words, self._date_format)
             day_first, month_first = prefer(stated, day_first), prefer(stated, month_first)
@@ -233,7 +234,9 @@ class Conventions:
     def recall(self, lessons: Iterable[Lesson]) -> None:
         """Take the values as an earlier reading did, which saw more rows."""
         for lesson in lessons:
-            if lesson.habit == "decimal":
+            if lesson == FROM_1904:
+                self._from_1904 = True
+            elif lesson.habit == "decimal":
                 self.mark.proven[lesson.column] = lesson.value
             elif habit := {"dayfirst": self.dayfirst, "points": self._points}.get(lesson.habit):
                 habit.proven[lesson.column] = lesson.value == str(True)
@@ -245,6 +248,7 @@ class Conventions:
             *self.dayfirst.lessons("dayfirst"),
             *self._points.lessons("points"),
             *signs,
+            *[FROM_1904] * self._from_1904,
         )
 
     def habits(self) -> list[Offer]:

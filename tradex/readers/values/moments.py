@@ -28,7 +28,6 @@ ZONE_HOURS = {"": 0, "Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EST": -5,
 ZONE_HOURS |= {"MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "JST": 9}
 _ROWS_IN_AN_HOUR = 20_000
 _COMPACT = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)[T _]?([01]\d|2[0-3])([0-5]\d)?([0-5]\d)?(\d{3})?(Z?)$"
-_SPREADSHEET_EPOCH = date(1899, 12, 30).toordinal() - _EPOCH
 
 
 class Moments(Struct, frozen=True):
@@ -96,7 +95,7 @@ def iso_moments(texts: pa.Array) -> Moments | None:
     return None
 
 
-def read_moments(texts: pa.Array, sure: bool) -> tuple[Moments, Moments]:
+def read_moments(texts: pa.Array, sure: bool, from_1904: bool = False) -> tuple[Moments, Moments]:
     """Any spelling, with the day first and with the month first.
 
     Where the column is `sure` to hold times, periods and counts since an epoch are read too.
@@ -120,7 +119,7 @@ def read_moments(texts: pa.Array, sure: bool) -> tuple[Moments, Moments]:
         micros = np.where(good, (ordinals - _EPOCH) * DAY + since_midnight, 0)
         both.append(Moments(micros, good, absolute, bool((timed & good).any())))
     if sure and not (both[0].valid.any() or both[1].valid.any()):
-        both = [_counted_moments(texts)] * 2
+        both = [_counted_moments(texts, from_1904)] * 2
     return both[0], both[1]
 
 
@@ -180,7 +179,7 @@ def _zone_offset(zone: str) -> int | None:
     return None if hours is None else hours * HOUR
 
 
-def _counted_moments(texts: pa.Array) -> Moments:
+def _counted_moments(texts: pa.Array, from_1904: bool) -> Moments:
     """Spreadsheet serial days, `2024013109` to `20240131093000`, or seconds to nanoseconds since 1970."""
     # As a count since 1970, such digits would be a time in 1976 or the 2030s.
     is_compact = matches(texts, _COMPACT)
@@ -194,7 +193,8 @@ def _counted_moments(texts: pa.Array) -> Moments:
     largest = np.abs(counts[~np.isnan(counts)]).max(initial=0)
     if largest < 1e8:
         valid = (counts >= 10_000) & (counts < 80_000)
-        micros = np.rint((np.where(valid, counts, 0) + _SPREADSHEET_EPOCH) * 86_400).astype(np.int64) * SECOND
+        day_zero = (date(1904, 1, 1) if from_1904 else date(1899, 12, 30)).toordinal() - _EPOCH
+        micros = np.rint((np.where(valid, counts, 0) + day_zero) * 86_400).astype(np.int64) * SECOND
         return Moments(micros, valid, np.zeros(len(texts), np.bool_), bool((micros % DAY).any()))
     unit = next((unit for unit in (1e6, 1e3, 1.0) if largest * unit < 5e15), 1e-3)
     # A count in a smaller unit than the rest would land in January 1970.
