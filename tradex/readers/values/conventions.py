@@ -256,10 +256,11 @@ class Conventions:
         marks = {self.mark.stated, *self.mark.proven.values(), *(mark for mark, _ in self.mark.guessed.values())}
         is_doubted = any(years.is_old for years, _ in self._year_first_doubts())
         orders = set() if is_doubted else {self.dayfirst.stated, *self.dayfirst.proven.values()}
-        return [habit for habit in _DESCRIBED if habit.value in marks | orders]
+        shown = [habit for habit in _DESCRIBED if habit.value in marks | orders]
+        return shown + [Offer("decimal", ".")] * ("." in self.mark.proven.values())
 
     def describe(self) -> list[str]:
-        return [_DESCRIBED[habit] for habit in self.habits()]
+        return [_DESCRIBED[habit] for habit in self.habits() if habit in _DESCRIBED]
 
     def _likely_mark(self, example: str) -> str | None:
         """The mark for a column whose values, such as `1.234`, prove neither."""
