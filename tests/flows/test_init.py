@@ -474,3 +474,20 @@ def test_a_decimal_comma_holds_for_a_next_file_that_does_not_show_it(site):
     site.put("orders_2024-01-06.csv", f"{header}2,2024-01-06 10:00,a,1.500\n")
     site.cli("run")
     assert site.rows("orders_by_day") == [("2024-01-05", "1", "1200.50"), ("2024-01-06", "1", "1500.00")]
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "stray"),
+    [
+        (["orders_01.csv"], "orders_02.csv", "orders_old.csv"),
+        (["north_sales.csv", "south_sales.csv"], "east_sales.csv", "east_refunds.csv"),
+        (["north/sales_2024-01.csv", "south/sales_2024-01.csv"], "east/sales_2024-02.csv", "east/refunds_2024-02.csv"),
+        (["north_2024-01.csv", "south_2024-01.csv"], "north_2024-02.csv", "refunds_2024-02.csv"),
+    ],
+)
+def test_a_pattern_finds_the_next_number_and_a_new_shop_and_no_other_kind(site, first, later, stray):
+    (name,) = init(site, {path: sales([number]) for number, path in enumerate(first, 11)})
+    site.put(later, sales([20]))
+    site.put(stray, sales([30]))
+    site.cli("run")
+    assert sorted(int(row[0]) for row in site.rows(name)) == [*range(11, 11 + len(first)), 20]

@@ -95,13 +95,18 @@ def unused(name: str, taken: set[str]) -> str:
     return free
 
 
-def patterns(paths: Sequence[str], matching: Callable[[str], Collection[str]]) -> list[str]:
-    """Globs that find these files and their successors, and none of the other files that are there."""
+def patterns(paths: Sequence[str], matching: Callable[[str], Collection[str]], are_events: bool) -> list[str]:
+    """Globs that find these files and their successors, and none of the other files that are there.
+
+    Events also come under the next number, and from another shop. For series, such a file is another series.
+    """
     wanted = set(paths)
     own = {path: _successors(path) for path in paths}
     distinct = list(dict.fromkeys(own.values()))
     if len(distinct) > 1 and (shared := _shared(paths)) and set(matching(shared)) == wanted:
         return [shared]
+    if are_events and (wider := _for_siblings(distinct)) and set(matching(wider)) == wanted:
+        return [wider]
     safe = {pattern for pattern in distinct if set(matching(pattern)) <= wanted}
     return list(dict.fromkeys(own[path] if own[path] in safe else _literal(path) for path in paths))
 
@@ -120,6 +125,23 @@ def _successors(path: str) -> str:
         marked = _MONTH.sub("\1", marked)
     pattern = _literal(marked).replace("\0", "[0-9]*").replace("\1", ANY_WORD)
     return "/".join([*parts, pattern + _literal(ending)])
+
+
+def _for_siblings(globs: Sequence[str]) -> str | None:
+    """One glob with a lone file's closing number left open, or the one word in which several differ."""
+    if len(globs) == 1:
+        stem, ending = split_ending(globs[0])
+        return None if "*" in stem else re.sub(r"(?<=[^\W\d_][-_ ])\d+$", "[0-9]*", stem) + ending
+    pieces = [re.findall(r"\[.[^]]*]|[^\W_]+|.", one, re.DOTALL) for one in globs]
+    if len(set(map(len, pieces))) > 1:
+        return None
+    places = list(zip(*pieces, strict=True))
+    differing = [place for place in places if len(set(place)) > 1]
+    wider = "".join("*" if place in differing else place[0] for place in places)
+    # With no word left, it would find files of any kind.
+    has_word = re.search(r"[^\W\d_]{2}", split_ending(wider)[0].replace(ANY_WORD, ""))
+    is_one_word = len(differing) == 1 and all(map(str.isalnum, differing[0]))
+    return wider if is_one_word and has_word and "**" not in wider else None
 
 
 def _shared(paths: Sequence[str]) -> str | None:
