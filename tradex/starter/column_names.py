@@ -53,6 +53,11 @@ def is_own_id(name: str, title: str, is_first: bool, has_time: bool) -> bool:
     return is_titled or (is_first and not has_time) or (is_event and (is_first or not _has(_EVENTS, title)))
 
 
+def kinds_of_event(name: str) -> frozenset[str]:
+    """The words in a name that say what happened, such as "refund"."""
+    return frozenset(re.findall(rf"\b({_EVENTS})e?s?\b", words(name)))
+
+
 def lists_things(title: str, key: str) -> bool:
     """Whether a table with this key lists people, places or goods, whatever dates it has."""
     return re.fullmatch(rf"(.* )?{_THINGS}e?s?", id_subject(key) or words(title)) is not None

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from tradex.plurals import counted, listed
 from tradex.readers.headers import fold
+from tradex.readers.series.vocabulary import words
 from tradex.readers.values.types import is_moment, is_number, widen
 from tradex.readers.values.zones import says_utc
 from tradex.starter import column_names, file_names
@@ -135,10 +136,10 @@ class _Table:
     def _doubts(self, paths: list[str], key: str | None, is_lookup: bool) -> Iterator[str]:
         """Where a wrong guess would double or replace rows, and no run would warn of it."""
         are_dated_lists = is_lookup and all(map(file_names.is_dated, paths))
-        by_word = {re.sub(r"\d+|_.*", "", PurePosixPath(file_names.family(path)).name).lower(): path for path in paths}
-        if len(by_word) > 1:
+        by_kind = {_kind_of_file(path): path for path in paths}
+        if len(by_kind) > 1:
             yield (
-                f"{listed([shown(path) for path in by_word.values()], 3)} have the same columns, and are added "
+                f"{listed([shown(path) for path in by_kind.values()], 3)} have the same columns, and are added "
                 "together. If they hold different things, give each a dataset of its own."
             )
         if are_dated_lists and not key:
@@ -203,6 +204,13 @@ class _Table:
             factors = [_in_formula(name) or "" for name in column_names.takings(money, numbers)]
             if factors and all(factors):
                 proposal.measures["total"] = f"sum({' * '.join(factors)})"
+
+
+def _kind_of_file(path: str) -> object:
+    """Files are of one kind if their names start alike and name one event, as sales_north and sales_south do."""
+    family = re.sub(r"\d+", "", file_names.family(path))
+    first_word = PurePosixPath(family).name.partition("_")[0].lower()
+    return first_word, column_names.kinds_of_event(family) or words(family)
 
 
 def _in_formula(name: str) -> str | None:
