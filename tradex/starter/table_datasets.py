@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 import numpy as np
 import pyarrow as pa
 
+from tradex.clock import DAY
 from tradex.plurals import counted, listed
 from tradex.readers.headers import fold
 from tradex.readers.series.vocabulary import words
@@ -152,6 +153,11 @@ class _Table:
                 f"several files have the same {self.names[shared]}, and each such row counts. If later files update "
                 f"earlier ones, set key: [{self.names[shared]}] and load: upsert."
             )
+        if key and not is_lookup and self._may_start_again(key):
+            yield (
+                f"{key} starts at 1, and a later row with the same number is taken for a repeat. If the numbers start "
+                f"again, as each day's tickets may, set key: [{key}, {self.names[self._times[0]]}]."
+            )
         if are_dated_lists and key and not column_names.is_own_id(key, self.title, False, False):
             yield (
                 f"a later file replaces the row with its {key}. If each file has its own date's figures, such as "
@@ -162,6 +168,12 @@ class _Table:
                 "the last file to load wins, even an older one. To go by their dates, spell those as 2025-03-31 and "
                 "set newest_by: filename."
             )
+
+    def _may_start_again(self, key: str) -> bool:
+        """Whether a lone file numbers the rows of one day from 1, and so cannot show what the next day does."""
+        columns = self.files[0].columns
+        ends = columns[self._times[0]].ends or [0]
+        return len(self.files) == 1 and columns[fold(key)].has_number_one and max(ends) - min(ends) < DAY
 
     def _take_zone(self, is_lookup: bool) -> None:
         """The hint applies to all of a file's times, and not to a date and a time in two columns."""

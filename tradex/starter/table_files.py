@@ -10,12 +10,14 @@ import pyarrow.compute as pc
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from tradex.columnar.arrays import whole
 from tradex.columnar.hashing import hash_rows
 from tradex.errors import DataError
 from tradex.readers.headers import fold
 from tradex.readers.series import vocabulary
 from tradex.readers.series.layout import TIME_OF_DAY
 from tradex.readers.tables import TableOptions, read_table
+from tradex.readers.values.moments import typed_moments
 from tradex.readers.values.types import is_moment, is_number
 from tradex.starter.advice import Advice
 from tradex.starter.column_names import id_subject, names_money
@@ -34,6 +36,9 @@ class ColumnFacts(Struct):
     is_clock: bool = True
     # Ids: a hash of each, until one is blank or repeats.
     hashes: list[np.ndarray] | None = None
+    has_number_one: bool = False
+    # Times: the first and the last of each batch, in microseconds.
+    ends: list[int] = field(default_factory=list)
 
 
 class TableFile(Struct):
@@ -106,8 +111,13 @@ def _facts(tables: Iterator[pa.Table]) -> dict[str, ColumnFacts]:
             facts.is_clock = facts.is_clock and _are_clock_times(values)
             if pa.types.is_floating(values.type):
                 facts.places = _places(values.drop_null().to_numpy(), facts.places)
+            if is_moment(values.type) and len(values):
+                times = typed_moments(whole(values)).micros
+                facts.ends += [int(times.min()), int(times.max())]
             if facts.hashes is not None:
                 hashes = hash_rows(table, [name])
+                if pa.types.is_integer(values.type):
+                    facts.has_number_one |= pc.min(values).as_py() == 1
                 facts.hashes = None if values.null_count or repeats(hashes) else [*facts.hashes, hashes]
     for facts in columns.values():
         if facts.hashes and repeats(np.concatenate(facts.hashes)):
