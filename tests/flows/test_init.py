@@ -488,6 +488,10 @@ def test_a_decimal_comma_holds_for_a_next_file_that_does_not_show_it(site):
     ("first", "later", "stray"),
     [
         (["orders_01.csv"], "orders_02.csv", "orders_old.csv"),
+        (["sales_2024-01-01_2024-01-31.csv"], "sales_2024-02-01_2024-02-29.csv", "sales_all.csv"),
+        (["sales_05-01-24_v2.csv"], "sales_06-02-24_v2.csv", "sales_05-01-24_v3.csv"),
+        (["sales_Q1_2024_3f2a9c1e.csv"], "sales_Q2_2024_b07d44e2.csv", "sales_Q1_2024_totals.csv"),
+        (["account_4411_2024-01.csv"], "account_4411_2024-02.csv", "account_5522_2024-02.csv"),
         (["north_sales.csv", "south_sales.csv"], "east_sales.csv", "east_refunds.csv"),
         (["north/sales_2024-01.csv", "south/sales_2024-01.csv"], "east/sales_2024-02.csv", "east/refunds_2024-02.csv"),
         (["north_2024-01.csv", "south_2024-01.csv"], "north_2024-02.csv", "refunds_2024-02.csv"),

@@ -23,6 +23,11 @@ _DATE = re.compile(
 # MAR and DEC are as likely to be tickers.
 _MONTH = re.compile(rf"(?<![^\W\d_])(?![A-Z]{{3}})(?i:{_MONTHS})((?![^\W\d_])|(?=[A-Z][a-z]))")
 _COPY = re.compile(r" ?\(\d+\)|(?<![^\W_])(copy|old|new|latest|revised|final|v\d+)(?![^\W_])", re.IGNORECASE)
+_GENERATED_ID = re.compile(
+    r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|(?<![^\W_])(?=\d*[a-f])(?=[a-f]*\d)[\da-f]{6,}(?![^\W_])"
+)
+# In a glob. Those of its own brackets stay, and those of a copy, as in v2 or (1).
+_NUMBER = re.compile(r"(?P<kept>\[0-9(a-f)?]|\(\d+\)|(?<![^\W_])[vV]\d+)|\d+")
 _LONGEST_NAME = 48
 ANY_WORD = "[A-Za-z]*"
 
@@ -105,8 +110,11 @@ def patterns(paths: Sequence[str], matching: Callable[[str], Collection[str]], a
     distinct = list(dict.fromkeys(own.values()))
     if len(distinct) > 1 and (shared := _shared(paths)) and set(matching(shared)) == wanted:
         return [shared]
-    if are_events and (wider := _for_siblings(distinct)) and set(matching(wider)) == wanted:
-        return [wider]
+    if are_events:
+        opened = list(dict.fromkeys(map(_with_any_numbers, own, own.values())))
+        for globs in ([_for_siblings(opened)], opened):
+            if all(globs) and {path for one in globs for path in matching(one)} == wanted:
+                return globs
     safe = {pattern for pattern in distinct if set(matching(pattern)) <= wanted}
     return list(dict.fromkeys(own[path] if own[path] in safe else _literal(path) for path in paths))
 
@@ -127,21 +135,29 @@ def _successors(path: str) -> str:
     return "/".join([*parts, pattern + _literal(ending)])
 
 
-def _for_siblings(globs: Sequence[str]) -> str | None:
-    """One glob with a lone file's closing number left open, or the one word in which several differ."""
-    if len(globs) == 1:
-        stem, ending = split_ending(globs[0])
-        return None if "*" in stem else re.sub(r"(?<=[^\W\d_][-_ ])\d+$", "[0-9]*", stem) + ending
+def _with_any_numbers(path: str, pattern: str) -> str:
+    """The glob of a file's successors, with the other numbers and the generated ids in its name left open too."""
+    stem, ending = split_ending(pattern)
+    start = stem.rfind("/") + 1
+    # Before a whole month or day, a number is that of a shop or an account.
+    if (date := _DATE.search(PurePosixPath(path).name)) and not re.fullmatch(r"\d{4}", date[0]):
+        start = stem.find("[0-9]*", start)
+    name = _GENERATED_ID.sub("[0-9a-f]*", stem[start:])
+    return stem[:start] + _NUMBER.sub(lambda found: found["kept"] or "[0-9]*", name) + ending
+
+
+def _for_siblings(globs: Sequence[str]) -> str:
+    """One glob with the one word in which these differ left open, or nothing."""
     pieces = [re.findall(r"\[.[^]]*]|[^\W_]+|.", one, re.DOTALL) for one in globs]
     if len(set(map(len, pieces))) > 1:
-        return None
+        return ""
     places = list(zip(*pieces, strict=True))
     differing = [place for place in places if len(set(place)) > 1]
     wider = "".join("*" if place in differing else place[0] for place in places)
     # With no word left, it would find files of any kind.
     has_word = re.search(r"[^\W\d_]{2}", split_ending(wider)[0].replace(ANY_WORD, ""))
     is_one_word = len(differing) == 1 and all(map(str.isalnum, differing[0]))
-    return wider if is_one_word and has_word and "**" not in wider else None
+    return wider if is_one_word and has_word and "**" not in wider else ""
 
 
 def _shared(paths: Sequence[str]) -> str | None:
