@@ -1,5 +1,5 @@
 import signal
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
 import pytest
@@ -69,6 +69,26 @@ def test_a_cron_line_goes_by_the_clocks_of_the_project():
     last = datetime(2025, 3, 8, 11, tzinfo=UTC)
     early, due = (datetime(2025, 3, 9, *time, tzinfo=UTC) for time in ((9, 59), (10, 0)))
     assert [due_slot("0 6 * * *", last, now, "America/New_York") for now in (early, due)] == [None, due]
+
+
+@pytest.mark.parametrize(
+    ("line", "zone", "day", "count"),
+    [
+        ("30 1 * * *", "America/New_York", "2025-11-02", 1),
+        ("0 1 * * 0", "America/New_York", "2025-11-02", 1),
+        ("30 2,14 * * *", "Europe/Berlin", "2025-10-26", 2),
+        ("30 2 * * *", "Europe/Berlin", "2025-03-30", 1),
+        ("30 * * * *", "Europe/Berlin", "2025-10-26", 24),
+        ("*/20 2 * * *", "Europe/Berlin", "2025-10-26", 6),
+    ],
+)
+def test_a_time_of_day_comes_once_when_the_clocks_change_and_an_interval_goes_on(line, zone, day, count):
+    last = start = datetime.fromisoformat(f"{day}T00:00:00Z") - timedelta(minutes=5)
+    runs = 0
+    for now in (start + timedelta(minutes=10 * step) for step in range(24 * 6 + 1)):
+        if slot := due_slot(line, last, now, zone):
+            last, runs = slot, runs + 1
+    assert runs == count
 
 
 def test_two_beats_that_look_at_the_same_moment_do_the_work_of_one(any_store, clock):

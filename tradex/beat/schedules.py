@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 from msgspec import Struct, field
 
@@ -63,10 +64,19 @@ def due_slot(schedule: str, last: datetime | None, now: datetime, timezone: str)
     # A turn that a wrong clock has noted must not stop the schedule until then.
     if last is None or last > now + TOLERANCE:
         return now
-    if (slot := next_after(schedule, last, timezone)) > now:
+    slot = next_after(schedule, last, timezone)
+    while _is_repeat(schedule, slot, timezone):
+        slot = next_after(schedule, slot, timezone)
+    if slot > now:
         return None
     # Counting from the slot keeps a duration from drifting by a tick each time.
     return slot if is_duration(schedule) and next_after(schedule, slot, timezone) > now else now
+
+
+def _is_repeat(schedule: str, slot: datetime, timezone: str) -> bool:
+    """Whether a time of day comes again as summer time ends. As in cron, a `*` makes it an interval, which goes on."""
+    is_time_of_day = not is_duration(schedule) and not any("*" in part for part in schedule.split()[:2])
+    return is_time_of_day and schedule != "@hourly" and bool(slot.astimezone(ZoneInfo(timezone)).fold)
 
 
 class _Tick:
