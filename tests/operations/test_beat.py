@@ -250,14 +250,31 @@ def test_a_backfill_does_not_compute_from_another_dataset_that_has_yet_to_follow
     assert "worth: not run, since the definition of prices has changed" in said
 
 
-def test_an_erasure_does_not_compute_from_half_of_an_edit_and_says_what_is_left(priced):
+def test_an_erasure_applies_the_whole_of_an_edit_and_loads_no_file(priced):
     priced.put("a.csv", sales((1, "02-10", 5), (2, "02-11", 5)))
     priced.cli("run")
     priced.configure(PRICED % ("cents / 100", 1))
+    priced.put("prices.csv", "cents\n99900\n")
+    said = priced.cli("erase", "sales", "--column", "id", "--value", "2", "--yes").err
+    assert (priced.rows("worth"), "the edit of prices" in said) == ([("15",)], True)
+
+
+def test_an_erasure_leaves_an_edit_that_its_results_can_do_without(priced):
+    priced.put("a.csv", sales((1, "02-10", 5), (2, "02-11", 5)))
+    priced.cli("run")
+    priced.configure(PRICED % ("cents + 100", 100))
+    priced.cli("erase", "sales", "--column", "id", "--value", "2", "--yes")
+    assert priced.rows("worth") == [("15",)]
+
+
+def test_an_erasure_does_not_compute_from_half_of_an_edit_and_says_what_is_left(priced):
+    priced.put("a.csv", sales((1, "02-10", 5), (2, "02-11", 5)))
+    priced.cli("run")
+    priced.configure((PRICED % ("cents / 100", 1)).replace("prices: {", "prices: {projection: {auto_project: false}, "))
     said = priced.cli("erase", "sales", "--column", "id", "--value", "2", "--yes", status=1).err
     assert "the definition of prices has changed" in said
     assert priced.rows("worth") == [("30",)]
-    priced.cli("run")
+    priced.cli("project", "prices")
     priced.cli("rebuild")
     assert priced.rows("worth") == [("15",)]
 

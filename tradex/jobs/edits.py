@@ -20,10 +20,13 @@ class Edits:
 
     def awaited_dataset(self, task: Task) -> str | None:
         """An edited dataset that must run first, since the task would mix its old rows with another new definition."""
+        edited = self.datasets_under([task.name])
+        return edited[0] if edited and _brings_an_edit(self._graph.published, task) else None
+
+    def datasets_under(self, results: Iterable[str]) -> list[str]:
+        """The edited datasets that these read, and that have yet to follow their edit."""
         graph = self._graph
-        datasets = sorted(graph.upstream([task.name]) & graph.definition.datasets.keys())
-        edited = next(filter(self._is_edited, datasets), None)
-        return edited if edited and _brings_an_edit(graph.published, task) else None
+        return sorted(filter(self._is_edited, graph.upstream(results) & graph.definition.datasets.keys()))
 
 
 def _is_edited(published: Published, name: str) -> bool:

@@ -1,6 +1,6 @@
 """Gold's part of an erasure: every result that has ever read the dataset, and the exports."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from tradex.backend import Backend
 from tradex.clock import EARLIEST, LATEST
@@ -10,6 +10,7 @@ from tradex.exports.targets.registry import target_of
 from tradex.gold.checks.scope import datasets_read
 from tradex.gold.graph import Graph
 from tradex.gold.published import Published
+from tradex.jobs.edits import Edits
 from tradex.jobs.request import JobRequest
 from tradex.maintenance import versions
 from tradex.maintenance.inventory import ResultFiles
@@ -41,7 +42,11 @@ def _all_versions(store: Store, layout: ResultLayout) -> Iterator[Result]:
 
 
 def redo(
-    backend: Backend, definition: Definition, readers: Collection[ResultLayout], exports: Collection[str]
+    backend: Backend,
+    definition: Definition,
+    readers: Collection[ResultLayout],
+    exports: Collection[str],
+    warn: Callable[[str], None],
 ) -> JobFailedError | None:
     """Compute and export everything afresh, and give up the earlier versions. A failure spares the others."""
     store, kept = backend.store, []
@@ -59,11 +64,19 @@ def redo(
         return None
     request = JobRequest(targets=names, redo=dict.fromkeys(names, (EARLIEST, LATEST)))
     outcome = run_here(backend, definition, request, ())
+    # A result that waits for the other half of an edit would keep the rows.
+    if not outcome.exception() and (
+        edited := Edits(Graph(Published(store, definition))).datasets_under(outcome.passed)
+    ):
+        outcome = run_here(backend, definition, request, edited, operation="advance")
+        for run in outcome.runs:
+            if run.name in edited and run.status == RunState.SUCCEEDED:
+                warn(f"The erasure applied the edit of {run.name} to its stored files, since a result waited for it.")
     done = {run.name for run in outcome.runs if run.status == RunState.SUCCEEDED}
     for layout in kept:
         if layout.name in done and (current := (files := ResultFiles(store, layout)).current.value):
             versions.cut_result(files, current.version_ts, restates=True)
-    later = _redo_readers_of_the_past(backend, definition, kept, done)
+    later = _redo_readers_of_the_past(backend, definition, kept, done, warn)
     for export in done.intersection(exports):
         with target_of(definition, export).opened() as target:
             target.purge()
@@ -76,12 +89,12 @@ def redo(
 
 
 def _redo_readers_of_the_past(
-    backend: Backend, definition: Definition, kept: Collection[ResultLayout], cut: set[str]
+    backend: Backend, definition: Definition, kept: Collection[ResultLayout], cut: set[str], warn: Callable[[str], None]
 ) -> JobFailedError | None:
     """A report's versions are its vintages, and what reads those was computed while it still had them."""
     graph = Graph(Published(backend.store, definition))
     names = graph.downstream(one.name for one in kept if graph.needs(one.name).vintages_of & cut)
-    return redo(backend, definition, [one for one in kept if one.name in names], definition.exports_of(names))
+    return redo(backend, definition, [one for one in kept if one.name in names], definition.exports_of(names), warn)
 
 
 def check_again(backend: Backend, definition: Definition, name: str) -> list[str]:

@@ -118,7 +118,7 @@ class _Eraser:
             except ConflictError:
                 if not tries_left:
                     raise
-        error = results.redo(self.backend, self.definition, self.readers, self.done.exports)
+        error = results.redo(self.backend, self.definition, self.readers, self.done.exports, self.done.warnings.append)
         names = [self.name, *self.done.results]
         self._purge(names)
         checking = results.check_again(self.backend, self.definition, self.name)
