@@ -118,6 +118,32 @@ def test_a_run_after_an_undone_edit_of_a_query_follows_the_job_that_is_computing
 
 
 @pytest.mark.local_runner("a scripted order")
+def test_an_undone_edit_of_a_query_is_not_published_by_a_job_that_starts_it_late(site):
+    workspace = stock(site)
+    site.cli("run")
+    before = site.status()["reports"]["total"]["version"]
+    site.configure((site.folder / "tradex.yaml").read_text().replace("sum(worth)", "sum(worth) * 9"))
+    earlier = workspace.orders().run(["total"])
+    stock(site)
+    race(workspace, workspace.orders().run(()))
+    assert "Nothing new" in site.cli("run").out
+    race(workspace, earlier)
+    assert (site.rows("total"), site.status()["reports"]["total"]["version"]) == ([("1",)], before)
+
+
+@pytest.mark.local_runner("patched code")
+def test_a_job_on_a_clock_that_was_ahead_does_not_keep_later_edits_from_a_result(site, monkeypatch):
+    stock(site)
+    with monkeypatch.context() as patch:
+        row = partial(JobRow, created_at=utc_now() + timedelta(days=365))
+        patch.setattr("tradex.jobs.submission.jobs", SimpleNamespace(JobRow=row, create=create))
+        site.cli("run")
+    site.configure((site.folder / "tradex.yaml").read_text().replace("sum(worth)", "sum(worth) * 9"))
+    site.cli("run")
+    assert site.rows("total") == [("9",)]
+
+
+@pytest.mark.local_runner("a scripted order")
 @pytest.mark.parametrize(("load", "runs_between"), [("append", 1), ("append", 0), ("replace_file", 1)])
 def test_a_file_that_is_renamed_and_grows_while_its_job_is_queued_counts_once(site, load, runs_between):
     site.configure(f"datasets: {{log: {{source: {{files: '*.csv'}}, load: {load}}}}}")

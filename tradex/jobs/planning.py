@@ -47,6 +47,8 @@ class JobFacts(Struct, frozen=True):
     may_start: bool
     nodes: Mapping[str, NodeRow]
     locked: set[str]
+    # The jobs under way that were submitted before it, with another definition.
+    earlier: Sequence[JobRow]
 
 
 # By job: the inputs that each of its next results waited for when this process last looked. It only spares surveys.
@@ -61,7 +63,9 @@ def read_facts(db: Transaction, job: JobRow, is_busy: bool) -> JobFacts | None:
     may_start = any(inputs.isdisjoint(unfinished) for inputs in _awaited.get(job.id, [set()]))
     if is_busy and not (may_start or any(run.status == RunState.QUEUED for run in own)):
         return None
-    return JobFacts(job, own, is_busy, may_start, nodes.read(db), runs.being_written(db))
+    others = (other for other in jobs.running(db) if other.definition_hash != job.definition_hash)
+    earlier = [other for other in others if other.created_at < job.created_at]
+    return JobFacts(job, own, is_busy, may_start, nodes.read(db), runs.being_written(db), earlier)
 
 
 def plan_wave(backend: Backend, facts: JobFacts) -> list[StepGroup]:
@@ -119,6 +123,7 @@ class _Wave:
         self.unfinished = {run.name for run in facts.own if run.status in UNFINISHED}
         self.failed = [run.name for run in facts.own if run.status not in (RunState.SUCCEEDED, *UNFINISHED)]
         self.ran = Counter(run.name for run in facts.own)
+        self.earlier = [(job.created_at, load_definition(backend.ledger, job.definition_hash)) for job in facts.earlier]
         self.metrics = MetricRuns(self.graph, self.job, self.nodes)
 
     def plan(self) -> list[StepGroup]:
@@ -143,8 +148,8 @@ class _Wave:
         return groups
 
     def _survey(self) -> Survey:
-        asked_at = self.job.created_at
-        return survey(self.graph, self.request, self.failed, self.ran, self.locked, asked_at, self.unfinished)
+        asked_at, earlier = self.job.created_at, self.earlier
+        return survey(self.graph, self.request, self.failed, self.ran, self.locked, asked_at, self.unfinished, earlier)
 
     def _remember(self, found: Survey) -> None:
         if len(_awaited) >= _MOST_REMEMBERED:

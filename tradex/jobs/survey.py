@@ -5,13 +5,15 @@ from datetime import datetime
 
 from msgspec import Struct, field
 
+from tradex.clock import EARLIEST, LATEST, TOLERANCE, utc_now
+from tradex.config.definition import Definition
 from tradex.errors import TradexError
 from tradex.expressions.metrics.nodes import SeriesRef
 from tradex.failures import own_fault
 from tradex.gold.due import Waiting, assess
 from tradex.gold.graph import Graph
 from tradex.gold.holders import future_holders
-from tradex.gold.producer import Needs
+from tradex.gold.producer import Needs, result_fingerprint
 from tradex.jobs.edits import Edits
 from tradex.jobs.request import JobRequest
 from tradex.publish.results import Task
@@ -51,10 +53,12 @@ def survey(
     locked: Collection[str],
     asked_at: datetime | None = None,
     unfinished: Collection[str] = (),
+    earlier: Collection[tuple[datetime, Definition]] = (),
 ) -> Survey:
     """Judge each result in scope, but for those that read one of the job's `unfinished` runs.
 
-    `ran` counts the job's runs so far, and `locked` names what others are writing.
+    `ran` counts the job's runs so far, and `locked` names what others are writing. `earlier` has the time and the
+    definition of each job under way that was submitted before this one with another definition.
     """
     found = Survey()
     names = graph.in_order(scope(graph, request))
@@ -79,6 +83,7 @@ def survey(
             continue
         try:
             verdict = assess(graph, name, None if name in ran else (request.redo or {}).get(name))
+            verdict = verdict or _reassertion(graph, name, earlier)
         except Exception as raw:
             found.wrong[name], causes[name] = own_fault(raw), name
             continue
@@ -121,9 +126,24 @@ def _rivals(graph: Graph, needs: Needs, unfinished: Collection[str]) -> set[str]
     return first and first.intersection(n for code in codes for n in future_holders(published, SeriesRef(code)))
 
 
+def _reassertion(graph: Graph, name: str, earlier: Collection[tuple[datetime, Definition]]) -> Task | None:
+    """A run of a result that is up to date, if an earlier job could yet publish an edit of it that was undone.
+
+    It changes no row, and notes this job's time in the pointer, which supersedes the earlier job.
+    """
+    if not (current := graph.published.result(name)):
+        return None
+    unbarred = (other for time, other in earlier if current.asked_at is None or current.asked_at <= time)
+    if not any(other.is_result(name) and result_fingerprint(other, name) != current.definition for other in unbarred):
+        return None
+    task = assess(graph, name, (LATEST, EARLIEST))
+    return task.replace(redo=None, trigger=current.trigger) if isinstance(task, Task) else None
+
+
 def _is_superseded(graph: Graph, task: Task, asked_at: datetime | None) -> bool:
     """Whether a job that was submitted later has published the result by another definition."""
     current = graph.published.result(task.name)
     if current is None or current.asked_at is None or asked_at is None:
         return False
-    return current.definition != task.definition and current.asked_at > asked_at
+    # A time that has yet to come was read from a wrong clock.
+    return current.definition != task.definition and asked_at < current.asked_at < utc_now() + TOLERANCE
