@@ -147,6 +147,33 @@ def test_a_file_may_be_corrected_and_lose_a_column_after_its_copy_has_expired(si
     site.cli("verify", "--deep")
 
 
+def test_copies_stay_while_the_history_that_readers_see_is_replayed_from_them(site):
+    site.configure(dataset("projection: {auto_project: false}", "keep: {raw: 36h}"))
+    for day in (1, 2):
+        site.put(f"in/{day}.csv", orders((day, 10, "a", day)))
+        site.project(clock=on(day)).run()
+    site.cli("project", "orders", site.cli("versions", "orders", "--format", "json").json()[-1]["version"])
+
+    vacuumed(site, 5)
+
+    assert [row[0] for row in site.rows("orders", "--history")] == ["1"]
+    assert [key[-5:] for key in keys(site, "bronze/") if key.endswith(".csv")] == ["2.csv"]
+
+
+@pytest.mark.parametrize("is_erased", [False, True])
+def test_a_table_that_has_had_no_rows_takes_its_first_after_its_files_are_old(site, is_erased):
+    site.configure(dataset("load: append", "keep: {raw: 36h}"))
+    rewrite(site, 1, orders((1, 10, "leaver", 1)) if is_erased else orders())
+    if is_erased:
+        erase(site)
+    site.cli("vacuum")
+
+    site.put("in/b.csv", orders((2, 10, "b", 2)))
+    site.cli("run")
+
+    assert [row[0] for row in site.rows("orders")] == ["2"]
+
+
 def test_a_copy_stays_while_a_replay_without_it_would_give_other_columns(site):
     site.configure(dataset("load: replace_file", "keep: {raw: 36h}"))
     rewrite(site, 1, "id,at\n1,2025-02-10\n")
@@ -359,7 +386,7 @@ def test_a_series_keeps_a_file_of_current_values_that_a_new_partition_or_its_che
 
 
 def test_an_erasure_does_not_publish_in_the_place_of_a_version_whose_files_have_expired(site):
-    site.configure(PROJECT % ("keep: {raw: 1d}", "projection: {auto_project: false}"))
+    site.configure(PROJECT % ("keep: {raw: 1d}", "load: append, projection: {auto_project: false}"))
     deliver(site, 1)
     site.cli("project", "orders")
     deliver(site, 2)

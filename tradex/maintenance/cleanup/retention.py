@@ -132,7 +132,7 @@ class Retention:
         is_at_rest = head and not (erasures and erasures.unfinished)
         if age is not None and head and is_at_rest and not is_outdated(self.store, self.definition, name, head):
             replay = Replay(self.definition, name, files.runs, from_nothing=True, logs=True)
-            last = _last_to_expire(replay, self.now - age, head.definition)
+            last = _last_to_expire(replay, min([self.now - age, *_shown_at(files, replay)]), head.definition)
             # A later run may name an earlier copy that had expired before it came.
             kept = {file.key for run in files.runs for file in files.kept_files(run)}
             spared = tuple(key for key in _still_read(files.runs, last, replay.dataset.lists_files) if key in kept)
@@ -160,6 +160,8 @@ class Retention:
             raise StoreError(f"{files.lost_files()[0]} is missing or damaged. Run `tradex verify`.")
         earlier = replace(replay, runs=replay.runs[:last])
         draft, outcome = build(self.store, earlier, folder, None)
+        if not (any(draft.files()) or any(bad.num_rows for bad in outcome.still_bad)):
+            raise StoreError("They bring no rows, so the columns are not settled. They go with the first that do.")
         return resuming.save(self.store, earlier, draft, outcome.still_bad)
 
     def _prove(self, files: DatasetFiles, replay: Replay, checkpoint: Checkpoint, folder: Path) -> None:
@@ -188,6 +190,14 @@ class Retention:
             if standins.is_worth_packing(self.store, entry) and not standins.is_erased(self.store, file.key):
                 saved = entry.size if self.dry_run else standins.pack(self.store, file.key, file.hash, folder)
                 yield from [Garbage(Kind.UNCOMPRESSED, replace(entry, size=saved))] if saved else []
+
+
+def _shown_at(files: DatasetFiles, replay: Replay) -> list[datetime]:
+    """When the version that readers see was made, if later ones wait and its history is replayed from its runs."""
+    shown, head, dataset = files.projection.value, files.head.value, replay.dataset
+    if not (shown and head) or shown.version_id == head.version_id or dataset.load or dataset.kind != "table":
+        return []
+    return [version.created_at] if (version := files.versions.get(shown.version_id)) else []
 
 
 def _last_to_expire(replay: Replay, before: datetime, definition: str) -> int:
