@@ -125,3 +125,18 @@ def test_ticks_are_distinct_and_fit_any_range():
         last = first + int(10 ** draw.uniform(7, 16))
         times = time_ticks(Chart("", lines=[Line("", np.array([first, last]), np.ones(2))]), 8)
         assert 1 <= len(times) <= 8 and first <= min(times) and max(times) <= last
+
+
+def test_a_line_breaks_where_years_have_no_value(site):
+    site.configure("datasets: {rates: {kind: series, source: {files: a.csv}}}")
+    years = [*range(2000, 2005), 2010, *range(2016, 2021)]
+    site.put("a.csv", "date,A\n" + "".join(f"{year}-01-01,{year}\n" for year in years))
+    site.cli("run")
+    site.cli("plot", "A", "--output", site.folder / "a.svg")
+    paths = [path for path in ElementTree.parse(site.folder / "a.svg").iter() if path.get("d")]
+    [line] = [path for path in paths if path.get("clip-path") and "#2563b8" in path.get("style")]
+    assert line.get("d").count("M") == 3
+    rows = [row.partition("│")[2] or row.partition("┤")[2] for row in site.cli("plot", "A").out.splitlines()]
+    width = max(map(len, rows))
+    assert not "".join(row[int(width * 0.25) : int(width * 0.45)] for row in rows).strip()
+    assert "".join(row[int(width * 0.45) : int(width * 0.55)] for row in rows).strip()

@@ -96,6 +96,13 @@ def thinned(line: Line, buckets: int) -> Line:
     return line.take(np.array(sorted(kept)))
 
 
+def strokes(line: Line, stops: Integers, length: int, buckets: int) -> list[Line]:
+    """The line in thinned pieces. One ends at each time in `stops`, unless the gap is too narrow a part of `length`."""
+    is_lifted = np.isin(line.times[:-1], stops) & (np.diff(line.times) > length // buckets)
+    pieces = map(line.take, np.split(np.arange(len(line.times)), np.flatnonzero(is_lifted) + 1))
+    return [thinned(one, buckets * len(one.times) // len(line.times) + 1) for one in pieces]
+
+
 def before_gaps(line: Line) -> Integers:
     """The times after which a line has no value for much longer than is usual around there."""
     steps = np.diff(line.times)

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tradex.charts import ticks
-from tradex.charts.chart import Bars, Chart, Line, panels, shortened, thinned, value_span
+from tradex.charts.chart import Bars, Chart, Line, before_gaps, panels, shortened, strokes, time_span, value_span
 
 _COLOURS = (
     "#2563b8",
@@ -79,22 +80,28 @@ def render(chart: Chart, kind: str) -> bytes:
 
 
 def _draw_lines(axes: Axes, chart: Chart, lines: Sequence[Line], labels: list[str]) -> None:
-    handles = []
+    handles, (first, last) = [], time_span(chart.lines)
     for line in lines:
-        thin = thinned(line, 3000)
+        pieces = strokes(line, before_gaps(line), last - first, 3000)
+        # A value that is no number lifts the pen.
+        times = np.concatenate([np.append(one.times, one.times[-1]) for one in pieces])
+        values = np.concatenate([np.append(one.values, np.nan) for one in pieces])
+        is_alone = np.concatenate([[len(one.times) == 1] * (len(one.times) + 1) for one in pieces])
+        marks_all = len(line.times) <= _MOST_MARKERS or not line.is_joined
         handles += axes.plot(
-            thin.times,
-            thin.values,
+            times,
+            values,
             color=_COLOURS[labels.index(line.label) % len(_COLOURS)],
             linestyle="-" if line.is_joined else "",
             linewidth=1.8 if len(line.times) < 400 else 1.1,
-            marker="o" if len(line.times) <= _MOST_MARKERS or not line.is_joined else "",
+            marker="o" if marks_all or is_alone.any() else "",
+            markevery=None if marks_all else is_alone.tolist(),
             markersize=4 if len(line.times) < 400 else 2,
         )
     low, high = value_span(lines)
-    scale, times = ticks.value_ticks(low, high, 7), ticks.time_ticks(chart, 8)
+    scale, dates = ticks.value_ticks(low, high, 7), ticks.time_ticks(chart, 8)
     axes.set_yticks(list(scale), list(scale.values()))
-    axes.set_xticks(list(times), list(times.values()))
+    axes.set_xticks(list(dates), list(dates.values()))
     margin = (max(scale) - min(scale)) / 50
     axes.set_ylim(min(scale) - margin, max(scale) + margin)
     axes.margins(x=0.02)

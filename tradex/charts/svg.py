@@ -1,13 +1,12 @@
 """Lines as the paths and axis labels of an inline SVG. Places are percentages, so one drawing fits any screen."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from zoneinfo import ZoneInfo
 
 import numpy as np
 from msgspec.structs import replace
 
-from tradex.charts.chart import Chart, Line, thinned, value_span
+from tradex.charts.chart import Chart, Line, strokes, thinned, value_span
 from tradex.charts.ticks import time_ticks, value_ticks
 from tradex.clock import from_micros, to_micros
 from tradex.columnar.arrays import Floats
@@ -36,13 +35,8 @@ class Axes:
 
     def path(self, line: Line, stops: Integers) -> str:
         """The pen is lifted after each time in `stops`, unless the gap is too narrow to see."""
-        is_lifted = np.isin(line.times[:-1], stops) & (np.diff(line.times) > (self.last - self.first) // BUCKETS)
-        edges = [0, *(np.flatnonzero(is_lifted) + 1).tolist(), len(line.times)]
-        strokes = (line.take(np.arange(start, end)) for start, end in pairwise(edges) if end - start > 1)
-        return "".join(
-            "M" + "L".join(self._places(thinned(one, BUCKETS * len(one.times) // len(line.times) + 1)))
-            for one in strokes
-        )
+        pieces = strokes(line, stops, self.last - self.first, BUCKETS)
+        return "".join("M" + "L".join(self._places(one)) for one in pieces if len(one.times) > 1)
 
     def dots(self, line: Line) -> str:
         return "".join(f"M{place}h0" for place in self._places(thinned(line, BUCKETS)))

@@ -6,7 +6,7 @@ import plotext
 from rich.cells import cell_len, set_cell_size
 
 from tradex.charts import ticks
-from tradex.charts.chart import Bars, Chart, Line, panels, shortened, thinned, time_span, value_span
+from tradex.charts.chart import Bars, Chart, Line, before_gaps, panels, shortened, strokes, time_span, value_span
 
 # Of the 256 colours, those that read on both a dark and a light background.
 _COLOURS = (33, 208, 35, 161, 99, 37, 142, 169, 130, 244)
@@ -69,11 +69,11 @@ def _panel(
         first, last = first - 1, last + 1
     low, high = min(scale), max(scale)
     for index, line in enumerate(lines):
-        thin = thinned(line, 2 * size[0])
         colour = plotext.pixel(_COLOURS[index % len(_COLOURS)])
         marker = plotext.marker(_mark(lines, index, in_colour) or "braille", colour)
-        across, up = (thin.times - first) / (last - first), (thin.values - low) / (high - low)
-        figure.draw(figure.signal(across.tolist(), up.tolist(), marker=marker).lines(line.is_joined))
+        for thin in strokes(line, before_gaps(line), last - first, 2 * size[0]):
+            across, up = (thin.times - first) / (last - first), (thin.values - low) / (high - low)
+            figure.draw(figure.signal(across.tolist(), up.tolist(), marker=marker).lines(line.is_joined))
     times = ticks.time_ticks(chart, max(size[0] // 13, 2))
     figure.ruler("x").lim(0, 1).ticks([(time - first) / (last - first) for time in times], list(times.values()))
     figure.ruler("y").lim(0, 1).ticks([(value - low) / (high - low) for value in scale], list(scale.values()))
