@@ -1,10 +1,13 @@
+from contextlib import suppress
 from datetime import timedelta
 
+import httpx
 import pytest
 
 from tests.operations.shop import contents, keys, one_key
 from tests.operations.test_erase import dataset, erase, from_bronze_alone, ids, orders
 from tests.operations.traces import traces
+from tests.support.browsing import serving
 from tests.support.sites import FakeClock, Site
 from tradex.beat.rounds import Beat
 from tradex.errors import TradexError
@@ -87,6 +90,28 @@ def test_old_versions_go_and_every_answer_stays(site, tmp_path):
     for command in (("why", "buyers"), ("diff", "orders"), ("status",), ("rebuild",)):
         site.cli(*command)
     assert len(versions(site, "datasets/orders/")) == 4
+
+
+def test_why_and_the_page_answer_for_a_version_whose_inputs_have_gone(site):
+    text = """
+        keep: {versions: 1h}
+        datasets: {orders: {source: {files: in/*}}}
+        reports:
+          every: {sql: SELECT total FROM orders}
+          small: {sql: SELECT sum(total)::int AS total FROM every, checks: [total < 4], keep: {versions: forever}}
+        """
+    site.configure(text)
+    for day in (1, 2, 3):
+        site.put(f"in/{day}.csv", f"total\n{day}\n")
+        with suppress(TradexError):
+            site.project(clock=on(day)).run()
+    vacuumed(site, 5)
+
+    assert "dataset orders v20250302_120000_000000 (no longer kept)" in site.cli("why", "small").out
+    oldest = "versions/small/v20250301_120000_000000"
+    with serving(site.project()) as address:
+        changes, first = (httpx.get(f"{address}/{path}", trust_env=False) for path in ("changes/small", oldest))
+    assert ("cannot be told" in changes.text, "No longer kept" in first.text) == (True, True)
 
 
 @pytest.mark.parametrize("options", ["revisions: latest", "load: upsert"])

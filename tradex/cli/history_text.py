@@ -86,7 +86,8 @@ def _explain(found: Why, timezone: str) -> None:
     for origin in found.lineage:
         indent = "  " * origin.depth
         complete = f", complete to {local_time(origin.complete_to, timezone)}" if origin.complete_to else ""
-        tell(f"{indent}{origin.kind} {origin.name} {origin.version}{' (as above)' if origin.repeated else complete}")
+        state = " (no longer kept)" if origin.is_gone else " (as above)" if origin.repeated else complete
+        tell(f"{indent}{origin.kind} {origin.name} {origin.version}{state}")
         if len(origin.files) > _FILES_SHOWN:
             tell(f"{indent}  {counted(len(origin.files) - _FILES_SHOWN, 'earlier file')}, which --format json lists")
         for file in origin.files[-_FILES_SHOWN:]:

@@ -37,6 +37,8 @@ class Origin(Struct, frozen=True):
     files: tuple[LoadedFile, ...] = ()
     # If only some of its series are read: those. Its files, and how far it is complete, are theirs.
     series: tuple[str, ...] = ()
+    # Whether the version has been removed, as by `keep`, so that nothing tells what was behind it.
+    is_gone: bool = False
 
 
 class ChangedFile(Struct, frozen=True):
@@ -63,14 +65,16 @@ def lineage(graph: Graph, named: Named, *, every_copy: bool = False) -> list[Ori
     pending: list[tuple[Pin, int, str | None, tuple[str, ...]]] = [(current.pin, 0, None, codes)]
     while pending:
         pin, depth, reader, codes = pending.pop()
+        if _is_gone(graph, pin):
+            found.append(Origin(pin.name, pin.kind, pin.version, None, depth, reader, series=codes, is_gone=True))
+            continue
         origin = Origin(
             pin.name, pin.kind, pin.version, _complete_to(published, pin, codes), depth, reader, series=codes
         )
         if (key := (pin.name, pin.version, codes if pin.kind == "dataset" else ())) in seen:
             origin = replace(origin, repeated=True)
         elif pin.kind == "dataset":
-            layout = DatasetLayout(pin.name, external=pin.manifest.startswith("external/"))
-            files = loaded_files(published, layout, _pinned_version(graph, pin), codes, every_copy=every_copy)
+            files = loaded_files(published, _layout(pin), _pinned_version(graph, pin), codes, every_copy=every_copy)
             origin = replace(origin, files=files)
         else:
             result = _pinned_result(graph, pin)
@@ -109,17 +113,24 @@ def lineage_as_of(graph: Graph, named: Named, as_of: int, *, every_copy: bool = 
     return list(walk(named.name, 0, None, (named.code,) if named.code else ()))
 
 
-def files_between(graph: Graph, named: Named, old: str | None, new: str) -> list[ChangedFile]:
-    """The files that were loaded or retracted from one version or time to another, in any dataset under a name."""
+def files_between(graph: Graph, named: Named, old: str | None, new: str) -> list[ChangedFile] | None:
+    """The files that were loaded or retracted from one version or time to another, in any dataset under a name.
 
-    def behind(when: str) -> dict[tuple[str, str, str], LoadedFile]:
+    None if a version that would tell is gone.
+    """
+
+    def behind(when: str) -> dict[tuple[str, str, str], LoadedFile] | None:
         if VERSION.fullmatch(when):
             origins = lineage(graph, in_version(graph, named, when), every_copy=True)
         else:
             origins = lineage_as_of(graph, named, last_instant(when, graph.definition.timezone), every_copy=True)
+        if any(origin.is_gone for origin in origins):
+            return None
         return {(origin.name, file.run_id, file.path): file for origin in origins for file in origin.files}
 
     before, after = behind(old) if old else {}, behind(new)
+    if before is None or after is None:
+        return None
     loaded = [ChangedFile(key[0], file, False) for key, file in after.items() if key not in before]
     return loaded + [ChangedFile(key[0], file, True) for key, file in before.items() if key not in after]
 
@@ -130,6 +141,15 @@ def series_ends(published: Published, pin: Pin, codes: Collection[str]) -> tuple
     found = [series for series in inputs.series(pin.name, codes).values() if len(series.times)]
     marks = [series.watermark for series in found if series.watermark is not None]
     return moment(min((int(series.times[-1]) for series in found), default=None)), moment(min(marks, default=None))
+
+
+def _layout(pin: Pin) -> DatasetLayout:
+    return DatasetLayout(pin.name, external=pin.manifest.startswith("external/"))
+
+
+def _is_gone(graph: Graph, pin: Pin) -> bool:
+    key = _layout(pin).version_manifest(_pinned_version(graph, pin)) if pin.kind == "dataset" else pin.manifest
+    return not graph.published.store.exists(key)
 
 
 def _complete_to(published: Published, pin: Pin, codes: Collection[str]) -> datetime | None:
