@@ -118,11 +118,12 @@ def test_a_run_after_an_undone_edit_of_a_query_follows_the_job_that_is_computing
 
 
 @pytest.mark.local_runner("a scripted order")
-def test_an_undone_edit_of_a_query_is_not_published_by_a_job_that_starts_it_late(site):
+@pytest.mark.parametrize("edit", ["sum(worth) * 9", "sum(worth"])
+def test_an_undone_edit_of_a_query_is_not_published_by_a_job_that_starts_it_late(site, edit):
     workspace = stock(site)
     site.cli("run")
     before = site.status()["reports"]["total"]["version"]
-    site.configure((site.folder / "tradex.yaml").read_text().replace("sum(worth)", "sum(worth) * 9"))
+    site.configure((site.folder / "tradex.yaml").read_text().replace("sum(worth)", edit))
     earlier = workspace.orders().run(["total"])
     stock(site)
     race(workspace, workspace.orders().run(()))

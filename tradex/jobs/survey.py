@@ -82,6 +82,8 @@ def survey(
             found.awaited.append(inputs)
             continue
         try:
+            if _is_superseded(graph, name, asked_at):
+                continue
             verdict = assess(graph, name, None if name in ran else (request.redo or {}).get(name))
             verdict = verdict or _reassertion(graph, name, earlier)
         except Exception as raw:
@@ -89,8 +91,6 @@ def survey(
             continue
         if isinstance(verdict, Waiting):
             found.waiting[name] = verdict.reason
-        elif verdict and _is_superseded(graph, verdict, asked_at):
-            continue
         elif name in locked:
             unsettled.add(name)
             found.taken.append(name)
@@ -140,10 +140,11 @@ def _reassertion(graph: Graph, name: str, earlier: Collection[tuple[datetime, De
     return task.replace(redo=None, trigger=current.trigger) if isinstance(task, Task) else None
 
 
-def _is_superseded(graph: Graph, task: Task, asked_at: datetime | None) -> bool:
+def _is_superseded(graph: Graph, name: str, asked_at: datetime | None) -> bool:
     """Whether a job that was submitted later has published the result by another definition."""
-    current = graph.published.result(task.name)
+    current = graph.published.result(name)
     if current is None or current.asked_at is None or asked_at is None:
         return False
     # A time that has yet to come was read from a wrong clock.
-    return current.definition != task.definition and asked_at < current.asked_at < utc_now() + TOLERANCE
+    is_later = asked_at < current.asked_at < utc_now() + TOLERANCE
+    return is_later and current.definition != result_fingerprint(graph.definition, name)
