@@ -92,6 +92,20 @@ def test_a_function_gives_what_sql_gives(table, formula, sql):
     assert parse_row(parsed.canonical) == parsed
 
 
+def test_coalesce_skips_what_is_null_takes_for_missing():
+    table = pa.table({"x": [float("nan"), None, 2.0]})
+    for formula in ("coalesce(x, 0)", "where(is_null(x), 0, x)"):
+        assert evaluate(parse_row(formula), table, ZONE).to_pylist() == [0, 0, 2]
+
+
+@pytest.mark.parametrize("places", [7, 8, 18])
+def test_concat_spells_a_small_decimal_with_all_its_places(places):
+    numbers = [Decimal(units).scaleb(-places) for units in (0, 1, -1, 25, -300, 10**places, -(10**18))]
+    table = pa.table({"x": pa.array([*numbers, None], pa.decimal128(38, places))})
+    assert evaluate(parse_row("concat(x)"), table, ZONE).to_pylist() == [*(f"{x:f}" for x in numbers), ""]
+    assert evaluate(parse_row("concat(0.00000001)"), table, ZONE)[0].as_py() == "0.00000001"
+
+
 @pytest.mark.parametrize(
     ("formula", "message"),
     [

@@ -1,13 +1,25 @@
-"""Rank text by its bytes."""
+"""Rank text by its bytes, and spell values as text."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tradex.columnar.arrays import Integers, is_text, run_starts, stored, text_parts, to_arrow, validity
+from tradex.columnar.arrays import Column, Integers, is_text, run_starts, scalar, stored, text_parts, to_arrow, validity
 
 _SAMPLE_ROWS = 2048
 _LEADING_BYTES_MASKS = np.array([(1 << 8 * used) - 1 for used in range(9)], np.uint64)
+# With more places than this, Arrow spells a small decimal with an exponent, as 0E-8.
+_PLAIN_PLACES = 6
+
+
+def as_text(values: Column | pa.Scalar) -> Column | pa.Scalar:
+    """As Arrow spells them, but a decimal always with all its places."""
+    text = values.cast(pa.string())
+    if not pa.types.is_decimal(values.type) or values.type.scale <= _PLAIN_PLACES:
+        return text
+    digits = pc.utf8_lpad(pc.replace_substring_regex(text, r"E.*|[-.]", ""), values.type.scale, "0")
+    start = pc.if_else(pc.starts_with(text, "-"), scalar("-0"), scalar("0"))
+    return pc.if_else(pc.match_substring(text, "E"), pc.binary_join_element_wise(start, digits, scalar(".")), text)
 
 
 def rank(array: pa.Array, *, ordered: bool) -> tuple[Integers, pa.Array]:

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from tradex.columnar.arrays import null
 from tradex.errors import FormulaError
 from tradex.expressions.rows.comparisons import Operand, as_timestamp, read_text
 from tradex.expressions.rows.numbers import to_decimal, to_float
@@ -36,6 +38,10 @@ def in_one_type(function: str, options: Sequence[Operand], timezone: str) -> lis
             f"{describe(other.node, other.value)}. {retype_advice(first.node, kind_of(other.value))}"
         )
     return [value.cast(typed[0][1].type if typed else pa.null()) for value in values]
+
+
+def without_nan(value: Value) -> Value:
+    return pc.if_else(pc.is_nan(value), null(value.type), value) if kind_of(value) == "float" else value
 
 
 def _as_decimals(values: Sequence[Value]) -> list[Value]:

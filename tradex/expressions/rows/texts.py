@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tradex.columnar.arrays import null, scalar
+from tradex.columnar.texts import as_text
 from tradex.errors import FormulaError
 from tradex.expressions.rows.types import Value
 
@@ -17,7 +18,7 @@ def contains(texts: Value, part: Value) -> Value:
 
 
 def concat(parts: Sequence[Value]) -> Value:
-    return pc.binary_join_element_wise(*parts, scalar(""), null_handling="replace")
+    return pc.binary_join_element_wise(*map(as_text, parts), scalar(""), null_handling="replace")
 
 
 def extract(texts: Value, pattern: str) -> Value:

@@ -12,7 +12,7 @@ from tradex.columnar.arrays import scalar
 from tradex.errors import DataError, FormulaError, suggest
 from tradex.expressions import syntax
 from tradex.expressions.rows import numbers, texts, times
-from tradex.expressions.rows.choices import in_one_type
+from tradex.expressions.rows.choices import in_one_type, without_nan
 from tradex.expressions.rows.comparisons import Operand, compare, is_among
 from tradex.expressions.rows.nodes import (
     Arithmetic,
@@ -176,12 +176,12 @@ class Evaluator(Struct, frozen=True):
             case "is_null", [argument]:
                 return pc.is_null(decoded(self.value(argument)), nan_is_null=True)
             case "coalesce", options:
-                return pc.coalesce(*self._options(function, options))
+                return pc.coalesce(*map(without_nan, self._options(function, options)))
             case "where", [condition, *branches]:
                 chosen = pc.coalesce(self._typed(condition, function, _CONDITION).cast(pa.bool_()), scalar(False))
                 return pc.if_else(chosen, *self._options(function, branches))
             case "concat", parts:
-                return texts.concat([self._typed(part, function, _SPELLABLE).cast(pa.string()) for part in parts])
+                return texts.concat([self._typed(part, function, _SPELLABLE) for part in parts])
             case "contains", [text, part]:
                 return texts.contains(self._text(text, function), self._text(part, function))
             case "extract", [text, Literal(str(pattern))]:
