@@ -121,6 +121,17 @@ def test_a_time_without_an_offset_is_placed_as_python_places_it(tmp_path, wall):
     assert ipc.read((tmp_path / "answer").read_bytes())["due"].cast(pa.int64()).to_pylist() == [placed, None]
 
 
+@pytest.mark.parametrize("rows", [slice(0), slice(1, 2)])
+def test_a_column_that_comes_back_with_no_value_keeps_the_type_that_it_went_in_with(tmp_path, rows):
+    kinds = {"day": pa.date32(), "amount": pa.decimal128(38, 2), "paid": pa.bool_(), "at": pa.time64("us")}
+    table = pa.table({name: pa.array([0, None], pa.int32()).cast(kind) for name, kind in list(kinds.items())[:3]})
+    table = table.append_column("at", pa.array([0, None], kinds["at"]))
+    with pa.OSFile(given := str(tmp_path / "given"), "wb") as file:
+        ipc.write(table, file)
+    compute(lambda frame: frame[rows].assign(note=None), [given], str(tmp_path / "answer"), "UTC")
+    assert ipc.read((tmp_path / "answer").read_bytes()).schema == pa.schema(kinds | {"note": pa.string()})
+
+
 FAULTS = {
     "raises": ("{}['amont']", "line 3: KeyError: 'amont'"),
     "exits": ("sys.exit(0)", "line 3: It called sys.exit(0)"),

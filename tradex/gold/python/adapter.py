@@ -31,7 +31,7 @@ def compute(function: Callable[..., Any], inputs: Sequence[str], answer: str, ti
         what = "None" if returned is None else f"a {type(returned).__name__}"
         raise DataError(f"It returned {what}. Return a pandas DataFrame or an Arrow table.")
     with pa.OSFile(answer, "wb") as file:
-        ipc.write(_in_our_types(table, timezone), file)
+        ipc.write(_in_our_types(_with_given_types(table, tables), timezone), file)
 
 
 def _annotations(function: Callable[..., Any], count: int) -> list[str]:
@@ -46,6 +46,15 @@ def _annotations(function: Callable[..., Any], count: int) -> list[str]:
         for name, places in bound.items()
         for _ in (places if isinstance(places, tuple) else [places])
     ]
+
+
+def _with_given_types(table: pa.Table, inputs: Sequence[pa.Table]) -> pa.Table:
+    """pandas holds dates and decimals as objects, so a column of them has no type once it has no value."""
+    given = {field.name: field.type for one in reversed(inputs) for field in one.schema}
+    for place, field in enumerate(table.schema):
+        if pa.types.is_null(field.type) and field.name in given:
+            table = table.set_column(place, field.name, pa.nulls(table.num_rows, given[field.name]))
+    return table
 
 
 def _in_our_types(table: pa.Table, timezone: str) -> pa.Table:
