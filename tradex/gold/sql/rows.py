@@ -8,7 +8,7 @@ import pyarrow as pa
 from tradex.columnar.arrays import no_rows
 from tradex.errors import ConfigError, DataError
 from tradex.gold import history
-from tradex.gold.cuts import cuts_of
+from tradex.gold.cuts import Cut, cuts_of
 from tradex.gold.inputs import Inputs
 from tradex.gold.producer import result_fingerprint
 from tradex.gold.rows import Destination, TableRows
@@ -36,8 +36,16 @@ class SqlRows(TableRows):
         uncut = engine.with_histories(text, inputs.sources, self.definition)
         self.query = engine.Query.over(text, uncut, self.definition.timezone)
         self.cuts = cuts_of(inputs, self.cutoff)
-        self.sources = engine.with_histories(text, inputs.sources, self.definition, self.cuts)
-        self.cuts |= {history.PREFIX + name: cut for name, cut in self.cuts.items()}
+        waiting = {name: cut for name, cut in self.cuts.items() if not self._is_all_complete(name, cut)}
+        self.sources = engine.with_histories(text, inputs.sources, self.definition, waiting)
+        self.cuts |= {history.PREFIX + name: cut for name, cut in waiting.items()}
+
+    def _is_all_complete(self, name: str, cut: Cut) -> bool:
+        """Whether a dataset is cut at its own watermark, and has no row after it. Only ended states can lie there."""
+        view = self.inputs.sources[name]
+        if not isinstance(view, View) or view.watermark not in (cut.last, self.cutoff):
+            return False
+        return view.snapshot.last is None or view.snapshot.last <= cut.last
 
     def no_rows(self) -> pa.Table:
         with self.located("sql"):
