@@ -325,7 +325,25 @@ def test_a_false_promise_is_refused_with_a_row_that_shows_it(site, query, row):
     assert not site.store.exists("reports/promised/current/manifest.json")
 
 
-def test_a_promise_that_breaks_later_is_found_by_verify_and_once_the_input_has_doubled(site):
+def test_a_promise_over_few_rows_is_tested_on_each_run(site):
+    query = "SELECT day, n - lag(n, 7) OVER (ORDER BY day) AS gain FROM a"
+    reports = {"gains": {"sql": query, "incremental": {"time": "day", "reach": "1d"}}}
+    dataset = {"source": {"files": "a.csv"}, "event_time": "day"}
+    site.configure(json.dumps({"datasets": {"a": dataset}, "reports": reports}))
+    lines = [f"2025-01-{day},1\n" for day in range(28, 32)] + [f"2025-02-0{day},3\n" for day in range(1, 5)]
+    for days, status in ((6, 0), (7, 0), (8, 1)):
+        site.put("a.csv", "day,n\n" + "".join(lines[:days]))
+        answer = site.cli("run", status=status)
+    assert "a run over all rows has (day=2025-02-04, gain=2)" in " ".join(answer.err.split())
+
+
+@pytest.fixture
+def many_rows(monkeypatch):
+    """Inputs count as too large for a promise to be tested on each run."""
+    monkeypatch.setattr("tradex.gold.sql.rows._FEW_ROWS", 0)
+
+
+def test_a_promise_that_breaks_later_is_found_by_verify_and_once_the_input_has_doubled(site, many_rows):
     configure(site, baskets={"sql": BASKETS, "incremental": {"time": "day", "reach": "1d"}})
     site.cli("run")
     site.cli("verify", "--deep")
@@ -336,7 +354,7 @@ def test_a_promise_that_breaks_later_is_found_by_verify_and_once_the_input_has_d
     assert "total=9" in site.cli("run", status=1).err
 
 
-def test_a_promise_is_tested_again_when_an_edit_under_it_redoes_every_period(site):
+def test_a_promise_is_tested_again_when_an_edit_under_it_redoes_every_period(site, many_rows):
     baskets = {"sql": BASKETS.replace("items", "lines"), "incremental": {"time": "day", "reach": "1d"}}
     configure(site, baskets=baskets, lines="SELECT sold, ticket, amount FROM items")
     site.cli("run")
@@ -344,7 +362,7 @@ def test_a_promise_is_tested_again_when_an_edit_under_it_redoes_every_period(sit
     assert "the promise does not hold" in site.cli("run", status=1).err
 
 
-def test_the_doubling_that_tests_a_promise_counts_from_the_fewest_rows_since(site):
+def test_the_doubling_that_tests_a_promise_counts_from_the_fewest_rows_since(site, many_rows):
     first = {"sql": "SELECT min(day) AS day, id FROM a GROUP BY id", "incremental": {"time": "day"}}
     dataset = {"source": {"files": "a.csv"}, "event_time": "day", "load": "replace_file"}
     site.configure(json.dumps({"datasets": {"a": dataset}, "reports": {"first": first}}))

@@ -25,7 +25,7 @@ from tradex.silver.quarantine import spell
 from tradex.silver.views import View
 
 # Months alone would pass any promise while all the rows lie in one, so some days are tried on their own too.
-_DAYS_TRIED = 6
+DAYS_TRIED = 6
 # Days begin on a quarter of an hour in every zone.
 _QUARTER_HOUR = HOUR // 4
 
@@ -36,17 +36,24 @@ def require_time(schema: pa.Schema, column: str) -> None:
         raise FormulaError(f'"{column}" is {type_name(kind)}. Name a date or a timestamp.')
 
 
-def size_of(inputs: Inputs, events: Collection[str], periods: int) -> tuple[int, int]:
-    """The rows of the event tables, and the periods that they fill."""
-    sources = [inputs.sources[name] for name in events]
+def rows_in(inputs: Inputs, names: Collection[str]) -> int:
+    sources = [inputs.sources[name] for name in names]
     rows = sum(source.snapshot.rows for source in sources if isinstance(source, View))
-    return rows + sum(source.result.row_count for source in sources if isinstance(source, StoredResult)), periods
+    return rows + sum(source.result.row_count for source in sources if isinstance(source, StoredResult))
 
 
 def find_breach(
-    pieces: Pieces, schema: pa.Schema, whole: OutputFile, in_parts: Sequence[OutputFile], destination: Destination
+    pieces: Pieces,
+    schema: pa.Schema,
+    whole: OutputFile,
+    in_parts: Sequence[OutputFile],
+    destination: Destination,
+    days: int,
 ) -> str | None:
-    """A row that shows the promise to be false, in words. All files lie in the destination's folder or the store."""
+    """A row that shows the promise to be false, in words. So many `days` are also computed on their own.
+
+    All files lie in the destination's folder or the store.
+    """
     reach, timezone, store = pieces.recipe.reach, pieces.timezone, pieces.cache.store
     assert reach
     column, times = schema.names[reach.place], np.empty(0, np.int64)
@@ -61,8 +68,8 @@ def find_breach(
     def differences() -> Iterator[Mismatch | None]:
         yield compare(paths([whole]), paths(in_parts), schema, timezone)
         alone = Pieces(pieces.inputs, pieces.cuts, pieces.query, replace(pieces.recipe, merge=None), pieces.definition)
-        for time in np.unique(times[np.linspace(0, len(times) - 1, _DAYS_TRIED).astype(int)]) if len(times) else ():
-            first, following = (day_start(int(time), timezone, days) for days in (0, 1))
+        for time in np.unique(times[np.linspace(0, len(times) - 1, days).astype(int)]) if len(times) else ():
+            first, following = (day_start(int(time), timezone, later) for later in (0, 1))
             # A day that fails on its own proves nothing: such a slice is computed whole.
             with suppress(DataError):
                 day = alone.compute([around("", first, following - 1, reach)], destination)

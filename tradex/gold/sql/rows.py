@@ -27,6 +27,8 @@ _PLANS = {
     "totals": "its totals are kept for each chunk, and merged",
     "promise": "`incremental` promises that each period needs only the rows within reach",
 }
+# Up to here, a further query over all the rows takes about as long as starting one.
+_FEW_ROWS = 100_000
 
 
 class SqlRows(TableRows):
@@ -178,24 +180,31 @@ class SqlRows(TableRows):
         """The files, once the promise has been tested if that is due: at first, and when the input has doubled.
 
         Also when every period is redone, as after an edit under the report: the last test was then of other rows.
+        In between, the files of an input with few rows are compared with a whole run.
         """
-        current, size = destination.current, promises.size_of(self.inputs, self.recipe.events, len(self.slices))
+        current, size = destination.current, (promises.rows_in(self.inputs, self.recipe.events), len(self.slices))
         is_known = current and current.definition == self.parts.definition and not destination.redo
         tested = current.work.tested if current and current.work and is_known else None
         if in_parts and self._redone(destination) == len(self.slices) > 1:
             tested = None
+        days = promises.DAYS_TRIED
         if tested and all(now < 2 * then or now == then for now, then in zip(size, tested, strict=True)):
             # An input that has shrunk doubles from there.
-            self.work = self.work.replace(tested=(min(size[0], tested[0]), min(size[1], tested[1])))
+            size, days = (min(size[0], tested[0]), min(size[1], tested[1])), 0
+        self.work = self.work.replace(tested=size)
+        if not days and not (in_parts and self._has_few_rows):
             return list(in_parts or super().files(destination))
         [whole] = super().files(destination)
-        if breach := promises.find_breach(self.parts, self.schema, whole, in_parts or [whole], destination):
+        if breach := promises.find_breach(self.parts, self.schema, whole, in_parts or [whole], destination, days):
             raise DataError(
                 f"{self.definition.where('reports', self.name, 'incremental')}: the promise does not hold: {breach}. "
                 "Nothing was published. Give a longer reach, or remove incremental."
             )
-        self.work = self.work.replace(tested=size)
         return list(in_parts or [whole])
+
+    @property
+    def _has_few_rows(self) -> bool:
+        return promises.rows_in(self.inputs, self.inputs.sources) <= _FEW_ROWS
 
 
 class _SliceFailed(Exception):
