@@ -167,6 +167,29 @@ def test_a_run_warns_that_a_share_which_it_cuts_still_counts_the_later_rows(site
     assert " ".join(site.cli("run").err.split()).count("shares works out its rows from later ones") == is_said
 
 
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT t, sum(n) OVER (PARTITION BY k) AS n FROM a",
+        "SELECT t, n FROM a ANTI JOIN (SELECT k FROM a WHERE n < 0) USING (k)",
+    ],
+)
+@pytest.mark.parametrize(("later", "is_said"), [("x", True), ("y", False)])
+def test_that_warning_goes_by_the_rows_where_they_are_few(site, query, later, is_said):
+    configure(site, {"orders": query, "total": TOTAL.format("orders")})
+    deliver(site, "a", ("2025-01-10 12:00", "x", 5), ("2025-02-20 12:00", later, -1))
+    deliver(site, "b", ("2025-02-02 12:00", "x", 1))
+    assert ("orders works out its rows from later ones" in " ".join(site.cli("run").err.split())) == is_said
+
+
+def test_that_warning_goes_by_the_query_where_the_rows_are_many(site, monkeypatch):
+    monkeypatch.setattr("tradex.gold.sql.rows._FEW_ROWS", 1)
+    configure(site, {"shares": "SELECT t, n / sum(n) OVER () AS n FROM a", "total": TOTAL.format("shares")})
+    deliver(site, "a", ("2025-01-10 12:00", "x", 1), ("2025-02-20 12:00", "x", 1))
+    deliver(site, "b", ("2025-02-02 12:00", "x", 1))
+    assert "shares may work out its rows from later ones" in " ".join(site.cli("run").err.split())
+
+
 def test_days_that_look_up_last_year_s_total_are_not_held_back_by_this_year_s(site):
     years = "SELECT date_trunc('year', t)::DATE AS y, sum(n) AS n FROM a GROUP BY 1"
     days = "SELECT t::DATE AS day, years.n FROM b JOIN years ON year(y) = year(t) - 1 ORDER BY 1"

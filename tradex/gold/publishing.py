@@ -106,10 +106,13 @@ class Publisher:
             if result is None or result.definition != result_fingerprint(definition, name):
                 continue
             own = covered(graph, result.pin).coverage
-            if own and passes(own, cutoff) and graph.rows(name, inputs_of(graph, result)).looks_ahead():
+            if not (own and passes(own, cutoff)):
+                continue
+            if (does := graph.rows(name, inputs_of(graph, result)).looks_past(cutoff)) is not False:
                 yield (
-                    f"{name} works out its rows from later ones too, as a share of a total does, so rows past the "
-                    f"cutoff still count there. To leave them out, move that part of its query into {task.name}."
+                    f"{name} {'works' if does else 'may work'} out its rows from later ones too, as a share of a "
+                    "total does, so rows past the cutoff still count there. "
+                    f"To leave them out, move that part of its query into {task.name}."
                 )
 
     def _check(self, task: Task, rows: UnpublishedResult) -> tuple[Notice, ...]:

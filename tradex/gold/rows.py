@@ -96,8 +96,8 @@ class ResultRows(ABC):
         """Raise for what is wrong with the definition, as far as that shows without reading a row."""
         return
 
-    def looks_ahead(self) -> bool:
-        """Whether events after the time of a row are known to count in it."""
+    def looks_past(self, cutoff: int) -> bool | None:
+        """Whether events after a cutoff are known to count in the rows up to it. None if they seem to."""
         return False
 
     def visit_cache(self) -> None:

@@ -6,7 +6,7 @@ from functools import lru_cache
 import pyarrow as pa
 
 from tradex.gold.sql import engine
-from tradex.gold.sql.analysis import UNANALYSABLE, Events, analyse
+from tradex.gold.sql.analysis import UNANALYSABLE, Events, Relation, analyse
 from tradex.gold.sql.times import LENGTHS, Time
 from tradex.publish.coverage import TimeColumn
 
@@ -33,7 +33,12 @@ def time_column(query: engine.Query, inputs: Mapping[str, TimeColumn | None]) ->
 def looks_ahead(query: engine.Query, inputs: Mapping[str, TimeColumn | None]) -> bool:
     """Whether events after the time or period of a row count in it, which no cut of the rows takes out."""
     column = time_column(query, inputs)
-    return column is not None and _lineage(query, _events(query, inputs))[1] > LENGTHS[column.grain]
+    return column is not None and _lineage(query, _events(query, inputs))[1].foresight > LENGTHS[column.grain]
+
+
+def spans_periods(query: engine.Query, inputs: Mapping[str, TimeColumn | None]) -> bool:
+    """Whether events of any other time may count in a row, as in a join by an id."""
+    return _lineage(query, _events(query, inputs))[1].doubt is not None
 
 
 def _events(query: engine.Query, inputs: Mapping[str, TimeColumn | None]) -> Events:
@@ -54,13 +59,13 @@ def _times(column: TimeColumn, schema: pa.Schema) -> dict[str, Time]:
 
 
 @lru_cache(256)
-def _lineage(query: engine.Query, events: Events) -> tuple[dict[str, Time], int]:
-    """The columns that come from an event time, and the foresight of the rows."""
+def _lineage(query: engine.Query, events: Events) -> tuple[dict[str, Time], Relation]:
+    """The columns that come from an event time, and all that is known of the rows."""
     with engine.over_no_rows(query) as db:
         names = engine.distinct_names(db.sql(query.text).columns)
         try:
             rows = analyse(engine.plan_of(db, query.text), events, query.timezone)
         except UNANALYSABLE:
-            return {}, 0
+            return {}, Relation(None)
     # A cut would not bring back the rows that later ones have displaced.
-    return {} if rows.is_displaced else {names[place]: time for place, time in rows.times.items()}, rows.foresight
+    return {} if rows.is_displaced else {names[place]: time for place, time in rows.times.items()}, rows

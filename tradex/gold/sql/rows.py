@@ -1,6 +1,7 @@
 """The rows of a report that is a query: in slices where a recipe is proved or promised, and otherwise whole."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 import pyarrow as pa
@@ -13,9 +14,11 @@ from tradex.gold.inputs import Inputs
 from tradex.gold.producer import result_fingerprint
 from tradex.gold.rows import Destination, TableRows
 from tradex.gold.sql import engine, later_rows, lineage, promises, syntax
+from tradex.gold.sql.comparison import compare
 from tradex.gold.sql.pieces import Pieces
 from tradex.gold.sql.recipes import Recipe, choose
 from tradex.gold.sql.slices import Slice, events_of, is_stored, slices_of
+from tradex.gold.sql.tables import table_files
 from tradex.plurals import counted
 from tradex.publish.coverage import TimeColumn
 from tradex.publish.results import OutputFile, Result, Work
@@ -66,8 +69,20 @@ class SqlRows(TableRows):
     def time_column(self) -> TimeColumn | None:
         return lineage.time_column(self.query, self._input_times())
 
-    def looks_ahead(self) -> bool:
-        return lineage.looks_ahead(self.query, self._input_times())
+    def looks_past(self, cutoff: int) -> bool | None:
+        """A plan cannot tell a window by order from one by customer, so where the rows are few, they decide."""
+        query, times, time = self.query, self._input_times(), self.coverage.time
+        seems_to = lineage.looks_ahead(query, times)
+        # The cuts of a history also decide its states.
+        can_try = self._has_few_rows and len(self.sources) == len(self.inputs.sources)
+        if time and can_try and (seems_to or lineage.spans_periods(query, times)):
+            cut, files = Cut(cutoff, time, query.timezone), []
+            with table_files() as maker, suppress(DataError):
+                for cuts in (self.cuts, cuts_of(self.inputs, cutoff)):
+                    with engine.answer(query.text, self.sources, query.timezone, cuts) as (schema, tables):
+                        files.append(maker.written(map(cut.apply, tables), schema))
+                return compare(files[:1], files[1:], self.schema, query.timezone) is not None
+        return None if seems_to else False
 
     def _input_times(self) -> dict[str, TimeColumn | None]:
         return {name: self.inputs.time_column(name) for name in self.inputs.sources}
