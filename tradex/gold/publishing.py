@@ -81,10 +81,11 @@ class Publisher:
     def _not_waited_for(self, task: Task, output: Output) -> Iterator[str]:
         """A warning for each dataset under a report that has no watermark, while others give it a cutoff."""
         definition = self.attempt.definition
-        if output.cutoff is None or task.name not in definition.reports:
+        unmarked = [pin.name for pin in task.inputs if pin.watermark is None]
+        if output.cutoff is None or task.name not in definition.reports or not unmarked:
             return
         published = Published(self.store, definition)
-        for name in sorted(Graph(published).upstream(pin.name for pin in task.inputs if pin.watermark is None)):
+        for name in sorted(Graph(published).upstream(unmarked)):
             dataset = definition.datasets.get(name)
             pin = published.pin(name) if dataset and not (dataset.is_lookup or dataset.sparse) else None
             if pin and pin.watermark is None:
@@ -98,8 +99,10 @@ class Publisher:
         definition, cutoff = self.attempt.definition, output.coverage.lowest if output.coverage else None
         if cutoff is None or not producer_of(definition, task.name).cuts_inputs:
             return
-        graph = Graph(Published(self.store, definition))
         cut = [pin.name for pin in task.inputs if pin.coverage and pin.coverage.time and passes(pin.coverage, cutoff)]
+        if not cut:
+            return
+        graph = Graph(Published(self.store, definition))
         for name in sorted(graph.upstream(cut) & definition.reports.keys()):
             result = graph.published.result(name)
             # Another job may have published it from another definition meanwhile.
