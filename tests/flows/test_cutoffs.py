@@ -172,6 +172,7 @@ def test_a_run_warns_that_a_share_which_it_cuts_still_counts_the_later_rows(site
     [
         "SELECT t, sum(n) OVER (PARTITION BY k) AS n FROM a",
         "SELECT t, n FROM a ANTI JOIN (SELECT k FROM a WHERE n < 0) USING (k)",
+        "SELECT t, s AS n FROM a JOIN (SELECT year(t) y, k c, sum(n) s FROM a GROUP BY ALL) ON y = year(t) AND c = k",
     ],
 )
 @pytest.mark.parametrize(("later", "is_said"), [("x", True), ("y", False)])

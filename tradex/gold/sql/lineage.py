@@ -36,9 +36,10 @@ def looks_ahead(query: engine.Query, inputs: Mapping[str, TimeColumn | None]) ->
     return column is not None and _lineage(query, _events(query, inputs))[1].foresight > LENGTHS[column.grain]
 
 
-def spans_periods(query: engine.Query, inputs: Mapping[str, TimeColumn | None]) -> bool:
-    """Whether events of any other time may count in a row, as in a join by an id."""
-    return _lineage(query, _events(query, inputs))[1].doubt is not None
+def stays_within(query: engine.Query, inputs: Mapping[str, TimeColumn | None], column: TimeColumn) -> bool:
+    """Whether the events behind a row are proved to lie no further apart than its time or period is long."""
+    spread = _lineage(query, _events(query, inputs))[1].spread
+    return spread is not None and spread <= LENGTHS[column.grain]
 
 
 def _events(query: engine.Query, inputs: Mapping[str, TimeColumn | None]) -> Events:
