@@ -30,7 +30,7 @@ _PLANS = {
     "totals": "its totals are kept for each chunk, and merged",
     "promise": "`incremental` promises that each period needs only the rows within reach",
 }
-# Up to here, a further query over all the rows takes about as long as starting one.
+# Up to here, a further query over all the rows costs so little that any run may make one.
 _FEW_ROWS = 100_000
 
 
