@@ -205,7 +205,9 @@ def test_a_query_keeps_its_own_text_and_takes_a_number_for_its_cursor(site, shop
     site.cli("run")
     shop.run(insert((8, ":c", None), (7, ":c", None), (100, "x:b", None)))
     site.cli("run")
-    assert notes(site) == [(8, ":c"), (10, "a:b"), (100, "x:b")]
+    assert notes(site) == [(7, ":c"), (8, ":c"), (10, "a:b"), (100, "x:b")]
+    shop.run(insert((98, ":c", None)))
+    assert "2 rows read: 1 new" in site.cli("run").out
 
 
 @on("sqlite")
@@ -242,6 +244,36 @@ def test_a_unix_time_that_is_too_high_hides_no_change(site, shop, start, stray, 
         assert_follows(site, shop)
     shop.run(f"UPDATE orders SET note = 'c', changed = {start + 60} WHERE id = 1")
     assert_follows(site, shop)
+
+
+@pytest.mark.parametrize(
+    ("shop", "first", "count"),
+    [("sqlite", 1, 0), ("postgres", 1, 50), ("mariadb", 1_714 * 10**12, 3)],
+    indirect=["shop"],
+)
+def test_a_number_that_is_too_high_hides_no_later_row(site, shop, first, count):
+    def add(*numbers):
+        shop.run(f"INSERT INTO orders VALUES {', '.join(f'({n}, {n % 7}, {n})' for n in numbers)}")
+
+    shop.run(ORDERS.replace("TIMESTAMP", "BIGINT").replace("INTEGER", "BIGINT"))
+    add(first * 999, first * 1999, *range(first, first + count))
+    configure(site, "table: orders, cursor: changed")
+    site.cli("run")
+    add(*range(first + count, first + count + 40))
+    assert_follows(site, shop)
+    add(first + count + 40)
+    assert "34 rows read: 1 new" in site.cli("run").out
+
+
+def test_a_table_that_is_filled_anew_past_its_highest_id_is_read_whole(site, shop):
+    shop.run(ORDERS, insert(*((n, "old", None) for n in (1, 2, 3))))
+    configure(site, "table: orders, cursor: id")
+    site.cli("run")
+    shop.run("DELETE FROM orders", insert(*((n, "anew", None) for n in (1, 2, 3, 4))))
+    assert_follows(site, shop)
+    # Old rows that are purged, and a newest one that changes, are no sign of that.
+    shop.run("DELETE FROM orders WHERE id = 1", "UPDATE orders SET note = 'paid' WHERE id = 4")
+    assert "1 row read" in site.cli("run").out
 
 
 @on("sqlite")

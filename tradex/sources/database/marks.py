@@ -59,11 +59,11 @@ class Highest:
         self._highest: list[pa.Scalar] = []
         self._unix_times = [_UnixTimes(per_second, now, stored) for per_second in (1, 1_000)]
 
-    def start(self) -> tuple[Mark, str | None] | None:
-        """The value less the lookback, and how a column of text spells that."""
+    def start(self, lower: str | None = None) -> tuple[Mark, str | None] | None:
+        """The value, or a `lower` number, less the lookback, and how a column of text spells that."""
         if self.value is None:
             return None
-        mark, lookback = self._parsed(self.value), self._cursor.lookback
+        mark, lookback = self._parsed(lower or self.value), self._cursor.lookback
         if isinstance(mark, Decimal):
             start = mark - (lookback if isinstance(lookback, int) else 0)
             return int(start) if start == int(start) else start, None

@@ -2,8 +2,10 @@
 
 import json
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 import sqlalchemy as sa
 
@@ -13,6 +15,7 @@ from tradex.limits import DECIMAL_DIGITS
 from tradex.plurals import counted
 from tradex.readers.headers import fold
 from tradex.sources.database.deletes import compare_keys
+from tradex.sources.database.landmarks import Landmarks, Survey, floor_of
 from tradex.sources.database.marks import Highest
 from tradex.sources.database.sessions import Session, everything, snapshot
 from tradex.sources.database.settings import DatabaseSource
@@ -23,6 +26,7 @@ from tradex.store.records import fingerprint, measure
 
 # What a fetch leaves beside its cursor.
 _ASKED, _IS_TEXT, _CHECKED, _ANSWER, _COLUMNS = "asked", "is text", "keys checked", "answer", "columns"
+_LANDMARKS = "landmarks"
 
 
 def fetch_rows(source: DatabaseSource, fetch: Fetch) -> Fetched:
@@ -65,7 +69,15 @@ class _Reading:
             self._require_kept(self._stored_name(field))
             notes[_COLUMNS] = self._unchanged_columns()
         highest = Highest(cursor, self.last.cursor, _IS_TEXT in self.last.validators, fetch.now, fetch.source_zone)
-        recent = self.session.since(sa.column(field), *start) if (start := highest.start()) else None
+        survey = Survey(self.session, self.origin, field, is_table=source.table is not None)
+        start = highest.start()
+        if start and highest.value and _LANDMARKS in self.last.validators:
+            old = msgspec.json.decode(self.last.validators[_LANDMARKS], type=Landmarks)
+            if survey.is_refilled(old, highest.value):
+                return self._afresh()
+            if survey.has_newcomers(old, start[0]):
+                start = highest.start(f"{floor:f}") if (floor := floor_of(old)).is_finite() else None
+        recent = self.session.since(sa.column(field), *start) if start else None
 
         def take(table: pa.Table) -> None:
             highest.add(table[field])
@@ -79,8 +91,9 @@ class _Reading:
             # The table has gone back, as after a restore or when its ids start again, so any row may differ.
             for page in spool.finish():
                 page.path.unlink()
-            self.last = Position()
-            return self.run()
+            return self._afresh()
+        if highest.value and (start := highest.start()) and isinstance(start[0], int | Decimal):
+            notes[_LANDMARKS] = msgspec.json.encode(survey.landmarks(start[0], highest.value)).decode()
         gone, warnings = [], []
         if self._is_check_due():
             columns = {name: self._key_column(name) for name in self.key}
@@ -97,6 +110,10 @@ class _Reading:
         if highest.value is None and any(page.records for page in pages):
             warnings.append(f'No row has a past value in "{field}", so the cursor stays and each run reads all rows.')
         return self._fetched(Fetched(pages=gone + pages, warnings=warnings), highest.value, notes)
+
+    def _afresh(self) -> Fetched:
+        self.last = Position()
+        return self.run()
 
     def _left_over(self, rows: sa.Select[Any]) -> list[str]:
         """A warning of stored rows that a read of all rows lacks. They stay, since the dataset may be an archive."""
