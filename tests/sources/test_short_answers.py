@@ -281,3 +281,19 @@ def test_a_blank_answer_where_a_page_was_promised_gets_a_warning(server, poller,
     url = server.route("/a", Answer(rows(1), headers={"Link": "</b>; rel=next"}))
     fetched = poller.fetch(url=url, records="items", paginate="next_link")
     assert ["Page 2 had no content" in warning for warning in fetched.warnings] == [True] * warns
+
+
+def test_a_blank_answer_where_a_page_was_promised_is_asked_for_again(server, poller):
+    server.route("/b", Answer(b""), rows(2))
+    url = server.route("/a", Answer(rows(1), headers={"Link": "</b>; rel=next"}))
+    fetched = poller.fetch(url=url, records="items", paginate="next_link")
+    assert ([page.records for page in fetched.pages], fetched.warnings) == ([1, 1], [])
+
+
+def test_a_blank_answer_after_a_page_that_said_there_was_more_leaves_the_cursor(server, poller):
+    url = server.route("/", rows(1, 2, has_more=True), Answer(b""))
+    fetched = poller.fetch(
+        url=url, records="items", paginate="page_number", cursor={"type": "page_token", "field": "id"}
+    )
+    assert fetched.position.cursor is None
+    assert "stopped early" in fetched.warnings[0]

@@ -56,6 +56,9 @@ class Download(Struct):
                     journal.keep(taken[1], pager.tally.counts_in(answer.headers), pager.pointer)
                 try:
                     answer = ask(following)
+                    if pager.is_unexpected_blank(answer):
+                        # Some lists end so, but so does a server's passing fault.
+                        answer = transport.send(following, conditions)
                 except RefusedError as refusal:
                     if pager.ends_with(refusal.status):
                         break

@@ -63,10 +63,17 @@ class Pager:
         ends = (400, 404, 410, 416, 422) if self.tally.more is False else (404, 416)
         return self.tally.may_have_ended and status in ends
 
+    def is_unexpected_blank(self, answer: Answer) -> bool:
+        """Whether a page has no content, where nothing has shown that the list is at its end."""
+        is_blank = answer.status == httpx.codes.OK and not answer.content.strip()
+        return is_blank and self.tally.records > 0 and not self.tally.may_have_ended
+
     def following(self, answer: Answer, contents: AnswerContents) -> Request | None:
         tally = self.tally
-        is_blank = answer.status == httpx.codes.OK and not answer.content.strip()
-        if is_blank and tally.records and not tally.may_have_ended:
+        if self.is_unexpected_blank(answer):
+            if tally.more:
+                self.doubt = f"page {tally.pages + 1} had no content at all, though the server said there was more"
+                return None
             self.warnings.append(
                 f"Page {tally.pages + 1} had no content at all, and was taken for the end. If the source has more "
                 "records, fetch them with tradex backfill."
