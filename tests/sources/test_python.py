@@ -44,6 +44,15 @@ def test_a_record_after_the_cursor_that_is_taken_for_a_repeat_is_warned_of(site)
     assert "1 record came after the cursor" in site.cli("run").err
 
 
+@pytest.mark.parametrize(("days", "warns"), [("2, 3", True), ("1, 2, 2.5, 3", False), ("2.5, 2, 3", False)])
+def test_with_no_cursor_a_repeat_is_warned_of_unless_all_rows_of_its_times_come_again(site, days, warns):
+    body = 'yield [{{"at": f"2024-01-0{{int(n)}}", "tip": float(n)}} for n in ({})]'
+    write(site, body.format("1, 2, 2.5"), "    event_time: at\n")
+    site.cli("run")
+    write(site, body.format(days), "    event_time: at\n")
+    assert ("If equal records can be new" in site.cli("run").err) == warns
+
+
 def test_a_failure_names_its_line_hides_keys_and_keeps_nothing(site, monkeypatch):
     monkeypatch.setenv("DESK_TOKEN", "hunter2marmot")
     write(site, 'yield [{"id": 1, "after": cursor}]\nraise OSError(os.environ["DESK_TOKEN"])\nreturn "a"')

@@ -26,13 +26,30 @@ class Records(LoadRule, frozen=True):
         """A time cursor asks for some records again on purpose. An offset does not, and a function's need not."""
         run, dataset = self.delivery.run, self.replay.dataset
         resumes = run.operation == "ingest" and run.cursor_type in ("offset", "text") and run.cursor_start
-        if repeats and resumes and not (dataset.replace_by or dataset.load == "replace_file"):
+        if not repeats or dataset.replace_by or dataset.load == "replace_file":
+            return
+        if resumes:
             mode = " or load: append" if run.cursor_type == "offset" and not dataset.load else ""
             yield (
                 f"{counted(repeats, 'record')} came after the cursor with the values of a stored one, and with no key "
                 f"counted as duplicate. If equal records can be new, set key{mode}, and run "
                 f"`tradex backfill {self.replay.name}`."
             )
+        elif (run.source_system, run.cursor_type) == ("python", "none") and self._lacks_rows_of_its_times():
+            yield (
+                f"{counted(repeats, 'record')} had the values of a stored one, and with no key counted as duplicate, "
+                "though other stored rows of those times did not come again. If equal records can be new, give each "
+                "an id and set key. If the function yields the whole table, set load: snapshot."
+            )
+
+    def _lacks_rows_of_its_times(self) -> bool:
+        """A function that yields all rows, or all since some time, does not. One that empties a queue does."""
+        if self.delivery.file.corrects or not self.replay.is_fresh(self.delivery.run):
+            return False
+        first, last = self.span()
+        times = map(self.files.times, self.files.between(first, last))
+        # Its own new rows are stored by now.
+        return sum(int(((t >= first) & (t <= last)).sum()) for t in times) > sum(part.rows for part in self.incoming)
 
     def _starts_past_all_fetched(self) -> bool:
         """A backfill, a reset or a fetch that stopped early can leave the offset before records that are loaded."""
