@@ -1,7 +1,8 @@
 """Keeping erased rows out of a new delivery, before it is loaded and before a manifest names its copy."""
 
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from itertools import starmap
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from tradex.errors import FormulaError
 from tradex.plurals import counted
 from tradex.silver.parts import Parts
 from tradex.silver.replay import Replay
-from tradex.silver.tables.redaction import Finder
+from tradex.silver.tables.redaction import Finder, Found
 from tradex.silver.tables.rules.replace_by import group_columns, groups_of, stored_groups
 from tradex.silver.tables.sieve import spelt
 from tradex.store.base import Store
@@ -31,8 +32,7 @@ class _Sifted(Struct, frozen=True):
     file: BronzeFile
     erased: int = 0
     by_earlier_key: int = 0
-    # The `replace_by` groups of the rows that stay, and of those that go.
-    groups: Hashes = field(default_factory=_NONE.copy)
+    # The `replace_by` groups in which all its rows are erased.
     erased_groups: Hashes = field(default_factory=_NONE.copy)
 
 
@@ -52,17 +52,31 @@ def sift(
                 file = file.replace(key=standins.erased_key(file.key))
                 store.put_file(file.key, rest)
         doubted = sum(int(finder.sieve.only_by_earlier_key(table, dataset.key).sum()) for table, _ in found.tables)
-        groups = _groups(replay, (keep(table, ~is_erased) for table, is_erased in found.tables))
-        return _Sifted(file, len(found.rows), doubted, groups, _groups(replay, starmap(keep, found.tables)))
+        if len(groups := _groups(replay, starmap(keep, found.tables))):
+            groups = np.setdiff1d(groups, _kept_groups(replay, found))
+        return _Sifted(file, len(found.rows), doubted, groups)
 
-    sifted = [rest_of(file) for file in arrivals.to_load]
+    @cache
+    def groups_in(place: int) -> Hashes:
+        """Read again, since few runs need them."""
+        if (file := delivered[place]).is_empty:
+            return _NONE
+        with tempfile.TemporaryDirectory(dir=folder) as own:
+            return _kept_groups(replay, Finder(store, replay, known, erasures, Path(own)).find(replay.runs[-1], file))
+
+    delivered = list(arrivals.to_load)
+    sifted = list(map(rest_of, delivered))
     arrivals.to_load[:] = [one.file for one in sifted]
     if total := sum(one.erased for one in sifted):
         arrivals.notes.append(f"{counted(total, 'erased row')} left out")
-        arrivals.warnings += _doubts(replay, stored, sifted)
+        arrivals.warnings += _doubts(replay, stored, sifted, groups_in)
     # A correction may have these loaded after all.
     if any(file.corrects for file in arrivals.to_load):
         arrivals.twins = {path: (rest_of(file).file, twin) for path, (file, twin) in arrivals.twins.items()}
+
+
+def _kept_groups(replay: Replay, found: Found) -> Hashes:
+    return _groups(replay, (keep(table, ~is_erased) for table, is_erased in found.tables))
 
 
 def _groups(replay: Replay, tables: Iterable[pa.Table]) -> Hashes:
@@ -81,7 +95,9 @@ def _hashes(groups: Iterable[pa.Table]) -> Hashes:
     return np.unique(np.concatenate([_NONE, *(hash_rows(table, table.column_names) for table in texts)]))
 
 
-def _doubts(replay: Replay, stored: Parts | None, sifted: Sequence[_Sifted]) -> Iterator[str]:
+def _doubts(
+    replay: Replay, stored: Parts | None, sifted: Sequence[_Sifted], groups_in: Callable[[int], Hashes]
+) -> Iterator[str]:
     """Where leaving out the erased rows may have changed other people's."""
     is_one_delivery, held = replay.runs[-1].holds_records or replay.dataset.load == "snapshot", None
     for place, one in enumerate(sifted):
@@ -93,12 +109,13 @@ def _doubts(replay: Replay, stored: Parts | None, sifted: Sequence[_Sifted]) -> 
             )
         if not len(one.erased_groups):
             continue
-        replaced = np.concatenate([other.groups for other in sifted[0 if is_one_delivery else place :]])
+        others = (other for other in range(0 if is_one_delivery else place, len(sifted)) if other != place)
+        replaced = np.concatenate([_NONE, *map(groups_in, others)])
         if not len(spared := np.setdiff1d(one.erased_groups, replaced)):
             continue
         if held is None:
             held = _hashes(stored_groups(replay, stored, part) for part in stored.between()) if stored else _NONE
-        if count := len(np.intersect1d(spared, np.concatenate([held, *(other.groups for other in sifted[:place])]))):
+        if count := len(np.intersect1d(spared, np.concatenate([held, *map(groups_in, range(place))]))):
             yield (
                 f"{one.file.path} has only erased rows of {counted(count, 'replace_by group')}, so it does not replace "
                 "what other deliveries brought there. If those rows should go, correct or retract their files."
