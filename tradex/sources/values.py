@@ -16,18 +16,27 @@ from tradex.limits import DECIMAL_DIGITS
 from tradex.readers.values.cells import blank_out, try_cast
 
 NAIVE, UTC = pa.timestamp("us"), pa.timestamp("us", "UTC")
+_MOST_PADDED_PLACES = 20
 
 
 def exact_numbers(texts: pa.Array, least_scale: int = 0) -> pa.Array:
     """Decimals with as many places as any of them has. Those that no decimal can hold stay text."""
     texts = blank_out(texts, is_true(pc.equal(texts, scalar("NaN"))))
-    places = pc.max(pc.binary_length(pc.replace_substring_regex(texts, r"^[^.]*\.?", "", max_replacements=1))).as_py()
-    if (scale := max(places or 0, least_scale)) > DECIMAL_DIGITS:
+    if (places := _places(texts)) > max(least_scale, _MOST_PADDED_PLACES):
+        # The zeros of a DECIMAL(65, 30) would leave room for no value or total over eight digits.
+        places = _places(texts := pc.replace_substring_regex(texts, r"(\.\d*[1-9])0+$|\.0+$", r"\1"))
+    if (scale := max(places, least_scale)) > DECIMAL_DIGITS:
         return texts
     # Arrow's cast wraps round where the digits do not fit.
     whole = pc.max(pc.binary_length(pc.replace_substring_regex(texts, r"^-?0*|\..*", ""))).as_py() or 0
     typed = try_cast(texts, pa.decimal128(DECIMAL_DIGITS, scale)) if whole + scale <= DECIMAL_DIGITS else None
     return texts if typed is None else typed
+
+
+def _places(texts: pa.Array) -> int:
+    return (
+        pc.max(pc.binary_length(pc.replace_substring_regex(texts, r"^[^.]*\.?", "", max_replacements=1))).as_py() or 0
+    )
 
 
 def from_python(values: Sequence[Any], declared: pa.DataType | None) -> pa.Array:

@@ -152,3 +152,14 @@ def test_numbers_that_are_read_as_text_get_a_warning(site, shop, odd):
     site.configure(project + "    columns: {paid: float}\n")
     assert "text" not in site.cli("run").err
     assert site.project().read("t")["paid"].max() == 19.99
+
+
+@pytest.mark.parametrize("shop", ["postgres", "mariadb"], indirect=True)
+def test_a_decimal_of_thirty_places_has_those_that_its_values_need(site, shop):
+    shop.run("CREATE TABLE t (paid DECIMAL(65, 30))", "INSERT INTO t VALUES (9.5), (0), (NULL), (123456780.25)")
+    site.configure(
+        "datasets:\n  t: {source: {database: {url: '${SHOP}', table: t}}}\n"
+        "reports:\n  r: {sql: 'SELECT max(paid), sum(paid) FROM t'}\n"
+    )
+    site.cli("run")
+    assert site.rows("r") == [("123456780.25", "123456789.75")]

@@ -197,7 +197,10 @@ def _holds_numbers(values: Sequence[Any], declared: pa.DataType | None) -> bool:
 def arrow_type(kind: sa.types.TypeEngine[Any]) -> pa.DataType | None:
     """The Arrow type for a column's type in the database, or None where its values must decide."""
     if isinstance(kind, sa.Numeric) and not isinstance(kind, sa.Float):
-        return None if kind.precision is None else pa.decimal128(DECIMAL_DIGITS, min(kind.scale or 0, DECIMAL_DIGITS))
+        if kind.precision is None:
+            return None
+        places = min(kind.scale or 0, DECIMAL_DIGITS) if kind.precision <= DECIMAL_DIGITS else 0
+        return pa.decimal128(DECIMAL_DIGITS, places)
     plain = {
         sa.Boolean: pa.bool_(),
         sa.Integer: pa.int64(),
