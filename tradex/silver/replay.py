@@ -15,7 +15,9 @@ from tradex.columnar.times import Integers
 from tradex.config.datasets import Dataset, ReadHints, read_hints
 from tradex.config.definition import Definition
 from tradex.publish.summary import Counts
+from tradex.readers.headers import fold
 from tradex.silver.spec import used_columns
+from tradex.sources.fetches import key_renames
 
 _MOST_REREAD = 5
 
@@ -47,7 +49,8 @@ class Replay(Struct, frozen=True, dict=True):
         dataset = self.definition.datasets[self.name]
         if dataset.key or not (self.runs and dataset.effective_source.finds_key):
             return dataset
-        return dataset.model_copy(update={"key": self.runs[-1].key})
+        renames = key_renames(dataset)
+        return dataset.model_copy(update={"key": tuple(renames.get(fold(name), name) for name in self.runs[-1].key)})
 
     @property
     def timezone(self) -> str:

@@ -12,6 +12,7 @@ from msgspec import Struct, field
 from tradex.backend import Backend
 from tradex.config.code import Function
 from tradex.config.datasets import Dataset
+from tradex.readers.headers import fold
 from tradex.sources.files import SourceFile
 
 if TYPE_CHECKING:
@@ -85,8 +86,17 @@ class Fetched(Struct, frozen=True, kw_only=True):
     # Kept only if the run succeeds. None leaves the cursor as it is.
     position: Position | None = None
     cursor_type: str = "none"
-    # The columns that the source itself names its rows by.
+    # The columns that the source itself names its rows by. See `key_renames`.
     key: tuple[str, ...] = ()
     # The events that this fetch answers.
     events: tuple[dict[str, Any], ...] = ()
     warnings: list[str] = field(default_factory=list)
+
+
+def key_renames(dataset: Dataset) -> dict[str, str]:
+    """The part of `rename` that is still to be applied to a source's key and to its pages of deleted keys.
+
+    They keep the source's own names, so that they outlast an edit. A name that is also a new one is taken as that.
+    """
+    new_names = set(map(fold, dataset.rename.values()))
+    return {fold(old): new for old, new in dataset.rename.items() if fold(old) not in new_names}

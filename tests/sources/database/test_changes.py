@@ -466,3 +466,15 @@ def test_a_change_that_a_backfill_saw_may_be_undone(site, shop):
     site.cli("backfill", "orders")
     shop.run("DELETE FROM orders WHERE id = 2")
     assert_follows(site, shop)
+
+
+@on("sqlite")
+def test_the_key_may_be_renamed_after_rows_were_deleted(site, shop):
+    shop.run(ORDERS, insert(*((n, "a", "08:00") for n in range(6))))
+    for number, name in enumerate(["id", "id", "no", "number", "id"]):
+        shop.run(f"DELETE FROM orders WHERE id = {number}")
+        configure(site, f"table: orders, {CURSOR}, check_deletes: 0", *[f"rename: {{id: {name}}}"] * (name != "id"))
+        site.cli("run")
+        assert notes(site, (name, "note")) == sorted(shop.rows("SELECT id, note FROM orders"))
+    site.cli("erase", "orders", "--column", "id", "--value", "2", "--yes")
+    site.cli("verify", "--deep")

@@ -21,6 +21,7 @@ from tradex.silver.replay import Replay
 from tradex.silver.tables.rules.replace_by import group_columns
 from tradex.silver.tables.shaping import read_shaped
 from tradex.silver.tables.sieve import Sieve, joined, keys_of
+from tradex.sources.fetches import key_renames
 from tradex.store.base import Store
 
 _NONE: Integers = np.empty(0, np.int64)
@@ -135,7 +136,7 @@ class Finder:
         while True:
             try:
                 if file.deletes:
-                    return read_table(path, file.path, options, narrowed)
+                    return read_table(path, file.path, replace(options, rename=key_renames(dataset)), narrowed)
                 spared = [name for name in asked if TableOptions(hidden=dataset.drop).hides(name)]
                 tables, shaped = read_shaped(self.replay, path, file, options, narrowed, spared)
             except MissingColumnError as error:

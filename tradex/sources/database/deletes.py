@@ -13,9 +13,10 @@ from msgspec.structs import replace
 from tradex.columnar import parquet
 from tradex.columnar.arrays import is_true, keep
 from tradex.columnar.hashing import Hashes, among, hash_rows
+from tradex.readers.headers import fold
 from tradex.readers.tables import TableOptions, read_whole_table
 from tradex.sources.database.sessions import Consumer, Session
-from tradex.sources.fetches import Fetch, FetchedPage
+from tradex.sources.fetches import Fetch, FetchedPage, key_renames
 from tradex.sources.spool import Spool
 
 _IS_RECENT = "tradex_is_recent"
@@ -68,8 +69,9 @@ def compare_keys(
         session.read(older, lambda table: add_rows(keep(table, among(_hashes(table.select(their_key)), wanted))))
         standing = _sorted([standing, *missed])
     gone = Spool(fetch.folder, "deleted", label, fetch.tick, is_verbatim=True)
+    names = [own if fold(own) in key_renames(fetch.dataset) else name for name, own in columns.items()]
     for part in fetch.stored(key):
-        gone.add(keep(part, ~among(_hashes(part), standing)))
+        gone.add(keep(part, ~among(_hashes(part), standing)).rename_columns(names))
     return [replace(page, deletes=True) for page in gone.finish()]
 
 

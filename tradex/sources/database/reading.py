@@ -20,7 +20,7 @@ from tradex.sources.database.marks import Highest
 from tradex.sources.database.sessions import Session, everything, snapshot
 from tradex.sources.database.settings import DatabaseSource
 from tradex.sources.database.urls import place_of
-from tradex.sources.fetches import Fetch, Fetched, Position
+from tradex.sources.fetches import Fetch, Fetched, Position, key_renames
 from tradex.sources.spool import Spool
 from tradex.store.records import fingerprint, measure
 
@@ -46,6 +46,8 @@ class _Reading:
         found = tuple(map(self._stored_name, primary_key))
         is_kept = fetch.dataset.kind == "table" and not set(map(fold, found)) & set(map(fold, fetch.dataset.drop))
         self.key = fetch.dataset.key or (found if is_kept else ())
+        later = key_renames(fetch.dataset)
+        self.told_key = tuple(own if fold(own) in later else self._stored_name(own) for own in primary_key if is_kept)
         self.is_key_unique = not self.key or (bool(found) and set(map(fold, found)) <= set(map(fold, self.key)))
         # A cursor holds for one question. After a new column or type, rows that have not changed differ too.
         field, place = source.cursor and source.cursor.field, place_of(source.url)
@@ -133,7 +135,7 @@ class _Reading:
             pages=[] if is_repeat else found.pages,
             position=Position(cursor, notes | {_ANSWER: answer}),
             cursor_type="column" if self.source.cursor else "none",
-            key=() if self.fetch.dataset.key else self.key,
+            key=() if self.fetch.dataset.key else self.told_key,
             warnings=[*found.warnings, *self._spelt_numbers()],
         )
 

@@ -23,6 +23,7 @@ from tradex.silver.tables.deliveries import Staged
 from tradex.silver.tables.log import DELETE, GONE, LINE, REMOVAL, STATE
 from tradex.silver.tables.shaping import Shaped, read_shaped
 from tradex.silver.tables.staging import Stager
+from tradex.sources.fetches import key_renames
 
 T = TypeVar("T")
 _PARTS_PER_RANGE = 1 << 17
@@ -71,7 +72,8 @@ class ChangeStager(Stager):
         )
         path, spared = self.path(file), self._read_by_formula()
         if file.deletes:
-            options = replace(options, required=self.replay.dataset.key, declared={}, event_time=())
+            dataset = self.replay.dataset
+            options = replace(options, required=dataset.key, rename=key_renames(dataset), declared={}, event_time=())
             result, reading = read_table(path, file.path, options, lambda batches: consume(map(marked, batches)))
             return result, Shaped(reading)
         result, shaped = read_shaped(self.replay, path, file, options, lambda rows: consume(map(marked, rows)), spared)
