@@ -44,7 +44,9 @@ def test_a_record_after_the_cursor_that_is_taken_for_a_repeat_is_warned_of(site)
     assert "1 record came after the cursor" in site.cli("run").err
 
 
-@pytest.mark.parametrize(("days", "warns"), [("2, 3", True), ("1, 2, 2.5, 3", False), ("2.5, 2, 3", False)])
+@pytest.mark.parametrize(
+    ("days", "warns"), [("2, 3", True), ("2,", True), ("1, 2, 2.5, 3", False), ("2.5, 2, 3", False)]
+)
 def test_with_no_cursor_a_repeat_is_warned_of_unless_all_rows_of_its_times_come_again(site, days, warns):
     body = 'yield [{{"at": f"2024-01-0{{int(n)}}", "tip": float(n)}} for n in ({})]'
     write(site, body.format("1, 2, 2.5"), "    event_time: at\n")

@@ -35,6 +35,7 @@ def commit(write: Write, run: BronzeRun | None, *, polled: bool = False, resets_
         if not (run and _is_empty_poll(run, draft, outcome)):
             _save(write, _next_head(write, draft, outcome.counts, polled, resets_watermark), run, draft, outcome)
             return
+        write.summary.warnings += outcome.doubts
     stored = Parts(write.store, write.stored) if write.stored else None
     if (head := _next_head(write, stored, Counts(), polled, resets_watermark)) != write.found:
         write.move_head(head, ())
@@ -134,7 +135,7 @@ def _save(write: Write, head: Head, run: BronzeRun | None, draft: Draft, outcome
         counts=outcome.counts,
         files=len(run.files) if run else 0,
         notes=[*outcome.notes, *replayed],
-        warnings=[*outcome.warnings, *messages.warnings_of(write, outcome, head)],
+        warnings=[*outcome.warnings, *outcome.doubts, *messages.warnings_of(write, outcome, head)],
     )
     mended = bad_rows.put_right(run, lambda: write.history) if run else set()
     head = head.replace(

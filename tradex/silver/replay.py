@@ -111,6 +111,8 @@ class Outcome(Struct):
     replayed: bool = False
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    # Warnings that are given even by a poll that changes no row.
+    doubts: list[str] = field(default_factory=list)
     quarantined: list[pa.Table] = field(default_factory=list)
     # A replay's bad rows of earlier runs, and whether they have been added to `quarantined`.
     still_bad: list[pa.Table] = field(default_factory=list)
@@ -138,6 +140,7 @@ class Outcome(Struct):
         self.undone |= other.undone
         self.notes += other.notes
         self.warnings += other.warnings
+        self.doubts += other.doubts
         self.quarantined += other.quarantined
 
     def note_rereading(self, warnings: Sequence[str]) -> None:

@@ -154,6 +154,19 @@ def test_numbers_that_are_read_as_text_get_a_warning(site, shop, odd):
     assert site.project().read("t")["paid"].max() == 19.99
 
 
+@pytest.mark.parametrize("shop", ["postgres"], indirect=True)
+def test_a_column_that_stays_text_though_it_now_holds_numbers_gets_a_warning(site, shop):
+    shop.run("CREATE TABLE t (n text, shop int)", "INSERT INTO t VALUES ('9', 1), ('10', 2)")
+    project = "datasets:\n  t:\n    source: {database: {url: '${SHOP}', table: t}}\n    derive: {code: upper(shop)}\n"
+    site.configure(project)
+    assert "Warning" not in site.cli("run").err
+    shop.run("ALTER TABLE t ALTER n TYPE int USING n::int")
+    assert "columns: {n: integer}" in " ".join(site.cli("run").err.split())
+    site.configure(project + "    columns: {n: integer}\n")
+    assert "Warning" not in site.cli("run").err
+    assert site.project().read("t")["n"].max() == 10
+
+
 @pytest.mark.parametrize("shop", ["postgres", "mariadb"], indirect=True)
 def test_a_decimal_of_thirty_places_has_those_that_its_values_need(site, shop):
     shop.run("CREATE TABLE t (paid DECIMAL(65, 30))", "INSERT INTO t VALUES (9.5), (0), (NULL), (123456780.25)")

@@ -103,6 +103,7 @@ def _deliver(load: Load, staged: Staged, missing: Sequence[missing_columns.Missi
     own.counts.read, own.counts.quarantined = staged.read, sum(table.num_rows for table in staged.quarantined)
     own.quarantined += staged.quarantined
     own.warnings += staged.warnings
+    own.doubts += dict.fromkeys(staged.doubts)
     if file.repeats and (own.counts.changed or own.counts.replaced):
         own.undone[file.path] = set(shown - _rows_by_origin(draft))
     if may_undo and own.counts.changed:

@@ -61,6 +61,8 @@ class Staged(Struct):
     quarantined: list[pa.Table] = field(default_factory=list)
     description: str = ""
     warnings: list[str] = field(default_factory=list)
+    # See `Outcome.doubts`.
+    doubts: list[str] = field(default_factory=list)
     encodings: dict[str, str] = field(default_factory=dict)
     first_bad: tuple[int, str] | None = None
     # Why an earlier copy of a file does not fit today's definition. It matters only if its rows still count.

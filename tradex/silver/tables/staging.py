@@ -17,7 +17,8 @@ from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.syntax import spell_name
 from tradex.parallel import cpu_map, cpu_stream, read_ahead
 from tradex.publish.datasets import Part
-from tradex.readers.tables import TableOptions
+from tradex.readers.headers import fold
+from tradex.readers.tables import TableOptions, TableReading
 from tradex.readers.values.types import is_moment, is_number
 from tradex.sharding import pieces
 from tradex.silver import quarantine
@@ -223,10 +224,30 @@ class Stager:
         staged.read += reading.rows + len(reading.bad)
         staged.description, staged.seams = reading.description, reading.seams
         staged.warnings += reading.warnings
+        staged.doubts += self._numbers_kept_as_text(file, reading)
         if reading.guess.name:
             staged.encodings[file.key] = reading.guess.name
         if reading.bad:
             staged.quarantined.append(quarantine.from_reader(file.path, reading.bad))
+
+    def _numbers_kept_as_text(self, file: BronzeFile, reading: TableReading) -> Iterator[str]:
+        """A database states its types, but earlier text still decides that of the dataset's column."""
+        dataset = self.replay.dataset
+        if not reading.source.stated_types or file.deletes:
+            return
+        renamed = {fold(old): new for old, new in dataset.rename.items()}
+        # A formula may make text of a number on purpose.
+        inputs = (column for text in dataset.derive.values() for column in parse_row(text).columns)
+        settled = set(map(fold, (*dataset.columns, *dataset.derive, *inputs)))
+        texts = {fold(column.name) for column in reading.schema if column.type == pa.string()} - settled
+        for written, kind in zip(reading.source.names, reading.source.stated_types, strict=False):
+            if is_number(kind) and fold(name := renamed.get(fold(written), written)) in texts:
+                declared = f"decimal({kind.scale})" if pa.types.is_decimal(kind) else "float"
+                yield (
+                    f'{file.path}, column "{name}": it holds numbers here, but has held other values, so it stays '
+                    f"text, where 9 is above 10. Set columns: {{{name}: "
+                    f"{'integer' if pa.types.is_integer(kind) else declared}}}, or text to keep it so."
+                )
 
     def _screen(self, staged: Staged, file: BronzeFile, table: pa.Table, offset: int, read: pa.Table) -> pa.Table:
         """Take out the rows that have no key or fail a check."""

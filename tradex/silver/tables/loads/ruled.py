@@ -45,7 +45,7 @@ class Ruled(Load):
         replacement = plan_replacement(replay, draft, delivery, parts, rules)
         note_replaced(draft, delivery.file.origin, replacement.removed)
         Admission(stager, delivery, rules, outcome).admit_all(*replacement.apply(draft, delivery, counts))
-        outcome.warnings += [text for rule in rules for text in rule.doubts(counts.duplicate)]
+        outcome.doubts += [text for rule in rules for text in rule.doubts(counts.duplicate)]
 
         if delivery.file.corrects and not delivery.run.holds_records:
             outcome.notes.append(f"{label} changed: {counts.replaced:,} of its rows replaced, {counts.stayed:,} stayed")

@@ -28,7 +28,8 @@ class Records(LoadRule, frozen=True):
         resumes = run.operation == "ingest" and run.cursor_type in ("offset", "text") and run.cursor_start
         if not repeats or dataset.replace_by or dataset.load == "replace_file":
             return
-        if resumes:
+        is_idle = run.cursor_start == run.cursor_end and repeats == sum(part.rows for part in self.incoming)
+        if resumes and not is_idle:
             mode = " or load: append" if run.cursor_type == "offset" and not dataset.load else ""
             yield (
                 f"{counted(repeats, 'record')} came after the cursor with the values of a stored one, and with no key "
