@@ -478,3 +478,25 @@ def test_the_key_may_be_renamed_after_rows_were_deleted(site, shop):
         assert notes(site, (name, "note")) == sorted(shop.rows("SELECT id, note FROM orders"))
     site.cli("erase", "orders", "--column", "id", "--value", "2", "--yes")
     site.cli("verify", "--deep")
+
+
+@on("sqlite")
+def test_once_the_cursor_is_removed_its_reads_are_not_taken_for_the_whole_table(site, shop):
+    def states():
+        found = site.project().read_arrow("orders", history=True).to_pylist()
+        return sorted((state["id"], state["note"], state["valid_to"] is None) for state in found)
+
+    shop.run(ORDERS, insert((1, "a", "05:00"), (2, "b", "06:00"), (3, "c", "09:00")))
+    configure(site, f"table: orders, {CURSOR}, check_deletes: 0", "event_time: changed")
+    site.cli("run")
+    shop.run(
+        "DELETE FROM orders WHERE id = 1", "UPDATE orders SET note = 'd', changed = '2024-05-01 10:00' WHERE id = 3"
+    )
+    site.cli("run")
+    configure(site, "table: orders", "event_time: changed")
+    assert_follows(site, shop)
+    assert states() == [(1, "a", False), (2, "b", True), (3, "c", False), (3, "d", True)]
+    site.cli("verify", "--deep")
+    configure(site, f"table: orders, {CURSOR}", "event_time: changed", "load: append", "revisions: latest")
+    site.cli("run")
+    assert notes(site) == [(1, "a"), (2, "b"), (3, "d")]

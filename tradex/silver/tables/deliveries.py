@@ -82,7 +82,13 @@ def has_grown(replay: Replay, file: BronzeFile) -> bool:
 
 
 def deliveries_of(replay: Replay) -> Iterator[Delivery]:
-    kept = [(run, [file for file in run.files if file.key not in replay.retracted_at]) for run in replay.runs]
+    def counts(file: BronzeFile) -> bool:
+        # Under another `load`, a page of deleted keys would be taken for rows.
+        return file.key not in replay.retracted_at and (
+            not file.deletes or replay.dataset.load in ("upsert", "snapshot")
+        )
+
+    kept = [(run, list(filter(counts, run.files))) for run in replay.runs]
     corrected_in = {file.origin: run.sequence for run, files in kept for file in files if file.corrects}
     for run, files in kept:
         is_poll = bool(files) and files[0].origin == REMOTE

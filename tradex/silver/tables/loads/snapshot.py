@@ -67,7 +67,8 @@ class WholeTable(Load):
     _flawed: dict[int, list[Staged]]
 
     def stager_type(self) -> type[Stager]:
-        return _MarkedDumpStager if self.dataset.delete_when else _DumpStager
+        has_deletes = any(file.deletes for run in self.replay.runs for file in run.files)
+        return _MarkedDumpStager if self.dataset.delete_when or has_deletes else _DumpStager
 
     def log_order(self) -> LogOrder:
         column, schema = self.dataset.newest_by, self.draft.schema
@@ -97,6 +98,8 @@ class WholeTable(Load):
         change = Difference.between(draft, stored, parts)
         for some in change.gone if groups else ():
             some.chosen &= groups is not None and groups.removes(some.part)
+        if delivery.run.cursor_type == "column" and not delivery.run.read_all:
+            self._spare_unnamed(change, [*parts, *marked])
         if groups and marked and (key := draft.snapshot.key):
             # A key that is marked as deleted goes, even from a group that otherwise stays.
             keys = np.setdiff1d(hashes_of(draft, marked, key), hashes_of(draft, parts, key))
@@ -129,6 +132,13 @@ class WholeTable(Load):
                 overlaps.among_members(draft, delivery, parts, groups)
         counts.duplicate += staged.read - sum(map(len, staged.quarantined)) - count(change.came) - counts.held
         outcome.records += [draft.read(part) for part in came if self.indexes_records(delivery)]
+
+    def _spare_unnamed(self, change: Difference, parts: Sequence[Part]) -> None:
+        """A read from a cursor that the dataset has lost since says nothing of other keys."""
+        key = self.draft.snapshot.key
+        named = np.sort(hashes_of(self.draft, parts, key)) if key else None
+        for some in change.gone:
+            some.chosen &= named is not None and among(key_hashes(self.draft, some.part), named)
 
     def _subset(self, part: Part, rows: np.ndarray) -> Part:
         if rows.all():
