@@ -143,7 +143,11 @@ class Write:
             return Parts(self.store, self.stored) if self.stored else None
         from tradex.silver.kinds import build
 
-        replay = Replay(self.definition, self.name, self.history, True)
+        *runs, last = self.history
+        if self.stored and self.dataset.load == "upsert" and not last.key:
+            # The source is about to tell its key. Until then, the one that was stated serves.
+            last = last.replace(key=self.stored.key)
+        replay = Replay(self.definition, self.name, [*runs, last], True)
         try:
             return build(self.store, replay, self.folder, self.stored)[0]
         except DataError:

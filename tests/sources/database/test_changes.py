@@ -500,3 +500,27 @@ def test_once_the_cursor_is_removed_its_reads_are_not_taken_for_the_whole_table(
     configure(site, f"table: orders, {CURSOR}", "event_time: changed", "load: append", "revisions: latest")
     site.cli("run")
     assert notes(site) == [(1, "a"), (2, "b"), (3, "d")]
+
+
+@on("sqlite")
+@pytest.mark.parametrize("origin", ["table: orders", "query: SELECT * FROM orders"])
+def test_a_stated_key_may_give_way_to_the_primary_key(site, shop, origin):
+    shop.run(ORDERS, insert((1, "a", "09:00"), (2, "b", "09:00"), (3, "c", "09:00")))
+    configure(site, f"{origin}, {CURSOR}, check_deletes: 1d", "key: id")
+    site.cli("run")
+    if "query" in origin:
+        shop.run("DELETE FROM orders WHERE id = 1")
+    configure(site, f"table: orders, {CURSOR}, check_deletes: 1d")
+    assert_follows(site, shop)
+
+
+@on("sqlite")
+def test_upserts_are_not_replayed_before_a_key_is_known(site, shop):
+    shop.run(ORDERS, insert((1, "a", "09:00"), (2, "b", "09:00")))
+    configure(site, f"query: SELECT * FROM orders, {CURSOR}", "key: id")
+    site.cli("run")
+    shop.run(insert((3, "c", "09:00")))
+    site.cli("run")
+    configure(site, f"table: orders, {CURSOR}")
+    assert "has no key yet" in site.cli("retract", "orders", site.runs()[0]["id"], status=1).err
+    assert_follows(site, shop)

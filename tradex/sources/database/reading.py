@@ -129,13 +129,15 @@ class _Reading:
 
     def _fetched(self, found: Fetched, cursor: str | None, notes: dict[str, str]) -> Fetched:
         """An answer that is the last one again, byte for byte, need not be loaded."""
-        answer = fingerprint([measure(page.path) for page in found.pages], self.fetch.dataset.load)
+        answer = fingerprint(
+            [measure(page.path) for page in found.pages], self.fetch.dataset.load, self.key, self.told_key
+        )
         is_repeat = answer == self.last.validators.get(_ANSWER) and notes.get(_CHECKED) != self.fetch.now.isoformat()
         return Fetched(
             pages=[] if is_repeat else found.pages,
             position=Position(cursor, notes | {_ANSWER: answer}),
             cursor_type="column" if self.source.cursor else "none",
-            key=() if self.fetch.dataset.key else self.told_key,
+            key=self.told_key,
             warnings=[*found.warnings, *self._spelt_numbers()],
         )
 

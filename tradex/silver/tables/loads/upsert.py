@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from tradex.errors import MissingColumnError, suggest
+from tradex.errors import DataError, MissingColumnError, suggest
 from tradex.publish.datasets import LOG, Part
 from tradex.silver.replay import Outcome
 from tradex.silver.tables import log, losses, staging
@@ -24,6 +24,11 @@ class Upsert(Load):
 
     def arrange(self, staged: Sequence[Staged]) -> Sequence[Staged]:
         dataset, names = self.dataset, self.draft.schema.names
+        if any(one.read for one in staged) and not dataset.key:
+            raise DataError(
+                f"{self.replay.name} has no key yet, which load: upsert needs. Nothing was published. Set key, or "
+                f"learn the table's primary key with: tradex run {self.replay.name}"
+            )
         if any(one.read for one in staged) and (absent := [name for name in dataset.event_time if name not in names]):
             problem = f'No file of {self.replay.name} has a column "{absent[0]}".{suggest(absent[0], names)}'
             raise MissingColumnError(f"{problem} Nothing was published.", absent[0])
