@@ -55,6 +55,14 @@ def test_with_no_cursor_a_repeat_is_warned_of_unless_all_rows_of_its_times_come_
     assert ("If equal records can be new" in site.cli("run").err) == warns
 
 
+@pytest.mark.parametrize(("tip", "warns"), [(1, True), (2, False)])
+def test_with_no_key_a_record_that_comes_again_with_a_new_field_is_warned_of(site, tip, warns):
+    write(site, 'yield {"at": "2024-01-05", "tip": 1}', "    event_time: at\n")
+    site.cli("run")
+    write(site, f'yield {{"at": "2024-01-05", "tip": {tip}, "till": 4}}', "    event_time: at\n")
+    assert ("may count twice" in " ".join(site.cli("run").err.split())) == warns
+
+
 def test_a_failure_names_its_line_hides_keys_and_keeps_nothing(site, monkeypatch):
     monkeypatch.setenv("DESK_TOKEN", "hunter2marmot")
     write(site, 'yield [{"id": 1, "after": cursor}]\nraise OSError(os.environ["DESK_TOKEN"])\nreturn "a"')

@@ -21,6 +21,7 @@ from tradex.silver.tables.corrections import Corrections
 from tradex.silver.tables.deliveries import Staged, has_grown
 from tradex.silver.tables.loads.base import Load
 from tradex.silver.tables.loads.registry import LOADS, UNSET
+from tradex.silver.tables.rules.records import doubled_by_new_fields
 from tradex.silver.tables.shaping import folder_offer
 from tradex.silver.tables.trail import Trail
 
@@ -64,6 +65,8 @@ def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
     )
     fresh = [one for one in staged if replay.is_fresh(one.delivery.run)]
     outcome.warnings += overlaps.warnings(draft, {one.delivery.file.origin for one in fresh})
+    for one in fresh[:1]:  # A fetch is one delivery.
+        outcome.warnings += doubled_by_new_fields(replay, draft, before.schema.names if before else had, one)
     where = replay.definition.where("datasets", replay.name, "checks")
     if any(one.parts for one in staged):
         # On no rows, which finds a check on a column that no file has.

@@ -1,12 +1,17 @@
 """Polls overlap, so a record with no key is known again by its content."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from tradex.bronze.runs import BronzeRun
-from tradex.columnar.arrays import Mask
-from tradex.plurals import counted
+from tradex.columnar.arrays import Mask, is_true
+from tradex.columnar.hashing import hash_rows
+from tradex.plurals import counted, listed
 from tradex.publish.datasets import Part
-from tradex.silver.parts import rows_from
+from tradex.silver.parts import Parts, rows_from
+from tradex.silver.replay import Replay
+from tradex.silver.tables.deliveries import Staged
 from tradex.silver.tables.rules.base import LoadRule
 
 
@@ -60,3 +65,23 @@ class Records(LoadRule, frozen=True):
         last = BronzeRun.load(self.files.store, run.previous)
         has_moved = last.cursor_type == "offset" and last.cursor_end != last.cursor_start
         return has_moved and last.cursor_end == str(last.offset_reached)
+
+
+def doubled_by_new_fields(replay: Replay, files: Parts, had: Sequence[str], staged: Staged) -> Iterator[str]:
+    """A record that is fetched again with a further field no longer equals its stored row."""
+    new, old = ([name for name in files.schema.names if (name in had) == was] for was in (False, True))
+    run, parts = staged.delivery.run, staged.parts
+    is_whole = staged.delivery.file.corrects or replay.dataset.load == "snapshot"
+    if not (new and old and parts and run.holds_records) or replay.dataset.key or is_whole:
+        return
+    without, with_fields = [np.empty(0, np.uint64)], [np.empty(0, np.uint64)]
+    for part in files.between(min(part.first for part in parts), max(part.last for part in parts)):
+        table = files.read(part)
+        hashes, is_blank = hash_rows(table, old), np.all([is_true(table[name].is_null()) for name in new], axis=0)
+        without.append(hashes[is_blank])
+        with_fields.append(hashes[~is_blank])
+    if count := int(np.isin(np.concatenate(without), np.concatenate(with_fields)).sum()):
+        yield (
+            f"{counted(count, 'row')} may count twice: records came that differ from them only by the new "
+            f"{listed(new, 3)}. Set key, or list what is new under drop."
+        )
