@@ -172,6 +172,17 @@ def test_a_file_may_be_corrected_and_lose_a_column_after_its_copy_has_expired(si
     site.cli("verify", "--deep")
 
 
+def test_the_history_stays_when_the_last_run_to_expire_made_no_version(site):
+    site.configure(dataset("key: id", "keep: {raw: 36h}"))
+    rewrite(site, 1, orders((1, 10, "a", 1)))
+    rewrite(site, 2, orders((1, 10, "a", 1)).replace("\n", "\r\n"))
+    before = site.rows("orders", "--history")
+
+    vacuumed(site, 5)
+
+    assert site.rows("orders", "--history") == before
+
+
 def test_copies_stay_while_the_history_that_readers_see_is_replayed_from_them(site):
     site.configure(dataset("projection: {auto_project: false}", "keep: {raw: 36h}"))
     for day in (1, 2):

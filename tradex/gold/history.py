@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from tradex.bronze import checkpoints
 from tradex.bronze.runs import history
 from tradex.clock import version_name
 from tradex.columnar.arrays import is_true, to_arrow
@@ -55,7 +56,11 @@ class History(Computed):
         if name not in self.definition.datasets:
             raise TradexError(f"{name} has left the project file, and its history needs its definition. Put it back.")
         head = read_pointer(store, DatasetLayout.of(name, self.definition.datasets[name]).head, Head).value
-        runs = [run for run in history(store, name, head) if version_name(run.created_at) <= self.view.version]
+        runs = history(store, name, head)
+        # The runs after the newest version changed nothing, and a checkpoint may stand for some of them.
+        checkpoint = checkpoints.read(store, name) if head and head.version_id == self.view.version else None
+        start = checkpoint.sequence if checkpoint else 0
+        runs = [run for run in runs if run.sequence <= start or version_name(run.created_at) <= self.view.version]
         with tempfile.TemporaryDirectory(prefix="tradex-") as folder:
             draft, _ = build(store, Replay(self.definition, name, runs, True, logs=True), Path(folder), None)
             if runs and draft.schema != self.view.parts.schema:
