@@ -30,6 +30,7 @@ def shop(tmp_path_factory):
         reports:
           monthly: {from: monthly}
           shops: {from: shops, order_by: [shop]}
+          busy: {sql: "SELECT 7 AS order_day, 3 AS orders_per_day, 2.5 AS mean FROM sales LIMIT 1"}
           names: {from: shops, select: [shop]}
         metrics:
           twice: A * 2
@@ -61,6 +62,11 @@ def test_a_report_by_period_has_a_line_for_each_label_and_can_be_cut(shop):
         "south": [("2024-01-01", -5)],
     }
     assert lines_of(shop, "monthly", start="2024-02-01") == {"north": [("2024-02-01", 30)]}
+
+
+def test_a_count_per_day_is_a_measure_and_a_day_is_not(shop):
+    chart = build_chart(shop.project()._workspace.reader(), ["busy"], None, span(None, None, "UTC"))
+    assert [bars.measure for bars in chart.bars] == ["orders_per_day", "mean"]
 
 
 def test_a_report_with_no_time_has_bars_to_scale_on_both_sides_of_zero(shop):

@@ -22,7 +22,7 @@ from tradex.writers.text import spelt
 
 _MOST_ROWS = 5_000_000
 _PERIOD = re.compile(r"(\d{4})(?:-(\d\d)|-([QH])([1-4]))?")
-_COUNTED_TIME = re.compile(r"(.* )?(hour|weekday|day|week|month|quarter|year)")
+_COUNTED_TIME = re.compile(r"(.* )?(?<!\bper )(hour|weekday|day|week|month|quarter|year)")
 _ALL_TIME = (EARLIEST, LATEST)
 
 
