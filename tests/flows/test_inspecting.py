@@ -352,6 +352,14 @@ def test_json_keeps_every_digit_of_a_decimal(site):
     assert 'amount": 1234.123456789012345678' in site.cli("plan", "--format", "json").out
 
 
+def test_a_small_decimal_is_shown_with_all_its_places(site):
+    site.configure("datasets: {coins: {source: {files: a.csv}, columns: {amount: decimal(8)}}}")
+    site.put("a.csv", "id,amount\n1,0\n2,-0.00000012\n3,\n4,1.5\n")
+    site.cli("run")
+    assert [row[1] for row in site.rows("coins")] == ["0.00000000", "-0.00000012", "", "1.50000000"]
+    assert [row["amount"] for row in site.cli("show", "coins", "--format", "json").json()] == [0, -1.2e-7, None, 1.5]
+
+
 def test_diff_says_that_keep_may_have_removed_the_version_before(site):
     site.configure("keep: {versions: 1d}\ndatasets: {orders: {source: {files: a.csv}, key: [id], load: upsert}}")
     for day in (1, 2):

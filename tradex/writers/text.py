@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from tradex.clock import DAY, SECOND
 from tradex.columnar.arrays import Column, is_text, no_rows, null, scalar, texts_of, to_arrow, value_type
+from tradex.columnar.texts import as_text
 from tradex.columnar.times import integers
 from tradex.columnar.zones import to_wall, without_zone
 from tradex.writers.rows import Rows
@@ -42,7 +43,7 @@ def _spell(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_timestamp(kind) and kind.tz:
         walls = without_zone(column)
         return _glued(_spell(walls), "Z" if kind.tz == "UTC" else _offsets(column, walls))
-    text = column.cast(pa.string())
+    text = as_text(column)
     if pa.types.is_timestamp(kind) or pa.types.is_time(kind):
         return pc.replace_substring(pc.replace_substring_regex(text, r"\.0+$", ""), " ", "T")
     if pa.types.is_floating(kind) and pc.any(has_exponent := pc.match_substring(text, "e+")).as_py():
