@@ -158,6 +158,16 @@ def test_a_file_that_is_renamed_and_grows_while_its_job_is_queued_counts_once(si
     assert sorted(site.project().read_arrow("log")["n"].to_pylist()) == [1, 2]
 
 
+@pytest.mark.local_runner("a scripted order")
+def test_a_file_is_retracted_by_its_new_name_while_its_renaming_is_queued(site):
+    workspace = stock(site, "upsert")
+    site.put("b.csv", "sku,n\nb,20\n")
+    site.cli("run")
+    (site.folder / "b.csv").rename(site.folder / "c.csv")
+    race(workspace, workspace.orders().run(()), workspace.orders().retract("stock", "c.csv"))
+    assert site.rows("total") == [("1",)]
+
+
 def test_a_query_follows_the_cutoff_of_a_report_whose_rows_did_not_change(site):
     site.configure("""
         datasets:

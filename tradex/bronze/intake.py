@@ -10,7 +10,6 @@ from tradex.clock import utc_now
 from tradex.errors import ConfigError, SourceError
 from tradex.models.source_files import KnownFile
 from tradex.parallel import cpu_map, io_map
-from tradex.sources import files
 from tradex.sources.files import SourceFile
 from tradex.store import disk
 from tradex.store.base import Store
@@ -31,12 +30,12 @@ def origin_of(path: str, known: Mapping[str, KnownFile], present: Container[str]
     return known[path].origin if path in known and known[path].origin not in present else path
 
 
-def loaded_as(dataset: str, target: str, known: Mapping[str, KnownFile], folder: Path) -> str:
+def loaded_as(dataset: str, target: str, known: Mapping[str, KnownFile], is_there: Callable[[str], object]) -> str:
     """The name under which a file's rows were loaded, if it has been renamed since."""
     paths = [target] if target in known else [path for path in known if path.endswith(f"/{target}")]
     if len(paths) != 1 or (origin := known[paths[0]].origin) == paths[0]:
         return target
-    if files.find(origin, folder):
+    if is_there(origin):
         raise ConfigError(
             f"{paths[0]} added no rows: it has the same bytes as {origin}, and was skipped. "
             f"To take those rows out: tradex retract {dataset} {origin}"

@@ -1,6 +1,7 @@
 """Each thing that a user can ask for, as a job. Every method records one and gives its id."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from tradex.instants import Moment, span
 from tradex.jobs.request import JobRequest
 from tradex.jobs.submission import Submission
 from tradex.jobs.survey import scope
-from tradex.models import source_files
+from tradex.models import runs, source_files
 from tradex.sources import files
 
 _REPLACES_NOTHING = (
@@ -82,9 +83,12 @@ class Orders:
     def retract(self, name: str, target: str) -> str:
         path = files.normalised(target, self.folder) if self.folder and "${" not in target else target
         with self.backend.ledger.read() as db:
-            known = source_files.known(db, name)
+            known, is_changing = source_files.known(db, name), name in {run.name for run in runs.unfinished(db)}
+        if is_changing and name in self.definition.datasets and (present := self.submission.look_at(name).present):
+            # The jobs under way may bring a renaming, so the run looks the name up when its turn comes.
+            return self.operate([name], operation="retract", target=path, present=tuple(present))
         if self.folder:
-            path = intake.loaded_as(name, path, known, self.folder)
+            path = intake.loaded_as(name, path, known, partial(files.find, folder=self.folder))
         return self.operate([name], operation="retract", target=path)
 
     def project(self, name: str, version: str | None, force: bool) -> str:

@@ -1,7 +1,9 @@
 """Take a file or a whole run out, by replaying the others."""
 
+from tradex.bronze.intake import loaded_as
 from tradex.bronze.runs import live_origin, to_retract
 from tradex.clock import iso
+from tradex.models import source_files
 from tradex.publish.datasets import Snapshot
 from tradex.silver.commit import commit
 from tradex.silver.operations.base import Operation
@@ -11,6 +13,9 @@ from tradex.silver.write import Write
 class Retract(Operation):
     def change(self, write: Write) -> None:
         target = live_origin(write.request.target or "")
+        if present := write.request.present:
+            with write.attempt.backend.ledger.read() as db:
+                target = live_origin(loaded_as(write.name, target, source_files.known(db, write.name), present.count))
         keys = to_retract(write.name, target, lambda: write.history)
         before = write.stored
         commit(write, write.new_run("retract").replace(retracted=keys) if keys else None)
