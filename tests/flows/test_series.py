@@ -325,3 +325,23 @@ def test_a_retraction_reads_only_its_periods_unless_it_takes_a_template_with_it(
     site.cli("retract", "rates", "in/a.csv")
     site.put("in/d.csv", "date,shop,sales\n2025-01-01,N,1\n")
     site.cli("run")
+
+
+@pytest.mark.local_runner("the reading is the same on either")
+@pytest.mark.parametrize(
+    ("later", "warning"),
+    [
+        ("date,A\n2022,20\n2023,24\n", "in/b.csv has A by year, and an earlier file by month"),
+        ("date,A\n2023-Q1,20\n2023-Q2,24\n", "in/b.csv has A by quarter, and an earlier file by month"),
+        ("date,B\n2022,20\n2023,24\n", None),
+        ("date,A\n2023-02-01,5\n2023-03-01,6\n", None),
+        ("date,A\nMar 2023,5\nApr 2023,6\n", None),
+    ],
+)
+def test_a_series_that_comes_in_another_length_of_period_gets_a_warning(site, later, warning):
+    configure(site, "revisions: latest")
+    site.put("in/a.csv", "date,A\n2023-01,1\n2023-02,2\n")
+    site.cli("run")
+    site.put("in/b.csv", later)
+    said = site.cli("run").err
+    assert warning in said if warning else "earlier file" not in said

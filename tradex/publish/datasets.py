@@ -116,6 +116,13 @@ class Growing(Record, frozen=True, kw_only=True):
     has_grown: bool
 
 
+class DecimalMark(Record, frozen=True, kw_only=True):
+    """The mark that a dataset's files last showed, or else the first files for which it was guessed."""
+
+    mark: str
+    guessed_in: tuple[str, ...] = ()
+
+
 class Snapshot(Manifest, frozen=True, kw_only=True):
     """A whole state of a dataset: its schema, and the parts of each partition."""
 
@@ -166,6 +173,9 @@ class Snapshot(Manifest, frozen=True, kw_only=True):
     # Tables: by origin, the files whose next lines can be read alone.
     growing: dict[str, Growing] = field(default_factory=dict)
     notices: tuple[Notice, ...] = ()
+    # For warnings alone. By code: the length of period, where its files spell one. See `silver.spellings`.
+    periods: dict[str, str] = field(default_factory=dict)
+    decimal_mark: DecimalMark | None = None
 
     @property
     def rows(self) -> int:

@@ -1,6 +1,6 @@
 """Reading one range of a file, and telling whether its ranges come to what one reading of it all would."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from msgspec import Struct
@@ -41,6 +41,13 @@ class Lesson(Struct, frozen=True):
 
 # A workbook may count its serial days from 1904, and not from 1900.
 FROM_1904 = Lesson("serial days", "", "1904")
+
+
+def one_mark(marks: Iterable[Lesson | None]) -> Lesson | None:
+    """One of those that are proven, or else of the guesses, if they agree."""
+    found = [mark for mark in marks if mark]
+    best = [mark for mark in found if mark.is_proven] or found
+    return best[0] if len({mark.value for mark in best}) == 1 else None
 
 
 class Seams(Struct, frozen=True):

@@ -19,7 +19,7 @@ from tradex.readers.formats.registry import open_file
 from tradex.readers.headers import find_header, fold, name_columns
 from tradex.readers.non_data import RowSorter
 from tradex.readers.problems import BadRow, Offer, ReadAgain
-from tradex.readers.ranges import Seams, Span
+from tradex.readers.ranges import Lesson, Seams, Span
 from tradex.readers.streams import Bytes
 from tradex.readers.text import EncodingGuess
 from tradex.readers.values import cells
@@ -93,6 +93,7 @@ class TableReading(Struct, frozen=True):
     source: Format
     left_out: Integers
     faulty: Integers
+    decimal_mark: Lesson | None
 
     def locate(self, row: int) -> str:
         return self.locate_all([row])[0]
@@ -221,6 +222,7 @@ class _Attempt:
             source,
             left_out,
             np.array(sorted(self._faults), np.int64),
+            self._conventions.decimal_mark(),
         )
 
     def _parser_types(self, first_cells: Mapping[int, pa.Array]) -> dict[int, pa.DataType]:

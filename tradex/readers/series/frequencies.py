@@ -49,6 +49,18 @@ def _of_part(word: str, is_quarterly: bool) -> Frequency:
     return next(spelt, "quarter" if is_quarterly else "month")
 
 
+def spelt_frequencies(frequencies: Integers, codes: Integers, kept: Mask) -> dict[int, Frequency]:
+    """By the place of its code: the length of period of each series in `kept`, unless it is a day."""
+    own, series = (np.broadcast_to(grid, kept.shape)[kept] for grid in (frequencies, codes))
+    finest = _finest(own, series, int(codes.max()) + 1)
+    return {code: FREQUENCIES[index] for code, index in enumerate(finest.tolist()) if 0 < index < len(FREQUENCIES)}
+
+
+def _finest(frequencies: Integers, series: Integers, count: int) -> Integers:
+    np.minimum.at(finest := np.full(count, len(FREQUENCIES)), series, frequencies)
+    return finest
+
+
 def pick_frequency(
     file: str, frequencies: Integers, codes: Integers, kept: Mask, wanted: Frequency | None
 ) -> tuple[Mask, list[str]]:
@@ -66,8 +78,7 @@ def pick_frequency(
         return frequencies == FREQUENCIES.index(wanted), []
     if len(present) < 2:
         return every, []
-    finest = np.full(codes.max() + 1, len(FREQUENCIES))
-    np.minimum.at(finest, series, own)
+    finest = _finest(own, series, int(codes.max()) + 1)
     is_coarser = own != finest[series]
     if not is_coarser.any():
         return every, []

@@ -14,6 +14,7 @@ from tradex.errors import DataError
 from tradex.readers.formats.base import Format
 from tradex.readers.headers import is_period
 from tradex.readers.problems import BadRow, Offer, ReadAgain, quoted
+from tradex.readers.ranges import Lesson
 from tradex.readers.series import vocabulary
 from tradex.readers.series.codes import COLUMN, GuessedCode
 from tradex.readers.series.layout import Layout, Sheet, find_layout
@@ -39,6 +40,9 @@ class SeriesReading(Struct, frozen=True):
     vintages_are_periods: bool = False
     guess: EncodingGuess = field(default_factory=EncodingGuess)
     guessed_code: GuessedCode | None = None
+    # By code: the length of its periods, where the file spells one.
+    periods: dict[str, str] = field(default_factory=dict)
+    decimal_mark: Lesson | None = None
 
     @property
     def subjects(self) -> dict[str, str]:
@@ -78,6 +82,8 @@ def read_series(
         unpivot.vintages_are_periods,
         source.file.guess,
         unpivot.guessed_code,
+        unpivot.periods,
+        conventions.decimal_mark(),
     )
 
 

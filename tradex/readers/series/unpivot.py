@@ -15,7 +15,7 @@ from tradex.readers.headers import is_period
 from tradex.readers.problems import AmbiguityError, BadRow, Offer, SeveralPartsError, quoted
 from tradex.readers.series import times as series_times
 from tradex.readers.series.codes import COLUMN, GuessedCode, Naming, final_codes
-from tradex.readers.series.frequencies import find_frequencies, pick_frequency
+from tradex.readers.series.frequencies import find_frequencies, pick_frequency, spelt_frequencies
 from tradex.readers.series.headers import distinct_names
 from tradex.readers.series.layout import Layout
 from tradex.readers.series.repeats import Repeats, find_repeats, mix
@@ -66,6 +66,7 @@ class Unpivot:
         self.blanks: Observations | None = None
         self.vintages_are_periods = False
         self.guessed_code: GuessedCode | None = None
+        self.periods: dict[str, str] = {}
 
     def observations(self) -> Observations:
         values = read_values(
@@ -82,7 +83,7 @@ class Unpivot:
             self.guessed_code = naming.guess(self.template, headers, self._dataset)
         codes, specs = self._codes(naming, headers, filled & timed)
         picked = timed & (codes >= 0)
-        picked = picked & self._of_one_frequency(values.present & picked, codes)
+        picked = picked & self._of_one_frequency(values.present & picked, codes, specs)
         self._note_unreadable(values.unreadable & picked)
         if self._faults and not self._quarantine:
             row = min(self._faults)
@@ -104,13 +105,16 @@ class Unpivot:
         positions = keys[1] if len(used) == len(specs) else np.searchsorted(used, keys[1])
         return Observations(keys[0], positions, numbers, (*keys, None)[2], [specs[index] for index in used])
 
-    def _of_one_frequency(self, kept: Mask, codes: Integers) -> Mask:
+    def _of_one_frequency(self, kept: Mask, codes: Integers, specs: list[SeriesSpec]) -> Mask:
         sheet, parts = self._sheet, self._layout.parts
         frequencies = find_frequencies(sheet, self._layout, bool(parts) and names_quarter(sheet.names[parts[0]]))
         if frequencies is None:
             return np.ones((1, 1), np.bool_)
         chosen, warnings = pick_frequency(sheet.file, frequencies, codes, kept, self._dataset.read.frequency)
         self.warnings += warnings
+        if frequencies.any() and kept.any():
+            spelt = spelt_frequencies(frequencies, codes, kept & chosen)
+            self.periods = {specs[place].code: period for place, period in spelt.items()}
         return chosen
 
     def bad_rows(self) -> list[BadRow]:

@@ -15,7 +15,7 @@ from msgspec import Struct, field
 from tradex.columnar.arrays import Mask, texts_of
 from tradex.config.datasets import ReadHints
 from tradex.readers.problems import AmbiguityError, Offer, ReadAgain, quoted
-from tradex.readers.ranges import FROM_1904, Lesson
+from tradex.readers.ranges import FROM_1904, Lesson, one_mark
 from tradex.readers.values.cells import integers_of, matches, present
 from tradex.readers.values.days import read_day, without_clock
 from tradex.readers.values.moments import Moments, formatted_moments, iso_moments, prefer, read_moments
@@ -250,6 +250,10 @@ class Conventions:
             *signs,
             *[FROM_1904] * self._from_1904,
         )
+
+    def decimal_mark(self) -> Lesson | None:
+        """The one mark that the file's values show, or else that was guessed. None if the format or a hint gives it."""
+        return None if self._source.own_mark else one_mark(self.mark.lessons("decimal"))
 
     def habits(self) -> list[Offer]:
         """The habits that the file shows, as hints."""

@@ -13,7 +13,7 @@ from tradex.columnar.times import integers, split_by_period
 from tradex.parallel import cpu_map, cpu_stream
 from tradex.publish.datasets import Snapshot
 from tradex.publish.layout import segment
-from tradex.silver import attention, bad_rows, provenance
+from tradex.silver import attention, bad_rows, provenance, spellings
 from tradex.silver.draft import Draft
 from tradex.silver.parts import Parts
 from tradex.silver.provenance import RANKS_PER_RUN
@@ -127,6 +127,10 @@ def _gather(replay: Replay, draft: Draft, outcome: Outcome) -> tuple[dict[str, p
         sources[source] = claims.run, claims.file
         described |= {spec.code: spec for spec in claims.described}
         snapshot = _with_vintages(snapshot, claims)
+        if claims.file.key not in replay.retracted_at:
+            snapshot, on_mark = spellings.note_mark(snapshot, claims.file.path, claims.decimal_mark)
+            snapshot, on_periods = spellings.note_periods(snapshot, claims.file.path, claims.periods)
+            outcome.warnings += [*on_mark, *on_periods] if is_fresh else ()
         for table in claims.tables:
             for name, piece in _split(table, replay.timezone, dataset.partition_strategy):
                 fed[period := provenance.period_of(name)].add(rank)

@@ -16,6 +16,7 @@ from tradex.columnar.times import integers
 from tradex.errors import DataError
 from tradex.limits import CODE_CHARACTERS
 from tradex.models.catalog import SeriesLabel
+from tradex.readers.ranges import Lesson
 from tradex.readers.series.codes import GuessedCode
 from tradex.readers.series.reader import SeriesReading, read_series
 from tradex.silver import quarantine
@@ -49,6 +50,8 @@ class Claims(Struct):
     guessed_encoding: str | None = None
     guessed_code: GuessedCode | None = None
     codes: Collection[str] = ()
+    periods: dict[str, str] = field(default_factory=dict)
+    decimal_mark: Lesson | None = None
 
     @property
     def states_vintages(self) -> bool:
@@ -112,6 +115,8 @@ def read_claims(replay: Replay, draft: Draft, run: BronzeRun, file: BronzeFile) 
         guessed_encoding=reading.guess.name,
         guessed_code=reading.guessed_code,
         codes=reading.catalog.keys(),
+        periods=reading.periods,
+        decimal_mark=reading.decimal_mark,
     )
 
 

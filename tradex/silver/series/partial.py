@@ -51,6 +51,8 @@ def replay_series(replay: Replay, draft: Draft) -> Outcome:
         last_blank=max((t for t in (stored.last_blank, made.last_blank) if t is not None), default=None),
         templates=stored.templates | made.templates,
         notices=made.notices,
+        periods=stored.periods | made.periods,
+        decimal_mark=made.decimal_mark,
         feeds=made.feeds,
         held_before=made.held_before,
     )
@@ -73,6 +75,7 @@ def _emptied(stored: Snapshot) -> Snapshot:
         described=(),
         subjects={},
         templates={},
+        periods={},
         notices=(),
         last_vintage=None,
         last_blank=None,

@@ -11,7 +11,7 @@ from tradex.columnar.arrays import no_rows
 from tradex.config.datasets import Dataset
 from tradex.plurals import counted, listed
 from tradex.publish.attention import Notice
-from tradex.silver import attention, bad_rows, quarantine
+from tradex.silver import attention, bad_rows, quarantine, spellings
 from tradex.silver.draft import Draft
 from tradex.silver.parts import Parts
 from tradex.silver.replay import Outcome, Replay
@@ -41,6 +41,9 @@ def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
         draft.snapshot = draft.snapshot.replace(log=load.log_order())
     staged = load.arrange(read)
     outcome = Outcome(record_key=replay.dataset.key)
+    for one in read:
+        draft.snapshot, on_mark = spellings.note_mark(draft.snapshot, one.delivery.label, one.decimal_mark)
+        outcome.warnings += on_mark if replay.is_fresh(one.delivery.run) else ()
     missing = missing_columns.find(replay, draft, staged, had)
     corrections = Corrections(replay, draft, staged, before)
     for number, one in enumerate(staged, 1):

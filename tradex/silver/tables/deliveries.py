@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tradex.bronze.runs import REMOTE, BronzeFile, BronzeRun
 from tradex.errors import DataError
 from tradex.publish.datasets import Part
-from tradex.readers.ranges import Seams, Span
+from tradex.readers.ranges import Lesson, Seams, Span
 from tradex.silver.provenance import RANKS_PER_RUN
 from tradex.silver.replay import Replay
 
@@ -70,6 +70,7 @@ class Staged(Struct):
     # The dataset's columns as they were known when it was read.
     known: pa.Schema = field(default_factory=lambda: pa.schema([]))
     seams: Seams | None = None
+    decimal_mark: Lesson | None = None
 
     @property
     def only_deletes(self) -> bool:

@@ -15,7 +15,7 @@ from tradex.errors import MissingObjectError
 from tradex.parallel import io_map
 from tradex.publish.datasets import Part
 from tradex.publish.layout import DatasetLayout
-from tradex.readers.ranges import Seams
+from tradex.readers.ranges import Lesson, Seams
 from tradex.silver.draft import Draft, is_staged
 from tradex.silver.replay import Replay
 from tradex.silver.tables.deliveries import Delivery, Staged
@@ -23,7 +23,7 @@ from tradex.silver.tables.key_index import KeyIndex
 from tradex.store.records import Record, fingerprint, hash_bytes, measure
 
 # The fields of `Staged` that are stored as they are.
-_PLAIN = ("columns", "has_header", "unfounded", "read", "description", "warnings", "encodings", "seams")
+_PLAIN = ("columns", "has_header", "unfounded", "read", "description", "warnings", "encodings", "seams", "decimal_mark")
 
 
 class _Piece(Record, frozen=True, kw_only=True):
@@ -44,6 +44,7 @@ class _Piece(Record, frozen=True, kw_only=True):
     warnings: list[str]
     encodings: dict[str, str]
     seams: Seams | None
+    decimal_mark: Lesson | None
 
 
 class Parsed:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tradex.errors import DataError, FormulaError
 from tradex.parallel import cpu_stream
-from tradex.readers.ranges import NeedsWholeFile, Span, fit
+from tradex.readers.ranges import NeedsWholeFile, Span, fit, one_mark
 from tradex.sharding.pieces import range_sizes
 from tradex.silver.tables.deliveries import Delivery, Staged
 
@@ -76,4 +76,5 @@ def _joined(delivery: Delivery, ranges: list[Staged]) -> Staged:
         # The rows that fail a check come before those that could not be read.
         quarantined=sorted(bad, key=lambda table: not table["where"].null_count),
         seams=None,
+        decimal_mark=one_mark(one.decimal_mark for one in ranges),
     )

@@ -18,6 +18,7 @@ from tradex.expressions.syntax import spell_name
 from tradex.parallel import cpu_map, cpu_stream, read_ahead
 from tradex.publish.datasets import Part
 from tradex.readers.headers import fold
+from tradex.readers.ranges import one_mark
 from tradex.readers.tables import TableOptions, TableReading
 from tradex.readers.values.types import is_moment, is_number
 from tradex.sharding import pieces
@@ -223,6 +224,7 @@ class Stager:
         staged.has_header |= reading.has_header
         staged.read += reading.rows + len(reading.bad)
         staged.description, staged.seams = reading.description, reading.seams
+        staged.decimal_mark = one_mark([staged.decimal_mark, reading.decimal_mark])
         staged.warnings += reading.warnings
         staged.doubts += self._numbers_kept_as_text(file, reading)
         if reading.guess.name:
