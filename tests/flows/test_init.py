@@ -492,12 +492,16 @@ def test_a_decimal_comma_holds_for_a_next_file_that_does_not_show_it(site):
         (["sales_05-01-24_v2.csv"], "sales_06-02-24_v2.csv", "sales_05-01-24_v3.csv"),
         (["sales_Q1_2024_3f2a9c1e.csv"], "sales_Q2_2024_b07d44e2.csv", "sales_Q1_2024_totals.csv"),
         (["account_4411_2024-01.csv"], "account_4411_2024-02.csv", "account_5522_2024-02.csv"),
-        (["north_sales.csv", "south_sales.csv"], "east_sales.csv", "east_refunds.csv"),
-        (["north/sales_2024-01.csv", "south/sales_2024-01.csv"], "east/sales_2024-02.csv", "east/refunds_2024-02.csv"),
+        (["sales_01_2024.csv"], "sales_02_2024.csv", "sales_all_2024.csv"),
+        (["orders_3f2a9c1e.csv"], "orders_b07d44e2.csv", "orders_daily.csv"),
+        (["sales_2024-01_last_30_days.csv"], "sales_2024-02_last_30_days.csv", "sales_2024-02_last_90_days.csv"),
+        (["2024-01_shop1.csv"], "2024-02_shop1.csv", "2024-02_shop2.csv"),
+        (["north/s_2024-01.csv", "south/s_2024-01.csv"], "north/s_2024-02.csv", "archive/s_2023-12.csv"),
+        (["2024-01/north_sales.csv", "2024-02/south_sales.csv"], "2024-03/north_sales.csv", "2024-03/all_sales.csv"),
         (["north_2024-01.csv", "south_2024-01.csv"], "north_2024-02.csv", "refunds_2024-02.csv"),
     ],
 )
-def test_a_pattern_finds_the_next_number_and_a_new_shop_and_no_other_kind(site, first, later, stray):
+def test_a_pattern_finds_the_next_number_and_no_other_kind(site, first, later, stray):
     (name,) = init(site, {path: sales([number]) for number, path in enumerate(first, 11)})
     site.put(later, sales([20]))
     site.put(stray, sales([30]))

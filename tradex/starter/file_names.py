@@ -26,8 +26,17 @@ _COPY = re.compile(r" ?\(\d+\)|(?<![^\W_])(copy|old|new|latest|revised|final|v\d
 _GENERATED_ID = re.compile(
     r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|(?<![^\W_])(?=\d*[a-f])(?=[a-f]*\d)[\da-f]{6,}(?![^\W_])"
 )
-# In a glob. Those of its own brackets stay, and those of a copy, as in v2 or (1).
-_NUMBER = re.compile(r"(?P<kept>\[0-9(a-f)?]|\(\d+\)|(?<![^\W_])[vV]\d+)|\d+")
+# The numbers that count files, in a name whose dates are \0 and months \1. Those of top10, 5m or last_30_days do not.
+_SERIAL = re.compile(
+    r"(?<=[\0\1][-_. ])\d+([-_.]\d+)*(?![^\W_])|(?<![^\W_])\d+([-_.]\d+)*(?=[-_. ][\0\1])"  # beside a date
+    r"|(?<![^\W_])\d\d?([-_.]\d\d?){1,2}(?![^\W_])"  # 05-01-24
+    r"|(?<!\d)(\d\d[01]\d[0-3]\d|1\d{9}(\d{3})?)(?!\d)"  # 240105, and a time since 1970
+    r"|(?<![^\W_])(?P<kept>(q|w|week|part|batch|page)[-_ ]?)\d+(?![^\W_])"
+    r"|(?<![\dv])0\d+(?![^\W_])|(?<=[-_ ])1$",  # the first of many
+    re.IGNORECASE,
+)
+# With fewer digits spelt out, it would find words such as "daily" and "backup".
+_ANY_ID = "[0-9a-f]" * 6 + "*"
 _LONGEST_NAME = 48
 ANY_WORD = "[A-Za-z]*"
 
@@ -103,7 +112,7 @@ def unused(name: str, taken: set[str]) -> str:
 def patterns(paths: Sequence[str], matching: Callable[[str], Collection[str]], are_events: bool) -> list[str]:
     """Globs that find these files and their successors, and none of the other files that are there.
 
-    Events also come under the next number, and from another shop. For series, such a file is another series.
+    Events also come under the next number. For series, such a file is another series.
     """
     wanted = set(paths)
     own = {path: _successors(path) for path in paths}
@@ -111,15 +120,14 @@ def patterns(paths: Sequence[str], matching: Callable[[str], Collection[str]], a
     if len(distinct) > 1 and (shared := _shared(paths)) and set(matching(shared)) == wanted:
         return [shared]
     if are_events:
-        opened = list(dict.fromkeys(map(_with_any_numbers, own, own.values())))
-        for globs in ([_for_siblings(opened)], opened):
-            if all(globs) and {path for one in globs for path in matching(one)} == wanted:
-                return globs
+        opened = list(dict.fromkeys(_successors(path, is_numbered=True) for path in paths))
+        if {path for pattern in opened for path in matching(pattern)} == wanted:
+            return opened
     safe = {pattern for pattern in distinct if set(matching(pattern)) <= wanted}
     return list(dict.fromkeys(own[path] if own[path] in safe else _literal(path) for path in paths))
 
 
-def _successors(path: str) -> str:
+def _successors(path: str, *, is_numbered: bool = False) -> str:
     stem, ending = split_ending(path)
     *folders, name = stem.split("/")
     are_dates = [not path.startswith("/") and re.fullmatch(r"(\w+=)?[\d_-]+", folder) for folder in folders]
@@ -127,37 +135,17 @@ def _successors(path: str) -> str:
         re.sub(r"[\d_-]+$", "[0-9]*", folder) if dated else _literal(folder)
         for folder, dated in zip(folders, are_dates, strict=True)
     ]
-    marked = _DATE.sub("\0", name)
+    marked = _DATE.sub("\0", _GENERATED_ID.sub("\2", name) if is_numbered else name)
     # A name that is only a month would leave a pattern for any file.
     if _MONTH.sub("", marked):
         marked = _MONTH.sub("\1", marked)
-    pattern = _literal(marked).replace("\0", "[0-9]*").replace("\1", ANY_WORD)
+    if is_numbered:
+        # Before a whole month or day, a number is that of a shop or an account.
+        is_whole = (date := _DATE.search(name)) and len(date[0]) > len("2024")
+        start = max(marked.find("\0"), 0) if is_whole else 0
+        marked = marked[:start] + _SERIAL.sub("\\g<kept>\0", marked[start:])
+    pattern = _literal(marked).replace("\0", "[0-9]*").replace("\1", ANY_WORD).replace("\2", _ANY_ID)
     return "/".join([*parts, pattern + _literal(ending)])
-
-
-def _with_any_numbers(path: str, pattern: str) -> str:
-    """The glob of a file's successors, with the other numbers and the generated ids in its name left open too."""
-    stem, ending = split_ending(pattern)
-    start = stem.rfind("/") + 1
-    # Before a whole month or day, a number is that of a shop or an account.
-    if (date := _DATE.search(PurePosixPath(path).name)) and not re.fullmatch(r"\d{4}", date[0]):
-        start = stem.find("[0-9]*", start)
-    name = _GENERATED_ID.sub("[0-9a-f]*", stem[start:])
-    return stem[:start] + _NUMBER.sub(lambda found: found["kept"] or "[0-9]*", name) + ending
-
-
-def _for_siblings(globs: Sequence[str]) -> str:
-    """One glob with the one word in which these differ left open, or nothing."""
-    pieces = [re.findall(r"\[.[^]]*]|[^\W_]+|.", one, re.DOTALL) for one in globs]
-    if len(set(map(len, pieces))) > 1:
-        return ""
-    places = list(zip(*pieces, strict=True))
-    differing = [place for place in places if len(set(place)) > 1]
-    wider = "".join("*" if place in differing else place[0] for place in places)
-    # With no word left, it would find files of any kind.
-    has_word = re.search(r"[^\W\d_]{2}", split_ending(wider)[0].replace(ANY_WORD, ""))
-    is_one_word = len(differing) == 1 and all(map(str.isalnum, differing[0]))
-    return wider if is_one_word and has_word and "**" not in wider else ""
 
 
 def _shared(paths: Sequence[str]) -> str | None:
