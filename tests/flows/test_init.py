@@ -472,16 +472,15 @@ def test_amounts_at_scattered_times_are_a_table_in_which_two_equal_sales_count(s
     assert site.rows("till_by_day") == [("2025-03-01", "3", "7.50"), ("2025-03-02", "2", "5.00")]
 
 
-def test_a_decimal_comma_holds_for_a_next_file_that_does_not_show_it(site):
+def test_each_next_file_shows_its_own_decimal_mark_or_is_doubted(site):
     header = "order_id,placed_at,shop,amount\n"
-    files = {
-        "orders_2024-01-05.csv": f'{header}1,2024-01-05 10:00,a,"1.200,50"\n',
-        "places.csv": 'place_id,north,rent\n1,52.5201,"12,50"\n',
-    }
-    assert "read" not in init(site, files)["places"]
-    site.put("orders_2024-01-06.csv", f"{header}2,2024-01-06 10:00,a,1.500\n")
+    init(site, {"orders_2024-01-05.csv": f'{header}1,2024-01-05 10:00,a,"1.200,50"\n'})
     site.cli("run")
-    assert site.rows("orders_by_day") == [("2024-01-05", "1", "1200.50"), ("2024-01-06", "1", "1500.00")]
+    site.put("orders_2024-01-06.csv", f"{header}2,2024-01-06 10:00,a,1.500\n")
+    assert 'set read: {decimal: ","}' in " ".join(site.cli("run").err.split())
+    site.put("orders_2024-01-07.csv", f"{header}3,2024-01-07 10:00,a,12.50\n")
+    site.cli("run")
+    assert site.rows("orders_by_day")[-1] == ("2024-01-07", "1", "12.50")
 
 
 @pytest.mark.parametrize(

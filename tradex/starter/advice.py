@@ -89,8 +89,7 @@ def add_reading_settings(proposal: Proposal, files: Sequence[Advice]) -> None:
         settled = [file for file in files if key not in file.open_hints]
         shown = [choice for choice in choices if any(Offer(key, choice) in file.habits for file in settled)]
         is_asked = len(settled) < len(files)
-        # A file that shows no mark is as a rule read with a decimal point.
-        if len(shown) == 1 and (is_asked or shown != ["."]):
+        if len(shown) == 1 and (is_asked or key == "dayfirst"):
             proven[key] = shown[0]
         elif is_asked:
             unsettled.append(key)
