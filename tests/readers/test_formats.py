@@ -142,6 +142,12 @@ def test_a_lone_record_with_a_filled_list_is_pointed_out_and_can_be_read_whole(t
     assert table(f"{order}\n{order}\n", read={"records": "."})[0]["amount"].to_pylist() == [9, 9]
 
 
+@pytest.mark.parametrize("start", ['"id": "a1", "data"', '"error": [], "trades"', '"query": {"tags": []}, "trades"'])
+def test_what_an_answer_says_of_itself_gets_no_warning(table, start):
+    rows, reading = table(f'{{{start}: [{{"id": 1}}]}}', required=("id",))
+    assert (rows.to_pylist(), reading.warnings) == ([{"id": 1}], [])
+
+
 def test_a_list_is_not_read_in_silence_in_the_place_of_an_empty_one_before_it(table):
     assert 'Read: "refunds". Left out: "sales"' in table('{"sales": [], "refunds": [{"id": 2}]}')[1].warnings[0]
     for quiet in ('"sales": [{"id": 1}], "refunds": []', '"errors": [], "sales": [{"id": 1}]', '"a": [], "data": [{}]'):

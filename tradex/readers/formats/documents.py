@@ -48,7 +48,9 @@ class JsonDocument(Format):
         except (RecursionError, ValueError) as error:
             raise DataError(f"{name} is JSON that is nested too deeply, or has an endless number.") from error
         self.names = list({key: None for record in self._flat for key in record})
-        if self._path and not path and isinstance(document, dict) and isinstance(found, list):
+        # An answer may have an id beside its "data", while "items" may be those of an order.
+        is_answer = bool(self._records) and self._path.rpartition(".")[2] in _DATA_KEYS - {"items"}
+        if self._path and not (path or is_answer) and isinstance(document, dict) and isinstance(found, list):
             self.envelope = Envelope(self._path, list(flatten_all([document], set())[0]))
 
     @staticmethod
@@ -87,7 +89,11 @@ class JsonDocument(Format):
                 [Offer("records", path) for path in (best, *rivals) if path in filled],
             )
         # A list that comes first may be the one that is wanted, on a day when it is empty.
-        earlier = [path for path in takewhile(lambda path: path != best, found) if not found[path]]
+        earlier = [
+            path
+            for path in takewhile(lambda path: path != best, found)
+            if not found[path] and path.rpartition(".")[0] == best.rpartition(".")[0] and not _ABOUT.search(f"{path}s")
+        ]
         left_out = [*(path for path in rivals if path in filled), *(() if best in named else earlier)]
         if unread := [quoted(path) for path in left_out if not _ABOUT.search(path)]:
             self.warnings.append(
