@@ -137,8 +137,25 @@ def test_a_frame_keeps_its_labels_and_is_refused_where_its_times_would_change(si
         (pd.DataFrame({"day": [20240101, 20240201]}, TIMES.rename("day")), [("20240101",), ("20240201",)]),
         (pd.Series([7, 4], [Decimal("0.10"), Decimal("0.21")]), [("0.10", "7"), ("0.21", "4")]),
         (pd.Series([7, 4], [2024, "later"]), [("2024", "7"), ("later", "4")]),
+        (pd.DataFrame({"day": [202401, 202402]}, TIMES.rename("day")), [("202401",), ("202402",)]),
+        (pd.DataFrame({"day": TIMES.date}, TIMES.tz_localize("Asia/Tokyo").rename("day")), [(t,) for t in TEXTS]),
+        (pd.Series([7, 4], [None, None]), [("7",), ("4",)]),
+        (
+            pd.Series([7, 4], [[2024, "all"], ["a", "b"]]).rename_axis(["y", "g"]),
+            [("2024", "a", "7"), ("all", "b", "4")],
+        ),
     ],
-    ids=["days of a count", "days of other days", "days of their spelling", "decimals", "mixed labels"],
+    ids=[
+        "days of a count",
+        "days of other days",
+        "days of their spelling",
+        "decimals",
+        "mixed labels",
+        "months of their spelling",
+        "days in a zone",
+        "blanks",
+        "mixed level",
+    ],
 )
 def test_an_index_is_kept_unless_a_column_says_the_same(site, frame, rows):
     site.configure("datasets: {counts: {}}")

@@ -1,6 +1,6 @@
 """Arrow tables as pandas frames, and programs' frames as Arrow tables."""
 
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -70,7 +70,10 @@ def _from_pandas(frame: Any) -> pa.Table:
     if any(frame.index.names):
         frame = frame.rename_axis(index=_hidden_labels(frame))
         is_repeated = set(frame.index.names) <= set(frame.columns)
-        frame = (frame if is_repeated else frame.set_axis(_of_one_type(frame.index))).reset_index(drop=is_repeated)
+        levels = 0 if is_repeated else frame.index.nlevels
+        frame = frame.reset_index(drop=is_repeated)
+        for place in range(levels):
+            frame.isetitem(place, _of_one_type(frame.iloc[:, place]))
     frame = frame.rename(columns=str)
     for place, (name, column) in enumerate(frame.items()):
         if (storable := _storable(name, column)) is not column:
@@ -85,19 +88,33 @@ def _hidden_labels(frame: Any) -> dict[Any, str]:
 
 
 def _repeats(index: Any, column: Any) -> bool:
-    """Whether an index has a column's values, or times that were parsed from it."""
-    if index.inferred_type in _TIMES:
-        if column.inferred_type in ("integer", "floating"):
-            return bool((column.dropna() >= _LEAST_SPELT_DAY).all())
-        if column.inferred_type not in _TIMES or index.astype(object).equals(column.astype(object)):
-            return True
-    return bool(index.equals(column) or index.astype(str).equals(column.astype(str)))
+    """Whether an index has a column's values, or times that were made from it."""
+    if index.inferred_type not in _TIMES:
+        return bool(index.equals(column) or index.astype(str).equals(column.astype(str)))
+    if column.inferred_type in ("integer", "floating"):
+        numbers, years = column.to_numpy(float, na_value=_LEAST_SPELT_DAY), _instants(index).year
+        return bool(((numbers >= _LEAST_SPELT_DAY) | (numbers // 100 == years) | (numbers // 1 == years)).all())
+    if column.inferred_type not in _TIMES:
+        return True
+    # Another zone, or the start of the day, is within a day.
+    times, day = _instants(column), timedelta(days=1)
+    return not ((times < _instants(index) - day) | (times > _instants(index, "end") + day)).any()
 
 
-def _of_one_type(index: Any) -> Any:
-    """Words among other labels, as a pivot table's "All" is among years, make them all text."""
-    has_words = index.inferred_type in ("mixed", "mixed-integer") and index.nlevels == 1 and str in map(type, index)
-    return index.map(str, na_action="ignore") if has_words else index
+def _instants(index: Any, end: str = "start") -> Any:
+    import pandas as pd
+
+    return pd.to_datetime(index.to_timestamp(how=end) if isinstance(index, pd.PeriodIndex) else index, utc=True)
+
+
+def _of_one_type(labels: Any) -> Any:
+    """Labels that Arrow cannot hold, as a pivot table's "All" among years, become text."""
+    try:
+        if labels.dtype == "object":
+            pa.array(labels)
+    except (pa.ArrowException, TypeError):
+        return labels.astype("string")
+    return labels
 
 
 def _storable(name: str, column: Any) -> Any:
@@ -132,6 +149,10 @@ def _index_names(index: Any) -> list[Any]:
     names = list(index.names)
     for place, kind in enumerate(kinds):
         name = "obs_time" if kind in _TIMES else None if kind in _ROW_NUMBERS else label
-        if names[place] is None and name not in names and (len(index) or kind in _TIMES):
+        if (
+            names[place] is None
+            and name not in names
+            and (kind in _TIMES or index.get_level_values(place).notna().any())
+        ):
             names[place] = name
     return names
