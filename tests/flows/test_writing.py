@@ -161,3 +161,10 @@ def test_an_index_is_kept_unless_a_column_says_the_same(site, frame, rows):
     site.configure("datasets: {counts: {}}")
     site.project().write("counts", frame)
     assert site.rows("counts") == rows
+
+
+@pytest.mark.local_runner("the frame is converted before any step")
+def test_an_arrow_table_keeps_the_named_index_that_pandas_put_in_its_metadata(site):
+    site.configure("datasets: {counts: {}}")
+    site.project().write("counts", pa.Table.from_pandas(pd.DataFrame({"n": [7, 4]}, pd.RangeIndex(5, 7, name="id"))))
+    assert site.rows("counts") == [("5", "7"), ("6", "4")]

@@ -265,3 +265,13 @@ def _bits(array: pa.Array, buffer: int) -> Mask:
     first, skipped = divmod(array.offset, 8)
     packed = np.frombuffer(array.buffers()[buffer], np.uint8, offset=first)
     return np.unpackbits(packed, count=skipped + len(array), bitorder="little")[skipped:].view(bool)
+
+
+def range_indexes(schema: pa.Schema) -> dict[str, range]:
+    """pandas saves a named index of evenly spaced numbers, such as years or ids, only in the metadata."""
+    try:
+        indexes = [one for one in schema.pandas_metadata["index_columns"] if isinstance(one, dict) and one["name"]]
+        found = {str(one["name"]): range(one["start"], one["stop"], one["step"]) for one in indexes}
+    except (ValueError, KeyError, TypeError):
+        return {}
+    return {name: numbers for name, numbers in found.items() if name not in schema.names}

@@ -3,10 +3,11 @@
 from datetime import UTC, date, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 
 from tradex.clock import to_micros
-from tradex.columnar.arrays import stored, to_arrow, validity, whole
+from tradex.columnar.arrays import range_indexes, stored, to_arrow, validity, whole
 from tradex.errors import DataError
 
 if TYPE_CHECKING:
@@ -46,15 +47,23 @@ def within_calendar(column: pa.ChunkedArray) -> pa.ChunkedArray:
 def to_table(frame: Any) -> pa.Table | None:
     """A pandas frame, or anything that speaks Arrow, as a table. None for what is neither."""
     if isinstance(frame, pa.Table):
-        return frame
+        return _with_range_index(frame)
     try:
         if type(frame).__module__.partition(".")[0] == "pandas":
             return _from_pandas(frame)
         if hasattr(frame, "__arrow_c_stream__") or isinstance(frame, pa.RecordBatch):
-            return pa.table(frame)
+            return _with_range_index(pa.table(frame))
     except (pa.ArrowException, TypeError, ValueError) as error:
         raise DataError(f"The frame cannot be stored: {error}. Give each column one name and one type.") from None
     return None
+
+
+def _with_range_index(table: pa.Table) -> pa.Table:
+    """A table that was cut from a larger one still has the index of that, which is left out."""
+    for name, index in range_indexes(table.schema).items():
+        if len(index) == table.num_rows:
+            table = table.add_column(0, name, to_arrow(np.arange(index.start, index.stop, index.step)))
+    return table
 
 
 def _from_pandas(frame: Any) -> pa.Table:

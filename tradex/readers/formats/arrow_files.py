@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import pyarrow as pa
 
-from tradex.columnar.arrays import is_text, texts_of, to_arrow, whole
+from tradex.columnar.arrays import is_text, range_indexes, texts_of, to_arrow, whole
 from tradex.errors import DataError
 from tradex.readers.formats.base import Batch, DataFile, Format, cell_text
 
@@ -32,7 +32,7 @@ class ArrowFile(Format):
         # Known only of Parquet. A file that was cut from a larger one still has the index of that.
         self._rows: int | None = None
         with self._opened() as (schema, _):
-            self._ranges = {name: one for name, one in _range_indexes(schema).items() if len(one) == self._rows}
+            self._ranges = {name: one for name, one in range_indexes(schema).items() if len(one) == self._rows}
             self.names = [*self._ranges, *_flat(pa.Table.from_batches([], schema)).column_names]
             self.stated_types = schema.types if VERBATIM in (schema.metadata or {}) else ()
             self._is_of_records = RECORDS in (schema.metadata or {})
@@ -106,16 +106,6 @@ class ArrowFile(Format):
                     f"{self.name} is a {self._format} file that is damaged or cut short ({error}). "
                     "It may still be being written; otherwise, export it again."
                 ) from error
-
-
-def _range_indexes(schema: pa.Schema) -> dict[str, range]:
-    """pandas saves a named index of evenly spaced numbers, such as years or ids, only in the metadata."""
-    try:
-        indexes = [one for one in schema.pandas_metadata["index_columns"] if isinstance(one, dict) and one["name"]]
-        found = {str(one["name"]): range(one["start"], one["stop"], one["step"]) for one in indexes}
-    except (ValueError, KeyError, TypeError):
-        return {}
-    return {name: numbers for name, numbers in found.items() if name not in schema.names}
 
 
 def _flat(table: pa.Table) -> pa.Table:
