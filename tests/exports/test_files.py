@@ -162,3 +162,15 @@ def test_a_long_decimal_keeps_its_digits_in_a_sheet(tmp_path):
     numbers = [Decimal(2**64 - 1), Decimal(5)]
     write_workbook({"ids": Rows.of(pa.table({"id": numbers}))}, tmp_path / "a.xlsx")
     assert list(openpyxl.load_workbook(tmp_path / "a.xlsx")["ids"].values)[1:] == [(str(2**64 - 1),), (5,)]
+
+
+def test_a_workbook_has_its_first_day_and_the_last(site):
+    site.configure("""
+        reports: {ends: {sql: "SELECT TIMESTAMP '1900-01-01 06:00' AS first, DATE '9999-12-31' + 1 AS last FROM one"}}
+        datasets: {one: {source: {files: in.csv}}}
+        exports: {book: {to: out.xlsx, of: [ends]}}
+    """)
+    site.put("in.csv", "n\n1\n")
+    site.cli("run")
+    _, row = openpyxl.load_workbook(site.folder / "out.xlsx").active.values
+    assert row == (datetime(1900, 1, 1, 6), datetime(9999, 12, 31))

@@ -236,3 +236,24 @@ def test_a_nan_that_is_written_as_a_blank_is_no_difference(site, sales, mart):
     site.cli("run")
     assert mart.rows("SELECT DISTINCT share FROM daily") == [(None,)]
     site.cli("verify", "--deep")
+
+
+def test_the_first_and_last_days_of_the_calendar_are_exported_and_verified(site, mart):
+    site.configure("""
+        timezone: Asia/Tokyo
+        datasets: {spans: {source: {files: in.csv}}}
+        reports: {ends: {sql: "SELECT *, day + 1 AS next, 'infinity'::TIMESTAMPTZ AS never FROM spans"}}
+        exports: {bi: {to: '${MART}', of: [ends]}}
+    """)
+    days = ("0001-01-01", "9999-12-31")
+    rows = [
+        f"{n},{day} {clock},{day}T{clock}Z,{day}\n"
+        for n, day, clock in zip((1, 2), days, ("00:00:00", "23:59:59"), strict=True)
+    ]
+    site.put("in.csv", "id,here,there,day\n" + "".join(rows))
+    site.cli("run")
+    site.cli("verify", "--deep")
+    for column in ("here", "there", "next"):
+        assert mart.rows(f"SELECT id FROM ends WHERE {column} > '9999-12-30'") == [(2,)]
+        assert mart.rows(f"SELECT id FROM ends WHERE {column} < '0001-01-03'") == [(1,)]
+    assert site.project().read("ends")["next"].max() == date.max

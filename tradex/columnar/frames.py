@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from tradex.clock import to_micros
+from tradex.clock import DAY, to_micros
 from tradex.columnar.arrays import range_indexes, stored, to_arrow, validity, whole
 from tradex.errors import DataError
 
@@ -32,12 +32,15 @@ def to_frame(table: pa.Table) -> "pd.DataFrame":
 
 
 def within_calendar(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Times that a zone pushes past year 1 or 9999, which Python cannot hold, as the nearest that it can."""
-    if not pa.types.is_timestamp(column.type) or column.type.unit != "us" or column.null_count == len(column):
+    """Dates and times past year 1 or 9999, which Python cannot hold, as the nearest that it can."""
+    is_date = pa.types.is_date32(column.type)
+    if not (is_date or (pa.types.is_timestamp(column.type) and column.type.unit == "us")):
         return column
-    zone = pa.lib.string_to_tzinfo(column.type.tz or "UTC")
+    if column.null_count == len(column):
+        return column
+    zone = pa.lib.string_to_tzinfo(getattr(column.type, "tz", None) or "UTC")
     first, last = (
-        pick(to_micros(end.replace(tzinfo=own)) for own in (zone, UTC))
+        pick(to_micros(end.replace(tzinfo=own)) for own in (zone, UTC)) // (DAY if is_date else 1)
         for pick, end in ((max, datetime.min), (min, datetime.max))
     )
     times = whole(column)

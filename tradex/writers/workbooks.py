@@ -1,7 +1,7 @@
 """Rows as the sheets of a workbook."""
 
 from collections.abc import Mapping
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -72,5 +72,8 @@ def _write_cell(sheet: Any, line: int, place: int, value: Any, formats: dict[typ
             raise DataError(f"A cell holds {_CELL_CHARACTERS:,} characters, and row {line} has more. Use .csv.")
         # Always as a string, so that text which starts like a formula stays text.
         sheet.write_string(line, place, text)
+    elif isinstance(value, datetime) and value.date() == date(1900, 1, 1):
+        # The library would take it for a time with no date.
+        sheet.write_number(line, place, 1 + (value - datetime(1900, 1, 1)) / timedelta(days=1), formats[datetime])
     elif value is not None:
         sheet.write(line, place, value, formats.get(type(value)))

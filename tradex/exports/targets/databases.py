@@ -178,6 +178,10 @@ class DatabaseTarget(Target):
     def streaming_cursor(self) -> Any:
         return self.connection.cursor()
 
+    def selected(self, field: pa.Field) -> str:
+        """What to select, to read a column back."""
+        return self.quoted(field.name)
+
     def received(self, values: Sequence[Any], kind: pa.DataType) -> pa.Array:
         """A column that was read back, in the type that it was sent in."""
         return pa.array(

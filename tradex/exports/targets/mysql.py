@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import pyarrow as pa
 from pymysql.cursors import SSCursor
 
+from tradex.columnar.frames import within_calendar
 from tradex.columnar.zones import without_zone
 from tradex.errors import ExportError
 from tradex.exports.targets.databases import MARK, WAIT_SECONDS
@@ -92,8 +93,8 @@ class Mysql(Server):
         self.run("BEGIN")
 
     def sent(self, table: pa.Table) -> pa.Table:
-        """A DATETIME has no zone, so it gets the project's clock."""
-        return pa.table(list(map(without_zone, table.columns)), table.column_names)
+        """A DATETIME has no zone, so it gets the project's clock. It ends with the year 9999."""
+        return pa.table([within_calendar(without_zone(column)) for column in table.columns], table.column_names)
 
     def bound(self, start: date) -> object:
         return date(start.year, start.month, 1)

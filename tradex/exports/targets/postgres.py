@@ -5,13 +5,17 @@ from contextlib import closing, contextmanager
 from typing import Any, ClassVar
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv
 
+from tradex.clock import DAY, SECOND
+from tradex.columnar.frames import within_calendar
 from tradex.exports.targets.databases import MARK, WAIT_SECONDS
 from tradex.exports.targets.servers import Server
 from tradex.exports.targets.tables import STATES, VALUE, Columns
 from tradex.parallel import read_ahead
 from tradex.sources.database import postgres
+from tradex.writers.text import spelt
 
 _COPY_BYTES = 1 << 18
 
@@ -76,11 +80,33 @@ class Postgres(Server):
     def streaming_cursor(self) -> Any:
         return self.connection.cursor("exported", withhold=True)
 
+    def selected(self, field: pa.Field) -> str:
+        """Dates and times as Arrow counts them, since the driver has none past year 1 or 9999."""
+        column = self.quoted(field.name)
+        if not _is_dated(field.type):
+            return column
+        count, infinity = f"({column}::date - '1970-01-01')::bigint", 2 ** (field.type.bit_width - 1) - 1
+        if pa.types.is_timestamp(field.type):
+            count += f" * {DAY} + (extract(epoch FROM {column}::time) * {SECOND})::bigint"
+        return f"CASE {column} WHEN 'infinity' THEN {infinity} WHEN '-infinity' THEN -{infinity} ELSE {count} END"
+
+
+def _is_dated(kind: pa.DataType) -> bool:
+    return pa.types.is_date(kind) or pa.types.is_timestamp(kind)
+
 
 def _as_csv(table: pa.Table) -> pa.Buffer:
     """Text is always in quotes, which tells an empty one from a blank."""
-    # The session is in UTC, and Arrow writes a time with no zone much faster.
-    columns = [c.cast(pa.timestamp("us")) if pa.types.is_timestamp(c.type) else c for c in table.columns]
+    columns = [_for_copy(column) if _is_dated(column.type) else column for column in table.columns]
     options = csv.WriteOptions(include_header=False, batch_size=8192)
     csv.write_csv(pa.table(columns, table.column_names), sink := pa.BufferOutputStream(), options)
     return sink.getvalue()
+
+
+def _for_copy(times: pa.ChunkedArray) -> pa.ChunkedArray:
+    # The session is in UTC, and Arrow writes a time with no zone much faster.
+    times = times.cast(pa.timestamp("us")) if pa.types.is_timestamp(times.type) else times
+    if times.equals(within_calendar(times)):
+        return times
+    # PostgreSQL has no year 0.
+    return pc.replace_substring_regex(spelt(pa.table({"": times}), False)[0], "^0000(.*)", r"0001\1 BC")

@@ -16,6 +16,7 @@ from tradex.exports.targets.tables import VALUE, Columns
 from tradex.writers.text import spelt
 
 _EXACT_DIGITS = 15
+_AFTER_9999 = r"^\d{5}-..-..[T\d:.]*"
 # SQLite keeps the text that it is given in any column whose type has TEXT in it.
 _LONG_DECIMAL = "DECIMAL_TEXT"
 
@@ -84,7 +85,10 @@ class Sqlite(DatabaseTarget):
     def sent(self, table: pa.Table) -> pa.Table:
         for place, field in enumerate(table.schema):
             if pa.types.is_temporal(field.type):
-                table = table.set_column(place, field.name, spelt(table.select([place]), False)[0])
+                # As text, the year 10000 would come before all others.
+                last = "9999-12-31" if pa.types.is_date(field.type) else "9999-12-31T23:59:59.999999"
+                text = pc.replace_substring_regex(spelt(table.select([place]), False)[0], _AFTER_9999, last)
+                table = table.set_column(place, field.name, text)
             elif pa.types.is_floating(field.type):
                 # SQLite stores NaN as a blank.
                 table = table.set_column(

@@ -144,14 +144,14 @@ class Table(ExportedItem):
     def difference(self) -> str | None:
         from tradex.gold.sql.comparison import compare
 
-        db, names = self.db, self.rows.schema.names
+        db = self.db
         with db.explained(f"{self.what} cannot be read"), tempfile.TemporaryDirectory(prefix="tradex-") as folder:
             found, state = self._look()
             if not self._fits(found, state):
                 return f"{self.what} has other columns or types." if found else f"{self.what} is missing."
             schema = db.sent(no_rows(self.rows.schema)).schema
             theirs, ours = Path(folder) / "theirs.parquet", Path(folder) / "ours.parquet"
-            query = f"SELECT {', '.join(map(db.quoted, names))} FROM {db.table(self.name)}"
+            query = f"SELECT {', '.join(map(db.selected, schema))} FROM {db.table(self.name)}"
             try:
                 parquet.write_stream(theirs, db.read(query, schema), schema)
             except (pa.ArrowException, ArithmeticError) as error:
