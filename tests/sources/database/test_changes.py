@@ -7,6 +7,7 @@ import threading
 import time
 
 import pytest
+import sqlalchemy as sa
 
 from tests.support.databases import Shop
 from tests.support.sites import FakeClock
@@ -274,6 +275,33 @@ def test_a_table_that_is_filled_anew_past_its_highest_id_is_read_whole(site, sho
     # Old rows that are purged, and a newest one that changes, are no sign of that.
     shop.run("DELETE FROM orders WHERE id = 1", "UPDATE orders SET note = 'paid' WHERE id = 4")
     assert "1 row read" in site.cli("run").out
+
+
+@on("sqlite")
+@pytest.mark.parametrize("origin", ["table: orders", "query: 'SELECT * FROM orders'"])
+def test_a_cursor_of_numbers_scans_once_though_the_lowest_and_newest_rows_change(site, shop, origin):
+    rows = ", ".join(f"({n}, 'a', {n // 50})" for n in range(1, 101))
+    shop.run(ORDERS.replace("TIMESTAMP", "BIGINT"), f"INSERT INTO orders VALUES {rows}")
+    configure(site, f"{origin}, cursor: changed", "key: [id]")
+    site.cli("run")
+    shop.run("UPDATE orders SET note = 'b', changed = 3 WHERE id IN (1, 100)")
+    asked = []
+    sa.event.listen(sa.Engine, "before_cursor_execute", listener := lambda *given: asked.append(given[2]))
+    try:
+        assert "2 rows read" in site.cli("run").out
+    finally:
+        sa.event.remove(sa.Engine, "before_cursor_execute", listener)
+    assert len([text for text in asked if "FROM orders" in text and "0 = 1" not in text]) == 1
+
+
+@on("sqlite")
+def test_an_erased_id_behind_the_cursor_is_in_no_manifest(site, shop):
+    shop.run(ORDERS, insert(*((7_700_000 + n, "a", None) for n in range(5))))
+    configure(site, "table: orders, cursor: id")
+    site.cli("run")
+    site.cli("erase", "orders", "--column", "id", "--value", "7700000", "--yes")
+    site.cli("run")
+    assert not [it.key for it in site.store.entries("") if b"7700000" in site.store.get(it.key)]
 
 
 @on("sqlite")

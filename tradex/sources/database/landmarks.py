@@ -4,75 +4,90 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
+import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
 import sqlalchemy as sa
-from msgspec import Struct
 
 from tradex.columnar.hashing import hash_rows
+from tradex.readers.values.types import is_number
 from tradex.sources.database.sessions import Session, everything
 
 _NEAREST = 32
+_NO_FLOOR = Decimal("-Infinity")
 
 
-class Landmarks(Struct, frozen=True):
-    """What one fetch saw behind its cursor, for the next to compare."""
+class Nearest:
+    """The highest values that have been read. A number that is too high hides rows, which then show up among them.
 
-    # The highest values that the next read leaves out.
-    nearest: list[Decimal]
-    # The lowest value, and the hashes of a row with it and of one with the cursor's.
-    lowest: tuple[Decimal, int] | None
-    at_cursor: int | None
+    It asks the database nothing itself, since with no index, or with a query, each question is a scan.
+    """
+
+    def __init__(self, start: Decimal | int | None, cursor: str | None = None, note: str | None = None) -> None:
+        # Above `floor`, each value that a row has had is in `_values`, or is about to be read.
+        self._start = self.floor = _NO_FLOOR if start is None else Decimal(start)
+        self._values: list[Decimal] = []
+        self.has_newcomers = False
+        if cursor and note:
+            floor, *values = (Decimal(cursor) - gap for gap in msgspec.json.decode(note, type=list[Decimal]))
+            self.floor, self._values = min(floor, self._start), [value for value in values if value < self._start]
+
+    def widened(self, recent: sa.ColumnElement[bool], column: sa.ColumnClause[Any]) -> sa.ColumnElement[bool]:
+        """`recent`, and the rows behind it that have a new value."""
+        if self.floor == self._start:
+            return recent
+        above = column > _literal(self.floor) if self.floor.is_finite() else sa.true()
+        unknown = column.not_in(list(map(_literal, self._values))) if self._values else sa.true()
+        return sa.or_(recent, sa.and_(above, unknown))
+
+    def add(self, column: pa.ChunkedArray) -> None:
+        if is_number(column.type) and len(column := column.drop_null()):
+            highest = column.take(pc.top_k_unstable(column, _NEAREST + 1)).to_pylist()
+            values = [it for value in (*highest, pc.min(column).as_py()) if (it := Decimal(str(value))).is_finite()]
+            self.has_newcomers |= any(value < self._start for value in values)
+            self._values = sorted(self._values + values[: len(highest)])[-_NEAREST - 1 :]
+
+    def note(self, cursor: str) -> str:
+        """As distances from the cursor, so that no manifest spells a key that is erased later."""
+        floor = max(self.floor, self._values[0]) if len(self._values) > _NEAREST else self.floor
+        values = [floor, *sorted({value for value in self._values if value > floor})]
+        return msgspec.json.encode([Decimal(cursor) - value for value in values]).decode()
 
 
-class Survey:
-    """Each question is a short walk along the field's index. `is_table` is false for a query."""
+class Ends:
+    """A table's lowest row and the cursor's. The field is its primary key, so each question is one look-up."""
 
-    def __init__(self, session: Session, origin: sa.FromClause, field: str, *, is_table: bool) -> None:
-        self._session, self._origin, self._field, self._is_table = session, origin, field, is_table
+    def __init__(self, session: Session, origin: sa.FromClause, field: str) -> None:
+        self._session, self._origin, self._field = session, origin, field
         self._column: Any = sa.column(field)
 
-    def landmarks(self, start: object, cursor: str) -> Landmarks:
-        return Landmarks(self._nearest(start), self._lowest, self._at(cursor))
+    def note(self, cursor: str) -> str:
+        lowest = self._lowest and (Decimal(cursor) - self._lowest[0], self._lowest[1])
+        return msgspec.json.encode([lowest, self._at(cursor)]).decode()
 
-    def is_refilled(self, old: Landmarks, cursor: str) -> bool:
+    def is_refilled(self, cursor: str, note: str) -> bool:
         """Whether other rows have both the lowest number and the cursor's. A purge of old rows is no such sign."""
-        if not (old.lowest and self._lowest) or self._lowest == old.lowest:
+        lowest, at_cursor = msgspec.json.decode(note, type=tuple[tuple[Decimal, int] | None, int | None])
+        if not (lowest and self._lowest) or self._lowest[1] == lowest[1]:
             return False
-        return self._lowest[0] <= old.lowest[0] and self._at(cursor) != old.at_cursor
-
-    def has_newcomers(self, old: Landmarks, start: object) -> bool:
-        return any(value > floor_of(old) for value in set(self._nearest(start)) - set(old.nearest))
-
-    def _nearest(self, start: object) -> list[Decimal]:
-        below = sa.select(self._column).select_from(self._origin).where(self._column < sa.literal_column(str(start)))
-        tables = self._read(below.order_by(self._column.desc()).limit(_NEAREST))
-        return [value for table in tables for value in self._values(table)]
+        return Decimal(cursor) - self._lowest[0] >= lowest[0] and self._at(cursor) != at_cursor
 
     @cached_property
     def _lowest(self) -> tuple[Decimal, int] | None:
         return self._first_row(self._column.is_not(None))
 
     def _at(self, cursor: str) -> int | None:
-        found = self._first_row(self._column == sa.literal_column(cursor))
+        found = self._first_row(self._column == _literal(Decimal(cursor)))
         return found[1] if found else None
 
     def _first_row(self, condition: sa.ColumnElement[bool]) -> tuple[Decimal, int] | None:
-        # A query's rows may differ at each reading, as by a column of now().
-        query = everything(self._origin).where(condition).order_by(self._column).limit(1)
-        for table in self._read(query) if self._is_table else ():
-            for value in self._values(table):
-                return value, int(hash_rows(table, table.column_names)[0])
+        tables: list[pa.Table] = []
+        self._session.read(everything(self._origin).where(condition).order_by(self._column).limit(1), tables.append)
+        for table in tables:
+            for value in table[self._field].drop_null().to_pylist():
+                return Decimal(str(value)), int(hash_rows(table, table.column_names)[0])
         return None
 
-    def _values(self, table: pa.Table) -> list[Decimal]:
-        return [Decimal(str(value)) for value in table[self._field].drop_null().to_pylist()]
 
-    def _read(self, query: sa.Select[Any]) -> list[pa.Table]:
-        tables: list[pa.Table] = []
-        self._session.read(query, tables.append)
-        return tables
-
-
-def floor_of(old: Landmarks) -> Decimal:
-    """Above this, `nearest` has every value that there was."""
-    return min(old.nearest) if len(old.nearest) == _NEAREST else Decimal("-Infinity")
+def _literal(value: Decimal) -> sa.ColumnElement[Any]:
+    return sa.literal_column(f"{value:f}")

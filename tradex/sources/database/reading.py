@@ -5,7 +5,6 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-import msgspec
 import pyarrow as pa
 import sqlalchemy as sa
 
@@ -15,7 +14,7 @@ from tradex.limits import DECIMAL_DIGITS
 from tradex.plurals import counted
 from tradex.readers.headers import fold
 from tradex.sources.database.deletes import compare_keys
-from tradex.sources.database.landmarks import Landmarks, Survey, floor_of
+from tradex.sources.database.landmarks import Ends, Nearest
 from tradex.sources.database.marks import Highest
 from tradex.sources.database.sessions import Session, everything, snapshot
 from tradex.sources.database.settings import DatabaseSource
@@ -26,7 +25,7 @@ from tradex.store.records import fingerprint, measure
 
 # What a fetch leaves beside its cursor.
 _ASKED, _IS_TEXT, _CHECKED, _ANSWER, _COLUMNS = "asked", "is text", "keys checked", "answer", "columns"
-_LANDMARKS = "landmarks"
+_NEAREST, _ENDS = "nearest", "ends"
 
 
 def fetch_rows(source: DatabaseSource, fetch: Fetch) -> Fetched:
@@ -37,24 +36,27 @@ def fetch_rows(source: DatabaseSource, fetch: Fetch) -> Fetched:
 class _Reading:
     def __init__(self, source: DatabaseSource, fetch: Fetch, session: Session) -> None:
         self.source, self.fetch, self.session = source, fetch, session
-        self.origin, primary_key = _origin(source, session)
+        self.origin, self.primary_key = _origin(source, session)
         columns = session.columns(self.origin)
         self.names = [name for name, _ in columns]
         self.renamed = {fold(old): new for old, new in fetch.dataset.rename.items()}
         # The database's name for each of the dataset's columns.
         self.by_new_name = {fold(self._stored_name(name)): name for name in self.names}
-        found = tuple(map(self._stored_name, primary_key))
+        found = tuple(map(self._stored_name, self.primary_key))
         is_kept = fetch.dataset.kind == "table" and not set(map(fold, found)) & set(map(fold, fetch.dataset.drop))
         self.key = fetch.dataset.key or (found if is_kept else ())
         later = key_renames(fetch.dataset)
-        self.told_key = tuple(own if fold(own) in later else self._stored_name(own) for own in primary_key if is_kept)
+        self.told_key = tuple(
+            own if fold(own) in later else self._stored_name(own) for own in self.primary_key if is_kept
+        )
         self.is_key_unique = not self.key or (bool(found) and set(map(fold, found)) <= set(map(fold, self.key)))
         # A cursor holds for one question. After a new column or type, rows that have not changed differ too.
         field, place = source.cursor and source.cursor.field, place_of(source.url)
         self.asked = fingerprint(str(everything(self.origin)), place, field, columns if self.key else self.names)
         self.last = fetch.position if fetch.position.validators.get(_ASKED) == self.asked else Position()
 
-    def run(self) -> Fetched:
+    def run(self, lower: str | None = None) -> Fetched:
+        """`lower` is a number to read from in place of the cursor."""
         source, fetch, cursor = self.source, self.fetch, self.source.cursor
         if fetch.dataset.load == "upsert" and not self.key:
             raise SourceError(
@@ -70,32 +72,36 @@ class _Reading:
         if is_table and not self.key:
             self._require_kept(self._stored_name(field))
             notes[_COLUMNS] = self._unchanged_columns()
-        highest = Highest(cursor, self.last.cursor, _IS_TEXT in self.last.validators, fetch.now, fetch.source_zone)
-        survey = Survey(self.session, self.origin, field, is_table=source.table is not None)
-        start = highest.start()
-        if start and highest.value and _LANDMARKS in self.last.validators:
-            old = msgspec.json.decode(self.last.validators[_LANDMARKS], type=Landmarks)
-            if survey.is_refilled(old, highest.value):
-                return self._afresh()
-            if survey.has_newcomers(old, start[0]):
-                start = highest.start(f"{floor:f}") if (floor := floor_of(old)).is_finite() else None
+        old = self.last.validators
+        highest = Highest(cursor, self.last.cursor, _IS_TEXT in old, fetch.now, fetch.source_zone)
+        ends = Ends(self.session, self.origin, field) if self.primary_key == [field] else None
+        if ends and highest.value and _ENDS in old and ends.is_refilled(highest.value, old[_ENDS]):
+            return self._afresh()
+        start = highest.start(lower)
         recent = self.session.since(sa.column(field), *start) if start else None
+        number = start[0] if start and isinstance(start[0], int | Decimal) else None
+        nearest = Nearest(number, highest.value, None if lower else old.get(_NEAREST))
 
         def take(table: pa.Table) -> None:
             highest.add(table[field])
+            nearest.add(table[field])
             spool.add(table)
 
         # Where a key may have several rows, as in a log of changes, the last must be the newest.
         rows = everything(self.origin).order_by(None if self.is_key_unique else sa.column(field))
-        self.session.read(rows if recent is None else rows.where(recent), take)
+        self.session.read(rows if recent is None else rows.where(nearest.widened(recent, sa.column(field))), take)
         highest.finish()
-        if not highest.is_reached:
-            # The table has gone back, as after a restore or when its ids start again, so any row may differ.
+        if not highest.is_reached or (nearest.has_newcomers and not lower):
             for page in spool.finish():
                 page.path.unlink()
+            if highest.is_reached and nearest.floor.is_finite():
+                return self.run(f"{nearest.floor:f}")
+            # The table has gone back, as after a restore or when its ids start again, so any row may differ.
             return self._afresh()
         if highest.value and (start := highest.start()) and isinstance(start[0], int | Decimal):
-            notes[_LANDMARKS] = msgspec.json.encode(survey.landmarks(start[0], highest.value)).decode()
+            notes[_NEAREST] = nearest.note(highest.value)
+            if ends:
+                notes[_ENDS] = ends.note(highest.value)
         gone, warnings = [], []
         if self._is_check_due():
             columns = {name: self._key_column(name) for name in self.key}
