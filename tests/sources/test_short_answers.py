@@ -297,3 +297,10 @@ def test_a_blank_answer_after_a_page_that_said_there_was_more_leaves_the_cursor(
     )
     assert fetched.position.cursor is None
     assert "stopped early" in fetched.warnings[0]
+
+
+def test_a_list_may_end_in_a_blank_answer_to_a_link_that_serves_only_once(server, poller):
+    server.route("/b", Answer(b""), Answer(b"spent", status=410))
+    url = server.route("/a", Answer(rows(1), headers={"Link": "</b>; rel=next"}))
+    fetched = poller.fetch(url=url, records="items", paginate="next_link")
+    assert len(fetched.pages) == 1 and "Page 2 had no content" in fetched.warnings[0]

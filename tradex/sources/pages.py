@@ -44,6 +44,15 @@ class Download(Struct):
         def ask(request: Request) -> Answer:
             return (journal and journal.recall(request)) or transport.send(request, conditions)
 
+        def again(request: Request, blank: Answer) -> Answer:
+            """Some lists end in a blank page, but so does a server's passing fault."""
+            try:
+                return transport.send(request, conditions)
+            except RefusedError as refusal:
+                if refusal.may_pass or refusal.wait:
+                    raise
+                return blank  # Its token may serve only once.
+
         try:
             answer = ask(first)
             while answer.status != httpx.codes.NOT_MODIFIED:
@@ -57,8 +66,7 @@ class Download(Struct):
                 try:
                     answer = ask(following)
                     if pager.is_unexpected_blank(answer):
-                        # Some lists end so, but so does a server's passing fault.
-                        answer = transport.send(following, conditions)
+                        answer = again(following, answer)
                 except RefusedError as refusal:
                     if pager.ends_with(refusal.status):
                         break
