@@ -325,16 +325,18 @@ def test_a_false_promise_is_refused_with_a_row_that_shows_it(site, query, row):
     assert not site.store.exists("reports/promised/current/manifest.json")
 
 
-def test_a_promise_over_few_rows_is_tested_on_each_run(site):
+def test_a_promise_over_few_rows_that_breaks_between_two_tests_gives_the_rows_of_a_whole_run(site):
     query = "SELECT day, n - lag(n, 7) OVER (ORDER BY day) AS gain FROM a"
     reports = {"gains": {"sql": query, "incremental": {"time": "day", "reach": "1d"}}}
     dataset = {"source": {"files": "a.csv"}, "event_time": "day"}
     site.configure(json.dumps({"datasets": {"a": dataset}, "reports": reports}))
-    lines = [f"2025-01-{day},1\n" for day in range(28, 32)] + [f"2025-02-0{day},3\n" for day in range(1, 5)]
-    for days, status in ((6, 0), (7, 0), (8, 1)):
+    lines = [f"2024-11-{day},1\n" for day in range(10, 14)] + [f"2025-02-0{day},3\n" for day in range(1, 10)]
+    for days in (6, 7, 8, 9):
         site.put("a.csv", "day,n\n" + "".join(lines[:days]))
-        answer = site.cli("run", status=status)
-    assert "a run over all rows has (day=2025-02-04, gain=2)" in " ".join(answer.err.split())
+        site.cli("run")
+        assert [gain for _, gain in site.rows("gains")] == [""] * min(days, 7) + ["2"] * (days - 7)
+    site.put("a.csv", "day,n\n" + "".join(lines) + "2025-02-10,3\n")
+    assert "a run over all rows has (day=2025-02-04, gain=2)" in " ".join(site.cli("run", status=1).err.split())
 
 
 @pytest.fixture

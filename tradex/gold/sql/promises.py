@@ -25,7 +25,7 @@ from tradex.silver.quarantine import spell
 from tradex.silver.views import View
 
 # Months alone would pass any promise while all the rows lie in one, so some days are tried on their own too.
-DAYS_TRIED = 6
+_DAYS_TRIED = 6
 # Days begin on a quarter of an hour in every zone.
 _QUARTER_HOUR = HOUR // 4
 
@@ -43,17 +43,9 @@ def rows_in(inputs: Inputs, names: Collection[str]) -> int:
 
 
 def find_breach(
-    pieces: Pieces,
-    schema: pa.Schema,
-    whole: OutputFile,
-    in_parts: Sequence[OutputFile],
-    destination: Destination,
-    days: int,
+    pieces: Pieces, schema: pa.Schema, whole: OutputFile, in_parts: Sequence[OutputFile], destination: Destination
 ) -> str | None:
-    """A row that shows the promise to be false, in words. So many `days` are also computed on their own.
-
-    All files lie in the destination's folder or the store.
-    """
+    """A row that shows the promise to be false, in words. All files lie in the destination's folder or the store."""
     reach, timezone, store = pieces.recipe.reach, pieces.timezone, pieces.cache.store
     assert reach
     column, times = schema.names[reach.place], np.empty(0, np.int64)
@@ -68,7 +60,7 @@ def find_breach(
     def differences() -> Iterator[Mismatch | None]:
         yield compare(paths([whole]), paths(in_parts), schema, timezone)
         alone = Pieces(pieces.inputs, pieces.cuts, pieces.query, replace(pieces.recipe, merge=None), pieces.definition)
-        for time in np.unique(times[np.linspace(0, len(times) - 1, days).astype(int)]) if len(times) else ():
+        for time in np.unique(times[np.linspace(0, len(times) - 1, _DAYS_TRIED).astype(int)]) if len(times) else ():
             first, following = (day_start(int(time), timezone, later) for later in (0, 1))
             # A day that fails on its own proves nothing: such a slice is computed whole.
             with suppress(DataError):

@@ -30,8 +30,8 @@ _PLANS = {
     "totals": "its totals are kept for each chunk, and merged",
     "promise": "`incremental` promises that each period needs only the rows within reach",
 }
-# Up to here, a further query over all the rows costs so little that any run may make one.
-_FEW_ROWS = 100_000
+# Up to here any run may make a further query over all the rows, even one that pairs each row with every other.
+_FEW_ROWS = 10_000
 
 
 class SqlRows(TableRows):
@@ -195,27 +195,39 @@ class SqlRows(TableRows):
         """The files, once the promise has been tested if that is due: at first, and when the input has doubled.
 
         Also when every period is redone, as after an edit under the report: the last test was then of other rows.
-        In between, the files of an input with few rows are compared with a whole run.
         """
         current, size = destination.current, (promises.rows_in(self.inputs, self.recipe.events), len(self.slices))
         is_known = current and current.definition == self.parts.definition and not destination.redo
-        tested = current.work.tested if current and current.work and is_known else None
-        if in_parts and self._redone(destination) == len(self.slices) > 1:
+        before = current.work if current and is_known else None
+        tested = before.tested if before else None
+        stays_whole = before and not before.identity and self._has_few_rows
+        if in_parts and self._redone(destination) == len(self.slices) > 1 and not stays_whole:
             tested = None
-        days = promises.DAYS_TRIED
         if tested and all(now < 2 * then or now == then for now, then in zip(size, tested, strict=True)):
+            files = self._or_whole(in_parts, destination) if in_parts else super().files(destination)
             # An input that has shrunk doubles from there.
-            size, days = (min(size[0], tested[0]), min(size[1], tested[1])), 0
-        self.work = self.work.replace(tested=size)
-        if not days and not (in_parts and self._has_few_rows):
-            return list(in_parts or super().files(destination))
+            self.work = self.work.replace(tested=(min(size[0], tested[0]), min(size[1], tested[1])))
+            return files
         [whole] = super().files(destination)
-        if breach := promises.find_breach(self.parts, self.schema, whole, in_parts or [whole], destination, days):
+        if breach := promises.find_breach(self.parts, self.schema, whole, in_parts or [whole], destination):
+            ties = " If only ties differ, add a column that breaks them." if self.recipe.depends_on_order else ""
             raise DataError(
                 f"{self.definition.where('reports', self.name, 'incremental')}: the promise does not hold: {breach}. "
-                "Nothing was published. Give a longer reach, or remove incremental."
+                f"Nothing was published. Give a longer reach, or remove incremental.{ties}"
             )
+        self.work = self.work.replace(tested=size)
         return list(in_parts or [whole])
+
+    def _or_whole(self, in_parts: Sequence[OutputFile], destination: Destination) -> list[OutputFile]:
+        """Where the rows are few, a whole run replaces parts that differ. It is right also if only a tie is why."""
+        if not self._has_few_rows:
+            return list(in_parts)
+        whole, store = super().files(destination), self.inputs.cache.store
+        first, second = ([destination.path(store, it.key) for it in side if it.key] for side in (whole, in_parts))
+        if not compare(first, second, self.schema, self.query.timezone):
+            return list(in_parts)
+        self.work = Work(reason="its periods, computed as `incremental` promises, differ from a run over all rows")
+        return whole
 
     @property
     def _has_few_rows(self) -> bool:
