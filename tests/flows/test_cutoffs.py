@@ -183,6 +183,16 @@ def test_that_warning_goes_by_the_rows_where_they_are_few(site, query, later, is
     assert ("orders works out its rows from later ones" in " ".join(site.cli("run").err.split())) == is_said
 
 
+def test_that_warning_is_not_given_for_a_tie_that_falls_another_way_over_more_rows(site):
+    configure(
+        site, {"steps": "SELECT t, lag(n) OVER (PARTITION BY k ORDER BY t) AS n FROM a", "total": TOTAL.format("steps")}
+    )
+    chance = random.Random(0)
+    deliver(site, "a", *((f"2025-01-{n // 20 + 1:02}", chance.choice("uvwxyz"), n) for n in range(600)))
+    deliver(site, "b", ("2025-01-15", "x", 1))
+    assert "later ones" not in " ".join(site.cli("run").err.split())
+
+
 def test_that_warning_goes_by_the_query_where_the_rows_are_many(site, monkeypatch):
     monkeypatch.setattr("tradex.gold.sql.rows._FEW_ROWS", 1)
     configure(site, {"shares": "SELECT t, n / sum(n) OVER () AS n FROM a", "total": TOTAL.format("shares")})

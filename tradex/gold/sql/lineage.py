@@ -6,7 +6,7 @@ from functools import lru_cache
 import pyarrow as pa
 
 from tradex.gold.sql import engine
-from tradex.gold.sql.analysis import UNANALYSABLE, Events, Relation, analyse
+from tradex.gold.sql.analysis import UNANALYSABLE, Events, Relation, analyse, depends_on_order
 from tradex.gold.sql.times import LENGTHS, Time
 from tradex.publish.coverage import TimeColumn
 
@@ -36,10 +36,19 @@ def looks_ahead(query: engine.Query, inputs: Mapping[str, TimeColumn | None]) ->
     return column is not None and _lineage(query, _events(query, inputs))[1].foresight > LENGTHS[column.grain]
 
 
-def stays_within(query: engine.Query, inputs: Mapping[str, TimeColumn | None], column: TimeColumn) -> bool:
-    """Whether the events behind a row are proved to lie no further apart than its time or period is long."""
+def may_look_ahead(query: engine.Query, inputs: Mapping[str, TimeColumn | None], column: TimeColumn) -> bool:
+    """Whether the events behind a row may lie further apart than its period is long, and two runs could show it.
+
+    They cannot where a tie or a rounded float may fall another way over more rows.
+    """
     spread = _lineage(query, _events(query, inputs))[1].spread
-    return spread is not None and spread <= LENGTHS[column.grain]
+    if spread is not None and spread <= LENGTHS[column.grain]:
+        return False
+    with engine.over_no_rows(query) as db:
+        try:
+            return not depends_on_order(engine.plan_of(db, query.text))
+        except UNANALYSABLE:
+            return False
 
 
 def _events(query: engine.Query, inputs: Mapping[str, TimeColumn | None]) -> Events:

@@ -75,7 +75,7 @@ class SqlRows(TableRows):
         seems_to = lineage.looks_ahead(query, times)
         # The cuts of a history also decide its states.
         can_try = self._has_few_rows and len(self.sources) == len(self.inputs.sources)
-        if time and can_try and (seems_to or not lineage.stays_within(query, times, time)):
+        if time and can_try and (seems_to or lineage.may_look_ahead(query, times, time)):
             cut, files = Cut(cutoff, time, query.timezone), []
             with table_files() as maker, suppress(DataError):
                 for cuts in (self.cuts, cuts_of(self.inputs, cutoff)):
