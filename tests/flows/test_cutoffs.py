@@ -301,3 +301,19 @@ def test_a_history_keeps_a_state_whose_mistyped_time_was_corrected(site):
     site.cli("run")
     assert sorted(site.rows("alone")) == [("x", "1"), ("y", "2"), ("y", "3")]
     assert site.rows("beside") == [("x", "1")]
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_deleted_rows_in_a_history_do_not_pass_the_cutoff_of_another_input(site, sparse):
+    placed = "SELECT t AS day, count(*) AS placed FROM history.a GROUP BY 1"
+    beside = "SELECT day, placed, (SELECT sum(n) FROM b WHERE t = day) FROM {}"
+    reports = {"placed": placed, "direct": beside.format(f"({placed})"), "staged": beside.format("placed")}
+    configure(site, reports, a={"key": "k", "load": "upsert", "delete_when": "n < 0", "sparse": sparse})
+    deliver(site, "a", ("2025-03-03", "x", 1), ("2025-03-04", "y", 1), ("2025-03-05", "z", 1))
+    deliver(site, "b", ("2025-03-03", "x", 7), ("2025-03-04", "x", 8))
+    site.cli("run")
+    deliver(site, "a2", ("2025-03-04", "y", -1), ("2025-03-05", "z", -1))
+    site.cli("run")
+    days = [("2025-03-03", "1", "7"), ("2025-03-04", "1", "8")]
+    assert site.rows("direct") == site.rows("staged") == days
+    assert len(site.rows("placed")) == 3

@@ -9,12 +9,13 @@ import pyarrow as pa
 
 from tradex.bronze import checkpoints
 from tradex.bronze.runs import history
-from tradex.clock import version_name
+from tradex.clock import EARLIEST, version_name
 from tradex.columnar.arrays import is_true, to_arrow
 from tradex.columnar.matching import row_ids
 from tradex.columnar.times import integers
 from tradex.config.definition import Definition
 from tradex.errors import TradexError
+from tradex.gold.cuts import Cut
 from tradex.gold.inputs import Computed
 from tradex.publish.coverage import Coverage, Limit
 from tradex.publish.datasets import VALID_FROM, VALID_TO, Head
@@ -49,6 +50,16 @@ class History(Computed):
 
     def series(self) -> pa.Table:
         return series_states.of_view(self.view)
+
+    def past_the_rows(self, cut: Cut | None) -> int | None:
+        """The latest event time of its states, if the files show that it may lie after that of the current rows."""
+        snapshot, names = self.view.snapshot, self.view.empty.column_names
+        ends = [partition.last for partition in (*snapshot.partitions, *snapshot.logged)]
+        if not (snapshot.event_time and ends) or max(ends) <= (snapshot.last or EARLIEST):
+            return None
+        states = (table.select(range(len(names))).rename_columns(names) for table in self.tables())
+        times = (self.view.parts.times_of(cut.apply(table) if cut else table) for table in states)
+        return max((int(some.max()) for some in times if len(some)), default=None)
 
     def _replayed(self) -> Iterator[pa.Table]:
         """A table with no `load` keeps no log, so one is made from its runs and thrown away."""

@@ -20,7 +20,7 @@ from tradex.gold.sql.recipes import Recipe, choose
 from tradex.gold.sql.slices import Slice, events_of, is_stored, slices_of
 from tradex.gold.sql.tables import table_files
 from tradex.plurals import counted
-from tradex.publish.coverage import TimeColumn
+from tradex.publish.coverage import Coverage, TimeColumn
 from tradex.publish.results import OutputFile, Result, Work
 from tradex.silver.views import View
 
@@ -41,16 +41,34 @@ class SqlRows(TableRows):
         uncut = engine.with_histories(text, inputs.sources, self.definition)
         self.query = engine.Query.over(text, uncut, self.definition.timezone)
         self.cuts = cuts_of(inputs, self.cutoff)
-        waiting = {name: cut for name, cut in self.cuts.items() if not self._is_all_complete(name, cut)}
-        self.sources = engine.with_histories(text, inputs.sources, self.definition, waiting)
-        self.cuts |= {history.PREFIX + name: cut for name, cut in waiting.items()}
+        ends = {name: end for name, cut in self.cuts.items() if (end := self._history_cut(name, cut))}
+        self.sources = engine.with_histories(text, inputs.sources, self.definition, ends)
+        self.cuts |= {history.PREFIX + name: cut for name, cut in ends.items()}
 
-    def _is_all_complete(self, name: str, cut: Cut) -> bool:
-        """Whether a dataset is cut at its own watermark, and has no row after it. Only ended states can lie there."""
-        view = self.inputs.sources[name]
-        if not isinstance(view, View) or view.watermark not in (cut.last, self.cutoff):
-            return False
-        return view.snapshot.last is None or view.snapshot.last <= cut.last
+    def _history_cut(self, name: str, cut: Cut) -> Cut | None:
+        """Where no row waits, states that have ended may still lie past the watermark, as a mistyped year does.
+
+        They count up to the cutoff, and past it only if no other input, and no series of the result, ends there.
+        """
+        inputs, cutoff = self.inputs, self.cutoff
+        view = inputs.sources[name]
+        if not isinstance(view, View) or view.watermark not in (cut.last, cutoff):
+            return cut
+        if view.snapshot.last is not None and view.snapshot.last > cut.last:
+            return cut
+        is_alone = all(other == name or inputs.watermark(other) is None for other in inputs.sources)
+        if cutoff is None or (is_alone and not self.spec.series):
+            return None
+        return cut.replace(last=cutoff) if view.watermark == cut.last else cut
+
+    @cached_property
+    def coverage(self) -> Coverage:
+        """A history may reach further than its dataset's rows, which the report's readers must know to cut it."""
+        found = super().coverage
+        for name, source in self.sources.items() if found.lowest is not None else ():
+            if isinstance(source, history.History) and (newest := source.past_the_rows(self.cuts.get(name))):
+                found = found.replace(newest=max(newest, found.newest or newest))
+        return found
 
     def no_rows(self) -> pa.Table:
         with self.located("sql"):
