@@ -168,6 +168,26 @@ def test_a_file_is_retracted_by_its_new_name_while_its_renaming_is_queued(site):
     assert site.rows("total") == [("1",)]
 
 
+@pytest.mark.local_runner("a scripted order")
+def test_a_deleted_file_is_retracted_while_its_first_load_is_queued(site):
+    workspace = stock(site, "upsert")
+    earlier = workspace.orders().run(())
+    (site.folder / "a.csv").unlink()
+    race(workspace, earlier, workspace.orders().retract("stock", "a.csv"))
+    assert site.rows("stock") == []
+
+
+@pytest.mark.local_runner("a scripted order")
+def test_a_skipped_copy_is_not_retracted_while_a_job_is_queued_and_fails_no_run(site):
+    workspace = stock(site, "upsert")
+    site.put("copy.csv", "sku,n\na,1\n")
+    site.cli("run")
+    site.put("b.csv", "sku,n\nb,20\n")
+    workspace.orders().run(())
+    with pytest.raises(TradexError, match="same bytes as a"):
+        workspace.orders().retract("stock", "copy.csv")
+
+
 def test_a_query_follows_the_cutoff_of_a_report_whose_rows_did_not_change(site):
     site.configure("""
         datasets:

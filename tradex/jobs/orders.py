@@ -84,12 +84,18 @@ class Orders:
         path = files.normalised(target, self.folder) if self.folder and "${" not in target else target
         with self.backend.ledger.read() as db:
             known, is_changing = source_files.known(db, name), name in {run.name for run in runs.unfinished(db)}
-        if is_changing and name in self.definition.datasets and (present := self.submission.look_at(name).present):
+        origin = intake.loaded_as(name, path, known, partial(files.find, folder=self.folder)) if self.folder else path
+        if is_changing and (present := self._present(name)):
             # The jobs under way may bring a renaming, so the run looks the name up when its turn comes.
-            return self.operate([name], operation="retract", target=path, present=tuple(present))
-        if self.folder:
-            path = intake.loaded_as(name, path, known, partial(files.find, folder=self.folder))
-        return self.operate([name], operation="retract", target=path)
+            return self.operate([name], operation="retract", target=path, present=present)
+        return self.operate([name], operation="retract", target=origin)
+
+    def _present(self, name: str) -> tuple[str, ...]:
+        """The files that a dataset's patterns match. The one to retract may be gone, and with it all of a pattern's."""
+        patterns, folder = self._dataset(name).effective_source.patterns, self.folder
+        if folder is None:
+            return ()
+        return tuple(file.path for one in patterns for file in files.find(files.normalised(one, folder), folder))
 
     def project(self, name: str, version: str | None, force: bool) -> str:
         if not self._dataset(name).projection.enabled:
