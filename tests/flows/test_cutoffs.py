@@ -292,7 +292,8 @@ def test_a_run_warns_of_an_input_that_has_no_rows_yet_and_so_holds_nothing_back(
 
 def test_a_history_keeps_a_state_whose_mistyped_time_was_corrected(site):
     states = "SELECT k, n FROM history.a"
-    configure(site, {"alone": states, "beside": f"{states} WHERE EXISTS (FROM b)"}, a={"key": "k", "load": "upsert"})
+    reports = {"alone": states, "beside": f"{states} WHERE EXISTS (FROM b)", "over": "SELECT sum(n) FROM alone"}
+    configure(site, reports, a={"key": "k", "load": "upsert"})
     deliver(site, "a", ("2025-03-01", "x", 1), ("2205-03-02", "y", 2))
     deliver(site, "b", ("2025-03-01", "x", 0))
     site.cli("run")
@@ -301,6 +302,7 @@ def test_a_history_keeps_a_state_whose_mistyped_time_was_corrected(site):
     site.cli("run")
     assert sorted(site.rows("alone")) == [("x", "1"), ("y", "2"), ("y", "3")]
     assert site.rows("beside") == [("x", "1")]
+    assert (site.rows("over"), site.cli("show", "over").err) == ([("6",)], "")
 
 
 @pytest.mark.parametrize("sparse", [False, True])

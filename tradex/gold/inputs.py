@@ -119,10 +119,18 @@ class Inputs:
         dense = [mark for name, mark in marks.items() if not self.coverage(name).is_sparse]
         return min(dense) if dense else max(marks.values(), default=None)
 
+    def is_alone(self, name: str) -> bool:
+        """Whether no other input has a watermark."""
+        return all(other == name or self.watermark(other) is None for other in self.sources)
+
     def coverage(self, name: str) -> Coverage:
         """How far any input reaches."""
         source, mark = self.sources[name], self.watermark(name)
         if not isinstance(source, View):
+            own = source.coverage if name in self.definition.reports else None
+            if own and own.cutoff is not None and (own.newest or EARLIEST) > own.cutoff and self.is_alone(name):
+                # It has the ended states of a history, which only another input could fall behind.
+                return own.replace(newest=own.cutoff)
             time = TimeColumn((TIME,)) if name in self.definition.metrics else None
             last = source.result.last if time and isinstance(source, StoredResult) else mark
             return source.coverage or Coverage(lowest=mark, limit=Limit(name), newest=last, time=time)

@@ -56,8 +56,7 @@ class SqlRows(TableRows):
             return cut
         if view.snapshot.last is not None and view.snapshot.last > cut.last:
             return cut
-        is_alone = all(other == name or inputs.watermark(other) is None for other in inputs.sources)
-        if cutoff is None or (is_alone and not self.spec.series):
+        if cutoff is None or (inputs.is_alone(name) and not self.spec.series):
             return None
         return cut.replace(last=cutoff) if view.watermark == cut.last else cut
 
