@@ -93,10 +93,17 @@ class Write:
     @cached_property
     def collected(self) -> Collected:
         """What the run brings. Until `collect`, that is no files and the cursor where it stood."""
-        if head := self.found:
-            return Collected(head.cursor_type, head.cursor, head.validators, has_rows=bool(head.version_id))
-        last = self.last
-        return Collected(last.cursor_type, last.cursor_end, last.validators) if last else Collected("none", None, {})
+        head, last = self.found, self.last
+        has_rows = bool(head and head.version_id)
+        if last and last.cursor_end and last.source_system != self.dataset.effective_source.system:
+            # A cursor means nothing to another kind of source.
+            return Collected("none", None, {}, has_rows)
+        # The head may tell of an answer that was not kept, since it changed no row by the earlier definition.
+        if head and not (last and self.is_redefined):
+            return Collected(head.cursor_type, head.cursor, head.validators, has_rows)
+        if last:
+            return Collected(last.cursor_type, last.cursor_end, last.validators, has_rows)
+        return Collected("none", None, {})
 
     def collect(self, *, backfills: bool = False) -> None:
         """Bring what the source has into Bronze: what is new, or for a backfill the request's range."""

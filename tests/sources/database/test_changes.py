@@ -552,3 +552,25 @@ def test_upserts_are_not_replayed_before_a_key_is_known(site, shop):
     configure(site, f"table: orders, {CURSOR}")
     assert "has no key yet" in site.cli("retract", "orders", site.runs()[0]["id"], status=1).err
     assert_follows(site, shop)
+
+
+@on("sqlite")
+def test_a_column_that_is_dropped_no_more_has_the_values_that_it_got_meanwhile(site, shop):
+    shop.run(ORDERS, insert((1, "a", "09:00")))
+    configure(site, "table: orders", "drop: [note]")
+    site.cli("run")
+    shop.run("UPDATE orders SET note = 'b'")
+    site.cli("run")
+    configure(site, "table: orders")
+    assert_follows(site, shop)
+
+
+@on("sqlite")
+def test_a_source_of_another_kind_is_not_given_the_cursor(site, shop):
+    shop.run(ORDERS, insert((1, "a", "09:00")))
+    configure(site, f"table: orders, {CURSOR}", "key: id")
+    site.cli("run")
+    site.put("desk.py", "def fetch(cursor):\n    yield [{'id': 2, 'note': cursor or 'afresh'}]\n    return 'next'\n")
+    site.configure("datasets: {orders: {source: {python: 'desk.py:fetch'}, key: id, load: upsert}}")
+    site.cli("run")
+    assert notes(site) == [(1, "a"), (2, "afresh")]
