@@ -196,3 +196,24 @@ def test_a_file_that_is_corrected_to_the_bytes_of_an_earlier_one_applies_or_says
     assert [row[-1] for row in site.rows("prices")] == (["10", "12"] if is_skipped else ["10"])
     assert ("The rows of its earlier copy stay" in said) == is_skipped
     assert "nothing redone" in site.cli("run").out
+
+
+@pytest.mark.parametrize("event_time", ["sold", None])
+def test_the_reprocess_window_holds_no_row_by_the_times_of_another_column(site, event_time):
+    header = "id,at,sold,amount"
+    open_shop(site, reprocess_window="5d")
+    load(site, "a", "1,2024-03-01,2024-01-01,1", header=header)
+    load(site, "b", "2,2024-03-02,2024-01-02,1", header=header)
+    open_shop(site, event_time=event_time, reprocess_window=event_time and "5d")
+    load(site, "c", "3,2024-03-03,2024-01-03,1", header=header)
+    assert amounts(site) == [(1, 1), (2, 1), (3, 1)]
+
+
+@pytest.mark.parametrize(("old", "new"), [("at", "sold"), ("When", "at")])
+def test_held_rows_stay_held_when_their_time_is_only_renamed(site, old, new):
+    open_shop(site, reprocess_window="5d")
+    load(site, "a", "1,2024-03-01,1")
+    load(site, "b", "2,2024-01-01,1")
+    open_shop(site, reprocess_window="5d", rename={old: new}, event_time=new)
+    load(site, "c", "3,2024-01-02,1")
+    assert amounts(site) == [(1, 1)]

@@ -94,6 +94,8 @@ class BronzeRun(Manifest, frozen=True, kw_only=True):
     # If the files that the patterns matched are one snapshot: those of them that earlier runs loaded.
     standing: tuple[BronzeFile, ...] | None = None
     horizon: int | None = None
+    # The names of the column that a table's `horizon` is a time of.
+    horizon_of: tuple[str, ...] = ()
     released: tuple[int, int] | None = None
     retracted: tuple[str, ...] = ()
     watermark: int | None = None

@@ -175,6 +175,12 @@ class Dataset(Checked, Section):
         return self.kind == "table" and not self.event_time
 
     @property
+    def time_names(self) -> tuple[str, ...]:
+        """The names that a delivery may have for the column that dates a table's rows, in lower case."""
+        own = self.event_time[:1]
+        return tuple(name.casefold() for name in (*own, *(old for old, new in self.rename.items() if new in own)))
+
+    @property
     def lateness(self) -> timedelta:
         """How far the watermark trails. Among rare rows, the newest would wait for the next without end."""
         return timedelta(0) if self.sparse else self.allowed_lateness

@@ -85,7 +85,9 @@ class Replay(Struct, frozen=True, dict=True):
 
     def too_late(self, run: BronzeRun, times: Integers) -> Mask:
         """Rows that fell outside the reprocess window, and that no backfill has let in since."""
-        if run.horizon is None:
+        # After an edit of `event_time`, the horizon says nothing of these times.
+        is_moved = run.horizon_of and set(run.horizon_of).isdisjoint(self.dataset.time_names)
+        if run.horizon is None or self.dataset.is_lookup or is_moved:
             return np.zeros(len(times), np.bool_)
         late = times < run.horizon
         for later in self.runs:

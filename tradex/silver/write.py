@@ -27,6 +27,7 @@ from tradex.silver.parts import Parts
 from tradex.silver.projection import project
 from tradex.silver.replay import Replay
 from tradex.silver.spec import silver_fingerprint, spelt_columns, used_columns
+from tradex.silver.watermarks import frontier, present
 from tradex.store.records import FORMAT_VERSION
 
 # Checks the rows that a head would name, and gives that head with what it found. It may raise, to refuse them.
@@ -186,6 +187,8 @@ class Write:
         """The entry in Bronze's log for what was collected, with all that a replay needs to repeat it."""
         collected, last = self.collected, self.last
         window, newest = self.dataset.reprocess_window, self.found.newest if self.found else None
+        if window is not None and self.stored and self.stored.event_time != self.dataset.event_time:
+            newest = self._newest_so_far() if self.dataset.kind == "table" else newest
         return BronzeRun(
             run_id=self.run_id,
             dataset_key=self.name,
@@ -208,8 +211,14 @@ class Write:
             accepted=self.request.accept,
             standing=self._standing() if self.request.listing else None,
             horizon=None if window is None or newest is None else newest - to_micros(window),
+            horizon_of=() if window is None else self.dataset.time_names,
             events=collected.events,
         )
+
+    def _newest_so_far(self) -> int | None:
+        """The head's newest event is a time of another column."""
+        parts = self._rows_so_far
+        return frontier(parts, present(self.dataset, to_micros(self.now))).newest if parts else None
 
     def fence(self) -> None:
         self.attempt.fence(self.run_id)
