@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 from contextlib import contextmanager
 from unittest.mock import Mock
 
@@ -217,3 +218,20 @@ def test_held_rows_stay_held_when_their_time_is_only_renamed(site, old, new):
     open_shop(site, reprocess_window="5d", rename={old: new}, event_time=new)
     load(site, "c", "3,2024-01-02,1")
     assert amounts(site) == [(1, 1)]
+
+
+@pytest.mark.parametrize(
+    ("edit", "said"),
+    [
+        ({"key": ["id"]}, r"in/b.csv: 1 stored value arrived revised.* add a column to key"),
+        ({"checks": ["amount < 5"], "bad_rows": "quarantine"}, "1 earlier row quarantined"),
+    ],
+)
+def test_an_edit_that_sets_earlier_rows_aside_says_so_once(site, edit, said):
+    open_shop(site)
+    load(site, "a", "1,2024-01-01,1")
+    load(site, "b", "1,2024-01-02,5")
+    open_shop(site, **edit)
+    assert re.search(f"Warning: .*{said}", site.cli("run").err)
+    open_shop(site, **edit, derive={"twice": "amount * 2"})
+    assert "Warning" not in site.cli("run").err

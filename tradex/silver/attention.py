@@ -45,7 +45,8 @@ def note_series_revisions(replay: Replay, draft: Draft, before: Parts | None, ou
 
 def revisions_ignored(outcome: Outcome) -> str:
     example = f", such as {outcome.revision_example}" if outcome.revision_example else ""
+    wider = " If they are other rows, as when numbers start afresh each day, add a column to key."
     return (
         f"{counted(outcome.counts.ignored, 'stored value')} arrived revised{example}. The stored ones stand. "
-        "To apply revisions, these too, set revisions: latest."
+        f"To apply revisions, these too, set revisions: latest.{wider if outcome.record_key else ''}"
     )

@@ -144,6 +144,8 @@ def _save(write: Write, head: Head, run: BronzeRun | None, draft: Draft, outcome
         version_id=version_id or head.version_id,
         bad_rows=bad_rows.remaining(head.bad_rows, mended, outcome, quarantine_key(layout, version_id or "")),
     )
+    if is_redefined:
+        write.summary.warnings += messages.set_aside_by_edit(write, outcome, head)
     if run:
         records = record_index(outcome)
         index_key = put_addressed(store, run.prefix, "records", records) if records.records else None

@@ -7,10 +7,13 @@ from tradex.errors import ConfigError, MissingColumnError
 from tradex.expressions.rows.parser import parse_row
 from tradex.plurals import counted, listed
 from tradex.publish.datasets import Head
-from tradex.silver.attention import revisions_ignored
+from tradex.silver.attention import IGNORED, revisions_ignored
+from tradex.silver.readership import is_read
 from tradex.silver.replay import Outcome
 from tradex.silver.watermarks import new_groups
 from tradex.silver.write import Write
+
+_MOST_NOTICES = 3
 
 
 def warnings_of(write: Write, outcome: Outcome, head: Head) -> Iterator[str]:
@@ -47,6 +50,28 @@ def warnings_of(write: Write, outcome: Outcome, head: Head) -> Iterator[str]:
                 f"{iso(mark)} to {iso(head.watermark)}, and results wait for the rest. If none will come, "
                 "set idle_timeout."
             )
+
+
+def set_aside_by_edit(write: Write, outcome: Outcome, head: Head) -> Iterator[str]:
+    """What a changed definition makes of earlier deliveries, which the run's own counts leave out."""
+    if (old := write.found) is None:
+        return
+    counts, known, since = outcome.counts, {notice.id for notice in old.notices}, "By the changed definition"
+    news = [
+        notice.message
+        for notice in head.notices
+        if notice.id not in known
+        and notice.message not in outcome.warnings
+        and not (notice.kind == IGNORED and counts.ignored)
+        and (notice.column is None or is_read(write.definition, write.name, notice.column))
+    ]
+    yield from (f"{since}: {message}" for message in news[-_MOST_NOTICES:])
+    for more, state in (
+        (head.quarantined_rows - old.quarantined_rows - counts.quarantined, "quarantined"),
+        (head.held_rows - old.held_rows - counts.held, "held"),
+    ):
+        if more > 0:
+            yield f"{since}: {counted(more, 'earlier row')} {state}. To see them: tradex show {write.name} --{state}"
 
 
 def _has_lost_its_last_day(write: Write, head: Head) -> bool:

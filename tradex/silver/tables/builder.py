@@ -96,7 +96,7 @@ def _doubts_on_order(dataset: Dataset, schema: pa.Schema) -> Iterator[str]:
 
 def _deliver(load: Load, staged: Staged, missing: Sequence[missing_columns.MissingColumn]) -> Outcome:
     """Apply one delivery, and bring the notices on its file up to date."""
-    replay, draft, file, own = load.replay, load.draft, staged.delivery.file, Outcome()
+    replay, draft, file, own = load.replay, load.draft, staged.delivery.file, Outcome(record_key=load.dataset.key)
     missing_columns.refuse_used(replay, staged, missing)
     earlier = attention.clear(draft, file.origin) if file.corrects else []
     may_undo = replay.dataset.load == "upsert" and not replay.dataset.orders_by and file.corrects
