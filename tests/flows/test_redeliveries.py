@@ -235,3 +235,23 @@ def test_an_edit_that_sets_earlier_rows_aside_says_so_once(site, edit, said):
     assert re.search(f"Warning: .*{said}", site.cli("run").err)
     open_shop(site, **edit, derive={"twice": "amount * 2"})
     assert "Warning" not in site.cli("run").err
+
+
+@pytest.mark.parametrize("source", [{"files": "in/a*.csv"}, None])
+def test_an_edit_of_the_source_tells_once_of_the_files_whose_rows_stay(site, source):
+    open_shop(site)
+    export(site, "a", "1,2024-01-01,1")
+    load(site, "trial", "2,2024-01-02,1000")
+    open_shop(site, source=source)
+    assert re.search(r"no longer matches (in/a.csv, )?in/trial.csv, .* still count", site.cli("run").err)
+    assert "Warning" not in site.cli("run").err
+
+
+@pytest.mark.parametrize("pattern", ["./new/*.csv", "new", "FOLDER/new/*.csv"])
+def test_a_source_that_follows_its_files_to_another_folder_is_quiet(site, pattern):
+    open_shop(site)
+    load(site, "a", "1,2024-01-01,1")
+    (site.folder / "in").rename(site.folder / "new")
+    open_shop(site, source={"files": pattern.replace("FOLDER", str(site.folder))})
+    assert "Warning" not in site.cli("run").err
+    assert amounts(site) == [(1, 1)]

@@ -310,6 +310,8 @@ class Head(Manifest, frozen=True, kw_only=True):
     bad_rows: tuple[BadRows, ...] = ()
     # Stands for the paths of the files that made the last snapshot.
     listing: str = ""
+    # The source's patterns of files, as they were written.
+    patterns: tuple[str, ...] = ()
     notices: tuple[Notice, ...] = ()
     # Stands for the checks of all its rows that were last made, and the other tables as they then were.
     checked: str = ""

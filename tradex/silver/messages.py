@@ -1,17 +1,22 @@
 """What a dataset's run tells its user."""
 
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
+from posixpath import normpath
 
 from tradex.clock import day_start, iso, to_micros
 from tradex.errors import ConfigError, MissingColumnError
 from tradex.expressions.rows.parser import parse_row
+from tradex.models import source_files
 from tradex.plurals import counted, listed
-from tradex.publish.datasets import Head
+from tradex.publish.datasets import Head, Snapshot
 from tradex.silver.attention import IGNORED, revisions_ignored
+from tradex.silver.parts import Parts
 from tradex.silver.readership import is_read
 from tradex.silver.replay import Outcome
 from tradex.silver.watermarks import new_groups
 from tradex.silver.write import Write
+from tradex.sources.files import matches
 
 _MOST_NOTICES = 3
 
@@ -72,6 +77,44 @@ def set_aside_by_edit(write: Write, outcome: Outcome, head: Head) -> Iterator[st
     ):
         if more > 0:
             yield f"{since}: {counted(more, 'earlier row')} {state}. To see them: tradex show {write.name} --{state}"
+
+
+def left_by_source(write: Write) -> Iterator[str]:
+    """After an edit of the source: the files that it matches no more, and whose rows still count."""
+    old, new = write.found, write.head
+    if not (old and new and new.snapshot) or old.patterns in ((), new.patterns):
+        return
+    if write.dataset.kind == "table" and write.dataset.load == "snapshot" and not write.dataset.replace_by:
+        return
+    with write.attempt.backend.ledger.read() as db:
+        origins = {path: file.origin for path, file in source_files.known(db, write.name).items()}
+    arrivals = write.collected.arrivals
+    origins |= {file.path: file.origin for file in (*arrivals.to_load, *arrivals.repeats)}
+    had, has = ({o for path, o in origins.items() if _may_match(head.patterns, path)} for head in (old, new))
+    if not (left := had - has):
+        return
+    if write.dataset.kind == "table":
+        parts = Parts(write.store, Snapshot.load(write.store, new.snapshot)).between()
+        left &= {origin for part in parts for origin, _ in part.origins}
+    else:
+        retracted = {key for run in write.history for key in run.retracted}
+        left &= {file.origin for run in write.history for file in run.files if file.key not in retracted}
+    if names := sorted(left):
+        yield (
+            f"The source no longer matches {listed(names, 4)}, and the rows that came from there still count. "
+            f"If they should not, retract each file: tradex retract {write.name} {shlex.quote(names[0])}"
+        )
+
+
+def _may_match(patterns: Sequence[str], path: str) -> bool:
+    """Only the submitter knows its folder and its variables, so a pattern that needs them may match any path."""
+    return any(
+        matches(pattern if "://" in pattern else normpath(pattern), path)
+        or "${" in pattern
+        or pattern.startswith("~")
+        or (pattern.startswith("/") and not path.startswith("/"))
+        for pattern in patterns
+    )
 
 
 def _has_lost_its_last_day(write: Write, head: Head) -> bool:

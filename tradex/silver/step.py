@@ -13,6 +13,7 @@ from tradex.models.states import RunState
 from tradex.publish.attempt import Attempt
 from tradex.publish.datasets import Projection, Snapshot, Version
 from tradex.publish.summary import Summary
+from tradex.silver import messages
 from tradex.silver.catch_up import catch_up, record_projection
 from tradex.silver.operations.base import Operation
 from tradex.silver.operations.registry import OPERATIONS
@@ -91,7 +92,7 @@ def _change(write: Write, operation: Operation) -> list[str]:
         operation.change(write)
     arrivals = write.collected.arrivals
     write.summary.notes += arrivals.said()
-    write.summary.warnings += [*write.collected.warnings, *arrivals.warnings]
+    write.summary.warnings += [*write.collected.warnings, *arrivals.warnings, *messages.left_by_source(write)]
     if write.head is not write.found:
         catch_up(write)
     copied, loaded = ({file.key for file in files} for files in (write.request.files, arrivals.to_load))
