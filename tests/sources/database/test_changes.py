@@ -574,3 +574,22 @@ def test_a_source_of_another_kind_is_not_given_the_cursor(site, shop):
     site.configure("datasets: {orders: {source: {python: 'desk.py:fetch'}, key: id, load: upsert}}")
     site.cli("run")
     assert notes(site) == [(1, "a"), (2, "afresh")]
+
+
+@on("sqlite")
+@pytest.mark.parametrize(
+    ("old", "new", "cursor"),
+    [("id", "[id, note]", f", {CURSOR}"), ("[id, note]", "id", f", {CURSOR}"), ("id", "note", "")],
+)
+def test_deletes_that_were_found_by_one_key_hold_under_another(site, shop, old, new, cursor):
+    shop.run(ORDERS, insert((1, "a", "07:00"), (2, "b", "07:00"), (3, "c", "07:00")))
+    configure(site, f"table: orders, {CURSOR}", f"key: {old}")
+    site.cli("run")
+    if old != "id":
+        shop.run("UPDATE orders SET note = 'd', changed = '2024-05-01 08:00:00' WHERE id = 2")
+    shop.run("DELETE FROM orders WHERE id = 1", insert((4, "e", "09:00")))
+    site.cli("run")
+    configure(site, f"table: orders, {CURSOR}, check_deletes: 0", f"key: {old}")
+    site.cli("run")
+    configure(site, f"table: orders{cursor}", f"key: {new}")
+    assert_follows(site, shop)

@@ -102,6 +102,7 @@ def _deliver(load: Load, staged: Staged, missing: Sequence[missing_columns.Missi
     may_undo = replay.dataset.load == "upsert" and not replay.dataset.orders_by and file.corrects
     may_undo = may_undo and not (has_grown(replay, file) and staged.delivery.earlier())
     shown = _rows_by_origin(draft) if file.repeats or may_undo else Counter()
+    load.stager.add_rekeyed(staged)
     load.apply(staged, own)
     overlaps.note_move(replay, draft, staged.delivery)
     if file.corrects and replay.dataset.load != "snapshot":

@@ -71,6 +71,8 @@ class Staged(Struct):
     known: pa.Schema = field(default_factory=lambda: pa.schema([]))
     seams: Seams | None = None
     decimal_mark: Lesson | None = None
+    # Its pages of deleted keys that were found under another `key`. Only the rows before it tell what they delete.
+    rekeyed: list[BronzeFile] = field(default_factory=list)
 
     @property
     def only_deletes(self) -> bool:

@@ -197,6 +197,9 @@ class Stager:
         except DataError as error:
             raise DataError(self.replay.blame(run, file, str(error))) from None
 
+    def add_rekeyed(self, staged: Staged) -> None:
+        """See `Staged.rekeyed`. Call it in the delivery's turn."""
+
     def _read_table(
         self, run: BronzeRun, file: BronzeFile, options: TableOptions, consume: Callable[[Iterator[pa.Table]], None]
     ) -> Shaped:

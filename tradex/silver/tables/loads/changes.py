@@ -10,17 +10,21 @@ from msgspec.structs import replace
 
 from tradex.bronze.runs import BronzeFile, BronzeRun
 from tradex.columnar.arrays import Mask, is_true, keep, run_starts, to_arrow
+from tradex.columnar.hashing import among, hash_rows
 from tradex.columnar.times import integers
 from tradex.config.datasets import Dataset
-from tradex.errors import FormulaError, suggest
+from tradex.errors import DataError, FormulaError, suggest
 from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.rows.values import mask
 from tradex.publish.datasets import LogEntry, Role
-from tradex.readers.tables import TableOptions, read_table
+from tradex.readers.tables import TableOptions, read_table, read_whole_table
 from tradex.silver import quarantine
+from tradex.silver.replay import NeedsReplay
 from tradex.silver.tables import log
 from tradex.silver.tables.deliveries import Staged
+from tradex.silver.tables.difference import hashes_of
 from tradex.silver.tables.log import DELETE, GONE, LINE, REMOVAL, STATE
+from tradex.silver.tables.schemas import conform
 from tradex.silver.tables.shaping import Shaped, read_shaped
 from tradex.silver.tables.staging import Stager
 from tradex.sources.fetches import key_renames
@@ -55,6 +59,45 @@ class ChangeStager(Stager):
         return replace(
             options, declared=declared, event_time=() if column in options.event_time else options.event_time
         )
+
+    def _read(self, staged: Staged, file: BronzeFile, pending: list[pa.Table]) -> None:
+        run = staged.delivery.run
+        is_past = file.deletes and not self.replay.is_fresh(run)
+        if is_past and set(self._deleted(run, file).column_names) != set(self.replay.dataset.key):
+            staged.rekeyed.append(file)
+        else:
+            super()._read(staged, file, pending)
+
+    def _deleted(self, run: BronzeRun, file: BronzeFile) -> pa.Table:
+        options = replace(self.options(run, self.known), required=(), declared={}, event_time=(), spelt=())
+        return read_whole_table(self.path(file), file.path, replace(options, rename=key_renames(self.replay.dataset)))[
+            0
+        ]
+
+    def add_rekeyed(self, staged: Staged) -> None:
+        """Have a delivery delete, by today's key, the stored rows that it names by an earlier one."""
+        draft, key, first = self.draft, self.replay.dataset.key, len(staged.parts)
+        if not (staged.rekeyed and key):
+            return
+        if self.replay.only is not None:
+            raise NeedsReplay
+        stated = np.sort(hashes_of(draft, staged.parts, key))
+        for file in staged.rekeyed:
+            deleted = self._deleted(staged.delivery.run, file)
+            names = [name for name in deleted.column_names if name in draft.schema.names]
+            if names != deleted.column_names and not set(key) <= set(names):
+                raise DataError(
+                    f"check_deletes found deleted rows by {', '.join(deleted.column_names)}, which {self.replay.name} "
+                    "no longer has. Nothing was published. Keep those columns, or give the dataset another name."
+                )
+            wanted = np.sort(hash_rows(deleted, names))
+            for part in draft.between():
+                if (rows := among(hash_rows(draft.read(part, names), names), wanted)).any():
+                    keys = keep(draft.read(part, key), rows)
+                    if keys := keep(keys, ~among(hash_rows(keys, key), stated)):
+                        gone = to_arrow(np.full(keys.num_rows, REMOVAL))
+                        self.write(staged, conform(keys, draft.schema).append_column(GONE, gone))
+        self.index.extend([part for part in staged.parts[first:] if self.index.remembered(part) is not None])
 
     def read(
         self, file: BronzeFile, options: TableOptions, consume: Callable[[Iterator[pa.Table]], T]
