@@ -434,3 +434,21 @@ def test_an_erasure_does_not_publish_in_the_place_of_a_version_whose_files_have_
     site.cli("project", "orders")
     erase(site)
     assert ids(site) == [1, 2, 100]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("at,n\n2025-03-20,many\n", 'in/new.csv has text in the column "n"'),
+        ("at,units\n2025-03-20,3\n", 'in/new.csv lacks "n", and "units" is new'),
+    ],
+)
+def test_a_file_that_needs_the_expired_ones_is_told_why(site, content, cause):
+    site.configure("keep: {raw: 1d}\ndatasets: {counts: {source: {files: in/*}, event_time: at}}")
+    for day in (1, 2):
+        site.put(f"in/{day}.csv", f"at,n\n2025-03-0{day},{day}\n")
+        site.project(clock=on(day)).run()
+    vacuumed(site, 10)
+    site.put("in/new.csv", content)
+    with pytest.raises(TradexError, match=f"{cause}.* keep: raw has removed them"):
+        site.project(clock=on(21)).run()

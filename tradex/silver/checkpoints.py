@@ -34,8 +34,9 @@ def resume(
         try:
             resumed = replace(replay, runs=later, from_nothing=False, resumes=True)
             return _apply_later(store, resumed, folder, checkpoint, apply)
-        except NeedsReplay:
-            obstacle = "To fit this delivery among the earlier ones", "Take it out of the source"
+        except NeedsReplay as error:
+            cause, way_out = error.args or ("To fit this delivery among the earlier ones", "Take it out of the source")
+            obstacle = cause, way_out
         except MissingObjectError as error:
             if not any(file.key in str(error) for run in replay.runs for file in _expired(checkpoint, run)):
                 raise

@@ -23,7 +23,10 @@ _MOST_REREAD = 5
 
 
 class NeedsReplay(Exception):
-    """The new run cannot be applied on top of what is stored, so every run is applied again."""
+    """The new run cannot be applied on top of what is stored, so every run is applied again.
+
+    Its arguments, if any, are the cause and the way out, for a user whose earlier files have expired.
+    """
 
 
 class Replay(Struct, frozen=True, dict=True):

@@ -59,9 +59,10 @@ def find(replay: Replay, draft: Draft, staged: Sequence[Staged], had: Sequence[s
     read = {name for name in varying if is_read(replay.definition, replay.name, name)}
     seen = set() if replay.from_nothing else set(had)
     is_wider = bool(filled) and len(names) > len(seen) and not _may_leave_out(replay, filled[-1])
-    if is_wider and seen - has[filled[-1].delivery.rank]:
+    if is_wider and (lost := seen - has[filled[-1].delivery.rank]):
         # A column may have been renamed, and then it is the earlier files that lack it.
-        raise NeedsReplay
+        cause = f'Since {filled[-1].delivery.label} lacks "{min(lost)}", and "{min(set(names) - seen)}" is new'
+        raise NeedsReplay(cause, "If that is another name for it, mend the file's header")
     found = {}
     for _, group in groupby(filled, key=lambda one: one.delivery.run.sequence):
         of_run = list(group)

@@ -90,7 +90,8 @@ class Stager:
         if self.known != self.draft.schema and not self.replay.from_nothing:
             if self._has_staged:
                 raise NeedsReplay
-            widen_table(self.replay, self.draft, self.known)
+            labels = [one.label for one in deliveries if one.rank in self.widened_by]
+            widen_table(self.replay, self.draft, self.known, " or ".join(labels[-3:]))
         self._has_staged = True
         self.draft.set_schema(self.known)
         return staged

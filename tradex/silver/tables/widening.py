@@ -10,8 +10,8 @@ from tradex.silver.draft import Draft
 from tradex.silver.replay import NeedsReplay, Replay
 
 
-def widen_table(replay: Replay, draft: Draft, schema: pa.Schema) -> None:
-    """Give a stored table a schema that has all of its own. Raises NeedsReplay if its files must be read again."""
+def widen_table(replay: Replay, draft: Draft, schema: pa.Schema, label: str) -> None:
+    """Give a stored table the wider schema that `label` brings. Raises NeedsReplay if its files must be read again."""
     dataset, snapshot, old = replay.dataset, draft.snapshot, draft.schema
     new = [name for name in schema.names if name not in old.names]
     wider = [field.name for field in old if field.type != schema.field(field.name).type]
@@ -19,12 +19,14 @@ def widen_table(replay: Replay, draft: Draft, schema: pa.Schema) -> None:
     formulas = (*dataset.rules, *dataset.replace_by, *dataset.derive.values(), *filter(None, [dataset.delete_when]))
     deciding = {*dataset.key, *dataset.derive, dataset.ranks_by, dataset.newest_by}
     deciding.update(*(parse_row(text).columns for text in formulas))
+    for name in wider:
+        if not older_files.can_widen(old.field(name).type, kind := schema.field(name).type):
+            change = "has text in" if pa.types.is_string(kind) else "changes the type of"
+            raise NeedsReplay(f'Since {label} {change} the column "{name}"', "Mend the file")
     if snapshot.feeds is None or not draft.rows or deciding.intersection((*new, *wider)):
         raise NeedsReplay
     # The hashes that a snapshot's parts carry would no longer tell their values apart.
     if wider and dataset.load == "snapshot":
-        raise NeedsReplay
-    if not all(older_files.can_widen(old.field(name).type, schema.field(name).type) for name in wider):
         raise NeedsReplay
     _require_fit(draft, [schema.field(name) for name in wider if not pa.types.is_null(old.field(name).type)])
     # Under upsert a file with a header says nothing of a column that it lacks, and a record says that it is blank.
