@@ -255,3 +255,15 @@ def test_a_source_that_follows_its_files_to_another_folder_is_quiet(site, patter
     open_shop(site, source={"files": pattern.replace("FOLDER", str(site.folder))})
     assert "Warning" not in site.cli("run").err
     assert amounts(site) == [(1, 1)]
+
+
+@pytest.mark.parametrize("edit", [{"revisions": "latest"}, {"load": "upsert"}])
+@pytest.mark.parametrize("prices", [(10, 7, 10), (10, 7, 10, 8)])
+def test_a_value_that_went_back_counts_once_the_newest_wins(site, edit, prices):
+    open_shop(site, key=["id"])
+    for number, price in enumerate(prices):
+        export(site, f"p{number}", f"1,2024-01-01,{price}")
+    site.cli("run")
+    open_shop(site, key=["id"], **edit)
+    load(site, "p9", "2,2024-01-02,1")
+    assert amounts(site) == [(1, prices[-1]), (2, 1)]

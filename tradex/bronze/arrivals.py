@@ -100,10 +100,12 @@ def sort_arrivals(
     files: Sequence[BronzeFile],
     history: Callable[[], list[BronzeRun]],
     gone: Sequence[str] = (),
+    again: Sequence[BronzeFile] = (),
 ) -> Arrivals:
     """Tell new files from corrections and from bytes that were sent before. Only a doubt makes it ask `history`.
 
-    `gone` names the files that some of these may be under a new name.
+    `gone` names the files that some of these may be under a new name. `again` came before them, and were skipped as
+    repeats by an earlier definition.
     """
 
     def known() -> dict[str, KnownFile]:
@@ -132,9 +134,23 @@ def sort_arrivals(
         """A log's last lines go before the first of the file that took its name, and a packed copy after its source."""
         return 0 if file.path in rotated else 2 if unpacked.get(file.path) in plain else 1
 
+    for file in again:
+        sorter.add_again(file)
     for file in sorted(files, key=turn):
         sorter.add(file, rotated.get(file.path), unpacked.get(file.path))
     return sorter.arrivals
+
+
+def skipped_states(
+    dataset: Dataset, known: Mapping[str, KnownFile], runs: list[BronzeRun]
+) -> Iterator[tuple[str, BronzeFile]]:
+    """The paths that were skipped as repeats and may be newer states, each with the copy that has its bytes."""
+    past, loaded = _Past(dataset, lambda: runs, []), [file for run in runs for file in run.files]
+    twins = {(file.origin, file.fetched.hash): file for file in loaded}
+    for path in sorted(known.keys() - {file.path for file in loaded}, key=in_order):
+        twin = twins.get((known[path].origin, known[path].hash))
+        if twin and past.undoes(twin.replace(path=path, hash=known[path].hash), twin.origin):
+            yield path, twin
 
 
 class _Sorter:
@@ -173,6 +189,12 @@ class _Sorter:
             self._add_rest(file, old, late)
         else:
             self._add_delivery(file, old)
+
+    def add_again(self, file: BronzeFile) -> None:
+        """`file.repeats` names the origin whose bytes it has."""
+        if self.dataset.kind == "table":
+            self.arrivals.outranks[file.path] = self.past.undoes(file, file.repeats or "")
+        self.arrivals.to_load.append(file)
 
     def _add_rest(self, file: BronzeFile, log: FileRow, late_origin: str | None) -> None:
         self.loaded[identity(self.dataset, file)] = late_origin or log.origin

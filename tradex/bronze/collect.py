@@ -8,7 +8,8 @@ from typing import Any
 from msgspec import Struct, field
 
 from tradex.bronze import erasures, intake, rotation
-from tradex.bronze.arrivals import Arrivals, sort_arrivals
+from tradex.bronze.arrivals import Arrivals, skipped_states, sort_arrivals
+from tradex.bronze.copies import copy_path
 from tradex.bronze.request import IngestRequest
 from tradex.bronze.runs import REMOTE, BronzeFile, BronzeRun
 from tradex.clock import from_micros
@@ -48,8 +49,12 @@ def collect(
     history: Callable[[], list[BronzeRun]],
     *,
     backfills: bool,
+    reconsiders: bool = False,
 ) -> None:
-    """Take the files that the submitter has put in Bronze, or else what the source fetches."""
+    """Take the files that the submitter has put in Bronze, or else what the source fetches.
+
+    `reconsiders` says that an edit may have made newer states of the files that were skipped as repeats.
+    """
     backend, dataset = attempt.backend, attempt.definition.datasets[name]
     fetched = Fetched() if request.files else _fetch(attempt, name, request, into, folder / "pages", now, backfills)
     into.events, into.key = fetched.events, fetched.key
@@ -67,11 +72,25 @@ def collect(
         with backend.ledger.read() as db:
             found = intake.changed(fetched.files, source_files.known(db, name))
         files = intake.copy_in(backend.store, request.prefix, found, lambda: attempt.report("copying files"))
-    if files:
-        into.arrivals = sort_arrivals(backend.ledger, backend.store, name, dataset, files, history, request.gone)
+    again = _skipped_states(attempt, name, request, history(), folder) if reconsiders else []
+    if files or again:
+        into.arrivals = sort_arrivals(backend.ledger, backend.store, name, dataset, files, history, request.gone, again)
     if fetched.pages:
         is_whole = dataset.takes_whole_answers and fetched.cursor_type == "none"
         into.arrivals.to_load += _keep_pages(backend.store, request.prefix, fetched.pages, is_whole)
+
+
+def _skipped_states(
+    attempt: Attempt, name: str, request: IngestRequest, runs: list[BronzeRun], folder: Path
+) -> list[BronzeFile]:
+    """Bronze has their bytes under another name, so the files need not be there."""
+    store, coming = attempt.backend.store, {file.path for file in request.files}
+    with attempt.backend.ledger.read() as db:
+        known = {path: file for path, file in source_files.known(db, name).items() if path not in coming}
+    twins = dict(skipped_states(attempt.definition.datasets[name], known, runs))
+    sources = [SourceFile(path, 0, "", str(copy_path(store, twin.key, folder))) for path, twin in twins.items()]
+    copies = intake.copy_in(store, request.prefix, sources, lambda: None) if sources else []
+    return [copy.replace(signature=known[copy.path].signature, repeats=twins[copy.path].origin) for copy in copies]
 
 
 def _after_earlier_jobs(request: IngestRequest, dataset: Dataset, known: Mapping[str, KnownFile]) -> IngestRequest:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from tradex.bronze import erasures
+from tradex.bronze import checkpoints, erasures
 from tradex.bronze.collect import Collected, collect
 from tradex.bronze.erasures import Erasures
 from tradex.bronze.listings import listing_of, standing_files
@@ -23,6 +23,7 @@ from tradex.publish.datasets import Head, Projection, Snapshot
 from tradex.publish.layout import DatasetLayout
 from tradex.publish.pointers import Pointer, read_pointer
 from tradex.publish.summary import Summary
+from tradex.silver.attention import IGNORED
 from tradex.silver.parts import Parts
 from tradex.silver.projection import project
 from tradex.silver.replay import Replay
@@ -118,6 +119,7 @@ class Write:
             self.now,
             lambda: self.history,
             backfills=backfills,
+            reconsiders=self._lets_newest_win(),
         )
         if arrivals := self.collected.arrivals.to_load:
             self.copied = {file.key for file in arrivals}
@@ -127,6 +129,17 @@ class Write:
             if not (self.erasures and self.erasures.unfinished):
                 arrivals[:] = as_patches(self.store, arrivals, self.last.files if self.last else (), self.folder)
             self.copied.update(file.key for file in arrivals)
+
+    def _lets_newest_win(self) -> bool:
+        """Whether an edit makes later deliveries overrule earlier ones, whose copies are still as they came."""
+        if not (self.is_redefined and self.dataset.newest_wins and (stored := self.stored)):
+            return False
+        if self.erasures or checkpoints.read(self.store, self.name):
+            return False
+        has_other_key = self.dataset.kind == "table" and stored.key != self.dataset.key
+        # The first release left no notices.
+        turns_latest = (stored.revisions, self.dataset.revisions) == ("first", "latest")
+        return has_other_key or turns_latest or any(notice.kind == IGNORED for notice in stored.notices)
 
     @cached_property
     def erasures(self) -> Erasures | None:
