@@ -345,3 +345,14 @@ def test_a_series_that_comes_in_another_length_of_period_gets_a_warning(site, la
     site.put("in/b.csv", later)
     said = site.cli("run").err
     assert warning in said if warning else "earlier file" not in said
+
+
+@pytest.mark.local_runner("the reading is the same on either")
+def test_a_retracted_file_is_not_compared_with_later_ones(site):
+    configure(site, "revisions: latest")
+    for name, text in {"a": "2023-01,1\n2023-02,2", "b": '2020,"1,25"\n2021,2'}.items():
+        site.put(f"in/{name}.csv", f"date,A\n{text}\n")
+        site.cli("run")
+    site.cli("retract", "rates", "in/b.csv")
+    site.put("in/c.csv", "date,A\n2024-01,1.500\n2024-02,2.500\n")
+    assert "earlier file" not in site.cli("run").err

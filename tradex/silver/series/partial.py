@@ -22,6 +22,9 @@ from tradex.silver.series.observations import CODE, RETRACTED, TIME, are_blank, 
 
 def replay_series(replay: Replay, draft: Draft) -> Outcome:
     stored, run, files = draft.snapshot, replay.runs[-1], ranked_files(replay)
+    if run.retracted:
+        # They may be the retracted file's.
+        stored = stored.replace(periods={}, decimal_mark=None)
     if stored.feeds is None or stored.has_wide_changes or replay.dataset.load == "snapshot":
         raise NeedsReplay
     undone = {*run.retracted, *(file.finishes for file in run.files)}
