@@ -136,3 +136,13 @@ def test_under_upsert_a_nested_field_that_is_none_clears_its_columns(site):
     for _ in range(2):
         site.cli("run")
     assert site.project().read("rows")["owner.id"].isna().all()
+
+
+def test_a_function_that_yields_its_latest_records_gets_no_warning(site):
+    for first in (0, 3):
+        write(
+            site,
+            f'yield [{{"at": f"2024-01-0{{1 + n // 4}}", "n": n}} for n in range({first}, {first + 10})]',
+            "    event_time: at\n",
+        )
+        assert "equal records" not in site.cli("run").err

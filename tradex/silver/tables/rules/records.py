@@ -41,21 +41,25 @@ class Records(LoadRule, frozen=True):
                 f"counted as duplicate. If equal records can be new, set key{mode}, and run "
                 f"`tradex backfill {self.replay.name}`."
             )
-        elif (run.source_system, run.cursor_type) == ("python", "none") and self._lacks_rows_of_its_times():
+        elif (run.source_system, run.cursor_type) == ("python", "none") and self._lacks_rows_of_its_times(repeats):
             yield (
                 f"{counted(repeats, 'record')} had the values of a stored one, and with no key counted as duplicate, "
                 "though other stored rows of those times did not come again. If equal records can be new, give each "
                 "an id and set key. If the function yields the whole table, set load: snapshot."
             )
 
-    def _lacks_rows_of_its_times(self) -> bool:
+    def _lacks_rows_of_its_times(self, repeats: int) -> bool:
         """A function that yields all rows, or all since some time, does not. One that empties a queue does."""
         if self.delivery.file.corrects or not self.replay.is_fresh(self.delivery.run):
             return False
         first, last = self.span()
+        own = np.concatenate(list(map(self.files.times, self.incoming)))
+        if repeats > int((own == first).sum()):
+            # It goes back over several times. The latest so many records may begin in the middle of a day.
+            first += 1
         times = map(self.files.times, self.files.between(first, last))
         # Its own new rows are stored by now.
-        return sum(int(((t >= first) & (t <= last)).sum()) for t in times) > sum(part.rows for part in self.incoming)
+        return sum(int(((t >= first) & (t <= last)).sum()) for t in times) > int((own >= first).sum())
 
     def _starts_past_all_fetched(self) -> bool:
         """A backfill, a reset or a fetch that stopped early can leave the offset before records that are loaded."""
