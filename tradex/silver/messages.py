@@ -128,6 +128,13 @@ def _has_lost_its_last_day(write: Write, head: Head) -> bool:
 def located(write: Write, error: MissingColumnError) -> Exception:
     """Say where the project file names a missing column. If the dataset has never had it, that file is wrong."""
     dataset = write.dataset
+    if not dataset.key and error.column in write.collected.key:
+        return MissingColumnError(
+            f'The primary key now has "{error.column}", which earlier reads of the table lack. Nothing was published. '
+            f"If a column was renamed, set rename: {{OLD: {error.column}}}. Otherwise set key to columns that all "
+            "reads have, or remove the cursor.",
+            error.column,
+        )
     keys = [key for key in ("key", "event_time", "columns", "value") if error.column in getattr(dataset, key)]
     keys += [key for key in ("time", "code", "vintage") if error.column in (getattr(dataset, key) or "")]
     keys += ["derive"] if any(error.column in parse_row(text).columns for text in dataset.derive.values()) else []

@@ -593,3 +593,16 @@ def test_deletes_that_were_found_by_one_key_hold_under_another(site, shop, old, 
     site.cli("run")
     configure(site, f"table: orders{cursor}", f"key: {new}")
     assert_follows(site, shop)
+
+
+@on("sqlite")
+def test_a_renamed_primary_key_is_refused_with_a_way_out(site, shop):
+    shop.run(ORDERS, insert((1, "a", "08:00")))
+    configure(site, f"table: orders, {CURSOR}")
+    site.cli("run")
+    shop.run("ALTER TABLE orders RENAME id TO no")
+    with pytest.raises(TradexError, match=r"set rename: \{OLD: no}"):
+        site.project().run()
+    configure(site, f"table: orders, {CURSOR}", "rename: {id: no}")
+    site.cli("run")
+    assert notes(site, ("no", "note")) == [(1, "a")]
