@@ -79,6 +79,9 @@ def test_a_cron_line_goes_by_the_clocks_of_the_project():
         ("30 2,14 * * *", "Europe/Berlin", "2025-10-26", 2),
         ("30 2 * * *", "Europe/Berlin", "2025-03-30", 1),
         ("30 * * * *", "Europe/Berlin", "2025-10-26", 24),
+        ("30 0-23 * * *", "Europe/Berlin", "2025-10-26", 24),
+        ("30 0/1 * * *", "Europe/Berlin", "2025-10-26", 24),
+        ("@HOURLY", "Europe/Berlin", "2025-10-26", 24),
         ("*/20 2 * * *", "Europe/Berlin", "2025-10-26", 6),
     ],
 )

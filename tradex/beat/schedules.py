@@ -75,8 +75,12 @@ def due_slot(schedule: str, last: datetime | None, now: datetime, timezone: str)
 
 def _is_repeat(schedule: str, slot: datetime, timezone: str) -> bool:
     """Whether a time of day comes again as summer time ends. As in cron, a `*` makes it an interval, which goes on."""
-    is_time_of_day = not is_duration(schedule) and not any("*" in part for part in schedule.split()[:2])
-    return is_time_of_day and schedule != "@hourly" and bool(slot.astimezone(ZoneInfo(timezone)).fold)
+    if is_duration(schedule) or not slot.astimezone(ZoneInfo(timezone)).fold:
+        return False
+    from croniter import croniter
+
+    is_hourly = croniter(schedule).expanded[1] == ["*"]
+    return not (is_hourly or any("*" in part for part in schedule.split()[:2]))
 
 
 class _Tick:
