@@ -209,3 +209,10 @@ def test_a_wrong_check_is_an_error_even_if_it_only_warns(site, level, check, wor
     open_library(site, **checked(level, check))
     answer = site.cli("run", status=None)
     assert answer.status and words in answer.err
+
+
+@pytest.mark.local_runner("only the message is at stake")
+def test_a_row_that_fails_a_check_may_end_in_the_year_9999(site):
+    site.configure("timezone: America/New_York\ndatasets: {leases: {source: {files: a.csv}, checks: [n >= 0]}}")
+    site.put("a.csv", "id,until,n\n1,9999-12-31 23:59:59,-1\n")
+    assert "n=-1" in site.cli("run", status=1).err

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tradex.columnar.arrays import Mask, is_true
+from tradex.columnar.frames import within_calendar
 from tradex.errors import DataError, FormulaError
 from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.rows.values import holds
@@ -38,7 +39,7 @@ def require_checks(table: pa.Table, checks: Sequence[str], timezone: str, where:
 
 
 def spell(table: pa.Table, row: int = 0) -> str:
-    [values] = table.slice(row, 1).to_pylist()
+    [values] = pa.table(list(map(within_calendar, table.slice(row, 1).columns)), table.column_names).to_pylist()
     return ", ".join(f"{name}={'(blank)' if value is None else value}" for name, value in values.items())[:400]
 
 
