@@ -606,3 +606,13 @@ def test_a_renamed_primary_key_is_refused_with_a_way_out(site, shop):
     configure(site, f"table: orders, {CURSOR}", "rename: {id: no}")
     site.cli("run")
     assert notes(site, ("no", "note")) == [(1, "a")]
+
+
+@on("sqlite")
+def test_an_edited_query_with_no_key_warns_once_that_the_earlier_rows_stay(site, shop):
+    shop.run(ORDERS, insert((1, "a", "08:00")))
+    said = []
+    for columns in ("id", "id * 10 AS id", "id * 10 AS id"):
+        configure(site, f"query: 'SELECT {columns}, changed FROM orders', {CURSOR}", "load: append")
+        said.append("stay beside the new ones" in site.cli("run").err)
+    assert (said, sorted(row[0] for row in site.rows("orders"))) == ([False, True, False], ["1", "10"])

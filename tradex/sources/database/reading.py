@@ -114,6 +114,11 @@ class _Reading:
             warnings += self._left_over(rows)
         if highest.is_text:
             notes[_IS_TEXT] = "yes"
+        if is_table and not self.key and fetch.has_rows and fetch.notes.get(_ASKED, self.asked) != self.asked:
+            warnings.append(
+                "The source has been edited, so all its rows were read again. With no key, stored rows that it now "
+                "gives otherwise stay beside the new ones. To hold only what it now gives, give the dataset a new name."
+            )
         pages = spool.finish(keeps_empty=is_table and recent is None)
         if highest.value is None and any(page.records for page in pages):
             warnings.append(f'No row has a past value in "{field}", so the cursor stays and each run reads all rows.')
