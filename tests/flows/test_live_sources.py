@@ -52,6 +52,36 @@ def test_a_record_that_arrives_later_with_the_last_cursor_value_is_loaded_once(s
     assert [request.query["since"] for request in server.requests] == ["2024-01-01", "2024-01-05", "2024-01-05"]
 
 
+@pytest.mark.local_runner("the runner does not decide where a fetch starts")
+@pytest.mark.parametrize(("zone", "since"), [("Asia/Tokyo", "10:00"), ("America/Lima", "05:00")])
+def test_an_edit_of_the_timezone_passes_over_no_record(site, server, zone, since):
+    records = [{"id": 1, "at": "2024-01-05 10:00"}]
+    cursor = {"type": "start_time", "field": "at", "start": "2024-01-01", "format": "%Y-%m-%d %H:%M"}
+    api = source(
+        server, lambda request: page(*(r for r in records if r["at"] >= request.query["since"])), cursor=cursor
+    )
+    for timezone in ("UTC", zone, zone):
+        site.configure(json.dumps({"timezone": timezone, "datasets": {"sales": {"source": api, "key": "id"}}}))
+        site.cli("run")
+        records.append({"id": len(records) + 1, "at": f"2024-01-05 1{len(records)}:00"})
+    assert sorted(row[0] for row in site.rows("sales")) == ["1", "2", "3"]
+    assert [request.query["since"][-5:] for request in server.requests] == ["00:00", since, "11:00"]
+
+
+@pytest.mark.local_runner("the runner does not decide where a fetch starts")
+def test_a_cursor_of_another_type_starts_afresh(site, server):
+    records = [sale(3), sale(4)]
+
+    def answer(request):
+        return page(*records[int(request.query.get("offset", 0)) :])
+
+    for cursor, paginate in [({"type": "page_token", "field": "id", "param": "after"}, None), ("offset", "offset")]:
+        open_shop(site, source=source(server, answer, params=None, cursor=cursor, paginate=paginate), key=["id"])
+        site.cli("run")
+        records += [sale(5), sale(6)]
+    assert amounts(site) == [(3, 3), (4, 4), (5, 5), (6, 6)]
+
+
 def tip(amount):
     return {"at": "2024-01-05", "amount": amount}
 

@@ -48,6 +48,11 @@ class TimeCursor(Struct, frozen=True):
         is_fixed = first is not None and not is_duration(self.spec.start or "")
         return max(start, min(first, last)) if first and is_fixed else start
 
+    def moved_from(self, zone: ZoneInfo, stored: str | None) -> str | None:
+        """A value that was read in another zone: the earlier of its instant, and its clock time in this one."""
+        last = self.read(stored)
+        return self._stored(min(last, last.astimezone(zone).replace(tzinfo=self.zone, fold=0))) if last else None
+
     def within_reach(self, start: datetime | None, stored: str | None) -> tuple[datetime | None, list[str]]:
         """`start`, or the earliest time that the API serves, with a warning if that leaves a gap."""
         if start is None or self.spec.max_age is None or start >= self.now - self.spec.max_age:

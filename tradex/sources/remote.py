@@ -2,9 +2,11 @@
 
 from contextlib import closing
 from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
 
 import httpx
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tradex.config.datasets import Dataset, read_hints
 from tradex.errors import SourceError
@@ -25,6 +27,8 @@ from tradex.store.records import fingerprint
 _CONDITIONS = {"etag": "If-None-Match", "last-modified": "If-Modified-Since"}
 # Kept among the validators: where a next page's token or link has been found, and what the cursor was reached by.
 _PROVEN, _ASKED = "next page", "asked"
+# Also the cursor's type, and the zone in which its times were read.
+_TYPE, _ZONE = "cursor type", "cursor zone"
 _STALE_STATUSES = (400, 404, 410, 422)
 
 
@@ -39,7 +43,7 @@ class _Span(Struct, frozen=True):
 
 def fetch_pages(source: HttpSource, fetch: Fetch, *, is_feed: bool = False) -> Fetched:
     """Write every page into the fetch's folder, or raise SourceError and leave none."""
-    secrets = Secrets(source)
+    secrets, fetch = Secrets(source), replace(fetch, position=_after_edits(source, fetch))
     journal = _journal(source, fetch, secrets)
     try:
         fetched = _Poll(source, fetch, secrets, journal, is_feed).run()
@@ -55,6 +59,18 @@ def fetch_pages(source: HttpSource, fetch: Fetch, *, is_feed: bool = False) -> F
         # Should the records prove bad, the next run must not read them again.
         journal.clear()
     return fetched
+
+
+def _after_edits(source: HttpSource, fetch: Fetch) -> Position:
+    """The stored position, where it still means what it did. Otherwise one that passes over no record."""
+    position, cursor = fetch.position, source.cursor
+    was, zone = position.validators.get(_TYPE, cursor.type), position.validators.get(_ZONE)
+    if was != cursor.type and not (cursor.is_time and was in ("date", "start_time")):
+        return Position()
+    if zone and zone != fetch.source_zone.key and (clock := _clock(source, fetch, fetch.now)).spec.is_time:
+        validators = {**position.validators, _ZONE: clock.zone.key}
+        return Position(clock.moved_from(ZoneInfo(zone), position.cursor), validators)
+    return position
 
 
 def _journal(source: HttpSource, fetch: Fetch, secrets: Secrets) -> Journal | None:
@@ -99,7 +115,8 @@ class _Poll:
         warnings = [*self.span.warnings, *dict.fromkeys(download.warnings), *warnings]
         warnings += [*(pager.warnings if pager else ()), *(transport.grant.warnings if transport.grant else ())]
         if cursor_type != "none":
-            validators = {**validators, _ASKED: (asked := _question(self.source))}
+            validators = {**validators, _ASKED: (asked := _question(self.source)), _TYPE: cursor_type}
+            validators |= {_ZONE: self.clock.zone.key} if cursor_type == "start_time" else {}
             if position.cursor and position.validators.get(_ASKED, asked) != asked:
                 warnings.append(
                     "The request has changed, and still starts at the cursor. If it now covers older records, fetch "
