@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.shop import amounts, export, load, open_shop, state
 from tradex.clock import EARLIEST
+from tradex.silver import commit
 from tradex.silver.tables import builder
 from tradex.silver.tables.rules.correction import Correction
 from tradex.silver.tables.rules.latest import Latest
@@ -267,3 +268,41 @@ def test_a_value_that_went_back_counts_once_the_newest_wins(site, edit, prices):
     open_shop(site, key=["id"], **edit)
     load(site, "p9", "2,2024-01-02,1")
     assert amounts(site) == [(1, prices[-1]), (2, 1)]
+
+
+def skip_then_edit(site, loaded, coming=()):
+    """Each file is its name, and the amounts of the ids 1 and up. The newest wins once the `loaded` have run."""
+    for files, edit in ((loaded, {}), (coming, {"revisions": "latest"})):
+        if edit:
+            site.cli("run")
+        open_shop(site, key=["id"], **edit)
+        for name, *values in files:
+            export(site, name, *(f"{n},2024-01-01,{value}" for n, value in enumerate(values, 1) if value))
+
+
+@pytest.mark.parametrize(
+    ("loaded", "coming", "amount"),
+    [
+        ([("2024-01", 10), ("2024-02", 7), ("Copy of 2024-01", 10)], [], 7),
+        ([("p1", 10), ("p2", 7), ("p3", 10), ("p4", 7)], [], 7),
+        ([("p1", 10), ("p2", 7), ("p3", 10), ("p4", 8)], [("p5", 10)], 10),
+        ([*((f"p{n}", n % 4 + 1) for n in range(12)), ("p12", 99)], [], 99),
+    ],
+    ids=["a backup", "back twice", "back with the edit", "often back, then new"],
+)
+def test_no_skipped_copy_overrules_the_newest_file(site, monkeypatch, loaded, coming, amount):
+    skip_then_edit(site, loaded, coming)
+    monkeypatch.setattr(commit, "build", replays := Mock(wraps=commit.build))
+    assert "Warning" not in site.cli("run").err
+    assert amounts(site) == [(1, amount)] and replays.call_count == 1
+
+
+def test_a_skipped_copy_before_a_loaded_file_is_named_and_undoes_none_of_it(site):
+    skip_then_edit(site, [("p1", 10, 5), ("p2", 7, 6), ("p3", 10, 5), ("p4", 7, 5)])
+    assert "in/p3.csv: still skipped" in site.cli("run").err
+    assert amounts(site) == [(1, 7), (2, 5)]
+
+
+def test_plan_counts_the_skipped_copy_that_an_edit_loads(site):
+    skip_then_edit(site, [("p1", 10), ("p2", 7), ("p3", 10)])
+    assert "sales would stay the same" in site.cli("plan").out

@@ -142,15 +142,30 @@ def sort_arrivals(
 
 
 def skipped_states(
-    dataset: Dataset, known: Mapping[str, KnownFile], runs: list[BronzeRun]
-) -> Iterator[tuple[str, BronzeFile]]:
-    """The paths that were skipped as repeats and may be newer states, each with the copy that has its bytes."""
+    dataset: Dataset, known: Mapping[str, KnownFile], runs: list[BronzeRun], coming: Sequence[BronzeFile]
+) -> tuple[dict[str, BronzeFile], list[str]]:
+    """Of the paths that were skipped as repeats, those that may be newer states than the files before them.
+
+    First come those that follow every loaded file, each with the copy that has its bytes, and then the others. A path
+    counts only if it differs from those files' in its numbers alone, since any other may be a backup.
+    """
     past, loaded = _Past(dataset, lambda: runs, []), [file for run in runs for file in run.files]
     twins = {(file.origin, file.fetched.hash): file for file in loaded}
-    for path in sorted(known.keys() - {file.path for file in loaded}, key=in_order):
-        twin = twins.get((known[path].origin, known[path].hash))
-        if twin and past.undoes(twin.replace(path=path, hash=known[path].hash), twin.origin):
-            yield path, twin
+    fresh = {file.path: file.hash for file in coming}
+    hashes = {path: file.hash for path, file in known.items()} | fresh
+    last = {(hashes[path], _without_numbers(path)): path for path in sorted(hashes, key=in_order)}
+    newest, overtaken = {}, []
+    for path in sorted(set(last.values()) - {file.path for file in loaded} - fresh.keys(), key=in_order):
+        if twin := twins.get((known[path].origin, known[path].hash)):
+            file = twin.replace(path=path, origin=path, hash=known[path].hash)
+            since = past.undoes(file, twin.origin)
+            follows = [is_before and _in_dated_folders(path, origin) for origin, is_before in since.items()]
+            if follows and all(follows):
+                past.in_this_run.append(file)
+                newest[path] = twin
+            elif any(follows):
+                overtaken.append(path)
+    return newest, overtaken
 
 
 class _Sorter:
@@ -323,7 +338,11 @@ def _other_folders(dataset: Dataset, path: str, twin: str) -> Iterator[str]:
 
 def _in_dated_folders(path: str, other: str) -> bool:
     """Whether two paths differ only in their numbers, as 2025-03-01/prices.csv and 2025-03-09/prices.csv do."""
-    return [c for c in path if not c.isdigit()] == [c for c in other if not c.isdigit()]
+    return _without_numbers(path) == _without_numbers(other)
+
+
+def _without_numbers(path: str) -> str:
+    return "".join(c for c in path if not c.isdigit())
 
 
 def _is_older(signature: str, other: str) -> bool:

@@ -16,6 +16,7 @@ from tradex.clock import from_micros
 from tradex.config.datasets import Dataset
 from tradex.models import source_files
 from tradex.models.source_files import KnownFile
+from tradex.plurals import listed
 from tradex.publish.attempt import Attempt
 from tradex.publish.layout import DatasetLayout
 from tradex.sources.fetches import Fetch, Fetched, FetchedPage, Position, StoredColumns
@@ -50,13 +51,15 @@ def collect(
     *,
     backfills: bool,
     reconsiders: bool = False,
+    fetches: bool = True,
 ) -> None:
     """Take the files that the submitter has put in Bronze, or else what the source fetches.
 
     `reconsiders` says that an edit may have made newer states of the files that were skipped as repeats.
     """
     backend, dataset = attempt.backend, attempt.definition.datasets[name]
-    fetched = Fetched() if request.files else _fetch(attempt, name, request, into, folder / "pages", now, backfills)
+    asks = fetches and not request.files
+    fetched = _fetch(attempt, name, request, into, folder / "pages", now, backfills) if asks else Fetched()
     into.events, into.key = fetched.events, fetched.key
     into.warnings += fetched.warnings
     # With no cursor a backfill has none to hold back, and what it loads is the last answer from now on.
@@ -72,25 +75,28 @@ def collect(
         with backend.ledger.read() as db:
             found = intake.changed(fetched.files, source_files.known(db, name))
         files = intake.copy_in(backend.store, request.prefix, found, lambda: attempt.report("copying files"))
-    again = _skipped_states(attempt, name, request, history(), folder) if reconsiders else []
+    again, notes = _skipped_states(attempt, name, request.prefix, files, history(), folder) if reconsiders else ([], [])
     if files or again:
         into.arrivals = sort_arrivals(backend.ledger, backend.store, name, dataset, files, history, request.gone, again)
+    into.arrivals.notes += notes
     if fetched.pages:
         is_whole = dataset.takes_whole_answers and fetched.cursor_type == "none"
         into.arrivals.to_load += _keep_pages(backend.store, request.prefix, fetched.pages, is_whole)
 
 
 def _skipped_states(
-    attempt: Attempt, name: str, request: IngestRequest, runs: list[BronzeRun], folder: Path
-) -> list[BronzeFile]:
-    """Bronze has their bytes under another name, so the files need not be there."""
-    store, coming = attempt.backend.store, {file.path for file in request.files}
+    attempt: Attempt, name: str, prefix: str, coming: Sequence[BronzeFile], runs: list[BronzeRun], folder: Path
+) -> tuple[list[BronzeFile], list[str]]:
+    """The copies to load, and notes on the others. Bronze has their bytes, so the files need not be there."""
+    store = attempt.backend.store
     with attempt.backend.ledger.read() as db:
-        known = {path: file for path, file in source_files.known(db, name).items() if path not in coming}
-    twins = dict(skipped_states(attempt.definition.datasets[name], known, runs))
+        known = source_files.known(db, name)
+    twins, overtaken = skipped_states(attempt.definition.datasets[name], known, runs, coming)
     sources = [SourceFile(path, 0, "", str(copy_path(store, twin.key, folder))) for path, twin in twins.items()]
-    copies = intake.copy_in(store, request.prefix, sources, lambda: None) if sources else []
-    return [copy.replace(signature=known[copy.path].signature, repeats=twins[copy.path].origin) for copy in copies]
+    copies = intake.copy_in(store, prefix, sources, lambda: None) if sources else []
+    again = [copy.replace(signature=known[copy.path].signature, repeats=twins[copy.path].origin) for copy in copies]
+    note = "still skipped, as later files are loaded. If values went back there and still hold, put them in a new file"
+    return again, [f"{listed(overtaken, 4)}: {note}"] if overtaken else []
 
 
 def _after_earlier_jobs(request: IngestRequest, dataset: Dataset, known: Mapping[str, KnownFile]) -> IngestRequest:

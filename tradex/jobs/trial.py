@@ -71,12 +71,14 @@ class _Trial:
 
     def _dataset(self, name: str) -> TrialVerdict:
         """What a run does when its source has nothing new: replay for an edit, move the watermark, and check."""
-        write = Write(self.attempt, new_id(), name, IngestRequest(prefix=""), review_of(self.definition, name))
+        run_id, prefix = self.orders.submission.new_run(name)
+        write = Write(self.attempt, run_id, name, IngestRequest(prefix=prefix), review_of(self.definition, name))
         if write.last is None:
             return TrialVerdict("unknown", "it has no stored data to try its definition on")
         try:
             with self.store.scratch(write.layout.staging) as write.folder:
-                commit(write, None)
+                write.collect(fetches=False)
+                commit(write, write.new_run("ingest") if write.collected.arrivals.to_load else None)
             if write.dataset.projection.enabled and write.dataset.projection.auto_project:
                 write.project()
         except Exception as raw:

@@ -107,7 +107,7 @@ class Write:
             return Collected(last.cursor_type, last.cursor_end, last.validators, has_rows)
         return Collected("none", None, {})
 
-    def collect(self, *, backfills: bool = False) -> None:
+    def collect(self, *, backfills: bool = False, fetches: bool = True) -> None:
         """Bring what the source has into Bronze: what is new, or for a backfill the request's range."""
         self.collected.stored = self._stored_columns
         collect(
@@ -120,6 +120,7 @@ class Write:
             lambda: self.history,
             backfills=backfills,
             reconsiders=self._lets_newest_win(),
+            fetches=fetches,
         )
         if arrivals := self.collected.arrivals.to_load:
             self.copied = {file.key for file in arrivals}
