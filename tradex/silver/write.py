@@ -29,10 +29,16 @@ from tradex.silver.projection import project
 from tradex.silver.replay import Replay
 from tradex.silver.spec import silver_fingerprint, spelt_columns, used_columns
 from tradex.silver.watermarks import frontier, present
+from tradex.sources.fetches import OF_THE_ANSWER
 from tradex.store.records import FORMAT_VERSION
 
 # Checks the rows that a head would name, and gives that head with what it found. It may raise, to refuse them.
 Review = Callable[["Write", Head, Parts], Head]
+
+_STARTS_AFRESH = (
+    "The source is of another kind, so it starts with no cursor. With load: append and no key, rows that it gives "
+    "again may be stored twice. If so, set key, or give the dataset a new name."
+)
 
 
 class Write:
@@ -66,7 +72,10 @@ class Write:
     @cached_property
     def last(self) -> BronzeRun | None:
         """The last of them, which stands in for a head that was lost."""
-        return next(newest_first(self.store, self.found) if self.found else reversed(self.history), None)
+        return next(self._newest_first(), None)
+
+    def _newest_first(self) -> Iterator[BronzeRun]:
+        return newest_first(self.store, self.found) if self.found else reversed(self.history)
 
     @cached_property
     def stored(self) -> Snapshot | None:
@@ -97,15 +106,25 @@ class Write:
         """What the run brings. Until `collect`, that is no files and the cursor where it stood."""
         head, last = self.found, self.last
         has_rows = bool(head and head.version_id)
-        if last and last.cursor_end and last.source_system != self.dataset.effective_source.system:
-            # A cursor means nothing to another kind of source.
-            return Collected("none", None, {}, has_rows)
-        # The head may tell of an answer that was not kept, since it changed no row by the earlier definition.
-        if head and not (last and self.is_redefined):
+        if self._has_foreign_cursor():
+            may_double = has_rows and self.dataset.load == "append" and not self.dataset.key
+            return Collected("none", None, {}, has_rows, warnings=[_STARTS_AFRESH] if may_double else [])
+        if head and last and self.is_redefined:
+            # The head may tell of an answer that was not kept, since it changed no row by the earlier definition.
+            validators = {key: text for key, text in head.validators.items() if key not in OF_THE_ANSWER}
+            validators |= {key: text for key, text in last.validators.items() if key in OF_THE_ANSWER}
+            return Collected(head.cursor_type, head.cursor, validators, has_rows)
+        if head:
             return Collected(head.cursor_type, head.cursor, head.validators, has_rows)
-        if last:
-            return Collected(last.cursor_type, last.cursor_end, last.validators, has_rows)
-        return Collected("none", None, {})
+        return Collected(last.cursor_type, last.cursor_end, last.validators) if last else Collected("none", None, {})
+
+    def _has_foreign_cursor(self) -> bool:
+        """Whether another kind of source left it. Files and written frames need none, and only pass it on."""
+        system, passive = self.dataset.effective_source.system, ("files", "write")
+        if system in passive or not (self.last and self.last.cursor_end):
+            return False
+        runs = self._newest_first() if self.last.source_system in passive else [self.last]
+        return next((run.source_system for run in runs if run.source_system not in passive), system) != system
 
     def collect(self, *, backfills: bool = False, fetches: bool = True) -> None:
         """Bring what the source has into Bronze: what is new, or for a backfill the request's range."""

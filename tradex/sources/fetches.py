@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 Window = tuple[datetime | None, datetime | None]
 StoredColumns = Callable[[Sequence[str]], Iterable["pa.Table"]]
+# The validators by which a source leaves out an answer that it has given before. The others describe the cursor.
+OF_THE_ANSWER = ("answer", "request", "etag", "last-modified")
 
 
 class Position(Struct, frozen=True):

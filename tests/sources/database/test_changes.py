@@ -616,3 +616,33 @@ def test_an_edited_query_with_no_key_warns_once_that_the_earlier_rows_stay(site,
         configure(site, f"query: 'SELECT {columns}, changed FROM orders', {CURSOR}", "load: append")
         said.append("stay beside the new ones" in site.cli("run").err)
     assert (said, sorted(row[0] for row in site.rows("orders"))) == ([False, True, False], ["1", "10"])
+
+
+@pytest.mark.parametrize("meanwhile", ["", "source: {files: in/*.csv}, "])
+def test_a_cursor_outlasts_a_time_without_its_source(site, meanwhile):
+    site.put("desk.py", "def fetch(cursor):\n    yield [{'id': 2, 'note': cursor or 'afresh'}]\n    return 'next'\n")
+    site.put("in/old.csv", "id,note\n1,old\n")
+    desk = "source: {python: 'desk.py:fetch'}, "
+    for source in (desk, f"{meanwhile}derive: {{one: '1'}}, ", desk):
+        site.configure(f"datasets: {{orders: {{{source}key: id, load: upsert}}}}")
+        site.cli("run")
+    assert notes(site)[-1] == (2, "next")
+
+
+@on("sqlite")
+def test_an_edit_of_the_query_is_not_told_again_at_the_next_edit(site, shop):
+    shop.run(ORDERS, insert((1, "a", "09:00")))
+    for where, edit in (("id > 0", ""), ("id < 9", ""), ("id < 9", "derive: {one: '1'}")):
+        configure(site, f"query: SELECT * FROM orders WHERE {where}, {CURSOR}", "load: append", edit)
+        said = site.cli("run").err
+    assert "Warning" not in said
+
+
+@on("sqlite")
+def test_a_source_of_another_kind_that_may_append_the_same_rows_says_so_once(site, shop):
+    shop.run(ORDERS, insert((1, "a", "09:00")))
+    configure(site, f"query: SELECT * FROM orders, {CURSOR}", "load: append")
+    site.cli("run")
+    site.put("desk.py", "def fetch(cursor):\n    yield [] if cursor else [{'id': 1, 'note': 'a'}]\n    return 'next'\n")
+    site.configure("datasets: {orders: {source: {python: 'desk.py:fetch'}, load: append}}")
+    assert ["stored twice" in site.cli("run").err for _ in range(2)] == [True, False]
