@@ -111,6 +111,13 @@ def test_a_frame_that_cannot_be_series_is_refused_and_publishes_nothing(site, pr
 
 
 @pytest.mark.local_runner("the frame is converted before any step")
+def test_an_index_that_repeats_the_last_time_of_pandas_is_left_out(site):
+    site.configure("datasets: {counts: {}}")
+    site.project().write("counts", pd.DataFrame({"until": [pd.Timestamp.max]}).set_index("until", drop=False))
+    assert list(site.project().read("counts").columns) == ["until"]
+
+
+@pytest.mark.local_runner("the frame is converted before any step")
 def test_a_frame_keeps_its_labels_and_is_refused_where_its_times_would_change(site):
     site.configure("datasets: {counts: {}, quantiles: {}, times: {}, bands: {}}")
     project, sales = site.project(), pd.DataFrame({"shop": ["a", "a", "b"], "n": [1, 2, 3]})

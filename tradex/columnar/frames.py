@@ -116,7 +116,9 @@ def _repeats(index: Any, column: Any) -> bool:
 def _instants(index: Any, end: str = "start") -> Any:
     import pandas as pd
 
-    return pd.to_datetime(index.to_timestamp(how=end) if isinstance(index, pd.PeriodIndex) else index, utc=True)
+    times = pd.to_datetime(index.to_timestamp(how=end) if isinstance(index, pd.PeriodIndex) else index, utc=True)
+    # In nanoseconds there is no room for a day after `Timestamp.max`.
+    return times.as_unit("us")
 
 
 def _of_one_type(labels: Any) -> Any:
