@@ -127,6 +127,16 @@ def test_a_column_that_later_files_bring_has_no_file_read_twice_by_the_commit(si
     assert [reread.count(f"{file}.csv") for file in range(4)] == [1] * 4
 
 
+def test_an_edit_of_the_pattern_alone_parses_no_file_again(site, share):
+    configure(site)
+    site.put("a.csv", HEADER + lines(range(100)))
+    said(site, "run")
+    share()
+    configure(site, source={"files": "a*.csv"})
+    said(site, "run")
+    assert not parse_shards(site)
+
+
 def test_a_file_that_fails_only_beside_the_files_before_it_fails_with_its_line(site, share):
     share()
     configure(site)

@@ -116,9 +116,10 @@ class Submission:
         is_unfinished = (
             not is_settled or lags or (projection and projection.token) != (node and node.settled_projection)
         )
+        is_repointed = head is not None and head.patterns not in ((), source.patterns)
         reasons = {
             Reason.POLLED if source.is_polled else Reason.ANNOUNCED: source.has_changed(self.backend.ledger, name),
-            Reason.REDEFINED: head is not None and is_outdated(store, self.definition, name, head),
+            Reason.REDEFINED: is_repointed or (head is not None and is_outdated(store, self.definition, name, head)),
             Reason.RELISTED: bool(head and pending.listing and head.listing != listing_of(pending.listing)),
             Reason.UNFINISHED: bool(is_unfinished),
             Reason.CHECKS: head is not None and head.snapshot is not None and self._has_checks_due(name, head),

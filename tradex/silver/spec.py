@@ -31,10 +31,8 @@ def silver_fingerprint(definition: Definition, name: str) -> str:
 
 
 def is_outdated(store: Store, definition: Definition, name: str, head: Head) -> bool:
-    """Whether today's definition and rules would make other rows of a dataset's runs, or match other files."""
+    """Whether today's definition and rules would make other rows of a dataset's runs."""
     if head.definition != silver_fingerprint(definition, name):
-        return True
-    if head.patterns not in ((), definition.datasets[name].effective_source.patterns):
         return True
     is_old_series = head.format_version == 1 and definition.datasets[name].kind == "series"
     return bool(is_old_series and head.snapshot and Snapshot.load(store, head.snapshot).corrections)
