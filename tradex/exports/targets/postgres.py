@@ -14,6 +14,7 @@ from tradex.exports.targets.databases import MARK, WAIT_SECONDS
 from tradex.exports.targets.servers import Server
 from tradex.exports.targets.tables import STATES, VALUE, Columns
 from tradex.parallel import read_ahead
+from tradex.readers.values.types import is_moment
 from tradex.sources.database import postgres
 from tradex.writers.text import spelt
 
@@ -83,7 +84,7 @@ class Postgres(Server):
     def selected(self, field: pa.Field) -> str:
         """Dates and times as Arrow counts them, since the driver has none past year 1 or 9999."""
         column = self.quoted(field.name)
-        if not _is_dated(field.type):
+        if not is_moment(field.type):
             return column
         count, infinity = f"({column}::date - '1970-01-01')::bigint", 2 ** (field.type.bit_width - 1) - 1
         if pa.types.is_timestamp(field.type):
@@ -91,13 +92,9 @@ class Postgres(Server):
         return f"CASE {column} WHEN 'infinity' THEN {infinity} WHEN '-infinity' THEN -{infinity} ELSE {count} END"
 
 
-def _is_dated(kind: pa.DataType) -> bool:
-    return pa.types.is_date(kind) or pa.types.is_timestamp(kind)
-
-
 def _as_csv(table: pa.Table) -> pa.Buffer:
     """Text is always in quotes, which tells an empty one from a blank."""
-    columns = [_for_copy(column) if _is_dated(column.type) else column for column in table.columns]
+    columns = [_for_copy(column) if is_moment(column.type) else column for column in table.columns]
     options = csv.WriteOptions(include_header=False, batch_size=8192)
     csv.write_csv(pa.table(columns, table.column_names), sink := pa.BufferOutputStream(), options)
     return sink.getvalue()
