@@ -69,10 +69,9 @@ class ChangeStager(Stager):
             super()._read(staged, file, pending)
 
     def _deleted(self, run: BronzeRun, file: BronzeFile) -> pa.Table:
-        options = replace(self.options(run, self.known), required=(), declared={}, event_time=(), spelt=())
-        return read_whole_table(self.path(file), file.path, replace(options, rename=key_renames(self.replay.dataset)))[
-            0
-        ]
+        options, renames = self.options(run, self.known), key_renames(self.replay.dataset)
+        options = replace(options, required=(), declared={}, event_time=(), spelt=(), rename=renames)
+        return read_whole_table(self.path(file), file.path, options)[0]
 
     def add_rekeyed(self, staged: Staged) -> None:
         """Have a delivery delete, by today's key, the stored rows that it names by an earlier one."""
