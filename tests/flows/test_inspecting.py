@@ -387,3 +387,18 @@ def test_diff_and_plan_compare_instants_across_a_change_of_time_zone(site):
     for name, version in first.items():
         [row] = answer(site, "diff", name, version)
         assert row["change"] == "added" and "2025-03-02T19:00:00+09:00" in row.values()
+
+
+def test_what_has_left_the_project_says_that_its_rows_are_old(shop, caplog):
+    shop.cli("run")
+    shop.configure(
+        SHOP.replace("totals:", "takings:")
+        .replace("doubled:", "twice:")
+        .replace("sales: {", "tills: {")
+        .replace("from: sales", "from: tills")
+    )
+    shop.cli("run")
+    for arguments in (["show", "totals"], ["show", "sales"], ["show", "doubled", "A"], ["plot", "totals"]):
+        assert f"{arguments[1]} has left the project file" in shop.cli(*arguments).err
+    assert shop.cli("show", "takings").err == ""
+    assert len(shop.project().read("totals")) == 2 and "totals has left the project file" in caplog.text

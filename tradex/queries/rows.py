@@ -55,6 +55,11 @@ class RowReader:
         """The rows of one dataset, report or metric, or of several series."""
         found = [find(self.graph, name) for name in expand(self.graph, names)]
         notes = [] if as_of is None else list(not_yet_known(self.graph, found, as_of))
+        notes += [
+            f"{named.name} has left the project file, so these rows are no longer updated"
+            for named in found
+            if not self.definition.has_rows(named.name)
+        ]
         if len(found) != 1 or found[0].code:
             yield replace(self._several(found, as_of, span, notes), notes=notes)
         elif isinstance(found[0].layout, DatasetLayout):
