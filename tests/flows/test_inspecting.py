@@ -75,6 +75,15 @@ def test_status_goes_from_nothing_to_up_to_date(shop):
     assert [line[0] for line in lines(shop, "status")] == ["name", "sales", "rates", "totals", "spread", "doubled"]
 
 
+@pytest.mark.parametrize("key", ["allowed_lateness: 7d", "complete: {per: [shop]}"])
+def test_a_dataset_is_due_after_an_edit_of_when_it_is_complete(shop, key):
+    shop.cli("run")
+    shop.configure(SHOP.replace("event_time:", f"{key}, event_time:"))
+    assert [(one["name"], one["state"]) for one in shop.status()["attention"]] == [("sales", "due"), ("totals", "due")]
+    shop.cli("run")
+    assert {one["state"] for one in shop.status()["attention"]} == {"held_back"}
+
+
 def test_an_edited_dataset_and_what_reads_it_are_due_until_a_run_or_an_undo(shop):
     shop.cli("run")
     before = (shop.folder / "tradex.yaml").read_text()

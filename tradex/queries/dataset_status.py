@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tradex.clock import to_micros
 from tradex.config.datasets import Dataset
 from tradex.errors import StoreError
 from tradex.gold.published import Published
@@ -23,6 +24,7 @@ from tradex.queries.gaps import Gap, find_gaps, working_time
 from tradex.silver.parts import Parts
 from tradex.silver.spec import silver_fingerprint
 from tradex.silver.versions import versions_back
+from tradex.silver.watermarks import may_advance, rules_of
 
 DatasetState = Literal["ok", "stale", "failing", "empty", "unprojected", "due"]
 
@@ -83,6 +85,7 @@ def dataset_status(
         if head := read_pointer(published.store, published.layout(name).head, Head).value:
             status = _with_head(status, head, timezone, now)
             is_edited = head.definition != silver_fingerprint(published.definition, name)
+            is_edited |= _is_completeness_edited(dataset, head, now)
             staleness = _staleness(dataset, status, timezone, now)
             notices = list(attention.of_head(published.definition, name, head))
             status = replace(status, notices=attention.undismissed(published.store, name, notices))
@@ -98,6 +101,12 @@ def dataset_status(
     state, reason = _state(dataset, status, staleness, is_edited=is_edited)
     succeeded = (node.last_success_at if node else None) or status.last_success_at
     return replace(status, state=state, reason=reason, stale=staleness is not None, last_success_at=succeeded)
+
+
+def _is_completeness_edited(dataset: Dataset, head: Head, now: datetime) -> bool:
+    """Whether an edit of `allowed_lateness`, `complete` or the like is still to reach the watermark."""
+    is_edited = head.rules != rules_of(dataset) or head.lateness not in (None, to_micros(dataset.lateness))
+    return is_edited and may_advance(dataset, head, now)
 
 
 def _with_head(status: DatasetStatus, head: Head, timezone: str, now: datetime) -> DatasetStatus:
