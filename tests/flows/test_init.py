@@ -497,6 +497,9 @@ def test_each_next_file_shows_its_own_decimal_mark_or_is_doubted(site):
         (["2024-01_shop1.csv"], "2024-02_shop1.csv", "2024-02_shop2.csv"),
         (["north/s_2024-01.csv", "south/s_2024-01.csv"], "north/s_2024-02.csv", "archive/s_2023-12.csv"),
         (["2024-01/north_sales.csv", "2024-02/south_sales.csv"], "2024-03/north_sales.csv", "2024-03/all_sales.csv"),
+        (["2024-01-03/s_north.csv", "2024-01-03/s_south.csv"], "2024-01-04/s_north.csv", "2024-01-04/r_north.csv"),
+        (["sales/2024/jan.csv", "sales/2024/feb.csv"], "sales/2025/jan.csv", "sales/old/jan.csv"),
+        (["4411/jan.csv", "4411/feb.csv"], "4411/mar.csv", "5522/jan.csv"),
         (["north_2024-01.csv", "south_2024-01.csv"], "north_2024-02.csv", "refunds_2024-02.csv"),
     ],
 )

@@ -118,7 +118,8 @@ def patterns(paths: Sequence[str], matching: Callable[[str], Collection[str]], a
     own = {path: _successors(path) for path in paths}
     distinct = list(dict.fromkeys(own.values()))
     if len(distinct) > 1 and (shared := _shared(paths)) and set(matching(shared)) == wanted:
-        return [shared]
+        onward = _in_later_folders(shared)
+        return [onward if are_events and set(matching(onward)) == wanted else shared]
     if are_events:
         opened = list(dict.fromkeys(_successors(path, is_numbered=True) for path in paths))
         if {path for pattern in opened for path in matching(pattern)} == wanted:
@@ -146,6 +147,13 @@ def _successors(path: str, *, is_numbered: bool = False) -> str:
         marked = marked[:start] + _SERIAL.sub("\\g<kept>\0", marked[start:])
     pattern = _literal(marked).replace("\0", "[0-9]*").replace("\1", ANY_WORD).replace("\2", _ANY_ID)
     return "/".join([*parts, pattern + _literal(ending)])
+
+
+def _in_later_folders(pattern: str) -> str:
+    """The pattern with any date in the place of each folder that is one, such as 2024 or day=2024-01-31."""
+    if pattern.startswith("/"):
+        return pattern
+    return re.sub(rf"(?<![^/=])(?:{_DATE.pattern})(?=/)", "[0-9]*", pattern, flags=_DATE.flags)
 
 
 def _shared(paths: Sequence[str]) -> str | None:
