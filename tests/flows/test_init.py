@@ -509,3 +509,9 @@ def test_a_pattern_finds_the_next_number_and_no_other_kind(site, first, later, s
     site.put(stray, sales([30]))
     site.cli("run")
     assert sorted(int(row[0]) for row in site.rows(name)) == [*range(11, 11 + len(first)), 20]
+
+
+def test_init_says_which_names_it_will_find_where_a_new_shop_has_another(site):
+    for number, path in enumerate(["north_2024-01.csv", "south_2024-01.csv"], 11):
+        site.put(path, sales([number]))
+    assert "It reads only north_[0-9]*.csv, south_[0-9]*.csv" in site.cli("init").out

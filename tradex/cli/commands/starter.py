@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tradex.workspace import Workspace
 
 _DEMO_ROWS = 5
+_PATTERNS_NAMED = 3
 
 
 @app.command()
@@ -67,6 +68,7 @@ def init(
     from rich.text import Text
 
     from tradex.config.environment import variables_in
+    from tradex.plurals import listed
     from tradex.starter.scaffold import start_project
 
     with Console(stderr=True).status("Looking for files") as status:
@@ -81,6 +83,9 @@ def init(
     print("Wrote tradex.yaml:")
     for proposal in started.proposals:
         print(printable(f"  {proposal.name}: {proposal.summary}"))
+        if proposal.day and len(proposal.patterns) > 1:
+            read = listed(proposal.patterns, _PATTERNS_NAMED)
+            print(printable(f"    It reads only {read}. Add any other name, such as a new shop's, to its source."))
     if (zone := started.timezone).value != "UTC":
         print(f"  timezone: {zone.value}, as {zone.comment}.")
     for proposal in started.proposals:
