@@ -146,3 +146,22 @@ def test_a_line_breaks_where_years_have_no_value(site):
     width = max(map(len, rows))
     assert not "".join(row[int(width * 0.25) : int(width * 0.45)] for row in rows).strip()
     assert "".join(row[int(width * 0.45) : int(width * 0.55)] for row in rows).strip()
+
+
+@pytest.mark.parametrize(
+    "report",
+    ["{from: days}", "{sql: 'SELECT \"at\"::DATE AS day, shop, amount AS total FROM sales', key: [day, shop]}"],
+)
+def test_a_numbered_shop_gets_a_line_and_is_not_drawn_as_an_amount(site, report):
+    site.configure(f"""
+        timezone: Asia/Tokyo
+        datasets: {{sales: {{source: {{files: a.csv}}, event_time: at}}}}
+        aggregators: {{days: {{from: sales, by: {{day: date(at), shop: shop}}, measures: {{total: sum(amount)}}}}}}
+        reports: {{daily: {report}}}
+    """)
+    site.put("a.csv", "at,shop,amount\n2024-01-01,1,10\n2024-01-01,2,20\n2024-01-02,1,11\n")
+    site.cli("run")
+    assert lines_of(site, "daily") == {
+        "shop 1": [("2024-01-01", 10), ("2024-01-02", 11)],
+        "shop 2": [("2024-01-01", 20)],
+    }

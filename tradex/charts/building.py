@@ -1,7 +1,7 @@
 """From rows to a chart: lines over time where there is a time, and otherwise a bar for each label."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,7 @@ from tradex.clock import DAY, EARLIEST, LATEST
 from tradex.columnar.arrays import Floats, no_rows
 from tradex.columnar.times import Integers, event_times
 from tradex.columnar.zones import to_wall
+from tradex.config.definition import Definition
 from tradex.errors import ConfigError, DataError
 from tradex.queries.rows import RowReader
 from tradex.readers.series import vocabulary
@@ -40,7 +41,7 @@ def build_chart(reader: RowReader, names: Sequence[str], as_of: int | None, span
             if rows.is_series:
                 _add_series(chart, name, rows.table(), definition.timezone)
             else:
-                _Report(name, _whole(name, rows), rows.time, definition.timezone).add_to(chart, span, len(names) > 1)
+                _Report(name, _whole(name, rows), rows.time, definition).add_to(chart, span, len(names) > 1)
     if chart.bars and len(names) > 1:
         raise ConfigError("A report with no time is drawn as bars, and cannot share a chart. Plot it alone.")
     if not chart.lines and not chart.bars:
@@ -51,10 +52,12 @@ def build_chart(reader: RowReader, names: Sequence[str], as_of: int | None, span
     return chart
 
 
-def chart_of_report(name: str, rows: Rows, zone: str, measure: str | None) -> tuple[Chart, list[str]] | None:
+def chart_of_report(
+    name: str, rows: Rows, definition: Definition, measure: str | None
+) -> tuple[Chart, list[str]] | None:
     """A chart of one measure, by default the first, and all the measures. None if there is no number to draw."""
     try:
-        report, chart = _Report(name, rows.table(), rows.time, zone), Chart(name)
+        report, chart = _Report(name, rows.table(), rows.time, definition), Chart(name)
     except ConfigError:
         return None
     measures = report.measures
@@ -102,11 +105,21 @@ def _add_series(chart: Chart, name: str, table: pa.Table, zone: str) -> None:
         chart.lines.append(replace(line, label=label))
 
 
+def _groups(definition: Definition, name: str | None) -> Collection[str]:
+    """The columns that a report is declared to have a row for: its key, or its aggregator's groups."""
+    if (report := definition.reports.get(name or "")) is None:
+        return ()
+    aggregator = definition.aggregators.get(report.source or "")
+    return report.key or (aggregator.by if aggregator else _groups(definition, report.source))
+
+
 class _Report:
-    def __init__(self, name: str, table: pa.Table, time: str | None, zone: str) -> None:
-        self.name, self.table, self.time, self.zone = name, table, time, zone
+    def __init__(self, name: str, table: pa.Table, time: str | None, definition: Definition) -> None:
+        self.name, self.table, self.time, self.zone = name, table, time, definition.timezone
         numbers = [field.name for field in table.schema if is_number(field.type)]
         self.measures = [column for column in numbers if not self._is_label(column)] or numbers[1:][-1:]
+        groups = _groups(definition, name)
+        self.measures = [column for column in self.measures if column not in groups] or self.measures
         self.labels = [column for column in table.column_names if column not in self.measures]
         if not self.labels and len(numbers) > 1 and table.num_rows > 1:
             self.labels = [self.measures.pop(0)]

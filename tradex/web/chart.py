@@ -80,7 +80,7 @@ def report_chart(visit: Visit, rows_shown: int) -> Drawing | None:
     with visit.reader.open([visit.asked], visit.as_of) as rows:
         table = matching(rows, visit.selection).table()
     shown = replace(rows, pieces=[table])
-    if made := chart_of_report(visit.named.name, shown, visit.definition.timezone, visit.query.get("measure")):
+    if made := chart_of_report(visit.named.name, shown, visit.definition, visit.query.get("measure")):
         chart, measures = made
         if chart.bars:
             return _bars(chart.bars[0], measures, table.num_rows)
