@@ -112,9 +112,7 @@ def _numbers(values: list[Any], texts: list[str], kind: pa.DataType) -> list[Cel
         if value is None or not math.isfinite(value):
             return Cell(text)
         is_out_of_line = 0 < abs(value) < 10**-places or (isinstance(value, float) and abs(value) >= 1e18)
-        shown = (
-            f"{value:,}" if isinstance(value, int) else number(value) if is_out_of_line else f"{value + 0:,.{places}f}"
-        )
+        shown = f"{value:,}" if isinstance(value, int) else number(value) if is_out_of_line else f"{value:z,.{places}f}"
         return Cell(shown, None if Decimal(shown.replace(",", "")) == Decimal(text) else text)
 
     return list(map(cell, values, texts))
