@@ -80,3 +80,9 @@ def test_sorted_pages_keep_ties_in_order_and_put_blanks_last(column, descending)
     right += sorted(set(range(len(RECORDS))) - set(right))
     for number, start in ((1, 0), (2, 50), (30, 1450), (99, 2550)):
         assert page(Selection(sort=column, descending=descending), number) == (2600, right[start : start + 50])
+
+
+@pytest.mark.parametrize(("word", "found"), [("1,234.50", [0]), ("7.6667", [1]), ("3.00", [2]), ("7.7", [])])
+def test_a_number_is_found_as_the_page_rounds_it(word, found):
+    rows = Rows.of(pa.table({"n": range(5), "real": [1234.5, 23 / 3, 3.0, None, float("nan")]}))
+    assert page_of(rows, 1, Selection((word,))).rows.table()["n"].to_pylist() == found

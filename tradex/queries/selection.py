@@ -124,6 +124,8 @@ def _passes(table: pa.Table, selection: Selection) -> Mask:
             if place not in texts:
                 texts[place] = _as_text(_plain(table[place]))
             found |= _contains(texts[place], spelling)
+            if pa.types.is_floating(table[place].type):
+                found |= _rounds_to(table[place], spelling)
         passes &= found
     return passes
 
@@ -142,6 +144,13 @@ def _places_for(word: str, schema: pa.Schema) -> Iterator[tuple[int, str]]:
 
 def _contains(texts: pa.ChunkedArray, word: str) -> Mask:
     return is_true(pc.match_substring(texts, word, ignore_case=word.lower() != word.upper()))
+
+
+def _rounds_to(floats: pa.ChunkedArray, number: str) -> Mask:
+    """The page shows 1234.5 as 1,234.50, and 7.66666 as 7.6667. It never rounds to fewer than two places."""
+    places = max(len(number.partition(".")[2]), 2)
+    distances = pc.abs(pc.subtract(floats.cast(pa.float64()), scalar(float(number))))
+    return is_true(pc.less_equal(distances, scalar(0.5 * 10**-places)))
 
 
 def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
