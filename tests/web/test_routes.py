@@ -225,3 +225,17 @@ def test_the_command_serves_on_loopback_and_says_when_its_port_is_taken(shown):
         finally:
             shown.configure(good)
             process.terminate()
+
+
+@pytest.mark.parametrize(
+    ("page", "values"),
+    [
+        ("/series/rates?code=A&min.value=7", ["7", "8"]),
+        ("/metrics/doubled?from=2025-01-02&to=2025-01-02", ["14"]),
+        ("/series/rates?code=../..&q=.", []),
+    ],
+)
+def test_a_series_is_downloaded_as_its_table_is_narrowed(shown, page, values):
+    links = re.findall(r'href="(/download/[^"]*format=csv)"', shown.client.get(page).text)
+    link = html.unescape(links[0]) if links else page.replace("/series/", "/download/")
+    assert [line.split(",")[2] for line in shown.client.get(link).text.splitlines()[1:]] == values

@@ -53,6 +53,8 @@ class Selection(Struct, frozen=True):
     filters: tuple[Filter, ...] = ()
     sort: str | None = None
     descending: bool = False
+    # A column that the words are not looked for in.
+    unsearched: str | None = None
 
     @property
     def narrows(self) -> bool:
@@ -121,6 +123,8 @@ def _passes(table: pa.Table, selection: Selection) -> Mask:
     for word in selection.words if passes.any() else ():
         found = np.zeros(table.num_rows, np.bool_)
         for place, spelling in _places_for(word, table.schema):
+            if table.column_names[place] == selection.unsearched:
+                continue
             if place not in texts:
                 texts[place] = _as_text(_plain(table[place]))
             found |= _contains(texts[place], spelling)

@@ -97,7 +97,11 @@ class Visit:
     def selection(self) -> Selection:
         keys = ((key.partition("."), value) for key, value in self.narrowing.items())
         filters = tuple(Filter(column, test, value) for (test, _, column), value in keys if column)
-        return Selection(words_of(self.query.get("q", "")), filters, self.query.get("sort"), "desc" in self.query)
+        words = words_of(self.query.get("q", ""))
+        # Each row of one series has its code, so 10 would find all of GS10.
+        is_one_series = "code" in self.query or self.path.get("name") in self.definition.metrics
+        unsearched = "series" if words and is_one_series else None
+        return Selection(words, filters, self.query.get("sort"), "desc" in self.query, unsearched)
 
     def leave_out(self, column: str, why: str) -> None:
         """Drop what the query asks of a column."""
