@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tradex.config.loader import load
-from tradex.errors import ExportError, LeaseLostError
+from tradex.errors import DataError, ExportError, LeaseLostError
 from tradex.exports.contents import open_contents
 from tradex.exports.due import pins_of
 from tradex.exports.targets.base import Turn
@@ -174,3 +174,9 @@ def test_a_workbook_has_its_first_day_and_the_last(site):
     site.cli("run")
     _, row = openpyxl.load_workbook(site.folder / "out.xlsx").active.values
     assert row == (datetime(1900, 1, 1, 6), datetime(9999, 12, 31))
+
+
+def test_more_columns_than_a_sheet_holds_are_refused(tmp_path):
+    wide = pa.table([pa.array([1])] * 16_385, [f"S{n}" for n in range(16_385)])
+    with pytest.raises(DataError, match="16,384 columns"):
+        write_workbook({"wide": Rows.of(wide)}, tmp_path / "a.xlsx")

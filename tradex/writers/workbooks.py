@@ -16,6 +16,7 @@ from tradex.writers.rows import Rows
 from tradex.writers.text import holds_dates
 
 _SHEET_ROWS = 1_048_575
+_SHEET_COLUMNS = 16_384
 _CELL_CHARACTERS = 32_767
 _EXACT_IN_A_SHEET = 10**15
 _FIRST_YEAR_IN_A_SHEET = 1900
@@ -41,6 +42,8 @@ def write_workbook(sheets: Mapping[str, Rows], path: Path) -> None:
 
 
 def _write_sheet(sheet: Any, rows: Rows, formats: dict[type, Any]) -> None:
+    if len(rows.schema) > _SHEET_COLUMNS:
+        raise DataError(f"A sheet holds {_SHEET_COLUMNS:,} columns, and there are more. Use .csv or .parquet.")
     sheet.set_column(0, max(len(rows.schema) - 1, 0), 20)
     sheet.freeze_panes(1, 0)
     for place, name in enumerate(rows.schema.names):
