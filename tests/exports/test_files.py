@@ -180,3 +180,24 @@ def test_more_columns_than_a_sheet_holds_are_refused(tmp_path):
     wide = pa.table([pa.array([1])] * 16_385, [f"S{n}" for n in range(16_385)])
     with pytest.raises(DataError, match="16,384 columns"):
         write_workbook({"wide": Rows.of(wide)}, tmp_path / "a.xlsx")
+
+
+@pytest.mark.parametrize("export", ["to: in/clean.csv, of: [daily]", "to: ./in/, of: [sales], format: csv"])
+def test_a_file_that_would_be_loaded_into_its_own_source_is_refused(site, sales, export):
+    sales(export)
+    for _ in range(2):
+        assert 'matches "in/*.csv", so each run would load it into sales' in said(site.cli("run", status=1))
+    assert [file.name for file in (site.folder / "in").iterdir()] == ["a.csv"] and len(site.rows("sales")) == 3
+    sales("to: in/, of: [daily]")
+    site.cli("run")
+
+
+def test_an_exported_file_may_be_the_source_of_another_dataset(site):
+    site.configure("""
+        datasets: {a: {source: {files: a.csv}}, copy: {source: {files: "out/*.csv"}}}
+        exports: {bi: {to: out/, of: [a], format: csv}}
+    """)
+    site.put("a.csv", "shop,staff\nnorth,2\n")
+    site.cli("run", "bi")
+    site.cli("run")
+    assert site.rows("copy") == [("north", "2")]

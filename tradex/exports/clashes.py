@@ -1,0 +1,29 @@
+"""The files that an export must not write, since its own project has another use for them."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from tradex.config.definition import Definition
+from tradex.errors import ConfigError, ExportError
+from tradex.exports.targets.files import ExportedFile
+from tradex.gold.graph import Graph
+from tradex.sources.files import matches, normalised
+
+
+def require_no_clash(graph: Graph, file: ExportedFile) -> None:
+    definition = graph.definition
+    path = _place(definition, file.address)
+    for name in sorted(graph.upstream(one.name for one in file.contents) & definition.datasets.keys()):
+        for pattern in definition.datasets[name].effective_source.patterns:
+            if matches(_place(definition, pattern), path):
+                raise ExportError(
+                    f'{file.address} matches "{pattern}", so each run would load it into {name}, which it is made '
+                    "from. Export to another folder, or narrow that pattern."
+                )
+
+
+def _place(definition: Definition, written: str) -> str:
+    """A path or pattern as sources spell it. A worker may lack the variables of those that it does not use."""
+    with suppress(ConfigError):
+        return normalised(written, Path(definition.folder))
+    return written
