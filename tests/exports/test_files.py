@@ -201,3 +201,10 @@ def test_an_exported_file_may_be_the_source_of_another_dataset(site):
     site.cli("run", "bi")
     site.cli("run")
     assert site.rows("copy") == [("north", "2")]
+
+
+def test_two_exports_may_share_a_folder_and_not_a_workbook(site, sales):
+    sales("to: out/a.xlsx, of: [daily]}\n              more: {to: ./out/a.xlsx, of: [sales]")
+    assert "is also written by the export more" in said(site.cli("run", status=1))
+    sales("to: out/, of: [daily]}\n              more: {to: out/, of: [sales]")
+    site.cli("run")

@@ -20,6 +20,13 @@ def require_no_clash(graph: Graph, file: ExportedFile) -> None:
                     f'{file.address} matches "{pattern}", so each run would load it into {name}, which it is made '
                     "from. Export to another folder, or narrow that pattern."
                 )
+    held = definition.exported(file.target.name)
+    for name, other in definition.exports.items():
+        if _place(definition, other.to) == path and definition.exported(name) != held:
+            raise ExportError(
+                f"{file.address} is also written by the export {name}, and each would undo the other. "
+                "Make them one export, or give each a file of its own."
+            )
 
 
 def _place(definition: Definition, written: str) -> str:
