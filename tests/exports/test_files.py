@@ -192,6 +192,15 @@ def test_a_file_that_would_be_loaded_into_its_own_source_is_refused(site, sales,
     site.cli("run")
 
 
+@pytest.mark.parametrize("to", ["../out/a.csv", "{outside}/a.csv", ".out/a.csv"])
+def test_a_file_that_a_wide_pattern_does_not_reach_is_exported(site, to):
+    to = to.format(outside=site.folder.parent)
+    site.configure(f"datasets: {{a: {{source: {{files: '**/*.csv'}}}}}}\nexports: {{bi: {{to: '{to}', of: [a]}}}}")
+    site.put("a.csv", "shop,staff\nnorth,2\n")
+    site.cli("run")
+    assert (site.folder / to).read_text() == "shop,staff\nnorth,2\n"
+
+
 def test_an_exported_file_may_be_the_source_of_another_dataset(site):
     site.configure("""
         datasets: {a: {source: {files: a.csv}}, copy: {source: {files: "out/*.csv"}}}

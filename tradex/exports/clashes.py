@@ -1,5 +1,6 @@
 """The files that an export must not write, since its own project has another use for them."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,13 +10,16 @@ from tradex.exports.targets.files import ExportedFile
 from tradex.gold.graph import Graph
 from tradex.sources.files import matches, normalised
 
+# No wildcard stands for these: a bucket, the root, or a parent or hidden folder.
+_START = re.compile(r"^(?:s3://|/|(?:\.[^/]*/)+)")
+
 
 def require_no_clash(graph: Graph, file: ExportedFile) -> None:
     definition = graph.definition
     path = _place(definition, file.address)
     for name in sorted(graph.upstream(one.name for one in file.contents) & definition.datasets.keys()):
         for pattern in definition.datasets[name].effective_source.patterns:
-            if matches(_place(definition, pattern), path):
+            if _finds(_place(definition, pattern), path):
                 raise ExportError(
                     f'{file.address} matches "{pattern}", so each run would load it into {name}, which it is made '
                     "from. Export to another folder, or narrow that pattern."
@@ -27,6 +31,10 @@ def require_no_clash(graph: Graph, file: ExportedFile) -> None:
                 f"{file.address} is also written by the export {name}, and each would undo the other. "
                 "Make them one export, or give each a file of its own."
             )
+
+
+def _finds(pattern: str, path: str) -> bool:
+    return _START.findall(pattern) == _START.findall(path) and matches(pattern, path)
 
 
 def _place(definition: Definition, written: str) -> str:
