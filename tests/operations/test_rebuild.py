@@ -83,6 +83,37 @@ def test_rebuild_redoes_what_was_computed_from_a_damaged_file(site):
     assert _values(site, "most") == [3, 5, 7, 9, 11]
 
 
+@pytest.mark.parametrize(
+    ("dataset", "column"), [("kind: series, revisions: latest", "value"), ("key: date, load: upsert", "A")]
+)
+def test_rebuild_redoes_the_versions_into_which_a_run_copied_damaged_rows(site, dataset, column):
+    site.configure(
+        f"""
+        datasets:
+          rates: {{source: {{files: "*.csv"}}, {dataset}}}
+        reports:
+          total: {{sql: SELECT sum({column}) AS value FROM rates}}
+        """
+    )
+    project = site.project(clock=(clock := FakeClock("2025-03-01T12:00:00")))
+    site.put("1.csv", "date,A\n2020-01-01,1.5\n2020-01-02,2.5\n")
+    project.run()
+    part = site.folder / ".tradex/store" / one_key(site, "datasets/rates/versions/", "part-00000")
+    rows = pq.read_table(part, partitioning=None)
+    pq.write_table(rows.set_column(rows.column_names.index(column), rows.field(column), [[1000.0, 1000.0]]), part)
+    for day in (2, 3):
+        clock.advance(days=1)
+        site.put(f"{day}.csv", f"date,A\n2020-01-02,{day}\n")
+        project.run()
+    assert _values(site, "total") == [1003]
+
+    site.cli("rebuild")
+
+    assert _values(site, "total") == [4.5]
+    assert project.read_arrow("total", as_of="2025-03-02")["value"].to_pylist() == [3.5]
+    site.cli("verify", "--deep")
+
+
 def test_a_lost_pointer_goes_to_a_version_that_an_older_ledger_never_heard_of(site):
     site.configure(
         """
