@@ -1,7 +1,9 @@
 import errno
+import os
 import re
 import shutil
 import sqlite3
+import time
 from contextlib import closing, contextmanager
 
 import pytest
@@ -228,3 +230,22 @@ def test_a_store_from_before_a_retraction_says_to_repeat_it(site):
 
     said = site.cli("rebuild")
     assert "If one was a retraction or a backfill, repeat it" in " ".join((said.out + said.err).split())
+
+
+@pytest.mark.parametrize("was_there", [True, False])
+def test_a_copy_that_only_a_lost_ledger_knew_as_skipped_undoes_no_revision(site, was_there):
+    site.configure(dataset("key: [id], revisions: latest"))
+    for name, total in (("1", 10), ("copy", 10), ("2", 12)):
+        if was_there or name != "copy":
+            site.put(f"in/{name}.csv", orders((1, 10, "stays", total)))
+            site.cli("run")
+    if not was_there:
+        site.put("in/copy.csv", orders((1, 10, "stays", 10)))
+    os.utime(site.folder / "in/copy.csv", (time.time() + (-60 if was_there else 60),) * 2)
+    shop.lose_ledger(site)
+
+    said = site.cli("rebuild").err
+    site.cli("run")
+
+    assert ("in/copy.csv has the bytes of in/1.csv" in said) != was_there
+    assert site.rows("orders")[0][-1] == ("12" if was_there else "10")

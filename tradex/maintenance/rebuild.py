@@ -25,7 +25,7 @@ from tradex.maintenance.repair.context import Repair
 from tradex.maintenance.repair.datasets import DatasetRepair
 from tradex.maintenance.repair.results import ResultRepair
 from tradex.maintenance.verify import verify
-from tradex.models import upkeep
+from tradex.models import runs, upkeep
 from tradex.publish.layout import DatasetLayout, ResultLayout
 from tradex.publish.pointers import pointer_at
 from tradex.publish.results import Result
@@ -153,9 +153,10 @@ def _restore_history(repair: Repair, troubled: Collection[str]) -> None:
     for dataset in dataset_layouts(store, definition):
         files = DatasetFiles(store, dataset)
         with backend.ledger.write() as db:
+            forgot = bool(files.runs) and runs.status(db, files.runs[-1].run_id) is None
             ledger_repair.restore_dataset_runs(db, files)
         if repair.folder and dataset.name in troubled and dataset.name in definition.datasets and not files.faults:
-            ledger_repair.note_repeats(backend, definition, repair.folder, files)
+            repair.notes += ledger_repair.note_repeats(backend, definition, repair.folder, files, forgot=forgot)
     for result in result_layouts(store, definition):
         versions = ResultFiles(store, result)
         with backend.ledger.write() as db:

@@ -10,7 +10,7 @@ from tradex.backend import Backend
 from tradex.bronze import index
 from tradex.bronze.arrivals import sort_arrivals
 from tradex.bronze.runs import BronzeFile
-from tradex.clock import utc_now
+from tradex.clock import to_micros, utc_now
 from tradex.config.definition import Definition
 from tradex.errors import ConfigError, SourceError
 from tradex.jobs.reconciler import end_orphans
@@ -23,7 +23,7 @@ from tradex.models.states import JobState, RunState
 from tradex.models.upkeep import PastRun
 from tradex.publish.results import Result
 from tradex.publish.summary import Summary
-from tradex.store.local import LocalStore
+from tradex.store.local import LocalStore, modified_ns
 from tradex.store.overlay import OverlayStore
 from tradex.store.records import hash_stream
 
@@ -63,8 +63,13 @@ def _past_run(result: Result) -> PastRun:
     )
 
 
-def note_repeats(backend: Backend, definition: Definition, folder: Path, files: DatasetFiles) -> None:
-    """Index again the files that were skipped for repeating another's bytes, of which only the ledger knew."""
+def note_repeats(
+    backend: Backend, definition: Definition, folder: Path, files: DatasetFiles, *, forgot: bool
+) -> list[str]:
+    """Index again the files that were skipped for repeating another's bytes, of which only the ledger knew.
+
+    `forgot` says that the ledger did not know the last run. Gives warnings.
+    """
     name, loaded = (
         files.layout.name,
         {(file.fetched.size, file.fetched.hash) for run in files.runs for file in run.files},
@@ -73,11 +78,11 @@ def note_repeats(backend: Backend, definition: Definition, folder: Path, files: 
     source = definition.datasets[name].source
     # The network may be off.
     if source is None or any(pattern.startswith("s3://") for pattern in source.patterns):
-        return
+        return []
     try:
         pending = Submission(backend, definition, folder, CLIENT).look_at(name)
     except (ConfigError, SourceError, OSError):
-        return
+        return []
     with tempfile.TemporaryDirectory(prefix="tradex-") as copies:
         for found in (file for file in pending.files if file.size in sizes and file.path not in pending.known):
             with found.open() as stream:
@@ -91,5 +96,17 @@ def note_repeats(backend: Backend, definition: Definition, folder: Path, files: 
                 twins.append(twin.replace(signature=found.signature))
         store = OverlayStore(backend.store, LocalStore(Path(copies)))
         arrivals = sort_arrivals(backend.ledger, store, name, definition.datasets[name], twins, lambda: files.runs)
+    looked = max((to_micros(file.seen_at) for run in files.runs for file in run.files), default=0) * 1000
+    warnings = []
+    for file in (file for file in arrivals.to_load if forgot and file.repeats):
+        # It passes for a value that went back. If it lay there at the last load, it was skipped then or before.
+        if (modified_ns(file.signature) or looked) < looked:
+            arrivals.skip(file.replace(repeats=None), file.repeats or "")
+        else:
+            warnings.append(
+                f"{name}: {file.path} has the bytes of {file.repeats}, and the next run may load it as a newer state. "
+                "If it is only a copy, take it out of the source first."
+            )
     with backend.ledger.write() as db:
         index.note_files(db, name, arrivals.repeats)
+    return warnings
