@@ -249,3 +249,23 @@ def test_a_copy_that_only_a_lost_ledger_knew_as_skipped_undoes_no_revision(site,
 
     assert ("in/copy.csv has the bytes of in/1.csv" in said) != was_there
     assert site.rows("orders")[0][-1] == ("12" if was_there else "10")
+
+
+def test_rebuild_tells_of_a_bronze_that_is_newer_than_the_rest_of_the_backup(site, tmp_path):
+    site.configure(dataset())
+    own, backup = site.folder / ".tradex", tmp_path / "backup"
+    for key in (1, 2):
+        site.put(f"in/{key}.csv", orders((key, 10, "stays", 10)))
+        site.cli("run")
+        (site.folder / f"in/{key}.csv").unlink()
+        if key == 1:
+            shutil.copytree(own / "store/datasets", backup)
+    shop.lose_ledger(site)
+    shutil.rmtree(own / "store/datasets")
+    shutil.copytree(backup, own / "store/datasets")
+
+    assert "delete datasets/orders/index/head.json" in site.cli("rebuild").err
+    (own / "store/datasets/orders/index/head.json").unlink()
+
+    assert not site.cli("rebuild").err
+    assert ids(site) == [1, 2]

@@ -155,6 +155,11 @@ def _restore_history(repair: Repair, troubled: Collection[str]) -> None:
         with backend.ledger.write() as db:
             forgot = bool(files.runs) and runs.status(db, files.runs[-1].run_id) is None
             ledger_repair.restore_dataset_runs(db, files)
+        if files.has_later_runs() and store.find(dataset.head) == files.head.raw:
+            repair.notes.append(
+                f"{dataset.name}: Bronze has runs that came after the dataset's last, and they are left out. To take "
+                f"them in, delete {dataset.head} from the store and run `tradex rebuild`, before any other run."
+            )
         if repair.folder and dataset.name in troubled and dataset.name in definition.datasets and not files.faults:
             repair.notes += ledger_repair.note_repeats(backend, definition, repair.folder, files, forgot=forgot)
     for result in result_layouts(store, definition):
