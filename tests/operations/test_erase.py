@@ -506,3 +506,32 @@ def test_an_erasure_does_not_refuse_a_later_file_whose_own_types_do_not_fit_repl
     site.put("b.csv", "id,shop\n3,5\n")
     site.cli("run")
     assert sorted(site.rows("t")) == [("1", "a"), ("3", "5")]
+
+
+def test_an_erasure_says_when_rows_with_another_value_go_by_their_key(site):
+    site.configure(dataset("key: [id], revisions: latest"))
+    site.put("in/1.csv", orders((1, 10, "leaver", 1), (2, 10, "leaver", 2)))
+    site.cli("run")
+    look = ("erase", "orders", "--column", "email", "--value", LEAVER)
+    assert not site.cli(*look).err
+    site.put("in/2.csv", orders((1, 10, "other", 1)))
+    site.cli("run")
+    assert 'Readers see 1 row with another "email"' in site.cli(*look).err
+
+
+def test_verify_finds_an_erased_value_that_a_rename_has_brought_back(site):
+    site.configure(dataset("key: [id]"))
+    site.put("in/1.csv", orders((1, 10, "leaver", 1), (2, 10, "stays", 2)))
+    site.cli("run")
+    erase(site)
+    site.put("in/2.csv", orders((3, 11, "leaver", 3), (4, 11, "stays", 4)).replace("email", "mail"))
+    site.cli("run")
+    site.configure(dataset("key: [id], rename: {mail: email}"))
+    site.cli("run")
+
+    assert "Readers see 1 row with an erased value" in site.cli("verify", status=1).out
+
+    erase(site)
+    site.cli("verify")
+    assert ids(site) == [2, 4]
+    assert not traces(site, LEAVER)

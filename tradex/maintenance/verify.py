@@ -81,7 +81,7 @@ class _Checker:
         self.seen.update(files.files)
         yield from dataset_checks.file_findings(files, is_defined)
         yield from dataset_checks.row_findings(files)
-        yield from dataset_checks.erasure_findings(files)
+        yield from dataset_checks.erasure_findings(files, self.definition.datasets.get(layout.name))
         if state.has_writer:
             yield _under_way(layout.name)
         else:

@@ -7,7 +7,8 @@ from tradex.bronze import erasures
 from tradex.bronze.checkpoints import CheckpointLayout
 from tradex.bronze.runs import SUCCESS, BronzeRun
 from tradex.bronze.standins import ERASED
-from tradex.maintenance.checks.rows import dataset_faults
+from tradex.config.datasets import Dataset
+from tradex.maintenance.checks.rows import dataset_faults, rows_with_erased_values
 from tradex.maintenance.findings import REBUILD, Finding, note, problem
 from tradex.maintenance.inventory import DatasetFiles
 from tradex.models import audit, runs
@@ -18,6 +19,7 @@ from tradex.parallel import io_map
 from tradex.publish.datasets import Head, Projection, Snapshot
 from tradex.publish.pointers import pointer_at
 from tradex.silver.parts import Parts
+from tradex.silver.tables.sieve import Sieve
 from tradex.silver.tree import shows, tree_files
 
 
@@ -55,7 +57,7 @@ def file_findings(files: DatasetFiles, is_defined: bool) -> Iterator[Finding]:
             yield problem(name, f"{key} states {version.total_rows:,} rows, and has {rows:,}.", repair, key)
 
 
-def erasure_findings(files: DatasetFiles) -> Iterator[Finding]:
+def erasure_findings(files: DatasetFiles, dataset: Dataset | None) -> Iterator[Finding]:
     name = files.layout.name
     record = pointer_at(files.store, key := erasures.key_of(name), erasures.Erasures)
     if record.value and record.value.unfinished:
@@ -64,9 +66,18 @@ def erasure_findings(files: DatasetFiles) -> Iterator[Finding]:
         yield problem(
             name, f"Bronze's copy of {plurals.listed(back, 3)} has erased rows again, as from an older backup."
         )
+    elif record.value and dataset and (rows := _erased_rows_shown(files, Sieve(record.value, dataset))):
+        what = f"Readers see {plurals.counted(rows, 'row')} with an erased value, as after a `rename` of its column."
+        yield problem(name, what, f"Erase the values again with `tradex erase {name}`.", key)
     elif not record.value and (record.raw is not None or any(copy.endswith(ERASED) for copy in files.bronze_keys())):
         what = f"{key} is {'missing' if record.raw is None else 'damaged'}: it keeps erased rows out of deliveries."
         yield problem(name, what, "Restore it from a backup, or with that file gone, erase each value again.", key)
+
+
+def _erased_rows_shown(files: DatasetFiles, sieve: Sieve) -> int:
+    head = files.head.value
+    snapshot = head and head.snapshot and files.is_whole(files.layout.head) and files.peek(Snapshot, head.snapshot)
+    return rows_with_erased_values(Parts(files.store, snapshot), sieve) if snapshot else 0
 
 
 def row_findings(files: DatasetFiles) -> Iterator[Finding]:

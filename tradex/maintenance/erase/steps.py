@@ -16,6 +16,7 @@ from tradex.bronze.erasures import Erasures
 from tradex.columnar.arrays import is_text, texts_of
 from tradex.config.definition import Definition
 from tradex.errors import ConfigError, ConflictError, TradexError, suggest
+from tradex.maintenance.checks.rows import rows_with_erased_values
 from tradex.maintenance.cleanup.activity import wait_for_writers
 from tradex.maintenance.erase import remains, results
 from tradex.maintenance.erase.copies import Rewrite
@@ -23,6 +24,7 @@ from tradex.maintenance.inventory import DatasetFiles
 from tradex.maintenance.remaking import remake, repairing
 from tradex.maintenance.vacuum import purge
 from tradex.models import erasing
+from tradex.plurals import counted
 from tradex.publish.layout import DatasetLayout
 from tradex.readers.headers import fold
 from tradex.silver.tables.sieve import spelt, with_texts
@@ -97,6 +99,12 @@ class _Eraser:
         is_stored = stored and fold(column or "") in map(fold, stored.schema.names)
         if stored and rewrite.sieve.tells(stored.schema.names):
             done.current_rows = sum(int(rewrite.sieve.erased(stored.read(part)).sum()) for part in stored.between())
+            shows_value = column and is_stored and fold(column) not in rewrite.sieve.derived
+            if shows_value and (others := done.current_rows - rows_with_erased_values(stored, rewrite.sieve)):
+                done.warnings.append(
+                    f'Readers see {counted(others, "row")} with another "{column}" among those to erase: an earlier, '
+                    "ignored or retracted row with the same key had the value."
+                )
         self.readers = results.readers_of(self.store, self.definition, self.name) if has_rows else []
         done.results = [layout.name for layout in self.readers]
         done.exports = self.definition.exports_of([self.name, *done.results]) if has_rows else []
