@@ -204,6 +204,16 @@ def test_signs_and_suffixes_are_read(series):
     assert seen(reading) == monthly(P=[1229.8, 2], V=[199650, 1.1e9], C=[-0.8, 1])
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "is_doubted"),
+    [("273.5 K", "280 K", True), ("273.5K", "280K", False), ("273.5 K", "1.2 M", False), ("$273.5 K", "$9 K", False)],
+)
+def test_a_k_that_may_be_a_unit_gets_a_warning(series, first, second, is_doubted):
+    reading = series(f"date,A,B\n2024-01-01,1,{first}\n2024-02-01,2,{second}\n2024-03-01,3,\n")
+    assert "B 2024-01-01 273500" in seen(reading)
+    assert [warning.count('column "B"') for warning in reading.warnings] == [1] * is_doubted
+
+
 def test_a_time_column_completes_the_date(series):
     times = series("Date,Time,A\n2024-01-01,09:00,1\n2024-01-01,09:30,2\n").table["obs_time"].to_pylist()
     assert [time.strftime("%d %H:%M") for time in times] == ["01 09:00", "01 09:30"]

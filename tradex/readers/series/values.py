@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
-from tradex.columnar.arrays import Floats, Mask, plain, stored
+from tradex.columnar.arrays import Floats, Mask, is_true, plain, stored
 from tradex.readers.series.layout import MISSING_MARKS, Sheet
 from tradex.readers.values import cells
 from tradex.readers.values.columns import ColumnReader, Role
@@ -18,6 +18,8 @@ from tradex.readers.values.types import is_number
 _FLAGGED = r"^(:|-?[\d.]+) @?[bcdefnprsuzCN]{1,3}$"
 # Others put the letter in brackets, where it cannot be a scale or a currency. A bare E is neither.
 _NOTED = r"(\d)( ?[(\[][bpreBPRE][)\]]|E)$"
+# As a temperature is written. Thousands mostly have no space, or a currency, or other scales beside them.
+_KELVIN = r"^[\d.,]+[ \x{a0}\x{202f}]K$"
 
 
 class Values(Struct, frozen=True):
@@ -46,7 +48,7 @@ def read_values(
             np.concatenate([one.numbers, other.numbers])[order],
             np.concatenate([one.present, other.present])[order],
             np.concatenate([one.unreadable, other.unreadable])[order],
-            one.warnings,
+            one.warnings + other.warnings,
         )
     if are_typed.all():
         floats = _floats(columns[0]) if len(columns) == 1 else pa.concat_arrays(list(map(_floats, columns)))
@@ -65,8 +67,22 @@ def read_values(
             floats = reader.read(pc.replace_substring_regex(texts, _NOTED, r"\1"))[0]
         present = cells.present(floats)
         unreadable = cells.present(texts) & ~present
+        warnings += _doubted_scales(sheet, indices, texts, present)
     shape = len(columns), -1
     return Values(stored(floats).reshape(shape), present.reshape(shape), unreadable.reshape(shape), warnings)
+
+
+def _doubted_scales(sheet: Sheet, indices: Sequence[int], texts: pa.Array, present: Mask) -> list[str]:
+    """A warning for the first column whose every value ends in a K that may be a unit."""
+    if not is_true(pc.ends_with(texts, "K")).any():
+        return []
+    ends_so, present = (mask.reshape(len(indices), -1) for mask in (cells.matches(texts, _KELVIN), present))
+    if not (doubted := ends_so.any(axis=1) & (ends_so == present).all(axis=1)).any():
+        return []
+    return [
+        f'{sheet.file}, column "{sheet.names[indices[doubted.argmax()]]}": the K after each value was read as '
+        "thousands. If it is a unit, such as kelvin, take it out of the file, or divide by 1000 in a metric."
+    ]
 
 
 def _floats(column: pa.Array) -> pa.Array:
