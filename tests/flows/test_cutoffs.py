@@ -319,3 +319,19 @@ def test_deleted_rows_in_a_history_do_not_pass_the_cutoff_of_another_input(site,
     days = [("2025-03-03", "1", "7"), ("2025-03-04", "1", "8")]
     assert site.rows("direct") == site.rows("staged") == days
     assert len(site.rows("placed")) == 3
+
+
+@pytest.mark.parametrize("keys", ["", ", complete: {whole: day}"])
+def test_a_withdrawn_newest_value_is_in_the_history_also_as_of_a_time_and_waits_for_nothing(site, keys):
+    site.configure(
+        f"datasets:\n  s: {{kind: series, source: {{files: '*.csv'}}, vintage: filename{keys}}}\n"
+        "reports:\n  states: {sql: SELECT value FROM history.s}\n  total: {sql: SELECT sum(value) FROM s}\n"
+    )
+    site.put("2025-03-05.csv", "date,X\n2025-02-01,2\n2025-03-01,3\n")
+    site.put("2025-03-10.csv", "date,X\n2025-02-01,2\n2025-03-01,.\n")
+    site.cli("run")
+    assert site.rows("states") == [("2",), ("3",)]
+    assert (site.rows("total"), site.cli("show", "total").err) == ([("2",)], "")
+    site.put("2025-04-10.csv", "date,X\n2025-04-01,5\n")
+    site.cli("run")
+    assert site.rows("states", "--as-of", "2025-03-11") == [("2",), ("3",)]

@@ -55,7 +55,7 @@ class History(Computed):
         """The latest event time of its states, if the files show that it may lie after that of the current rows."""
         snapshot, names = self.view.snapshot, self.view.empty.column_names
         ends = [partition.last for partition in (*snapshot.partitions, *snapshot.logged)]
-        if not (snapshot.event_time and ends) or max(ends) <= (snapshot.last or EARLIEST):
+        if not (snapshot.event_time and ends) or max(ends) <= (self.view.last or EARLIEST):
             return None
         states = (table.select(range(len(names))).rename_columns(names) for table in self.tables())
         times = (self.view.parts.times_of(cut.apply(table) if cut else table) for table in states)

@@ -139,7 +139,7 @@ class Inputs:
             lowest=mark,
             limit=Limit(name),
             # As of a time, the snapshot also has the rows that came later.
-            newest=snapshot.last if source.as_of is None else mark,
+            newest=source.last if source.as_of is None else mark,
             time=TimeColumn(snapshot.event_time, dated=source.parts.is_dated) if snapshot.event_time else None,
             is_sparse=dataset is not None and dataset.sparse,
         )

@@ -80,6 +80,15 @@ class View(Struct, frozen=True, dict=True):
         """The last vintage that counts."""
         return LATEST - 1 if self.as_of is None else self.as_of
 
+    @cached_property
+    def last(self) -> int | None:
+        """The latest event time of its rows. A snapshot of series also spans withdrawn values, and later vintages."""
+        if self.as_of is not None:
+            return newest_observation(self, LATEST)
+        if not self.is_series or (last := self.snapshot.last) is None:
+            return self.snapshot.last
+        return max(chunk.last for chunk in self.chunks(last) or self.chunks())
+
     def histories(self, codes: Collection[str] | None = None) -> Iterator[pa.Table]:
         """Every value that series have had, also after `as_of`, a partition at a time."""
         chunks = _with_series(View(self.parts, None, self.moment).chunks(), codes)

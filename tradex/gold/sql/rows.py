@@ -54,7 +54,7 @@ class SqlRows(TableRows):
         view = inputs.sources[name]
         if not isinstance(view, View) or view.watermark not in (cut.last, cutoff):
             return cut
-        if view.snapshot.last is not None and view.snapshot.last > cut.last:
+        if view.last is not None and view.last > cut.last:
             return cut
         if cutoff is None or (inputs.is_alone(name) and not self.spec.series):
             return None
