@@ -185,3 +185,19 @@ def test_init_takes_no_name_for_a_vintage_that_is_the_month_of_its_rows(site):
         site.put(f"in/a_2019-{month}.csv", wide(A=days(f"2019-{month}-01", 1, 2)))
     site.cli("init", site.folder / "in")
     assert "vintage" not in (site.folder / "tradex.yaml").read_text()
+
+
+def test_a_silent_series_holds_back_no_past_vintage_longer_than_it_held_the_runs(site):
+    configure(site, "vintage: filename, complete: {per: series}, idle_timeout: 3d", now="A * 1", news="known(A)")
+    project, published = site.project(clock=(clock := FakeClock())), {}
+    for day in range(1, 9):
+        clock.set(f"2025-03-0{day}T00:00:00")
+        # OLD is only revised, until it sends a later value on the seventh day.
+        old = f"2025-02-0{1 + day // 7},OLD,{day}"
+        site.put(f"in/2025-03-0{day}.csv", f"date,series,value\n2025-02-0{day},A,{day}\n{old}\n")
+        project.run()
+        published[f"2025-03-0{day}"] = project.read("now")["value"].iloc[-1]
+    assert list(published.values()) == [1, 1, 1, 4, 5, 6, 6, 6]
+    assert shown(site, "news") == published
+    for day, newest in published.items():
+        assert project.read("now", as_of=f"{day}T12:00")["value"].iloc[-1] == newest

@@ -208,8 +208,15 @@ def _series_watermark(current: View, dataset: Dataset | None, as_of: int, moment
         return newest
     if dataset.complete.per:
         table = view.series(last=until)
-        is_last = np.diff(observations.code_ranks(table)[0], append=-1) != 0
-        newest = int(integers(table[TIME])[is_last].min())
+        ranks, codes = observations.code_ranks(table)
+        is_last = np.diff(ranks, append=-1) != 0
+        ends = integers(table[TIME])[is_last]
+        newest = int(ends.min())
+        if dataset.idle_timeout is not None:
+            from tradex.silver.series.silence import Silence
+
+            silence = Silence(dataset, pa.concat_tables(view.histories()))
+            newest = silence.slowest([codes[rank] for rank in ranks[is_last]], ends, moment)
     quiet_since = partial(_newest_vintage, view, as_of)
     return watermarks.at_the_time(dataset, newest, view.snapshot.timezone, moment, quiet_since, current.watermark)
 

@@ -23,6 +23,7 @@ from tradex.silver import series_states, watermarks
 from tradex.silver.ends import Neighbours, with_own_end
 from tradex.silver.series import observations
 from tradex.silver.series.observations import OBSERVATION, TIME, VALUE
+from tradex.silver.series.silence import Silence
 from tradex.silver.views import View
 
 
@@ -87,7 +88,12 @@ class _DatasetPast:
         lowest = newest
         if self.dataset.complete.per:
             rows = self._valid(moment, 0, end)[::-1]
-            lowest = int(self.states.times[rows[np.unique(self._ranks[rows], return_index=True)[1]]].min())
+            ranks, codes = self._ranks
+            present, places = np.unique(ranks[rows], return_index=True)
+            ends = self.states.times[rows[places]]
+            lowest = int(ends.min())
+            if self.dataset.idle_timeout is not None:
+                lowest = self._silence.slowest([codes[rank] for rank in present], ends, moment)
 
         def quiet_since() -> int:
             return int(self._vintages[self._vintages.searchsorted(moment, "right") - 1])
@@ -97,8 +103,12 @@ class _DatasetPast:
         return None if mark is None else (mark, Neighbours(last, between))
 
     @cached_property
-    def _ranks(self) -> np.ndarray:
-        return observations.code_ranks(self.table)[0]
+    def _ranks(self) -> tuple[np.ndarray, list[str]]:
+        return observations.code_ranks(self.table)
+
+    @cached_property
+    def _silence(self) -> Silence:
+        return Silence(self.dataset, self.history)
 
     @cached_property
     def _vintages(self) -> Integers:
