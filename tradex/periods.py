@@ -5,6 +5,8 @@ from datetime import date, datetime, time, timedelta
 from typing import Literal
 from zoneinfo import ZoneInfo
 
+from msgspec import Struct
+
 from tradex.clock import HOUR, LATEST, day_start, from_micros, to_micros
 
 Period = Literal["hour", "day", "week", "month", "quarter", "half", "year"]
@@ -12,6 +14,17 @@ Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 
 WEEKDAYS: tuple[Weekday, ...] = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 MONTHS_IN: dict[Period, int] = {"month": 1, "quarter": 3, "half": 6, "year": 12}
+
+
+class Totals(Struct, frozen=True):
+    """How much of its periods a report's totals have. Their times, which are the periods' starts, hide that."""
+
+    cutoff: int
+    # The latest event that counts in them.
+    newest: int
+    # The start of the period that they have only in part, if there is one.
+    open_from: int | None
+    are_months_or_longer: bool
 
 
 def period_start(instant: int, period: Period, timezone: str, later: int = 0) -> int:

@@ -7,15 +7,16 @@ from datetime import datetime, timedelta
 
 import pytest
 
+from tests.support.sites import FakeClock
+
 SEEDS = range(int(os.environ.get("TRADEX_TEST_SEEDS", "2")))
 
 
-def configure(site, reports, aggregators=None, timezone="UTC", **keys):
+def configure(site, reports, aggregators=None, timezone="UTC", metrics=None, **keys):
     datasets = {name: {"source": {"files": f"{name}*.csv"}, "event_time": "t", **keys.get(name, {})} for name in "ab"}
     reports = {name: {"sql": spec} if isinstance(spec, str) else spec for name, spec in reports.items()}
-    site.configure(
-        json.dumps({"timezone": timezone, "datasets": datasets, "aggregators": aggregators, "reports": reports})
-    )
+    results = {"aggregators": aggregators, "reports": reports, "metrics": metrics}
+    site.configure(json.dumps({"timezone": timezone, "datasets": datasets, **results}))
 
 
 def deliver(site, name, *rows):
@@ -335,3 +336,56 @@ def test_a_withdrawn_newest_value_is_in_the_history_also_as_of_a_time_and_waits_
     site.put("2025-04-10.csv", "date,X\n2025-04-01,5\n")
     site.cli("run")
     assert site.rows("states", "--as-of", "2025-03-11") == [("2",), ("3",)]
+
+
+def with_totals(site, period, metrics, **keys):
+    """The series A and B are the totals of a and b by a period."""
+    query = f"SELECT date_trunc('{period}', t) AS p, sum(n) AS n FROM {{}} GROUP BY 1"
+    reports = {
+        f"{x}_totals": {"sql": query.format(x), "series": {"time": "p", "code": x.upper(), "value": "n"}} for x in "ab"
+    }
+    configure(site, reports, metrics=metrics, **keys)
+
+
+def values(site, name):
+    return {time[:10]: float(value) for time, _, value in site.rows(name)}
+
+
+JANUARY = ("2025-01-01 10:00", "x", 5)
+
+
+@pytest.mark.parametrize(("period", "start"), [("day", "2025-03-07"), ("month", "2025-03-01")])
+def test_a_metric_sets_no_total_against_one_that_has_less_of_its_period(site, period, start):
+    metrics = {"net": "A - B", "doubled": "B * 2", "through": "A - doubled / 2"}
+    with_totals(site, period, metrics)
+    deliver(site, "a", JANUARY, ("2025-03-07 09:00", "x", 10), ("2025-03-07 20:00", "x", 100))
+    deliver(site, "b", JANUARY, ("2025-03-07 09:00", "x", 1))
+    site.cli("run")
+    assert values(site, "net") == values(site, "through") == {"2025-01-01": 0}
+    assert "watermark of b" in site.cli("show", "net").err
+    assert values(site, "doubled")[start] == 2
+    # No total changes, and both now have the same part of the period.
+    deliver(site, "b2", ("2025-03-07 20:00", "x", 0))
+    site.cli("run")
+    assert values(site, "net") == values(site, "through") == {"2025-01-01": 0, start: 109}
+
+
+def test_a_total_that_waited_counts_once_its_dataset_is_idle(site):
+    with_totals(site, "day", {"net": "A - B"}, b={"idle_timeout": "1d"})
+    deliver(site, "a", ("2025-03-07 20:00", "x", 100))
+    deliver(site, "b", ("2025-03-07 09:00", "x", 1))
+    project = site.project(clock=(clock := FakeClock("2025-03-08T00:00:00")))
+    project.run()
+    assert project.read("net").empty
+    clock.advance(days=2)
+    project.run()
+    assert list(project.read("net")["value"]) == [99]
+
+
+@pytest.mark.parametrize(("last", "is_whole"), [("03-07", False), ("03-31", True), ("03-01", True)])
+def test_a_month_that_a_report_has_only_in_part_completes_no_quarter(site, last, is_whole):
+    with_totals(site, "month", {"quarters": 'resample(B, "quarter", "sum")'})
+    for name in "ab":
+        deliver(site, name, ("2025-01-01", "x", 1), ("2025-02-01", "x", 2), (f"2025-{last}", "x", 4))
+    site.cli("run")
+    assert values(site, "quarters") == ({"2025-01-01": 7} if is_whole else {})

@@ -4,6 +4,7 @@ import numpy as np
 from msgspec import Struct
 
 from tradex.expressions.calendars import Floats, Integers
+from tradex.periods import Totals
 
 
 class Series(Struct, frozen=True):
@@ -12,6 +13,7 @@ class Series(Struct, frozen=True):
     watermark: int | None  # complete up to and including this time
     # How far its dataset is complete, where that is past the series' own end.
     horizon: int | None = None
+    totals: tuple[Totals, ...] = ()
 
     @property
     def reach(self) -> int | None:

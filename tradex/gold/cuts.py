@@ -15,7 +15,7 @@ from tradex.columnar.zones import from_wall, to_wall
 from tradex.errors import DataError, FormulaError
 from tradex.expressions import calendars
 from tradex.gold.inputs import Computed, Inputs
-from tradex.periods import MONTHS_IN, Period, period_start
+from tradex.periods import MONTHS_IN, Period, Totals, period_end, period_start
 from tradex.publish.coverage import Coverage, TimeColumn
 from tradex.silver.series.observations import TIME
 from tradex.silver.views import View
@@ -239,6 +239,19 @@ def combined(inputs: Inputs, cutoff: int | None) -> Coverage:
         is_sparse=setter.is_sparse,
         mixes=tuple(dict.fromkeys([*uncut, *(name for own in timed.values() for name in own.mixes)])),
     )
+
+
+def totals_in(coverage: Coverage, column: str, timezone: str) -> tuple[Totals, ...]:
+    """For the series of a report, if the column that dates them is a period of its events."""
+    time, cutoff, newest = coverage.time, coverage.cutoff, coverage.newest
+    if time is None or time.grain == "instant" or column not in time.columns or cutoff is None or newest is None:
+        return ()
+    start = Cut(cutoff, time, timezone).first_open(time.grain)
+    # A row at the very start of a period stands for all of it, as in a monthly series.
+    is_open = _moved(start, time.shift, timezone) < cutoff and not coverage.is_sparse
+    if time.dated:
+        cutoff, newest = (period_end(one, "day", timezone) for one in (cutoff, newest))
+    return (Totals(cutoff, newest, start if is_open else None, time.grain in MONTHS_IN),)
 
 
 def why_empty(inputs: Inputs, cutoff: int | None) -> str:

@@ -79,6 +79,8 @@ def _terms(definition: Definition, pins: Sequence[Pin]) -> Iterator[object]:
             yield pin.name, own.is_sparse, own.mixes, own.is_held and own.limit and own.limit.to_document()
         if own and own.time and report and report.time:
             yield pin.name, own.time.to_document()
+        if own and own.totals:
+            yield pin.name, own.to_document()["totals"]
 
 
 def _marks(pins: Sequence[Pin], timezone: str, *, follows: bool, cuts: bool) -> list[int | None]:

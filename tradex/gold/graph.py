@@ -105,7 +105,11 @@ class Graph:
     def follows_watermarks(self) -> set[str]:
         """The results whose cutoff matters even where it cuts off nothing."""
         definition = self.definition
-        return self.upstream(n for n in self.results if producer_of(definition, n).follows_watermarks(definition, n))
+        own = [name for name in self.results if producer_of(definition, name).follows_watermarks(definition, name)]
+        # Silence closes a report's last period, for which the metrics of its series may wait.
+        if idle := {name for name, one in definition.datasets.items() if one.idle_timeout is not None}:
+            own += [name for name, one in definition.reports.items() if one.series and self.upstream([name]) & idle]
+        return self.upstream(own)
 
     @cached_property
     def cut_exactly(self) -> set[str]:

@@ -174,9 +174,9 @@ class Inputs:
         edges = ranks.searchsorted(np.arange(len(present) + 1))
         neighbours = Neighbours.in_view(source) if isinstance(source, View) else Neighbours.in_table(table)
         dataset, timezone = self.definition.datasets.get(name), self.definition.timezone
-        is_sparse = self.coverage(name).is_sparse
+        own = self.coverage(name)
         for code, start, end in zip(present, edges, edges[1:], strict=False):
             if code in codes:
-                series = Series(times[start:end], values[start:end], watermark)
-                found[code] = series if is_sparse else with_own_end(series, dataset, timezone, neighbours)
+                series = Series(times[start:end], values[start:end], watermark, totals=own.totals)
+                found[code] = series if own.is_sparse else with_own_end(series, dataset, timezone, neighbours)
         return found

@@ -14,7 +14,7 @@ from msgspec import Struct, field
 from tradex.columnar import parquet
 from tradex.columnar.arrays import no_rows
 from tradex.columnar.times import integers
-from tradex.gold.cuts import combined, cutoff_of, named_time, uneven_ends, why_empty
+from tradex.gold.cuts import combined, cutoff_of, named_time, totals_in, uneven_ends, why_empty
 from tradex.gold.inputs import FreshResult, Inputs
 from tradex.gold.problems import located, require_columns
 from tradex.gold.series import to_series
@@ -155,7 +155,10 @@ class TableRows(ResultRows):
         return found.replace(time=time, is_held=found.is_held and self.leaves_rows_out())
 
     def _coverage_of(self, rows: int) -> Coverage:
-        return self.coverage if rows else self.coverage.replace(why_empty=why_empty(self.inputs, self.cutoff))
+        found, series = self.coverage, self.spec.series
+        if not rows:
+            return found.replace(why_empty=why_empty(self.inputs, self.cutoff))
+        return found.replace(totals=totals_in(found, series.time, self.definition.timezone)) if series else found
 
     def validate(self) -> None:
         _ = self.schema

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from tradex.clock import iso
-from tradex.periods import Period
+from tradex.periods import Period, Totals
 from tradex.plurals import listed
 from tradex.store.records import Record
 
@@ -45,6 +45,8 @@ class Coverage(Record, frozen=True, kw_only=True):
     # The reports under it that reach past `lowest`, and have no column to be cut by.
     mixes: tuple[str, ...] = ()
     why_empty: str | None = None
+    # Of the reports by period whose series it has, or as a metric is made from.
+    totals: tuple[Totals, ...] = ()
 
     @property
     def cutoff(self) -> int | None:

@@ -27,7 +27,13 @@ def resample(series: Series, period: str, method: str, timezone: str) -> Series:
     if is_intraday := not np.diff(days).all():
         # With several observations a day, the watermark's own day may still get more.
         reached = calendars.local_days(np.array([_covered_until(series.times, series.watermark)]), timezone) - 1
-    unfinished = _first_days(_periods(_first_open_day(days, reached, period), period), period)
+    first_open = _first_open_day(days, reached, period)
+    if begun := [one.open_from for one in series.totals if one.are_months_or_longer and one.open_from is not None]:
+        # A report's total of a month so far does not stand for all of it.
+        first_open = first_open.clip(
+            max=np.maximum(reached + 1, calendars.local_days(np.array([min(begun)]), timezone))
+        )
+    unfinished = _first_days(_periods(first_open, period), period)
     # The unfinished period's value will be dated at its start, so the result is complete only before that.
     watermark = min(series.watermark, int(from_wall(unfinished * DAY, timezone)[0]) - 1)
     if not len(days):

@@ -19,6 +19,7 @@ from tradex.expressions.metrics.nodes import (
     walk,
 )
 from tradex.expressions.series import Series
+from tradex.periods import Totals
 
 
 class Marks(NamedTuple):
@@ -37,6 +38,26 @@ def with_sparse(
         if marks
     }
     return {**inputs, **extended}
+
+
+def totals_of(node: Node, inputs: Mapping[SeriesRef, Series]) -> tuple[Totals, ...]:
+    if not any(series.totals for series in inputs.values()):
+        return ()
+    return tuple(dict.fromkeys(totals for ref in leading_refs(node) for totals in inputs[ref].totals))
+
+
+def without_uneven_periods(root: Node, inputs: Mapping[SeriesRef, Series]) -> dict[SeriesRef, Series]:
+    """Those inputs that must end before their open period, since another's totals count later events."""
+    if not (totals := totals_of(root, inputs)):
+        return {}
+    newest, shortened = max(one.newest for one in totals), {}
+    for ref in leading_refs(root):
+        series = inputs[ref]
+        ends = [one.open_from - 1 for one in series.totals if one.open_from is not None and one.cutoff < newest]
+        if ends and series.watermark is not None and (end := min(ends)) < (series.reach or end):
+            horizon = end if series.watermark < end else None
+            shortened[ref] = replace(series, watermark=min(series.watermark, end), horizon=horizon)
+    return shortened
 
 
 def marks_of(node: Node, terms: Mapping[Node, Series]) -> Marks:

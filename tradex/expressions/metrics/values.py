@@ -29,7 +29,17 @@ from tradex.expressions.metrics.nodes import (
 from tradex.expressions.metrics.parser import MetricFormula
 from tradex.expressions.metrics.periods import fill, months_between_observations, resample
 from tradex.expressions.metrics.settings import read_span
-from tradex.expressions.metrics.terms import Marks, has_coalesce, is_coalesce, is_fill, lowest_of, marks_of, terms_of
+from tradex.expressions.metrics.terms import (
+    Marks,
+    has_coalesce,
+    is_coalesce,
+    is_fill,
+    lowest_of,
+    marks_of,
+    terms_of,
+    totals_of,
+    without_uneven_periods,
+)
 from tradex.expressions.metrics.windows import accumulate, apply_window, correlate
 from tradex.expressions.rounding import round_half_away
 from tradex.expressions.series import Series, observed
@@ -65,8 +75,10 @@ def evaluate(
 
 
 def series_of(node: Node, inputs: Mapping[SeriesRef, Series], timezone: str, released: Released | None) -> Series:
+    inputs = {**inputs, **without_uneven_periods(node, inputs)}
     with np.errstate(all="ignore"):
-        return _Evaluation({ref: _cut(series) for ref, series in inputs.items()}, timezone, released).series(node)
+        result = _Evaluation({ref: _cut(series) for ref, series in inputs.items()}, timezone, released).series(node)
+    return replace(result, totals=totals_of(node, inputs))
 
 
 def _cut(series: Series) -> Series:
@@ -89,7 +101,8 @@ class _Evaluation(Struct, frozen=True):
                 assert self.released
                 return self.released(node)
             case SeriesCall("resample", [operand], [period, method]):
-                return resample(self.series(operand), str(period), str(method), self.timezone)
+                series = replace(self.series(operand), totals=totals_of(operand, self.inputs))
+                return resample(series, str(period), str(method), self.timezone)
             case SeriesCall("fill", [operand], [value, period]):
                 return fill(self.series(operand), float(value), str(period), self.timezone)
             case SeriesCall("rolling_corr", operands, [size]):

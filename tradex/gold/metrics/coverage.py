@@ -14,7 +14,7 @@ from tradex.expressions.metrics.nodes import (
     walk,
 )
 from tradex.expressions.metrics.parser import MetricFormula
-from tradex.expressions.metrics.terms import with_sparse
+from tradex.expressions.metrics.terms import with_sparse, without_uneven_periods
 from tradex.expressions.metrics.values import Released, evaluate
 from tradex.expressions.series import Series
 from tradex.gold.inputs import Inputs, Providers
@@ -38,6 +38,8 @@ class Operands:
         self.of_input = {ref: inputs.coverage(providers[str(ref)][0]) for ref in series}
         sparse = [ref for ref in series if self.of_input[ref].is_sparse]
         self.series, self.released = with_sparse(formula.root, series, sparse), released
+        self._shortened = without_uneven_periods(formula.root, self.series)
+        self.series |= self._shortened
 
     def coverage(self, result: Series) -> Coverage:
         cutoff, owns = result.watermark, self.of_input.values()
@@ -51,6 +53,7 @@ class Operands:
             is_sparse=all(own.is_sparse for own in owns),
             mixes=tuple(dict.fromkeys(name for own in owns for name in own.mixes)),
             why_empty=None if len(result.times) else self._why_empty(self.formula.root),
+            totals=result.totals,
         )
 
     def _limit(self, cutoff: int) -> tuple[Limit | None, bool]:
@@ -61,6 +64,8 @@ class Operands:
             return None, False
         ref = min(marks, key=lambda ref: (marks[ref], self.of_input[ref].is_sparse))
         own, last = self.of_input[ref], self._last(ref)
+        if ref in self._shortened and self.series[ref].horizon is None:
+            return own.limit, True
         others_wait = any((self._last(other) or marks[ref]) > marks[ref] for other in leading)
         if own.lowest is None or last is None or marks[ref] >= own.lowest:
             follows_a_series = own.limit is not None and own.limit.series is not None
