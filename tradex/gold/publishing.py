@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC
 from functools import partial
 from pathlib import Path
-from threading import Lock
 from typing import Any
 
 from msgspec import Struct, to_builtins
@@ -34,11 +33,6 @@ from tradex.publish.pointers import Pointer, commit, read_pointer
 from tradex.publish.results import OutputFile, Outputs, Result, Task
 from tradex.publish.summary import Summary
 from tradex.store.records import fingerprint, is_intact
-
-# By the run that made a report, and a cutoff: whether later events count in its rows up to there.
-_answers: dict[tuple[str, int], bool | None] = {}
-_asking = Lock()
-_MOST_REMEMBERED = 1000
 
 
 class Ready(Struct):
@@ -117,7 +111,7 @@ class Publisher:
             own = covered(graph, result.pin).coverage
             if not (own and passes(own, cutoff)):
                 continue
-            if (does := _looks_past(graph, result, cutoff)) is not False:
+            if (does := graph.rows(name, inputs_of(graph, result)).looks_past(cutoff)) is not False:
                 yield (
                     f"{name} {'works' if does else 'may work'} out its rows from later ones too, as a share of a "
                     "total does, so rows past the cutoff still count there. "
@@ -241,16 +235,6 @@ class Publisher:
             record_results(db, [one.result for one in ready], partitions, self.store.bucket)
             for run_id, error in self._failed.items():
                 runs.fail(db, [run_id], error)
-
-
-def _looks_past(graph: Graph, result: Result, cutoff: int) -> bool | None:
-    """It may take two queries, so the readers of a report share the answer."""
-    with _asking:
-        if len(_answers) >= _MOST_REMEMBERED:
-            _answers.clear()
-        if (key := (result.run_id, cutoff)) not in _answers:
-            _answers[key] = graph.rows(result.name, inputs_of(graph, result)).looks_past(cutoff)
-        return _answers[key]
 
 
 def _spans(files: Sequence[OutputFile]) -> list[tuple[int, int]]:
