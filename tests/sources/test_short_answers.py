@@ -304,3 +304,14 @@ def test_a_list_may_end_in_a_blank_answer_to_a_link_that_serves_only_once(server
     url = server.route("/a", Answer(rows(1), headers={"Link": "</b>; rel=next"}))
     fetched = poller.fetch(url=url, records="items", paginate="next_link")
     assert len(fetched.pages) == 1 and "Page 2 had no content" in fetched.warnings[0]
+
+
+@pytest.mark.parametrize("count", [5, 6, 7, 8])
+@pytest.mark.parametrize(("first", "skipped"), [(1, 0), (0, 1)], ids=["counts from 1", "skips a record"])
+def test_offsets_that_start_at_one_reach_the_last_record(server, poller, count, first, skipped):
+    def answer(request):
+        ids = range(count)[int(request.query["offset"]) - first :][:3]
+        return rows(*ids, n=count) if ids else Answer("past the end", 400)
+
+    paginate = {"type": "offset", "start": 1, "total": "n"}
+    assert ids_from(poller, server.route("/", answer), paginate=paginate) == list(range(skipped, count))

@@ -103,6 +103,8 @@ class Pager:
         spec = self._spec
         if spec.more or not (spec.total and contents.count):
             return None
+        if self.tally.may_lack_one:
+            return self._by_count(contents)
         if spec.is_counted:
             self.warnings += self.tally.possible_cap()
             return None

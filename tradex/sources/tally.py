@@ -30,6 +30,8 @@ class PageTally:
     def __init__(self, spec: Paginate, first: Request, skipped: int) -> None:
         self._spec = spec
         self._records_before, self._pages_before = (skipped, 0) if spec.type == "offset" else (0, skipped)
+        # An offset of 1 may name the first record or skip it, which leaves the end in doubt by one.
+        self._slack = int(self._records_before > 0 and 1 in (spec.start, skipped))
         self.pages = self.records = 0
         # What the server says of further pages, if anything.
         self.more: bool | None = None
@@ -48,9 +50,10 @@ class PageTally:
         self.records += contents.count
         around, reached = leaves(contents.document), self._records_before + self.records
         total, pages = (self._count(answer, contents, key) for key in ("total", "pages"))
-        if total is not None and contents.count and (reached > total or _PAGES.search(self._spec.total or "")):
+        least = reached - self._slack
+        if total is not None and contents.count and (least > total or _PAGES.search(self._spec.total or "")):
             raise SourceError(
-                f'{answer.request}: {reached:,} records have come, but "{self._spec.total}" is {total:,}. If it counts '
+                f'{answer.request}: {least:,} records have come, but "{self._spec.total}" is {total:,}. If it counts '
                 f"pages, write pages: {self._spec.total} in place of total. If it is only an estimate, remove total. "
                 "If the list has changed, run again."
             )
@@ -72,6 +75,11 @@ class PageTally:
         self.may_have_ended = reached == total or (is_short and (total is None or reached > total))
         self._largest = max(self._largest, contents.count)
         self._note_rows(contents)
+
+    @property
+    def may_lack_one(self) -> bool:
+        """Whether the total is met only if the offsets count from 0."""
+        return bool(self._slack) and self._records_before + self.records == self._counts.get("total")
 
     def sign_of_more(self) -> str | None:
         """What shows that records are left, where no page has led to another."""
