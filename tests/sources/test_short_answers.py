@@ -315,3 +315,25 @@ def test_offsets_that_start_at_one_reach_the_last_record(server, poller, count, 
 
     paginate = {"type": "offset", "start": 1, "total": "n"}
     assert ids_from(poller, server.route("/", answer), paginate=paginate) == list(range(skipped, count))
+
+
+def moving_list():
+    """Record 1 changes once the first page is read, and moves to the end."""
+    ids, asked = [1, 2, 3, 4, 5], []
+
+    def answer(request):
+        asked.append(start := int(request.query.get("offset", 0)))
+        if len(asked) == 2:
+            ids.append(ids.pop(0))
+        return rows(*ids[start : start + 2], next=f"/?offset={start + 2}" if start + 2 < len(ids) else None)
+
+    return answer
+
+
+@pytest.mark.parametrize(
+    "shaping", [{"rename": {"ID": "no"}}, {"rename": {"id": "own"}, "derive": {"half": "own * 2", "no": "half + 1"}}]
+)
+def test_a_moved_record_is_noticed_under_a_key_that_is_renamed_or_derived(server, poller, shaping):
+    source = {"http": {"url": server.route("/", moving_list()), "records": "items", "paginate": "offset"}}
+    fetched = poller.fetch(Dataset(source=source, key="no", **shaping))
+    assert [record["id"] for record in records_in(fetched, "items")] == [2, 3, 4, 5, 1]

@@ -3,7 +3,7 @@
 import codecs
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -107,6 +107,8 @@ class Inspector(Struct, frozen=True):
     secrets: Secrets
     # The fields that name a record, where the pages are to be compared.
     key: tuple[str, ...] = ()
+    # The dataset's `rename`, folded. `key` may have the new names.
+    rename: Mapping[str, str] = {}
 
     def inspect(self, path: Path, content: bytes, answer: Answer, is_feed: bool) -> AnswerContents:
         try:
@@ -168,6 +170,7 @@ class Inspector(Struct, frozen=True):
 
     def _identities(self, names: list[str], columns: list[Any]) -> list[tuple[tuple[Any, ...], int]]:
         by_name = dict(zip(map(fold, names), columns, strict=False))
+        by_name |= {new: by_name[old] for old, new in self.rename.items() if old in by_name}
         if not self.key or not by_name.keys() >= set(map(fold, self.key)):
             return []
         keys = zip(*(by_name[fold(name)].to_pylist() for name in self.key), strict=True)

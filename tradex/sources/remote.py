@@ -10,6 +10,8 @@ from msgspec.structs import replace
 
 from tradex.config.datasets import Dataset, read_hints
 from tradex.errors import SourceError
+from tradex.expressions.rows.parser import parse_row
+from tradex.readers.headers import fold
 from tradex.sources.addresses import Address, first_address
 from tradex.sources.answers import Inspector
 from tradex.sources.cursors import TimeCursor, first_mark, last_token
@@ -159,8 +161,9 @@ class _Poll:
         is_proven = paginate is not None and fetch.position.validators.get(_PROVEN) == paginate.looks_in
         pager = Pager(paginate, first, cursor.path, is_proven) if paginate else None
         field, token_path = _cursor_field(fetch.dataset, cursor), paginate.path if paginate else None
-        key = (fetch.dataset.key or ("id",)) if paginate and paginate.is_counted else ()
-        inspector = Inspector(self.clock.hints, field, token_path, fetch.timezone, self.secrets, key)
+        key = _key_inputs(fetch.dataset) if paginate and paginate.is_counted else ()
+        rename = {fold(old): fold(new) for old, new in fetch.dataset.rename.items()}
+        inspector = Inspector(self.clock.hints, field, token_path, fetch.timezone, self.secrets, key, rename)
         keeps_empty = fetch.has_rows and self.is_whole
         download = Download(inspector, fetch, self.is_feed, cursor.path, keeps_empty, pager, journal)
         conditions = _conditions(fetch.position, self.address) if self.is_conditional else {}
@@ -181,6 +184,15 @@ def _cursor_field(dataset: Dataset, cursor: Cursor) -> str | None:
         column = next(iter(dataset.event_time), dataset.time)
         return cursor.field or next((old for old, new in dataset.rename.items() if new == column), column)
     return cursor.field if cursor.type == "page_token" and not cursor.path else None
+
+
+def _key_inputs(dataset: Dataset) -> tuple[str, ...]:
+    """The columns that name a record before `derive` is applied."""
+    names = list(dataset.key)
+    for made, formula in reversed(dataset.derive.items()):
+        if made in names:
+            names = [*(name for name in names if name != made), *sorted(parse_row(formula).columns)]
+    return tuple(names) or ("id",)
 
 
 def _span(clock: TimeCursor, stored: str | None, window: Window | None) -> _Span:
