@@ -337,3 +337,15 @@ def test_a_moved_record_is_noticed_under_a_key_that_is_renamed_or_derived(server
     source = {"http": {"url": server.route("/", moving_list()), "records": "items", "paginate": "offset"}}
     fetched = poller.fetch(Dataset(source=source, key="no", **shaping))
     assert [record["id"] for record in records_in(fetched, "items")] == [2, 3, 4, 5, 1]
+
+
+def test_a_list_that_changed_is_read_again_where_its_links_are_numbered(server, poller):
+    url = server.route("/", moving_list())
+    assert ids_from(poller, url, paginate={"type": "next_link", "path": "next"}) == [2, 3, 4, 5, 1]
+
+
+@pytest.mark.parametrize(("param", "walks"), [("page", 2), ("after", 1)])
+def test_a_record_that_always_comes_on_two_linked_pages_fails_nothing(server, poller, param, walks):
+    url = server.route("/", lambda request: rows(2, 3) if request.query else rows(1, 2, next=f"/?{param}=2"))
+    fetched = poller.fetch(url=url, records="items", paginate={"type": "next_link", "path": "next"})
+    assert (len(fetched.pages), len(server.requests), len(fetched.warnings)) == (2, 2 * walks, walks - 1)

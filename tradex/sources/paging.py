@@ -3,6 +3,7 @@
 import hashlib
 import re
 from typing import Any
+from urllib.parse import unquote
 
 import httpx
 
@@ -18,6 +19,7 @@ from tradex.sources.transport import Answer
 # A filtered search may have an empty page or two before its next records.
 EMPTY_PAGES = 10
 _PARAMS = {"page_token": "page_token", "offset": "offset", "page_number": "page", "next_link": ""}
+_NUMBERED_LINK = re.compile(r"[?&](page|offset|\$?skip|page\[(number|offset)\])=[0-9]+(&|$)")
 _LEADS_ON = re.compile(r"next|cursor|token|after|continu|scroll|marker|bookmark|forward|resum", re.IGNORECASE)
 _LEADS_ELSEWHERE = re.compile(
     r"prev|before|self|current|start|sync|delta|csrf|xsrf|access|retry|request|limit|update|nextjs", re.IGNORECASE
@@ -47,6 +49,12 @@ class Pager:
         self._empty = 0
         self.first = self._asking(self._start) if spec.is_counted else first
         self._asked = {self.first.identity()}
+
+    @property
+    def movement(self) -> str | None:
+        """The sign that records have moved between pages. Only numbered pages pass over others for that."""
+        has_numbered_links = self._spec.type == "next_link" and _NUMBERED_LINK.search(unquote(str(self.pointer)))
+        return self.tally.movement if self._spec.is_counted or has_numbered_links else None
 
     def repeats(self, contents: AnswerContents) -> bool:
         """Whether these records came on an earlier page, which ends the walk."""

@@ -139,21 +139,27 @@ class _Poll:
     def _steady_walk(self, transport: Transport) -> tuple[Download, Answer]:
         """Walk twice if a record seems to have moved between pages, for then another has been passed over."""
         download, answer = self._walk(transport, self.journal)
-        if not ((first := download.pager) and first.tally.movement) or first.doubt:
+        if not ((first := download.pager) and first.movement) or first.doubt:
             return download, answer
-        if self.journal and self.journal.recalled:
-            first.doubt = f"the list changed between the tries of this load ({first.tally.movement})"
-            return download, answer
-        download.discard()
-        download, answer = self._walk(transport, None)
-        second = download.pager or first
-        # A log of changes has several states of one record, and the same ones each time.
-        if second.tally.movement and (second.tally.is_sure_of_movement or second.digests != first.digests):
+        # A link only looks numbered, which is too little to fail a run on.
+        is_counted = self.source.paginate is not None and self.source.paginate.is_counted
+        last = first
+        if not (self.journal and self.journal.recalled):
             download.discard()
-            raise SourceError(
-                f"{answer.request}: {self.secrets.mask(second.tally.movement)}, so records moved between pages and "
-                "some may be missing. Nothing was kept. Ask the API for a fixed order, such as by id, or run again."
-            )
+            download, answer = self._walk(transport, None)
+            last = download.pager or first
+            # A log of changes has several states of one record, and the same ones each time.
+            if not (last.movement and (last.tally.is_sure_of_movement or last.digests != first.digests)):
+                return download, answer
+        elif is_counted:
+            first.doubt = f"the list changed between the tries of this load ({first.movement})"
+            return download, answer
+        moved = f"{self.secrets.mask(str(last.movement))}, so records moved between pages and some may be missing."
+        advice = "Ask the API for a fixed order, such as by id, or"
+        if is_counted:
+            download.discard()
+            raise SourceError(f"{answer.request}: {moved} Nothing was kept. {advice} run again.")
+        download.warnings.append(f"In this fetch {moved} {advice} run: tradex backfill {self.fetch.name}")
         return download, answer
 
     def _walk(self, transport: Transport, journal: Journal | None) -> tuple[Download, Answer]:
@@ -161,7 +167,7 @@ class _Poll:
         is_proven = paginate is not None and fetch.position.validators.get(_PROVEN) == paginate.looks_in
         pager = Pager(paginate, first, cursor.path, is_proven) if paginate else None
         field, token_path = _cursor_field(fetch.dataset, cursor), paginate.path if paginate else None
-        key = _key_inputs(fetch.dataset) if paginate and paginate.is_counted else ()
+        key = _key_inputs(fetch.dataset) if paginate and paginate.type != "page_token" else ()
         rename = {fold(old): fold(new) for old, new in fetch.dataset.rename.items()}
         inspector = Inspector(self.clock.hints, field, token_path, fetch.timezone, self.secrets, key, rename)
         keeps_empty = fetch.has_rows and self.is_whole

@@ -125,7 +125,7 @@ class PageTally:
         if not str(value).isdecimal():
             raise SourceError(f'{answer.request}: "{path}" is not a count. Check paginate\'s {key}.')
         self._counts[key] = int(value)
-        if key == "total" and self._spec.is_counted and int(value) < (last or 0):
+        if key == "total" and int(value) < (last or 0):
             self.movement, self.is_sure_of_movement = f'"{path}" fell from {last:,} to {int(value):,}', True
         return int(value)
 
