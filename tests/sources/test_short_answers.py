@@ -349,3 +349,9 @@ def test_a_record_that_always_comes_on_two_linked_pages_fails_nothing(server, po
     url = server.route("/", lambda request: rows(2, 3) if request.query else rows(1, 2, next=f"/?{param}=2"))
     fetched = poller.fetch(url=url, records="items", paginate={"type": "next_link", "path": "next"})
     assert (len(fetched.pages), len(server.requests), len(fetched.warnings)) == (2, 2 * walks, walks - 1)
+
+
+@pytest.mark.parametrize(("yes", "no"), [("True", "False"), ("1", "0")])
+def test_a_flag_in_a_header_ends_the_pages_however_it_is_spelt(server, poller, yes, no):
+    url = server.route("/", Answer(rows(1), headers={"X-More": yes}), Answer(rows(2), headers={"X-More": no}), rows())
+    assert ids_from(poller, url, paginate={"type": "page_number", "more": "X-More"}) == [1, 2]

@@ -132,7 +132,7 @@ class PageTally:
     def _flag(self, answer: Answer, contents: AnswerContents, path: str) -> bool:
         if (value := _stated(answer, contents, path)) is ABSENT:
             raise SourceError(f'{answer.request}: the answer has no "{path}". Check paginate\'s more.')
-        return value not in (False, None, "", "false")
+        return value not in (False, None) and str(value).lower() not in ("", "false", "0")
 
     def _usual_flag(self, document: Any) -> bool | None:
         spec = self._spec
