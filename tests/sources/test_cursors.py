@@ -185,3 +185,19 @@ def test_a_changed_request_warns_once_that_it_starts_at_the_old_cursor(server, p
     narrow = source | {"params": {"since": "{cursor}", "shop": "north"}}
     warnings = [poller.fetch(**asked).warnings for asked in (narrow, narrow, source, source)]
     assert list(map(len, warnings)) == [0, 0, 1, 0] and "tradex backfill polled" in warnings[2][0]
+
+
+@pytest.mark.parametrize("first_answer", [paged([], 10), {"data": {"items": []}, "next": "stuck"}])
+def test_a_start_before_now_leaves_no_gap_while_no_record_has_set_the_cursor(server, poller, first_answer):
+    source = by_date(server.route("/", first_answer), start="1d")
+    poller.fetch(**source)
+    records = [{"id": day, "date": f"2024-06-{day}"} for day in (15, 16, 19)]
+    server.route("/", paged(records, 10, "date"))
+    assert ids(poller.fetch(**source, now=NOW + timedelta(days=4))) == [15, 16, 19]
+
+
+def test_a_start_before_now_follows_the_clock_while_a_source_stays_quiet(server, poller):
+    source = by_date(server.route("/", paged([], 10)), start="2d")
+    for days in range(3):
+        poller.fetch(**source, now=NOW + timedelta(days=days))
+    assert [request.query["since"] for request in server.requests] == ["2024-06-13", "2024-06-14", "2024-06-15"]

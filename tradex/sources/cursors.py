@@ -32,12 +32,19 @@ class TimeCursor(Struct, frozen=True):
     hints: ReadHints
     zone: ZoneInfo
     now: datetime
+    # While no record has set the cursor: the time up to which the earlier fetches have looked.
+    seen_until: str | None = None
+
+    @property
+    def has_moving_start(self) -> bool:
+        return self.spec.is_time and is_duration(expand(self.spec.start or ""))
 
     def start(self, stored: str | None) -> datetime | None:
         """The stored value less the lookback. The value itself is asked for again: more may have come."""
         first, last = self._first(), self.read(stored)
         if last is None:
-            return first
+            seen = self.read(self.seen_until) if self.has_moving_start else None
+            return min(first, seen - self.spec.lookback) if first and seen else first
         if self.spec.type == "date":
             # On the wall clock, so that a day of 23 or 25 hours is still one day.
             start = last.astimezone(self.zone) - self.spec.lookback

@@ -31,6 +31,8 @@ _CONDITIONS = {"etag": "If-None-Match", "last-modified": "If-Modified-Since"}
 _PROVEN, _ASKED = "next page", "asked"
 # Also the cursor's type, and the zone in which its times were read.
 _TYPE, _ZONE = "cursor type", "cursor zone"
+# See `TimeCursor.seen_until`.
+_SEEN = "seen until"
 _STALE_STATUSES = (400, 404, 410, 422)
 
 
@@ -119,6 +121,10 @@ class _Poll:
         if cursor_type != "none":
             validators = {**validators, _ASKED: (asked := _question(self.source)), _TYPE: cursor_type}
             validators |= {_ZONE: self.clock.zone.key} if cursor_type == "start_time" else {}
+            validators.pop(_SEEN, None)
+            if reached is None and self.clock.has_moving_start and (start := self.clock.start(None)):
+                seen = start + self.source.cursor.lookback if pager and pager.doubt else self.clock.now
+                validators[_SEEN] = seen.isoformat()
             if position.cursor and position.validators.get(_ASKED, asked) != asked:
                 warnings.append(
                     "The request has changed, and still starts at the cursor. If it now covers older records, fetch "
@@ -182,7 +188,8 @@ def _question(source: HttpSource) -> str:
 
 
 def _clock(source: HttpSource, fetch: Fetch, now: datetime) -> TimeCursor:
-    return TimeCursor(source.cursor, read_hints(fetch.dataset), fetch.source_zone, now.astimezone(UTC))
+    seen = fetch.position.validators.get(_SEEN)
+    return TimeCursor(source.cursor, read_hints(fetch.dataset), fetch.source_zone, now.astimezone(UTC), seen)
 
 
 def _cursor_field(dataset: Dataset, cursor: Cursor) -> str | None:
