@@ -201,3 +201,11 @@ def test_a_start_before_now_follows_the_clock_while_a_source_stays_quiet(server,
     for days in range(3):
         poller.fetch(**source, now=NOW + timedelta(days=days))
     assert [request.query["since"] for request in server.requests] == ["2024-06-13", "2024-06-14", "2024-06-15"]
+
+
+@pytest.mark.parametrize(("left", "warns"), [(5, False), (2, True)])
+def test_a_list_that_has_become_shorter_than_its_offset_is_warned_of(server, poller, left, warns):
+    url = server.route("/", {"items": [{"id": n} for n in range(5)], "n": 5}, {"items": [], "n": left})
+    for _ in range(2):
+        fetched = poller.fetch(url=url, records="items", cursor="offset", paginate={"type": "offset", "total": "n"})
+    assert ("--reset-cursor" in str(fetched.warnings)) == warns

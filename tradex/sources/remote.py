@@ -130,6 +130,11 @@ class _Poll:
                     "The request has changed, and still starts at the cursor. If it now covers older records, fetch "
                     f"them: tradex backfill {self.fetch.name}"
                 )
+        if cursor_type == "offset" and pager and (shrinkage := pager.tally.shrinkage()):
+            warnings.append(
+                f"{shrinkage}, so new ones are passed over. An offset suits only a list that never loses a record. "
+                f"To read it from its start: tradex backfill {self.fetch.name} --reset-cursor"
+            )
         if journal and journal.recalled:
             went_on = f"The load went on from {journal.recalled:,} of its pages, read since {journal.started:%F}."
             if self.source.paginate and self.source.paginate.is_counted:

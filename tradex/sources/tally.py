@@ -99,6 +99,11 @@ class PageTally:
         advice = "If pages count from 0, set start: 0." if self._spec.type == "page_number" else "Check paginate."
         return f"The pages ended after {reached:,} records, but the answers state a total of {total:,}. {advice}"
 
+    def shrinkage(self) -> str | None:
+        """How the list ends before the first offset. Some APIs state a total of 0 on any empty page."""
+        total, passed = self._counts.get("total", 0), self._records_before - self._slack
+        return f"The list has {total:,} records, but the cursor has passed {passed:,}" if 0 < total < passed else None
+
     def possible_cap(self) -> list[str]:
         """A warning if numbered pages have ended at a total so round that it may be the most that is ever stated."""
         if (total := self._counts.get("total", 1)) % _ROUND_TOTAL:
