@@ -140,3 +140,15 @@ def test_an_unchanged_feed_is_not_fetched_again_except_by_a_backfill(server, pol
 def test_the_sources_records_path_is_a_read_hint():
     dataset = Dataset(source={"http": {"url": "https://example.org", "records": "a.b"}}, read={"dayfirst": True})
     assert (read_hints(dataset).records, read_hints(dataset).dayfirst) == ("a.b", True)
+
+
+def test_a_table_that_becomes_a_lookup_holds_only_the_last_answer_though_that_is_unchanged(site, server):
+    def tagged(request):
+        is_known = request.headers.get("if-none-match") == "2"
+        return Answer(status=304) if is_known else Answer([{"at": "2024-01-02", "n": 2}], headers={"ETag": "2"})
+
+    url = server.route("/", [{"at": "2024-01-01", "n": 1}], tagged)
+    for keys in (", event_time: at", ", event_time: at", ""):
+        site.configure(f"datasets: {{rates: {{source: {{http: '{url}'}}{keys}}}}}")
+        site.cli("run")
+    assert site.rows("rates") == [("2024-01-02", "2")]

@@ -12,7 +12,7 @@ from tradex.config.datasets import Dataset, read_hints
 from tradex.errors import SourceError
 from tradex.expressions.rows.parser import parse_row
 from tradex.readers.headers import fold
-from tradex.sources.addresses import Address, first_address
+from tradex.sources.addresses import first_address
 from tradex.sources.answers import Inspector
 from tradex.sources.cursors import TimeCursor, first_mark, last_token
 from tradex.sources.decoding import RefusedError
@@ -98,6 +98,8 @@ class _Poll:
         self.is_whole = fetch.dataset.takes_whole_answers and source.cursor.type == "none"
         # That a first page is unchanged says nothing of the later ones.
         self.is_conditional = fetch.window is None and source.paginate is None and source.verb == "GET"
+        # An answer that was added to the earlier ones must come again to take their place.
+        self.request_id = self.address.fingerprint() + (" whole" if self.is_whole else "")
 
     def run(self) -> Fetched:
         position, secrets, journal = self.fetch.position, self.secrets, self.journal
@@ -113,7 +115,7 @@ class _Poll:
                 "the whole, so nothing was kept. Check paginate, or run again later."
             )
         reached, warnings = _reached(self.clock, position.cursor, self.span, download, pager)
-        validators = _validators(answer, self.address, secrets) if self.is_conditional else position.validators
+        validators = _validators(answer, self.request_id, secrets) if self.is_conditional else position.validators
         if pager and pager.is_proven and self.source.paginate:
             validators = {_PROVEN: self.source.paginate.looks_in}
         warnings = [*self.span.warnings, *dict.fromkeys(download.warnings), *warnings]
@@ -183,7 +185,7 @@ class _Poll:
         inspector = Inspector(self.clock.hints, field, token_path, fetch.timezone, self.secrets, key, rename)
         keeps_empty = fetch.has_rows and self.is_whole
         download = Download(inspector, fetch, self.is_feed, cursor.path, keeps_empty, pager, journal)
-        conditions = _conditions(fetch.position, self.address) if self.is_conditional else {}
+        conditions = _conditions(fetch.position, self.request_id) if self.is_conditional else {}
         return download, download.run(transport, pager.first if pager else first, conditions)
 
 
@@ -252,17 +254,17 @@ def _reached(
     return token, []
 
 
-def _conditions(position: Position, address: Address) -> dict[str, str]:
-    if position.validators.get("request") != address.fingerprint():
+def _conditions(position: Position, request_id: str) -> dict[str, str]:
+    if position.validators.get("request") != request_id:
         return {}
     return {header: position.validators[key] for key, header in _CONDITIONS.items() if key in position.validators}
 
 
-def _validators(answer: Answer, address: Address, secrets: Secrets) -> dict[str, str]:
+def _validators(answer: Answer, request_id: str, secrets: Secrets) -> dict[str, str]:
     found = {key: answer.headers[key] for key in _CONDITIONS if key in answer.headers}
     modified, sent = http_date(found.get("last-modified")), http_date(answer.headers.get("date"))
     if modified and sent and modified >= sent:
         # It counts whole seconds, so a change later in this one would go unseen.
         del found["last-modified"]
     found = {key: text for key, text in found.items() if text.isascii() and not secrets.holds_credential(text)}
-    return {**found, "request": address.fingerprint()} if found else {}
+    return {**found, "request": request_id} if found else {}
