@@ -646,3 +646,27 @@ def test_a_source_of_another_kind_that_may_append_the_same_rows_says_so_once(sit
     site.put("desk.py", "def fetch(cursor):\n    yield [] if cursor else [{'id': 1, 'note': 'a'}]\n    return 'next'\n")
     site.configure("datasets: {orders: {source: {python: 'desk.py:fetch'}, load: append}}")
     assert ["stored twice" in site.cli("run").err for _ in range(2)] == [True, False]
+
+
+@pytest.mark.parametrize("index", [["CREATE INDEX by_change ON orders (changed)"], []], ids=["plain", "unique"])
+def test_a_refill_is_noticed_by_any_number_that_has_an_index(site, shop, index):
+    def fill(note, count):
+        rows = ", ".join(f"({n}, '{note}', {n * 10})" for n in range(1, count + 1))
+        shop.run("DELETE FROM orders", f"INSERT INTO orders VALUES {rows}")
+
+    shop.run(ORDERS.replace("TIMESTAMP", "BIGINT" if index else "BIGINT UNIQUE"), *index)
+    configure(site, "table: orders, cursor: changed")
+    for note, count in ("old", 3), ("anew", 4):
+        fill(note, count)
+        assert_follows(site, shop)
+
+
+@on("sqlite")
+def test_updates_among_rows_that_share_the_lowest_and_highest_number_are_no_refill(site, shop):
+    rows = ", ".join(f"({n}, 'a', {n // 5})" for n in range(12))
+    shop.run(ORDERS.replace("TIMESTAMP", "BIGINT"), "CREATE INDEX by_change ON orders (changed)")
+    shop.run(f"INSERT INTO orders VALUES {rows}")
+    configure(site, "table: orders, cursor: changed")
+    site.cli("run")
+    shop.run("UPDATE orders SET note = 'b', changed = 3 WHERE id IN (0, 10)")
+    assert "3 rows read" in site.cli("run").out

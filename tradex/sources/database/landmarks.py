@@ -55,7 +55,7 @@ class Nearest:
 
 
 class Ends:
-    """A table's lowest row and the cursor's. The field is its primary key, so each question is one look-up."""
+    """A table's lowest row and the cursor's. The field has an index, so each question is one look-up."""
 
     def __init__(self, session: Session, origin: sa.FromClause, field: str) -> None:
         self._session, self._origin, self._field = session, origin, field
@@ -74,19 +74,23 @@ class Ends:
 
     @cached_property
     def _lowest(self) -> tuple[Decimal, int] | None:
-        return self._first_row(self._column.is_not(None))
+        least = sa.select(sa.func.min(self._column)).select_from(self._origin).correlate(None)
+        return self._only_row(least.scalar_subquery())
 
     def _at(self, cursor: str) -> int | None:
-        found = self._first_row(self._column == _literal(Decimal(cursor)))
+        found = self._only_row(_literal(Decimal(cursor)))
         return found[1] if found else None
 
-    def _first_row(self, condition: sa.ColumnElement[bool]) -> tuple[Decimal, int] | None:
+    def _only_row(self, number: sa.ColumnElement[Any]) -> tuple[Decimal, int] | None:
+        """Where several rows share a number, an update of one would look like another row in its place."""
         tables: list[pa.Table] = []
-        self._session.read(everything(self._origin).where(condition).order_by(self._column).limit(1), tables.append)
-        for table in tables:
-            for value in table[self._field].drop_null().to_pylist():
-                return Decimal(str(value)), int(hash_rows(table, table.column_names)[0])
-        return None
+        self._session.read(everything(self._origin).where(self._column == number).limit(2), tables.append)
+        found = [
+            (Decimal(str(value)), int(hash_rows(table, table.column_names)[0]))
+            for table in tables
+            for value in table[self._field].drop_null().to_pylist()
+        ]
+        return found[0] if len(found) == 1 else None
 
 
 def _literal(value: Decimal) -> sa.ColumnElement[Any]:

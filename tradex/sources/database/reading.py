@@ -74,8 +74,8 @@ class _Reading:
             notes[_COLUMNS] = self._unchanged_columns()
         old = self.last.validators
         highest = Highest(cursor, self.last.cursor, _IS_TEXT in old, fetch.now, fetch.source_zone)
-        ends = Ends(self.session, self.origin, field) if self.primary_key == [field] else None
-        if ends and highest.value and _ENDS in old and ends.is_refilled(highest.value, old[_ENDS]):
+        ends = Ends(self.session, self.origin, field)
+        if highest.value and _ENDS in old and ends.is_refilled(highest.value, old[_ENDS]):
             return self._afresh()
         start = highest.start(lower)
         recent = self.session.since(sa.column(field), *start) if start else None
@@ -100,7 +100,7 @@ class _Reading:
             return self._afresh()
         if highest.value and (start := highest.start()) and isinstance(start[0], int | Decimal):
             notes[_NEAREST] = nearest.note(highest.value)
-            if ends:
+            if _ENDS in old or self._has_index(field):
                 notes[_ENDS] = ends.note(highest.value)
         gone, warnings = [], []
         if self._is_check_due():
@@ -127,6 +127,13 @@ class _Reading:
     def _afresh(self) -> Fetched:
         self.last = Position()
         return self.run()
+
+    def _has_index(self, field: str) -> bool:
+        if self.source.table is None:
+            return False
+        return self.primary_key[:1] == [field] or field in self.session.indexed_columns(
+            self.origin.name, self.origin.schema
+        )
 
     def _left_over(self, rows: sa.Select[Any]) -> list[str]:
         """A warning of stored rows that a read of all rows lacks. They stay, since the dataset may be an archive."""

@@ -63,6 +63,14 @@ class Session:
             kinds = [[n for n in (it[1], it[5]) if isinstance(n, int)] for it in result.cursor.description or ()]
             return list(zip(result.keys(), kinds, strict=True))
 
+    def indexed_columns(self, name: str, schema: str | None) -> set[str | None]:
+        """The first column of each of a table's indexes."""
+        try:
+            indexes = sa.inspect(self.connection).get_indexes(name, schema)
+        except NotImplementedError:
+            return set()
+        return {column for index in indexes for column in index["column_names"][:1]}
+
     def since(self, column: sa.ColumnClause[Any], start: Mark, spelt: str | None) -> sa.ColumnElement[bool]:
         """The rows from `start` on, and those with no value. `spelt` is the start for a column of text."""
         return sa.or_(column >= sa.bindparam(None, start if spelt is None else spelt), column.is_(None))
@@ -106,6 +114,11 @@ class SqliteSession(Session):
 
     def begin(self) -> None:
         self.connection.exec_driver_sql("BEGIN")
+
+    def indexed_columns(self, name: str, schema: str | None) -> set[str | None]:
+        # SQLAlchemy leaves out the index of a UNIQUE column, and warns of one on an expression.
+        query = "SELECT c.name FROM pragma_index_list(?1, ?2) i, pragma_index_info(i.name, ?2) c WHERE c.seqno = 0"
+        return set(self.connection.exec_driver_sql(query, (name, schema or "main")).scalars())
 
     def since(self, column: sa.ColumnClause[Any], start: Mark, spelt: str | None) -> sa.ColumnElement[bool]:
         if not isinstance(start, date):
