@@ -209,3 +209,21 @@ def test_a_list_that_has_become_shorter_than_its_offset_is_warned_of(server, pol
     for _ in range(2):
         fetched = poller.fetch(url=url, records="items", cursor="offset", paginate={"type": "offset", "total": "n"})
     assert ("--reset-cursor" in str(fetched.warnings)) == warns
+
+
+@pytest.mark.parametrize(
+    ("kind", "group", "asked"),
+    [
+        ("start_time", "date(at)", ["2024-06-09T04:00:00Z", "2024-06-02T04:00:00Z", "2024-06-04T04:00:00Z"]),
+        ("date", "year_month(at)", ["2024-06-01", "2024-06-01", "2024-06-15"]),
+        ("start_time", "date(paid)", ["2024-06-09T15:30:00Z", "2024-06-02T12:00:00Z", "2024-06-03T12:00:00Z"]),
+    ],
+)
+def test_a_period_that_an_answer_replaces_is_asked_for_whole(server, poller, kind, group, asked):
+    url = server.route("/", paged([{"date": "2024-06-10T15:30:00Z"}], 10))
+    http = by_date(url, type=kind, lookback="1d") | {"params": {"since": "{cursor}", "until": "{end}"}}
+    dataset = Dataset(source={"http": http}, rename={"date": "at"}, event_time="at", replace_by=["shop", group])
+    for window in None, None, (datetime(2024, 6, 2, 12, tzinfo=UTC), datetime(2024, 6, 3, 12, tzinfo=UTC)):
+        poller.fetch(dataset, timezone="America/New_York", window=window)
+    _, resumed, backfill = (request.query for request in server.requests)
+    assert [resumed["since"], backfill["since"], backfill["until"]] == asked

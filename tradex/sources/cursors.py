@@ -1,16 +1,18 @@
 """Where a fetch starts, and the cursor that it leaves. Pure: the clock is passed in."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
+from tradex.clock import from_micros, to_micros
 from tradex.config.datasets import ReadHints
 from tradex.config.environment import expand
 from tradex.durations import format_duration, is_duration, parse_duration
 from tradex.errors import ConfigError
+from tradex.periods import Period, period_start
 from tradex.readers.values.days import read_day, without_clock
 from tradex.sources.http_settings import Cursor
 
@@ -34,6 +36,8 @@ class TimeCursor(Struct, frozen=True):
     now: datetime
     # While no record has set the cursor: the time up to which the earlier fetches have looked.
     seen_until: str | None = None
+    # The period of which an answer replaces all stored rows, and the zone in which that is cut.
+    replaces: tuple[Period, str] | None = None
 
     @property
     def has_moving_start(self) -> bool:
@@ -52,8 +56,13 @@ class TimeCursor(Struct, frozen=True):
             start = last - self.spec.lookback
             if _NO_OFFSET.fullmatch(self.spec.format or ""):
                 start = before_repeated_hour(start.astimezone(self.zone))
+        start = self.widened(start, period_start)
         is_fixed = first is not None and not is_duration(self.spec.start or "")
         return max(start, min(first, last)) if first and is_fixed else start
+
+    def widened(self, moment: datetime, edge: Callable[[int, Period, str], int]) -> datetime:
+        """Moved to the edge of a period that is replaced, since a part of one would take the place of the whole."""
+        return from_micros(edge(to_micros(moment), *self.replaces)) if self.replaces else moment
 
     def moved_from(self, zone: ZoneInfo, stored: str | None) -> str | None:
         """A value that was read in another zone: the earlier of its instant, and its clock time in this one."""

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from tradex.config.datasets import Dataset, read_hints
 from tradex.errors import SourceError
 from tradex.expressions.rows.parser import parse_row
+from tradex.periods import Period, period_end, period_start
 from tradex.readers.headers import fold
 from tradex.sources.addresses import first_address
 from tradex.sources.answers import Inspector
@@ -33,6 +34,13 @@ _PROVEN, _ASKED = "next page", "asked"
 _TYPE, _ZONE = "cursor type", "cursor zone"
 # See `TimeCursor.seen_until`.
 _SEEN = "seen until"
+_PERIODS: dict[str, Period] = {
+    "date": "day",
+    "year_month": "month",
+    "year_quarter": "quarter",
+    "year_half": "half",
+    "year": "year",
+}
 _STALE_STATUSES = (400, 404, 410, 422)
 
 
@@ -196,7 +204,20 @@ def _question(source: HttpSource) -> str:
 
 def _clock(source: HttpSource, fetch: Fetch, now: datetime) -> TimeCursor:
     seen = fetch.position.validators.get(_SEEN)
-    return TimeCursor(source.cursor, read_hints(fetch.dataset), fetch.source_zone, now.astimezone(UTC), seen)
+    hints, replaces = read_hints(fetch.dataset), _replaced_period(source.cursor, fetch)
+    return TimeCursor(source.cursor, hints, fetch.source_zone, now.astimezone(UTC), seen, replaces)
+
+
+def _replaced_period(cursor: Cursor, fetch: Fetch) -> tuple[Period, str] | None:
+    """The shortest period of the cursor's field under `replace_by`. A date is asked for on the source's clock."""
+    dataset = fetch.dataset
+    if not (cursor.is_time and dataset.replace_by and (field := _cursor_field(dataset, cursor))):
+        return None
+    groups, column = {parse_row(text).canonical for text in dataset.replace_by}, dataset.rename.get(field, field)
+    periods = (period for name, period in _PERIODS.items() if parse_row(f"{name}(`{column}`)").canonical in groups)
+    return next(
+        ((period, fetch.source_zone.key if cursor.type == "date" else fetch.timezone) for period in periods), None
+    )
 
 
 def _cursor_field(dataset: Dataset, cursor: Cursor) -> str | None:
@@ -217,6 +238,7 @@ def _key_inputs(dataset: Dataset) -> tuple[str, ...]:
 
 def _span(clock: TimeCursor, stored: str | None, window: Window | None) -> _Span:
     since, until = (bound and bound.replace(tzinfo=bound.tzinfo or clock.zone) for bound in window or (None, None))
+    since, until = since and clock.widened(since, period_start), until and clock.widened(until, period_end)
     end = clock.spell_end(until)
     resumed = None if window else stored
     if not clock.spec.is_time:
