@@ -355,3 +355,10 @@ def test_a_record_that_always_comes_on_two_linked_pages_fails_nothing(server, po
 def test_a_flag_in_a_header_ends_the_pages_however_it_is_spelt(server, poller, yes, no):
     url = server.route("/", Answer(rows(1), headers={"X-More": yes}), Answer(rows(2), headers={"X-More": no}), rows())
     assert ids_from(poller, url, paginate={"type": "page_number", "more": "X-More"}) == [1, 2]
+
+
+@pytest.mark.parametrize("has_more", [True, False, None])
+def test_a_token_to_resume_from_is_no_next_page_unless_the_answer_says_so(server, poller, has_more):
+    url = server.route("/", rows(1, next_cursor="a", has_more=has_more))
+    fetched = poller.fetch(url=url, records="items", cursor={"type": "page_token", "path": "next_cursor"})
+    assert len(fetched.warnings) == bool(has_more)

@@ -57,7 +57,7 @@ class Download(Struct):
             answer = ask(first)
             while answer.status != httpx.codes.NOT_MODIFIED:
                 taken = self._take(answer)
-                if taken and not (pager or self.cursor_path) and leads_on(answer, taken[0]):
+                if taken and not pager and leads_on(answer, taken[0], by_flag_only=bool(self.cursor_path)):
                     self.warnings.append("The answer has a next page, which was not read. To read it, set paginate.")
                 if not (pager and taken and (following := pager.following(answer, taken[0]))):
                     break

@@ -158,11 +158,12 @@ class PageTally:
         self._rows |= rows
 
 
-def leads_on(answer: Answer, contents: AnswerContents) -> bool:
-    """Whether an answer plainly says that it is one page of several."""
+def leads_on(answer: Answer, contents: AnswerContents, *, by_flag_only: bool) -> bool:
+    """Whether an answer plainly says that it is one page of several. A token to resume from looks like a next page."""
     around = {_TOTAL_HEADER: answer.headers.get(_TOTAL_HEADER), **leaves(contents.document)}
     named = [(path.rpartition(".")[2], str(value or False).lower()) for path, value in around.items()]
-    if flags := {value for name, value in named if _MORE.fullmatch(name)} & {"true", "false"}:
+    flags = {value for name, value in named if _MORE.fullmatch(name)} & {"true", "false"}
+    if flags or by_flag_only:
         return "true" in flags
     has_sign = any(_NEXT.fullmatch(name) and value not in ("false", "0", "-1") for name, value in named)
     is_full = _number_named(_SIZE, around) == contents.count
