@@ -227,3 +227,12 @@ def test_a_period_that_an_answer_replaces_is_asked_for_whole(server, poller, kin
         poller.fetch(dataset, timezone="America/New_York", window=window)
     _, resumed, backfill = (request.query for request in server.requests)
     assert [resumed["since"], backfill["since"], backfill["until"]] == asked
+
+
+@pytest.mark.parametrize(("last", "warns"), [("02T23:00", False), ("03T00:00", True), ("04T12:00", False)])
+def test_a_backfill_that_ends_with_the_first_instant_of_a_replaced_day_warns(server, poller, last, warns):
+    http = by_date(server.route("/", paged([{"date": f"2024-06-{last}:00Z"}], 10)), type="start_time")
+    http["params"]["until"] = "{end}"
+    dataset = Dataset(source={"http": http}, event_time="date", replace_by="date(date)")
+    fetched = poller.fetch(dataset, window=(None, datetime(2024, 6, 2, 23, 59, 59, 999_999, UTC)))
+    assert ("--from 2024-06-03" in str(fetched.warnings)) == warns

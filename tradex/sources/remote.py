@@ -140,6 +140,7 @@ class _Poll:
                     "The request has changed, and still starts at the cursor. If it now covers older records, fetch "
                     f"them: tradex backfill {self.fetch.name}"
                 )
+        warnings += self._cut_period(download)
         if cursor_type == "offset" and pager and (shrinkage := pager.tally.shrinkage()):
             warnings.append(
                 f"{shrinkage}, so new ones are passed over. An offset suits only a list that never loses a record. "
@@ -156,6 +157,19 @@ class _Poll:
         return Fetched(
             pages=download.pages, position=Position(reached, validators), cursor_type=cursor_type, warnings=warnings
         )
+
+    def _cut_period(self, download: Download) -> list[str]:
+        """An API that includes `{end}` gives the first instant of the period after a backfill's range."""
+        clock, until = self.clock, self.fetch.window and self.fetch.window[1]
+        if not (until and clock.replaces and clock.spec.type == "start_time" and self.source.mentions("{end}")):
+            return []
+        if not (end := clock.read(self.span.end)) or clock.read(clock.after(None, download.marks)[0]) != end:
+            return []
+        day = end.astimezone(ZoneInfo(self.fetch.timezone)).date()
+        return [
+            f"The answer ends with records at the very start of {day}, which replace all of their {clock.replaces[0]}. "
+            f"If it has later ones, fetch them again: tradex backfill {self.fetch.name} --from {day}"
+        ]
 
     def _steady_walk(self, transport: Transport) -> tuple[Download, Answer]:
         """Walk twice if a record seems to have moved between pages, for then another has been passed over."""
