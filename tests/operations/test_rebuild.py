@@ -305,6 +305,23 @@ def test_a_frozen_metric_is_made_again_with_the_values_that_it_kept(site, upgrad
     assert len(history(site, "double")[0]) == 2
 
 
+def test_frozen_values_whose_version_keep_removed_are_not_changed_in_silence(site):
+    site.configure("""
+        keep: {versions: 1d}
+        datasets: {rates: {kind: series, source: {files: '*.csv'}, revisions: latest}}
+        metrics: {double: {expression: FX * 2, reprocess_window: 2d}}
+    """)
+    project = site.project(clock=(clock := FakeClock("2025-03-01T12:00:00")))
+    for name, rows in (("a", "2025-01-01,1\n2025-02-01,2\n"), ("b", "2025-01-01,5\n2025-02-02,3\n")):
+        site.put(f"{name}.csv", f"date,FX\n{rows}")
+        project.run()
+        clock.advance(days=1)
+    site.cli("vacuum", "--older-than", "0s")
+    site.store.delete(key for key in keys(site, "metrics/") if key.endswith(".parquet"))
+
+    assert "cannot be made again" in site.cli("rebuild").err
+
+
 @pytest.mark.parametrize("part", ["manifest", ""])
 def test_a_version_that_cannot_be_made_again_is_named_and_all_is_not_in_order(old_shop, part):
     listed = [entry["version"] for entry in history(old_shop, "daily")[0]]

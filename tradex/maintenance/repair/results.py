@@ -19,6 +19,9 @@ from tradex.publish.layout import DatasetLayout, ResultLayout
 from tradex.publish.results import OutputFile, Pin, Result
 from tradex.store.records import fingerprint
 
+# The stored trigger of a first version. Any other that names no version before it has lost that one to `keep`.
+_FIRST = "it had no result yet"
+
 
 class ResultRepair:
     def __init__(self, repair: Repair, layout: ResultLayout) -> None:
@@ -104,8 +107,9 @@ class ResultRepair:
         inputs = Inputs.pinned(self.store, definition, pins, Cache(self.store, reads=False, writes=False))
         # Frozen values come from the version before, and no manifest says which of them a backfill released.
         follows = version.trigger != BACKFILL and version.previous == (previous and previous.version_ts)
+        follows &= previous is not None or version.trigger == _FIRST
         rows = graph.rows(self.name, inputs)
-        is_repeatable = follows or not (version.previous and rows.keeps_old_values)
+        is_repeatable = follows or not rows.keeps_old_values
         (folder := self.repair.new_path()).mkdir()
         frozen = previous if follows and rows.keeps_old_values else None
         is_whole = version.work is None or (version.kind == "metric" and len(version.files) == 1)
