@@ -513,6 +513,14 @@ def test_changing_load_replays_what_was_loaded(site):
     assert sorted(site.rows("orders")) == [("1", ""), ("3", "open")]
 
 
+def test_a_frame_replaces_its_group_even_if_it_equals_an_earlier_one(site):
+    site.configure("datasets: {takings: {event_time: day, replace_by: date(day)}}")
+    project = site.project()
+    for total in (1, 2, 1, 2, 1, 1):
+        project.write("takings", pa.table({"day": ["2024-01-01"], "total": [total]}))
+        assert project.read("takings")["total"].tolist() == [total]
+
+
 def test_each_frame_is_a_snapshot_even_if_it_equals_an_earlier_one(site):
     configure(site, source=None, load="snapshot")
     project = site.project()

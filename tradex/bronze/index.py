@@ -21,8 +21,8 @@ def identity(dataset: Dataset, file: BronzeFile) -> str:
     """What tells that a file was sent before."""
     name_is_data = dataset.vintage == "filename" or "{stem}" in (dataset.prefix or "")
     # Writing a frame again is how a program says that an earlier value holds once more.
-    is_keyed_write = not file.signature and (dataset.key or dataset.kind == "series" or dataset.load == "snapshot")
-    if name_is_data or is_keyed_write:
+    overrules = dataset.key or dataset.replace_by or dataset.kind == "series" or dataset.load == "snapshot"
+    if name_is_data or (overrules and not file.signature):
         return fingerprint(file.fetched.hash, file.path.rpartition("/")[2])
     return file.fetched.hash
 
