@@ -306,3 +306,40 @@ def test_a_skipped_copy_before_a_loaded_file_is_named_and_undoes_none_of_it(site
 def test_plan_counts_the_skipped_copy_that_an_edit_loads(site):
     skip_then_edit(site, [("p1", 10), ("p2", 7), ("p3", 10)])
     assert "sales would stay the same" in site.cli("plan").out
+
+
+@pytest.mark.parametrize("keys", [*NEWEST_WINS, {"key": ["id"], "load": "upsert"}])
+def test_a_copy_that_overrules_a_file_of_another_naming_says_so_and_can_be_retracted(site, keys):
+    open_shop(site, **keys)
+    for month, amount in ((1, 10), (2, 7), (3, 10), (4, 8)):
+        assert "Warning" not in load(site, f"2024-0{month}", f"1,2024-01-05,{amount}").err
+    said = load(site, "Copy of 2024-01", "1,2024-01-05,10").err
+    assert re.search(r"Warning: .* put back values that in/2024-04.csv .* retract sales 'in/Copy of 2024-01.csv'", said)
+    site.cli("retract", "sales", "in/Copy of 2024-01.csv")
+    assert amounts(site) == [(1, 8)]
+
+
+@pytest.mark.parametrize("keys", NEWEST_WINS)
+def test_copies_that_leave_the_values_as_they_were_are_quiet(site, keys):
+    open_shop(site, **keys)
+    files = {"1": "1,2024-01-05,10", "2": "1,2024-01-05,7", "3": "2,2024-01-05,1", "4": "3,2024-01-05,1"}
+    for prefix in ("", "done_"):
+        for name, line in files.items():
+            export(site, prefix + name, line)
+        assert "Warning" not in site.cli("run").err
+    assert "Warning" not in load(site, "spare", files["3"]).err
+    assert amounts(site) == [(1, 7), (2, 1), (3, 1)]
+
+
+def test_an_old_copy_beside_its_correction_says_that_it_overrules_it(site):
+    open_shop(site, key=["id"], revisions="latest")
+    load(site, "sales", "1,2024-01-05,10")
+    export(site, "sales_old", "1,2024-01-05,10")
+    assert "put back values that in/sales.csv" in load(site, "sales", "1,2024-01-05,7").err
+
+
+def test_a_copy_of_a_series_file_says_that_it_overrules_a_later_one(site):
+    site.configure("datasets:\n  rates: {kind: series, source: {files: '*.csv'}, revisions: latest}")
+    for name, value in (("1", 3), ("2", 4), ("3", 3), ("4", 5), ("Copy of 1", 3)):
+        site.put(f"{name}.csv", f"date,RATE\n2024-01-05,{value}\n")
+        assert ("put back values that 4.csv" in site.cli("run").err) == (name == "Copy of 1")

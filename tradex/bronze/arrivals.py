@@ -1,5 +1,6 @@
 """What a file that arrives is: new, a correction, bytes that were sent before, or a stale copy."""
 
+import shlex
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import takewhile
@@ -8,13 +9,14 @@ from msgspec import Struct, field
 
 from tradex.bronze import rotation
 from tradex.bronze.index import identity
-from tradex.bronze.paths import folder_columns, in_order, path_values
+from tradex.bronze.paths import folder_columns, in_order, is_in_sequence, path_values
 from tradex.bronze.runs import BronzeFile, BronzeRun, live_origin, origin_before
 from tradex.clock import TOLERANCE, utc_now
 from tradex.config.datasets import Dataset
 from tradex.models import bronze_runs, source_files
 from tradex.models.ledger import Ledger
 from tradex.models.source_files import FileRow, KnownFile
+from tradex.plurals import listed
 from tradex.store.base import Store
 from tradex.store.local import modified_ns
 from tradex.store.records import hash_stream
@@ -32,6 +34,8 @@ class Arrivals(Struct):
     twins: dict[str, tuple[BronzeFile, str]] = field(default_factory=dict)
     # By path: for each repeat that is loaded, whether its name sorts after each origin that came since its twin.
     outranks: dict[str, dict[str, bool]] = field(default_factory=dict)
+    # By path: for each repeat that is loaded as it comes, the origins that came since its twin.
+    follows: dict[str, list[str]] = field(default_factory=dict)
 
     def skip(self, file: BronzeFile, twin: str) -> None:
         self.repeats.append(file.replace(origin=file.origin if file.corrects else twin, key=""))
@@ -77,6 +81,21 @@ class Arrivals(Struct):
                     self.to_load.remove(file)
                     self.skip(file.replace(repeats=None), file.repeats)
         return len(self.to_load) < count
+
+    def put_back(self, name: str, undone: Mapping[str, set[str]]) -> Iterator[str]:
+        """A warning for each loaded repeat that wins only by the alphabet, as a backup of an old file would."""
+        for file in self.to_load:
+            if file.repeats and file.signature:
+                again = {other.repeats for other in self.to_load} - {file.repeats}
+                # No rows give way in a series, nor where the later file had deleted them.
+                gave_way, since = undone.get(file.path), self.follows.get(file.path, ())
+                changers = [origin for origin in since if (not gave_way or origin in gave_way) and origin not in again]
+                if changers and not any(is_in_sequence(file.path, other) for other in (file.repeats, *changers)):
+                    yield (
+                        f"{file.path} has the bytes that {file.repeats} had, and put back values that "
+                        f"{listed(changers[::-1], 3)} had replaced, since its name sorts later. "
+                        f"If it is only an old copy: tradex retract {name} {shlex.quote(file.path)}"
+                    )
 
     def said(self) -> list[str]:
         """The notes for the run's summary."""
@@ -243,6 +262,7 @@ class _Sorter:
                 arrivals.warnings += [*_other_folders(dataset, file.path, twin), *past.lost_to_retraction(file, twin)]
                 return
             file = file.replace(repeats=twin)
+            arrivals.follows[file.path] = list(since)
             arrivals.outranks |= {file.path: since} if dataset.kind == "table" else {}
         if not (old or file.repeats):
             file = file.replace(moved_from=_moved_from(file, self.gone))

@@ -22,6 +22,12 @@ def in_order(path: str) -> tuple[str, str]:
     return _NUMBER.sub(lambda number: number[0].zfill(_NUMBER_WIDTH), path), path
 
 
+def is_in_sequence(path: str, other: str) -> bool:
+    """Whether numbers put two paths in order, as in p_1.csv and p_2_final.csv, and not the alphabet."""
+    ours, theirs = (re.split(f"({_NUMBER.pattern})", text) for text in (path, other))
+    return next((own.isdigit() for own, their in zip(ours, theirs, strict=False) if own != their), True)
+
+
 def folder_columns(path: str) -> dict[str, str]:
     """Such as {"shop": "North"} for in/shop=North/1.csv. An empty text stands for a blank."""
     folders = (folder.partition("=") for folder in path.split("/")[:-1])
