@@ -343,3 +343,8 @@ def test_a_copy_of_a_series_file_says_that_it_overrules_a_later_one(site):
     for name, value in (("1", 3), ("2", 4), ("3", 3), ("4", 5), ("Copy of 1", 3)):
         site.put(f"{name}.csv", f"date,RATE\n2024-01-05,{value}\n")
         assert ("put back values that 4.csv" in site.cli("run").err) == (name == "Copy of 1")
+
+
+def test_a_skipped_copy_is_a_warning_while_rows_stand_that_it_may_have_changed(site):
+    skip_then_edit(site, [("p1", 10), ("p2", 7), ("p3", 10), ("p4", None, 5)])
+    assert re.search("Warning: .*in/p3.csv: still skipped.* in/p2.csv", site.cli("run").err)

@@ -36,6 +36,8 @@ class Arrivals(Struct):
     outranks: dict[str, dict[str, bool]] = field(default_factory=dict)
     # By path: for each repeat that is loaded as it comes, the origins that came since its twin.
     follows: dict[str, list[str]] = field(default_factory=dict)
+    # By path: the repeats that an edit cannot load, as later files are, and the origins between each and its twin.
+    overtaken: dict[str, list[str]] = field(default_factory=dict)
 
     def skip(self, file: BronzeFile, twin: str) -> None:
         self.repeats.append(file.replace(origin=file.origin if file.corrects else twin, key=""))
@@ -96,6 +98,16 @@ class Arrivals(Struct):
                         f"{listed(changers[::-1], 3)} had replaced, since its name sorts later. "
                         f"If it is only an old copy: tradex retract {name} {shlex.quote(file.path)}"
                     )
+
+    def tell_overtaken(self, shown: Collection[str]) -> None:
+        """Name the repeats that stay skipped. They can matter only where they follow an origin whose rows are shown."""
+        standing = {origin: None for between in self.overtaken.values() for origin in between if origin in shown}
+        said = f"{listed(list(self.overtaken), 4)}: still skipped, as later files are loaded"
+        advice = "If values went back there and still hold, put them in a new file"
+        if standing:
+            self.warnings.append(f"{said}, so rows of {listed(list(standing), 3)} may be outdated. {advice}.")
+        else:
+            self.notes.append(f"{said}. {advice}")
 
     def said(self) -> list[str]:
         """The notes for the run's summary."""
@@ -162,28 +174,28 @@ def sort_arrivals(
 
 def skipped_states(
     dataset: Dataset, known: Mapping[str, KnownFile], runs: list[BronzeRun], coming: Sequence[BronzeFile]
-) -> tuple[dict[str, BronzeFile], list[str]]:
+) -> tuple[dict[str, BronzeFile], dict[str, list[str]]]:
     """Of the paths that were skipped as repeats, those that may be newer states than the files before them.
 
-    First come those that follow every loaded file, each with the copy that has its bytes, and then the others. A path
-    counts only if it differs from those files' in its numbers alone, since any other may be a backup.
+    First come those that follow every loaded file, each with the copy that has its bytes, then `Arrivals.overtaken`.
+    A path counts only if it differs from those files' in its numbers alone, since any other may be a backup.
     """
     past, loaded = _Past(dataset, lambda: runs, []), [file for run in runs for file in run.files]
     twins = {(file.origin, file.fetched.hash): file for file in loaded}
     fresh = {file.path: file.hash for file in coming}
     hashes = {path: file.hash for path, file in known.items()} | fresh
     last = {(hashes[path], _without_numbers(path)): path for path in sorted(hashes, key=in_order)}
-    newest, overtaken = {}, []
+    newest, overtaken = {}, {}
     for path in sorted(set(last.values()) - {file.path for file in loaded} - fresh.keys(), key=in_order):
         if twin := twins.get((known[path].origin, known[path].hash)):
             file = twin.replace(path=path, origin=path, hash=known[path].hash)
             since = past.undoes(file, twin.origin)
-            follows = [is_before and _in_dated_folders(path, origin) for origin, is_before in since.items()]
-            if follows and all(follows):
+            follows = [origin for origin, is_before in since.items() if is_before and _in_dated_folders(path, origin)]
+            if since and len(follows) == len(since):
                 past.in_this_run.append(file)
                 newest[path] = twin
-            elif any(follows):
-                overtaken.append(path)
+            elif follows:
+                overtaken[path] = follows
     return newest, overtaken
 
 

@@ -16,7 +16,6 @@ from tradex.clock import from_micros
 from tradex.config.datasets import Dataset
 from tradex.models import source_files
 from tradex.models.source_files import KnownFile
-from tradex.plurals import listed
 from tradex.publish.attempt import Attempt
 from tradex.publish.layout import DatasetLayout
 from tradex.sources.fetches import Fetch, Fetched, FetchedPage, Position, StoredColumns
@@ -75,10 +74,10 @@ def collect(
         with backend.ledger.read() as db:
             found = intake.changed(fetched.files, source_files.known(db, name))
         files = intake.copy_in(backend.store, request.prefix, found, lambda: attempt.report("copying files"))
-    again, notes = _skipped_states(attempt, name, request.prefix, files, history(), folder) if reconsiders else ([], [])
+    again, left = _skipped_states(attempt, name, request.prefix, files, history(), folder) if reconsiders else ([], {})
     if files or again:
         into.arrivals = sort_arrivals(backend.ledger, backend.store, name, dataset, files, history, request.gone, again)
-    into.arrivals.notes += notes
+    into.arrivals.overtaken = left
     if fetched.pages:
         is_whole = dataset.takes_whole_answers and fetched.cursor_type == "none"
         into.arrivals.to_load += _keep_pages(backend.store, request.prefix, fetched.pages, is_whole)
@@ -86,8 +85,8 @@ def collect(
 
 def _skipped_states(
     attempt: Attempt, name: str, prefix: str, coming: Sequence[BronzeFile], runs: list[BronzeRun], folder: Path
-) -> tuple[list[BronzeFile], list[str]]:
-    """The copies to load, and notes on the others. Bronze has their bytes, so the files need not be there."""
+) -> tuple[list[BronzeFile], dict[str, list[str]]]:
+    """The copies to load, and `Arrivals.overtaken`. Bronze has their bytes, so the files need not be there."""
     store = attempt.backend.store
     with attempt.backend.ledger.read() as db:
         known = source_files.known(db, name)
@@ -95,8 +94,7 @@ def _skipped_states(
     sources = [SourceFile(path, 0, "", str(copy_path(store, twin.key, folder))) for path, twin in twins.items()]
     copies = intake.copy_in(store, prefix, sources, lambda: None) if sources else []
     again = [copy.replace(signature=known[copy.path].signature, repeats=twins[copy.path].origin) for copy in copies]
-    note = "still skipped, as later files are loaded. If values went back there and still hold, put them in a new file"
-    return again, [f"{listed(overtaken, 4)}: {note}"] if overtaken else []
+    return again, overtaken
 
 
 def _after_earlier_jobs(request: IngestRequest, dataset: Dataset, known: Mapping[str, KnownFile]) -> IngestRequest:

@@ -32,6 +32,8 @@ def commit(write: Write, run: BronzeRun | None, *, polled: bool = False, resets_
             draft, outcome = _build(write, run)
         if outcome.undone or outcome.counts.revised:
             arrivals.warnings += arrivals.put_back(write.name, outcome.undone)
+        if arrivals.overtaken:
+            arrivals.tell_overtaken({origin for part in draft.between() for origin, _ in part.origins})
         if run and run.holds_records:
             bad_rows.drop_known(write.store, write.found.bad_rows if write.found else (), run, outcome)
         if not (run and _is_empty_poll(run, draft, outcome)):
