@@ -348,3 +348,21 @@ def test_a_copy_of_a_series_file_says_that_it_overrules_a_later_one(site):
 def test_a_skipped_copy_is_a_warning_while_rows_stand_that_it_may_have_changed(site):
     skip_then_edit(site, [("p1", 10), ("p2", 7), ("p3", 10), ("p4", None, 5)])
     assert re.search("Warning: .*in/p3.csv: still skipped.* in/p2.csv", site.cli("run").err)
+
+
+def test_a_changed_file_that_takes_a_group_back_from_a_later_one_says_so(site):
+    open_shop(site, replace_by=["date(at)"])
+    load(site, "sales", "1,2024-01-05,10")
+    load(site, "sales_fixes", "1,2024-01-05,7")
+    said = load(site, "sales", "1,2024-01-05,10", "2,2024-01-06,1").err
+    assert re.search("Warning: .* took the place of 1 row of in/sales_fixes.csv", said)
+    assert "Warning" not in load(site, "sales", "2,2024-01-06,1").err
+    assert amounts(site) == [(1, 7), (2, 1)]
+
+
+def test_a_file_that_takes_over_each_day_from_another_is_quiet(site):
+    open_shop(site, replace_by=["date(at)"])
+    for day in (5, 6, 7):
+        export(site, "month", *(f"{n},2024-01-0{n},2" for n in range(4, day)))
+        assert "Warning" not in load(site, "today", f"{day},2024-01-0{day},1").err
+    assert amounts(site) == [(4, 2), (5, 2), (6, 2), (7, 1)]

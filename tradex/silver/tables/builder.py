@@ -99,8 +99,7 @@ def _deliver(load: Load, staged: Staged, missing: Sequence[missing_columns.Missi
     replay, draft, file, own = load.replay, load.draft, staged.delivery.file, Outcome(record_key=load.dataset.key)
     missing_columns.refuse_used(replay, staged, missing)
     earlier = attention.clear(draft, file.origin) if file.corrects else []
-    may_undo = replay.dataset.load == "upsert" and not replay.dataset.orders_by and file.corrects
-    may_undo = may_undo and not (has_grown(replay, file) and staged.delivery.earlier())
+    may_undo = _may_undo(replay, staged)
     shown = _rows_by_origin(draft) if file.repeats or may_undo else Counter()
     load.stager.add_rekeyed(staged)
     load.apply(staged, own)
@@ -114,7 +113,7 @@ def _deliver(load: Load, staged: Staged, missing: Sequence[missing_columns.Missi
     if file.repeats and (own.counts.changed or own.counts.replaced):
         own.undone[file.path] = set(shown - _rows_by_origin(draft))
     if may_undo and own.counts.changed:
-        own.warnings += _undone_by_correction(file, shown - _rows_by_origin(draft))
+        own.warnings += _undone_by_correction(replay.dataset, draft, file, shown - _rows_by_origin(draft))
     # Rows of an earlier copy that this one says nothing of are as they were.
     raised = draft.snapshot.notices
     for notice in earlier if own.counts.stayed > own.counts.duplicate else ():
@@ -128,12 +127,27 @@ def _deliver(load: Load, staged: Staged, missing: Sequence[missing_columns.Missi
     return own
 
 
-def _undone_by_correction(file: BronzeFile, lost: Counter[str]) -> Iterator[str]:
-    if later := [origin for origin in lost if in_order(origin) > in_order(file.origin)]:
+def _may_undo(replay: Replay, staged: Staged) -> bool:
+    """Whether it is a changed file whose old lines, too, overrule what other files have said since."""
+    dataset, file = replay.dataset, staged.delivery.file
+    if dataset.load == "upsert" and not dataset.orders_by and file.corrects:
+        return not (has_grown(replay, file) and staged.delivery.earlier())
+    return bool(dataset.replace_by) and not dataset.load and file.corrects
+
+
+def _undone_by_correction(dataset: Dataset, draft: Draft, file: BronzeFile, lost: Counter[str]) -> Iterator[str]:
+    # A file that replaced no group was no correction, and this one has only taken over its rows.
+    rivals = lost.keys() & (draft.snapshot.replacers or ()) if dataset.replace_by else lost
+    if later := [origin for origin in lost if origin in rivals and in_order(origin) > in_order(file.origin)]:
         rows = counted(sum(lost[origin] for origin in later), "row")
+        remedy = (
+            "take their groups out of this file"
+            if dataset.replace_by
+            else "set newest_by to a column that dates each state, or to filename"
+        )
         yield (
             f"{file.path} has changed, and so its states took the place of {rows} of {listed(later, 3)}. "
-            "If those are newer, set newest_by to a column that dates each state, or to filename."
+            f"If those are newer, {remedy}."
         )
 
 
