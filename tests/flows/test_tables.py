@@ -52,6 +52,73 @@ def test_without_a_key_equal_rows_all_count_and_a_file_that_repeats_another_is_p
     assert len(amounts(site)) == 6
 
 
+STATEMENT = ["1,2024-01-03,5", "2,2024-01-29,6", "3,2024-01-29,7", "4,2024-01-31,8", "5,2024-01-31,9"]
+STATEMENT += ["6,2024-01-31,1", "7,2024-02-02,2", "8,2024-02-03,3", "9,2024-02-04,4", "10,2024-02-05,5"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (STATEMENT[:5], STATEMENT[4:]),
+        (STATEMENT[4:], STATEMENT[:5]),
+        (STATEMENT[:5], [*STATEMENT[2:6], "11,2024-01-31,1", "12,2024-01-31,1"]),
+        (["1,2024-01-05 09:00,1", "2,2024-01-06 09:30,2"], ["2,2024-01-06 09:30,2", "3,2024-01-07 09:00,3"]),
+    ],
+    ids=["one row", "the earlier file comes late", "from the middle of a day", "timestamps"],
+)
+def test_without_a_key_a_file_that_begins_with_the_end_of_another_is_pointed_out(site, first, second):
+    open_shop(site)
+    load(site, "a", *first)
+    assert "rows where it meets in/a.csv, and with no key both count" in load(site, "b", *second).err
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (STATEMENT[:5], STATEMENT[5:]),
+        ([STATEMENT[0], *STATEMENT[:5]], STATEMENT[4:]),
+        (STATEMENT[:5], [STATEMENT[2], "20,2024-01-30,1", "21,2024-01-31,1", *STATEMENT[6:]]),
+        (STATEMENT[3:6], [STATEMENT[3], "20,2024-01-31,1", "21,2024-01-31,1"]),
+    ],
+    ids=["cut within a day", "equal rows are usual", "two accounts", "two tills on one day"],
+)
+def test_without_a_key_files_that_meet_or_share_a_row_by_chance_are_quiet(site, first, second):
+    open_shop(site)
+    load(site, "a", *first)
+    assert "Warning" not in load(site, "b", *second).err
+
+
+@pytest.mark.parametrize("keys", [{}, {"load": "append"}, {"load": "replace_file"}, {"event_time": None}])
+def test_without_a_key_a_file_into_which_another_was_merged_needs_attention(site, keys):
+    open_shop(site, **keys)
+    export(site, "a", *STATEMENT[:5])
+    load(site, "b", *STATEMENT[5:])
+    (site.folder / "in/b.csv").unlink()
+    assert "tradex retract sales in/b.csv" in load(site, "a", *STATEMENT).err
+    site.cli("status", "--check", status=1)
+    site.cli("retract", "sales", "in/b.csv")
+    assert [number for number, _ in amounts(site)] == list(range(1, 11))
+    site.cli("status", "--check")
+
+
+def test_without_a_key_rows_that_move_between_two_files_are_quiet(site):
+    open_shop(site, load="replace_file")
+    export(site, "a", *STATEMENT[:5])
+    load(site, "b", *STATEMENT[5:9])
+    export(site, "b", STATEMENT[9])
+    assert "Warning" not in load(site, "a", *STATEMENT[:9]).err
+    assert len(amounts(site)) == 10
+
+
+@pytest.mark.parametrize("keys", [{}, {"newest_by": "filename"}, {"event_time": None}])
+def test_without_a_key_an_old_copy_among_the_files_of_a_snapshot_is_pointed_out(site, keys):
+    open_shop(site, load="snapshot", **keys)
+    export(site, "2024-03-01_north", *STATEMENT[:5])
+    assert "Warning" not in load(site, "2024-03-01_south", *STATEMENT[5:]).err
+    said = load(site, "2024-03-01_south_new", *STATEMENT[5:9], "10,2024-02-05,50").err
+    assert "added together as one snapshot. They repeat each other's rows" in said
+
+
 def test_a_key_holds_across_partitions_and_the_first_value_stands_until_revisions_is_latest(site):
     open_shop(site, TOTALS, key=["id"])
     load(site, "a", "1,2024-01-05,10", "1,2024-01-05,10", "2,2024-06-01,1")

@@ -2,16 +2,19 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tradex.bronze.runs import BronzeFile
-from tradex.clock import EARLIEST, LATEST
-from tradex.columnar.arrays import keep
+from tradex.bronze.paths import in_order
+from tradex.bronze.runs import BronzeFile, live_origin
+from tradex.clock import DAY, EARLIEST, LATEST
+from tradex.columnar.arrays import Integers, keep
 from tradex.columnar.hashing import Hashes, among, hash_rows
 from tradex.columnar.matching import surplus
 from tradex.publish.attention import Notice
@@ -30,17 +33,33 @@ _CLOCK = r"(?:(?<=\d{6})|(?<=-\d\d))[-_ ]((?:0[1-9]|1\d|2[0-3])[0-5]\d)(?!\d)"
 _VERSION = r"(?i:[-_ ](v\d+|final|revised|copy)\b| ?\(\d+\))"
 _SAMPLED_TIMES = 256
 _PARTS_COMPARED = 3
+_MEMBERS_JUDGED = 16
 
 
 class _Overlap(Struct, frozen=True):
     origin: str
     # Whether the new file has every row that the other has at the times that were compared.
     is_exact: bool
+    # Whether all that they share is the end of one and the start of the other.
+    is_seam: bool = False
+
+
+class _Sample(Struct, frozen=True):
+    """One file's rows in a part: the times of all, and of those that were compared and have no equal in the other."""
+
+    times: Integers
+    unmatched: Integers
 
 
 def look_for(replay: Replay, draft: Draft, delivery: Delivery, parts: Sequence[Part], outcome: Outcome) -> None:
     """Warn of a new file that repeats a stored one. Where chance could hardly explain it, it needs attention."""
-    if not (overlap := _overlap(draft, parts)):
+    if not (overlap := _overlap(draft, parts, draft.of)):
+        return
+    if overlap.is_seam:
+        outcome.warnings.append(
+            f"{delivery.label} repeats rows where it meets {overlap.origin}, and with no key both count. "
+            "If exports overlap, set key, or take the repeated lines out of one file."
+        )
         return
     is_most = not overlap.is_exact or _rows_within(draft, overlap.origin, parts) * 2 > sum(part.rows for part in parts)
     what = "mostly repeats the rows" if is_most else "repeats, on the days that both cover, the rows"
@@ -54,6 +73,25 @@ def look_for(replay: Replay, draft: Draft, delivery: Delivery, parts: Sequence[P
         outcome.warnings.append(message)
 
 
+def note_merge(replay: Replay, draft: Draft, delivery: Delivery, gained: Sequence[Part]) -> None:
+    """Raise a notice if a changed file has gained most of the rows of another, as when the two were merged."""
+    own = live_origin(delivery.file.origin)
+
+    def of_others(partition: str) -> Iterator[Part]:
+        return (part for part in draft.of(partition) if any(live_origin(name) != own for name, _ in part.origins))
+
+    overlap = _overlap(draft, gained, of_others)
+    if not overlap or not overlap.is_exact or live_origin(other := overlap.origin) == own:
+        return
+    total = sum(rows for part in draft.between() for name, rows in part.origins if name == other)
+    if total > 1 and _rows_within(draft, other, gained) * 2 > total:
+        message = (
+            f"{delivery.label} now has the rows of {other} too, and with no key both count. "
+            f"If the files were merged: tradex retract {replay.name} {shlex.quote(other)}"
+        )
+        _notice(draft, delivery, other, message)
+
+
 def note_move(replay: Replay, draft: Draft, delivery: Delivery) -> None:
     """A file that was moved to a folder which gives other columns is loaded again, and its old rows stay."""
     if (old := delivery.file.moved_from) and any(name == old for part in draft.between() for name, _ in part.origins):
@@ -64,8 +102,13 @@ def note_move(replay: Replay, draft: Draft, delivery: Delivery) -> None:
         _notice(draft, delivery, old, message)
 
 
-def among_members(draft: Draft, delivery: Delivery, parts: Sequence[Part], groups: ReplaceBy | None) -> None:
-    """Raise a notice if the files that are taken for one snapshot look like several. A key would have shown that."""
+def among_members(
+    draft: Draft, delivery: Delivery, parts: Sequence[Part], groups: ReplaceBy | None, *, compares: bool
+) -> None:
+    """Raise a notice if the files that are taken for one snapshot look like several. A key would have shown that.
+
+    Only if it `compares` are their rows read for repeats.
+    """
     newest, *others = (file for file in delivery.files if file.signature)
     clocks = {int(found) for file in delivery.files for found in re.findall(_CLOCK, file.path)}
     # 1001 beside 1002 are more likely shops than minutes.
@@ -77,10 +120,31 @@ def among_members(draft: Draft, delivery: Delivery, parts: Sequence[Part], group
         )
     elif groups and (other := _sharing_a_group(newest, others, parts, groups)):
         advice = "They share a group of replace_by. If the later should replace it, set newest_by, or remove load."
+    elif compares and (pair := _repeating(draft, delivery.files, parts)):
+        newest, other = pair
+        advice = "They repeat each other's rows, and with no key both count. If one is an old copy, retract it."
     else:
         return
     message = f"{newest.path} and {other.path} were added together as one snapshot. {advice}"
     _notice(draft, delivery, other.origin, message)
+
+
+def _repeating(
+    draft: Draft, files: Sequence[BronzeFile], parts: Sequence[Part]
+) -> tuple[BronzeFile, BronzeFile] | None:
+    """A file that overlaps another, and that one. Of many, only the first are judged, which the run has brought."""
+    judged = {file.origin for file in files[:_MEMBERS_JUDGED]}
+    by_origin, before = {file.origin: file for file in files}, defaultdict[str, list[Part]](list)
+    # Each is compared with those before it.
+    ordered = sorted(parts, key=lambda part: (part.origins[0][0] in judged, in_order(part.origins[0][0])))
+    for origin, group in groupby(ordered, key=lambda part: part.origins[0][0]):
+        own = list(group)
+        overlap = _overlap(draft, own, before.__getitem__) if origin in judged else None
+        if overlap and overlap.origin != origin and (overlap.is_exact or not _has_equal_rows(draft, own)):
+            return by_origin[origin], by_origin[overlap.origin]
+        for part in own:
+            before[part.partition].append(part)
+    return None
 
 
 def _sharing_a_group(
@@ -156,11 +220,11 @@ def _rows_within(draft: Draft, origin: str, parts: Sequence[Part]) -> int:
     return count
 
 
-def _overlap(draft: Draft, parts: Sequence[Part]) -> _Overlap | None:
-    """Judged from some of the times of the largest part that meets stored ones."""
+def _overlap(draft: Draft, parts: Sequence[Part], others_in: Callable[[str], Iterable[Part]]) -> _Overlap | None:
+    """Judged from some of the times of the largest part that meets others, which are asked for by partition."""
 
     def near(probe: Part) -> list[Part]:
-        stored = (part for part in draft.of(probe.partition) if part.role == "rows")
+        stored = (part for part in others_in(probe.partition) if part.role == "rows")
         return [part for part in stored if part.first <= probe.last and part.last >= probe.first]
 
     if not (probe := max(filter(near, parts), key=lambda part: part.rows, default=None)):
@@ -175,12 +239,34 @@ def _overlap(draft: Draft, parts: Sequence[Part]) -> _Overlap | None:
         times = shared[np.linspace(0, len(shared) - 1, min(len(shared), _SAMPLED_TIMES)).astype(np.int64)]
         if not (theirs := np.isin(their_times, times)).any():
             continue
-        ours = hash_rows(keep(draft.read(probe), np.isin(own_times, times)), draft.schema.names)
+        ours = hash_rows(keep(draft.read(probe), sampled := np.isin(own_times, times)), draft.schema.names)
         stored = hash_rows(keep(draft.read(part), theirs), draft.schema.names)
         for origin in list(dict.fromkeys(name for name, _ in part.origins))[-_PARTS_COMPARED:]:
-            other = stored[rows_from(part, origin)[theirs]]
-            repeated = int((~surplus(ours, other)).sum())
+            other = stored[(rows := rows_from(part, origin))[theirs]]
+            repeated = int((~(is_new := surplus(ours, other))).sum())
             is_most = repeated / len(ours) * len(shared) * 2 > probe.rows and probe.rows == max(p.rows for p in parts)
             if (is_exact := least <= repeated == len(other) and repeated * 2 >= len(ours)) or is_most:
                 return _Overlap(origin, is_exact)
+            if repeated:
+                new = _Sample(own_times, own_times[sampled][is_new])
+                old = _Sample(their_times[rows], their_times[rows & theirs][surplus(other, ours)])
+                if (_runs_into(old, new) or _runs_into(new, old)) and not _has_equal_rows(draft, (probe, part)):
+                    return _Overlap(origin, is_exact=False, is_seam=True)
     return None
+
+
+def _runs_into(earlier: _Sample, later: _Sample) -> bool:
+    """Whether one ends where the other begins, and they agree between. Each may be cut in the middle of a day."""
+    start, end = later.times.min(), earlier.times.max()
+    leads = start - earlier.times.min(), later.times.max() - end
+    # Files that meet at one time of the same few hours may be two tills'.
+    if min(leads) < 0 or sum(leads) <= (DAY // 2 if start == end else 0):
+        return False
+    if (earlier.unmatched > start).any() or (later.unmatched < end).any():
+        return False
+    return len({int(((one.times > start) & (one.times < end)).sum()) for one in (earlier, later)}) == 1
+
+
+def _has_equal_rows(draft: Draft, parts: Iterable[Part]) -> bool:
+    """Where one file has a row twice, two may well share one by chance."""
+    return any(len(np.unique(hash_rows(draft.read(part), draft.schema.names))) < part.rows for part in parts)

@@ -37,14 +37,18 @@ class Ruled(Load):
         delivery, replay, draft, stager = staged.delivery, self.replay, self.draft, self.stager
         label, file, counts = delivery.label, delivery.file, outcome.counts
         parts = drop_repeated_keys(stager, staged, outcome)
-        is_new_file = not (file.corrects or file.has_grown or delivery.run.holds_records or replay.dataset.replace_by)
-        if is_new_file and not replay.dataset.key:
+        may_count_twice = not (replay.dataset.key or replay.dataset.replace_by or delivery.run.holds_records)
+        is_changed = file.corrects or file.has_grown
+        if may_count_twice and not is_changed:
             overlaps.look_for(replay, draft, delivery, parts, outcome)
         asked = (rule(replay, draft, delivery, parts) for rule in self.rule_types())
         rules = [rule for rule in asked if rule.applies()]
         replacement = plan_replacement(replay, draft, delivery, parts, rules)
         note_replaced(draft, delivery.file.origin, replacement.removed)
-        Admission(stager, delivery, rules, outcome).admit_all(*replacement.apply(draft, delivery, counts))
+        gained, freed = replacement.apply(draft, delivery, counts)
+        if may_count_twice and is_changed:
+            overlaps.note_merge(replay, draft, delivery, gained)
+        Admission(stager, delivery, rules, outcome).admit_all(gained, freed)
         outcome.doubts += [text for rule in rules for text in rule.doubts(counts.duplicate)]
 
         if delivery.file.corrects and not delivery.run.holds_records:
