@@ -630,3 +630,14 @@ def test_a_snapshot_may_gain_a_file_with_no_rows(site):
     deliver(site, "1.csv", "day,n\n2025-03-01,5\n")
     assert "has no column" not in deliver(site, "2.csv", "day,n\n").err
     assert site.rows("orders") == [("2025-03-01", "5")]
+
+
+@pytest.mark.parametrize("newest_by", ["filename", "at"])
+def test_a_snapshot_that_loses_to_one_dated_in_the_future_says_so(site, newest_by):
+    configure(site, key=["id"], load="snapshot", newest_by=newest_by)
+    for day in ("2024-01-02", "2024-01-01", "2072-01-03"):
+        assert "Warning" not in deliver(site, f"{day}.csv", f"id,at\n1,{day}\n").err
+    said = deliver(site, "2024-01-04.csv", "id,at\n1,2024-01-04\n").err
+    assert "2024-01-04.csv changes only the history, since 2072-01-03.csv is dated in the future" in said
+    site.cli("retract", "orders", "2072-01-03.csv")
+    assert site.rows("orders") == [("1", "2024-01-04")]

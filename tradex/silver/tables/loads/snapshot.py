@@ -1,5 +1,6 @@
 """`load: snapshot`: a delivery is the whole table, or the whole of each `replace_by` group that it holds."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -8,7 +9,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from tradex.bronze.runs import REMOTE
-from tradex.clock import EARLIEST, LATEST
+from tradex.clock import DAY, EARLIEST, LATEST, to_micros
 from tradex.columnar.arrays import keep
 from tradex.columnar.hashing import Hashes, among, hash_rows
 from tradex.columnar.matching import row_ids, surplus
@@ -65,6 +66,7 @@ class WholeTable(Load):
     _times: dict[int, int]
     _outdated: set[int]
     _flawed: dict[int, list[Staged]]
+    _newest: Delivery | None
 
     def stager_type(self) -> type[Stager]:
         has_deletes = any(file.deletes for run in self.replay.runs for file in run.files)
@@ -86,6 +88,7 @@ class WholeTable(Load):
         self._flawed = {dump.staged.delivery.rank: dump.flawed for dump in found}
         self._times = {dump.staged.delivery.rank: dump.since for dump in found}
         self._outdated = {dump.staged.delivery.rank for dump in found if dump.is_outdated}
+        self._newest = found[-1].staged.delivery if found else None
         return [dump.staged for dump in found]
 
     def apply(self, staged: Staged, outcome: Outcome) -> None:
@@ -118,6 +121,7 @@ class WholeTable(Load):
 
         if delivery.rank in self._outdated and not groups:
             counts.outdated += count(change.came)
+            outcome.warnings += self._beaten_by_the_future(delivery)
         else:
             counts.deleted = counts.lacked = count(deleted)
             counts.updated = count(change.gone) - count(deleted)
@@ -133,6 +137,18 @@ class WholeTable(Load):
                 overlaps.among_members(draft, delivery, parts, groups, compares=delivery.rank == max(self._times))
         counts.duplicate += staged.read - sum(map(len, staged.quarantined)) - count(change.came) - counts.held
         outcome.records += [draft.read(part) for part in came if self.indexes_records(delivery)]
+
+    def _beaten_by_the_future(self, delivery: Delivery) -> Iterator[str]:
+        """One mistyped year would otherwise freeze the table."""
+        newest = self._newest
+        if newest and self.log_order().sorts_by and self._times[newest.rank] > to_micros(delivery.run.created_at) + DAY:
+            # A path would take every copy of a file that is overwritten each day.
+            is_alone = newest.file.signature and not newest.file.corrects and newest.label != delivery.label
+            target = shlex.quote(newest.label) if is_alone else newest.run.run_id[:8]
+            yield (
+                f"{delivery.label} changes only the history, since {newest.label} is dated in the future. "
+                f"If that date is wrong: tradex retract {self.replay.name} {target}"
+            )
 
     def _spare_unnamed(self, change: Difference, parts: Sequence[Part]) -> None:
         """A read from a cursor that the dataset has lost since says nothing of other keys."""
