@@ -641,3 +641,21 @@ def test_a_snapshot_that_loses_to_one_dated_in_the_future_says_so(site, newest_b
     assert "2024-01-04.csv changes only the history, since 2072-01-03.csv is dated in the future" in said
     site.cli("retract", "orders", "2072-01-03.csv")
     assert site.rows("orders") == [("1", "2024-01-04")]
+
+
+@pytest.mark.parametrize("keys", [{}, {"load": "upsert"}, {"event_time": "at"}])
+def test_keys_that_lost_their_leading_zeros_are_pointed_out(site, keys):
+    configure(site, key=["id", "at"], **keys)
+    deliver(site, "1.csv", "id,at\n007,2024-01-05\n123,2024-01-05\n")
+    assert "Warning" not in deliver(site, "2.csv", "id,at\n8,2024-01-05\n7,2024-01-06\n").err
+    said = deliver(site, "3.csv", "id,at\n7,2024-01-05\n123,2024-01-05\n").err
+    assert '1 key is there twice, with and without leading zeros in "id"' in said
+    configure(site, key=["id", "at"], columns={"id": "integer"}, **keys)
+    assert "Warning" not in site.cli("run").err
+    assert len(site.rows("orders")) == 4
+
+
+def test_codes_that_one_file_tells_apart_by_leading_zeros_are_quiet(site):
+    configure(site, key=["id"], load="upsert")
+    assert "Warning" not in deliver(site, "1.csv", "id,n\n01,1\n1,1\n").err
+    assert "Warning" not in deliver(site, "2.csv", "id,n\n1,2\n").err

@@ -15,7 +15,7 @@ from tradex.silver import attention, bad_rows, quarantine, spellings
 from tradex.silver.draft import Draft
 from tradex.silver.parts import Parts
 from tradex.silver.replay import Outcome, Replay
-from tradex.silver.tables import missing_columns, overlaps
+from tradex.silver.tables import leading_zeros, missing_columns, overlaps
 from tradex.silver.tables.additions import Additions
 from tradex.silver.tables.corrections import Corrections
 from tradex.silver.tables.deliveries import Staged, has_grown
@@ -68,6 +68,9 @@ def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
     )
     fresh = [one for one in staged if replay.is_fresh(one.delivery.run)]
     outcome.warnings += overlaps.warnings(draft, {one.delivery.file.origin for one in fresh})
+    if outcome.counts.new:
+        incoming = [part for one in fresh for part in one.parts if part.role == "rows"]
+        outcome.warnings += leading_zeros.doubled_keys(draft, incoming)
     for one in fresh[:1]:  # A fetch is one delivery.
         outcome.warnings += doubled_by_new_fields(replay, draft, before.schema.names if before else had, one)
     where = replay.definition.where("datasets", replay.name, "checks")

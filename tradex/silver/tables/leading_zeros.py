@@ -1,0 +1,60 @@
+"""Keys that count twice because a file has lost their leading zeros, as one saved by a spreadsheet does."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tradex.columnar.arrays import is_true
+from tradex.columnar.hashing import Hashes, hash_rows
+from tradex.plurals import counted
+from tradex.publish.datasets import Part
+from tradex.silver.parts import Parts, rows_from
+
+_SAMPLED_ROWS = 1_000
+
+
+def doubled_keys(files: Parts, incoming: Sequence[Part]) -> Iterator[str]:
+    """Look among the rows at the times of the incoming parts, which have been applied."""
+    texts = [name for name in files.snapshot.key if pa.types.is_string(files.schema.field(name).type)]
+    if not (texts and incoming):
+        return
+    sample = files.read(incoming[0], texts)[:_SAMPLED_ROWS]
+    for name in (name for name in texts if is_true(pc.ascii_is_decimal(sample[name])).all()):
+        near = list(files.between(min(part.first for part in incoming), max(part.last for part in incoming)))
+        # Padded keys are mostly of one length, and then only one stored part is read.
+        if _has_zeros_and_other_lengths(files, [*near[:1], *incoming], name) and (count := _doubled(files, near, name)):
+            yield (
+                f"{counted(count, 'key')} {'is' if count == 1 else 'are'} there twice, with and without leading zeros "
+                f'in "{name}". If 007 and 7 are one, mend the file, or set columns: {{{name}: integer}}.'
+            )
+
+
+def _has_zeros_and_other_lengths(files: Parts, parts: Sequence[Part], name: str) -> bool:
+    has_zeros, lengths = False, set()
+    for part in parts:
+        column = files.read(part, [name])[name]
+        has_zeros = has_zeros or bool(pc.any(pc.starts_with(column, "0")).as_py())
+        lengths.update(pc.min_max(pc.binary_length(column)).as_py().values())
+    return has_zeros and len(lengths) > 1
+
+
+def _doubled(files: Parts, parts: Sequence[Part], name: str) -> int:
+    key, by_origin = files.snapshot.key, defaultdict[str, list[Hashes]](list)
+    for part in parts:
+        keys = files.read(part, key)
+        bare = keys.set_column(keys.schema.get_field_index(name), name, pc.ascii_ltrim(keys[name], "0"))
+        hashes = hash_rows(bare, key)
+        for origin in {origin for origin, _ in part.origins}:
+            by_origin[origin].append(hashes[rows_from(part, origin)])
+    # A file that has both spellings means two things by them.
+    if any(map(_repeats, by_origin.values())):
+        return 0
+    return _repeats([hashes for own in by_origin.values() for hashes in own])
+
+
+def _repeats(hashes: Sequence[Hashes]) -> int:
+    ordered = np.sort(np.concatenate([np.empty(0, np.uint64), *hashes]))
+    return int((ordered[1:] == ordered[:-1]).sum())
