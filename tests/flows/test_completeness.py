@@ -95,6 +95,21 @@ def test_a_silent_group_stops_holding_the_others_until_it_sends_again(site):
     assert send("Porto", 6) == "2025-06-05"
 
 
+def test_days_off_make_no_group_silent(site):
+    site.configure(TILLS.format(keys=f"{PER_CAFE}, idle_timeout: 2d, business_days: [mon, tue, wed, thu, fri]"))
+    tills(site, "friday", "Porto,2025-06-06 20:00,7", "Faro,2025-06-06 15:00,3")
+    project = site.project(clock=(clock := FakeClock("2025-06-06T22:00:00")))
+    project.run()
+    clock.set("2025-06-09T21:00:00")
+    project.run()
+    tills(site, "monday", "Porto,2025-06-09 20:00,8")
+    project.run()
+    assert site.rows("daily") == [("2025-06-06", "10")]
+    clock.set("2025-06-11T01:00:00")
+    project.run()
+    assert site.rows("daily")[-1] == ("2025-06-09", "8")
+
+
 def test_a_group_that_first_appears_behind_the_watermark_takes_back_the_days_that_lack_it(site):
     opened(site)
     tills(site, "braga", "Braga,2025-06-01 10:00,2")

@@ -201,3 +201,14 @@ def test_a_silent_series_holds_back_no_past_vintage_longer_than_it_held_the_runs
     assert shown(site, "news") == published
     for day, newest in published.items():
         assert project.read("now", as_of=f"{day}T12:00")["value"].iloc[-1] == newest
+
+
+def test_days_off_make_no_series_silent_at_a_past_vintage(site):
+    keys = "complete: {per: series, whole: day}, idle_timeout: 2d, business_days: [mon, tue, wed, thu, fri]"
+    configure(site, f"vintage: filename, {keys}", now="A * 1", news="known(A)")
+    site.put("in/2025-03-07.csv", "date,A,B\n2025-03-07,1,1\n")
+    site.put("in/2025-03-10.csv", "date,A\n2025-03-10,2\n")
+    site.put("in/2025-03-12.csv", "date,A\n2025-03-11,3\n")
+    site.cli("run")
+    assert shown(site, "news") == {"2025-03-07": 1, "2025-03-10": 1, "2025-03-12": 3}
+    assert shown(site, "now", "--as-of", "2025-03-10") == {"2025-03-07": 1}

@@ -213,9 +213,9 @@ def _series_watermark(current: View, dataset: Dataset | None, as_of: int, moment
         ends = integers(table[TIME])[is_last]
         newest = int(ends.min())
         if dataset.idle_timeout is not None:
-            from tradex.silver.series.silence import Silence
+            from tradex.silver.silence import Silence
 
-            silence = Silence(dataset, pa.concat_tables(view.histories()))
+            silence = Silence(dataset, pa.concat_tables(view.histories()), view.snapshot.timezone)
             newest = silence.slowest([codes[rank] for rank in ranks[is_last]], ends, moment)
     quiet_since = partial(_newest_vintage, view, as_of)
     return watermarks.at_the_time(dataset, newest, view.snapshot.timezone, moment, quiet_since, current.watermark)

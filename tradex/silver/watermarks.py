@@ -68,6 +68,16 @@ def is_idle(dataset: Dataset, last_new_at: datetime, now: datetime) -> bool:
     return dataset.idle_timeout is not None and now - last_new_at >= dataset.idle_timeout
 
 
+def silent_from(dataset: Dataset, heard_at: int, reached: int | None) -> int:
+    """When silence starts to count. The days off that the last rows complete are none."""
+    return max(heard_at, reached) if dataset.business_days and reached is not None else heard_at
+
+
+def _is_silent(dataset: Dataset, heard_at: datetime, reached: int | None, now: datetime) -> bool:
+    since = silent_from(dataset, to_micros(heard_at), reached)
+    return dataset.idle_timeout is not None and to_micros(now) - since >= to_micros(dataset.idle_timeout)
+
+
 def advance(dataset: Dataset, previous: int | None, reached: int | None, idle_at: datetime | None) -> int | None:
     """The watermark after a successful run. `idle_at` is its time, if the source has long been quiet."""
     if dataset.is_lookup:
@@ -81,11 +91,13 @@ def at_the_time(
     dataset: Dataset, newest: int, timezone: str, moment: int, quiet_since: Callable[[], int], current: int | None
 ) -> int | None:
     """The watermark at a past moment, when series reached to `newest`. `current` is today's."""
-    followed, timeout = None, dataset.idle_timeout
-    if timeout is not None and current is not None and moment - quiet_since() >= to_micros(timeout):
+    followed, timeout, reached = None, dataset.idle_timeout, reach(dataset, newest, timezone)
+    if timeout is None or current is None:
+        return advance(dataset, None, reached, None)
+    if moment - silent_from(dataset, quiet_since(), reached) >= to_micros(timeout):
         # It followed the clock, but no further than runs have taken it since.
         followed = min(moment - to_micros(dataset.lateness), current)
-    return advance(dataset, followed, reach(dataset, newest, timezone), None)
+    return advance(dataset, followed, reached, None)
 
 
 def may_advance(dataset: Dataset, head: Head, now: datetime) -> bool:
@@ -98,8 +110,9 @@ def may_advance(dataset: Dataset, head: Head, now: datetime) -> bool:
 def awaited_groups(dataset: Dataset, head: Head, now: datetime | None) -> list[GroupEnd]:
     """The groups that are behind another, the slowest first. At `now`, those that are silent no longer count."""
     furthest = max((group.reach for group in head.groups), default=0)
-    behind = [g for g in head.groups if g.reach < furthest and not (now and is_idle(dataset, g.heard_at, now))]
-    return sorted(behind, key=lambda group: group.reach)
+    behind = [group for group in head.groups if group.reach < furthest]
+    heard = [group for group in behind if not (now and _is_silent(dataset, group.heard_at, group.reach, now))]
+    return sorted(heard, key=lambda group: group.reach)
 
 
 def new_groups(old: Head, new: Head) -> list[GroupEnd]:
@@ -133,7 +146,7 @@ def _watermark(dataset: Dataset, head: Head, previous: int | None, asked_at: dat
     """Silence counts only if the source was asked."""
     awaited = awaited_groups(dataset, head, asked_at)
     reached = awaited[0].reach if awaited else _reached(head)
-    is_quiet = asked_at is not None and asked_at != head.last_new_at and is_idle(dataset, head.last_new_at, asked_at)
+    is_quiet = asked_at and asked_at != head.last_new_at and _is_silent(dataset, head.last_new_at, head.reach, asked_at)
     return advance(dataset, previous, reached, asked_at if is_quiet else None)
 
 

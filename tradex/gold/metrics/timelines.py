@@ -23,7 +23,7 @@ from tradex.silver import series_states, watermarks
 from tradex.silver.ends import Neighbours, with_own_end
 from tradex.silver.series import observations
 from tradex.silver.series.observations import OBSERVATION, TIME, VALUE
-from tradex.silver.series.silence import Silence
+from tradex.silver.silence import Silence
 from tradex.silver.views import View
 
 
@@ -108,7 +108,7 @@ class _DatasetPast:
 
     @cached_property
     def _silence(self) -> Silence:
-        return Silence(self.dataset, self.history)
+        return Silence(self.dataset, self.history, self.timezone)
 
     @cached_property
     def _vintages(self) -> Integers:

@@ -6,9 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from tradex.clock import EARLIEST, to_micros
-from tradex.columnar.arrays import keep
+from tradex.columnar.arrays import distinct, keep
 from tradex.columnar.times import Integers, integers
 from tradex.config.datasets import Dataset
+from tradex.silver import watermarks
 from tradex.silver.series import observations
 from tradex.silver.series.observations import TIME, VINTAGE
 
@@ -16,9 +17,9 @@ from tradex.silver.series.observations import TIME, VINTAGE
 class Silence:
     """Follows a history with an `idle_timeout` as runs would: a series that sends again takes no day back."""
 
-    def __init__(self, dataset: Dataset, history: pa.Table) -> None:
+    def __init__(self, dataset: Dataset, history: pa.Table, timezone: str) -> None:
         assert dataset.idle_timeout is not None
-        self._timeout = to_micros(dataset.idle_timeout)
+        self._dataset, self._timezone, self._timeout = dataset, timezone, to_micros(dataset.idle_timeout)
         history = keep(history, ~observations.are_blank(history))
         ranks, self._codes = observations.code_ranks(history)
         times, vintages = integers(history[TIME]), integers(history[VINTAGE])
@@ -29,7 +30,7 @@ class Silence:
 
     def _rewind(self) -> None:
         self._done, self._passed = 0, EARLIEST
-        # The last time of each series, and since when it has had that.
+        # The last time of each series, and from when its silence counts.
         self._ends, self._heard = np.full((2, len(self._codes)), EARLIEST)
 
     def _follow(self, until: int) -> None:
@@ -39,8 +40,11 @@ class Silence:
         while self._done < len(self._moments) and (moment := int(self._moments[self._done])) <= until:
             rows, before = slice(self._done, int(self._moments.searchsorted(moment, "right"))), self._ends.copy()
             np.maximum.at(self._ends, self._ranks[rows], self._times[rows])
-            self._heard[self._ends > before] = moment
-            passed = self._ends[(before == EARLIEST) & (self._ends > before)].min(initial=self._passed)
+            has_moved = self._ends > before
+            for end in distinct(self._ends[has_moved]).tolist():
+                reached = watermarks.reach(self._dataset, end, self._timezone)
+                self._heard[has_moved & (self._ends == end)] = watermarks.silent_from(self._dataset, moment, reached)
+            passed = self._ends[(before == EARLIEST) & has_moved].min(initial=self._passed)
             self._done, self._passed = rows.stop, max(int(passed), self._awaited(self._ends, moment))
 
     def slowest(self, codes: Sequence[str], last_times: Integers, moment: int) -> int:
