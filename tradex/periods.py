@@ -25,6 +25,8 @@ class Totals(Struct, frozen=True):
     # The start of the period that they have only in part, if there is one.
     open_from: int | None
     are_months_or_longer: bool
+    # Whether rows after the cutoff are known to wait.
+    is_held: bool = False
 
 
 def period_start(instant: int, period: Period, timezone: str, later: int = 0) -> int:

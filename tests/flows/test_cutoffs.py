@@ -389,3 +389,12 @@ def test_a_month_that_a_report_has_only_in_part_completes_no_quarter(site, last,
         deliver(site, name, ("2025-01-01", "x", 1), ("2025-02-01", "x", 2), (f"2025-{last}", "x", 4))
     site.cli("run")
     assert values(site, "quarters") == ({"2025-01-01": 7} if is_whole else {})
+
+
+@pytest.mark.parametrize(("lateness", "weeks"), [("0s", {"2025-03-24": 7}), ("2h", {})])
+def test_a_week_is_not_whole_while_rows_of_its_last_day_wait(site, lateness, weeks):
+    with_totals(site, "day", {"weeks": 'resample(B, "week", "sum")'}, b={"allowed_lateness": lateness})
+    for name in "ab":
+        deliver(site, name, ("2025-03-24 09:00", "x", 1), ("2025-03-30 09:00", "x", 2), ("2025-03-30 22:00", "x", 4))
+    site.cli("run")
+    assert values(site, "weeks") == weeks

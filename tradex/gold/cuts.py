@@ -251,7 +251,7 @@ def totals_in(coverage: Coverage, column: str, timezone: str) -> tuple[Totals, .
     is_open = _moved(start, time.shift, timezone) < cutoff and not coverage.is_sparse
     if time.dated:
         cutoff, newest = (period_end(one, "day", timezone) for one in (cutoff, newest))
-    return (Totals(cutoff, newest, start if is_open else None, time.grain in MONTHS_IN),)
+    return (Totals(cutoff, newest, start if is_open else None, time.grain in MONTHS_IN, coverage.is_held),)
 
 
 def why_empty(inputs: Inputs, cutoff: int | None) -> str:

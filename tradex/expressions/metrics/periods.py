@@ -28,11 +28,11 @@ def resample(series: Series, period: str, method: str, timezone: str) -> Series:
         # With several observations a day, the watermark's own day may still get more.
         reached = calendars.local_days(np.array([_covered_until(series.times, series.watermark)]), timezone) - 1
     first_open = _first_open_day(days, reached, period)
-    if begun := [one.open_from for one in series.totals if one.are_months_or_longer and one.open_from is not None]:
-        # A report's total of a month so far does not stand for all of it.
-        first_open = first_open.clip(
-            max=np.maximum(reached + 1, calendars.local_days(np.array([min(begun)]), timezone))
-        )
+    for totals in series.totals:
+        # A total so far does not stand for all of its month, nor for a day of which rows are known to wait.
+        if totals.open_from is not None and (totals.is_held or totals.are_months_or_longer):
+            begun = calendars.local_days(np.array([totals.open_from]), timezone)
+            first_open = np.minimum(first_open, begun if totals.is_held else np.maximum(reached + 1, begun))
     unfinished = _first_days(_periods(first_open, period), period)
     # The unfinished period's value will be dated at its start, so the result is complete only before that.
     watermark = min(series.watermark, int(from_wall(unfinished * DAY, timezone)[0]) - 1)
