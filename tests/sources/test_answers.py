@@ -154,9 +154,9 @@ def test_a_table_that_becomes_a_lookup_holds_only_the_last_answer_though_that_is
     assert site.rows("rates") == [("2024-01-02", "2")]
 
 
-def test_rows_fetched_with_no_event_time_all_count_once_it_is_back(site, server):
-    url = server.route("/", *([{"at": f"2024-01-01T0{n}:00:00Z", "n": n}] for n in range(4)))
+def test_answers_that_were_replaced_stay_so_once_event_time_is_back(site, server):
+    url = server.route("/", *([{"at": "2024-01-01", "n": n}] for n in (1, 2, 3, 3)))
     for keys in (", event_time: at", "", "", ", event_time: at"):
-        site.configure(f"datasets: {{tips: {{source: {{http: '{url}'}}{keys}}}}}")
+        site.configure(f"datasets: {{rates: {{source: {{http: '{url}'}}{keys}}}}}")
         site.cli("run")
-    assert sorted(n for _, n in site.rows("tips")) == ["0", "1", "2", "3"]
+    assert site.rows("rates") == [("2024-01-01", "3")]

@@ -92,10 +92,6 @@ def deliveries_of(replay: Replay) -> Iterator[Delivery]:
         )
 
     kept = [(run, list(filter(counts, run.files))) for run in replay.runs]
-    first_page = next((file for run in replay.runs for file in run.files if file.origin == REMOTE), None)
-    if first_page and not (first_page.corrects or replay.dataset.takes_whole_answers):
-        # The edit that made answers replace one another, such as the removal of `event_time`, has been undone.
-        kept = [(run, [f.replace(corrects=False) if f.origin == REMOTE else f for f in files]) for run, files in kept]
     corrected_in = {file.origin: run.sequence for run, files in kept for file in files if file.corrects}
     for run, files in kept:
         is_poll = bool(files) and files[0].origin == REMOTE
