@@ -229,10 +229,23 @@ def test_a_period_that_an_answer_replaces_is_asked_for_whole(server, poller, kin
     assert [resumed["since"], backfill["since"], backfill["until"]] == asked
 
 
-@pytest.mark.parametrize(("last", "warns"), [("02T23:00", False), ("03T00:00", True), ("04T12:00", False)])
-def test_a_backfill_that_ends_with_the_first_instant_of_a_replaced_day_warns(server, poller, last, warns):
-    http = by_date(server.route("/", paged([{"date": f"2024-06-{last}:00Z"}], 10)), type="start_time")
-    http["params"]["until"] = "{end}"
+@pytest.mark.parametrize(
+    ("last", "is_included", "ends"),
+    [
+        ("02T23:00:00", True, ["03T00:00:00", "02T23:59:59"]),
+        ("02T23:59:59.5", True, ["03T00:00:00", "15T12:00:00"]),
+        ("02T23:59:59.5", False, ["03T00:00:00"]),
+    ],
+)
+def test_a_backfill_brings_no_part_of_the_replaced_day_after_its_range(server, poller, last, is_included, ends):
+    times = [datetime.fromisoformat(f"2024-06-{at}Z") for at in (last, "03T00:00:00", "03T09:00:00")]
+
+    def answer(request):
+        end = datetime.fromisoformat(request.query["until"])
+        return [{"date": at.isoformat()} for at in times if at < end or (is_included and at == end)]
+
+    http = {"url": server.route("/", answer), "params": {"until": "{end}"}, "cursor": "start_time"}
     dataset = Dataset(source={"http": http}, event_time="date", replace_by="date(date)")
     fetched = poller.fetch(dataset, window=(None, datetime(2024, 6, 2, 23, 59, 59, 999_999, UTC)))
-    assert ("--from 2024-06-03" in str(fetched.warnings)) == warns
+    assert [request.query["until"] for request in server.requests] == [f"2024-06-{end}Z" for end in ends]
+    assert len(records_in(fetched)) in (1, 3) and len(poller.files()) == 1 and not fetched.warnings

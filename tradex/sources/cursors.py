@@ -12,7 +12,7 @@ from tradex.config.datasets import ReadHints
 from tradex.config.environment import expand
 from tradex.durations import format_duration, is_duration, parse_duration
 from tradex.errors import ConfigError
-from tradex.periods import Period, period_start
+from tradex.periods import Period, period_end, period_start
 from tradex.readers.values.days import read_day, without_clock
 from tradex.sources.http_settings import Cursor
 
@@ -63,6 +63,20 @@ class TimeCursor(Struct, frozen=True):
     def widened(self, moment: datetime, edge: Callable[[int, Period, str], int]) -> datetime:
         """Moved to the edge of a period that is replaced, since a part of one would take the place of the whole."""
         return from_micros(edge(to_micros(moment), *self.replaces)) if self.replaces else moment
+
+    def end_that_cuts_no_period(self, until: datetime, values: Iterable[object]) -> str | None:
+        """Another `{end}`, if an API that includes it has given just the first instant of the period after `until`."""
+        if not self.replaces or self.spec.type != "start_time":
+            return None
+        until = min(until.replace(tzinfo=until.tzinfo or self.zone), self.now)
+        edge = self.widened(until, period_end) + timedelta(microseconds=1)
+        moments = {moment for text in set(map(str, values)) if (moment := self.read(text))}
+        if edge >= self.now or max(moments, default=None) != edge:
+            return None
+        sooner = self.spell(edge - timedelta(seconds=1))
+        # If that would leave out a record, as one in the last second, only the present is a safe end.
+        last = self.read(sooner)
+        return sooner if last and all(moment <= last for moment in moments - {edge}) else self.spell(self.now)
 
     def moved_from(self, zone: ZoneInfo, stored: str | None) -> str | None:
         """A value that was read in another zone: the earlier of its instant, and its clock time in this one."""

@@ -13,7 +13,7 @@ from tradex.errors import SourceError
 from tradex.expressions.rows.parser import parse_row
 from tradex.periods import Period, period_end, period_start
 from tradex.readers.headers import fold
-from tradex.sources.addresses import first_address
+from tradex.sources.addresses import Address, first_address
 from tradex.sources.answers import Inspector
 from tradex.sources.cursors import TimeCursor, first_mark, last_token
 from tradex.sources.decoding import RefusedError
@@ -111,8 +111,11 @@ class _Poll:
 
     def run(self) -> Fetched:
         position, secrets, journal = self.fetch.position, self.secrets, self.journal
-        with quiet_http_logs(), closing(Transport(self.source, self.address, secrets, self.fetch)) as transport:
-            download, answer = self._steady_walk(transport)
+        download, answer, transport = self._download(self.address)
+        until = self.fetch.window[1] if self.fetch.window and self.source.mentions("{end}") else None
+        if until and (end := self.clock.end_that_cuts_no_period(until, download.marks)):
+            download.discard()
+            download, answer, transport = self._download(first_address(self.source, self.span.start, end))
         pager, cursor_type = download.pager, self.source.cursor.type
         if answer.status == httpx.codes.NOT_MODIFIED:
             return Fetched(position=position, cursor_type=cursor_type)
@@ -140,7 +143,6 @@ class _Poll:
                     "The request has changed, and still starts at the cursor. If it now covers older records, fetch "
                     f"them: tradex backfill {self.fetch.name}"
                 )
-        warnings += self._cut_period(download)
         if cursor_type == "offset" and pager and (shrinkage := pager.tally.shrinkage()):
             warnings.append(
                 f"{shrinkage}, so new ones are passed over. An offset suits only a list that never loses a record. "
@@ -158,18 +160,10 @@ class _Poll:
             pages=download.pages, position=Position(reached, validators), cursor_type=cursor_type, warnings=warnings
         )
 
-    def _cut_period(self, download: Download) -> list[str]:
-        """An API that includes `{end}` gives the first instant of the period after a backfill's range."""
-        clock, until = self.clock, self.fetch.window and self.fetch.window[1]
-        if not (until and clock.replaces and clock.spec.type == "start_time" and self.source.mentions("{end}")):
-            return []
-        if not (end := clock.read(self.span.end)) or clock.read(clock.after(None, download.marks)[0]) != end:
-            return []
-        day = end.astimezone(ZoneInfo(self.fetch.timezone)).date()
-        return [
-            f"The answer ends with records at the very start of {day}, which replace all of their {clock.replaces[0]}. "
-            f"If it has later ones, fetch them again: tradex backfill {self.fetch.name} --from {day}"
-        ]
+    def _download(self, address: Address) -> tuple[Download, Answer, Transport]:
+        self.address = address
+        with quiet_http_logs(), closing(Transport(self.source, address, self.secrets, self.fetch)) as transport:
+            return *self._steady_walk(transport), transport
 
     def _steady_walk(self, transport: Transport) -> tuple[Download, Answer]:
         """Walk twice if a record seems to have moved between pages, for then another has been passed over."""
