@@ -249,3 +249,8 @@ def test_a_backfill_brings_no_part_of_the_replaced_day_after_its_range(server, p
     fetched = poller.fetch(dataset, window=(None, datetime(2024, 6, 2, 23, 59, 59, 999_999, UTC)))
     assert [request.query["until"] for request in server.requests] == [f"2024-06-{end}Z" for end in ends]
     assert len(records_in(fetched)) in (1, 3) and len(poller.files()) == 1 and not fetched.warnings
+
+
+def test_a_quiet_source_has_no_gap_though_its_lookback_passes_max_age(server, poller):
+    source = by_date(server.route("/", paged([], 10)), start="1d", lookback="7d", max_age="6d")
+    assert not any(poller.fetch(**source, now=NOW + timedelta(hours=hours)).warnings for hours in range(2))

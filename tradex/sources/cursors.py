@@ -47,7 +47,7 @@ class TimeCursor(Struct, frozen=True):
         """The stored value less the lookback. The value itself is asked for again: more may have come."""
         first, last = self._first(), self.read(stored)
         if last is None:
-            seen = self.read(self.seen_until) if self.has_moving_start else None
+            seen = self._seen()
             return min(first, seen - self.spec.lookback) if first and seen else first
         if self.spec.type == "date":
             # On the wall clock, so that a day of 23 or 25 hours is still one day.
@@ -88,11 +88,12 @@ class TimeCursor(Struct, frozen=True):
         if start is None or self.spec.max_age is None or start >= self.now - self.spec.max_age:
             return start, []
         earliest = self.now - self.spec.max_age
-        if (self.read(stored) or start) >= earliest:
+        unseen = self.read(stored) or self._seen() or start
+        if unseen >= earliest:
             return earliest, []
         return earliest, [
             f"The source reaches back {format_duration(self.spec.max_age)} (max_age), so any records from "
-            f"{self.spell(self.read(stored) or start)} to {self.spell(earliest)} cannot be fetched."
+            f"{self.spell(unseen)} to {self.spell(earliest)} cannot be fetched."
         ]
 
     def spell(self, moment: datetime) -> str:
@@ -161,6 +162,9 @@ class TimeCursor(Struct, frozen=True):
         if self.spec.type == "date":
             return moment.astimezone(self.zone).date().isoformat()
         return moment.astimezone(UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
+
+    def _seen(self) -> datetime | None:
+        return self.read(self.seen_until) if self.has_moving_start else None
 
     def _first(self) -> datetime | None:
         if self.spec.start is None:
