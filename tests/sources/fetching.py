@@ -19,9 +19,9 @@ class Poller:
         self.position = Position()
         self.waits = []
 
-    def fetch(self, dataset=None, *, timezone="UTC", now=NOW, window=None, **http):
+    def fetch(self, dataset=None, *, timezone="UTC", now=NOW, window=None, has_rows=False, **http):
         dataset = dataset or Dataset(source={"http": http})
-        given = {"timezone": timezone, "now": now, "window": window, "sleep": self.waits.append}
+        given = {"timezone": timezone, "now": now, "window": window, "has_rows": has_rows, "sleep": self.waits.append}
         folder = Path(mkdtemp(dir=self.folder))
         fetched = dataset.source.fetch(
             Fetch(backend=None, name="polled", dataset=dataset, position=self.position, folder=folder, **given)

@@ -224,7 +224,7 @@ def test_a_period_that_an_answer_replaces_is_asked_for_whole(server, poller, kin
     http = by_date(url, type=kind, lookback="1d") | {"params": {"since": "{cursor}", "until": "{end}"}}
     dataset = Dataset(source={"http": http}, rename={"date": "at"}, event_time="at", replace_by=["shop", group])
     for window in None, None, (datetime(2024, 6, 2, 12, tzinfo=UTC), datetime(2024, 6, 3, 12, tzinfo=UTC)):
-        poller.fetch(dataset, timezone="America/New_York", window=window)
+        poller.fetch(dataset, timezone="America/New_York", window=window, has_rows=True)
     _, resumed, backfill = (request.query for request in server.requests)
     assert [resumed["since"], backfill["since"], backfill["until"]] == asked
 
@@ -246,7 +246,7 @@ def test_a_backfill_brings_no_part_of_the_replaced_day_after_its_range(server, p
 
     http = {"url": server.route("/", answer), "params": {"until": "{end}"}, "cursor": "start_time"}
     dataset = Dataset(source={"http": http}, event_time="date", replace_by="date(date)")
-    fetched = poller.fetch(dataset, window=(None, datetime(2024, 6, 2, 23, 59, 59, 999_999, UTC)))
+    fetched = poller.fetch(dataset, window=(None, datetime(2024, 6, 2, 23, 59, 59, 999_999, UTC)), has_rows=True)
     assert [request.query["until"] for request in server.requests] == [f"2024-06-{end}Z" for end in ends]
     assert len(records_in(fetched)) in (1, 3) and len(poller.files()) == 1 and not fetched.warnings
 
@@ -254,3 +254,30 @@ def test_a_backfill_brings_no_part_of_the_replaced_day_after_its_range(server, p
 def test_a_quiet_source_has_no_gap_though_its_lookback_passes_max_age(server, poller):
     source = by_date(server.route("/", paged([], 10)), start="1d", lookback="7d", max_age="6d")
     assert not any(poller.fetch(**source, now=NOW + timedelta(hours=hours)).warnings for hours in range(2))
+
+
+@pytest.mark.parametrize(
+    ("cursor", "keys", "window", "asked", "warns"),
+    [
+        ({}, {"replace_by": "year_week(date)"}, None, "10T00", False),
+        ({}, {"derive": {"day": "date(date)"}, "replace_by": "day"}, None, "14T00", False),
+        (
+            {"field": "date"},
+            {"rename": {"DATE": "at"}, "event_time": "at", "replace_by": "date(at)"},
+            None,
+            "14T00",
+            False,
+        ),
+        ({"start": "2d"}, {}, (None, None), "13T00", False),
+        ({"lookback": "7d", "max_age": "7d"}, {}, None, "09T00", False),
+        ({"max_age": "7d"}, {}, (datetime(2024, 6, 1, tzinfo=UTC), None), "09T00", True),
+        ({"max_age": "7d"}, {"replace_by": "year_month(date)"}, None, "08T12", True),
+    ],
+    ids=["week", "derived", "renamed", "moving start", "lookback", "backfill", "out of reach"],
+)
+def test_a_request_starts_in_no_replaced_period_without_a_warning(server, poller, cursor, keys, window, asked, warns):
+    http = by_date(server.route("/", paged([{"date": "2024-06-14T15:30:00Z"}], 10)), type="start_time", **cursor)
+    dataset = Dataset(source={"http": http}, **{"event_time": "date", "replace_by": "date(date)"} | keys)
+    poller.fetch(dataset)
+    fetched = poller.fetch(dataset, window=window, has_rows=True)
+    assert (server.requests[-1].query["since"], bool(fetched.warnings)) == (f"2024-06-{asked}:00:00Z", warns)

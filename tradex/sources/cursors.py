@@ -47,8 +47,10 @@ class TimeCursor(Struct, frozen=True):
         """The stored value less the lookback. The value itself is asked for again: more may have come."""
         first, last = self._first(), self.read(stored)
         if last is None:
+            if not (first and self.has_moving_start):
+                return first
             seen = self._seen()
-            return min(first, seen - self.spec.lookback) if first and seen else first
+            return self.widened(min(first, seen - self.spec.lookback) if seen else first, period_start)
         if self.spec.type == "date":
             # On the wall clock, so that a day of 23 or 25 hours is still one day.
             start = last.astimezone(self.zone) - self.spec.lookback
@@ -87,13 +89,22 @@ class TimeCursor(Struct, frozen=True):
         """`start`, or the earliest time that the API serves, with a warning if that leaves a gap."""
         if start is None or self.spec.max_age is None or start >= self.now - self.spec.max_age:
             return start, []
-        earliest = self.now - self.spec.max_age
-        unseen = self.read(stored) or self._seen() or start
+        earliest, last = self.now - self.spec.max_age, self.read(stored)
+        reach = f"The source reaches back {format_duration(self.spec.max_age)} (max_age)"
+        if self.replaces and (cut := self.widened(earliest, period_start)) < earliest:
+            following = self.widened(earliest, period_end) + timedelta(microseconds=1)
+            if following <= (last or self.now):
+                earliest = following
+            elif last is None or last >= cut:
+                return earliest, [
+                    f"{reach}, so the records from {self.spell(earliest)} on replace all of their {self.replaces[0]}, "
+                    "and its earlier rows go. To keep them, set key in place of replace_by."
+                ]
+        unseen = last or self._seen() or start
         if unseen >= earliest:
             return earliest, []
         return earliest, [
-            f"The source reaches back {format_duration(self.spec.max_age)} (max_age), so any records from "
-            f"{self.spell(unseen)} to {self.spell(earliest)} cannot be fetched."
+            f"{reach}, so any records from {self.spell(unseen)} to {self.spell(earliest)} cannot be fetched."
         ]
 
     def spell(self, moment: datetime) -> str:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from tradex.config.datasets import Dataset, read_hints
 from tradex.errors import SourceError
 from tradex.expressions.rows.parser import parse_row
+from tradex.expressions.syntax import spell_name
 from tradex.periods import Period, period_end, period_start
 from tradex.readers.headers import fold
 from tradex.sources.addresses import Address, first_address
@@ -36,6 +37,7 @@ _TYPE, _ZONE = "cursor type", "cursor zone"
 _SEEN = "seen until"
 _PERIODS: dict[str, Period] = {
     "date": "day",
+    "year_week": "week",
     "year_month": "month",
     "year_quarter": "quarter",
     "year_half": "half",
@@ -219,13 +221,16 @@ def _clock(source: HttpSource, fetch: Fetch, now: datetime) -> TimeCursor:
 def _replaced_period(cursor: Cursor, fetch: Fetch) -> tuple[Period, str] | None:
     """The shortest period of the cursor's field under `replace_by`. A date is asked for on the source's clock."""
     dataset = fetch.dataset
-    if not (cursor.is_time and dataset.replace_by and (field := _cursor_field(dataset, cursor))):
+    if not (fetch.has_rows and cursor.is_time and dataset.replace_by and (field := _cursor_field(dataset, cursor))):
         return None
-    groups, column = {parse_row(text).canonical for text in dataset.replace_by}, dataset.rename.get(field, field)
-    periods = (period for name, period in _PERIODS.items() if parse_row(f"{name}(`{column}`)").canonical in groups)
-    return next(
-        ((period, fetch.source_zone.key if cursor.type == "date" else fetch.timezone) for period in periods), None
-    )
+    column = next((new for old, new in dataset.rename.items() if fold(old) == fold(field)), field)
+    groups = {parse_row(dataset.derive.get(text, text)).canonical.casefold() for text in dataset.replace_by}
+    for name, period in _PERIODS.items():
+        if parse_row(f"{name}({spell_name(column)})").canonical.casefold() in groups:
+            if cursor.type == "start_time":
+                return period, fetch.timezone
+            return None if period == "day" else (period, fetch.source_zone.key)
+    return None
 
 
 def _cursor_field(dataset: Dataset, cursor: Cursor) -> str | None:
