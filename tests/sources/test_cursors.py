@@ -281,3 +281,9 @@ def test_a_request_starts_in_no_replaced_period_without_a_warning(server, poller
     poller.fetch(dataset)
     fetched = poller.fetch(dataset, window=window, has_rows=True)
     assert (server.requests[-1].query["since"], bool(fetched.warnings)) == (f"2024-06-{asked}:00:00Z", warns)
+
+
+def test_a_backfill_may_end_with_the_calendar(server, poller):
+    source = by_date(server.route("/", paged([], 10)), type="start_time") | {"params": {"until": "{end}"}}
+    poller.fetch(**source, window=(None, datetime.max.replace(tzinfo=UTC)))
+    assert server.requests[0].query["until"] == "2024-06-15T12:00:00Z"

@@ -119,7 +119,7 @@ class TimeCursor(Struct, frozen=True):
         return moment.astimezone(UTC if is_utc else self.zone).strftime(self.spec.format)
 
     def spell_end(self, end: datetime | None) -> str:
-        if end and end.microsecond and self.spec.type != "date":
+        if end and end < self.now and end.microsecond and self.spec.type != "date":
             end += timedelta(seconds=1)
         return self.spell(min(end or self.now, self.now))
 
