@@ -658,4 +658,5 @@ def test_keys_that_lost_their_leading_zeros_are_pointed_out(site, keys):
 def test_codes_that_one_file_tells_apart_by_leading_zeros_are_quiet(site):
     configure(site, key=["id"], load="upsert")
     assert "Warning" not in deliver(site, "1.csv", "id,n\n01,1\n1,1\n").err
-    assert "Warning" not in deliver(site, "2.csv", "id,n\n1,2\n").err
+    assert "Warning" not in deliver(site, "2.csv", "id,n\n1,2\n5,1\n").err
+    assert "Warning" not in deliver(site, "3.csv", "id,n\n6,1\n").err

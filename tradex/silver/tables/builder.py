@@ -31,7 +31,7 @@ def load_of(replay: Replay, draft: Draft) -> Load:
 
 
 def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
-    load, had = load_of(replay, draft), draft.schema.names
+    load, had, stored = load_of(replay, draft), draft.schema.names, draft.snapshot
     if replay.from_nothing and not had:
         draft.snapshot = draft.snapshot.replace(feeds={})
     additions = Additions(load)
@@ -70,7 +70,7 @@ def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
     outcome.warnings += overlaps.warnings(draft, {one.delivery.file.origin for one in fresh})
     if outcome.counts.new:
         incoming = [part for one in fresh for part in one.parts if part.role == "rows"]
-        outcome.warnings += leading_zeros.doubled_keys(draft, incoming)
+        outcome.warnings += leading_zeros.doubled_keys(draft, stored, incoming)
     for one in fresh[:1]:  # A fetch is one delivery.
         outcome.warnings += doubled_by_new_fields(replay, draft, before.schema.names if before else had, one)
     where = replay.definition.where("datasets", replay.name, "checks")

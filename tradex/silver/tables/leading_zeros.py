@@ -1,7 +1,8 @@
 """Keys that count twice because a file has lost their leading zeros, as one saved by a spreadsheet does."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, chain
 
 import numpy as np
 import pyarrow as pa
@@ -10,25 +11,36 @@ import pyarrow.compute as pc
 from tradex.columnar.arrays import is_true
 from tradex.columnar.hashing import Hashes, hash_rows
 from tradex.plurals import counted
-from tradex.publish.datasets import Part
+from tradex.publish.datasets import Part, Snapshot
 from tradex.silver.parts import Parts, rows_from
 
 _SAMPLED_ROWS = 1_000
+# With more rows than this at the times of a run, the search would cost more than the run.
+_MOST_ROWS = 500_000
 
 
-def doubled_keys(files: Parts, incoming: Sequence[Part]) -> Iterator[str]:
-    """Look among the rows at the times of the incoming parts, which have been applied."""
+def doubled_keys(files: Parts, before: Snapshot, incoming: Sequence[Part]) -> Iterator[str]:
+    """Warn of the keys that the incoming parts have doubled. They have been applied to what was `before`."""
     texts = [name for name in files.snapshot.key if pa.types.is_string(files.schema.field(name).type)]
     if not (texts and incoming):
         return
-    sample = files.read(incoming[0], texts)[:_SAMPLED_ROWS]
+    span = min(part.first for part in incoming), max(part.last for part in incoming)
+    if any(rows > _MOST_ROWS for rows in accumulate(part.rows for part in files.between(*span))):
+        return
+    sample, near = files.read(incoming[0], texts)[:_SAMPLED_ROWS], list(files.between(*span))
     for name in (name for name in texts if is_true(pc.ascii_is_decimal(sample[name])).all()):
-        near = list(files.between(min(part.first for part in incoming), max(part.last for part in incoming)))
         # Padded keys are mostly of one length, and then only one stored part is read.
-        if _has_zeros_and_other_lengths(files, [*near[:1], *incoming], name) and (count := _doubled(files, near, name)):
+        if not _has_zeros_and_other_lengths(files, [*near[:1], *incoming], name):
+            continue
+        by_origin = _bare_keys(files, near, name)
+        # A file that has both spellings means two things by them.
+        if any(map(_repeats, by_origin)) or not (count := _repeats(chain(*by_origin))):
+            continue
+        count -= _repeats(chain(*_bare_keys(files, Parts(files.store, before).between(*span), name)))
+        if count > 0:
             yield (
                 f"{counted(count, 'key')} {'is' if count == 1 else 'are'} there twice, with and without leading zeros "
-                f'in "{name}". If 007 and 7 are one, mend the file, or set columns: {{{name}: integer}}.'
+                f'in "{name}". If 007 and 7 are one, set columns: {{{name}: integer}}.'
             )
 
 
@@ -41,7 +53,8 @@ def _has_zeros_and_other_lengths(files: Parts, parts: Sequence[Part], name: str)
     return has_zeros and len(lengths) > 1
 
 
-def _doubled(files: Parts, parts: Sequence[Part], name: str) -> int:
+def _bare_keys(files: Parts, parts: Iterable[Part], name: str) -> list[list[Hashes]]:
+    """For each origin, the hashes of its keys without this column's leading zeros."""
     key, by_origin = files.snapshot.key, defaultdict[str, list[Hashes]](list)
     for part in parts:
         keys = files.read(part, key)
@@ -49,12 +62,9 @@ def _doubled(files: Parts, parts: Sequence[Part], name: str) -> int:
         hashes = hash_rows(bare, key)
         for origin in {origin for origin, _ in part.origins}:
             by_origin[origin].append(hashes[rows_from(part, origin)])
-    # A file that has both spellings means two things by them.
-    if any(map(_repeats, by_origin.values())):
-        return 0
-    return _repeats([hashes for own in by_origin.values() for hashes in own])
+    return list(by_origin.values())
 
 
-def _repeats(hashes: Sequence[Hashes]) -> int:
+def _repeats(hashes: Iterable[Hashes]) -> int:
     ordered = np.sort(np.concatenate([np.empty(0, np.uint64), *hashes]))
     return int((ordered[1:] == ordered[:-1]).sum())
