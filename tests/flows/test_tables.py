@@ -101,6 +101,21 @@ def test_without_a_key_a_file_into_which_another_was_merged_needs_attention(site
     site.cli("status", "--check")
 
 
+def test_a_file_that_has_rows_of_its_own_is_not_offered_for_retraction(site):
+    open_shop(site)
+    export(site, "a", *STATEMENT[:5])
+    load(site, "b", *STATEMENT[5:])
+    said = load(site, "a", *STATEMENT[:8]).err
+    assert "3 of the 5 rows of in/b.csv" in said and "retract" not in said
+
+
+def test_a_growing_file_that_shares_one_row_by_chance_is_quiet(site):
+    open_shop(site)
+    export(site, "a", "1,2024-01-01,1")
+    load(site, "b", "1,2024-01-05,5", "1,2024-01-06,9", "1,2024-01-06,8")
+    assert "Warning" not in load(site, "a", "1,2024-01-01,1", "1,2024-01-05,5", "1,2024-01-07,3").err
+
+
 def test_without_a_key_rows_that_move_between_two_files_are_quiet(site):
     open_shop(site, load="replace_file")
     export(site, "a", *STATEMENT[:5])

@@ -84,12 +84,15 @@ def note_merge(replay: Replay, draft: Draft, delivery: Delivery, gained: Sequenc
     if not overlap or not overlap.is_exact or live_origin(other := overlap.origin) == own:
         return
     total = sum(rows for part in draft.between() for name, rows in part.origins if name == other)
-    if total > 1 and _rows_within(draft, other, gained) * 2 > total:
-        message = (
-            f"{delivery.label} now has the rows of {other} too, and with no key both count. "
+    if (shared := _rows_repeated(draft, other, gained)) > max(total // 2, 1):
+        # To retract it would lose any row that it alone has.
+        advice = (
             f"If the files were merged: tradex retract {replay.name} {shlex.quote(other)}"
+            if shared == total
+            else "If exports overlap, set key, or take the repeated lines out of one file."
         )
-        _notice(draft, delivery, other, message)
+        message = f"{delivery.label} now has {shared:,} of the {total:,} rows of {other}, and with no key both count."
+        _notice(draft, delivery, other, f"{message} {advice}")
 
 
 def note_move(replay: Replay, draft: Draft, delivery: Delivery) -> None:
@@ -217,6 +220,18 @@ def _rows_within(draft: Draft, origin: str, parts: Sequence[Part]) -> int:
     for part in _parts_of(draft, origin, first, last):
         times = draft.times(part)[rows_from(part, origin)]
         count += int(np.count_nonzero((times >= first) & (times <= last)))
+    return count
+
+
+def _rows_repeated(draft: Draft, origin: str, parts: Sequence[Part]) -> int:
+    """How many rows of a stored file have an equal in new parts."""
+    count, columns = 0, draft.schema.names
+    for part in _parts_of(draft, origin):
+        left = hash_rows(draft.read(part), columns)[rows_from(part, origin)]
+        count += len(left)
+        for new in (new for new in parts if new.first <= part.last and new.last >= part.first):
+            left = left[surplus(left, hash_rows(draft.read(new), columns))]
+        count -= len(left)
     return count
 
 
