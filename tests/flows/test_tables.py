@@ -134,6 +134,14 @@ def test_without_a_key_an_old_copy_among_the_files_of_a_snapshot_is_pointed_out(
     assert "added together as one snapshot. They repeat each other's rows" in said
 
 
+@pytest.mark.parametrize(("empty", "status"), [(4, 0), (5, 1)])
+def test_files_of_a_snapshot_need_attention_only_if_one_has_all_the_rows_of_another(site, empty, status):
+    open_shop(site, load="snapshot")
+    export(site, "north", *(f"{n},2024-01-05,0" for n in range(5)))
+    load(site, "south", *(f"{n},2024-01-05,{int(n >= empty)}" for n in range(6)))
+    site.cli("status", "--check", status=status)
+
+
 def test_a_key_holds_across_partitions_and_the_first_value_stands_until_revisions_is_latest(site):
     open_shop(site, TOTALS, key=["id"])
     load(site, "a", "1,2024-01-05,10", "1,2024-01-05,10", "2,2024-06-01,1")

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import accumulate, groupby
 
 import numpy as np
 import pyarrow as pa
@@ -34,6 +34,7 @@ _VERSION = r"(?i:[-_ ](v\d+|final|revised|copy)\b| ?\(\d+\))"
 _SAMPLED_TIMES = 256
 _PARTS_COMPARED = 3
 _MEMBERS_JUDGED = 16
+_ROWS_JUDGED = 100_000
 
 
 class _Overlap(Struct, frozen=True):
@@ -105,13 +106,8 @@ def note_move(replay: Replay, draft: Draft, delivery: Delivery) -> None:
         _notice(draft, delivery, old, message)
 
 
-def among_members(
-    draft: Draft, delivery: Delivery, parts: Sequence[Part], groups: ReplaceBy | None, *, compares: bool
-) -> None:
-    """Raise a notice if the files that are taken for one snapshot look like several. A key would have shown that.
-
-    Only if it `compares` are their rows read for repeats.
-    """
+def among_members(draft: Draft, delivery: Delivery, parts: Sequence[Part], groups: ReplaceBy | None) -> None:
+    """Raise a notice if the files that are taken for one snapshot look like several. A key would have shown that."""
     newest, *others = (file for file in delivery.files if file.signature)
     clocks = {int(found) for file in delivery.files for found in re.findall(_CLOCK, file.path)}
     # 1001 beside 1002 are more likely shops than minutes.
@@ -123,31 +119,40 @@ def among_members(
         )
     elif groups and (other := _sharing_a_group(newest, others, parts, groups)):
         advice = "They share a group of replace_by. If the later should replace it, set newest_by, or remove load."
-    elif compares and (pair := _repeating(draft, delivery.files, parts)):
-        newest, other = pair
-        advice = "They repeat each other's rows, and with no key both count. If one is an old copy, retract it."
     else:
         return
     message = f"{newest.path} and {other.path} were added together as one snapshot. {advice}"
     _notice(draft, delivery, other.origin, message)
 
 
-def _repeating(
-    draft: Draft, files: Sequence[BronzeFile], parts: Sequence[Part]
-) -> tuple[BronzeFile, BronzeFile] | None:
-    """A file that overlaps another, and that one. Of many, only the first are judged, which the run has brought."""
-    judged = {file.origin for file in files[:_MEMBERS_JUDGED]}
-    by_origin, before = {file.origin: file for file in files}, defaultdict[str, list[Part]](list)
+def look_within(draft: Draft, delivery: Delivery, parts: Sequence[Part], outcome: Outcome) -> None:
+    """Warn of a file that repeats another of its snapshot. Where chance could hardly explain it, it needs attention."""
+    judged, paths = _judged(delivery.files, parts), {file.origin: file.path for file in delivery.files}
+    before = defaultdict[str, list[Part]](list)
     # Each is compared with those before it.
     ordered = sorted(parts, key=lambda part: (part.origins[0][0] in judged, in_order(part.origins[0][0])))
     for origin, group in groupby(ordered, key=lambda part: part.origins[0][0]):
         own = list(group)
         overlap = _overlap(draft, own, before.__getitem__) if origin in judged else None
         if overlap and overlap.origin != origin and (overlap.is_exact or not _has_equal_rows(draft, own)):
-            return by_origin[origin], by_origin[overlap.origin]
+            message = (
+                f"{paths[origin]} and {paths[overlap.origin]} were added together as one snapshot. They repeat each "
+                "other's rows, and with no key both count. If one is an old copy, retract it."
+            )
+            if overlap.is_exact:
+                _notice(draft, delivery, overlap.origin, message)
+            else:
+                outcome.warnings.append(message)
+            return
         for part in own:
             before[part.partition].append(part)
-    return None
+
+
+def _judged(files: Sequence[BronzeFile], parts: Sequence[Part]) -> set[str]:
+    """The origins of the first files, which the run has brought. They are few, so that the search stays cheap."""
+    origins = [file.origin for file in files[:_MEMBERS_JUDGED]]
+    sizes = (sum(part.rows for part in parts if part.origins[0][0] == origin) for origin in origins)
+    return {origin for origin, rows in zip(origins, accumulate(sizes, initial=0), strict=False) if rows < _ROWS_JUDGED}
 
 
 def _sharing_a_group(

@@ -133,8 +133,10 @@ class WholeTable(Load):
         if len(paths := [file.path for file in delivery.files if file.signature]) > 1:
             outcome.notes.append(f"the snapshot is {len(paths):,} files together: {listed(sorted(paths), 4)}")
             if not self.dataset.key:
-                # Only the last snapshot's notices stay.
-                overlaps.among_members(draft, delivery, parts, groups, compares=delivery.rank == max(self._times))
+                overlaps.among_members(draft, delivery, parts, groups)
+                # Only the last snapshot's notices stay, and one is enough.
+                if delivery.rank == max(self._times) and not overlaps.standing(draft.snapshot.notices):
+                    overlaps.look_within(draft, delivery, parts, outcome)
         counts.duplicate += staged.read - sum(map(len, staged.quarantined)) - count(change.came) - counts.held
         outcome.records += [draft.read(part) for part in came if self.indexes_records(delivery)]
 
