@@ -1,12 +1,12 @@
 """The files that an export must not write, since its own project has another use for them."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from tradex.config.definition import Definition
 from tradex.errors import ConfigError, ExportError
-from tradex.exports.targets.files import ExportedFile
 from tradex.gold.graph import Graph
 from tradex.sources.files import matches, normalised
 
@@ -14,21 +14,22 @@ from tradex.sources.files import matches, normalised
 _START = re.compile(r"^(?:s3://|/|(?:\.[^/]*/)+)")
 
 
-def require_no_clash(graph: Graph, file: ExportedFile) -> None:
+def require_no_clash(graph: Graph, export: str, address: str, names: Iterable[str]) -> None:
+    """Refuse the file at `address`, in which an export would put these datasets and results."""
     definition = graph.definition
-    path = _place(definition, file.address)
-    for name in sorted(graph.upstream(one.name for one in file.contents) & definition.datasets.keys()):
+    path = _place(definition, address)
+    for name in sorted(graph.upstream(names) & definition.datasets.keys()):
         for pattern in definition.datasets[name].effective_source.patterns:
             if _finds(_place(definition, pattern), path):
                 raise ExportError(
-                    f'{file.address} matches "{pattern}", so each run would load it into {name}, which it is made '
+                    f'{address} matches "{pattern}", so each run would load it into {name}, which it is made '
                     "from. Export to another folder, or narrow that pattern."
                 )
-    held = definition.exported(file.target.name)
+    held = definition.exported(export)
     for name, other in definition.exports.items():
         if _place(definition, other.to) == path and definition.exported(name) != held:
             raise ExportError(
-                f"{file.address} is also written by the export {name}, and each would undo the other. "
+                f"{address} is also written by the export {name}, and each would undo the other. "
                 "Make them one export, or give each a file of its own."
             )
 

@@ -5,11 +5,9 @@ from functools import partial
 from msgspec import to_builtins
 
 from tradex.errors import ExportError
-from tradex.exports.clashes import require_no_clash
 from tradex.exports.contents import open_contents
 from tradex.exports.due import Receipt, export_fingerprint, pins_of, receipt_of, why_due
 from tradex.exports.targets.base import Turn
-from tradex.exports.targets.files import ExportedFile
 from tradex.exports.targets.registry import target_of
 from tradex.failures import own_fault
 from tradex.gold.graph import Graph
@@ -30,8 +28,7 @@ def run_export(attempt: Attempt, run_id: str, name: str, is_backfill: bool) -> N
     with target_of(attempt.definition, name).opened() as target:
         for part in target.parts(contents):
             try:
-                if isinstance(part, ExportedFile):
-                    require_no_clash(graph, part)
+                part.require_free(graph)
                 notes += filter(None, [part.update(turn)])
             except Exception as raw:
                 # One table that cannot be written spares the others.

@@ -11,6 +11,7 @@ from msgspec import Struct
 from tradex.config.definition import PROJECT_FILE, Definition
 from tradex.errors import ConfigError, ExportError
 from tradex.exports.contents import Contents
+from tradex.gold.graph import Graph
 
 
 class Turn(Struct, frozen=True):
@@ -26,6 +27,9 @@ class Turn(Struct, frozen=True):
 
 class ExportedItem(ABC):
     """A table or a file, which changes all at once. It keeps the record of what it holds beside itself."""
+
+    def require_free(self, graph: Graph) -> None:  # noqa: B027 (only a file can clash)
+        """Refuse a place that the project has another use for."""
 
     @abstractmethod
     def update(self, turn: Turn) -> str | None:

@@ -7,10 +7,12 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from tradex.errors import DataError, ExportError
+from tradex.exports.clashes import require_no_clash
 from tradex.exports.contents import Contents
 from tradex.exports.targets.base import ExportedItem, Target, Turn
 from tradex.exports.targets.local_files import LocalSlot
 from tradex.exports.targets.slots import Label, Slot
+from tradex.gold.graph import Graph
 from tradex.plurals import counted
 from tradex.store.records import fingerprint
 from tradex.writers.rows import Rows
@@ -24,6 +26,9 @@ class ExportedFile(ExportedItem):
         self.slot = _slot_at(target, address)
         digest = fingerprint([(one.name, one.digest) for one in contents], target.export.escape_formulas)
         self.wanted = Label(target.project, digest)
+
+    def require_free(self, graph: Graph) -> None:
+        require_no_clash(graph, self.target.name, self.address, (one.name for one in self.contents))
 
     def update(self, turn: Turn) -> str | None:
         if found := self.slot.label(may_be_edited=turn.is_backfill):
