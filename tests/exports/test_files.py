@@ -192,7 +192,7 @@ def test_a_file_that_would_be_loaded_into_its_own_source_is_refused(site, sales,
     site.cli("run")
 
 
-@pytest.mark.parametrize("to", ["../out/a.csv", "{outside}/a.csv", ".out/a.csv"])
+@pytest.mark.parametrize("to", ["../out/a.csv", "{outside}/a.csv", ".out/a.csv", "out/.old/a.csv", ".a.csv"])
 def test_a_file_that_a_wide_pattern_does_not_reach_is_exported(site, to):
     to = to.format(outside=site.folder.parent)
     site.configure(f"datasets: {{a: {{source: {{files: '**/*.csv'}}}}}}\nexports: {{bi: {{to: '{to}', of: [a]}}}}")
@@ -217,3 +217,9 @@ def test_two_exports_may_share_a_folder_and_not_a_workbook(site, sales):
     assert "is also written by the export more" in said(site.cli("run", status=1))
     sales("to: out/, of: [daily]}\n              more: {to: out/, of: [sales]")
     site.cli("run")
+
+
+def test_an_export_to_an_unknown_home_stops_no_other(site, sales):
+    sales("to: out/a.csv, of: [daily]}\n              more: {to: ~nobody_here/a.csv, of: [sales]")
+    site.cli("run", status=1)
+    assert (site.folder / "out/a.csv").exists()

@@ -10,8 +10,8 @@ from tradex.errors import ConfigError, ExportError
 from tradex.gold.graph import Graph
 from tradex.sources.files import matches, normalised
 
-# No wildcard stands for these: a bucket, the root, or a parent or hidden folder.
-_START = re.compile(r"^(?:s3://|/|(?:\.[^/]*/)+)")
+# No wildcard stands for these: a bucket, the root, or the dot of a parent folder or a hidden name.
+_SPELT_OUT = re.compile(r"^s3://|^/|(?<![^/])\.")
 
 
 def require_no_clash(graph: Graph, export: str, address: str, names: Iterable[str]) -> None:
@@ -35,11 +35,11 @@ def require_no_clash(graph: Graph, export: str, address: str, names: Iterable[st
 
 
 def _finds(pattern: str, path: str) -> bool:
-    return _START.findall(pattern) == _START.findall(path) and matches(pattern, path)
+    return _SPELT_OUT.findall(pattern) == _SPELT_OUT.findall(path) and matches(pattern, path)
 
 
 def _place(definition: Definition, written: str) -> str:
-    """A path or pattern as sources spell it. A worker may lack the variables of those that it does not use."""
-    with suppress(ConfigError):
+    """A path or pattern as sources spell it. A worker may lack the variables or homes of those that it does not use."""
+    with suppress(ConfigError, RuntimeError):
         return normalised(written, Path(definition.folder))
     return written
