@@ -660,3 +660,10 @@ def test_codes_that_one_file_tells_apart_by_leading_zeros_are_quiet(site):
     assert "Warning" not in deliver(site, "1.csv", "id,n\n01,1\n1,1\n").err
     assert "Warning" not in deliver(site, "2.csv", "id,n\n1,2\n5,1\n").err
     assert "Warning" not in deliver(site, "3.csv", "id,n\n6,1\n").err
+
+
+def test_a_snapshot_of_the_future_is_to_be_retracted_whole(site):
+    configure(site, key=["id"], load="snapshot", newest_by="filename")
+    deliver(site, "2072-01-03_a.csv", "id,n\n1,1\n")
+    deliver(site, "2072-01-03_b.csv", "id,n\n2,1\n")
+    assert "and each other file of its snapshot" in deliver(site, "2024-01-04_a.csv", "id,n\n1,2\n").err

@@ -147,9 +147,10 @@ class WholeTable(Load):
             # A path would take every copy of a file that is overwritten each day.
             is_alone = newest.file.signature and not newest.file.corrects and newest.label != delivery.label
             target = shlex.quote(newest.label) if is_alone else newest.run.run_id[:8]
+            others = ", and each other file of its snapshot" if is_alone and len(newest.files) > 1 else ""
             yield (
                 f"{delivery.label} changes only the history, since {newest.label} is dated in the future. "
-                f"If that date is wrong: tradex retract {self.replay.name} {target}"
+                f"If that date is wrong: tradex retract {self.replay.name} {target}{others}"
             )
 
     def _spare_unnamed(self, change: Difference, parts: Sequence[Part]) -> None:
