@@ -11,6 +11,7 @@ from tests.operations import shop
 from tests.operations.shop import alter, answers, contents, keys, lose_ledger, one_key, problems, sales
 from tests.support.api_server import ApiServer
 from tests.support.sites import FakeClock
+from tradex import TradexError
 
 
 def versions(site):
@@ -86,7 +87,7 @@ def test_rebuild_redoes_what_was_computed_from_a_damaged_file(site):
 @pytest.mark.parametrize(
     ("dataset", "column"), [("kind: series, revisions: latest", "value"), ("key: date, load: upsert", "A")]
 )
-def test_rebuild_redoes_the_versions_into_which_a_run_copied_damaged_rows(site, dataset, column):
+def test_a_run_copies_no_damaged_rows_into_a_new_version(site, dataset, column):
     site.configure(
         f"""
         datasets:
@@ -101,16 +102,15 @@ def test_rebuild_redoes_the_versions_into_which_a_run_copied_damaged_rows(site, 
     part = site.folder / ".tradex/store" / one_key(site, "datasets/rates/versions/", "part-00000")
     rows = pq.read_table(part, partitioning=None)
     pq.write_table(rows.set_column(rows.column_names.index(column), rows.field(column), [[1000.0, 1000.0]]), part)
-    for day in (2, 3):
-        clock.advance(days=1)
-        site.put(f"{day}.csv", f"date,A\n2020-01-02,{day}\n")
+    clock.advance(days=1)
+    site.put("2.csv", "date,A\n2020-01-02,2\n")
+    with pytest.raises(TradexError, match="is damaged"):
         project.run()
-    assert _values(site, "total") == [1003]
 
     site.cli("rebuild")
+    project.run()
 
-    assert _values(site, "total") == [4.5]
-    assert project.read_arrow("total", as_of="2025-03-02")["value"].to_pylist() == [3.5]
+    assert _values(site, "total") == [3.5]
     site.cli("verify", "--deep")
 
 

@@ -1,7 +1,7 @@
 """The next state of a dataset, built in staging where no reader looks."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +10,14 @@ from msgspec import Struct
 
 from tradex.columnar import parquet
 from tradex.columnar.arrays import Mask, keep
+from tradex.errors import damaged
 from tradex.parallel import io_map
 from tradex.publish.datasets import LOG, KeySegment, Listing, Part, Partition, Role, Snapshot
 from tradex.publish.layout import DatasetLayout, within
 from tradex.silver.parts import Parts, parts_of
 from tradex.store import patches
 from tradex.store.base import Store
-from tradex.store.records import Manifest, fingerprint, hash_bytes, seal
+from tradex.store.records import Manifest, fingerprint, hash_bytes, measure, seal
 
 # Until it is stored, a part's key says where it will go: with the version, or among the merged files.
 _ARRIVED, _MERGED = "arrived-", "merged-"
@@ -56,6 +57,7 @@ class Draft(Parts):
         self.removed: list[Part] = []
         # Partitions whose files were rearranged and whose rows were not.
         self.same_rows: set[str] = set()
+        self._intact: set[str] = set()
 
     def set_schema(self, schema: pa.Schema) -> None:
         self.snapshot = self.snapshot.replace(arrow_schema=parquet.schema_to_text(schema))
@@ -65,6 +67,14 @@ class Draft(Parts):
         if part.key in self._adopted:
             return self.store.path(self._adopted[part.key])
         return self.folder / part.key if is_staged(part) else super().path(part)
+
+    def read(self, part: Part, columns: Sequence[str] | None = None, coded: Collection[str] = ()) -> pa.Table:
+        """Checks a stored file's hash first: damaged rows would go on into a new file, with a good one."""
+        if not is_staged(part) and part.key not in self._intact:
+            if measure(self.path(part))[1] != part.hash:
+                raise damaged(part.key)
+            self._intact.add(part.key)
+        return super().read(part, columns, coded)
 
     def adopt(self, part: Part) -> Part:
         """Stage a file that lies in the store, where it stays."""

@@ -1,13 +1,10 @@
 """Repairing a dataset: Bronze from copies, then its versions and head by replay, then its projection."""
 
-import pyarrow as pa
 from msgspec.structs import replace
 
 from tradex.bronze.patching import remade
 from tradex.bronze.runs import SUCCESS
 from tradex.clock import version_name
-from tradex.columnar import parquet
-from tradex.errors import StoreError
 from tradex.maintenance import versions
 from tradex.maintenance.inventory import DatasetFiles, result_layouts
 from tradex.maintenance.repair.context import Repair
@@ -22,7 +19,6 @@ from tradex.silver.projection import project
 from tradex.silver.series import current
 from tradex.silver.spec import silver_fingerprint
 from tradex.silver.tree import tree_files
-from tradex.store.base import Store
 
 
 class DatasetRepair:
@@ -35,8 +31,7 @@ class DatasetRepair:
 
     def run(self) -> bool:
         """Whether the dataset is now fit to be read and written."""
-        self._doubt_later_versions(files := self._files())
-        self._restore_from_copies(files)
+        self._restore_from_copies(self._files())
         files = self._files()
         if files.has_foreign_checkpoint:
             return False
@@ -58,17 +53,6 @@ class DatasetRepair:
         files = DatasetFiles(self.store, self.layout, self.repair.restore)
         files.check_hashes(self.repair.intact)
         return files
-
-    def _doubt_later_versions(self, files: DatasetFiles) -> None:
-        """A run may have copied the rows of a damaged part into new files, which have good hashes."""
-        damaged = (file for file in files.files.values() if files.faults.get(file.key) == "damaged")
-        if not any(file.rows and _is_readable(self.store, file.key) for file in damaged):
-            return
-        keys = {name: self.layout.version_manifest(name) for name in sorted(files.versions)}
-        first = next((name for name, key in keys.items() if not files.is_whole(key)), None)
-        start = version_name(files.checkpoint.value.created_at) if files.checkpoint.value else ""
-        if later := [key for name, key in keys.items() if first and name > first and name >= start]:
-            self.repair.suspects.update(later, (self.layout.head, self.layout.projection))
 
     def _restore_from_copies(self, files: DatasetFiles) -> None:
         """Bronze's manifests and marks, its files from the originals, and parts from the plain tree."""
@@ -193,11 +177,3 @@ class DatasetRepair:
         old = files.projection.value
         seen = [old and old.version_id, noted, *(pin.version for pin in self._pins())]
         return max((name for name in seen if name and name in files.versions), default=None)
-
-
-def _is_readable(store: Store, key: str) -> bool:
-    try:
-        parquet.read(store.path(key))
-    except (OSError, ValueError, StoreError, pa.ArrowException):
-        return False
-    return True
