@@ -13,8 +13,8 @@ from tradex.publish.results import Pin, Result, Task
 from tradex.silver.watermarks import rules_of
 from tradex.store.records import fingerprint
 
-# The trigger of a version that a backfill made. Manifests store it.
-BACKFILL = "a backfill"
+# The triggers of a version that a backfill made, and of a first one. Manifests store them.
+BACKFILL, FIRST = "a backfill", "it had no result yet"
 
 
 class Waiting(Struct, frozen=True):
@@ -101,7 +101,7 @@ def _marks(pins: Sequence[Pin], timezone: str, *, follows: bool, cuts: bool) -> 
 
 def _trigger(current: Result | None, spec: str, pins: Sequence[Pin], others: Sequence[Pin]) -> str:
     if current is None:
-        return "it had no result yet"
+        return FIRST
     if current.definition != spec:
         return "its definition changed"
     used = {pin.name: pin for pin in current.inputs}

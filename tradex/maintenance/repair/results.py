@@ -6,7 +6,7 @@ from tradex.columnar import parquet
 from tradex.config.definition import Definition
 from tradex.errors import ConfigError, DataError, StoreError
 from tradex.gold.cache import Cache
-from tradex.gold.due import BACKFILL
+from tradex.gold.due import BACKFILL, FIRST
 from tradex.gold.graph import Graph
 from tradex.gold.inputs import Inputs
 from tradex.gold.producer import result_fingerprint
@@ -18,9 +18,6 @@ from tradex.models import audit, runs, upkeep
 from tradex.publish.layout import DatasetLayout, ResultLayout
 from tradex.publish.results import OutputFile, Pin, Result
 from tradex.store.records import fingerprint
-
-# The stored trigger of a first version. Any other that names no version before it has lost that one to `keep`.
-_FIRST = "it had no result yet"
 
 
 class ResultRepair:
@@ -107,7 +104,8 @@ class ResultRepair:
         inputs = Inputs.pinned(self.store, definition, pins, Cache(self.store, reads=False, writes=False))
         # Frozen values come from the version before, and no manifest says which of them a backfill released.
         follows = version.trigger != BACKFILL and version.previous == (previous and previous.version_ts)
-        follows &= previous is not None or version.trigger == _FIRST
+        # A later version that names none before it has lost that one to `keep`.
+        follows &= previous is not None or version.trigger == FIRST
         rows = graph.rows(self.name, inputs)
         is_repeatable = follows or not rows.keeps_old_values
         (folder := self.repair.new_path()).mkdir()
