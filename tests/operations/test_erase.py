@@ -519,7 +519,7 @@ def test_an_erasure_says_when_rows_with_another_value_go_by_their_key(site):
     assert 'Readers see 1 row with another "email"' in site.cli(*look).err
 
 
-def test_verify_finds_an_erased_value_that_a_rename_has_brought_back(site):
+def test_the_run_and_verify_tell_of_an_erased_value_that_a_rename_has_brought_back(site):
     site.configure(dataset("key: [id]"))
     site.put("in/1.csv", orders((1, 10, "leaver", 1), (2, 10, "stays", 2)))
     site.cli("run")
@@ -527,8 +527,8 @@ def test_verify_finds_an_erased_value_that_a_rename_has_brought_back(site):
     site.put("in/2.csv", orders((3, 11, "leaver", 3), (4, 11, "stays", 4)).replace("email", "mail"))
     site.cli("run")
     site.configure(dataset("key: [id], rename: {mail: email}"))
-    site.cli("run")
 
+    assert "readers see 1 row with an erased value" in site.cli("run").err
     assert "Readers see 1 row with an erased value" in site.cli("verify", status=1).out
 
     erase(site)

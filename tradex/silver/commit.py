@@ -151,6 +151,7 @@ def _save(write: Write, head: Head, run: BronzeRun | None, draft: Draft, outcome
     )
     if is_redefined:
         write.summary.warnings += messages.set_aside_by_edit(write, outcome, head)
+        write.summary.warnings += messages.erased_values_shown(write, draft)
     if run:
         records = record_index(outcome)
         index_key = put_addressed(store, run.prefix, "records", records) if records.records else None

@@ -79,6 +79,19 @@ def set_aside_by_edit(write: Write, outcome: Outcome, head: Head) -> Iterator[st
             yield f"{since}: {counted(more, 'earlier row')} {state}. To see them: tradex show {write.name} --{state}"
 
 
+def erased_values_shown(write: Write, parts: Parts) -> Iterator[str]:
+    """After an edit: a file that had the column under another header was loaded whole."""
+    if write.erasures is None:
+        return
+    from tradex.silver.tables.sieve import Sieve
+
+    if rows := Sieve(write.erasures, write.dataset).shown_in(parts):
+        yield (
+            f"By the changed definition, readers see {counted(rows, 'row')} with an erased value. "
+            f"Erase the values again with `tradex erase {write.name}`."
+        )
+
+
 def left_by_source(write: Write) -> Iterator[str]:
     """After an edit of the source: the files that it matches no more, and whose rows still count."""
     old, new = write.found, write.head

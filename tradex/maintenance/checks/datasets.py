@@ -8,7 +8,7 @@ from tradex.bronze.checkpoints import CheckpointLayout
 from tradex.bronze.runs import SUCCESS, BronzeRun
 from tradex.bronze.standins import ERASED
 from tradex.config.datasets import Dataset
-from tradex.maintenance.checks.rows import dataset_faults, rows_with_erased_values
+from tradex.maintenance.checks.rows import dataset_faults
 from tradex.maintenance.findings import REBUILD, Finding, note, problem
 from tradex.maintenance.inventory import DatasetFiles
 from tradex.models import audit, runs
@@ -77,7 +77,7 @@ def erasure_findings(files: DatasetFiles, dataset: Dataset | None) -> Iterator[F
 def _erased_rows_shown(files: DatasetFiles, sieve: Sieve) -> int:
     head = files.head.value
     snapshot = head and head.snapshot and files.is_whole(files.layout.head) and files.peek(Snapshot, head.snapshot)
-    return rows_with_erased_values(Parts(files.store, snapshot), sieve) if snapshot else 0
+    return sieve.shown_in(Parts(files.store, snapshot)) if snapshot else 0
 
 
 def row_findings(files: DatasetFiles) -> Iterator[Finding]:

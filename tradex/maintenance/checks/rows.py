@@ -19,7 +19,6 @@ from tradex.publish.results import Result
 from tradex.silver.parts import Parts
 from tradex.silver.quarantine import spell
 from tradex.silver.series.observations import CODE, TIME
-from tradex.silver.tables.sieve import Sieve
 from tradex.store.base import Store
 
 _KEYS_IN_MEMORY = 16_000_000
@@ -64,14 +63,6 @@ def _repeated_key(parts: Parts, files: Sequence[Part], key: Sequence[str]) -> st
             if count > 1:
                 return spelt
     return None
-
-
-def rows_with_erased_values(parts: Parts, sieve: Sieve) -> int:
-    """Among those that readers see."""
-    stored = parts.schema.names
-    entries = [entry for entry in sieve.erasures.values if sieve.stored_names(stored, entry)]
-    columns = sorted({name for entry in entries for name in sieve.stored_names(stored, entry) or ()})
-    return sum(int(sieve.rows(parts.read(part, columns), entries).sum()) for part in parts.between() if entries)
 
 
 def result_faults(store: Store, definition: Definition, result: Result) -> Iterator[str]:

@@ -16,7 +16,6 @@ from tradex.bronze.erasures import Erasures
 from tradex.columnar.arrays import is_text, texts_of
 from tradex.config.definition import Definition
 from tradex.errors import ConfigError, ConflictError, TradexError, suggest
-from tradex.maintenance.checks.rows import rows_with_erased_values
 from tradex.maintenance.cleanup.activity import wait_for_writers
 from tradex.maintenance.erase import remains, results
 from tradex.maintenance.erase.copies import Rewrite
@@ -100,7 +99,7 @@ class _Eraser:
         if stored and rewrite.sieve.tells(stored.schema.names):
             done.current_rows = sum(int(rewrite.sieve.erased(stored.read(part)).sum()) for part in stored.between())
             shows_value = column and is_stored and fold(column) not in rewrite.sieve.derived
-            if shows_value and (others := done.current_rows - rows_with_erased_values(stored, rewrite.sieve)):
+            if shows_value and (others := done.current_rows - rewrite.sieve.shown_in(stored)):
                 done.warnings.append(
                     f'Readers see {counted(others, "row")} with another "{column}" among those to erase: an earlier, '
                     "ignored or retracted row with the same key had the value."

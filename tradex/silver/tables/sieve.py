@@ -13,6 +13,7 @@ from tradex.columnar.hashing import hash_rows
 from tradex.config.datasets import Dataset
 from tradex.readers.headers import fold
 from tradex.readers.values import cells
+from tradex.silver.parts import Parts
 
 _BUCKETS = np.uint64(1 << 12)
 _BETWEEN_CELLS = re.compile(r'[,;\t|"\':={}\[\]<>\r\n]')
@@ -78,6 +79,13 @@ class Sieve:
         """Whether stored rows with these columns show which of them are erased."""
         by_keys = self.erasures.keys and all(names_in(names, entry, self.rename) for entry in self.erasures.keys)
         return bool(by_keys) or all(self.stored_names(names, entry) for entry in self.erasures.values)
+
+    def shown_in(self, parts: Parts) -> int:
+        """How many of the rows that readers see have an erased value."""
+        stored = parts.schema.names
+        entries = [entry for entry in self.erasures.values if self.stored_names(stored, entry)]
+        columns = sorted({name for entry in entries for name in self.stored_names(stored, entry) or ()})
+        return sum(int(self.rows(parts.read(part, columns), entries).sum()) for part in parts.between() if entries)
 
     def rows(self, table: pa.Table, entries: Sequence[Erased]) -> Mask:
         found = np.zeros(table.num_rows, np.bool_)
