@@ -110,6 +110,21 @@ def test_days_off_make_no_group_silent(site):
     assert site.rows("daily")[-1] == ("2025-06-09", "8")
 
 
+@pytest.mark.parametrize(
+    ("keys", "last"),
+    [("complete: {per: [cafe], whole: month}", "2025-06-02"), (f"{PER_CAFE}, future: true", "2025-08-01")],
+)
+def test_a_group_that_reaches_far_ahead_falls_silent_in_the_usual_time(site, keys, last):
+    site.configure(TILLS.format(keys=f"{keys}, idle_timeout: 10d, business_days: [mon, tue, wed, thu, fri]"))
+    tills(site, "both", f"Porto,{last} 09:00,7", f"Faro,{last} 09:00,3")
+    project = site.project(clock=(clock := FakeClock("2025-06-02T22:00:00")))
+    project.run()
+    clock.set("2025-07-01T22:00:00")
+    tills(site, "one", "Porto,2025-07-01 09:00,8", "Porto,2025-08-05 09:00,9")
+    project.run()
+    assert site.rows("daily")[-1] == (("2025-08-05", "9") if "future" in keys else ("2025-07-01", "8"))
+
+
 def test_a_group_that_first_appears_behind_the_watermark_takes_back_the_days_that_lack_it(site):
     opened(site)
     tills(site, "braga", "Braga,2025-06-01 10:00,2")

@@ -43,7 +43,8 @@ class Silence:
             has_moved = self._ends > before
             for end in distinct(self._ends[has_moved]).tolist():
                 reached = watermarks.reach(self._dataset, end, self._timezone)
-                self._heard[has_moved & (self._ends == end)] = watermarks.silent_from(self._dataset, moment, reached)
+                since = watermarks.silent_from(self._dataset, moment, end, reached)
+                self._heard[has_moved & (self._ends == end)] = since
             passed = self._ends[(before == EARLIEST) & has_moved].min(initial=self._passed)
             self._done, self._passed = rows.stop, max(int(passed), self._awaited(self._ends, moment))
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from tradex.clock import LATEST, to_micros
+from tradex.clock import DAY, LATEST, to_micros
 from tradex.config.datasets import Dataset
 from tradex.periods import past_days_off, period_end
 from tradex.publish.datasets import GroupEnd, Head
@@ -68,13 +68,16 @@ def is_idle(dataset: Dataset, last_new_at: datetime, now: datetime) -> bool:
     return dataset.idle_timeout is not None and now - last_new_at >= dataset.idle_timeout
 
 
-def silent_from(dataset: Dataset, heard_at: int, reached: int | None) -> int:
-    """When silence starts to count. The days off that the last rows complete are none."""
-    return max(heard_at, reached) if dataset.business_days and reached is not None else heard_at
+def silent_from(dataset: Dataset, heard_at: int, newest: int, reached: int) -> int:
+    """When silence starts to count: as the last rows came, or after the days off that follow their day."""
+    has_days_off = dataset.complete.whole not in ("week", "month") and reached - newest >= DAY
+    return max(heard_at, reached) if dataset.business_days and has_days_off and newest <= heard_at else heard_at
 
 
-def _is_silent(dataset: Dataset, heard_at: datetime, reached: int | None, now: datetime) -> bool:
-    since = silent_from(dataset, to_micros(heard_at), reached)
+def _is_silent(dataset: Dataset, heard_at: datetime, end: Head | GroupEnd, now: datetime) -> bool:
+    since = to_micros(heard_at)
+    if end.newest is not None and end.reach is not None:
+        since = silent_from(dataset, since, end.newest, end.reach)
     return dataset.idle_timeout is not None and to_micros(now) - since >= to_micros(dataset.idle_timeout)
 
 
@@ -94,7 +97,7 @@ def at_the_time(
     followed, timeout, reached = None, dataset.idle_timeout, reach(dataset, newest, timezone)
     if timeout is None or current is None:
         return advance(dataset, None, reached, None)
-    if moment - silent_from(dataset, quiet_since(), reached) >= to_micros(timeout):
+    if moment - silent_from(dataset, quiet_since(), newest, reached) >= to_micros(timeout):
         # It followed the clock, but no further than runs have taken it since.
         followed = min(moment - to_micros(dataset.lateness), current)
     return advance(dataset, followed, reached, None)
@@ -111,7 +114,7 @@ def awaited_groups(dataset: Dataset, head: Head, now: datetime | None) -> list[G
     """The groups that are behind another, the slowest first. At `now`, those that are silent no longer count."""
     furthest = max((group.reach for group in head.groups), default=0)
     behind = [group for group in head.groups if group.reach < furthest]
-    heard = [group for group in behind if not (now and _is_silent(dataset, group.heard_at, group.reach, now))]
+    heard = [group for group in behind if not (now and _is_silent(dataset, group.heard_at, group, now))]
     return sorted(heard, key=lambda group: group.reach)
 
 
@@ -146,7 +149,7 @@ def _watermark(dataset: Dataset, head: Head, previous: int | None, asked_at: dat
     """Silence counts only if the source was asked."""
     awaited = awaited_groups(dataset, head, asked_at)
     reached = awaited[0].reach if awaited else _reached(head)
-    is_quiet = asked_at and asked_at != head.last_new_at and _is_silent(dataset, head.last_new_at, head.reach, asked_at)
+    is_quiet = asked_at and asked_at != head.last_new_at and _is_silent(dataset, head.last_new_at, head, asked_at)
     return advance(dataset, previous, reached, asked_at if is_quiet else None)
 
 
