@@ -19,12 +19,12 @@ MONTHS_IN: dict[Period, int] = {"month": 1, "quarter": 3, "half": 6, "year": 12}
 class Totals(Struct, frozen=True):
     """How much of its periods a report's totals have. Their times, which are the periods' starts, hide that."""
 
+    period: Period
     cutoff: int
     # The latest event that counts in them.
     newest: int
     # The start of the period that they have only in part, if there is one.
     open_from: int | None
-    are_months_or_longer: bool
     # Whether rows after the cutoff are known to wait.
     is_held: bool = False
 
@@ -44,6 +44,13 @@ def period_start(instant: int, period: Period, timezone: str, later: int = 0) ->
 def period_end(instant: int, period: Period, timezone: str) -> int:
     """The last instant of the period."""
     return period_start(instant, period, timezone, later=1) - 1
+
+
+def period_to_complete(watermark: int, period: Period, newest: int, timezone: str) -> Period | None:
+    """The shortest `complete.whole` that takes a watermark to the end of its period, or to another's newest event."""
+    needed = min(newest, period_end(watermark, period, timezone))
+    choices: tuple[Period, ...] = ("day", "week" if period == "week" else "month")
+    return next((whole for whole in choices if period_end(watermark, whole, timezone) >= needed), None)
 
 
 def _first_day(day: date, period: Period, later: int) -> date:

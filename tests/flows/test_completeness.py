@@ -95,6 +95,13 @@ def test_a_silent_group_stops_holding_the_others_until_it_sends_again(site):
     assert send("Porto", 6) == "2025-06-05"
 
 
+def test_groups_that_end_at_other_hours_of_one_day_are_offered_whole_days(site):
+    site.configure(TILLS.format(keys="complete: {per: cafe}"))
+    tills(site, "friday", "Porto,2025-06-06 20:00,7", "Faro,2025-06-06 15:00,3")
+    site.cli("run")
+    assert "`complete: {whole: day}`" in site.cli("show", "daily").err
+
+
 def test_days_off_make_no_group_silent(site):
     site.configure(TILLS.format(keys=f"{PER_CAFE}, idle_timeout: 2d, business_days: [mon, tue, wed, thu, fri]"))
     tills(site, "friday", "Porto,2025-06-06 20:00,7", "Faro,2025-06-06 15:00,3")

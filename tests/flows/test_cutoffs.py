@@ -363,6 +363,7 @@ def test_a_metric_sets_no_total_against_one_that_has_less_of_its_period(site, pe
     site.cli("run")
     assert values(site, "net") == values(site, "through") == {"2025-01-01": 0}
     assert "watermark of b" in site.cli("show", "net").err
+    assert "If b delivers whole days" in site.cli("show", "through").err
     assert values(site, "doubled")[start] == 2
     # No total changes, and both now have the same part of the period.
     deliver(site, "b2", ("2025-03-07 20:00", "x", 0))
@@ -389,6 +390,59 @@ def test_a_month_that_a_report_has_only_in_part_completes_no_quarter(site, last,
         deliver(site, name, ("2025-01-01", "x", 1), ("2025-02-01", "x", 2), (f"2025-{last}", "x", 4))
     site.cli("run")
     assert values(site, "quarters") == ({"2025-01-01": 7} if is_whole else {})
+    assert ("If b delivers whole months" in site.cli("show", "quarters").err) != is_whole
+
+
+@pytest.mark.parametrize(
+    ("day", "keys"),
+    [("15", {}), ("01 09:00", {}), ("01", {"business_days": ["mon", "fri"]}), ("01", {"idle_timeout": "1d"})],
+)
+def test_monthly_rows_stand_for_their_whole_month(site, day, keys):
+    with_totals(site, "month", {"net": "A - B", "quarters": 'resample(B, "quarter", "sum")'}, b=keys)
+    deliver(site, "a", ("2025-03-02", "x", 10), ("2025-03-16", "x", 20))
+    deliver(site, "b", *((f"2025-0{month}-{day}", "x", month) for month in (1, 2, 3)))
+    project = site.project(clock=(clock := FakeClock("2025-03-17T00:00:00")))
+    for _ in range(2):
+        project.run()
+        assert (values(site, "net"), values(site, "quarters")) == ({"2025-03-01": 27}, {"2025-01-01": 6})
+        clock.advance(days=2)
+
+
+@pytest.mark.parametrize(("day", "shares"), [("01", {"2025-03-01": 10}), ("28", {})])
+def test_a_month_so_far_is_set_against_monthly_rows_only_if_they_date_from_its_start(site, day, shares):
+    with_totals(site, "month", {"share": "A / B"})
+    deliver(site, "a", ("2025-03-02", "x", 10), ("2025-03-16", "x", 20))
+    deliver(site, "b", *((f"2025-0{month}-{day}", "x", month) for month in (2, 3, 4)))
+    site.cli("run")
+    assert values(site, "share") == shares
+
+
+def test_an_idle_dataset_holds_back_no_month_later_in_the_day(site):
+    with_totals(site, "month", {"net": "A - B"}, b={"idle_timeout": "1d"})
+    for name in "ab":
+        deliver(site, name, ("2025-03-03 09:00", "x", 1))
+    project = site.project(clock=(clock := FakeClock("2025-03-04T00:00:00")))
+    project.run()
+    clock.set("2025-03-07T00:05:00")
+    project.run()
+    deliver(site, "a2", ("2025-03-07 20:00", "x", 100))
+    clock.set("2025-03-07T21:00:00")
+    project.run()
+    assert values(site, "net") == {"2025-03-01": 100}
+
+
+@pytest.mark.parametrize("period", ["day", "month"])
+def test_a_query_that_loses_its_last_period_offers_the_key_that_brings_it_in(site, period):
+    totals = {f"{x}_totals": f"SELECT date_trunc('{period}', t) AS p, sum(n) AS n FROM {x} GROUP BY 1" for x in "ab"}
+    reports = {**totals, "net": "SELECT x.p, x.n - y.n AS n FROM a_totals x JOIN b_totals y USING (p)"}
+    configure(site, reports)
+    deliver(site, "a", ("2025-03-07 20:00", "x", 10))
+    deliver(site, "b", ("2025-03-07 17:00", "x", 1))
+    site.cli("run")
+    assert "If b delivers whole days, add `complete: {whole: day}`" in site.cli("why", "net").out
+    configure(site, reports, b={"complete": {"whole": "day"}})
+    site.cli("run")
+    assert [row[1] for row in site.rows("net")] == ["9"]
 
 
 @pytest.mark.parametrize(("lateness", "weeks"), [("0s", {"2025-03-24": 7}), ("2h", {})])

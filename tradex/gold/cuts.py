@@ -15,7 +15,7 @@ from tradex.columnar.zones import from_wall, to_wall
 from tradex.errors import DataError, FormulaError
 from tradex.expressions import calendars
 from tradex.gold.inputs import Computed, Inputs
-from tradex.periods import MONTHS_IN, Period, Totals, period_end, period_start
+from tradex.periods import MONTHS_IN, Period, Totals, period_end, period_start, period_to_complete
 from tradex.publish.coverage import Coverage, TimeColumn
 from tradex.silver.series.observations import TIME
 from tradex.silver.views import View
@@ -238,7 +238,21 @@ def combined(inputs: Inputs, cutoff: int | None) -> Coverage:
         newest=max(reached, default=None),
         is_sparse=setter.is_sparse,
         mixes=tuple(dict.fromkeys([*uncut, *(name for own in timed.values() for name in own.mixes)])),
+        months_apart=min((own.months_apart for own in timed.values()), default=0),
+        lacks_whole=setter.lacks_whole,
     )
+
+
+def lacking_whole(inputs: Inputs, cutoff: int | None, time: TimeColumn | None) -> Period | None:
+    """The `complete.whole` that would bring in the period before which `cutoff_of` has ended a report."""
+    lowest = inputs.lowest_watermark(inputs.sources)
+    if cutoff is None or lowest is None or cutoff >= lowest:
+        return None
+    timezone = inputs.definition.timezone
+    if time is None or time.grain == "instant" or cutoff + 1 == day_start(lowest, timezone):
+        return "day"
+    newest = max(inputs.coverage(name).newest or lowest for name in inputs.sources)
+    return period_to_complete(lowest, time.grain, newest, timezone)
 
 
 def totals_in(coverage: Coverage, column: str, timezone: str) -> tuple[Totals, ...]:
@@ -246,12 +260,20 @@ def totals_in(coverage: Coverage, column: str, timezone: str) -> tuple[Totals, .
     time, cutoff, newest = coverage.time, coverage.cutoff, coverage.newest
     if time is None or time.grain == "instant" or column not in time.columns or cutoff is None or newest is None:
         return ()
+    # Silence takes a cutoff past the last rows, and a report follows that only once a day.
+    if is_quiet := newest < day_start(cutoff, timezone):
+        cutoff = period_end(cutoff, "day", timezone)
     start = Cut(cutoff, time, timezone).first_open(time.grain)
-    # A row at the very start of a period stands for all of it, as in a monthly series.
-    is_open = _moved(start, time.shift, timezone) < cutoff and not coverage.is_sparse
+    # Monthly rows stand for all of their month, and a row at the very start of a period for all of that.
+    is_monthly = coverage.months_apart >= MONTHS_IN.get(time.grain, 1)
+    if is_monthly and newest == period_start(newest, time.grain, timezone):
+        # As in a budget: the times of its series are those of its rows, and hide nothing.
+        return ()
+    has_begun = _moved(start, time.shift, timezone) < (newest if is_quiet else cutoff)
+    is_open = has_begun and not (is_monthly or coverage.is_sparse)
     if time.dated:
         cutoff, newest = (period_end(one, "day", timezone) for one in (cutoff, newest))
-    return (Totals(cutoff, newest, start if is_open else None, time.grain in MONTHS_IN, coverage.is_held),)
+    return (Totals(time.grain, cutoff, newest, start if is_open else None, coverage.is_held),)
 
 
 def why_empty(inputs: Inputs, cutoff: int | None) -> str:

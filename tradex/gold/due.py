@@ -44,7 +44,7 @@ def assess(graph: Graph, name: str, redo: tuple[int, int] | None = None) -> Task
     if name in graph.cut_exactly:
         marks = [pin.watermark for pin in pins]
     others = tuple(filter(None, map(published.pin, needs.checked_against)))
-    terms = [*_terms(definition, pins), *((pin.name, pin.digest) for pin in others)]
+    terms = [*_terms(definition, name, pins), *((pin.name, pin.digest) for pin in others)]
     basis = fingerprint(spec, [(pin.name, pin.digest) for pin in pins], marks, *terms)
     current, fault = published.result(name), None
     if current and current.basis == basis and not redo and not (fault := old_results.fault_of(graph, current)):
@@ -69,7 +69,7 @@ def assess(graph: Graph, name: str, redo: tuple[int, int] | None = None) -> Task
     )
 
 
-def _terms(definition: Definition, pins: Sequence[Pin]) -> Iterator[object]:
+def _terms(definition: Definition, name: str, pins: Sequence[Pin]) -> Iterator[object]:
     """What else decides how far the inputs count. An ordinary input adds nothing, since bases are stored."""
     for pin in pins:
         dataset, report, own = definition.datasets.get(pin.name), definition.reports.get(pin.name), pin.coverage
@@ -79,7 +79,7 @@ def _terms(definition: Definition, pins: Sequence[Pin]) -> Iterator[object]:
             yield pin.name, own.is_sparse, own.mixes, own.is_held and own.limit and own.limit.to_document()
         if own and own.time and report and report.time:
             yield pin.name, own.time.to_document()
-        if own and own.totals:
+        if own and own.totals and name in definition.metrics:
             yield pin.name, own.to_document()["totals"]
 
 

@@ -106,9 +106,11 @@ class Graph:
         """The results whose cutoff matters even where it cuts off nothing."""
         definition = self.definition
         own = [name for name in self.results if producer_of(definition, name).follows_watermarks(definition, name)]
-        # Silence closes a report's last period, for which the metrics of its series may wait.
+        # Silence closes a report's last period, for which a metric that sets it against another may wait.
         if idle := {name for name, one in definition.datasets.items() if one.idle_timeout is not None}:
-            own += [name for name, one in definition.reports.items() if one.series and self.upstream([name]) & idle]
+            compared = self.upstream(name for name in definition.metrics if len(self.needs(name).inputs) > 1)
+            reports = (name for name, one in definition.reports.items() if one.series and name in compared)
+            own += [name for name in reports if self.upstream([name]) & idle]
         return self.upstream(own)
 
     @cached_property

@@ -14,7 +14,7 @@ from msgspec import Struct, field
 from tradex.columnar import parquet
 from tradex.columnar.arrays import no_rows
 from tradex.columnar.times import integers
-from tradex.gold.cuts import combined, cutoff_of, named_time, totals_in, uneven_ends, why_empty
+from tradex.gold.cuts import combined, cutoff_of, lacking_whole, named_time, totals_in, uneven_ends, why_empty
 from tradex.gold.inputs import FreshResult, Inputs
 from tradex.gold.problems import located, require_columns
 from tradex.gold.series import to_series
@@ -152,7 +152,8 @@ class TableRows(ResultRows):
                     sources = list(filter(None, map(self.inputs.time_column, self.inputs.sources)))
                     dated = bool(sources) and all(source.dated for source in sources)
                     time = named_time(self.schema.field(named.column), named.period, dated=dated)
-        return found.replace(time=time, is_held=found.is_held and self.leaves_rows_out())
+        whole = lacking_whole(self.inputs, found.lowest, time) or found.lacks_whole
+        return found.replace(time=time, is_held=found.is_held and self.leaves_rows_out(), lacks_whole=whole)
 
     def _coverage_of(self, rows: int) -> Coverage:
         found, series = self.coverage, self.spec.series

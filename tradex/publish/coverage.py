@@ -47,6 +47,10 @@ class Coverage(Record, frozen=True, kw_only=True):
     why_empty: str | None = None
     # Of the reports by period whose series it has, or as a metric is made from.
     totals: tuple[Totals, ...] = ()
+    # 1, 3 or 12 if every dataset under a report has its rows at one time in each month, quarter or year.
+    months_apart: int = 0
+    # The `complete.whole` on `limit` that would bring in a period which is left out.
+    lacks_whole: Period | None = None
 
     @property
     def cutoff(self) -> int | None:

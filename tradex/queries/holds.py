@@ -4,9 +4,10 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from tradex.clock import from_micros
+from tradex.clock import day_start, from_micros
 from tradex.gold.old_results import coverage_of
 from tradex.gold.published import Published
+from tradex.periods import Period
 from tradex.publish.coverage import Limit
 from tradex.publish.datasets import Head
 from tradex.publish.pointers import read_pointer
@@ -30,16 +31,16 @@ class Holds:
 
     def __init__(self, published: Published, now: datetime) -> None:
         self.published, self.now = published, now
-        self._advised: dict[Limit, tuple[tuple[str, ...], str]] = {}
+        self._advised: dict[tuple[Limit, Period | None], tuple[tuple[str, ...], str]] = {}
 
     def of(self, result: Result) -> Hold | None:
         coverage = coverage_of(result)
         if not (coverage.is_held and (limit := coverage.limit) and coverage.lowest is not None):
             return None
-        if limit not in self._advised:
-            self._advised[limit] = self._advise(limit)
+        if (cause := (limit, coverage.lacks_whole)) not in self._advised:
+            self._advised[cause] = self._advise(*cause)
         ends_at = None if limit.last is None else from_micros(limit.last)
-        return Hold(from_micros(coverage.lowest), limit.input, limit.series, ends_at, *self._advised[limit])
+        return Hold(from_micros(coverage.lowest), limit.input, limit.series, ends_at, *self._advised[cause])
 
     def notes(self, result: Result) -> list[str]:
         """What a reader of its rows should know."""
@@ -47,7 +48,7 @@ class Holds:
         notes = result.coverage.notes() if result.coverage else [result.held_back] if result.held_back else []
         return [*notes, hold.advice] if hold else notes
 
-    def _advise(self, limit: Limit) -> tuple[tuple[str, ...], str]:
+    def _advise(self, limit: Limit, whole: Period | None) -> tuple[tuple[str, ...], str]:
         name, definition = limit.input, self.published.definition
         if limit.series:
             ways = "take it out of the formula, or go on without it by `ffill`, `fill` or `coalesce`"
@@ -56,12 +57,19 @@ class Holds:
             return (), f"`tradex why {name}` says what that waits for."
         head = read_pointer(self.published.store, self.published.layout(name).head, Head).value
         if head and (groups := awaited_groups(dataset, head, definition.timezone, self.now)):
-            return tuple(g.name for g in groups), f"{name} {waiting_for(name, dataset, groups, definition.timezone)}."
+            advice = f"{name} {waiting_for(name, dataset, groups, definition.timezone)}."
+            days = {day_start(group.newest, definition.timezone) for group in head.groups}
+            offer = _offer(name, "day") if len(days) == 1 and not dataset.complete.whole else ""
+            return tuple(group.name for group in groups), f"{advice} {offer}".strip()
         if head and head.newest is not None and head.watermark is not None and head.watermark < head.newest:
             return (), f"{name} waits for late rows, by its `allowed_lateness`. `idle_timeout` ends that wait."
         if head and head.next_event is not None:
             return (), f"{name} has rows dated in the future. To count them at once, set `future: true` on it."
-        return (
-            (),
-            f"If no later rows of {name} will come, set `sparse: true` or `idle_timeout` on it.",
-        )
+        advice = f"If no later rows of {name} will come, set `sparse: true` or `idle_timeout` on it."
+        if whole and whole != dataset.complete.whole:
+            return (), f"{_offer(name, whole)} {advice}"
+        return (), advice
+
+
+def _offer(name: str, whole: Period) -> str:
+    return f"If {name} delivers whole {whole}s, add `complete: {{whole: {whole}}}` to it."

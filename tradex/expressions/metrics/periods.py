@@ -7,6 +7,7 @@ from tradex.columnar.zones import from_wall, to_wall
 from tradex.expressions import calendars
 from tradex.expressions.calendars import Floats, Integers
 from tradex.expressions.series import Series, observed
+from tradex.periods import MONTHS_IN
 
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
 _LENGTHS = {"hour": HOUR, "day": DAY}
@@ -30,7 +31,7 @@ def resample(series: Series, period: str, method: str, timezone: str) -> Series:
     first_open = _first_open_day(days, reached, period)
     for totals in series.totals:
         # A total so far does not stand for all of its month, nor for a day of which rows are known to wait.
-        if totals.open_from is not None and (totals.is_held or totals.are_months_or_longer):
+        if totals.open_from is not None and (totals.is_held or totals.period in MONTHS_IN):
             begun = calendars.local_days(np.array([totals.open_from]), timezone)
             first_open = np.minimum(first_open, begun if totals.is_held else np.maximum(reached + 1, begun))
     unfinished = _first_days(_periods(first_open, period), period)

@@ -3,6 +3,9 @@
 import dataclasses
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
+from tradex.clock import LATEST
 from tradex.expressions.metrics.nodes import (
     Node,
     SeriesCall,
@@ -14,10 +17,11 @@ from tradex.expressions.metrics.nodes import (
     walk,
 )
 from tradex.expressions.metrics.parser import MetricFormula
-from tradex.expressions.metrics.terms import with_sparse, without_uneven_periods
+from tradex.expressions.metrics.terms import totals_of, with_sparse, without_uneven_periods
 from tradex.expressions.metrics.values import Released, evaluate
 from tradex.expressions.series import Series
 from tradex.gold.inputs import Inputs, Providers
+from tradex.periods import MONTHS_IN, Period, period_to_complete
 from tradex.plurals import counted
 from tradex.publish.coverage import Coverage, Limit, TimeColumn
 from tradex.silver.series.observations import TIME
@@ -43,7 +47,7 @@ class Operands:
 
     def coverage(self, result: Series) -> Coverage:
         cutoff, owns = result.watermark, self.of_input.values()
-        limit, is_held = self._limit(cutoff) if cutoff is not None else (None, False)
+        limit, is_held, whole = self._limit(cutoff) if cutoff is not None else (None, False, None)
         return Coverage(
             lowest=cutoff,
             limit=limit,
@@ -54,24 +58,47 @@ class Operands:
             mixes=tuple(dict.fromkeys(name for own in owns for name in own.mixes)),
             why_empty=None if len(result.times) else self._why_empty(self.formula.root),
             totals=result.totals,
+            lacks_whole=whole,
         )
 
-    def _limit(self, cutoff: int) -> tuple[Limit | None, bool]:
-        """What sets the cutoff, and whether any observation waits for it."""
+    def _limit(self, cutoff: int) -> tuple[Limit | None, bool, Period | None]:
+        """What sets the cutoff, whether any observation waits for it, and the `complete.whole` that would end that."""
         leading = list(dict.fromkeys(leading_refs(self.formula.root))) or list(self.series)
         marks = {ref: mark for ref in leading if (mark := self.series[ref].watermark) is not None and mark >= cutoff}
         if not marks:
-            return None, False
+            return None, False, None
         ref = min(marks, key=lambda ref: (marks[ref], self.of_input[ref].is_sparse))
         own, last = self.of_input[ref], self._last(ref)
         if ref in self._shortened and self.series[ref].horizon is None:
-            return own.limit, True
+            newest = max(totals.newest for totals in totals_of(self.formula.root, self.series))
+            return own.limit, True, self._whole(ref, newest)
+        if awaited := self._awaited_by_resample(marks, cutoff):
+            return self.of_input[awaited].limit, True, self._whole(awaited, LATEST)
         others_wait = any((self._last(other) or marks[ref]) > marks[ref] for other in leading)
         if own.lowest is None or last is None or marks[ref] >= own.lowest:
             follows_a_series = own.limit is not None and own.limit.series is not None
-            return own.limit, others_wait or own.is_held or (follows_a_series and (last or cutoff) > cutoff)
+            is_held = others_wait or own.is_held or (follows_a_series and (last or cutoff) > cutoff)
+            return own.limit, is_held, own.lacks_whole
         # It has fallen behind its dataset, so even the unfinished period of a resample waits for it.
-        return Limit(*self.providers[str(ref)], last), others_wait or last > cutoff
+        return Limit(*self.providers[str(ref)], last), others_wait or last > cutoff, None
+
+    def _awaited_by_resample(self, marks: Mapping[SeriesRef, int], cutoff: int) -> SeriesRef | None:
+        """The series of a report that has only a part of its last month, if a period is left out for that."""
+        begun = [
+            ref
+            for ref in marks
+            if any(one.open_from is not None and one.period in MONTHS_IN for one in self.series[ref].totals)
+        ]
+        if not begun or "resample" not in self.formula.functions:
+            return None
+        as_if_whole = {ref: replace(series, totals=()) for ref, series in self.series.items()}
+        waits = evaluate(self.formula, as_if_whole, self.timezone, self.released).watermark != cutoff
+        return min(begun, key=marks.__getitem__) if waits else None
+
+    def _whole(self, ref: SeriesRef, newest: int) -> Period | None:
+        open_totals = (totals for totals in self.series[ref].totals if totals.open_from is not None)
+        slowest = min(open_totals, key=lambda totals: totals.cutoff)
+        return period_to_complete(slowest.cutoff, slowest.period, newest, self.timezone)
 
     def _last(self, ref: SeriesRef) -> int | None:
         times = self.series[ref].times
