@@ -214,6 +214,12 @@ def test_a_k_that_may_be_a_unit_gets_a_warning(series, first, second, is_doubted
     assert [warning.count('column "B"') for warning in reading.warnings] == [1] * is_doubted
 
 
+def test_epidemiological_weeks_are_read_as_iso_weeks_with_a_warning(series):
+    reading = series("epiweek,A\n202401,1\n202402,2\n")
+    assert "A 2024-01-08 2" in seen(reading)
+    assert [warning.count("ISO weeks") for warning in reading.warnings] == [1]
+
+
 def test_a_time_column_completes_the_date(series):
     times = series("Date,Time,A\n2024-01-01,09:00,1\n2024-01-01,09:30,2\n").table["obs_time"].to_pylist()
     assert [time.strftime("%d %H:%M") for time in times] == ["01 09:00", "01 09:30"]
@@ -522,6 +528,7 @@ def test_the_months_of_a_fiscal_year_go_on_into_its_second_year(series, text):
     ("header", "periods", "second"),
     [
         ("week", "202401 202402", "2024-01-08"),
+        ("yearweek", "202401 202402", "2024-01-08"),
         ("Week", "2024-01 2024-02", "2024-01-08"),
         ("KW", "2024-01 2024-02", "2024-01-08"),
         ("KW", "202401 202414", "2024-04-01"),

@@ -13,6 +13,7 @@ _PAIR = r"^(?:FY ?)?([12]\d{3})[-/–](\d\d|\d{4})$"
 _DOTTED_MONTH = re.compile(r"[12]\d{3}\.(0[1-9]|1[012]?)")
 _NUMBERED = r"^((?:19|20)\d\d)[-/.:]?0?([1-9]\d?)$"
 SPAN_WARNING = "its periods span two years, as 2010-11 does. Each was read as its first year."
+EPI_WARNING = "these were read as ISO weeks, from Monday. If they start on Sunday, as the CDC's do, write their dates."
 
 
 def as_first_years(names: list[str], columns: list[pa.Array]) -> tuple[list[str], list[pa.Array]] | None:

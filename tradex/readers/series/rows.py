@@ -79,6 +79,8 @@ def read_body(source: Format, dataset: Dataset, only_start: bool = False) -> Bod
         periods = lookalikes.as_weeks_or_quarters(name, columns[index])
         if periods is not None and may_be_time(sheet_of(source.name, names, columns), index, dataset):
             columns[index] = periods
+            if vocabulary.names_epi_week(name):
+                source.warnings.append(f'{source.name}, column "{name}": {lookalikes.EPI_WARNING}')
     metadata = _metadata(columns, rows) if source.above else []
     if source.above:
         skipped = non_data.empty_rows(columns, rows)

@@ -74,7 +74,11 @@ def names_quarter(name: str) -> bool:
 
 
 def names_week(name: str) -> bool:
-    return _is("(year |iso )?week|semana|woche|kw|semaine", name)
+    return _is("(year ?|iso ?)?week|semana|woche|kw|semaine", name) or names_epi_week(name)
+
+
+def names_epi_week(name: str) -> bool:
+    return _is("epi ?week", name)
 
 
 def names_day(name: str) -> bool:
