@@ -452,3 +452,13 @@ def test_a_week_is_not_whole_while_rows_of_its_last_day_wait(site, lateness, wee
         deliver(site, name, ("2025-03-24 09:00", "x", 1), ("2025-03-30 09:00", "x", 2), ("2025-03-30 22:00", "x", 4))
     site.cli("run")
     assert values(site, "weeks") == weeks
+
+
+def test_a_report_of_monthly_series_has_whole_months(site):
+    query = "SELECT date_trunc('month', obs_time) AS p, sum(value) AS n FROM s GROUP BY 1"
+    reports = {"totals": {"sql": query, "series": {"time": "p", "code": "T", "value": "n"}}}
+    datasets, metrics = {"s": {"kind": "series", "source": {"files": "s.csv"}}}, {"q": 'resample(T, "quarter", "sum")'}
+    site.configure(json.dumps({"datasets": datasets, "reports": reports, "metrics": metrics}))
+    site.put("s.csv", "date,X,Y\n2025-01-15,1,10\n2025-02-15,2,20\n2025-03-15,3,30\n")
+    site.cli("run")
+    assert values(site, "q") == {"2025-01-01": 66}

@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from tradex.clock import DAY, day_start
-from tradex.columnar.arrays import Mask, is_text, keep, plain, stored, texts_of, type_name, validity
+from tradex.columnar.arrays import Mask, distinct, is_text, keep, plain, stored, texts_of, type_name, validity
 from tradex.columnar.times import Integers, event_times, integers
 from tradex.columnar.zones import from_wall, to_wall
 from tradex.errors import DataError, FormulaError
 from tradex.expressions import calendars
+from tradex.expressions.metrics.periods import months_between_observations
 from tradex.gold.inputs import Computed, Inputs
 from tradex.periods import MONTHS_IN, Period, Totals, period_end, period_start, period_to_complete
 from tradex.publish.coverage import Coverage, TimeColumn
@@ -22,6 +23,7 @@ from tradex.silver.views import View
 from tradex.store.records import Record
 
 _LABEL = re.compile(r"([0-9]{4})(?:-([QHW]?)([0-9]{1,2})(?:-([0-9]{2}))?)?")
+_TWO_YEARS = 731 * DAY
 _LETTERS: dict[str, Period] = {"": "month", "Q": "quarter", "H": "half"}
 
 
@@ -238,9 +240,25 @@ def combined(inputs: Inputs, cutoff: int | None) -> Coverage:
         newest=max(reached, default=None),
         is_sparse=setter.is_sparse,
         mixes=tuple(dict.fromkeys([*uncut, *(name for own in timed.values() for name in own.mixes)])),
-        months_apart=min((own.months_apart for own in timed.values()), default=0),
+        months_apart=min((_months_apart(inputs, name) for name in timed), default=0),
         lacks_whole=setter.lacks_whole,
     )
+
+
+def _months_apart(inputs: Inputs, name: str) -> int:
+    """The step of an input whose rows are monthly or rarer, and otherwise 0. The manifest rules out most datasets."""
+    if not isinstance(view := inputs.sources[name], View):
+        return inputs.coverage(name).months_apart
+    partitions = view.snapshot.partitions
+    if all(partition.first == partition.last for partition in partitions):
+        times = [np.array([partition.first for partition in partitions], np.int64)]
+    elif view.is_series and all(one.rows <= 12 * len(view.snapshot.series_codes) for one in partitions):
+        # A partition of series is a year as a rule, so its span says little.
+        recent = view.chunks((view.snapshot.last or 0) - _TWO_YEARS)
+        times = [np.empty(0, np.int64), *(integers(view.read(chunk, [TIME])[TIME]) for chunk in recent)]
+    else:
+        return 0
+    return months_between_observations(calendars.local_days(distinct(np.concatenate(times)), view.snapshot.timezone))
 
 
 def lacking_whole(inputs: Inputs, cutoff: int | None, time: TimeColumn | None) -> Period | None:

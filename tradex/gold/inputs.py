@@ -12,13 +12,10 @@ from tradex.clock import EARLIEST, LATEST
 from tradex.columnar import parquet
 from tradex.columnar.times import integers
 from tradex.config.definition import Definition
-from tradex.expressions import calendars
-from tradex.expressions.metrics.periods import months_between_observations
 from tradex.expressions.metrics.values import Series
 from tradex.gold.cache import Cache
 from tradex.parallel import cpu_map
 from tradex.publish.coverage import Coverage, Limit, TimeColumn
-from tradex.publish.datasets import Snapshot
 from tradex.publish.results import OutputFile, Pin, Result, Task
 from tradex.silver.ends import Neighbours, with_own_end
 from tradex.silver.series import observations
@@ -80,14 +77,6 @@ class FreshResult(Computed):
 
     def series(self) -> pa.Table:
         return self.observed
-
-
-def _months_apart(snapshot: Snapshot) -> int:
-    """The step of monthly or rarer rows, as far as the spans of the partitions show it."""
-    if not snapshot.event_time or any(partition.first != partition.last for partition in snapshot.partitions):
-        return 0
-    times = np.unique(np.array([partition.first for partition in snapshot.partitions], np.int64))
-    return months_between_observations(calendars.local_days(times, snapshot.timezone))
 
 
 class Inputs:
@@ -153,7 +142,6 @@ class Inputs:
             newest=source.last if source.as_of is None else mark,
             time=TimeColumn(snapshot.event_time, dated=source.parts.is_dated) if snapshot.event_time else None,
             is_sparse=dataset is not None and dataset.sparse,
-            months_apart=_months_apart(snapshot),
         )
 
     def time_column(self, name: str) -> TimeColumn | None:
