@@ -269,3 +269,20 @@ def test_rebuild_tells_of_a_bronze_that_is_newer_than_the_rest_of_the_backup(sit
 
     assert not site.cli("rebuild").err
     assert ids(site) == [1, 2]
+
+
+def test_bronze_alone_gives_the_versions_from_before_a_table_became_a_snapshot_all_their_files(site):
+    site.configure(dataset("key: [id]"))
+    for key in (1, 2, 3):
+        site.put(f"in/{key}.csv", orders((key, 10, "stays", 10)))
+        site.cli("run")
+    site.configure(dataset("key: [id], load: snapshot"))
+    site.put("in/4.csv", orders((4, 10, "stays", 10)))
+    site.cli("run")
+    history = site.project().read_arrow("orders", history=True)
+
+    from_bronze_alone(site)
+
+    assert [version["rows"] for version in site.cli("versions", "orders", "--format", "json").json()] == [4, 3, 2, 1]
+    assert site.project().read_arrow("orders", history=True) == history
+    site.cli("verify", "--deep")

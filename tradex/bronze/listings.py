@@ -1,6 +1,8 @@
 """The files that a dataset's patterns match, where together they are one snapshot of its table."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import islice
 
 from tradex.bronze.runs import BronzeFile, BronzeRun
 from tradex.store.records import fingerprint
@@ -9,6 +11,20 @@ from tradex.store.records import fingerprint
 def listing_of(paths: Collection[str]) -> str:
     """Stands for which files there are, so that a run sees when one has gone."""
     return fingerprint(sorted(paths)) if paths else ""
+
+
+def with_listings(runs: Sequence[BronzeRun]) -> Iterator[BronzeRun]:
+    """A run from before `load: snapshot` listed no files. Those that the next listing has were there then too."""
+    hashes: dict[str, str] = {}
+    for number, run in enumerate(runs):
+        named = {file.path: file.fetched.hash for file in run.files if file.signature}
+        later = (other for other in islice(runs, number, None) if other.standing is not None)
+        if run.standing is None and named and (listing := next(later, None)):
+            paths = [file.path for file in (*listing.files, *(listing.standing or ()))]
+            yield run.replace(standing=standing_files(paths, run.files, hashes, partial(list, runs[:number])))
+        else:
+            yield run
+        hashes |= named
 
 
 def standing_files(

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from msgspec import Struct
 
+from tradex.bronze.listings import with_listings
 from tradex.bronze.runs import BronzeRun
 from tradex.clock import to_micros, version_name
 from tradex.columnar import parquet
@@ -124,17 +125,22 @@ class HistoryRepair:
         key = self.replayed.snapshot_key if self.replayed else self.versions[-1].snapshot if self.versions else None
         return Snapshot.load(self.store, key) if key else None
 
+    @cached_property
+    def _listed(self) -> list[BronzeRun]:
+        """All runs. Which files an early one had is told by a later one, which its own replay does not see."""
+        return list(with_listings([_without(run, self.given_up) for run in self.files.runs]))
+
     def _build(self, definition: Definition, run: BronzeRun | None) -> tuple[Draft, Outcome]:
         """The rows after the runs so far, of which `run` is the newest. Its own rows are counted."""
         name, before, fresh = self.layout.name, self.replayed, run.run_id if run else None
         (folder := self.repair.new_path()).mkdir()
         self.has_replayed_release |= any(one.format_version == 1 for one in self.runs[self.start :])
-        built = None
+        built, runs = None, self._listed[: len(self.runs)] if definition.datasets[name].lists_files else self.runs
         if run and before and before.definition == silver_fingerprint(definition, name):
-            replay, stored = Replay(definition, name, self.runs[-1:], False, fresh), self._previous()
+            replay, stored = Replay(definition, name, runs[-1:], False, fresh), self._previous()
             assert stored
-            built = apply_in_part(self.store, replay, folder, stored, before.key_index, lambda: self.runs[:-1])
-        replay = Replay(definition, name, self.runs, True, fresh)
+            built = apply_in_part(self.store, replay, folder, stored, before.key_index, lambda: runs[:-1])
+        replay = Replay(definition, name, runs, True, fresh)
         draft, outcome = built or build(self.store, replay, folder, self._previous())
         if self.given_up:
             # The other files of their runs had other ranks in this replay than they will have in any later one.

@@ -6,8 +6,9 @@ from itertools import groupby
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tradex.bronze.listings import with_listings
 from tradex.bronze.paths import path_values
-from tradex.bronze.runs import REMOTE, BronzeFile, BronzeRun
+from tradex.bronze.runs import REMOTE, BronzeRun
 from tradex.clock import to_micros
 from tradex.columnar.times import event_times
 from tradex.config.datasets import FILENAME
@@ -57,11 +58,9 @@ def _by_listing(replay: Replay, staged: Sequence[Staged]) -> Iterator[Dump]:
     by_file = {(one.delivery.file.key, one.delivery.label): one for one in staged}
     # By path: the newest copy that is not retracted, which stands in for one that is.
     loaded: dict[str, Staged] = {}
-    for number, run in enumerate(replay.runs):
+    for run in with_listings(replay.runs):
         own = [one for file in run.files if (one := by_file.get((file.key, file.path)))]
         listed = [*run.files, *(run.standing or ())]
-        if run.standing is None:
-            listed += _still_there(loaded, run, replay.runs[number + 1 :])
         found = (by_file.get((file.key, file.path)) or loaded.get(file.path) for file in listed)
         members = _without_copies(replay, filter(None, found))
         loaded |= {one.delivery.label: one for one in own if one.delivery.file.signature}
@@ -73,15 +72,6 @@ def _without_copies(replay: Replay, files: Iterable[Staged]) -> list[Staged]:
     """In order, and with only one of those that have the same bytes, unless their paths give them other columns."""
     distinct = {(one.delivery.file.fetched.hash, path_values(replay.dataset, one.delivery.label)): one for one in files}
     return sorted(distinct.values(), key=lambda one: one.delivery.rank)
-
-
-def _still_there(loaded: dict[str, Staged], run: BronzeRun, later: Sequence[BronzeRun]) -> list[BronzeFile]:
-    """A run from before `load: snapshot` listed no files. Those that the next listing has were there then too."""
-    listing = next((other for other in later if other.standing is not None), None)
-    if listing is None or not any(file.signature for file in run.files):
-        return []
-    kept = {file.path for file in (*listing.files, *(listing.standing or ()))} - {file.path for file in run.files}
-    return [one.delivery.file for path, one in loaded.items() if path in kept]
 
 
 def _by_stamp(load: Load, staged: Sequence[Staged]) -> list[Dump]:
