@@ -91,3 +91,14 @@ def test_each_service_gets_the_body_that_it_takes(site, hook, monkeypatch):
 
 def test_a_long_text_is_cut_to_what_discord_takes():
     assert body(DISCORD, "x" + "\N{WATER WAVE}" * 2000)["content"] == "x" + "\N{WATER WAVE}" * 999
+
+
+@pytest.mark.parametrize("where", ["value > 0", "value < 0"])
+def test_a_condition_on_a_missing_column_fails_the_status_check_with_or_without_rows(site, where):
+    project = PROJECT.replace("from: river", f"from: river, where: {where}")
+    site.configure(project.format(rows="valeu > 1", newest="value > 40"))
+    site.put("1.csv", "date,LEVEL\n2025-04-01,300\n")
+    site.cli("run")
+    assert 'no column "valeu"' in " ".join(site.cli("status", "--check", status=1).out.split())
+    site.configure(project.format(rows="value > 1", newest="value > 40"))
+    site.cli("status", "--check")

@@ -1,9 +1,11 @@
 """Whether the `alert_when` of a report or metric holds for its current version."""
 
+from itertools import chain
+
 import pyarrow as pa
 from msgspec import Struct
 
-from tradex.columnar.arrays import is_true
+from tradex.columnar.arrays import is_true, no_rows
 from tradex.errors import ConfigError, DataError, StoreError
 from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.rows.values import mask
@@ -49,7 +51,9 @@ def check(store: Store, result: Result, formula: str, timezone: str) -> Conditio
 
 
 def _search(store: Store, result: Result, formula: str, timezone: str) -> Condition:
-    for table in StoredResult(store, result, result.cutoff).tables():
+    stored = StoredResult(store, result, result.cutoff)
+    # With no rows too, a column that is not there is an error.
+    for table in chain([no_rows(stored.schema)] if result.kind == "report" else [], stored.tables()):
         rows = table.slice(max(table.num_rows - 1, 0)) if result.kind == "metric" else table
         if (meets := is_true(mask(parse_row(formula), rows, timezone))).any():
             row = rows.slice(int(meets.argmax()), 1)
