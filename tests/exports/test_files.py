@@ -192,6 +192,25 @@ def test_a_file_that_would_be_loaded_into_its_own_source_is_refused(site, sales,
     site.cli("run")
 
 
+@pytest.mark.parametrize(
+    ("files", "to"),
+    [
+        ("in/*.csv", "../{here}/in/x.csv"),
+        ("../{here}/in", "in/x.csv"),
+        ("../*/in/*.csv", "in/x.csv"),
+        ("in/*.csv", "link/x.csv"),
+        ("link/*.csv", "in/x.csv"),
+    ],
+)
+def test_a_source_is_known_by_any_path_that_leads_to_it(site, files, to):
+    project = f"datasets: {{a: {{source: {{files: '{files}'}}}}}}\nexports: {{bi: {{to: '{to}', of: [a]}}}}"
+    site.configure(project.replace("{here}", site.folder.name))
+    site.put("in/a.csv", "shop,staff\nnorth,2\n")
+    (site.folder / "link").symlink_to("in")
+    assert "so each run would load it into a" in said(site.cli("run", status=1))
+    assert not (site.folder / "in/x.csv").exists()
+
+
 @pytest.mark.parametrize("to", ["../out/a.csv", "{outside}/a.csv", ".out/a.csv", "out/.old/a.csv", ".a.csv"])
 def test_a_file_that_a_wide_pattern_does_not_reach_is_exported(site, to):
     to = to.format(outside=site.folder.parent)

@@ -1,5 +1,6 @@
 """The files that an export must not write, since its own project has another use for them."""
 
+import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -27,7 +28,7 @@ def require_no_clash(graph: Graph, export: str, address: str, names: Iterable[st
                 )
     held = definition.exported(export)
     for name, other in definition.exports.items():
-        if _place(definition, other.to) == path and definition.exported(name) != held:
+        if _followed(_place(definition, other.to)) == _followed(path) and definition.exported(name) != held:
             raise ExportError(
                 f"{address} is also written by the export {name}, and each would undo the other. "
                 "Make them one export, or give each a file of its own."
@@ -35,11 +36,23 @@ def require_no_clash(graph: Graph, export: str, address: str, names: Iterable[st
 
 
 def _finds(pattern: str, path: str) -> bool:
-    return _SPELT_OUT.findall(pattern) == _SPELT_OUT.findall(path) and matches(pattern, path)
+    """A wildcard may lead through a link, so the paths count both as they are written and with links followed."""
+    return _matches(pattern, path) or _matches(_followed(pattern), _followed(path))
+
+
+def _matches(pattern: str, path: str) -> bool:
+    # The folders that they share are names, whatever signs they hold.
+    shared = os.path.commonprefix([pattern, path]).rfind("/") + 1  # noqa: RUF071 (cut at a slash; a URL is no path)
+    return _SPELT_OUT.findall(pattern) == _SPELT_OUT.findall(path) and matches(pattern[shared:], path[shared:])
+
+
+def _followed(place: str) -> str:
+    return os.path.realpath(place) if place.startswith("/") else place
 
 
 def _place(definition: Definition, written: str) -> str:
-    """A path or pattern as sources spell it. A worker may lack the variables or homes of those that it does not use."""
+    """A path or pattern from the root. A worker may lack the variables or homes of those that it does not use."""
     with suppress(ConfigError, RuntimeError):
-        return normalised(written, Path(definition.folder))
+        place = normalised(written, folder := Path(definition.folder))
+        return place if place.startswith("s3://") else os.path.normpath(folder / place)
     return written
