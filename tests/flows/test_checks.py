@@ -216,3 +216,41 @@ def test_a_row_that_fails_a_check_may_end_in_the_year_9999(site):
     site.configure("timezone: America/New_York\ndatasets: {leases: {source: {files: a.csv}, checks: [n >= 0]}}")
     site.put("a.csv", "id,until,n\n1,9999-12-31 23:59:59,-1\n")
     assert "n=-1" in site.cli("run", status=1).err
+
+
+@pytest.mark.parametrize(
+    ("check", "words"),
+    [
+        ("key: [Shop]", "several rows share 1 value, such as Shop=A"),
+        ("checks: [{unique: [shop]}, {references: {shops: {Shop: code}}}]", None),
+        ("checks: [{references: {shops: {shop: code}}}]", "no match for 1 row, such as shop=a"),
+    ],
+)
+def test_a_check_tells_apart_columns_that_differ_only_in_case(site, check, words):
+    site.configure(f"""
+        datasets: {{sales: {{source: {{files: sales.csv}}}}, shops: {{source: {{files: shops.csv}}}}}}
+        reports: {{tidy: {{from: sales, derive: {{Shop: upper(shop)}}, {check}}}}}
+    """)
+    site.put("sales.csv", "shop,n\na,1\nA,2\n")
+    site.put("shops.csv", "code,n\nA,1\n")
+    assert (words or "") in site.cli("run", status=1 if words else 0).err
+
+
+@pytest.mark.parametrize(
+    ("kind", "listed", "matched", "unmatched"),
+    [
+        ("integer", "8 10 16 1000", "8 08 8.0 +8", "7.6 8.4 1_0 0x10 1e3 none"),
+        ("float", "8.0 2.5", "8 2.50", "2.4 none"),
+        ("decimal(2)", "8 2.5", "8 2.500", "2.501 none"),
+        ("date", "2025-01-05", "2025-01-05", "2025-01-06 none"),
+    ],
+)
+def test_a_text_references_only_the_value_that_it_spells(site, kind, listed, matched, unmatched):
+    site.configure(f"""
+        datasets:
+          uses: {{source: {{files: uses.csv}}, columns: {{id: text}}, checks: [{{references: {{ids: id}}{WARN}}}]}}
+          ids: {{source: {{files: ids.csv}}, columns: {{id: {kind}}}}}
+    """)
+    for name, ids in (("uses", f"{matched} {unmatched}"), ("ids", listed)):
+        site.put(f"{name}.csv", "id,n\n" + "".join(f"{one},1\n" for one in ids.split()))
+    assert f"no match for {len(unmatched.split())} rows" in site.cli("run").err

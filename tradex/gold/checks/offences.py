@@ -24,6 +24,7 @@ from tradex.silver.quarantine import spell
 from tradex.silver.views import View
 
 KIND = "check"
+_SQL_TYPES = {"float": "DOUBLE", "boolean": "BOOLEAN", "date": "DATE", "time": "TIME", "timestamp": "TIMESTAMPTZ"}
 
 
 class Inspection:
@@ -72,33 +73,35 @@ class Inspection:
     def _repeated(self, columns: Sequence[str], *, counts_blanks: bool) -> Iterator[str]:
         names = self._columns(self.name, columns)
         filled = "true" if counts_blanks else " OR ".join(f"{name} IS NOT NULL" for name in names)
-        listed = ", ".join(names)
+        listed = _as_written(names, columns)
         query = f"SELECT {listed} FROM {quoted(self.name)} WHERE {filled} GROUP BY ALL HAVING count(*) > 1"
         return self._found(
             f"{' and '.join(columns)} must be unique, and several rows share", "value", query, [self.name]
         )
 
     def _unmatched(self, other: str, pairs: Mapping[str, str]) -> Iterator[str]:
-        ours = self._columns(self.name, pairs)
-        self._columns(other, pairs.values())
+        ours = [f"a.{name}" for name in self._columns(self.name, pairs)]
+        theirs = [f"b.{name}" for name in self._columns(other, pairs.values())]
         own_rows, other_rows = (no_rows(schema_of(self.tables[table])) for table in (self.name, other))
         matches = [
-            f"{_comparable('a', own, own_rows, other_rows[its])} = {_comparable('b', its, other_rows, own_rows[own])}"
-            for own, its in pairs.items()
+            f"{_comparable(a, own_rows[own], other_rows[its])} = {_comparable(b, other_rows[its], own_rows[own])}"
+            for a, b, (own, its) in zip(ours, theirs, pairs.items(), strict=True)
         ]
         query = (
-            f"SELECT {', '.join(f'a.{name}' for name in ours)} FROM {quoted(self.name)} a ANTI JOIN {quoted(other)} b "
-            f"ON {' AND '.join(matches)} WHERE {' AND '.join(f'a.{name} IS NOT NULL' for name in ours)}"
+            f"SELECT {_as_written(ours, pairs)} FROM {quoted(self.name)} a ANTI JOIN {quoted(other)} b "
+            f"ON {' AND '.join(matches)} WHERE {' AND '.join(f'{name} IS NOT NULL' for name in ours)}"
         )
         lead = f"{' and '.join(pairs)} references {other}, which has no match for"
         return self._found(lead, "row", query, [self.name, other])
 
     def _columns(self, table: str, columns: Iterable[str]) -> list[str]:
-        known = schema_of(self.tables[table]).names
+        """As SQL names them, in which two that differ only in letter case would be one."""
+        names = schema_of(self.tables[table]).names
+        known = dict(zip(names, engine.distinct_names(names), strict=True))
         for column in columns:
             if column not in known:
                 raise FormulaError(f'{table} has no column "{column}".{suggest(column, known)}')
-        return list(map(quoted, columns))
+        return [quoted(known[column]) for column in columns]
 
     def _found(self, lead: str, noun: str, query: str, read: Sequence[str]) -> Iterator[str]:
         sources = {name: self.tables[name] for name in read}
@@ -106,10 +109,18 @@ class Inspection:
             yield from _summed(lead, noun, tables)
 
 
-def _comparable(alias: str, column: str, table: pa.Table, other: pa.ChunkedArray) -> str:
-    """A column in SQL. A text that is no number matches no integer, where DuckDB's own cast would fail."""
-    spelt = f"{alias}.{quoted(column)}"
-    return f"TRY_CAST({spelt} AS BIGINT)" if (kind_of(table[column]), kind_of(other)) == ("text", "integer") else spelt
+def _comparable(spelt: str, own: pa.ChunkedArray, other: pa.ChunkedArray) -> str:
+    """A column in SQL. A text matches only the value that it spells, where DuckDB's own cast would fail or round."""
+    kind = kind_of(other) if kind_of(own) == "text" else None
+    if kind in ("integer", "decimal"):
+        scale = other.type.scale if kind == "decimal" else 0
+        is_exact = rf"regexp_full_match({spelt}, '\s*[+-]?\d*(\.\d{{0,{scale}}}0*)?\s*')"
+        return f"CASE WHEN {is_exact} THEN TRY_CAST({spelt} AS {f'DECIMAL(38, {scale})' if scale else 'HUGEINT'}) END"
+    return f"TRY_CAST({spelt} AS {_SQL_TYPES[kind]})" if kind in _SQL_TYPES else spelt
+
+
+def _as_written(spelt: Iterable[str], columns: Iterable[str]) -> str:
+    return ", ".join(f"{one} AS {quoted(column)}" for one, column in zip(spelt, columns, strict=True))
 
 
 def _summed(lead: str, noun: str, offending: Iterable[pa.Table]) -> Iterator[str]:
