@@ -182,6 +182,26 @@ def test_a_lookup_with_a_join_key_twice_is_refused_and_does_not_double_the_sales
     assert shop.rows("takings") == [("North", "30"), ("South", "210")]
 
 
+def test_a_new_column_that_takes_the_name_of_a_joined_one_is_warned_of(site):
+    site.configure("""
+datasets: {sales: {source: {files: "sales_*.csv"}, event_time: day}, shops: {source: {files: shops.csv}}}
+aggregators: {by_region: {from: sales, join: {shops: shop}, by: [region], measures: {n: count()}}}
+reports:
+  counts: {from: by_region}
+  lines: {from: sales, join: {shops: shop}, select: [region]}
+  names: {from: sales, join: {shops: shop}, select: [name]}
+""")
+    site.put("sales_1.csv", "day,shop,name\n2025-01-05,1,tea\n")
+    site.put("shops.csv", "shop,region\n1,North\n")
+    assert "warning" not in site.cli("run").err
+    site.put("shops.csv", "shop,region,name\n1,North,Harbour\n")
+    assert "in the join" not in site.cli("run").err
+    site.put("sales_2.csv", "day,shop,name,region\n2025-01-06,1,tea,EU\n")
+    said = " ".join(site.cli("run").err.split())
+    warned = [f'{name}: in the join to shops, "region" was its column' in said for name in ("counts", "lines", "names")]
+    assert warned == [True, True, False] and "shops.region" in said
+
+
 @pytest.mark.parametrize(("sold_in", "listed", "warns"), [("8", "08", True), ("08", "8", True), ("8", "A8", False)])
 def test_a_join_of_numbers_to_texts_warns_where_leading_zeros_could_spoil_it(site, sold_in, listed, warns):
     site.configure("""

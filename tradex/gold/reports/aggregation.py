@@ -71,9 +71,9 @@ class Aggregation:
             functions, counts_rows = (*functions, (_ROWS, "count")), [len(functions)]
         self._row_count = f"count:{counts_rows[0]}:values" if self._can_subtract and self.keys else None
         self.grouping = grouping.Grouping(tuple(self.keys), functions)
-        used = [column for formula in self.keys.values() for column in formula.columns]
-        used += [column for measure in self.measures.values() for column in measure.columns]
-        self.columns = with_join_columns(spec.join, used)
+        self.used = [column for formula in self.keys.values() for column in formula.columns]
+        self.used += [column for measure in self.measures.values() for column in measure.columns]
+        self.columns = with_join_columns(spec.join, self.used)
         self._caught_up: tuple[Total | None, Changes] | None = None
 
     @cached_property

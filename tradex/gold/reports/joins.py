@@ -33,6 +33,19 @@ def join_all(inputs: Inputs, table: pa.Table, joins: Joins, wanted: Collection[s
     return table
 
 
+def hidden_columns(
+    inputs: Inputs, empty: pa.Table, joins: Joins, wanted: Collection[str] | None
+) -> dict[tuple[str, str], bool]:
+    """For each wanted column that a lookup adds, whether another column has its name, so that it is `lookup.column`."""
+    names = join_all(inputs, empty, joins, None).column_names
+    return {
+        (name, column): f"{name}.{column}" in names
+        for name, pairs in joins.items()
+        for column in inputs.view(name).empty.column_names
+        if column not in pairs.values() and (wanted is None or column in wanted)
+    }
+
+
 def doubtful_keys(inputs: Inputs, empty: pa.Table, joins: Joins) -> Iterator[str]:
     """A warning for each integer that is joined to a text which may have leading zeros.
 

@@ -7,15 +7,17 @@ import pyarrow as pa
 
 from tradex.columnar.arrays import no_rows, plain, to_arrow
 from tradex.columnar.ranking import sort_rows, top
+from tradex.errors import TradexError
 from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.rows.values import evaluate, mask
 from tradex.gold.fingerprints import report_fingerprint
 from tradex.gold.inputs import Computed, Inputs
 from tradex.gold.problems import require_columns
+from tradex.gold.producer import result_fingerprint
 from tradex.gold.reports.aggregation import Aggregation
 from tradex.gold.reports.files import write_in_stretches, write_partitions
 from tradex.gold.reports.filters import Chain, passes
-from tradex.gold.reports.joins import doubtful_keys, join_all, with_join_columns
+from tradex.gold.reports.joins import doubtful_keys, hidden_columns, join_all, with_join_columns
 from tradex.gold.reports.leaders import Leaders, Watcher, leaders_key
 from tradex.gold.reports.past_top import PastTop
 from tradex.gold.reports.times import report_time
@@ -23,7 +25,7 @@ from tradex.gold.rows import Destination, Output, TableRows
 from tradex.parallel import cpu_stream
 from tradex.publish.coverage import TimeColumn
 from tradex.publish.datasets import Part
-from tradex.publish.results import OutputFile, Work
+from tradex.publish.results import OutputFile, Result, Work
 from tradex.store.records import fingerprint
 
 _SHARED_GROUPS_BYTES = 256 << 20
@@ -56,7 +58,8 @@ class ReportRows(TableRows):
         self.aggregation = Aggregation(inputs, source) if source in self.definition.aggregators else None
         self.chain = Chain(inputs, source, spec.filters) if source in self.definition.datasets else None
         ordered_by = [order.column for order in spec.order_by]
-        self._after_top = with_join_columns(spec.join, [*spec.select, *ordered_by]) if spec.select else None
+        self._shown = [*spec.select, *ordered_by] if spec.select else None
+        self._after_top = with_join_columns(spec.join, self._shown) if self._shown else None
 
     @property
     def is_row_by_row(self) -> bool:
@@ -93,7 +96,31 @@ class ReportRows(TableRows):
         if self.aggregation:
             output.warnings += doubtful_keys(self.inputs, self.aggregation.chain.no_rows(), self.aggregation.spec.join)
         output.warnings += doubtful_keys(self.inputs, self._before_join, self.spec.join)
+        output.warnings += self._newly_hidden(destination.current)
         return output
+
+    def hidden(self) -> dict[tuple[str, str], bool]:
+        found = hidden_columns(self.inputs, self._before_join, self.spec.join, self._shown)
+        if groups := self.aggregation:
+            found |= hidden_columns(self.inputs, groups.chain.no_rows(), groups.spec.join, groups.used)
+        return found
+
+    def _newly_hidden(self, last: Result | None) -> Iterator[str]:
+        """A warning for each name that meant a lookup's column in the last version, and means another now."""
+        hidden = [place for place, is_hidden in self.hidden().items() if is_hidden]
+        if not (hidden and last and last.definition == result_fingerprint(self.definition, self.name)):
+            return
+        try:
+            inputs = Inputs.pinned(self.inputs.cache.store, self.definition, last.inputs, self.inputs.cache)
+            before = ReportRows(inputs, self.name).hidden()
+        except TradexError:
+            return  # Those inputs are no longer kept, or cannot be read.
+        for lookup, column in hidden:
+            if before.get((lookup, column)) is False:
+                yield (
+                    f'in the join to {lookup}, "{column}" was its column, and is now a new one of that name in the '
+                    f"rows that are joined to it. To go on reading the lookup's, write {lookup}.{column}."
+                )
 
     def time_column(self) -> TimeColumn | None:
         aggregator = self.definition.aggregators.get(self.spec.source or "")
