@@ -14,6 +14,15 @@ Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 
 WEEKDAYS: tuple[Weekday, ...] = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 MONTHS_IN: dict[Period, int] = {"month": 1, "quarter": 3, "half": 6, "year": 12}
+# The functions of row formulas that give the period of a time, the shortest first.
+PERIOD_FUNCTIONS: dict[str, Period] = {
+    "date": "day",
+    "year_week": "week",
+    "year_month": "month",
+    "year_quarter": "quarter",
+    "year_half": "half",
+    "year": "year",
+}
 
 
 class Totals(Struct, frozen=True):

@@ -12,7 +12,7 @@ from tradex.config.datasets import Dataset, read_hints
 from tradex.errors import SourceError
 from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.syntax import spell_name
-from tradex.periods import Period, period_end, period_start
+from tradex.periods import PERIOD_FUNCTIONS, Period, period_end, period_start
 from tradex.readers.headers import fold
 from tradex.sources.addresses import Address, first_address
 from tradex.sources.answers import Inspector
@@ -35,14 +35,6 @@ _PROVEN, _ASKED = "next page", "asked"
 _TYPE, _ZONE = "cursor type", "cursor zone"
 # See `TimeCursor.seen_until`.
 _SEEN = "seen until"
-_PERIODS: dict[str, Period] = {
-    "date": "day",
-    "year_week": "week",
-    "year_month": "month",
-    "year_quarter": "quarter",
-    "year_half": "half",
-    "year": "year",
-}
 _STALE_STATUSES = (400, 404, 410, 422)
 
 
@@ -225,7 +217,7 @@ def _replaced_period(cursor: Cursor, fetch: Fetch) -> tuple[Period, str] | None:
         return None
     column = next((new for old, new in dataset.rename.items() if fold(old) == fold(field)), field)
     groups = {parse_row(dataset.derive.get(text, text)).canonical.casefold() for text in dataset.replace_by}
-    for name, period in _PERIODS.items():
+    for name, period in PERIOD_FUNCTIONS.items():
         if parse_row(f"{name}({spell_name(column)})").canonical.casefold() in groups:
             if cursor.type == "start_time":
                 return period, fetch.timezone

@@ -7,18 +7,10 @@ from tradex.config.results import Report
 from tradex.durations import is_duration, parse_duration
 from tradex.expressions.rows.nodes import Arithmetic, Call, Column, Literal, Node
 from tradex.expressions.rows.parser import parse_row
-from tradex.periods import Period
+from tradex.periods import PERIOD_FUNCTIONS, Period
 from tradex.publish.coverage import TimeColumn
 
 _GRAINS = ("instant", "hour", "day", "week", "month", "quarter", "half", "year")
-_PERIODS: dict[str, Period] = {
-    "date": "day",
-    "year_week": "week",
-    "year_month": "month",
-    "year_quarter": "quarter",
-    "year_half": "half",
-    "year": "year",
-}
 # A function whose value says nothing by itself -> the function that it goes with, and their period.
 _PAIRS: dict[str, tuple[str, Period]] = {"month": ("year", "month"), "hour": ("date", "hour")}
 
@@ -68,8 +60,8 @@ def _time_of(node: Node, source: TimeColumn) -> TimeColumn | None:
     match node:
         case Column(name) if (name,) == source.columns:
             return source
-        case Call(function, [operand]) if function in _PERIODS and (time := _time_of(operand, source)):
-            return _coarser(time, _PERIODS[function])
+        case Call(function, [operand]) if function in PERIOD_FUNCTIONS and (time := _time_of(operand, source)):
+            return _coarser(time, PERIOD_FUNCTIONS[function])
         case Arithmetic([operand, Literal(str(text))], ["+" | "-" as sign]) if is_duration(text):
             if (time := _time_of(operand, source)) and time.grain == "instant":
                 return time.replace(shift=time.shift + to_micros(parse_duration(text)) * (1 if sign == "-" else -1))
