@@ -377,6 +377,20 @@ def test_rebuild_keeps_the_bad_rows_of_versions_that_keep_has_removed(site):
     assert [row[0] for row in site.rows("orders", "--quarantined")] == ["in/1.csv"]
 
 
+def test_rebuild_keeps_the_bad_rows_of_an_edit_whose_version_keep_has_removed(site):
+    for day, edit in ((1, ""), (2, "key: [id]"), (3, "key: [id]")):
+        site.configure(dataset(f"columns: {{total: integer}}, bad_rows: quarantine, keep: {{versions: 1d}}, {edit}"))
+        if day != 2:
+            site.put(f"in/{day}.csv", orders((day, 10, "stays", 1), (9, 10, "stays", "bad" if day == 1 else 1)))
+        site.project(clock=on(day)).run()
+    vacuumed(site, 5)
+    site.store.delete(["datasets/orders/index/head.json"])
+
+    site.cli("rebuild")
+
+    assert [row[0] for row in site.rows("orders", "--quarantined")] == ["in/1.csv"]
+
+
 def test_rebuild_gives_up_a_broken_version_whose_files_have_expired(site):
     site.configure(dataset("load: append, keep: {raw: 1d}"))
     for day in (1, 2, 3):

@@ -26,7 +26,7 @@ from tradex.silver.kinds import build
 from tradex.silver.parts import Parts
 from tradex.silver.replay import Outcome, Replay
 from tradex.silver.spec import silver_fingerprint
-from tradex.silver.versions import makes_version, quarantine_key, record_index, write_version
+from tradex.silver.versions import makes_version, record_index, write_version
 from tradex.store.local import LocalStore
 from tradex.store.records import is_intact
 
@@ -39,6 +39,8 @@ class Change(Struct, frozen=True):
     version: Version | None
     # None where the manifests that would tell are lost.
     is_version: bool | None
+    # Where `keep` has removed the version: the key of its rows that were still bad.
+    inherited: str | None
 
 
 class _Replayed(Struct, frozen=True):
@@ -205,15 +207,8 @@ class HistoryRepair:
             self.repair.put(key, aside.get(usual))
         return version.replace(quarantine=key, file_hashes=hashes | {key: digest})
 
-    @cached_property
-    def _inherited(self) -> set[str]:
-        """The oldest version's files, among which are the bad rows of those that `keep` has removed."""
-        oldest = self.files.versions.get(min(self.files.versions, default=""))
-        return set(oldest.file_hashes if oldest else ()).difference(self.files.faults)
-
     def _note_bad_rows(self, change: Change, version: Version | None) -> None:
-        run, usual = change.run, quarantine_key(self.layout, change.name)
-        key = version.quarantine if version else usual if usual in self._inherited else None
+        run, key = change.run, version.quarantine if version else change.inherited
         if version and len(self.versions) == 1:
             # If it was made again, it holds those rows itself.
             self.bad_rows = tuple(entry for entry in self.bad_rows if entry.key in version.file_hashes)
@@ -282,10 +277,20 @@ def _changes(files: DatasetFiles, intact: set[File]) -> Iterator[Change]:
     files.check_hashes(intact)
     spans = [(version.parent or "", name) for name, version in files.versions.items() if version]
     spans += [(head.version_id or "", "w")] if (head := files.head.value) else []
-    for name in sorted({*runs, *files.versions}):
+    inherited = _inherited(files)
+    for name in sorted({*runs, *files.versions, *inherited}):
         is_passed_over = name not in files.versions and any(first < name < last for first, last in spans)
         is_version = True if name in files.versions else False if is_passed_over else None
-        yield Change(name, runs.get(name), files.versions.get(name), is_version)
+        yield Change(name, runs.get(name), files.versions.get(name), is_version, inherited.get(name))
+
+
+def _inherited(files: DatasetFiles) -> dict[str, str]:
+    """By version: the files of removed ones that the oldest names. That of an edit has no run to be found by."""
+    if not (oldest := files.versions.get(min(files.versions, default=""))):
+        return {}
+    keys = (key for key in oldest.file_hashes if key not in files.faults)
+    found = {key.removeprefix(f"{files.layout.root}versions/").partition("/")[0]: key for key in keys}
+    return {name: key for name, key in found.items() if name < oldest.version_id}
 
 
 def _without(run: BronzeRun, lost: set[str]) -> BronzeRun:
