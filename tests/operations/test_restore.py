@@ -286,3 +286,18 @@ def test_bronze_alone_gives_the_versions_from_before_a_table_became_a_snapshot_a
     assert [version["rows"] for version in site.cli("versions", "orders", "--format", "json").json()] == [4, 3, 2, 1]
     assert site.project().read_arrow("orders", history=True) == history
     site.cli("verify", "--deep")
+
+
+@pytest.mark.parametrize("command", ["retract orders in/1.csv", "erase orders --column id --value 1 --yes"])
+def test_the_first_run_after_an_edit_to_snapshot_mends_the_history_that_an_earlier_command_made(site, command):
+    site.configure(dataset("key: [id]"))
+    for key in (1, 2, 3):
+        site.put(f"in/{key}.csv", orders((key, 10, "stays", 10)))
+        site.cli("run")
+    site.configure(dataset("key: [id], load: snapshot"))
+
+    assert "rows may be missing" in site.cli(*command.split()).err
+    assert "rows may be missing" not in site.cli("run").err
+
+    history = site.project().read_arrow("orders", history=True).to_pylist()
+    assert sorted((row["id"], row["valid_to"]) for row in history) == [(2, None), (3, None)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 
 from tradex.bronze.runs import BronzeFile, BronzeRun
 from tradex.store.records import fingerprint
@@ -25,6 +25,21 @@ def with_listings(runs: Sequence[BronzeRun]) -> Iterator[BronzeRun]:
         else:
             yield run
         hashes |= named
+
+
+def unlisted_paths(runs: Sequence[BronzeRun]) -> set[str]:
+    """The files loaded since the last listing. Only the next one tells which of them were there together."""
+    since = takewhile(lambda run: run.standing is None, reversed(runs))
+    return {file.path for run in since for file in run.files if file.signature}
+
+
+def warn_of_unlisted(name: str, runs: Sequence[BronzeRun]) -> Iterator[str]:
+    """For a replay under `load: snapshot` by a command that does not look at the source's folder."""
+    if len(unlisted_paths(runs)) > 1:
+        yield (
+            "No run has yet seen which files make the snapshot, so the last load counts as the whole table, and rows "
+            f"may be missing. Run `tradex run {name}`."
+        )
 
 
 def standing_files(

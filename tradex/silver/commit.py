@@ -1,5 +1,6 @@
 """The commit that operations share: apply a Bronze run to the rows, write the version, and move the head."""
 
+from tradex.bronze.listings import unlisted_paths, warn_of_unlisted
 from tradex.bronze.runs import BronzeRun
 from tradex.clock import version_name
 from tradex.errors import MissingColumnError
@@ -54,11 +55,17 @@ def _build(write: Write, run: BronzeRun | None) -> tuple[Draft, Outcome]:
     store, folder, stored, keys = write.store, write.folder, write.stored, write.found.key_index if write.found else ()
     try:
         built = None
-        if run and stored and not write.is_outdated:
+        if run and stored and not write.is_outdated and not _is_first_listing(write, run):
             built = apply_in_part(store, replay([run], False), folder, stored, keys, lambda: write.history)
         return built or build(store, replay([*write.history, *([run] if run else [])], True), folder, stored)
     except MissingColumnError as error:
         raise messages.located(write, error) from None
+
+
+def _is_first_listing(write: Write, run: BronzeRun) -> bool:
+    """It also tells which files the runs from before `load: snapshot` had, and so changes their history."""
+    is_listed = bool(write.found and write.found.listing)
+    return run.standing is not None and not is_listed and len(unlisted_paths(write.history)) > 1
 
 
 def _is_empty_poll(run: BronzeRun, draft: Draft, outcome: Outcome) -> bool:
@@ -152,6 +159,8 @@ def _save(write: Write, head: Head, run: BronzeRun | None, draft: Draft, outcome
     if is_redefined:
         write.summary.warnings += messages.set_aside_by_edit(write, outcome, head)
         write.summary.warnings += messages.erased_values_shown(write, draft)
+        if write.dataset.lists_files and not (run and run.standing is not None):
+            write.summary.warnings += warn_of_unlisted(write.name, write.history)
     if run:
         records = record_index(outcome)
         index_key = put_addressed(store, run.prefix, "records", records) if records.records else None

@@ -13,6 +13,7 @@ from msgspec import Struct, field
 from tradex.backend import Backend
 from tradex.bronze import erasures as record
 from tradex.bronze.erasures import Erasures
+from tradex.bronze.listings import warn_of_unlisted
 from tradex.columnar.arrays import is_text, texts_of
 from tradex.config.definition import Definition
 from tradex.errors import ConfigError, ConflictError, TradexError, suggest
@@ -93,6 +94,8 @@ class _Eraser:
                 f"Files of {self.name} that can no longer be read may have held such rows, so the erasure takes the "
                 "versions that were made from them, and the earlier versions of its results."
             ]
+        if has_rows and rewrite.dataset.lists_files:
+            done.warnings += warn_of_unlisted(self.name, files.runs)
         done.rows, done.files = rewrite.rows, sorted({file.path for file, rows in rewrite.copies.values() if rows})
         stored = rewrite.stored
         is_stored = stored and fold(column or "") in map(fold, stored.schema.names)
