@@ -422,3 +422,19 @@ def test_results_can_be_checked_deeply_once_the_snapshot_that_they_read_was_made
     site.cli("rebuild")
 
     assert site.cli("verify", "--deep", "--format", "json").json() == []
+
+
+def test_an_edit_lists_a_bad_record_once_though_the_same_run_fetches_it_again(site):
+    text = "datasets: {t: {source: {http: {url: '%s'}}, key: [id], bad_rows: quarantine, checks: ['n < %s']}}"
+    with ApiServer() as server:
+        records = [{"id": 1, "n": 1}, {"id": 2, "n": 50}]
+        site.configure(text % (server.route("/old", records), 100))
+        site.cli("run")
+        site.configure(text % (server.route("/new", [*records, {"id": 3, "n": 1}]), 10))
+        site.cli("run")
+    assert len(site.rows("t", "--quarantined")) == 1
+
+    site.store.clear("datasets/t/versions/")
+    site.cli("rebuild")
+
+    assert len(site.rows("t", "--quarantined")) == 1

@@ -58,8 +58,10 @@ def note_earlier(replay: Replay, run: BronzeRun, file: BronzeFile, bad: Sequence
         outcome.still_bad += bad
 
 
-def restate(outcome: Outcome) -> None:
+def restate(outcome: Outcome, run: BronzeRun | None) -> None:
     """Have a version hold all the rows that are bad by its definition, since another one may have mended some."""
+    if run and run.holds_records and outcome.quarantined and outcome.still_bad:
+        outcome.still_bad = [_unknown(pa.concat_tables(outcome.still_bad), pa.concat_tables(outcome.quarantined))]
     outcome.quarantined += outcome.still_bad
     outcome.restates_bad_rows = True
 

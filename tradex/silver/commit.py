@@ -119,7 +119,7 @@ def _first_head(write: Write) -> Head:
 def _save(write: Write, head: Head, run: BronzeRun | None, draft: Draft, outcome: Outcome) -> None:
     store, layout, stored = write.store, write.layout, write.stored
     if is_redefined := write.is_outdated and write.is_redefined:
-        bad_rows.restate(outcome)
+        bad_rows.restate(outcome, run)
     is_version = is_redefined or makes_version(stored, draft.snapshot, outcome, run)
     version_id = version_name(write.now) if is_version else None
     hashes = {part.hash: part.key for part in Parts(store, stored).files()} if stored and outcome.replayed else {}

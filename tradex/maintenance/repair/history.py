@@ -96,7 +96,7 @@ class HistoryRepair:
         # The versions that met the earlier bad rows may have been given up, and a checkpoint does not tell its own.
         is_first = not self.versions or len(self.runs) == self.start
         if (old and old.restates_bad_rows) or (outcome.still_bad and is_first):
-            bad_rows.restate(outcome)
+            bad_rows.restate(outcome, run)
         self.repair.add_copies(draft.folder.iterdir())
         self.files.restore_faulty()
         if run and run.record_index in self.files.faults:
