@@ -12,6 +12,7 @@ from tests.operations.shop import alter, answers, contents, keys, lose_ledger, o
 from tests.support.api_server import ApiServer
 from tests.support.sites import FakeClock
 from tradex import TradexError
+from tradex.store.local import LocalStore
 
 
 def versions(site):
@@ -438,3 +439,31 @@ def test_an_edit_lists_a_bad_record_once_though_the_same_run_fetches_it_again(si
     site.cli("rebuild")
 
     assert len(site.rows("t", "--quarantined")) == 1
+
+
+@pytest.mark.parametrize("damage", [bytes(16), bytes(8), b""], ids=len)
+def test_a_run_stops_at_a_key_index_that_was_blanked_or_cut_short(site, damage):
+    site.configure("datasets: {t: {source: {files: '*.csv'}, key: [id], event_time: at, load: upsert}}")
+    site.put("1.csv", "id,at\n1,2024-01-01\n2,2024-01-02\n")
+    site.cli("run")
+    site.store.put(one_key(site, "datasets/t/merged/", "keys-"), damage)
+    site.put("2.csv", "id,at\n1,2024-03-01\n")
+
+    assert "is damaged" in site.cli("run", status=1).err
+
+    site.cli("rebuild")
+    site.cli("run")
+    assert sorted(site.rows("t")) == [("1", "2024-03-01"), ("2", "2024-01-02")]
+
+
+def test_a_run_names_a_damaged_local_copy_of_a_sound_file(site, monkeypatch, tmp_path):
+    site.configure("datasets: {t: {source: {files: '*.csv'}, key: [id], revisions: latest}}")
+    site.put("1.csv", "id,n\n1,1\n2,1\n")
+    site.cli("run")
+    part, path = one_key(site, "datasets/t/versions/", "part-"), LocalStore.path
+    (copy := tmp_path / "copy").write_bytes(b"other bytes")
+    site.put("2.csv", "id,n\n1,2\n")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalStore, "path", lambda store, key: copy if key == part else path(store, key))
+        assert f"Delete the folder {tmp_path}" in site.cli("run", status=1).err

@@ -10,14 +10,14 @@ from msgspec import Struct
 
 from tradex.columnar import parquet
 from tradex.columnar.arrays import Mask, keep
-from tradex.errors import damaged
+from tradex.errors import StoreError, damaged
 from tradex.parallel import io_map
 from tradex.publish.datasets import LOG, KeySegment, Listing, Part, Partition, Role, Snapshot
 from tradex.publish.layout import DatasetLayout, within
 from tradex.silver.parts import Parts, parts_of
 from tradex.store import patches
 from tradex.store.base import Store
-from tradex.store.records import Manifest, fingerprint, hash_bytes, measure, seal
+from tradex.store.records import Manifest, fingerprint, hash_bytes, is_intact, measure, seal
 
 # Until it is stored, a part's key says where it will go: with the version, or among the merged files.
 _ARRIVED, _MERGED = "arrived-", "merged-"
@@ -71,10 +71,16 @@ class Draft(Parts):
     def read(self, part: Part, columns: Sequence[str] | None = None, coded: Collection[str] = ()) -> pa.Table:
         """Checks a stored file's hash first: damaged rows would go on into a new file, with a good one."""
         if not is_staged(part) and part.key not in self._intact:
-            if measure(self.path(part))[1] != part.hash:
-                raise damaged(part.key)
+            if measure(path := self.path(part))[1] != part.hash:
+                raise self.damage(part.key, part.hash, path)
             self._intact.add(part.key)
         return super().read(part, columns, coded)
+
+    def damage(self, key: str, digest: str, path: Path) -> StoreError:
+        """The error for wrong bytes at `path`. That may be a local copy of S3, which `verify` does not read."""
+        if not is_intact(self.store, key, digest):
+            return damaged(key)
+        return StoreError(f"This machine's copy of {key} is damaged. Delete the folder {path.parent}, and run again.")
 
     def adopt(self, part: Part) -> Part:
         """Stage a file that lies in the store, where it stays."""

@@ -70,7 +70,12 @@ class KeyIndex:
         return _mapped(kept) if isinstance(kept, Path) else kept
 
     def _load(self, segment: KeySegment) -> Hashes:
-        return _mapped(self._staged.get(segment.key) or self.draft.store.path(segment.key))
+        """Checks only its size and its ends, since a hash would read the whole index in every run."""
+        path = self._staged.get(segment.key) or self.draft.store.path(segment.key)
+        entries = _mapped(path) if path.stat().st_size == segment.entries * _SLOT.itemsize else None
+        if entries is None or (int(entries[0]), int(entries[-1])) != (segment.lowest, segment.highest):
+            raise self.draft.damage(segment.key, segment.hash, path)
+        return entries
 
     def is_suspect(self, part: Part) -> bool:
         if not len(self.suspects):
