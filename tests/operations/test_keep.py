@@ -13,6 +13,7 @@ from tradex.beat.rounds import Beat
 from tradex.errors import TradexError
 from tradex.job import runner_for
 from tradex.maintenance.vacuum import vacuum
+from tradex.publish.datasets import Version
 
 PROJECT = """
 %s
@@ -404,6 +405,20 @@ def test_rebuild_gives_up_a_broken_version_whose_files_have_expired(site):
 
     assert ids(site) == [1, 2, 3]
     assert ids(site, "--as-of", "2025-03-02") == [1, 2]
+
+
+def test_rebuild_makes_a_version_from_between_the_checkpoint_and_an_edit_by_the_checkpoints_definition(site):
+    for day, edit in ((1, ""), (2, ""), (3, "key: [id]")):
+        site.configure(dataset(f"load: append, keep: {{raw: 2d}}, {edit}"))
+        site.put(f"in/{day}.csv", orders((day, 10, "stays", 1)))
+        site.project(clock=on(day)).run()
+    vacuumed(site, 3)
+    site.store.delete([Version.load(site.store, one_key(site, "datasets/orders/versions/", "manifest", 1)).snapshot])
+
+    site.cli("rebuild")
+
+    assert ids(site) == [1, 2, 3]
+    assert ids(site, "--as-of", "2025-03-02T18:00") == [1, 2]
 
 
 def test_the_version_that_rebuild_makes_of_the_checkpoint_itself_keeps_the_bad_rows(site):

@@ -114,9 +114,13 @@ class HistoryRepair:
         ledger, made_by = self.repair.backend.ledger, change.run or change.version
         with ledger.read() as db:
             digest = audit.definition_of_run(db, made_by.run_id) if made_by else None
-        if digest:
-            return load_definition(ledger, digest)
-        return self._definition_with(change.version.definition if change.version else None)
+        stated, checkpoint = change.version.definition if change.version else None, self.files.checkpoint.value
+        definition = load_definition(ledger, digest) if digest else self._definition_with(stated)
+        # Once files have expired, no other definition than the checkpoint's can be replayed.
+        only = checkpoint.definition if checkpoint and checkpoint.expired_to else None
+        if only and silver_fingerprint(definition, self.layout.name) != only:
+            return self._definition_with(only)
+        return definition
 
     def _definition_with(self, stated: str | None) -> Definition:
         name = self.layout.name
