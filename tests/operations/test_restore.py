@@ -12,6 +12,7 @@ from tests.operations import shop
 from tests.operations.shop import contents, paused_at, sales
 from tests.operations.test_erase import LEAVER, dataset, erase, from_bronze_alone, ids, orders
 from tests.operations.traces import traces
+from tests.support.sites import FakeClock
 from tradex.errors import StoreError
 from tradex.jobs import local
 from tradex.maintenance.inventory import DatasetFiles, ResultFiles, dataset_layouts, result_layouts
@@ -301,3 +302,16 @@ def test_the_first_run_after_an_edit_to_snapshot_mends_the_history_that_an_earli
 
     history = site.project().read_arrow("orders", history=True).to_pylist()
     assert sorted((row["id"], row["valid_to"]) for row in history) == [(2, None), (3, None)]
+
+
+def test_bronze_alone_gives_a_version_to_a_run_that_todays_definition_would_refuse_if_it_were_new(site):
+    for day, rows in ((1, 200), (2, 2), (3, 3)):
+        site.configure(dataset("key: [id], load: snapshot" if day == 3 else "key: [id]"))
+        site.put("in/all.csv", orders(*((key, 10, "stays", day) for key in range(1, rows + 1))))
+        site.project(clock=FakeClock(f"2025-03-0{day}T12:00:00")).run()
+    assert ids(site, "--as-of", "2025-03-02T18:00") == [1, 2]
+
+    from_bronze_alone(site)
+
+    assert ids(site, "--as-of", "2025-03-02T18:00") == [1, 2]
+    site.cli("verify", "--deep")

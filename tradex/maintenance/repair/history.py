@@ -92,10 +92,16 @@ class HistoryRepair:
             self.replayed = None
             return old
         definition = self._definition_of(change)
-        draft, outcome = self._build(definition, run)
         # The versions that met the earlier bad rows may have been given up, and a checkpoint does not tell its own.
-        is_first = not self.versions or len(self.runs) == self.start
-        if (old and old.restates_bad_rows) or (outcome.still_bad and is_first):
+        lists_all = not self.versions or len(self.runs) == self.start
+        try:
+            draft, outcome = self._build(definition, run)
+        except (ConfigError, DataError):
+            if run is None:
+                raise
+            # A later definition may refuse as new what any replay takes. Then none of the rows count as the run's own.
+            (draft, outcome), lists_all = self._build(definition, None), True
+        if (old and old.restates_bad_rows) or (outcome.still_bad and lists_all):
             bad_rows.restate(outcome, run)
         self.repair.add_copies(draft.folder.iterdir())
         self.files.restore_faulty()
