@@ -272,7 +272,7 @@ def test_rebuild_tells_of_a_bronze_that_is_newer_than_the_rest_of_the_backup(sit
     assert ids(site) == [1, 2]
 
 
-def test_bronze_alone_gives_the_versions_from_before_a_table_became_a_snapshot_all_their_files(site):
+def test_the_times_before_a_table_became_a_snapshot_have_all_their_files_also_from_bronze_alone(site):
     site.configure(dataset("key: [id]"))
     for key in (1, 2, 3):
         site.put(f"in/{key}.csv", orders((key, 10, "stays", 10)))
@@ -281,6 +281,8 @@ def test_bronze_alone_gives_the_versions_from_before_a_table_became_a_snapshot_a
     site.put("in/4.csv", orders((4, 10, "stays", 10)))
     site.cli("run")
     history = site.project().read_arrow("orders", history=True)
+    third = sorted(history["valid_from"].to_pylist())[2]
+    assert site.project().read("orders", as_of=third)["id"].tolist() == [1, 2, 3]
 
     from_bronze_alone(site)
 

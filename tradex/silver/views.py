@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
+from tradex.bronze.listings import with_listings
 from tradex.bronze.runs import history
 from tradex.clock import EARLIEST, LATEST, from_micros, to_micros, version_name
 from tradex.columnar.arrays import keep, no_rows, take
@@ -181,7 +182,9 @@ def view_as_of(
     # No version was made from these runs by today's definition, so one is made now and thrown away.
     moment = min(moment, to_micros(projection.last_projection_date))
     head = read_pointer(store, layout.head, Head).value
-    runs = [run for run in history(store, layout.name, head) if to_micros(run.created_at) <= moment]
+    runs = history(store, layout.name, head)
+    runs = list(with_listings(runs)) if dataset and dataset.lists_files else runs
+    runs = [run for run in runs if to_micros(run.created_at) <= moment]
     if not runs or dataset is None:
         yield View(Parts(store, current.snapshot.replace(partitions=(), logged=())), None)
         return
