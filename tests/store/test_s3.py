@@ -27,6 +27,17 @@ def test_a_store_that_ignores_a_condition_is_refused_each_time(site, s3_url, mon
     assert not list(site.store.entries(""))
 
 
+def test_a_store_that_refuses_a_condition_is_told_from_one_that_is_down(s3_url):
+    def refuse(params, **_):
+        answer = {"Error": {"Code": "NotImplemented"}, "ResponseMetadata": {"HTTPStatusCode": 501}}
+        return (AWSResponse("", 501, {}, None), answer) if "If-Match" in params["headers"] else None
+
+    on(store := s3.S3Store(s3_url), "before-call.s3.PutObject", refuse)
+    with pytest.raises(StoreError, match=r"refuses If-Match .* honours conditional writes"):
+        store.probe()
+    assert not list(store.entries(""))
+
+
 def test_a_large_upload_that_is_forbidden_says_so(s3_url, monkeypatch, tmp_path):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not the secret")
     monkeypatch.setattr(s3, "_ONE_REQUEST_BYTES", 10)

@@ -170,9 +170,15 @@ class S3Store(Store):
         try:
             for header, condition in (("If-None-Match", {"IfNoneMatch": "*"}), ("If-Match", {"IfMatch": f'"{0:032}"'})):
                 with suppress(ConflictError), self._errors(key):
-                    self._client.put_object(**self._at(key), Body=b"second", **condition)
+                    try:
+                        self._client.put_object(**self._at(key), Body=b"second", **condition)
+                        fault = "ignores"
+                    except ClientError as error:
+                        if error.response.get("Error", {}).get("Code") != "NotImplemented":
+                            raise
+                        fault = "refuses"
                     raise StoreError(
-                        f"{self.url} ignores {header} on a write, so two runs could overwrite each other. "
+                        f"{self.url} {fault} {header} on a write, so two runs could overwrite each other. "
                         "Nothing was stored. Use a service that honours conditional writes, or a shared folder."
                     )
         finally:
