@@ -1,5 +1,8 @@
 """What S3 and its imitations do wrong. The faults are put between the client and a real server."""
 
+import shutil
+import tempfile
+
 import pytest
 from botocore.awsrequest import AWSResponse
 
@@ -36,6 +39,15 @@ def test_a_store_that_refuses_a_condition_is_told_from_one_that_is_down(s3_url):
     with pytest.raises(StoreError, match=r"refuses If-Match .* honours conditional writes"):
         store.probe()
     assert not list(store.entries(""))
+
+
+def test_a_process_goes_on_after_its_local_copies_were_deleted(s3_url, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    (store := s3.S3Store(s3_url)).put("a", b"1")
+    shutil.rmtree(store.path("a").parent)
+    shutil.rmtree(store.path("a").parent)
+    store.outdate_copies()
+    assert store.path("a").read_bytes() == b"1"
 
 
 def test_a_large_upload_that_is_forbidden_says_so(s3_url, monkeypatch, tmp_path):

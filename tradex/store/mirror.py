@@ -24,28 +24,36 @@ class Mirror:
         self._own = xxhash.xxh3_64_hexdigest(namespace.encode())
         # What the store last said of manifests, and of other objects. A copy from before is never used.
         self._editions = ("", "")
-        self.folder = Path(tempfile.gettempdir()) / f"tradex-cache-{os.getuid()}"
-        self.folder.mkdir(mode=0o700, exist_ok=True)
-        if self.folder.lstat().st_uid != os.getuid():
-            raise StoreError(f"{self.folder} belongs to another user. Remove it, or set TMPDIR.")
+        self._folder = Path(tempfile.gettempdir()) / f"tradex-cache-{os.getuid()}"
         self._since_trim = 0 if self._was_trimmed_lately() else _TRIM_EVERY_BYTES
+
+    def folder(self) -> Path:
+        """Made again if need be, since temporary folders are cleaned while a worker stays up."""
+        try:
+            owner = self._folder.lstat().st_uid
+        except FileNotFoundError:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            owner = self._folder.lstat().st_uid
+        if owner != os.getuid():
+            raise StoreError(f"{self._folder} belongs to another user. Remove it, or set TMPDIR.")
+        return self._folder
 
     def _was_trimmed_lately(self) -> bool:
         """Trimming looks at every copy on the machine, which is too much for each short command."""
         try:
-            return 0 <= time.time() - (self.folder / _TRIMMED).stat().st_mtime < _IN_USE_SECONDS
+            return 0 <= time.time() - (self.folder() / _TRIMMED).stat().st_mtime < _IN_USE_SECONDS
         except FileNotFoundError:
             return False
 
     def _at(self, key: str) -> Path:
         edition = self._editions[not key.endswith(".json")]
-        return self.folder / f"{self._own}-{edition}-{xxhash.xxh3_128_hexdigest(key.encode())}"
+        return self.folder() / f"{self._own}-{edition}-{xxhash.xxh3_128_hexdigest(key.encode())}"
 
     def follow(self, editions: tuple[str, str]) -> None:
         """Remove the copies of other editions, and those that the first release named without their store."""
         if editions != self._editions:
             self._editions = editions
-            for entry in os.scandir(self.folder):
+            for entry in os.scandir(self.folder()):
                 own, _, rest = entry.name.partition("-")
                 if entry.is_file() and (not rest or (own == self._own and rest.partition("-")[0] not in editions)):
                     Path(entry.path).unlink(missing_ok=True)
@@ -73,9 +81,9 @@ class Mirror:
         self._at(key).unlink(missing_ok=True)
 
     def _trim(self) -> None:
-        (self.folder / _TRIMMED).touch()
+        (self.folder() / _TRIMMED).touch()
         files = []
-        for entry in os.scandir(self.folder):
+        for entry in os.scandir(self.folder()):
             with suppress(FileNotFoundError):
                 if entry.is_file():
                     files.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))

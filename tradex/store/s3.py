@@ -239,5 +239,5 @@ class S3Store(Store):
 
     @contextmanager
     def scratch(self, prefix: str) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory(prefix="attempt-", dir=self._mirror.folder) as folder:
+        with tempfile.TemporaryDirectory(prefix="attempt-", dir=self._mirror.folder()) as folder:
             yield Path(folder)
