@@ -1,11 +1,10 @@
 """A store on S3, or on anything that speaks its protocol and honours conditional writes."""
 
 import shutil
-import tempfile
 import time
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -237,7 +236,5 @@ class S3Store(Store):
             objects = [{"Key": one["Key"]} for one in failed]
         raise TransientError(f"S3 could not delete {failed[0]['Key']}: {failed[0]['Code']}.")
 
-    @contextmanager
-    def scratch(self, prefix: str) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory(prefix="attempt-", dir=self._mirror.folder()) as folder:
-            yield Path(folder)
+    def scratch(self, prefix: str) -> AbstractContextManager[Path]:
+        return self._mirror.scratch()
