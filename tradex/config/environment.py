@@ -23,5 +23,5 @@ def _value(name: str) -> str:
     except KeyError:
         raise ConfigError(
             f"The environment variable {name} is not set, and the project file reads it as ${{{name}}}. "
-            f"Set it: export {name}=…"
+            f"Set it, in a cluster for the workers too: export {name}=…"
         ) from None
