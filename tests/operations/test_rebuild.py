@@ -1,6 +1,7 @@
 import random
 import shutil
 import struct
+import tempfile
 from datetime import date, timedelta
 from itertools import pairwise
 
@@ -113,6 +114,24 @@ def test_a_run_copies_no_damaged_rows_into_a_new_version(site, dataset, column):
 
     assert _values(site, "total") == [3.5]
     site.cli("verify", "--deep")
+
+
+def test_no_other_machine_keeps_its_copy_of_a_file_that_rebuild_has_mended(any_store, tmp_path, monkeypatch):
+    def on(machine):
+        (tmp_path / machine).mkdir(exist_ok=True)
+        monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / machine))
+        return any_store
+
+    on("first").configure("datasets: {rates: {kind: series, source: {files: '*.csv'}}}\nmetrics: {twice: A * 2}")
+    any_store.put("1.csv", _days(5))
+    any_store.cli("run")
+    sound = any_store.store.get(key := one_key(any_store, "metrics/twice/", "part-00000"))
+    any_store.store.put(key, sound.replace(struct.pack("<d", 7), struct.pack("<d", -1)))
+    assert _values(on("second"), "twice") == [1, 3, 5, -1, 9]
+
+    on("first").cli("rebuild")
+
+    assert _values(on("second"), "twice") == [1, 3, 5, 7, 9]
 
 
 def test_a_lost_pointer_goes_to_a_version_that_an_older_ledger_never_heard_of(site):

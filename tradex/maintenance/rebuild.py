@@ -56,6 +56,8 @@ def rebuild(backend: Backend, definition: Definition, folder: Path | None, *, wi
             error = _repair(repair, found.findings, without_lost)
     finally:
         mark.remove()
+    if repair.restored:
+        backend.store.outdate_copies()
     error = _finish_erasures(repair) or error
     _restore_history(repair, {finding.name for finding in found.findings})
     left = verify(backend, definition, intact).problems
