@@ -102,3 +102,17 @@ def test_a_condition_on_a_missing_column_fails_the_status_check_with_or_without_
     assert 'no column "valeu"' in " ".join(site.cli("status", "--check", status=1).out.split())
     site.configure(project.format(rows="value > 1", newest="value > 40"))
     site.cli("status", "--check")
+
+
+@pytest.mark.parametrize("rows", ["", "north,\n"])
+def test_a_column_that_has_no_value_yet_does_not_fail_the_status_check(site, rows):
+    site.configure("""
+        datasets: {sales: {source: {files: '*.csv'}}}
+        reports: {refunds: {sql: select * from sales, alert_when: refund > 5}}
+    """)
+    site.put("1.csv", f"shop,refund\n{rows}")
+    site.cli("run")
+    site.cli("status", "--check")
+    site.put("2.csv", "shop,refund\nsouth,9\n")
+    site.cli("run")
+    assert "refund > 5 holds" in " ".join(site.cli("status").out.split())

@@ -55,9 +55,15 @@ def _search(store: Store, result: Result, formula: str, timezone: str) -> Condit
     # With no rows too, a column that is not there is an error.
     for table in chain([no_rows(stored.schema)] if result.kind == "report" else [], stored.tables()):
         rows = table.slice(max(table.num_rows - 1, 0)) if result.kind == "metric" else table
-        if (meets := is_true(mask(parse_row(formula), rows, timezone))).any():
+        if (meets := is_true(mask(parse_row(formula), _blanks_untyped(rows), timezone))).any():
             row = rows.slice(int(meets.argmax()), 1)
             row = row.drop_columns("series") if result.kind == "metric" else row
             [cells] = spelt(row.select(row.column_names[:_COLUMNS_SHOWN]), False).to_pylist()
             return Condition(formula, True, ", ".join(f"{name}={text or ''}" for name, text in cells.items()))
     return Condition(formula)
+
+
+def _blanks_untyped(rows: pa.Table) -> pa.Table:
+    """A column with no value may have any type, as text from SQL or float from pandas, and that is no error."""
+    columns = [pa.nulls(len(rows)) if column.null_count == len(rows) else column for column in rows.columns]
+    return pa.table(columns, names=rows.column_names)
