@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tradex.columnar.arrays import is_true
+from tradex.columnar.arrays import distinct, is_true
 from tradex.columnar.hashing import Hashes, hash_rows
 from tradex.plurals import counted
 from tradex.publish.datasets import Part, Snapshot
@@ -66,5 +66,5 @@ def _bare_keys(files: Parts, parts: Iterable[Part], name: str) -> list[list[Hash
 
 
 def _repeats(hashes: Iterable[Hashes]) -> int:
-    ordered = np.sort(np.concatenate([np.empty(0, np.uint64), *hashes]))
-    return int((ordered[1:] == ordered[:-1]).sum())
+    joined = np.concatenate([np.empty(0, np.uint64), *hashes])
+    return len(joined) - len(distinct(joined))

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from tradex.bronze.paths import in_order
 from tradex.bronze.runs import BronzeFile, live_origin
 from tradex.clock import DAY, EARLIEST, LATEST
-from tradex.columnar.arrays import Integers, keep
+from tradex.columnar.arrays import Integers, distinct, keep
 from tradex.columnar.hashing import Hashes, among, hash_rows
 from tradex.columnar.matching import surplus
 from tradex.publish.attention import Notice
@@ -289,4 +289,4 @@ def _runs_into(earlier: _Sample, later: _Sample) -> bool:
 
 def _has_equal_rows(draft: Draft, parts: Iterable[Part]) -> bool:
     """Where one file has a row twice, two may well share one by chance."""
-    return any(len(np.unique(hash_rows(draft.read(part), draft.schema.names))) < part.rows for part in parts)
+    return any(len(distinct(hash_rows(draft.read(part), draft.schema.names))) < part.rows for part in parts)
