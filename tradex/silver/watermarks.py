@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from tradex.clock import DAY, LATEST, to_micros
+from tradex.clock import DAY, LATEST, from_micros, to_micros
 from tradex.config.datasets import Dataset
 from tradex.periods import past_days_off, period_end
 from tradex.publish.datasets import GroupEnd, Head
@@ -75,10 +75,9 @@ def silent_from(dataset: Dataset, heard_at: int, newest: int, reached: int) -> i
 
 
 def _is_silent(dataset: Dataset, heard_at: datetime, end: Head | GroupEnd, now: datetime) -> bool:
-    since = to_micros(heard_at)
     if end.newest is not None and end.reach is not None:
-        since = silent_from(dataset, since, end.newest, end.reach)
-    return dataset.idle_timeout is not None and to_micros(now) - since >= to_micros(dataset.idle_timeout)
+        heard_at = from_micros(silent_from(dataset, to_micros(heard_at), end.newest, end.reach))
+    return is_idle(dataset, heard_at, now)
 
 
 def advance(dataset: Dataset, previous: int | None, reached: int | None, idle_at: datetime | None) -> int | None:
