@@ -287,3 +287,58 @@ def test_a_backfill_may_end_with_the_calendar(server, poller):
     source = by_date(server.route("/", paged([], 10)), type="start_time") | {"params": {"until": "{end}"}}
     poller.fetch(**source, window=(None, datetime.max.replace(tzinfo=UTC)))
     assert server.requests[0].query["until"] == "2024-06-15T12:00:00Z"
+
+
+def poll_tips(site, server, times, keeps, kind, group, zone="UTC"):
+    """An API of the tips at `times`, of which `keeps(at, since, until)` picks those that a request gets."""
+
+    def answer(request):
+        bounds = (datetime.fromisoformat(request.query[name]).replace(tzinfo=UTC) for name in ("since", "until"))
+        since, until = bounds
+        return [{"at": at} for at in times if keeps(datetime.fromisoformat(at).replace(tzinfo=UTC), since, until)]
+
+    url = server.route("/", answer) + "?since={cursor}&until={end}"
+    source = f"{{http: {{url: '{url}', cursor: {{type: {kind}, start: 2024-01-01}}}}}}"
+    site.configure(f"timezone: {zone}\ndatasets: {{tips: {{source: {source}, event_time: at, replace_by: {group}}}}}")
+    site.cli("run")
+
+
+@pytest.mark.parametrize(
+    ("kind", "group", "times"),
+    [
+        ("start_time", "date(at)", ["2024-06-01T23:00:00Z", "2024-06-02T00:00:00Z", "2024-06-02T09:00:00Z"]),
+        ("date", "year_month(at)", ["2024-05-31", "2024-06-01", "2024-06-02"]),
+    ],
+)
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_a_replaced_period_loses_its_first_row_only_if_that_is_deleted(site, server, kind, group, times, is_deleted):
+    times = times.copy()
+    poll_tips(site, server, times, lambda at, since, _: at > since or (is_deleted and at == since), kind, group)
+    if is_deleted:
+        del times[1]
+    assert "Warning" not in site.cli("run").err
+    assert len(site.rows("tips")) == len(times)
+
+
+def test_a_backfill_keeps_the_next_day_though_the_api_compares_whole_seconds(site, server):
+    times = ["2024-06-01T09:00:00Z", "2024-06-02T00:00:00.5Z", "2024-06-02T09:00:00Z"]
+    poll_tips(site, server, times, lambda at, _, until: at.replace(microsecond=0) <= until, "start_time", "date(at)")
+    site.cli("backfill", "tips", "--to", "2024-06-01")
+    assert len(site.rows("tips")) == 3
+
+
+def test_a_backfill_keeps_the_last_day_of_a_month_though_the_api_leaves_out_its_end(site, server):
+    times = ["2024-05-30", "2024-05-31", "2024-06-01", "2024-06-02"]
+    poll_tips(site, server, times, lambda at, since, until: since <= at < until, "date", "year_month(at)")
+    times.remove("2024-05-30")
+    times.insert(0, "2024-05-29")
+    site.cli("backfill", "tips", "--from", "2024-05-01", "--to", "2024-05-31")
+    assert sorted(site.rows("tips")) == [(at,) for at in times]
+
+
+@pytest.mark.parametrize(("zone", "status"), [("UTC", 0), ("America/New_York", 1), ("Asia/Tokyo", 1)])
+def test_days_of_another_zone_replace_no_day_by_a_part_of_it(site, server, zone, status):
+    times = [f"2024-06-0{day}T{hour}:00:00Z" for day in range(1, 6) for hour in ("02", "12", "22")]
+    poll_tips(site, server, times, lambda at, since, _: at >= since, "date", "date(at)", zone)
+    assert ("load: upsert" in " ".join(site.cli("run", status=status).err.split())) == bool(status)
+    assert len(site.rows("tips")) == len(times)

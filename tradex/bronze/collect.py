@@ -18,7 +18,7 @@ from tradex.models import source_files
 from tradex.models.source_files import KnownFile
 from tradex.publish.attempt import Attempt
 from tradex.publish.layout import DatasetLayout
-from tradex.sources.fetches import Fetch, Fetched, FetchedPage, Position, StoredColumns
+from tradex.sources.fetches import Fetch, Fetched, FetchedPage, Position, StoredColumns, StoredTimes
 from tradex.sources.files import SourceFile
 from tradex.store.base import Store
 
@@ -34,6 +34,7 @@ class Collected(Struct):
     # The key that the source has told.
     key: tuple[str, ...] = ()
     stored: StoredColumns = lambda columns: ()
+    stored_times: StoredTimes = lambda column, span: ()
     arrivals: Arrivals = field(default_factory=Arrivals)
     events: tuple[dict[str, Any], ...] = ()
     warnings: list[str] = field(default_factory=list)
@@ -131,6 +132,7 @@ def _fetch(
         if backfills or last.has_rows or last.cursor or erasures.read(attempt.backend.store, name)
         else f"{DatasetLayout.of(name, dataset).staging}pages/",
         stored=last.stored,
+        stored_times=last.stored_times,
         function=attempt.definition.function(source.function) if source.function else None,
         tick=lambda: attempt.report("fetching"),
     )

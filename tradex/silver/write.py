@@ -15,7 +15,7 @@ from tradex.bronze.listings import listing_of, standing_files
 from tradex.bronze.patching import as_patches
 from tradex.bronze.request import IngestRequest
 from tradex.bronze.runs import BronzeFile, BronzeRun, history, newest_first
-from tradex.clock import later_than, to_micros
+from tradex.clock import EARLIEST, LATEST, later_than, to_micros
 from tradex.errors import DataError
 from tradex.models import source_files
 from tradex.publish.attempt import Attempt
@@ -128,7 +128,7 @@ class Write:
 
     def collect(self, *, backfills: bool = False, fetches: bool = True) -> None:
         """Bring what the source has into Bronze: what is new, or for a backfill the request's range."""
-        self.collected.stored = self._stored_columns
+        self.collected.stored, self.collected.stored_times = self._stored_columns, self._stored_times
         collect(
             self.attempt,
             self.name,
@@ -173,9 +173,12 @@ class Write:
         sift(self.store, replay, self.collected.arrivals, stored, erased, self.folder)
         self.copied.update(file.key for file, _ in self.collected.arrivals.twins.values())
 
-    def _stored_columns(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+    def _stored_columns(self, columns: Sequence[str], span: tuple[int, int] = (EARLIEST, LATEST)) -> Iterator[pa.Table]:
         if (parts := self._rows_so_far) and set(columns) <= set(parts.schema.names):
-            yield from (parts.read(part, columns) for part in parts.between())
+            yield from (parts.read(part, columns) for part in parts.between(*span))
+
+    def _stored_times(self, column: str, span: tuple[int, int]) -> Iterator[pa.Table]:
+        return self._stored_columns([column], span if column in self.dataset.event_time[:1] else (EARLIEST, LATEST))
 
     @cached_property
     def _rows_so_far(self) -> Parts | None:

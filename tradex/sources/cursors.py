@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 from msgspec import Struct
 
 from tradex.clock import from_micros, to_micros
+from tradex.columnar.times import Integers
 from tradex.config.datasets import ReadHints
 from tradex.config.environment import expand
 from tradex.durations import format_duration, is_duration, parse_duration
@@ -73,12 +74,31 @@ class TimeCursor(Struct, frozen=True):
         until = min(until.replace(tzinfo=until.tzinfo or self.zone), self.now)
         edge = self.widened(until, period_end) + timedelta(microseconds=1)
         moments = {moment for text in set(map(str, values)) if (moment := self.read(text))}
-        if edge >= self.now or max(moments, default=None) != edge:
+        # It may compare whole seconds or minutes.
+        if edge >= self.now or not (moments and edge <= max(moments) < edge + timedelta(minutes=1)):
             return None
         sooner = self.spell(edge - timedelta(seconds=1))
         # If that would leave out a record, as one in the last second, only the present is a safe end.
         last = self.read(sooner)
-        return sooner if last and all(moment <= last for moment in moments - {edge}) else self.spell(self.now)
+        return sooner if last and not any(last < moment < edge for moment in moments) else self.spell(self.now)
+
+    def past_start(self, start: str | None, lacked: Integers) -> str | None:
+        """An earlier `{cursor}`, if an answer from `start` lacked stored times that the request may have left out."""
+        if not ((bound := self.read(start)) and (lacked < to_micros(self._stepped(bound, 1))).any()):
+            return start
+        earlier = self._stepped(min(bound, from_micros(int(lacked.max()))), -1)
+        return start if self.spec.max_age and earlier < self.now - self.spec.max_age else self.spell(earlier)
+
+    def past_end(self, end: str | None, lacked: Integers) -> str | None:
+        """The same for `{end}`. That of a `start_time` cursor is past its period already."""
+        if not (self.spec.type == "date" and (bound := self.read(end)) and (lacked >= to_micros(bound)).any()):
+            return end
+        return self.spell_end(self._stepped(max(bound, from_micros(int(lacked.min()))), 1))
+
+    def _stepped(self, bound: datetime, steps: int) -> datetime:
+        if self.spec.type == "date":
+            return bound.astimezone(self.zone) + timedelta(days=steps)
+        return bound + timedelta(seconds=steps)
 
     def moved_from(self, zone: ZoneInfo, stored: str | None) -> str | None:
         """A value that was read in another zone: the earlier of its instant, and its clock time in this one."""

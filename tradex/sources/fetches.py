@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 Window = tuple[datetime | None, datetime | None]
 StoredColumns = Callable[[Sequence[str]], Iterable["pa.Table"]]
+StoredTimes = Callable[[str, tuple[int, int]], Iterable["pa.Table"]]
 # The validators by which a source leaves out an answer that it has given before. The others describe the cursor.
 OF_THE_ANSWER = ("answer", "request", "etag", "last-modified")
 
@@ -52,6 +53,8 @@ class Fetch(Struct, frozen=True, kw_only=True):
     journal: str | None = None
     # These columns of the rows that the dataset has now, a part at a time. Nothing, if it lacks one of them.
     stored: StoredColumns = lambda columns: ()
+    # One such column, from the parts that may have a time in this span in it.
+    stored_times: StoredTimes = lambda column, span: ()
     # The code that `Source.function` names.
     function: Function | None = None
     # To be called before each slow step. It raises if the run is no longer wanted.

@@ -5,16 +5,18 @@ from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 import httpx
+import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tradex.clock import SECOND
+from tradex.columnar.times import Integers
 from tradex.config.datasets import Dataset, read_hints
 from tradex.errors import SourceError
 from tradex.expressions.rows.parser import parse_row
-from tradex.expressions.syntax import spell_name
-from tradex.periods import PERIOD_FUNCTIONS, Period, period_end, period_start
+from tradex.periods import Period, period_end, period_start
 from tradex.readers.headers import fold
-from tradex.sources.addresses import Address, first_address
+from tradex.sources.addresses import first_address
 from tradex.sources.answers import Inspector
 from tradex.sources.cursors import TimeCursor, first_mark, last_token
 from tradex.sources.decoding import RefusedError
@@ -25,6 +27,7 @@ from tradex.sources.journal import Journal
 from tradex.sources.masking import Secrets, quiet_http_logs
 from tradex.sources.pages import Download
 from tradex.sources.paging import Pager
+from tradex.sources.replaced_periods import ReplacedPeriods, replaced_periods, times_in
 from tradex.sources.transport import Answer, Transport
 from tradex.store.records import fingerprint
 
@@ -36,6 +39,7 @@ _TYPE, _ZONE = "cursor type", "cursor zone"
 # See `TimeCursor.seen_until`.
 _SEEN = "seen until"
 _STALE_STATUSES = (400, 404, 410, 422)
+_Bounds = tuple[str | None, str | None]
 
 
 class _Span(Struct, frozen=True):
@@ -105,11 +109,7 @@ class _Poll:
 
     def run(self) -> Fetched:
         position, secrets, journal = self.fetch.position, self.secrets, self.journal
-        download, answer, transport = self._download(self.address)
-        until = self.fetch.window[1] if self.fetch.window and self.source.mentions("{end}") else None
-        if until and (end := self.clock.end_that_cuts_no_period(until, download.marks)):
-            download.discard()
-            download, answer, transport = self._download(first_address(self.source, self.span.start, end))
+        download, answer, transport = self._download_whole_periods()
         pager, cursor_type = download.pager, self.source.cursor.type
         if answer.status == httpx.codes.NOT_MODIFIED:
             return Fetched(position=position, cursor_type=cursor_type)
@@ -154,8 +154,40 @@ class _Poll:
             pages=download.pages, position=Position(reached, validators), cursor_type=cursor_type, warnings=warnings
         )
 
-    def _download(self, address: Address) -> tuple[Download, Answer, Transport]:
-        self.address = address
+    def _download_whole_periods(self) -> tuple[Download, Answer, Transport]:
+        """Where stored rows at a bound did not come, ask past it, to tell a deletion from a bound that is left out."""
+        clock, start, end = self.clock, self.span.start, self.span.end
+        download, *_ = found = self._download(start, end)
+        until = self.fetch.window[1] if self.fetch.window and self.source.mentions("{end}") else None
+        if until and (sooner := clock.end_that_cuts_no_period(until, download.marks)):
+            download.discard()
+            download, *_ = found = self._download(start, end := sooner)
+        if (replaced := _replaced_periods(self.source.cursor, self.fetch)) is None:
+            return found
+
+        def widened(start: str | None, end: str | None, before: Integers, after: Integers) -> _Bounds:
+            return clock.past_start(start, before), clock.past_end(end, after) if until else end
+
+        lacked = replaced.passed_over(times_in(download.marks, clock))
+        if (wider := widened(start, end, *lacked)) == (start, end):
+            return found
+        download.discard()
+        download, answer, _ = found = self._download(*wider)
+        times = times_in(download.marks, clock)
+        if not np.isin(np.concatenate(lacked) // SECOND, times // SECOND).any():
+            download.discard()
+            return self._download(start, end)
+        if widened(*wider, *replaced.passed_over(times)) != wider:
+            download.discard()
+            raise SourceError(
+                f"{answer.request}: the API gives only a part of a {replaced.period}, as when its days are of another "
+                f"zone than {self.fetch.timezone}, and under replace_by that would replace the whole. Nothing was "
+                "kept. Set key and load: upsert in place of replace_by, or ask with a cursor of type start_time."
+            )
+        return found
+
+    def _download(self, start: str | None, end: str | None) -> tuple[Download, Answer, Transport]:
+        self.address = address = first_address(self.source, start, end)
         with quiet_http_logs(), closing(Transport(self.source, address, self.secrets, self.fetch)) as transport:
             return *self._steady_walk(transport), transport
 
@@ -195,7 +227,8 @@ class _Poll:
         inspector = Inspector(self.clock.hints, field, token_path, fetch.timezone, self.secrets, key, rename)
         keeps_empty = fetch.has_rows and self.is_whole
         download = Download(inspector, fetch, self.is_feed, cursor.path, keeps_empty, pager, journal)
-        conditions = _conditions(fetch.position, self.request_id) if self.is_conditional else {}
+        is_conditional = self.is_conditional and self.request_id.startswith(self.address.fingerprint())
+        conditions = _conditions(fetch.position, self.request_id) if is_conditional else {}
         return download, download.run(transport, pager.first if pager else first, conditions)
 
 
@@ -210,19 +243,17 @@ def _clock(source: HttpSource, fetch: Fetch, now: datetime) -> TimeCursor:
     return TimeCursor(source.cursor, hints, fetch.source_zone, now.astimezone(UTC), seen, replaces)
 
 
+def _replaced_periods(cursor: Cursor, fetch: Fetch) -> ReplacedPeriods | None:
+    return replaced_periods(fetch, _cursor_field(fetch.dataset, cursor)) if cursor.is_time else None
+
+
 def _replaced_period(cursor: Cursor, fetch: Fetch) -> tuple[Period, str] | None:
-    """The shortest period of the cursor's field under `replace_by`. A date is asked for on the source's clock."""
-    dataset = fetch.dataset
-    if not (fetch.has_rows and cursor.is_time and dataset.replace_by and (field := _cursor_field(dataset, cursor))):
+    """See `TimeCursor.replaces`. A date is asked for on the source's clock."""
+    if (replaced := _replaced_periods(cursor, fetch)) is None:
         return None
-    column = next((new for old, new in dataset.rename.items() if fold(old) == fold(field)), field)
-    groups = {parse_row(dataset.derive.get(text, text)).canonical.casefold() for text in dataset.replace_by}
-    for name, period in PERIOD_FUNCTIONS.items():
-        if parse_row(f"{name}({spell_name(column)})").canonical.casefold() in groups:
-            if cursor.type == "start_time":
-                return period, fetch.timezone
-            return None if period == "day" else (period, fetch.source_zone.key)
-    return None
+    if cursor.type == "start_time":
+        return replaced.period, fetch.timezone
+    return None if replaced.period == "day" else (replaced.period, fetch.source_zone.key)
 
 
 def _cursor_field(dataset: Dataset, cursor: Cursor) -> str | None:
