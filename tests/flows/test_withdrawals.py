@@ -234,3 +234,12 @@ def test_random_vintages_in_any_order_give_what_the_rules_do(site, seed, is_snap
         assert shown(site, "X") == by_the_rules(files, "9999", is_snapshot, accepted)
     for moment in files:
         assert shown(site, "X", "--as-of", moment) == by_the_rules(files, moment, is_snapshot, accepted)
+
+
+def test_a_snapshot_that_lacks_a_held_value_withdraws_it_as_a_replay_does(site):
+    configure(site, "load: snapshot, reprocess_window: 5d")
+    for name, values in (("a", {}), ("b", days("2024-01-01", 7)), ("c", {})):
+        deliver(site, name, values | days("2024-03-01", 1, ord(name)))
+    site.cli("verify", "--deep")
+    site.cli("backfill", "out")
+    assert len(site.rows("out")) == 2

@@ -21,7 +21,9 @@ _Times = dict[str, Integers]
 def with_blanks(files: Iterable[Claims], stored: Parts) -> Iterator[Claims]:
     known: _Times = {}
     histories = (observations.read_history(stored, name) for name in stored.names())
-    _add_times(known, [history for history in histories if history])
+    # A held value can be withdrawn too.
+    held = (observations.read_part(stored, part) for part in stored.between(roles=("held",)))
+    _add_times(known, [table for table in (*histories, *held) if table])
     waiting: list[list[Claims]] = []
     # The pages of one fetch are one delivery.
     for _, pages in groupby(files, lambda one: one.run.run_id if one.run.holds_records else one.file.key):
