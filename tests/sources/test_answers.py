@@ -1,5 +1,6 @@
 import gzip
 import io
+import re
 from datetime import timedelta
 from email.utils import format_datetime
 
@@ -160,3 +161,26 @@ def test_answers_that_were_replaced_stay_so_once_event_time_is_back(site, server
         site.configure(f"datasets: {{rates: {{source: {{http: '{url}'}}{keys}}}}}")
         site.cli("run")
     assert site.rows("rates") == [("2024-01-01", "3")]
+
+
+def test_an_edit_of_event_time_that_loses_fetched_rows_says_how_to_get_them_back(site, server):
+    def run(keys):
+        site.configure(f"datasets: {{tips: {{source: {{http: '{url}'}}{keys}}}}}")
+        return " ".join(site.cli("run").err.split())
+
+    url = server.route("/", *([{"at": f"2024-01-01T0{n}:00:00Z", "n": n}] for n in (0, 1, 1)))
+    assert "Warning" not in run(", event_time: at")
+    retraction = re.search(r"tradex (retract tips \w+)", run(""))[1]
+    site.configure(f"datasets: {{tips: {{source: {{http: '{url}'}}, event_time: at}}}}")
+    site.cli(*retraction.split())
+    assert "Warning" not in run(", event_time: at")
+    assert [n for _, n in site.rows("tips")] == ["0", "1"]
+    run("")
+    assert "1 answer came while it had no event_time" in run(", event_time: at")
+
+
+def test_a_lookup_table_gains_an_event_time_with_no_warning(site, server):
+    url = server.route("/", *([{"at": "2024-01-01", "n": n}] for n in (1, 2)))
+    for keys in ("", "", ", event_time: at"):
+        site.configure(f"datasets: {{rates: {{source: {{http: '{url}'}}{keys}}}}}")
+        assert "Warning" not in site.cli("run").err

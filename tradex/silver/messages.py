@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from posixpath import normpath
 
+from tradex.bronze.runs import REMOTE
 from tradex.clock import day_start, iso, to_micros
 from tradex.errors import ConfigError, MissingColumnError
 from tradex.expressions.rows.parser import parse_row
@@ -42,6 +43,8 @@ def warnings_of(write: Write, outcome: Outcome, head: Head) -> Iterator[str]:
             f"Some rows are dated in the future, from {iso(head.next_event)}. They are stored, "
             "and reach reports and metrics when their time comes."
         )
+    if write.stored and write.stored.kind == "table" and bool(write.stored.event_time) == write.dataset.is_lookup:
+        yield from _answers_replaced(write, outcome)
     if _has_lost_its_last_day(write, head):
         yield (
             f"Its newest rows have gone, and the watermark stays at {iso(head.watermark)}, so results take the days "
@@ -55,6 +58,27 @@ def warnings_of(write: Write, outcome: Outcome, head: Head) -> Iterator[str]:
                 f"{iso(mark)} to {iso(head.watermark)}, and results wait for the rest. If none will come, "
                 "set idle_timeout."
             )
+
+
+def _answers_replaced(write: Write, outcome: Outcome) -> Iterator[str]:
+    """After an edit that removes or restores `event_time`. With none, an answer is recorded as the whole table."""
+    dataset, retracted = write.dataset, {key for run in write.history for key in run.retracted}
+    pages = [run.files[0] for run in write.history if run.files]
+    are_whole = [page.corrects for page in pages if page.origin == REMOTE and page.key not in retracted]
+    if dataset.load or not are_whole or are_whole[0]:
+        return
+    if dataset.is_lookup and outcome.counts.replaced and any(f.corrects for f in write.collected.arrivals.to_load):
+        yield (
+            f"With no event_time, an answer replaces all earlier ones, and {counted(outcome.counts.replaced, 'row')} "
+            "went. If an answer holds only recent rows, set event_time again, and run: "
+            f"tradex retract {write.name} {write.run_id[:8]}"
+        )
+    elif not dataset.is_lookup and any(are_whole):
+        yield (
+            f"{counted(sum(are_whole), 'answer')} came while it had no event_time, and each still replaces the earlier "
+            f"rows of its days. If an answer holds only recent rows, some are missing: retract those runs, which "
+            "`tradex runs` lists, to get back the rows from before them."
+        )
 
 
 def set_aside_by_edit(write: Write, outcome: Outcome, head: Head) -> Iterator[str]:
