@@ -342,3 +342,11 @@ def test_days_of_another_zone_replace_no_day_by_a_part_of_it(site, server, zone,
     poll_tips(site, server, times, lambda at, since, _: at >= since, "date", "date(at)", zone)
     assert ("load: upsert" in " ".join(site.cli("run", status=status).err.split())) == bool(status)
     assert len(site.rows("tips")) == len(times)
+
+
+@pytest.mark.parametrize(("where", "warns"), [("path: sync", True), ("field: n", False)])
+def test_a_record_after_a_token_that_is_taken_for_a_repeat_is_warned_of(site, server, where, warns):
+    url = server.route("/", {"items": [{"n": 1}], "sync": "a"}, {"items": [{"n": 1}, {"n": 2}], "sync": "b"})
+    site.configure(f"datasets: {{tips: {{source: {{http: {{url: '{url}', cursor: {{type: page_token, {where}}}}}}}}}}}")
+    site.cli("run")
+    assert ("1 record came after the cursor" in site.cli("run").err) == warns

@@ -92,6 +92,11 @@ class Source(Section):
         """The field that a time cursor follows, which is the default of `newest_by`."""
         return None
 
+    @property
+    def has_sync_token(self) -> bool:
+        """Whether its cursor is a token that stands after all the records given so far."""
+        return False
+
     def problems(self, dataset: "Dataset") -> Iterator["Problem"]:
         """What does not fit the dataset's other keys. Paths start at the dataset."""
         yield from ()

@@ -30,6 +30,11 @@ class Http(Source):
     def time_field(self) -> str | None:
         return self.http.cursor.field if self.http.cursor.is_time else None
 
+    @property
+    def has_sync_token(self) -> bool:
+        # The token of the last page asks for that page again.
+        return self.http.cursor.path not in (None, self.http.paginate and self.http.paginate.path)
+
     def problems(self, dataset: Dataset) -> Iterator[Problem]:
         cursor = self.http.cursor
         if cursor.is_time and not (cursor.field or dataset.event_time or dataset.time):

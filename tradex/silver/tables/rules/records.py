@@ -28,9 +28,10 @@ class Records(LoadRule, frozen=True):
         return rows_from(stored, self.delivery.file.origin)
 
     def doubts(self, repeats: int) -> Iterator[str]:
-        """A time cursor asks for some records again on purpose. An offset does not, and a function's need not."""
+        """A time cursor asks for some records again on purpose. An offset does not, and others need not."""
         run, dataset = self.delivery.run, self.replay.dataset
-        resumes = run.operation == "ingest" and run.cursor_type in ("offset", "text") and run.cursor_start
+        is_past = run.cursor_type in ("offset", "text") or dataset.effective_source.has_sync_token
+        resumes = run.operation == "ingest" and is_past and run.cursor_start
         if not repeats or dataset.replace_by or dataset.load == "replace_file":
             return
         is_idle = run.cursor_start == run.cursor_end and repeats == sum(part.rows for part in self.incoming)
