@@ -350,3 +350,15 @@ def test_a_record_after_a_token_that_is_taken_for_a_repeat_is_warned_of(site, se
     site.configure(f"datasets: {{tips: {{source: {{http: {{url: '{url}', cursor: {{type: page_token, {where}}}}}}}}}}}")
     site.cli("run")
     assert ("1 record came after the cursor" in site.cli("run").err) == warns
+
+
+@pytest.mark.parametrize("load", ["load: upsert", "revisions: latest"])
+@pytest.mark.parametrize(("days", "warns"), [("21", True), ("12", False)])
+def test_an_older_state_that_wins_by_its_place_in_an_answer_is_warned_of(site, server, load, days, warns):
+    url = server.route("/", [{"id": 1, "at": f"2024-06-0{day}"} for day in days])
+    keys = f"source: {{http: {{url: '{url}', cursor: date}}}}, event_time: at, key: id, {load}"
+    site.configure(f"datasets: {{cases: {{{keys}}}}}")
+    assert ("set newest_by: at" in " ".join(site.cli("run").err.split())) == warns
+    site.configure(f"datasets: {{cases: {{{keys}, newest_by: at}}}}")
+    assert "Warning" not in site.cli("run").err
+    assert site.rows("cases") == [("1", "2024-06-02")]

@@ -37,6 +37,8 @@ class AnswerContents(Struct, frozen=True):
     # What names each record, with a hash of the record.
     identities: Sequence[tuple[tuple[Any, ...], int]] = ()
     relative_links: Sequence[str] = ()
+    # Each record's `Inspector.state_key` and cursor field.
+    states: Sequence[tuple[Any, ...]] = ()
 
 
 def suffix_of(content: bytes, answer: Answer, secrets: Secrets) -> str:
@@ -109,6 +111,8 @@ class Inspector(Struct, frozen=True):
     key: tuple[str, ...] = ()
     # The dataset's `rename`, folded. `key` may have the new names.
     rename: Mapping[str, str] = {}
+    # The fields that name a record, where the order of its states matters.
+    state_key: tuple[str, ...] = ()
 
     def inspect(self, path: Path, content: bytes, answer: Answer, is_feed: bool) -> AnswerContents:
         try:
@@ -151,13 +155,16 @@ class Inspector(Struct, frozen=True):
         """Cells as they are written: typing them, and judging bad rows, is the ingest's work."""
         options = TableOptions(self.hints, self.timezone, spelt=(self.field,) if self.field else ())
         source = open_table(path, "the answer", options)
-        count, values, rows, identities = 0, [], [], []
+        count, values, rows, identities, states = 0, [], [], [], []
         for batch in source.all_batches():
             blank = int(non_data.empty_rows(batch.columns, batch.rows).sum()) if source.above else 0
             count += batch.rows - blank
             if batch.rows > blank:
                 values += self._column(source.names, batch.columns, answer, document)
-            identities += self._identities(source.names, batch.columns)
+            by_name = dict(zip(map(fold, source.names), batch.columns, strict=False))
+            by_name |= {new: by_name[old] for old, new in self.rename.items() if old in by_name}
+            identities += self._identities(by_name)
+            states += self._states(by_name)
             if document is not None:
                 rows += [column.to_pylist() for column in batch.columns]
         if not count and source.above and self._is_a_sentence(source.names, answer):
@@ -166,11 +173,15 @@ class Inspector(Struct, frozen=True):
                 "Check the url and the key, or run again later."
             )
         records = content if document is None else repr([source.names, rows]).encode()
-        return AnswerContents(count, values, records, document, identities)
+        return AnswerContents(count, values, records, document, identities, states=states)
 
-    def _identities(self, names: list[str], columns: list[Any]) -> list[tuple[tuple[Any, ...], int]]:
-        by_name = dict(zip(map(fold, names), columns, strict=False))
-        by_name |= {new: by_name[old] for old, new in self.rename.items() if old in by_name}
+    def _states(self, by_name: Mapping[str, Any]) -> list[tuple[Any, ...]]:
+        names = [fold(name) for name in (*self.state_key, self.field or "")]
+        if not self.state_key or not by_name.keys() >= set(names):
+            return []
+        return list(zip(*(by_name[name].to_pylist() for name in names), strict=True))
+
+    def _identities(self, by_name: Mapping[str, Any]) -> list[tuple[tuple[Any, ...], int]]:
         if not self.key or not by_name.keys() >= set(map(fold, self.key)):
             return []
         keys = zip(*(by_name[fold(name)].to_pylist() for name in self.key), strict=True)

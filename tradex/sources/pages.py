@@ -35,6 +35,7 @@ class Download(Struct):
     journal: Journal | None
     pages: list[FetchedPage] = field(default_factory=list)
     marks: list[Any] = field(default_factory=list)
+    states: list[tuple[Any, ...]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     def run(self, transport: Transport, first: Request, conditions: Mapping[str, str]) -> Answer:
@@ -115,6 +116,7 @@ class Download(Struct):
         finally:
             scratch.unlink(missing_ok=True)
         self.marks += contents.values
+        self.states += contents.states
         if self.cursor_path and (mark := at_path(contents.document, self.cursor_path)) not in (ABSENT, None):
             self.marks.append(mark)
         return contents, masked

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from datetime import UTC, datetime
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import httpx
@@ -125,6 +126,12 @@ class _Poll:
             validators = {_PROVEN: self.source.paginate.looks_in}
         warnings = [*self.span.warnings, *dict.fromkeys(download.warnings), *warnings]
         warnings += [*(pager.warnings if pager else ()), *(transport.grant.warnings if transport.grant else ())]
+        if _ends_on_older_state(download.states, self.clock):
+            column = _unranked_column(self.fetch.dataset, self.source.cursor)
+            warnings.append(
+                f'A key came in several states, and the last one stands, though another has a later "{column}". '
+                f"If that one is the newest, set newest_by: {column}."
+            )
         if cursor_type != "none":
             validators = {**validators, _ASKED: (asked := _question(self.source)), _TYPE: cursor_type}
             validators |= {_ZONE: self.clock.zone.key} if cursor_type == "start_time" else {}
@@ -224,7 +231,8 @@ class _Poll:
         field, token_path = _cursor_field(fetch.dataset, cursor), paginate.path if paginate else None
         key = _key_inputs(fetch.dataset) if paginate and paginate.type != "page_token" else ()
         rename = {fold(old): fold(new) for old, new in fetch.dataset.rename.items()}
-        inspector = Inspector(self.clock.hints, field, token_path, fetch.timezone, self.secrets, key, rename)
+        state_key = _key_inputs(fetch.dataset) if _unranked_column(fetch.dataset, cursor) else ()
+        inspector = Inspector(self.clock.hints, field, token_path, fetch.timezone, self.secrets, key, rename, state_key)
         keeps_empty = fetch.has_rows and self.is_whole
         download = Download(inspector, fetch, self.is_feed, cursor.path, keeps_empty, pager, journal)
         is_conditional = self.is_conditional and self.request_id.startswith(self.address.fingerprint())
@@ -261,6 +269,19 @@ def _cursor_field(dataset: Dataset, cursor: Cursor) -> str | None:
         column = next(iter(dataset.event_time), dataset.time)
         return cursor.field or next((old for old, new in dataset.rename.items() if new == column), column)
     return cursor.field if cursor.type == "page_token" and not cursor.path else None
+
+
+def _unranked_column(dataset: Dataset, cursor: Cursor) -> str | None:
+    """The column that a time cursor follows by default, where a key's last state wins. A change may move it back."""
+    last_wins = dataset.key and (dataset.load == "upsert" or dataset.revisions == "latest") and not dataset.orders_by
+    return next(iter(dataset.event_time), None) if last_wins and cursor.is_time and not cursor.field else None
+
+
+def _ends_on_older_state(states: list[tuple[Any, ...]], clock: TimeCursor) -> bool:
+    last = {state[:-1]: state[-1] for state in states}
+    pairs = {(state[-1], last[state[:-1]]) for state in states if state[-1] != last[state[:-1]]}
+    moments = ((clock.read(str(earlier)), clock.read(str(final))) for earlier, final in pairs)
+    return any(earlier and final and earlier > final for earlier, final in moments)
 
 
 def _key_inputs(dataset: Dataset) -> tuple[str, ...]:
