@@ -103,3 +103,15 @@ def test_a_file_that_holds_a_path_is_not_followed(read, tmp_path):
     (tmp_path / "other.xml").write_bytes(rss("<title>A</title>"))
     with pytest.raises(DataError):
         read(bytes(tmp_path / "other.xml"))
+
+
+@pytest.mark.parametrize(("polls", "warns"), [(("a", "ba"), True), (("ab", "b"), True), (("ab", "cab"), False)])
+def test_an_entry_that_doubles_as_its_link_is_shared_or_no_longer_is_warned_of(site, server, polls, warns):
+    item = "<title>{}</title><link>http://example.org/news</link><pubDate>2024-07-01</pubDate>"
+    url = server.route("/", *(rss(*map(item.format, titles)) for titles in polls))
+    site.configure(f"datasets: {{news: {{source: {{feed: '{url}'}}}}}}")
+    site.cli("run")
+    assert ("key: [link, title]" in " ".join(site.cli("run").err.split())) == warns
+    site.configure(f"datasets: {{news: {{source: {{feed: '{url}'}}, key: [link, title], drop: [id]}}}}")
+    assert "Warning" not in site.cli("run").err
+    assert sorted(site.project().read("news")["title"]) == sorted(set("".join(polls)))

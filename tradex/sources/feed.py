@@ -1,13 +1,21 @@
 """The `feed` source: RSS or Atom, polled by URL or copied like a file."""
 
-from typing import Any, ClassVar, Self
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
 from tradex.config.base import Section, Text
 from tradex.config.sources import Source
+from tradex.plurals import counted
 from tradex.sources.fetches import Fetch, Fetched
 from tradex.sources.http_settings import HttpSource, WebAddress
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_NAMING = ("id", "link", "title", "summary")
 
 
 class FeedSource(Section):
@@ -60,4 +68,34 @@ class Feed(Source):
             return None
         from tradex.sources.remote import fetch_pages
 
-        return fetch_pages(HttpSource(url=self.feed.url, headers=self.feed.headers), fetch, is_feed=True)
+        fetched = fetch_pages(HttpSource(url=self.feed.url, headers=self.feed.headers), fetch, is_feed=True)
+        if fetch.dataset.key == ("id",) and (count := sum(_renamed_entries(p.path, fetch) for p in fetched.pages)):
+            fetched.warnings.append(
+                "An entry with no id is known by its link only while no other has that link, so "
+                f"{counted(count, 'row')} came again under another id. Name the columns that tell entries apart, as in "
+                "key: [link, title], and set drop: [id]."
+            )
+        return fetched
+
+
+def _renamed_entries(page: Path, fetch: Fetch) -> int:
+    """How many entries have their link for an id and are stored under a hash, or the other way round."""
+    import pyarrow.compute as pc
+
+    from tradex.columnar.arrays import texts_of
+    from tradex.readers.formats.feeds import read_feed
+
+    def unnamed(tables: Iterable["pa.Table"]) -> dict[str, tuple[str, ...]]:
+        rows = (row for table in tables for row in zip(*(table[n].to_pylist() for n in _NAMING), strict=True))
+        return {own: (link, *text) for own, link, *text in rows if link and (own == link or _is_hash(own))}
+
+    if not (given := unnamed([read_feed(page, "the answer", fetch.timezone)])):
+        return 0
+    links = texts_of([link for link, *_ in given.values()])
+    stored = unnamed(part.filter(pc.is_in(part["link"].cast("string"), links)) for part in fetch.stored(_NAMING))
+    left = {(_is_hash(own), entry) for own, entry in stored.items() if own not in given}
+    return sum(own not in stored and (not _is_hash(own), entry) in left for own, entry in given.items())
+
+
+def _is_hash(identity: object) -> bool:
+    return str(identity).startswith("sha256:")
