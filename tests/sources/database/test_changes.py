@@ -670,3 +670,14 @@ def test_updates_among_rows_that_share_the_lowest_and_highest_number_are_no_refi
     site.cli("run")
     shop.run("UPDATE orders SET note = 'b', changed = 3 WHERE id IN (0, 10)")
     assert "3 rows read" in site.cli("run").out
+
+
+@pytest.mark.parametrize("origin", ["table: orders", "query: 'SELECT * FROM orders'"])
+def test_a_refill_is_noticed_with_no_index(site, shop, origin):
+    shop.run(ORDERS.replace("PRIMARY KEY", ""), insert((1, "old", None), (2, "old", "08:00")))
+    configure(site, f"{origin}, cursor: id", "key: id")
+    site.cli("run")
+    shop.run("UPDATE orders SET note = 'paid' WHERE id = 2", insert((3, "old", None)))
+    assert "2 rows read" in site.cli("run").out
+    shop.run("DELETE FROM orders", insert(*((n, "anew", None) for n in (1, 2, 3, 4))))
+    assert_follows(site, shop)

@@ -44,7 +44,7 @@ def compare_keys(
     parts = iter(fetch.stored(state))
     if (first := next(parts, None)) is None:
         return []
-    ours = _sorted(_hashes(part) for part in chain([first], parts))
+    ours = _sorted(text_hashes(part) for part in chain([first], parts))
     flag: Any = sa.literal_column("1") if recent is None else sa.case((recent, 1), else_=0)
     keys = Spool(fetch.folder, "keys", label, fetch.tick, is_verbatim=True)
     query: Any = rows.with_only_columns(*map(sa.column, theirs), flag.label(_IS_RECENT)).order_by(None)
@@ -55,27 +55,27 @@ def compare_keys(
     settled, missed, missed_as_written = [], [], []
     for page in keys.finish():
         typed = read_whole_table(page.path, label, options)[0]
-        is_settled = among(_hashes(typed.select(state)), ours) | is_true(typed[_IS_RECENT].cast(pa.bool_()))
-        hashes = _hashes(typed.select(key))
+        is_settled = among(text_hashes(typed.select(state)), ours) | is_true(typed[_IS_RECENT].cast(pa.bool_()))
+        hashes = text_hashes(typed.select(key))
         settled.append(hashes[is_settled])
         missed.append(hashes[~is_settled])
-        missed_as_written.append(_hashes(keep(parquet.read(page.path, key), ~is_settled)))
+        missed_as_written.append(text_hashes(keep(parquet.read(page.path, key), ~is_settled)))
         page.path.unlink()
     standing = _sorted(settled)
     wanted = _sorted(written[~among(own, standing)] for own, written in zip(missed, missed_as_written, strict=True))
     if len(wanted):
         older = rows.where(flag == 0)
         their_key = theirs[: len(key)]
-        session.read(older, lambda table: add_rows(keep(table, among(_hashes(table.select(their_key)), wanted))))
+        session.read(older, lambda table: add_rows(keep(table, among(text_hashes(table.select(their_key)), wanted))))
         standing = _sorted([standing, *missed])
     gone = Spool(fetch.folder, "deleted", label, fetch.tick, is_verbatim=True)
     names = [own if fold(own) in key_renames(fetch.dataset) else name for name, own in columns.items()]
     for part in fetch.stored(key):
-        gone.add(keep(part, ~among(_hashes(part), standing)).rename_columns(names))
+        gone.add(keep(part, ~among(text_hashes(part), standing)).rename_columns(names))
     return [replace(page, deletes=True) for page in gone.finish()]
 
 
-def _hashes(keys: pa.Table) -> Hashes:
+def text_hashes(keys: pa.Table) -> Hashes:
     """By their text, so that a key is still itself once its column has widened."""
     return hash_rows(pa.table(list(map(_text, keys.columns)), keys.column_names), keys.column_names)
 

@@ -9,12 +9,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
+from tradex.columnar.arrays import texts_of
 from tradex.columnar.hashing import hash_rows
+from tradex.readers.values.cells import try_cast
 from tradex.readers.values.types import is_number
+from tradex.sources.database.deletes import text_hashes
 from tradex.sources.database.sessions import Session, everything
 
 _NEAREST = 32
 _NO_FLOOR = Decimal("-Infinity")
+# The lowest row's distance from the cursor and its hash, and the hash of the cursor's row.
+_Note = tuple[tuple[Decimal, int] | None, int | None]
 
 
 class Nearest:
@@ -67,7 +72,7 @@ class Ends:
 
     def is_refilled(self, cursor: str, note: str) -> bool:
         """Whether other rows have both the lowest number and the cursor's. A purge of old rows is no such sign."""
-        lowest, at_cursor = msgspec.json.decode(note, type=tuple[tuple[Decimal, int] | None, int | None])
+        lowest, at_cursor = msgspec.json.decode(note, type=_Note)
         if not (lowest and self._lowest) or self._lowest[1] == lowest[1]:
             return False
         return Decimal(cursor) - self._lowest[0] >= lowest[0] and self._at(cursor) != at_cursor
@@ -90,6 +95,51 @@ class Ends:
             for table in tables
             for value in table[self._field].drop_null().to_pylist()
         ]
+        return found[0] if len(found) == 1 else None
+
+
+class UnindexedEnds:
+    """`Ends` where each question is a scan. It takes both rows from those that are read anyway."""
+
+    def __init__(self, session: Session, origin: sa.FromClause, field: str, cursor: str | None, note: str | None):
+        self._session, self._origin, self._field, self._cursor = session, origin, field, cursor
+        self._noted = msgspec.json.decode(note, type=_Note) if cursor and note else (None, None)
+        # For some numbers, the hashes of up to two of their rows from each table.
+        self._rows: dict[Decimal, list[int]] = {}
+
+    def add(self, table: pa.Table) -> None:
+        if not is_number((column := table[self._field]).type):
+            return
+        wanted = {Decimal(str(end.as_py())): end for end in pc.min_max(column).values() if end.is_valid}
+        if self._cursor and (at_cursor := try_cast(texts_of([self._cursor]), column.type)) is not None:
+            wanted[Decimal(self._cursor)] = at_cursor[0]
+        for number, value in wanted.items():
+            if number.is_finite():
+                self._rows.setdefault(number, []).extend(
+                    text_hashes(table.filter(pc.equal(column, value))[:2]).tolist()
+                )
+
+    def note(self, cursor: str) -> str:
+        lowest = self._noted[0] and (
+            self._noted[0][0] + Decimal(cursor) - Decimal(self._cursor or 0),
+            self._noted[0][1],
+        )
+        if self._cursor is None and (row := self._only_row(least := min(self._rows, default=_NO_FLOOR))) is not None:
+            lowest = Decimal(cursor) - least, row
+        return msgspec.json.encode([lowest, self._only_row(Decimal(cursor))]).decode()
+
+    def is_refilled(self) -> bool:
+        """Only if the cursor's row has changed does it look for the lowest."""
+        lowest, at_cursor = self._noted
+        if not (lowest and self._cursor) or at_cursor in (None, self._only_row(Decimal(self._cursor))):
+            return False
+        found: list[int] = []
+        rows = everything(self._origin).where(sa.column(self._field) <= _literal(Decimal(self._cursor) - lowest[0]))
+        self._session.read(rows.limit(2), lambda table: found.extend(text_hashes(table).tolist()))
+        return found not in ([], [lowest[1]])
+
+    def _only_row(self, number: Decimal) -> int | None:
+        found = self._rows.get(number, [])
         return found[0] if len(found) == 1 else None
 
 

@@ -14,7 +14,7 @@ from tradex.limits import DECIMAL_DIGITS
 from tradex.plurals import counted
 from tradex.readers.headers import fold
 from tradex.sources.database.deletes import compare_keys
-from tradex.sources.database.landmarks import Ends, Nearest
+from tradex.sources.database.landmarks import Ends, Nearest, UnindexedEnds
 from tradex.sources.database.marks import Highest
 from tradex.sources.database.sessions import Session, everything, snapshot
 from tradex.sources.database.settings import DatabaseSource
@@ -25,7 +25,7 @@ from tradex.store.records import fingerprint, measure
 
 # What a fetch leaves beside its cursor.
 _ASKED, _IS_TEXT, _CHECKED, _ANSWER, _COLUMNS = "asked", "is text", "keys checked", "answer", "columns"
-_NEAREST, _ENDS = "nearest", "ends"
+_NEAREST, _ENDS, _UNINDEXED_ENDS = "nearest", "ends", "unindexed ends"
 
 
 def fetch_rows(source: DatabaseSource, fetch: Fetch) -> Fetched:
@@ -81,8 +81,11 @@ class _Reading:
         recent = self.session.since(sa.column(field), *start) if start else None
         number = start[0] if start and isinstance(start[0], int | Decimal) else None
         nearest = Nearest(number, highest.value, None if lower else old.get(_NEAREST))
+        scanned = UnindexedEnds(self.session, self.origin, field, highest.value, old.get(_UNINDEXED_ENDS))
 
         def take(table: pa.Table) -> None:
+            if _ENDS not in old:
+                scanned.add(table)
             highest.add(table[field])
             nearest.add(table[field])
             spool.add(table)
@@ -91,10 +94,11 @@ class _Reading:
         rows = everything(self.origin).order_by(None if self.is_key_unique else sa.column(field))
         self.session.read(rows if recent is None else rows.where(nearest.widened(recent, sa.column(field))), take)
         highest.finish()
-        if not highest.is_reached or (nearest.has_newcomers and not lower):
+        has_gone_back = not highest.is_reached or scanned.is_refilled()
+        if has_gone_back or (nearest.has_newcomers and not lower):
             for page in spool.finish():
                 page.path.unlink()
-            if highest.is_reached and nearest.floor.is_finite():
+            if not has_gone_back and nearest.floor.is_finite():
                 return self.run(f"{nearest.floor:f}")
             # The table has gone back, as after a restore or when its ids start again, so any row may differ.
             return self._afresh()
@@ -102,6 +106,8 @@ class _Reading:
             notes[_NEAREST] = nearest.note(highest.value)
             if _ENDS in old or self._has_index(field):
                 notes[_ENDS] = ends.note(highest.value)
+            else:
+                notes[_UNINDEXED_ENDS] = scanned.note(highest.value)
         gone, warnings = [], []
         if self._is_check_due():
             columns = {name: self._key_column(name) for name in self.key}
