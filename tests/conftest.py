@@ -10,6 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+from sqlalchemy import event
 
 from tradex.cli.process import tune_process
 
@@ -24,6 +25,7 @@ from tests.support.shared_worker import running_shared_worker
 from tests.support.sites import Site
 from tradex.errors import ConfigError
 from tradex.models import ledger
+from tradex.models.tables.columns import metadata
 
 _PASSED = pytest.StashKey[bool]()
 
@@ -68,6 +70,29 @@ def _shared_statements():
         return engine
 
     with mock.patch.object(ledger, "create_engine", sharing):
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shared_schema():
+    """The same for the statements that make a ledger's tables, which SQLAlchemy never keeps."""
+    create_all, statements = metadata.create_all, {}
+
+    def recording(db, **options):
+        if known := statements.get(db.dialect.name):
+            for statement in known:
+                db.exec_driver_sql(statement)
+            return
+        seen = []
+
+        def note(_db, _cursor, statement, *_):
+            seen.append(statement)
+
+        event.listen(db, "before_cursor_execute", note)
+        create_all(db, **options)
+        statements[db.dialect.name] = tuple(seen)
+
+    with mock.patch.object(metadata, "create_all", recording):
         yield
 
 
