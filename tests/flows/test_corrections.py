@@ -188,3 +188,25 @@ def test_retracting_the_run_of_a_wrong_copy_drops_the_first_day_that_its_correct
     assert wrong["id"][:8] in site.cli("why", "sales").out
     site.cli("retract", "sales", wrong["id"])
     assert site.rows("sales") == [("2", "2025-01-02")]
+
+
+@pytest.mark.parametrize("mend", ["correct", "retract", "declare"])
+def test_a_word_that_made_numbers_text_needs_attention_while_a_report_reads_them(site, mend):
+    least = {"reports": {"least": {"sql": "SELECT min(amount) AS least FROM sales"}}}
+    open_shop(site)
+    load(site, "a", "1,2024-01-05,9", "2,2024-01-05,10")
+    load(site, "b", "3,2024-01-06,pending")
+    site.cli("status", "--check")
+    open_shop(site, least)
+    load(site, "c", "4,2024-01-07,11")
+    site.cli("backfill", "sales")
+    assert 'in/b.csv turned "amount" from numbers into text' in site.cli("status", "--check", status=1).out
+    if mend == "correct":
+        export(site, "b", "3,2024-01-06,12")
+    elif mend == "retract":
+        site.cli("retract", "sales", "in/b.csv")
+    else:
+        open_shop(site, least, columns={"amount": "text"})
+    site.cli("run")
+    site.cli("status", "--check")
+    assert site.rows("least") == [("10" if mend == "declare" else "9",)]

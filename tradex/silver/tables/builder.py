@@ -59,6 +59,7 @@ def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
             bad_rows.note_earlier(replay, one.delivery.run, one.delivery.file, own.quarantined, outcome)
         replay.report(f"merged {number:,} of {len(staged):,} files")
     trail.save()
+    _note_text_among_numbers(load)
     if outcome.counts.replaced or outcome.counts.deleted or outcome.counts.updated or replay.from_nothing:
         missing_columns.clear_replaced(draft)
     outcome.warnings += corrections.changes()
@@ -84,6 +85,18 @@ def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
     outcome.warnings += _doubts_on_order(replay.dataset, draft.schema) if fresh else ()
     outcome.describe([(one.delivery.label, one.description) for one in fresh])
     return outcome
+
+
+def _note_text_among_numbers(load: Load) -> None:
+    """Such a notice is on the column and not the file: only a replay, which raises it afresh, can narrow a type."""
+    texts = {column.name for column in load.draft.schema if pa.types.is_string(column.type)} - set(load.dataset.key)
+    for name, label in load.stager.made_text.items():
+        if name in texts:
+            message = (
+                f'{label} turned "{name}" from numbers into text, in which 9 is above 10, and a result reads it. '
+                f"Correct or retract the file, or if text is right, set columns: {{{name}: text}}."
+            )
+            attention.add(load.draft, Notice(kind="text", subject=f'"{name}"', message=message, column=name))
 
 
 def _doubts_on_order(dataset: Dataset, schema: pa.Schema) -> Iterator[str]:
