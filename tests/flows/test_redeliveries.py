@@ -366,3 +366,13 @@ def test_a_file_that_takes_over_each_day_from_another_is_quiet(site):
         export(site, "month", *(f"{n},2024-01-0{n},2" for n in range(4, day)))
         assert "Warning" not in load(site, "today", f"{day},2024-01-0{day},1").err
     assert amounts(site) == [(4, 2), (5, 2), (6, 2), (7, 1)]
+
+
+@pytest.mark.parametrize("mode", [None, "replace_file", "snapshot"])
+def test_a_stale_copy_with_a_new_date_says_that_it_undoes_the_correction(site, mode):
+    open_shop(site, load=mode)
+    for amount in (5, 999, 10):
+        assert "Warning" not in load(site, "a", f"1,2024-01-05,{amount}").err
+    said = load(site, "a", "1,2024-01-05,999").err
+    # A snapshot is a state, and may well go back.
+    assert ("in/a.csv has the bytes that it had before its last change" in said) == (mode != "snapshot")

@@ -10,13 +10,14 @@ from msgspec import Struct, field
 from tradex.bronze import rotation
 from tradex.bronze.index import identity
 from tradex.bronze.paths import folder_columns, in_order, is_in_sequence, path_values
-from tradex.bronze.runs import BronzeFile, BronzeRun, live_origin, origin_before
+from tradex.bronze.runs import BronzeFile, BronzeRun, live_origin, manifest_of, origin_before
 from tradex.clock import TOLERANCE, utc_now
 from tradex.config.datasets import Dataset
 from tradex.models import bronze_runs, source_files
 from tradex.models.ledger import Ledger
 from tradex.models.source_files import FileRow, KnownFile
 from tradex.plurals import listed
+from tradex.publish.pointers import pointer_at
 from tradex.store.base import Store
 from tradex.store.local import modified_ns
 from tradex.store.records import hash_stream
@@ -214,6 +215,7 @@ class _Sorter:
         self.store, self.dataset, self.loaded, self.indexed, self.gone = store, dataset, loaded, indexed, gone
         self.arrivals = Arrivals()
         self.past = _Past(dataset, history, self.arrivals.to_load)
+        self._copies: dict[str, dict[str, BronzeFile]] = {}
 
     def add(self, file: BronzeFile, log: FileRow | None, unpacked: str | None) -> None:
         """`log` is the rotated log that the file begins with, and `unpacked` the hash of the file that it packs."""
@@ -279,7 +281,31 @@ class _Sorter:
         if not (old or file.repeats):
             file = file.replace(moved_from=_moved_from(file, self.gone))
         self.loaded.setdefault(own, file.origin)
-        arrivals.to_load.append(_as_correction(self.store, file, old) if old and corrects else file)
+        if old and corrects:
+            file = _as_correction(self.store, file, old)
+            arrivals.warnings += self._undone_correction(file, old)
+        arrivals.to_load.append(file)
+
+    def _undone_correction(self, file: BronzeFile, old: FileRow) -> Iterator[str]:
+        """Copying a folder gives a stale file a new date. Where files state a present value, that may well go back."""
+        dataset = self.dataset
+        if dataset.kind != "table" or dataset.is_lookup or dataset.load not in (None, "replace_file"):
+            return
+        earlier = (last := self._copy_at(old.bronze_key)) and self._copy_at(last.rewrites)
+        if earlier and earlier.fetched.hash == file.hash:
+            yield (
+                f"{file.path} has the bytes that it had before its last change, and a newer date, so that change is "
+                "undone. If it is a stale copy, as in a folder that was copied, put the newer one back."
+            )
+
+    def _copy_at(self, key: str | None) -> BronzeFile | None:
+        """From its own run's manifest, since the whole history would cost more with each run."""
+        if not key:
+            return None
+        if (manifest := manifest_of(key)) not in self._copies:
+            found = pointer_at(self.store, manifest, BronzeRun).value
+            self._copies[manifest] = {file.key: file for file in found.files} if found else {}
+        return self._copies[manifest].get(key)
 
 
 class _Past(Struct, dict=True):

@@ -147,6 +147,11 @@ def file_key(prefix: str, folder: str, path: str) -> str:
     return f"{prefix}{folder}/{segment(path.rpartition('/')[2])}"
 
 
+def manifest_of(key: str) -> str:
+    """The key of the manifest that names a `file_key`."""
+    return f"{key.rsplit('/', 2)[0]}/{MANIFEST}"
+
+
 def newest_first(store: Store, head: Head) -> Iterator[BronzeRun]:
     key = head.last_run
     while key:
