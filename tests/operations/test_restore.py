@@ -317,3 +317,19 @@ def test_bronze_alone_gives_a_version_to_a_run_that_todays_definition_would_refu
 
     assert ids(site, "--as-of", "2025-03-02T18:00") == [1, 2]
     site.cli("verify", "--deep")
+
+
+def test_rebuild_names_a_new_file_that_may_be_a_loaded_one_renamed_and_its_advice_works(site):
+    site.configure(dataset("load: replace_file"))
+    site.put("in/1.csv", orders((1, 10, "stays", 10)))
+    site.cli("run")
+    (site.folder / "in/1.csv").rename(site.folder / "in/one.csv")
+    site.cli("run")
+    site.put("in/one.csv", orders((2, 10, "stays", 12)))
+    shop.lose_ledger(site)
+
+    assert "in/one.csv will be loaded as new, and in/1.csv has gone" in " ".join(site.cli("rebuild").err.split())
+    (site.folder / "in/one.csv").rename(site.folder / "in/1.csv")
+    site.cli("run")
+
+    assert ids(site) == [2]

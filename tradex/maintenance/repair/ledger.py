@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from msgspec import to_builtins
@@ -14,13 +15,14 @@ from tradex.clock import to_micros, utc_now
 from tradex.config.definition import Definition
 from tradex.errors import ConfigError, SourceError
 from tradex.jobs.reconciler import end_orphans
-from tradex.jobs.submission import Submission
+from tradex.jobs.submission import Pending, Submission
 from tradex.maintenance.inventory import DatasetFiles, ResultFiles
 from tradex.maintenance.local_jobs import CLIENT
 from tradex.models import audit, jobs, runs, upkeep
 from tradex.models.ledger import Transaction
 from tradex.models.states import JobState, RunState
 from tradex.models.upkeep import PastRun
+from tradex.plurals import listed
 from tradex.publish.results import Result
 from tradex.publish.summary import Summary
 from tradex.store.local import LocalStore, modified_ns
@@ -107,6 +109,20 @@ def note_repeats(
                 f"{name}: {file.path} has the bytes of {file.repeats}, and the next run may load it as a newer state. "
                 "If it is only a copy, take it out of the source first."
             )
+    if forgot and definition.datasets[name].kind == "table" and not definition.datasets[name].lists_files:
+        warnings += _maybe_renamed(pending, twins)
     with backend.ledger.write() as db:
         index.note_files(db, name, arrivals.repeats)
     return warnings
+
+
+def _maybe_renamed(pending: Pending, twins: Sequence[BronzeFile]) -> Iterator[str]:
+    """Only the ledger knew a file's new name. Once that file has changed too, its bytes no longer tell it."""
+    paths, hashes = {twin.path for twin in twins}, {twin.hash for twin in twins}
+    new = [file.path for file in pending.files if file.path not in pending.known and file.path not in paths]
+    gone = [path for path, old in pending.known.items() if path not in pending.present and old.hash not in hashes]
+    if new and gone:
+        yield (
+            f"{pending.name}: {listed(new, 3)} will be loaded as new, and {listed(gone[::-1], 3)} has gone. "
+            "If a file was renamed and has changed since, give it its old name again, or both copies count."
+        )
