@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from itertools import takewhile
 from pathlib import PurePosixPath
 
-from tradex.clock import from_micros
+from tradex.clock import from_micros, utc_now
 from tradex.errors import DataError
 from tradex.readers.series.vintages import file_vintage
 
@@ -22,6 +22,9 @@ _DATE = re.compile(
 )
 # MAR and DEC are as likely to be tickers.
 _MONTH = re.compile(rf"(?<![^\W\d_])(?![A-Z]{{3}})(?i:{_MONTHS})((?![^\W\d_])|(?=[A-Z][a-z]))")
+# Between a word and a year they are months.
+_CAPITAL_MONTH = re.compile(rf"(?<=[^\W\d_][-_. ])(?=[A-Z]{{3}})(?i:{_MONTHS})(?=[-_. ]?(19|20)\d\d(?![-_.]?\d))")
+_YEAR_FOLDER = re.compile(r"(?<=[^\W\d_][-_ ])20\d\d(?=/)")
 _COPY = re.compile(r" ?\(\d+\)|(?<![^\W_])(copy|old|new|latest|revised|final|v\d+)(?![^\W_])", re.IGNORECASE)
 _GENERATED_ID = re.compile(
     r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|(?<![^\W_])(?=\d*[a-f])(?=[a-f]*\d)[\da-f]{6,}(?![^\W_])"
@@ -37,6 +40,8 @@ _SERIAL = re.compile(
 )
 # With fewer digits spelt out, it would find words such as "daily" and "backup".
 _ANY_ID = "[0-9a-f]" * 6 + "*"
+# It finds each English month and few words, such as ALL or YTD.
+_ANY_CAPITAL_MONTH = "[ADFJMNOS][ACEOPU][A-Z]*"
 _LONGEST_NAME = 48
 ANY_WORD = "[A-Za-z]*"
 
@@ -136,7 +141,7 @@ def _successors(path: str, *, is_numbered: bool = False) -> str:
         re.sub(r"[\d_-]+$", "[0-9]*", folder) if dated else _literal(folder)
         for folder, dated in zip(folders, are_dates, strict=True)
     ]
-    marked = _DATE.sub("\0", _GENERATED_ID.sub("\2", name) if is_numbered else name)
+    marked = _DATE.sub("\0", _CAPITAL_MONTH.sub("\3", _GENERATED_ID.sub("\2", name)) if is_numbered else name)
     # A name that is only a month would leave a pattern for any file.
     if _MONTH.sub("", marked):
         marked = _MONTH.sub("\1", marked)
@@ -146,13 +151,18 @@ def _successors(path: str, *, is_numbered: bool = False) -> str:
         start = max(marked.find("\0"), 0) if is_whole else 0
         marked = marked[:start] + _SERIAL.sub("\\g<kept>\0", marked[start:])
     pattern = _literal(marked).replace("\0", "[0-9]*").replace("\1", ANY_WORD).replace("\2", _ANY_ID)
-    return "/".join([*parts, pattern + _literal(ending)])
+    whole = "/".join([*parts, pattern.replace("\3", _ANY_CAPITAL_MONTH) + _literal(ending)])
+    return _in_later_folders(whole) if is_numbered else whole
 
 
 def _in_later_folders(pattern: str) -> str:
-    """The pattern with any date in the place of each folder that is one, such as 2024 or day=2024-01-31."""
+    """The pattern with any date in the place of each folder that is one, such as 2024 or day=2024-01-31.
+
+    A folder such as "Sales 2024" counts too, and "shop 2041" does not.
+    """
     if pattern.startswith("/"):
         return pattern
+    pattern = _YEAR_FOLDER.sub(lambda year: "[0-9]" * 4 if int(year[0]) <= utc_now().year else year[0], pattern)
     return re.sub(rf"(?<![^/=])(?:{_DATE.pattern})(?=/)", "[0-9]*", pattern, flags=_DATE.flags)
 
 

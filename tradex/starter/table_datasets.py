@@ -143,6 +143,12 @@ class _Table:
                 f"{listed([shown(path) for path in by_kind.values()], 3)} have the same columns, and are added "
                 "together. If they hold different things, give each a dataset of its own."
             )
+        around = self.files[0].envelope
+        if around and any(column_names.is_own_id(name, self.title, True, True) for name in around.names):
+            yield (
+                f'its rows are the list at "{around.path}", and the id and other fields beside that are left out. If '
+                'each file is one record, set read: {records: "."}, and choose key and event_time among those fields.'
+            )
         if are_dated_lists and not key:
             yield (
                 "its files are added together. If each is the whole list on its date, set load: snapshot and "

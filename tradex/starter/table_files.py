@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from tradex.columnar.arrays import whole
 from tradex.columnar.hashing import hash_rows
 from tradex.errors import DataError
+from tradex.readers.formats.base import Envelope
 from tradex.readers.headers import fold
 from tradex.readers.series import vocabulary
 from tradex.readers.series.layout import TIME_OF_DAY
@@ -50,6 +51,7 @@ class TableFile(Struct):
     columns: dict[str, ColumnFacts] = field(default_factory=dict)
     # Columns of numbers or dates that hold some words too, and lose no row as text.
     mixed: dict[str, str] = field(default_factory=dict)
+    envelope: Envelope | None = None
 
     @property
     def options(self) -> TableOptions:
@@ -73,6 +75,7 @@ def survey_table(location: Path, path: str, advice: Advice) -> TableFile:
             break
         file.mixed |= dict.fromkeys(mixed, "text")
     file.rows = advice.rows = reading.rows
+    file.envelope = reading.source.envelope
     advice.habits, advice.bad, advice.guess = reading.habits, reading.bad, reading.guess
     if len(reading.bad) > reading.rows:
         raise DataError(f"{reading.bad[0].message(name)}, and most rows are as bad.")
