@@ -129,6 +129,8 @@ def test_a_lone_record_with_an_empty_list_is_not_taken_for_no_records_in_silence
 def test_a_lone_record_with_a_filled_list_is_pointed_out_and_can_be_read_whole(table):
     order = '{"id": 7, "day": "2024-01-05", "amount": 9, "items": [{"id": 1, "amount": 5}, {"id": 2, "amount": 4}]}'
     earlier = table(f"[{order}]")[0]
+    dated = order.replace('"id": 1,', '"id": 1, "day": "2024-01-06",').replace('"id": 2,', '"day": "2024-01-06",')
+    assert 'records: "."' in table(dated, event_time=("day",))[1].warnings[0]
     for options in ({"required": ("id",)}, {"known": earlier.schema}):
         assert 'records: "."' in table(order, **options)[1].warnings[0]
         for content in (order, f"[{order}]"):
@@ -180,3 +182,13 @@ def test_serial_days_count_from_the_workbooks_own_start(table, series, from_1904
     book = saved(pd.DataFrame({"date": [serial], "sold": [2.5]}), **options)
     assert table(book, event_time=("date",))[0]["date"].to_pylist() == [date(2024, 1, 31)]
     assert series(book).table["obs_time"][0].as_py().date() == date(2024, 1, 31)
+
+
+@pytest.mark.parametrize(("blank", "is_told"), [("Today", True), ("Sheet1", False)])
+def test_a_blank_first_sheet_is_named_unless_it_came_with_the_workbook(table, blank, is_told):
+    with pd.ExcelWriter(content := io.BytesIO()) as book:
+        pd.DataFrame().to_excel(book, sheet_name=blank)
+        pd.DataFrame({"item": ["tea"], "sold": [4]}).to_excel(book, sheet_name="Last month", index=False)
+        pd.DataFrame().to_excel(book, sheet_name="Spare")
+    told = 'sales.csv: sheet "Last month" was read, and not "Today". Set read: {sheet: …} to choose.'
+    assert table(content.getvalue())[1].warnings == [told] * is_told

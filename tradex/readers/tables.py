@@ -322,8 +322,9 @@ class _Attempt:
     def _may_be_a_record(self, envelope: Envelope) -> bool:
         """Whether a document has the columns that the project names, or its list was a column of earlier files."""
         options = self._options
-        # The list of one day is often sent beside its date.
-        named = (*options.required, *options.declared, *(() if self._rows_seen else options.event_time))
+        # The list of one day is often sent beside its date, and perhaps its shop.
+        is_dated = self._rows_seen and len({column.name for column in self._columns}.intersection(envelope.names)) < 3
+        named = (*options.required, *options.declared, *(() if is_dated else options.event_time))
         was_column = any(column.name == envelope.path and column.type == pa.string() for column in options.known)
         is_own = any(column.name == envelope.path for column in self._columns)
         return (was_column and not is_own) or (bool(named) and options.suits([envelope.names]))

@@ -5,6 +5,7 @@ import io
 import re
 import zipfile
 from collections.abc import Collection, Iterator
+from itertools import takewhile
 
 from msgspec.structs import replace
 
@@ -18,6 +19,9 @@ from tradex.readers.problems import Place
 from tradex.readers.ranges import FROM_1904
 from tradex.readers.streams import UNPACKING_ERRORS, Bytes, check_whole
 
+# The sheet that a new workbook comes with.
+_UNNAMED = re.compile(r"(Sheet|Hoja|Feuil|Tabelle|Foglio|Planilha|Blad) ?\d*")
+
 
 class Workbook(Format):
     def __init__(self, file: DataFile) -> None:
@@ -27,13 +31,16 @@ class Workbook(Format):
         super().__init__(file)
         hints = file.hints
         self.own_mark = mark = hints.decimal or "."
-        sheets = _sheets(file.content, hints.sheet, mark)
-        if not sheets:
+        visible = _sheets(file.content, hints.sheet, mark)
+        if not (sheets := {title: one for title, one in visible.items() if any(map(any, one.rows))}):
             raise DataError(f"{self.name} is empty: no cell has a value. Export it again, or remove it.")
         # Notes and covers come beside the data, and hold fewer numbers than it does.
         sizes = {title: sum(cell[:1].isdigit() for row in one.rows for cell in row) for title, one in sheets.items()}
         self._sheet = next(title for title in sheets if sizes[title] * 4 >= max(sizes.values()))
-        if others := [f'"{title}"' for title in sheets if title != self._sheet]:
+        # A blank sheet before it may be the one that is wanted, on a day with no rows.
+        before = takewhile(lambda title: title != self._sheet, visible)
+        rivals = {*sheets, *(title for title in before if not _UNNAMED.fullmatch(title))} - {self._sheet}
+        if others := [f'"{title}"' for title in visible if title in rivals]:
             self.warnings.append(
                 f'{self.name}: sheet "{self._sheet}" was read, and not {", ".join(others)}. '
                 "Set read: {sheet: …} to choose."
@@ -98,7 +105,7 @@ class Workbook(Format):
 
 
 def _sheets(content: Bytes, wanted: str | int | None, mark: str) -> dict[str, sheet_cells.Sheet]:
-    """The visible sheets that hold something, or the one asked for."""
+    """The visible sheets, or the one asked for."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     data = io.BytesIO(content.whole())
@@ -115,8 +122,7 @@ def _sheets(content: Bytes, wanted: str | int | None, mark: str) -> dict[str, sh
             sheet = book.get_sheet_by_name(title, load_merged_cells=True)
             cells = sheet.to_python(skip_empty_area=False)
             rows = [[_cell_text(cell, mark) for cell in row] for row in cells]
-            if any(map(any, rows)):
-                sheets[title] = sheet_cells.Sheet(cells, rows, sheet.merged_cell_ranges or ())
+            sheets[title] = sheet_cells.Sheet(cells, rows, sheet.merged_cell_ranges or ())
     except (CalamineError, *UNPACKING_ERRORS) as error:
         raise DataError(
             f"{content.name} cannot be opened as a workbook ({error}). "
