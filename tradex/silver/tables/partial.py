@@ -12,8 +12,7 @@ from msgspec.structs import replace
 
 from tradex.bronze.runs import REMOTE
 from tradex.columnar.hashing import Hashes
-from tradex.expressions.rows.parser import parse_row
-from tradex.expressions.syntax import spell_name
+from tradex.periods import MONTHS_IN
 from tradex.publish.datasets import LOG, PartitionFeed
 from tradex.silver import attention, provenance
 from tradex.silver.draft import Draft
@@ -24,15 +23,15 @@ from tradex.silver.tables.builder import build_table, load_of
 from tradex.silver.tables.deliveries import Delivery, deliveries_of
 from tradex.silver.tables.key_index import KeyIndex, slot_of
 from tradex.silver.tables.rollback import state_before
+from tradex.silver.tables.rules.replace_by import group_periods
 from tradex.store.records import measure
 
 # Each round reads its deliveries again, and takes in the partitions that share a key with those of the last.
 _ROUNDS = 4
 # Past this share of all bytes, a whole replay costs little more.
 _MOST_READ = 0.6
-# By partition strategy: the functions of the event time whose groups lie within a partition.
-_WITHIN = {"event_date": 1, "year_month": 2, "year": 5}
-_PERIODS = ("date", "year_month", "year_quarter", "year_half", "year")
+# By partition strategy: the periods that lie within a partition.
+_WITHIN = {"event_date": ("day",), "year_month": ("day", "month"), "year": ("day", *MONTHS_IN)}
 
 
 def replay_table(replay: Replay, draft: Draft) -> Outcome:
@@ -79,10 +78,8 @@ class _Repair:
             return False
         if dataset.is_lookup or not dataset.replace_by:
             return True
-        column, periods = spell_name(dataset.event_time[0]), _PERIODS[: _WITHIN.get(dataset.partition_strategy, 0)]
-        within = {parse_row(f"{period}({column})").canonical for period in periods} | {parse_row(column).canonical}
-        is_one_column = len(dataset.event_time) == 1
-        return is_one_column and any(parse_row(text).canonical in within for text in dataset.replace_by)
+        within = _WITHIN.get(dataset.partition_strategy, ())
+        return len(dataset.event_time) == 1 and not group_periods(dataset).isdisjoint(within)
 
     def _with_copies(self, deliveries: Sequence[Delivery]) -> list[Delivery]:
         ranks, origins = {one.rank for one in deliveries}, {one.file.origin for one in deliveries} - {REMOTE}

@@ -12,17 +12,27 @@ from tradex.config.datasets import Dataset
 from tradex.errors import FormulaError
 from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.rows.values import evaluate
+from tradex.expressions.syntax import spell_name
+from tradex.periods import PERIOD_FUNCTIONS, Period
 from tradex.publish.datasets import Part
 from tradex.silver.parts import Parts
 from tradex.silver.replay import Replay
 from tradex.silver.tables.rules.base import LoadRule
 
-# How many days apart two rows can be that agree on this function of their event time.
-_SPANS = {"date": 2, "year_month": 32, "year_quarter": 93, "year_half": 185, "year": 367}
+# How many days apart two rows of one period can be.
+_SPANS: dict[Period, int] = {"day": 2, "week": 8, "month": 32, "quarter": 93, "half": 185, "year": 367}
 
 
 def group_columns(dataset: Dataset) -> set[str]:
     return {name for text in dataset.replace_by for name in parse_row(text).columns}
+
+
+def group_periods(dataset: Dataset) -> set[Period]:
+    """The periods of the event time within which each group lies."""
+    column = spell_name(dataset.event_time[0])
+    periods = {parse_row(f"{name}({column})").canonical: period for name, period in PERIOD_FUNCTIONS.items()}
+    periods[parse_row(column).canonical] = "day"
+    return {period for text in dataset.replace_by if (period := periods.get(parse_row(text).canonical))}
 
 
 def groups_of(replay: Replay, table: pa.Table) -> pa.Table:
@@ -66,7 +76,4 @@ class ReplaceBy(LoadRule, frozen=True):
         dataset = self.replay.dataset
         if dataset.is_lookup:
             return 0
-        column = f"`{dataset.event_time[0]}`"
-        days = {parse_row(f"{name}({column})").canonical: span for name, span in _SPANS.items()}
-        days[parse_row(column).canonical] = _SPANS["date"]
-        return min(days.get(parse_row(text).canonical, 4_000_000) for text in dataset.replace_by) * DAY
+        return min((_SPANS[period] for period in group_periods(dataset)), default=4_000_000) * DAY
