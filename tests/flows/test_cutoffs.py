@@ -338,13 +338,13 @@ def test_a_withdrawn_newest_value_is_in_the_history_also_as_of_a_time_and_waits_
     assert site.rows("states", "--as-of", "2025-03-11") == [("2",), ("3",)]
 
 
-def with_totals(site, period, metrics, **keys):
+def with_totals(site, period, metrics, readers=None, **keys):
     """The series A and B are the totals of a and b by a period."""
     query = f"SELECT date_trunc('{period}', t) AS p, sum(n) AS n FROM {{}} GROUP BY 1"
     reports = {
         f"{x}_totals": {"sql": query.format(x), "series": {"time": "p", "code": x.upper(), "value": "n"}} for x in "ab"
     }
-    configure(site, reports, metrics=metrics, **keys)
+    configure(site, reports | (readers or {}), metrics=metrics, **keys)
 
 
 def values(site, name):
@@ -391,6 +391,28 @@ def test_a_month_that_a_report_has_only_in_part_completes_no_quarter(site, last,
     site.cli("run")
     assert values(site, "quarters") == ({"2025-01-01": 7} if is_whole else {})
     assert ("If b delivers whole months" in site.cli("show", "quarters").err) != is_whole
+
+
+@pytest.mark.parametrize(
+    ("period", "before", "last", "is_whole"),
+    [
+        ("month", "02-28", "03-01", False),
+        ("month", "02-15", "03-01", False),
+        ("month", "02-01", "03-01", True),
+        ("week", "02-28", "03-03", False),
+        ("week", "02-24", "03-03", True),
+        ("quarter", "03-01", "04-01", False),
+        ("quarter", "01-01", "04-01", True),
+    ],
+)
+def test_a_row_on_the_first_day_of_a_period_is_all_of_it_only_if_rows_come_that_rarely(
+    site, period, before, last, is_whole
+):
+    with_totals(site, period, {"net": "A - B"})
+    deliver(site, "a", (f"2025-{last}", "x", 10), (f"2025-{last[:2]}-06", "x", 20))
+    deliver(site, "b", (f"2025-{before}", "x", 1), (f"2025-{last}", "x", 2))
+    site.cli("run")
+    assert values(site, "net") == ({f"2025-{last}": 28} if is_whole else {})
 
 
 @pytest.mark.parametrize(

@@ -19,11 +19,14 @@ from tradex.gold.inputs import Computed, Inputs
 from tradex.periods import MONTHS_IN, Period, Totals, period_end, period_start, period_to_complete
 from tradex.publish.coverage import Coverage, TimeColumn
 from tradex.silver.series.observations import TIME
-from tradex.silver.views import View
+from tradex.silver.views import View, newest_observation
+from tradex.silver.watermarks import frontier
 from tradex.store.records import Record
 
 _LABEL = re.compile(r"([0-9]{4})(?:-([QHW]?)([0-9]{1,2})(?:-([0-9]{2}))?)?")
 _TWO_YEARS = 731 * DAY
+# In place of a number of months between rows, where they are known to come more often than that.
+_WITHIN_A_MONTH, _WITHIN_A_WEEK = -1, -2
 _LETTERS: dict[str, Period] = {"": "month", "Q": "quarter", "H": "half"}
 
 
@@ -240,15 +243,30 @@ def combined(inputs: Inputs, cutoff: int | None) -> Coverage:
         newest=max(reached, default=None),
         is_sparse=setter.is_sparse,
         mixes=tuple(dict.fromkeys([*uncut, *(name for own in timed.values() for name in own.mixes)])),
-        months_apart=min((_months_apart(inputs, name) for name in timed), default=0),
+        months_apart=min((_months_apart(inputs, name, cutoff) for name in timed), default=0),
         lacks_whole=setter.lacks_whole,
     )
 
 
-def _months_apart(inputs: Inputs, name: str) -> int:
-    """The step of an input whose rows are monthly or rarer, and otherwise 0. The manifest rules out most datasets."""
+def _months_apart(inputs: Inputs, name: str, cutoff: int) -> int:
+    """The step of an input's rows, or 0 if it is not known."""
     if not isinstance(view := inputs.sources[name], View):
         return inputs.coverage(name).months_apart
+    return _monthly_step(view) or _shorter_step(view, cutoff)
+
+
+def _shorter_step(view: View, cutoff: int) -> int:
+    """It matters only at the very start of a week or month, which one row may or may not stand for."""
+    if cutoff not in (period_start(cutoff, period, view.snapshot.timezone) for period in ("week", "month")):
+        return 0
+    before = newest_observation(view, cutoff - 1) if view.is_series else frontier(view.parts, cutoff - 1).newest
+    # A day off may have moved a weekly or monthly row.
+    days = np.inf if before is None else (cutoff - before) / DAY
+    return _WITHIN_A_WEEK if days < 4.5 else _WITHIN_A_MONTH if days < 23.5 else 0
+
+
+def _monthly_step(view: View) -> int:
+    """The step of rows that are monthly or rarer, and otherwise 0. The manifest rules out most datasets."""
     partitions = view.snapshot.partitions
     if all(partition.first == partition.last for partition in partitions):
         times = [np.array([partition.first for partition in partitions], np.int64)]
@@ -282,12 +300,15 @@ def totals_in(coverage: Coverage, column: str, timezone: str) -> tuple[Totals, .
     if is_quiet := newest < day_start(cutoff, timezone):
         cutoff = period_end(cutoff, "day", timezone)
     start = Cut(cutoff, time, timezone).first_open(time.grain)
-    # Monthly rows stand for all of their month, and a row at the very start of a period for all of that.
+    # Monthly rows stand for all of their month.
     is_monthly = coverage.months_apart >= MONTHS_IN.get(time.grain, 1)
     if is_monthly and newest == period_start(newest, time.grain, timezone):
         # As in a budget: the times of its series are those of its rows, and hide nothing.
         return ()
-    has_begun = _moved(start, time.shift, timezone) < (newest if is_quiet else cutoff)
+    # A row at the very start of a period stands for all of that, unless rows are known to come more often.
+    is_finer = coverage.months_apart != 0 if time.grain in MONTHS_IN else coverage.months_apart == _WITHIN_A_WEEK
+    begins, reached = _moved(start, time.shift, timezone), newest if is_quiet else cutoff
+    has_begun = begins < reached or (begins == reached and is_finer and time.grain not in ("hour", "day"))
     is_open = has_begun and not (is_monthly or coverage.is_sparse)
     if time.dated:
         cutoff, newest = (period_end(one, "day", timezone) for one in (cutoff, newest))
