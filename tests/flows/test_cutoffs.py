@@ -416,6 +416,25 @@ def test_a_row_on_the_first_day_of_a_period_is_all_of_it_only_if_rows_come_that_
 
 
 @pytest.mark.parametrize(
+    ("period", "formula"),
+    [("month", "A * 1"), ("month", "same"), ("day", 'resample(fill(A, 0, "day"), "month", "sum")')],
+)
+def test_a_query_cuts_a_metric_of_totals_as_it_would_their_report(site, period, formula):
+    monthly = "SELECT date_trunc('month', t) AS p, sum(n) AS n FROM b GROUP BY 1"
+    net = f"SELECT p, value - n FROM m JOIN ({monthly}) ON p = obs_time"
+    with_totals(site, period, {"m": formula, "same": "A"}, {"net": net, "alone": "SELECT obs_time, value FROM m"})
+    deliver(site, "a", ("2025-02-01", "x", 5), ("2025-03-07", "x", 10), ("2025-03-31", "x", 100))
+    deliver(site, "b", ("2025-02-01", "x", 1), ("2025-03-07", "x", 2))
+    site.cli("run")
+    assert [float(value) for _, value in site.rows("alone")] == [5, 110]
+    assert [float(value) for _, value in site.rows("net")] == [4]
+    assert "held back" in site.cli("show", "net").err
+    deliver(site, "b2", ("2025-03-31", "x", 20))
+    site.cli("run")
+    assert [float(value) for _, value in site.rows("net")] == [4, 88]
+
+
+@pytest.mark.parametrize(
     ("day", "keys"),
     [("15", {}), ("01 09:00", {}), ("01", {"business_days": ["mon", "fri"]}), ("01", {"idle_timeout": "1d"})],
 )

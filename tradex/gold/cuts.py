@@ -171,9 +171,10 @@ def cuts_of(inputs: Inputs, cutoff: int | None) -> dict[str, Cut]:
         # A day that ends at 07:00 takes in no row that has only the next day's date.
         is_by_date = time.dated and ends_a_shifted_day
         last = day_start(cutoff + 1, timezone) - 1 if cutoff is not None and is_by_date else cutoff
+        is_observed = name in inputs.definition.metrics and time.grain == "instant"
         if isinstance(inputs.sources[name], View):
             cuts[name] = Cut(inputs.cutoff(name) if last is None else min(inputs.cutoff(name), last), time, timezone)
-        elif last is not None and (name in inputs.definition.metrics or passes(inputs.coverage(name), last)):
+        elif last is not None and (is_observed or passes(inputs.coverage(name), last)):
             cuts[name] = Cut(last, time, timezone)
         elif last is not None and time.grain != "instant":
             level[name] = Cut(last, time, timezone)

@@ -89,6 +89,7 @@ def _marks(pins: Sequence[Pin], timezone: str, *, follows: bool, cuts: bool) -> 
     if cuts and len(pins) > 1:
         # A report's `last` is only that of its series, if it has any.
         ends += [pin.coverage.newest for pin in pins if pin.kind == "report" and pin.coverage]
+        ends += [one.newest for pin in pins if pin.kind == "metric" and pin.coverage for one in pin.coverage.totals]
     last = max((end for end in ends if end is not None), default=None)
 
     def effective(mark: int) -> int | None:

@@ -15,6 +15,7 @@ from tradex.config.definition import Definition
 from tradex.expressions.metrics.values import Series
 from tradex.gold.cache import Cache
 from tradex.parallel import cpu_map
+from tradex.periods import period_end
 from tradex.publish.coverage import Coverage, Limit, TimeColumn
 from tradex.publish.results import OutputFile, Pin, Result, Task
 from tradex.silver.ends import Neighbours, with_own_end
@@ -79,6 +80,14 @@ class FreshResult(Computed):
         return self.observed
 
 
+def _by_events(own: Coverage, timezone: str) -> Coverage:
+    """A metric's coverage, as a report would have it: totals reach to their latest event, and not to their time."""
+    if own.time is None or own.time.grain == "instant" or own.newest is None or own.lowest is None:
+        return own
+    events = max(totals.newest for totals in own.totals)
+    return own.replace(newest=min(events, period_end(own.newest, own.time.grain, timezone), own.lowest))
+
+
 class Inputs:
     """The open inputs of a computation, by name, with the cache that it may use."""
 
@@ -131,6 +140,8 @@ class Inputs:
             if own and own.cutoff is not None and (own.newest or EARLIEST) > own.cutoff and self.is_alone(name):
                 # It has the ended states of a history, which only another input could fall behind.
                 return own.replace(newest=own.cutoff)
+            if name in self.definition.metrics and source.coverage:
+                return _by_events(source.coverage, self.definition.timezone)
             time = TimeColumn((TIME,)) if name in self.definition.metrics else None
             last = source.result.last if time and isinstance(source, StoredResult) else mark
             return source.coverage or Coverage(lowest=mark, limit=Limit(name), newest=last, time=time)
