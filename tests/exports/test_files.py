@@ -101,14 +101,14 @@ def test_s3_gets_parquet_and_keeps_what_is_not_ours(site, sales, s3_url):
     site.cli("verify", "--deep")
 
 
-def attempt_now(site):
+def attempt_now(site, name="bi", is_backfill=True):
     """An export of what is published now, to be made later with a fence of the test's own."""
     definition = load(site.folder)
-    contents = [open_contents(site.store, pin) for pin in pins_of(Published(site.store, definition), "bi")]
+    contents = [open_contents(site.store, pin) for pin in pins_of(Published(site.store, definition), name)]
 
     def write(fence):
-        with target_of(definition, "bi").opened() as target:
-            target.parts(contents)[0].update(Turn(fence, lambda: None, is_backfill=True))
+        with target_of(definition, name).opened() as target:
+            target.parts(contents)[0].update(Turn(fence, lambda: None, is_backfill))
 
     return write
 
@@ -124,6 +124,17 @@ def test_an_attempt_that_stalls_after_its_fence_replaces_nothing(site, sales, wh
         write(lambda: site.cli("run"))
     assert b"12.25" in open_store(place).get("daily.csv")
     site.cli("verify", "--deep")
+
+
+@pytest.mark.parametrize("where", ["folder", "s3"])
+def test_two_exports_may_write_one_file_at_once(site, sales, where, request):
+    place = request.getfixturevalue("s3_url") if where == "s3" else str(site.folder / "out")
+    sales("to: elsewhere/, of: [daily]")
+    site.cli("run")
+    sales(f"to: '{place}', of: [daily]}}\n              more: {{to: '{place}', of: [daily, sales]")
+    first, second = (attempt_now(site, name, is_backfill=False) for name in ("bi", "more"))
+    first(lambda: second(lambda: None))
+    assert "daily.parquet" not in said(site.cli("run"))
 
 
 def test_a_replaced_attempt_changes_no_table(site, sales, mart):

@@ -40,6 +40,11 @@ class ExportedFile(ExportedItem):
             self.slot.replace(lambda path: self.write(rows, path), self.wanted, turn)
         except DataError as error:
             raise ExportError(f"{self.address}: {error}") from None
+        except ExportError:
+            # Another export of the same rows may have come first.
+            if turn.is_backfill or not (found := self.slot.label()) or found.replace(hash="") != self.wanted:
+                raise
+            return None
         return f"{self.address}: {counted(sum(one.row_count for one in self.contents), 'row')} written"
 
     def difference(self) -> str | None:
@@ -52,7 +57,7 @@ class ExportedFile(ExportedItem):
 
 def _slot_at(target: Target, address: str) -> Slot:
     if not address.startswith("s3://"):
-        return LocalSlot(target.local_path(address))
+        return LocalSlot(target.local_path(address), target.name)
     from tradex.exports.targets.s3_files import S3Slot
 
     return S3Slot(address)
