@@ -191,6 +191,18 @@ def test_remainders_and_powers_are_pythons():
     assert values("f ** 0.5", f=[4.0, -1.0]) == [2.0, None]
 
 
+def test_decimals_of_many_digits_are_floored_exactly():
+    left = decimals(
+        "100.5", "-100.5", "100.5", "-21", "1e-18", "12345678901234567890", "50", None, precision=38, scale=18
+    )
+    right = decimals("7", "7", "-7", "7", "-30", "2", "0", "1", precision=38, scale=18)
+    assert values("d // e", d=left, e=right) == [14, -15, -15, -3, -1, 6172839450617283945, None, None]
+    rests = [Decimal(text) for text in ("2.5", "4.5", "-4.5", "0", "-29.999999999999999999", "0")]
+    assert values("d % e", d=left, e=right) == [*rests, None, None]
+    assert values("d // 10", d=left[:2]) == [10, -11]
+    assert values("1000 // e", e=right[:3]) == [142, 142, -143]
+
+
 def test_an_unknown_answer_fails_a_filter_and_passes_a_check():
     rows = pa.table({"x": [1, None, -1], "n": pa.nulls(3)})
     assert mask(parse_row("x > 0"), rows, "UTC").to_pylist() == [True, False, False]

@@ -111,6 +111,17 @@ def _floored(operator: str, left: Value, right: Value) -> Value:
     return result[0] if isinstance(present, pa.Scalar) else result
 
 
+def _floored_wide(operator: str, left: Value, right: Value) -> Value:
+    """The same for whole decimals past 64 bits. Arrow's quotient has more decimals than the divisor has digits."""
+    wide = pa.decimal256(DECIMAL_DIGITS, 0)
+    left, right = left.cast(wide), _null_if_zero(right).cast(pa.decimal256(DECIMAL_DIGITS - 1, 0))
+    quotient = pc.floor(pc.divide(left, right)).cast(wide)
+    if operator == "//":
+        return quotient.cast(pa.int64())
+    taken = pc.multiply(quotient, right).cast(pa.decimal256(DECIMAL_DIGITS + 1, 0))
+    return pc.subtract(left, taken).cast(pa.decimal128(DECIMAL_DIGITS, 0))
+
+
 def _decimal_operation(operator: str, left: Value, right: Value) -> Value:
     """The result always has 38 digits, so that its type never depends on the rows at hand."""
     scale = left.type.scale + right.type.scale if operator == "*" else max(left.type.scale, right.type.scale)
@@ -118,8 +129,11 @@ def _decimal_operation(operator: str, left: Value, right: Value) -> Value:
         raise FormulaError(f"a product has more than {DECIMAL_DIGITS} decimals. Put round() round a part of it.")
     result_type = pa.decimal128(DECIMAL_DIGITS, scale)
     if operator not in _KERNELS:
-        units = [_relabel(side.cast(result_type), 0).cast(pa.int64()) for side in (left, right)]
-        result = _floored(operator, *units)
+        units = [_relabel(side.cast(result_type), 0) for side in (left, right)]
+        try:
+            result = _floored(operator, *(side.cast(pa.int64()) for side in units))
+        except pa.ArrowInvalid:
+            result = _floored_wide(operator, *units)
         return result if operator == "//" else _relabel(to_decimal(result), scale)
     if _digits_needed(operator, left, right) > DECIMAL_DIGITS:
         left, right = _narrowed(left), _narrowed(right)
