@@ -108,6 +108,14 @@ def test_results_take_our_column_types(filled):
     assert ask(filled, query) == ["a,b,c,d,a_1", '3,2024-01-01T12:00:00-05:00,"[1, 2]",1.5,1']
 
 
+def test_a_column_that_only_letter_case_tells_from_another_is_not_read_as_that_one(site):
+    site.configure("datasets: {d: {source: {files: a.csv}}}\nreports: {a: {from: d, derive: {Shop: upper(shop)}}}")
+    site.put("a.csv", "shop\nmill\n")
+    site.cli("run")
+    assert '"Shop_1"' in site.cli("sql", 'select "Shop" from a', status=2).err
+    assert ask(site, "select shop, Shop_1 from a")[1:] == ask(site, "from a")[1:] == ["mill,MILL"]
+
+
 def test_rows_have_a_fixed_order_that_keeps_the_querys_own(filled):
     assert ask(filled, "select a.shop, b.shop from shops a, shops b")[1:] == ["1,1", "1,2", "2,1", "2,2"]
     assert ask(filled, "select shop, -amount from sales order by shop")[1:] == ["1,-4.40", "1,-2.20", "2,-1.10"]

@@ -99,6 +99,7 @@ class Query(Struct, frozen=True):
     def over(cls, text: str, sources: Sources, timezone: str) -> "Query":
         """One that makes sense only if another's lists and intervals are text is given them as text."""
         schemas = tuple((name, schema_of(source)) for name, source in sources.items())
+        _require_own_names(text, schemas)
         selects = tuple((name, select) for name, schema in schemas if (select := _with_kept_types(schema)))
         typed, plain = cls(text, schemas, timezone, selects), cls(text, schemas, timezone)
         return plain if selects and not _binds(typed) and _binds(plain) else typed
@@ -106,6 +107,19 @@ class Query(Struct, frozen=True):
     def rows(self, name: str, paths: Sequence[Path]) -> str:
         """A query for the rows of one of its tables."""
         return f"SELECT {dict(self.selects).get(name, '*')} FROM {scan(paths, dict(self.schemas)[name].names)}"
+
+
+def _require_own_names(query: str, schemas: Iterable[tuple[str, pa.Schema]]) -> None:
+    """DuckDB ignores letter case, even in quotes, and would give "Shop" the values of a "shop" before it."""
+    for table, schema in schemas:
+        pairs = zip(schema.names, distinct_names(schema.names), strict=True)
+        renamed = {name: ours for name, ours in pairs if name != ours}
+        for node in syntax.nodes(syntax.parse(query)) if renamed else ():
+            for name in renamed.keys() & {*node.get("column_names", ())[-1:], *node.get("using_columns", ())}:
+                raise FormulaError(
+                    f'SQL ignores letter case, so it cannot tell "{name}" from an earlier column of {table}. '
+                    f'Write "{renamed[name]}" for it.'
+                )
 
 
 def _with_kept_types(schema: pa.Schema) -> str | None:
