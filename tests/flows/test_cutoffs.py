@@ -434,6 +434,23 @@ def test_a_query_cuts_a_metric_of_totals_as_it_would_their_report(site, period, 
     assert [float(value) for _, value in site.rows("net")] == [4, 88]
 
 
+@pytest.mark.parametrize("keys", [{}, {"time": "p"}])
+def test_a_label_shows_the_period_of_totals_where_the_query_does_not(site, keys):
+    query = "SELECT left(t::TEXT, 7) AS p, sum(n) AS n FROM a GROUP BY 1"
+    totals = {"sql": query, "series": {"time": "p", "code": "A", "value": "n"}, **keys}
+    reports = {"totals": totals, "net": "SELECT p, x.n - y.n FROM totals x FULL JOIN monthly y USING (p)"}
+    reports["monthly"] = {"sql": query.replace("FROM a", "FROM b"), "time": "p"}
+    configure(site, reports, metrics={"quarters": 'resample(A, "quarter", "sum")'})
+    deliver(site, "a", ("2025-01-01", "x", 1), ("2025-02-10", "x", 2), ("2025-03-05", "x", 4))
+    deliver(site, "b", ("2025-01-01", "x", 1), ("2025-02-10", "x", 1), ("2025-03-20", "x", 1))
+    site.cli("run")
+    assert values(site, "quarters") == {}
+    assert not keys or [row[1] for row in site.rows("net")] == ["0", "1"]
+    deliver(site, "a2", ("2025-03-31", "x", 8))
+    site.cli("run")
+    assert values(site, "quarters") == {"2025-01-01": 15}
+
+
 @pytest.mark.parametrize(
     ("day", "keys"),
     [("15", {}), ("01 09:00", {}), ("01", {"business_days": ["mon", "fri"]}), ("01", {"idle_timeout": "1d"})],

@@ -1,7 +1,8 @@
 """Which rows of its inputs a report may use, and how far its own rows then reach."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import date
 from typing import get_args
 
@@ -128,6 +129,16 @@ def named_time(column: pa.Field, period: Period | None, *, dated: bool) -> TimeC
     if pa.types.is_date(kind) or is_text(kind) or pa.types.is_integer(kind):
         return TimeColumn((column.name,), "year" if pa.types.is_integer(kind) else period or "day", dated=dated)
     raise FormulaError(f'"{column.name}" is {type_name(kind)}. Name a timestamp, a date, a year or a period.')
+
+
+def labelled_period(tables: Iterable[pa.Table], column: str) -> Period | None:
+    """The period that the first label in a column of text stands for, as 2025-03 does for a month."""
+    for table in tables:
+        if len(labels := table[column].drop_null()):
+            with suppress(DataError):
+                return _read_label(labels[0].as_py(), column)[1]
+            break
+    return None
 
 
 def cutoff_of(inputs: Inputs, own_time: Callable[[], TimeColumn | None]) -> int | None:

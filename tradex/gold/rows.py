@@ -12,9 +12,18 @@ import pyarrow as pa
 from msgspec import Struct, field
 
 from tradex.columnar import parquet
-from tradex.columnar.arrays import no_rows
+from tradex.columnar.arrays import is_text, no_rows, value_type
 from tradex.columnar.times import integers
-from tradex.gold.cuts import combined, cutoff_of, lacking_whole, named_time, totals_in, uneven_ends, why_empty
+from tradex.gold.cuts import (
+    combined,
+    cutoff_of,
+    labelled_period,
+    lacking_whole,
+    named_time,
+    totals_in,
+    uneven_ends,
+    why_empty,
+)
 from tradex.gold.inputs import FreshResult, Inputs
 from tradex.gold.problems import located, require_columns
 from tradex.gold.series import to_series
@@ -149,17 +158,31 @@ class TableRows(ResultRows):
             with self.located("time"):
                 require_columns(no_rows(self.schema), [named.column])
                 if named.period or not (time and time.columns == (named.column,)):
-                    sources = list(filter(None, map(self.inputs.time_column, self.inputs.sources)))
-                    dated = bool(sources) and all(source.dated for source in sources)
-                    time = named_time(self.schema.field(named.column), named.period, dated=dated)
+                    time = named_time(self.schema.field(named.column), named.period, dated=self._is_dated)
         whole = lacking_whole(self.inputs, found.lowest, time) or found.lacks_whole
         return found.replace(time=time, is_held=found.is_held and self.leaves_rows_out(), lacks_whole=whole)
 
-    def _coverage_of(self, rows: int) -> Coverage:
-        found, series = self.coverage, self.spec.series
+    @property
+    def _is_dated(self) -> bool:
+        times = list(filter(None, map(self.inputs.time_column, self.inputs.sources)))
+        return bool(times) and all(time.dated for time in times)
+
+    def _coverage_of(self, rows: int, tables: Callable[[], Iterable[pa.Table]]) -> Coverage:
+        """The coverage, with what only the finished rows show."""
+        found, series, named = self.coverage, self.spec.series, self.spec.time
         if not rows:
             return found.replace(why_empty=why_empty(self.inputs, self.cutoff))
-        return found.replace(totals=totals_in(found, series.time, self.definition.timezone)) if series else found
+        if named and not named.period and found.time and found.time.grain == "day":
+            found = found.replace(time=self._labelled(named.column, tables()) or found.time)
+        if not series:
+            return found
+        timed = found.replace(time=found.time or self._labelled(series.time, tables()))
+        return found.replace(totals=totals_in(timed, series.time, self.definition.timezone))
+
+    def _labelled(self, column: str, tables: Iterable[pa.Table]) -> TimeColumn | None:
+        """The column, if it is text that names periods longer than a day."""
+        period = labelled_period(tables, column) if is_text(value_type(self.schema.field(column).type)) else None
+        return TimeColumn((column,), period, dated=self._is_dated) if period and period != "day" else None
 
     def validate(self) -> None:
         _ = self.schema
@@ -168,17 +191,20 @@ class TableRows(ResultRows):
         schema = self.schema
         table = pa.concat_tables([no_rows(schema), *(self.checked(piece).cast(schema) for piece in self.pieces())])
         observed = self._series([table]) if self.spec.series else None
-        return FreshResult(table, observed, self.cutoff, self._coverage_of(table.num_rows))
+        return FreshResult(table, observed, self.cutoff, self._coverage_of(table.num_rows, lambda: [table]))
 
     def write(self, destination: Destination) -> Output:
         self.validate()
         output = Output(self.files(destination), self.schema, self.cutoff, work=self.work)
-        output.coverage = self._coverage_of(sum(file.rows for file in output.files))
+
+        def tables() -> Iterator[pa.Table]:
+            return chain.from_iterable(destination.read(self.inputs.cache.store, file) for file in output.files)
+
+        output.coverage = self._coverage_of(sum(file.rows for file in output.files), tables)
         if output.coverage.time is None:
             output.warnings += uneven_ends(self.inputs, self.cutoff)
         if self.spec.series:
-            store = self.inputs.cache.store
-            series = self._series(chain.from_iterable(destination.read(store, file) for file in output.files))
+            series = self._series(tables())
             output.series_file = destination.write([series], series.schema)
             if series.num_rows:
                 output.series_codes = tuple(observations.code_ranks(series)[1])
