@@ -38,6 +38,24 @@ def test_a_derived_column_may_overwrite_be_the_event_time_and_read_the_path(site
     ]
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "derive: {amount: Amount / 100}",
+        "derive: {amount: id * 100}, drop: [Amount]",
+        "derive: {amount: id * 2, Amount: id * 3}",
+        "derive: {amount: id * 2}, columns: {Amount: decimal(2)}",
+    ],
+)
+def test_a_derived_name_that_is_spelt_two_ways_is_refused_and_one_way_overwrites(site, keys):
+    site.put("sales.csv", "id,Amount\n1,250\n")
+    site.configure(f"datasets: {{sales: {{source: {{files: sales.csv}}, {keys}}}}}")
+    assert '"amount" and "Amount" are one column' in site.cli("run", status=2).err
+    site.configure("datasets: {sales: {source: {files: sales.csv}, derive: {amount: amount / 100}}}")
+    site.cli("run")
+    assert site.rows("sales") == [("1", "2.5")]
+
+
 def test_a_derived_value_that_does_not_fit_is_a_bad_row_with_its_line(site):
     keys = {
         "derive": {"half": "amount / 2"},

@@ -62,7 +62,8 @@ def _dataset(path: KeyPath, dataset: Dataset) -> Iterator[Problem]:
     yield from _formulas((*path, "replace_by"), dataset.replace_by)
     if dataset.delete_when is not None:
         yield from _attempt((*path, "delete_when"), parse_row, dataset.delete_when)
-    yield from _formulas((*path, "derive"), dataset.derive)
+    faults = list(_formulas((*path, "derive"), dataset.derive))
+    yield from faults or _spellings((*path, "derive"), dataset)
     for index, column in enumerate(dataset.drop):
         for key in ("key", "event_time"):
             if column.casefold() in map(str.casefold, getattr(dataset, key)):
@@ -71,6 +72,16 @@ def _dataset(path: KeyPath, dataset: Dataset) -> Iterator[Problem]:
         yield from _attempt((*path, "schedule"), check_schedule, dataset.schedule)
     for below, message in dataset.effective_source.problems(dataset):
         yield (*path, *below), message
+
+
+def _spellings(path: KeyPath, dataset: Dataset) -> Iterator[Problem]:
+    """A dataset's columns are the same in any letter case, so `amount` cannot be derived beside `Amount`."""
+    read = sorted({column for text in dataset.derive.values() for column in parse_row(text).columns})
+    named = (*dataset.derive, *read, *dataset.drop, *dataset.key, *dataset.event_time, *dataset.columns)
+    for name in dataset.derive:
+        if other := next((one for one in named if one != name and one.casefold() == name.casefold()), None):
+            advice = f'To overwrite it, write "{name}" in both places. For a new column, choose another name.'
+            yield (*path, name), f'"{name}" and "{other}" are one column, since letter case does not count. {advice}'
 
 
 def _aggregator(definition: Definition, path: KeyPath, aggregator: Aggregator) -> Iterator[Problem]:
