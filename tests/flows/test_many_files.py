@@ -162,6 +162,15 @@ def test_beat_and_the_page_follow_an_edit_to_a_sql_file(site):
             assert site.rows("n") == [(answer,)] and query in httpx.get(f"{page}/reports/n", timeout=60).text
 
 
+def test_a_default_does_not_hide_a_variable_that_stands_under_a_project_s_name(site):
+    site.put("models/rate.sql", "select {{ var('vat', 5) }} as vat")
+    site.configure("include: [models/*.sql]\nvars: {shop: {vat: 7}}")
+    assert 'rate.sql, line 1: "vat" is under vars.shop' in site.cli("run", status=2).err
+    site.configure("include: [models/*.sql]\nvars: {vat: 7, shop: {vat: 9}}")
+    site.cli("run")
+    assert site.rows("rate") == [("7",)]
+
+
 LOOP = "{% for n in range(9) %}\n-- {{ n }}\n{% endfor %}\n"
 
 

@@ -162,6 +162,10 @@ class Templates:
         return table
 
     def _variable(self, name: str, default: Any = _NO_DEFAULT) -> Any:
+        groups = (group for group, own in self.variables.items() if isinstance(own, dict) and name in own)
+        # dbt lets a project's variables stand under its name, and the default would hide them.
+        if name not in self.variables and (group := next(groups, None)):
+            raise TemplateRuntimeError(f'"{name}" is under vars.{group}. Move it up, straight under vars.')
         if (value := self.variables.get(name, default)) is _NO_DEFAULT:
             offer = suggest(name, self.variables) or " Add it under vars in tradex.yaml."
             raise TemplateRuntimeError(f'There is no variable "{name}".{offer}')
