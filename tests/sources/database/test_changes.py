@@ -681,3 +681,12 @@ def test_a_refill_is_noticed_with_no_index(site, shop, origin):
     assert "2 rows read" in site.cli("run").out
     shop.run("DELETE FROM orders", insert(*((n, "anew", None) for n in (1, 2, 3, 4))))
     assert_follows(site, shop)
+
+
+@on("sqlite")
+def test_check_deletes_fetches_old_rows_for_a_dataset_that_has_none_left(site, shop):
+    shop.run(ORDERS, insert((1, "a", "08:00"), (2, "b", "09:00")))
+    configure(site, f"table: orders, {CURSOR}, check_deletes: 0")
+    site.cli("run")
+    site.cli("retract", "orders", "table orders")
+    assert_follows(site, shop)
