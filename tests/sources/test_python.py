@@ -129,6 +129,16 @@ def test_a_frame_may_be_filled_anew_once_it_is_yielded(tmp_path):
     assert [row["n"] for row in drained(tmp_path, fetch)] == [1, 2, 3, 4]
 
 
+def test_a_list_in_a_record_may_change_once_it_is_yielded(tmp_path):
+    def fetch(cursor):
+        seen = []
+        for n in (1, 2):
+            seen.append(n)
+            yield {"seen": seen}
+
+    assert [row["seen"] for row in drained(tmp_path, fetch)] == ["[1]", "[1, 2]"]
+
+
 def test_under_upsert_a_nested_field_that_is_none_clears_its_columns(site):
     write(
         site, 'yield {"id": 1, "owner": None if cursor else {"id": 7}}\nreturn "a"', "    key: id\n    load: upsert\n"

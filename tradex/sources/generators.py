@@ -14,7 +14,7 @@ from tradex.columnar.frames import to_table
 from tradex.errors import CodeError
 from tradex.readers.formats.arrow_files import RECORDS
 from tradex.sources.spool import Spool
-from tradex.sources.values import from_python
+from tradex.sources.values import from_python, spelt
 
 _BATCH_RECORDS = 50_000
 _LONGEST_CURSOR = 64 * 1024
@@ -68,7 +68,10 @@ def _flat(record: Any, prefix: str = "") -> dict[str, Any]:
         raise CodeError(f"It yielded a list that holds {type(record).__name__}. Make each record a dict.")
     fields: dict[str, Any] = {}
     for name, value in record.items():
-        fields |= _flat(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {f"{prefix}{name}": value}
+        if isinstance(value, Mapping):
+            fields |= _flat(value, f"{prefix}{name}.")
+        else:
+            fields[f"{prefix}{name}"] = spelt(value) if isinstance(value, list) else value
     return fields
 
 

@@ -53,7 +53,7 @@ def from_python(values: Sequence[Any], declared: pa.DataType | None) -> pa.Array
         with suppress(OverflowError, pa.ArrowInvalid):
             column = pa.array(values)
     if column is None:
-        column = texts_of([_spelt(value) for value in values])
+        column = texts_of([spelt(value) for value in values])
         return exact_numbers(column) if kinds <= {int, float} else column
     return _as_declared(column, declared) if declared else column
 
@@ -65,7 +65,7 @@ def _is_native(kind: type, values: Sequence[Any]) -> bool:
     return issubclass(kind, str | int | float | date | time | np.number | np.bool_)
 
 
-def _spelt(value: Any) -> str | None:
+def spelt(value: Any) -> str | None:
     if isinstance(value, bytes | bytearray | memoryview):
         return f"\\x{value.hex()}"
     if isinstance(value, dict | list | tuple):
