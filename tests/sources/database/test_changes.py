@@ -690,3 +690,19 @@ def test_check_deletes_fetches_old_rows_for_a_dataset_that_has_none_left(site, s
     site.cli("run")
     site.cli("retract", "orders", "table orders")
     assert_follows(site, shop)
+
+
+@on("sqlite")
+@pytest.mark.parametrize("check", ["", ", check_deletes: 1d"])
+def test_a_wider_primary_key_that_brings_back_earlier_states_is_warned_of(site, shop, check):
+    shop.run(ORDERS, insert((1, "a", "08:00")))
+    configure(site, f"table: orders, {CURSOR}{check}")
+    site.cli("run")
+    shop.run("UPDATE orders SET note = 'b'")
+    site.cli("run")
+    wider = ORDERS.replace(" PRIMARY KEY", "").replace("NULL", "NULL, PRIMARY KEY (id, note)")
+    shop.run("DROP TABLE orders", wider, insert((1, "b", "08:00"), (1, "c", "09:00")))
+    assert "primary key has changed" in site.cli("run").err
+    configure(site, f"table: orders, {CURSOR}, check_deletes: 1d")
+    assert "Warning" not in site.cli("run").err
+    assert notes(site) == [(1, "b"), (1, "c")]

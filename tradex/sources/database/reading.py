@@ -25,7 +25,7 @@ from tradex.store.records import fingerprint, measure
 
 # What a fetch leaves beside its cursor.
 _ASKED, _IS_TEXT, _CHECKED, _ANSWER, _COLUMNS = "asked", "is text", "keys checked", "answer", "columns"
-_NEAREST, _ENDS, _UNINDEXED_ENDS = "nearest", "ends", "unindexed ends"
+_NEAREST, _ENDS, _UNINDEXED_ENDS, _KEY = "nearest", "ends", "unindexed ends", "primary key"
 
 
 def fetch_rows(source: DatabaseSource, fetch: Fetch) -> Fetched:
@@ -118,6 +118,20 @@ class _Reading:
             notes[_CHECKED] = self.last.validators.get(_CHECKED, fetch.now.isoformat())
         elif recent is None and fetch.has_rows and fetch.dataset.load == "upsert":
             warnings += self._left_over(rows)
+        if fetch.dataset.load == "upsert" and not fetch.dataset.key:
+            notes[_KEY] = json.dumps(self.primary_key)
+            if fetch.has_rows and set(self.primary_key) - set(json.loads(fetch.notes.get(_KEY, notes[_KEY]))):
+                # Keys were compared with rows that the earlier key had merged.
+                notes.pop(_CHECKED, None)
+                warnings.append(
+                    f"The primary key has changed to {', '.join(self.primary_key)}, and earlier reads now count by it, "
+                    "so states that were replaced may be back. "
+                    + (
+                        "To remove them, set check_deletes."
+                        if source.check_deletes is None
+                        else "Run again to remove them."
+                    )
+                )
         if highest.is_text:
             notes[_IS_TEXT] = "yes"
         if is_table and not self.key and fetch.has_rows and fetch.notes.get(_ASKED, self.asked) != self.asked:
