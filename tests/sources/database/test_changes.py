@@ -685,11 +685,12 @@ def test_a_refill_is_noticed_with_no_index(site, shop, origin):
 
 @on("sqlite")
 def test_check_deletes_fetches_old_rows_for_a_dataset_that_has_none_left(site, shop):
-    shop.run(ORDERS, insert((1, "a", "08:00"), (2, "b", "09:00")))
-    configure(site, f"table: orders, {CURSOR}, check_deletes: 0")
+    shop.run(ORDERS.replace("PRIMARY KEY", ""), insert((1, "a", "08:00"), (2, "old", "08:00"), (2, "b", "09:00")))
+    configure(site, f"table: orders, {CURSOR}, check_deletes: 0", "key: id")
     site.cli("run")
     site.cli("retract", "orders", "table orders")
-    assert_follows(site, shop)
+    site.cli("run")
+    assert notes(site) == [(1, "a"), (2, "b")]
 
 
 @on("sqlite")

@@ -41,13 +41,14 @@ def compare_keys(
     the stored value. A log of changes has older rows beside that one.
     """
     key, state, theirs = list(columns), [*columns, *stamp], [*columns.values(), *stamp.values()]
-    flag: Any = sa.literal_column("1") if recent is None else sa.case((recent, 1), else_=0)
-    older, parts = rows.where(flag == 0), iter(fetch.stored(state))
+    parts = iter(fetch.stored(state))
     if (first := next(parts, None)) is None:
         if recent is not None:
-            session.read(older, add_rows)
+            # The recent ones too, since a key's newest row must come last.
+            session.read(rows, add_rows)
         return []
     ours = _sorted(text_hashes(part) for part in chain([first], parts))
+    flag: Any = sa.literal_column("1") if recent is None else sa.case((recent, 1), else_=0)
     keys = Spool(fetch.folder, "keys", label, fetch.tick, is_verbatim=True)
     query: Any = rows.with_only_columns(*map(sa.column, theirs), flag.label(_IS_RECENT)).order_by(None)
     session.read(query, lambda table: keys.add(table.rename_columns([*state, _IS_RECENT])))
@@ -66,6 +67,7 @@ def compare_keys(
     standing = _sorted(settled)
     wanted = _sorted(written[~among(own, standing)] for own, written in zip(missed, missed_as_written, strict=True))
     if len(wanted):
+        older = rows.where(flag == 0)
         their_key = theirs[: len(key)]
         session.read(older, lambda table: add_rows(keep(table, among(text_hashes(table.select(their_key)), wanted))))
         standing = _sorted([standing, *missed])
