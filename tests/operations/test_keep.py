@@ -248,6 +248,22 @@ def test_a_file_that_has_rolled_on_may_grow_after_its_copy_expired(site):
     assert ids(site) == [1, 2, 3]
 
 
+@pytest.mark.parametrize("expires", [False, True])
+def test_a_feed_with_erased_lines_that_grows_after_its_copy_expired_says_that_all_lines_count_again(site, expires):
+    site.configure(dataset("load: upsert, key: [id], delete_when: total == 0", "keep: {raw: 1d}"))
+    lines = [(1, 10, "stays", 5), (2, 10, "leaver", 5)]
+    rewrite(site, 1, orders(*lines))
+    site.put("in/b.csv", orders((1, 10, "stays", 0)))
+    site.project(clock=on(1)).run()
+    erase(site)
+    vacuumed(site, 3 if expires else 1)
+
+    site.put("in/a.csv", orders(*lines, (3, 10, "stays", 5)))
+
+    assert ("all its lines were applied again" in " ".join(site.cli("run").err.split())) == expires
+    assert ids(site) == ([1, 3] if expires else [3])
+
+
 def test_an_erasure_reaches_the_checkpoint(site, tmp_path):
     shops(site, tmp_path, "{raw: 1d, compress_after: 0}", "load: upsert", days=3)
     vacuumed(site, 3)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from tradex.bronze import checkpoints, standins
 from tradex.columnar.hashing import Hashes, among, hash_rows
 from tradex.columnar.matching import surplus
 from tradex.plurals import counted
@@ -22,6 +23,11 @@ def new_lines(load: Load, staged: Staged, outcome: Outcome) -> list[PartRows]:
     if not (rows and has_grown(load.replay, delivery.file)):
         return rows
     earlier, key = delivery.earlier(), draft.snapshot.key
+    if not (earlier or load.dataset.orders_by) and _has_lost_its_start(load, delivery):
+        outcome.warnings.append(
+            f"{delivery.label} has grown. It has erased rows and its earlier copy has expired, so all its lines were "
+            "applied again. If another file has changed or deleted their keys since, deliver those changes again."
+        )
     before, now = _hashes(draft, earlier), _hashes(draft, staged.parts)
     is_new, lapsed = surplus(now, before), surplus(before, now)
     if lapsed.any():
@@ -32,6 +38,11 @@ def new_lines(load: Load, staged: Staged, outcome: Outcome) -> list[PartRows]:
     rows = [some for some in narrowed(rows, is_new) if some.chosen.any()]
     outcome.counts.duplicate += len(now) - count(rows)
     return rows
+
+
+def _has_lost_its_start(load: Load, delivery: Delivery) -> bool:
+    store = load.draft.store
+    return standins.is_erased(store, delivery.file.key) and checkpoints.read(store, load.replay.name) is not None
 
 
 def _doubts(load: Load, delivery: Delivery, lapsed: int, have_their_keys: bool) -> Iterator[str]:
