@@ -339,21 +339,10 @@ def test_a_promise_over_few_rows_that_breaks_between_two_tests_gives_the_rows_of
     assert "a run over all rows has (day=2025-02-04, gain=2)" in " ".join(site.cli("run", status=1).err.split())
 
 
-def test_a_promise_is_held_against_a_whole_run_over_more_rows_than_other_doubts_are(site):
-    first = {"sql": "SELECT min(day) AS day, id FROM a GROUP BY id", "incremental": {"time": "day"}}
-    dataset = {"source": {"files": "a*.csv"}, "event_time": "day"}
-    site.configure(json.dumps({"datasets": {"a": dataset}, "reports": {"first": first}}))
-    site.put("a.csv", "day,id\n" + "2025-01-05,1\n" * 10_000 + "2025-03-05,2\n")
-    site.cli("run")
-    site.put("a2.csv", "day,id\n2025-03-06,1\n")
-    site.cli("run")
-    assert [list(row) for row in site.rows("first")] == [["2025-01-05", "1"], ["2025-03-05", "2"]]
-
-
 @pytest.fixture
 def many_rows(monkeypatch):
     """Inputs count as too large for a promise to be tested on each run."""
-    monkeypatch.setattr("tradex.gold.sql.rows._CHECKED_ROWS", 0)
+    monkeypatch.setattr("tradex.gold.sql.rows._FEW_ROWS", 0)
 
 
 def test_a_promise_that_breaks_later_is_found_by_verify_and_once_the_input_has_doubled(site, many_rows):

@@ -32,8 +32,6 @@ _PLANS = {
 }
 # Up to here any run may make a further query over all the rows, even one that pairs each row with every other.
 _FEW_ROWS = 10_000
-# A promised query is known to finish over all its rows, since its test ran so. Up to here each run does that too.
-_CHECKED_ROWS = 500_000
 
 
 class SqlRows(TableRows):
@@ -219,7 +217,7 @@ class SqlRows(TableRows):
         is_known = current and current.definition == self.parts.definition and not destination.redo
         before = current.work if current and is_known else None
         tested = before.tested if before else None
-        stays_whole = before and not before.identity and self._is_checked_each_run
+        stays_whole = before and not before.identity and self._has_few_rows
         if in_parts and self._redone(destination) == len(self.slices) > 1 and not stays_whole:
             tested = None
         if tested and all(now < 2 * then or now == then for now, then in zip(size, tested, strict=True)):
@@ -239,7 +237,7 @@ class SqlRows(TableRows):
 
     def _or_whole(self, in_parts: Sequence[OutputFile], destination: Destination) -> list[OutputFile]:
         """Where the rows are few, a whole run replaces parts that differ. It is right also if only a tie is why."""
-        if not self._is_checked_each_run:
+        if not self._has_few_rows:
             return list(in_parts)
         whole, store = super().files(destination), self.inputs.cache.store
         first, second = ([destination.path(store, it.key) for it in side if it.key] for side in (whole, in_parts))
@@ -247,10 +245,6 @@ class SqlRows(TableRows):
             return list(in_parts)
         self.work = Work(reason="its periods, computed as `incremental` promises, differ from a run over all rows")
         return whole
-
-    @property
-    def _is_checked_each_run(self) -> bool:
-        return promises.rows_in(self.inputs, self.inputs.sources) <= _CHECKED_ROWS
 
     @property
     def _has_few_rows(self) -> bool:
