@@ -11,6 +11,7 @@ from tradex.columnar.frames import within_calendar
 from tradex.errors import DataError, FormulaError
 from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.rows.values import holds
+from tradex.plurals import counted
 
 if TYPE_CHECKING:
     from tradex.readers.problems import BadRow
@@ -33,7 +34,7 @@ def failed_checks(table: pa.Table, checks: Sequence[str], timezone: str, where: 
 def require_checks(table: pa.Table, checks: Sequence[str], timezone: str, where: str) -> None:
     for reason, failing in failed_checks(table, checks, timezone, where):
         raise DataError(
-            f"{where}: {reason} for {failing.sum():,} rows, such as {spell(table.filter(failing))}. "
+            f"{where}: {reason} for {counted(int(failing.sum()), 'row')}, such as {spell(table.filter(failing))}. "
             "Nothing was published. Correct the data, or the check."
         )
 
