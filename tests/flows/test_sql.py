@@ -114,6 +114,8 @@ def test_a_column_that_only_letter_case_tells_from_another_is_not_read_as_that_o
     site.cli("run")
     assert '"Shop_1"' in site.cli("sql", 'select "Shop" from a', status=2).err
     assert ask(site, "select shop, Shop_1 from a")[1:] == ask(site, "from a")[1:] == ["mill,MILL"]
+    assert ask(site, "select plain.Shop from a, d as plain")[1:] == ["mill"]
+    site.cli("sql", "select d.Shop from a as d, d as plain", status=2)
 
 
 def test_rows_have_a_fixed_order_that_keeps_the_querys_own(filled):

@@ -109,13 +109,21 @@ class Query(Struct, frozen=True):
         return f"SELECT {dict(self.selects).get(name, '*')} FROM {scan(paths, dict(self.schemas)[name].names)}"
 
 
-def _require_own_names(query: str, schemas: Iterable[tuple[str, pa.Schema]]) -> None:
+def _require_own_names(query: str, schemas: Sequence[tuple[str, pa.Schema]]) -> None:
     """DuckDB ignores letter case, even in quotes, and would give "Shop" the values of a "shop" before it."""
+    inputs = {table.lower() for table, _ in schemas}
     for table, schema in schemas:
         pairs = zip(schema.names, distinct_names(schema.names), strict=True)
         renamed = {name: ours for name, ours in pairs if name != ours}
-        for node in syntax.nodes(syntax.parse(query)) if renamed else ():
-            for name in renamed.keys() & {*node.get("column_names", ())[-1:], *node.get("using_columns", ())}:
+        nodes = list(syntax.nodes(syntax.parse(query))) if renamed else []
+        read = [((it.get("alias") or name).lower(), name.lower()) for it in nodes if (name := it.get("table_name"))]
+        own = {alias for alias, name in read if name == table.lower()}
+        others = {alias for alias, name in read if name in inputs} - own
+        for node in nodes:
+            *qualifiers, column = node.get("column_names") or [""]
+            if qualifiers and qualifiers[-1].lower() in others:
+                continue
+            for name in renamed.keys() & {column, *node.get("using_columns", ())}:
                 raise FormulaError(
                     f'SQL ignores letter case, so it cannot tell "{name}" from an earlier column of {table}. '
                     f'Write "{renamed[name]}" for it.'
