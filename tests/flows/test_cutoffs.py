@@ -415,6 +415,22 @@ def test_a_row_on_the_first_day_of_a_period_is_all_of_it_only_if_rows_come_that_
     assert values(site, "net") == ({f"2025-{last}": 28} if is_whole else {})
 
 
+@pytest.mark.parametrize("source", ["a, b", "staged AS a, b", "(SELECT obs_time AS t, value AS n FROM m) AS a, b"])
+def test_a_query_keeps_a_month_open_of_which_one_input_gives_only_the_first_day(site, source):
+    query = f"SELECT date_trunc('month', a.t) AS p, sum(a.n) AS n FROM {source} WHERE a.t = b.t GROUP BY 1"
+    time = {"column": "p", "period": "month"}
+    reports = {
+        "staged": {"sql": "SELECT t, n FROM a", "series": {"time": "t", "code": "A", "value": "n"}},
+        "net": {"sql": query, "series": {"time": "p", "code": "N", "value": "n"}, "time": time},
+    }
+    configure(site, reports, metrics={"m": "A", "quarters": 'resample(N, "quarter", "sum")'})
+    firsts = [(f"2025-0{month}-01", "x", 1) for month in "123"]
+    deliver(site, "a", *firsts, ("2025-02-28", "x", 1), ("2025-03-20", "x", 1))
+    deliver(site, "b", *firsts)
+    site.cli("run")
+    assert values(site, "quarters") == {}
+
+
 @pytest.mark.parametrize(
     ("period", "formula"),
     [("month", "A * 1"), ("month", "same"), ("day", 'resample(fill(A, 0, "day"), "month", "sum")')],

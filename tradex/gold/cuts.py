@@ -26,8 +26,8 @@ from tradex.store.records import Record
 
 _LABEL = re.compile(r"([0-9]{4})(?:-([QHW]?)([0-9]{1,2})(?:-([0-9]{2}))?)?")
 _TWO_YEARS = 731 * DAY
-# In place of a number of months between rows, where they are known to come more often than that.
-_WITHIN_A_MONTH, _WITHIN_A_WEEK = -1, -2
+# One row to a period is at least this many days from the next, even if a day off has moved it.
+_FEWEST_DAYS: dict[Period, int] = {"week": 5, **{period: 30 * months - 6 for period, months in MONTHS_IN.items()}}
 _LETTERS: dict[str, Period] = {"": "month", "Q": "quarter", "H": "half"}
 
 
@@ -248,37 +248,36 @@ def combined(inputs: Inputs, cutoff: int | None) -> Coverage:
         for name, own in timed.items()
         if own.newest is not None
     ]
+    newest = max(reached, default=None)
+    steps = [_days_apart(inputs, name, newest) for name in timed] if newest is not None else []
     return Coverage(
         lowest=cutoff,
         limit=setter.limit,
         is_held=setter.is_held or len(ahead) > len(uncut),
-        newest=max(reached, default=None),
+        newest=newest,
         is_sparse=setter.is_sparse,
         mixes=tuple(dict.fromkeys([*uncut, *(name for own in timed.values() for name in own.mixes)])),
-        months_apart=min((_months_apart(inputs, name, cutoff) for name in timed), default=0),
+        months_apart=min((_months_apart(inputs, name) for name in timed), default=0),
+        days_apart=min((step for step in steps if step is not None), default=None),
         lacks_whole=setter.lacks_whole,
     )
 
 
-def _months_apart(inputs: Inputs, name: str, cutoff: int) -> int:
-    """The step of an input's rows, or 0 if it is not known."""
+def _days_apart(inputs: Inputs, name: str, newest: int) -> int | None:
+    """The step of an input's rows round a report's newest event, if that is the very start of a week or month."""
+    if newest not in (period_start(newest, period, inputs.definition.timezone) for period in ("week", "month")):
+        return None
+    if isinstance(view := inputs.sources[name], View):
+        before = newest_observation(view, newest - 1) if view.is_series else frontier(view.parts, newest - 1).newest
+        return None if before is None else round((newest - before) / DAY)
+    own = inputs.coverage(name)
+    return (own.newest - newest) // DAY if own.newest is not None and own.newest > newest else own.days_apart
+
+
+def _months_apart(inputs: Inputs, name: str) -> int:
+    """The step of an input whose rows are monthly or rarer, and otherwise 0. The manifest rules out most datasets."""
     if not isinstance(view := inputs.sources[name], View):
         return inputs.coverage(name).months_apart
-    return _monthly_step(view) or _shorter_step(view, cutoff)
-
-
-def _shorter_step(view: View, cutoff: int) -> int:
-    """It matters only at the very start of a week or month, which one row may or may not stand for."""
-    if cutoff not in (period_start(cutoff, period, view.snapshot.timezone) for period in ("week", "month")):
-        return 0
-    before = newest_observation(view, cutoff - 1) if view.is_series else frontier(view.parts, cutoff - 1).newest
-    # A day off may have moved a weekly or monthly row.
-    days = np.inf if before is None else (cutoff - before) / DAY
-    return _WITHIN_A_WEEK if days < 4.5 else _WITHIN_A_MONTH if days < 23.5 else 0
-
-
-def _monthly_step(view: View) -> int:
-    """The step of rows that are monthly or rarer, and otherwise 0. The manifest rules out most datasets."""
     partitions = view.snapshot.partitions
     if all(partition.first == partition.last for partition in partitions):
         times = [np.array([partition.first for partition in partitions], np.int64)]
@@ -318,9 +317,9 @@ def totals_in(coverage: Coverage, column: str, timezone: str) -> tuple[Totals, .
         # As in a budget: the times of its series are those of its rows, and hide nothing.
         return ()
     # A row at the very start of a period stands for all of that, unless rows are known to come more often.
-    is_finer = coverage.months_apart != 0 if time.grain in MONTHS_IN else coverage.months_apart == _WITHIN_A_WEEK
+    is_finer = coverage.days_apart is not None and coverage.days_apart < _FEWEST_DAYS.get(time.grain, 0)
     begins, reached = _moved(start, time.shift, timezone), newest if is_quiet else cutoff
-    has_begun = begins < reached or (begins == reached and is_finer and time.grain not in ("hour", "day"))
+    has_begun = begins < reached or (begins == reached and is_finer)
     is_open = has_begun and not (is_monthly or coverage.is_sparse)
     if time.dated:
         cutoff, newest = (period_end(one, "day", timezone) for one in (cutoff, newest))

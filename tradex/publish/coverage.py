@@ -49,6 +49,8 @@ class Coverage(Record, frozen=True, kw_only=True):
     totals: tuple[Totals, ...] = ()
     # 1, 3 or 12 if every dataset under a report has its rows at one time in each month, quarter or year.
     months_apart: int = 0
+    # The shortest step between rows under it, as far as known. It tells whether one row stands for a week or month.
+    days_apart: int | None = None
     # The `complete.whole` on `limit` that would bring in a period which is left out.
     lacks_whole: Period | None = None
 

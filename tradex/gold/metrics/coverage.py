@@ -66,6 +66,7 @@ class Operands:
             why_empty=None if len(result.times) else self._why_empty(self.formula.root),
             totals=result.totals,
             months_apart=MONTHS_IN[period] if period and has_whole_months else 0,
+            days_apart=min((own.days_apart for own in owns if own.days_apart is not None), default=None),
             lacks_whole=whole,
         )
 
