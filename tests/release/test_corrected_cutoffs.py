@@ -31,6 +31,21 @@ def test_a_day_that_only_the_table_with_dates_had_is_taken_back(site):
     assert "nothing redone" in site.cli("run").out
 
 
+def test_a_month_that_a_report_had_only_in_part_is_taken_back(site):
+    archive.unpack(site.folder, archive.RECORDED / "totals.tar.xz")
+    assert [row[2] for row in site.rows("net")] == ["0", "0", "13"]
+    assert "net" in site.cli("verify", "--deep", status=1).out
+    earlier = {run["id"] for run in site.runs()}
+
+    said = site.cli("run").err
+    assert "net: its rows have changed, since an earlier TradeX took a report's last period to be whole" in said
+    assert "beside_b: its rows have changed, since an earlier TradeX read sales past its cutoff" in said
+    redone = {run["name"] for run in site.runs() if run["id"] not in earlier and run["kind"] != "ingest"}
+    assert redone == {"net", "quarters", "beside_b"}
+    assert [len(site.rows(name)) for name in ("net", "quarters", "beside_b", "beside_a", "sales")] == [2, 0, 2, 3, 3]
+    assert "nothing redone" in site.cli("run").out
+
+
 def test_series_from_after_2037_are_dated_again_and_meet_their_next_delivery(site):
     archive.unpack(site.folder, archive.RECORDED / "forecast.tar.xz")
     site.put("data/b.csv", "date,POP\n2040-07-01,31\n")

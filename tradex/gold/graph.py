@@ -12,6 +12,7 @@ from tradex.gold.checks.scope import datasets_read, others_read
 from tradex.gold.holders import explain_unknown
 from tradex.gold.producer import Needs, producer_of
 from tradex.gold.published import Published
+from tradex.publish.coverage import Coverage
 
 if TYPE_CHECKING:
     from tradex.gold.inputs import Inputs
@@ -23,6 +24,8 @@ class Graph:
         self.published, self.definition, self.runs_code = published, published.definition, runs_code
         self.results = [*self.definition.reports, *self.definition.metrics]
         self._needs: dict[str, Needs] = {}
+        # What `old_results` has worked out for results that store no coverage, by their manifests.
+        self.old_coverages: dict[str, Coverage | None] = {}
 
     def needs(self, name: str) -> Needs:
         """What a result reads. A dataset reads nothing, but for its checks."""

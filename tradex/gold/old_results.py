@@ -25,14 +25,40 @@ def coverage_of(result: Result) -> Coverage:
 
 
 def covered(graph: Graph, pin: Pin) -> Pin:
-    """The pin of a report, with the coverage that its readers need to cut it."""
-    result = graph.published.result(pin.name) if pin.kind == "report" and pin.coverage is None else None
+    """The pin of a report or metric, with the coverage that its readers need to cut it."""
+    result = graph.published.result(pin.name) if pin.kind != "dataset" and pin.coverage is None else None
     if result is None or result.definition != result_fingerprint(graph.definition, pin.name):
         return pin
+    found = _coverage_now(graph, result)
+    # Until it is redone, its rows reach to the cutoff that it was given.
+    return pin.replace(coverage=found and found.replace(lowest=pin.watermark))
+
+
+def _coverage_now(graph: Graph, result: Result) -> Coverage | None:
+    if (key := result.manifest_key) not in graph.old_coverages:
+        graph.old_coverages[key] = _worked_out(graph, result)
+    return graph.old_coverages[key]
+
+
+def _worked_out(graph: Graph, result: Result) -> Coverage | None:
+    """The coverage that it would have now. A metric needs one only if it is made from the totals of reports."""
+    from tradex.gold.inputs import StoredResult
     from tradex.gold.rows import TableRows
 
-    rows = graph.rows(pin.name, inputs_of(graph, result))
-    return pin.replace(coverage=rows.coverage) if isinstance(rows, TableRows) else pin
+    needs = graph.needs(result.name)
+    has_same_inputs = not needs.missing and set(needs.inputs) == {pin.name for pin in result.inputs}
+    if result.kind == "metric" and not (has_same_inputs and _reads_a_report(graph, result.name)):
+        return None
+    rows = graph.rows(result.name, inputs_of(graph, result))
+    if isinstance(rows, TableRows):
+        stored = StoredResult(graph.published.store, result, result.cutoff)
+        return rows.coverage_of(result.row_count, stored.tables) if result.series_file else rows.coverage
+    now = rows.in_memory().coverage
+    return now if now and now.totals else None
+
+
+def _reads_a_report(graph: Graph, metric: str) -> bool:
+    return not graph.upstream([metric]).isdisjoint(graph.definition.reports)
 
 
 def fault_of(graph: Graph, result: Result) -> str | None:
@@ -43,8 +69,14 @@ def fault_of(graph: Graph, result: Result) -> str | None:
         ahead = [pin.name for pin in result.inputs if pin.kind == "report" and (pin.watermark or cutoff) > cutoff]
         if ahead:
             return f"an earlier TradeX read {', '.join(ahead)} past its cutoff"
+        if ahead := _metrics_past_cutoff(graph, result):
+            return f"an earlier TradeX read {', '.join(ahead)} past its cutoff"
         return "an earlier TradeX took its last day from only some inputs" if _splits_a_day(graph, result) else None
-    if result.kind != "metric" or result.name not in graph.follows_watermarks | graph.cut_exactly:
+    if result.kind != "metric":
+        return None
+    if _has_an_open_period(graph, result):
+        return "an earlier TradeX took a report's last period to be whole"
+    if result.name not in graph.follows_watermarks | graph.cut_exactly:
         return None
     if not any(_may_end_early(graph, *place) for place in graph.needs(result.name).providers.values()):
         return None
@@ -57,8 +89,37 @@ def fault_of(graph: Graph, result: Result) -> str | None:
     return None
 
 
+def _ends_unevenly(result: Result) -> bool:
+    return len({pin.watermark for pin in result.inputs} - {None}) > 1
+
+
+def _has_an_open_period(graph: Graph, metric: Result) -> bool:
+    """Whether it must now wait for the rest of a report's period, and that changes its values or its readers' cut."""
+    if not (_ends_unevenly(metric) or metric.name in graph.follows_watermarks):
+        return False
+    if (now := _coverage_now(graph, metric)) is None:
+        return False
+    return now.newest != metric.last or (now.lowest != metric.cutoff and len(graph.downstream([metric.name])) > 1)
+
+
+def _metrics_past_cutoff(graph: Graph, query: Result) -> list[str]:
+    """The metrics of totals that it read with a period which goes on past its cutoff."""
+    metrics = [pin for pin in query.inputs if pin.kind == "metric" and _reads_a_report(graph, pin.name)]
+    if not (metrics and _ends_unevenly(query)):
+        return []
+    from tradex.gold.cuts import cuts_of
+
+    cuts = cuts_of(inputs_of(graph, query), query.cutoff)
+    return [
+        pin.name
+        for pin in metrics
+        if (cut := cuts.get(pin.name)) and cut.time.grain != "instant" and cut.splits_a_period
+        if pin.last is not None and pin.last >= cut.first_open(cut.time.grain)
+    ]
+
+
 def _splits_a_day(graph: Graph, result: Result) -> bool:
-    if len({pin.watermark for pin in result.inputs} - {None}) < 2:
+    if not _ends_unevenly(result):
         return False
     from tradex.gold.cuts import cutoff_of
 

@@ -167,7 +167,7 @@ class TableRows(ResultRows):
         times = list(filter(None, map(self.inputs.time_column, self.inputs.sources)))
         return bool(times) and all(time.dated for time in times)
 
-    def _coverage_of(self, rows: int, tables: Callable[[], Iterable[pa.Table]]) -> Coverage:
+    def coverage_of(self, rows: int, tables: Callable[[], Iterable[pa.Table]]) -> Coverage:
         """The coverage, with what only the finished rows show."""
         found, series, named = self.coverage, self.spec.series, self.spec.time
         if not rows:
@@ -191,7 +191,7 @@ class TableRows(ResultRows):
         schema = self.schema
         table = pa.concat_tables([no_rows(schema), *(self.checked(piece).cast(schema) for piece in self.pieces())])
         observed = self._series([table]) if self.spec.series else None
-        return FreshResult(table, observed, self.cutoff, self._coverage_of(table.num_rows, lambda: [table]))
+        return FreshResult(table, observed, self.cutoff, self.coverage_of(table.num_rows, lambda: [table]))
 
     def write(self, destination: Destination) -> Output:
         self.validate()
@@ -200,7 +200,7 @@ class TableRows(ResultRows):
         def tables() -> Iterator[pa.Table]:
             return chain.from_iterable(destination.read(self.inputs.cache.store, file) for file in output.files)
 
-        output.coverage = self._coverage_of(sum(file.rows for file in output.files), tables)
+        output.coverage = self.coverage_of(sum(file.rows for file in output.files), tables)
         if output.coverage.time is None:
             output.warnings += uneven_ends(self.inputs, self.cutoff)
         if self.spec.series:
