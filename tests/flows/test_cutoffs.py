@@ -450,6 +450,25 @@ def test_a_query_cuts_a_metric_of_totals_as_it_would_their_report(site, period, 
     assert [float(value) for _, value in site.rows("net")] == [4, 88]
 
 
+@pytest.mark.parametrize("index", ["cpi", "rebased"])
+def test_a_monthly_series_dated_on_the_first_holds_back_no_month_of_a_metric_of_totals(site, index):
+    site.put("sales.csv", "t,n\n2025-02-10,6\n2025-03-01,2\n2025-03-20,10\n2025-04-02,1\n")
+    site.put("cpi.csv", "date,CPI\n2025-01-01,1\n2025-02-01,2\n2025-03-01,3\n")
+    site.configure(f"""
+        datasets:
+          sales: {{source: {{files: sales.csv}}, event_time: t}}
+          cpi: {{source: {{files: cpi.csv}}, kind: series}}
+        reports:
+          monthly:
+            sql: SELECT date_trunc('month', t) AS month, sum(n) AS n FROM sales GROUP BY 1
+            series: {{time: month, code: SALES, value: n}}
+          deflated: {{sql: SELECT doubled.value / i.value FROM doubled JOIN {index} i USING (obs_time) ORDER BY 1}}
+        metrics: {{doubled: SALES * 2, rebased: CPI * 1}}
+    """)
+    site.cli("run")
+    assert [float(value) for (value,) in site.rows("deflated")] == [6, 8]
+
+
 @pytest.mark.parametrize("keys", [{}, {"time": "p"}])
 def test_a_label_shows_the_period_of_totals_where_the_query_does_not(site, keys):
     query = "SELECT left(t::TEXT, 7) AS p, sum(n) AS n FROM a GROUP BY 1"

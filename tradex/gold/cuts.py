@@ -10,12 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from tradex.clock import DAY, day_start
-from tradex.columnar.arrays import Mask, distinct, is_text, keep, plain, stored, texts_of, type_name, validity
+from tradex.columnar.arrays import Mask, is_text, keep, plain, stored, texts_of, type_name, validity
 from tradex.columnar.times import Integers, event_times, integers
 from tradex.columnar.zones import from_wall, to_wall
 from tradex.errors import DataError, FormulaError
 from tradex.expressions import calendars
-from tradex.expressions.metrics.periods import months_between_observations
 from tradex.gold.inputs import Computed, Inputs
 from tradex.periods import MONTHS_IN, Period, Totals, period_end, period_start, period_to_complete
 from tradex.publish.coverage import Coverage, TimeColumn
@@ -25,7 +24,6 @@ from tradex.silver.watermarks import frontier
 from tradex.store.records import Record
 
 _LABEL = re.compile(r"([0-9]{4})(?:-([QHW]?)([0-9]{1,2})(?:-([0-9]{2}))?)?")
-_TWO_YEARS = 731 * DAY
 # One row to a period is at least this many days from the next, even if a day off has moved it.
 _FEWEST_DAYS: dict[Period, int] = {"week": 5, **{period: 30 * months - 6 for period, months in MONTHS_IN.items()}}
 _LETTERS: dict[str, Period] = {"": "month", "Q": "quarter", "H": "half"}
@@ -145,8 +143,10 @@ def cutoff_of(inputs: Inputs, own_time: Callable[[], TimeColumn | None]) -> int 
     """The lowest watermark, or the last instant before a period that the result would have from only some inputs."""
     if (cutoff := inputs.lowest_watermark(inputs.sources)) is None:
         return None
-    timezone, coverages = inputs.definition.timezone, map(inputs.coverage, inputs.sources)
-    timed = [(own, own.time) for own in coverages if own.time and own.lowest is not None]
+    timezone, coverages = inputs.definition.timezone, {name: inputs.coverage(name) for name in inputs.sources}
+    timed = [
+        (own, time) for name, own in coverages.items() if (time := inputs.time_column(name)) and own.lowest is not None
+    ]
     is_set_by_a_date = any(time.dated and own.lowest == cutoff for own, time in timed)
     if is_set_by_a_date and any(_goes_on_by_the_hour(inputs, name, cutoff) for name in inputs.sources):
         # A date stands for its midnight, so one input would have all of that day and the other none.
@@ -257,7 +257,7 @@ def combined(inputs: Inputs, cutoff: int | None) -> Coverage:
         newest=newest,
         is_sparse=setter.is_sparse,
         mixes=tuple(dict.fromkeys([*uncut, *(name for own in timed.values() for name in own.mixes)])),
-        months_apart=min((_months_apart(inputs, name) for name in timed), default=0),
+        months_apart=min(map(inputs.months_apart, timed), default=0),
         days_apart=min((step for step in steps if step is not None), default=None),
         lacks_whole=setter.lacks_whole,
     )
@@ -272,22 +272,6 @@ def _days_apart(inputs: Inputs, name: str, newest: int) -> int | None:
         return None if before is None else round((newest - before) / DAY)
     own = inputs.coverage(name)
     return (own.newest - newest) // DAY if own.newest is not None and own.newest > newest else own.days_apart
-
-
-def _months_apart(inputs: Inputs, name: str) -> int:
-    """The step of an input whose rows are monthly or rarer, and otherwise 0. The manifest rules out most datasets."""
-    if not isinstance(view := inputs.sources[name], View):
-        return inputs.coverage(name).months_apart
-    partitions = view.snapshot.partitions
-    if all(partition.first == partition.last for partition in partitions):
-        times = [np.array([partition.first for partition in partitions], np.int64)]
-    elif view.is_series and all(one.rows <= 12 * len(view.snapshot.series_codes) for one in partitions):
-        # A partition of series is a year as a rule, so its span says little.
-        recent = view.chunks((view.snapshot.last or 0) - _TWO_YEARS)
-        times = [np.empty(0, np.int64), *(integers(view.read(chunk, [TIME])[TIME]) for chunk in recent)]
-    else:
-        return 0
-    return months_between_observations(calendars.local_days(distinct(np.concatenate(times)), view.snapshot.timezone))
 
 
 def lacking_whole(inputs: Inputs, cutoff: int | None, time: TimeColumn | None) -> Period | None:

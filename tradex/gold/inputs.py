@@ -8,14 +8,17 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from tradex.clock import EARLIEST, LATEST
+from tradex.clock import DAY, EARLIEST, LATEST
 from tradex.columnar import parquet
-from tradex.columnar.times import integers
+from tradex.columnar.arrays import distinct
+from tradex.columnar.times import Integers, integers
 from tradex.config.definition import Definition
+from tradex.expressions import calendars
+from tradex.expressions.metrics.periods import months_between_observations
 from tradex.expressions.metrics.values import Series
 from tradex.gold.cache import Cache
 from tradex.parallel import cpu_map
-from tradex.periods import period_end
+from tradex.periods import MONTHS_IN, Period, period_end, period_start
 from tradex.publish.coverage import Coverage, Limit, TimeColumn
 from tradex.publish.results import OutputFile, Pin, Result, Task
 from tradex.silver.ends import Neighbours, with_own_end
@@ -26,6 +29,8 @@ from tradex.store.base import Store
 
 # Series as a formula spells it -> (input, code).
 Providers = Mapping[str, tuple[str, str]]
+
+_TWO_YEARS = 731 * DAY
 
 
 class Computed(ABC):
@@ -88,6 +93,24 @@ def _by_events(own: Coverage, timezone: str) -> Coverage:
     return own.replace(newest=min(events, period_end(own.newest, own.time.grain, timezone), own.lowest))
 
 
+def _sparse_times(view: View) -> list[Integers]:
+    """A dataset's times, if they may be a month or more apart. The manifest rules out most datasets."""
+    partitions = view.snapshot.partitions
+    if all(partition.first == partition.last for partition in partitions):
+        return [np.array([partition.first for partition in partitions], np.int64)]
+    if view.is_series and all(one.rows <= 12 * len(view.snapshot.series_codes) for one in partitions):
+        # A partition of series is a year as a rule, so its span says little.
+        recent = view.chunks((view.snapshot.last or 0) - _TWO_YEARS)
+        return [integers(view.read(chunk, [TIME])[TIME]) for chunk in recent]
+    return []
+
+
+def _step_of(times: Sequence[Integers], timezone: str) -> int:
+    if not times:
+        return 0
+    return months_between_observations(calendars.local_days(distinct(np.concatenate(times)), timezone))
+
+
 class Inputs:
     """The open inputs of a computation, by name, with the cache that it may use."""
 
@@ -95,6 +118,7 @@ class Inputs:
         self, definition: Definition, cache: Cache, sources: dict[str, View | Computed], as_of: int = LATEST
     ) -> None:
         self.definition, self.cache, self.sources, self.as_of = definition, cache, sources, as_of
+        self._steps: dict[str, int] = {}
         self._lookups: dict[tuple[str, ...], pa.Table] = {}
 
     @classmethod
@@ -156,7 +180,31 @@ class Inputs:
         )
 
     def time_column(self, name: str) -> TimeColumn | None:
-        return self.coverage(name).time
+        """What a report cuts it by. A metric's totals keep their period only if another input may end within that."""
+        time, mark = self.coverage(name).time, self.watermark(name)
+        if name in self.definition.metrics and time and time.grain in MONTHS_IN and mark is not None:
+            earlier = [other for other in self.sources if (end := self.watermark(other)) is not None and end < mark]
+            if earlier and all(self._dates_periods_by_start(other, time.grain) for other in earlier):
+                return TimeColumn(time.columns)
+        return time
+
+    def _dates_periods_by_start(self, name: str, period: Period) -> bool:
+        """Whether its last row stands for all of the period that it begins, as that of a price index does."""
+        last = self.coverage(name).newest
+        is_at_start = last is not None and last == period_start(last, period, self.definition.timezone)
+        return is_at_start and self.months_apart(name) >= MONTHS_IN[period]
+
+    def months_apart(self, name: str) -> int:
+        """The step of an input whose rows are monthly or rarer, and otherwise 0."""
+        if name not in self._steps:
+            source = self.sources[name]
+            if isinstance(source, View):
+                self._steps[name] = _step_of(_sparse_times(source), source.snapshot.timezone)
+            elif name in self.definition.metrics and not self.coverage(name).totals:
+                self._steps[name] = _step_of([integers(source.series()[TIME])], self.definition.timezone)
+            else:
+                self._steps[name] = self.coverage(name).months_apart
+        return self._steps[name]
 
     def cutoff(self, name: str) -> int:
         """The last time of a dataset that Gold may use."""
