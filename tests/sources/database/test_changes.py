@@ -672,10 +672,9 @@ def test_updates_among_rows_that_share_the_lowest_and_highest_number_are_no_refi
     assert "3 rows read" in site.cli("run").out
 
 
-@pytest.mark.parametrize("origin", ["table: orders", "query: 'SELECT * FROM orders'"])
-def test_a_refill_is_noticed_with_no_index(site, shop, origin):
+def test_a_refill_is_noticed_with_no_index(site, shop):
     shop.run(ORDERS.replace("PRIMARY KEY", ""), insert((1, "old", None), (2, "old", "08:00")))
-    configure(site, f"{origin}, cursor: id", "key: id")
+    configure(site, "table: orders, cursor: id", "key: id")
     site.cli("run")
     shop.run("UPDATE orders SET note = 'paid' WHERE id = 2", insert((3, "old", None)))
     assert "2 rows read" in site.cli("run").out
@@ -707,3 +706,14 @@ def test_a_wider_primary_key_that_brings_back_earlier_states_is_warned_of(site, 
     configure(site, f"table: orders, {CURSOR}, check_deletes: 1d")
     assert "Warning" not in site.cli("run").err
     assert notes(site) == [(1, "b"), (1, "c")]
+
+
+@on("sqlite")
+@pytest.mark.parametrize("origin", ["table: aged", "query: 'SELECT *, note FROM aged'"])
+def test_a_computed_column_that_changes_in_every_row_is_no_refill(site, shop, origin):
+    view = "CREATE VIEW aged AS SELECT *, (SELECT count(*) FROM orders) - id AS age FROM orders"
+    shop.run(ORDERS, view, insert(*((n, "a", None) for n in (1, 2, 3))))
+    configure(site, f"{origin}, cursor: id", "key: id")
+    site.cli("run")
+    shop.run(insert((4, "b", None)))
+    assert "2 rows read" in site.cli("run").out

@@ -129,9 +129,9 @@ class UnindexedEnds:
         return msgspec.json.encode([lowest, self._only_row(Decimal(cursor))]).decode()
 
     def is_refilled(self) -> bool:
-        """Only if the cursor's row has changed does it look for the lowest."""
+        """It scans for the lowest row only if another row has the cursor's number."""
         lowest, at_cursor = self._noted
-        if not (lowest and self._cursor) or at_cursor in (None, self._only_row(Decimal(self._cursor))):
+        if not (lowest and self._cursor and at_cursor) or self._only_row(Decimal(self._cursor)) in (None, at_cursor):
             return False
         found: list[int] = []
         rows = everything(self._origin).where(sa.column(self._field) <= _literal(Decimal(self._cursor) - lowest[0]))

@@ -3,6 +3,7 @@
 import json
 from datetime import datetime
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -84,7 +85,7 @@ class _Reading:
         scanned = UnindexedEnds(self.session, self.origin, field, highest.value, old.get(_UNINDEXED_ENDS))
 
         def take(table: pa.Table) -> None:
-            if _ENDS not in old:
+            if _ENDS not in old and self._is_stored_table:
                 scanned.add(table)
             highest.add(table[field])
             nearest.add(table[field])
@@ -147,6 +148,13 @@ class _Reading:
     def _afresh(self) -> Fetched:
         self.last = Position()
         return self.run()
+
+    @cached_property
+    def _is_stored_table(self) -> bool:
+        """The rows of a query or a view may all change with the clock or a join, which is no sign of a refill."""
+        if self.source.table is None:
+            return False
+        return self.origin.name not in sa.inspect(self.session.connection).get_view_names(self.origin.schema)
 
     def _has_index(self, field: str) -> bool:
         if self.source.table is None:
