@@ -717,3 +717,14 @@ def test_a_computed_column_that_changes_in_every_row_is_no_refill(site, shop, or
     site.cli("run")
     shop.run(insert((4, "b", None)))
     assert "2 rows read" in site.cli("run").out
+
+
+@on("sqlite")
+@pytest.mark.parametrize(("name", "rename"), [("no", "{id: 'no'}"), ("no", "{'no': id}"), ("ID", "{}")])
+def test_a_primary_key_that_is_only_renamed_is_not_warned_of(site, shop, name, rename):
+    shop.run(ORDERS, insert((1, "a", "08:00")))
+    configure(site, f"table: orders, {CURSOR}")
+    site.cli("run")
+    shop.run(f"ALTER TABLE orders RENAME id TO {name}")
+    configure(site, f"table: orders, {CURSOR}", f"rename: {rename}")
+    assert "Warning" not in site.cli("run").err

@@ -121,7 +121,8 @@ class _Reading:
             warnings += self._left_over(rows)
         if fetch.dataset.load == "upsert" and not fetch.dataset.key:
             notes[_KEY] = json.dumps(self.primary_key)
-            if fetch.has_rows and set(self.primary_key) - set(json.loads(fetch.notes.get(_KEY, notes[_KEY]))):
+            earlier = map(self._stored_name, json.loads(fetch.notes.get(_KEY, notes[_KEY])))
+            if fetch.has_rows and set(map(fold, self.key)) - set(map(fold, earlier)):
                 # Keys were compared with rows that the earlier key had merged.
                 notes.pop(_CHECKED, None)
                 warnings.append(
