@@ -728,3 +728,15 @@ def test_a_primary_key_that_is_only_renamed_is_not_warned_of(site, shop, name, r
     shop.run(f"ALTER TABLE orders RENAME id TO {name}")
     configure(site, f"table: orders, {CURSOR}", f"rename: {rename}")
     assert "Warning" not in site.cli("run").err
+
+
+@on("postgres")
+def test_a_primary_key_that_an_inheriting_table_repeats_is_refused(site, shop):
+    shop.run(ORDERS, "CREATE TABLE more () INHERITS (orders)", insert((1, "a", "08:00")))
+    shop.run(insert((2, "b", "09:00")).replace("orders", "more"))
+    configure(site, f"table: orders, {CURSOR}")
+    assert_follows(site, shop)
+    shop.run(insert((1, "c", "10:00")).replace("orders", "more"))
+    assert "repeat a primary key" in " ".join(site.cli("run", status=1).err.split())
+    configure(site, f"table: orders, {CURSOR}", "key: [id, note]")
+    assert_follows(site, shop)

@@ -51,6 +51,12 @@ class PostgresSession(Session):
     def learn_types(self, name: str, schema: str | None) -> None:
         """Each answer describes its own columns."""
 
+    def is_inherited(self, name: str, schema: str | None) -> bool:
+        # A partitioned table is of another kind, and its key holds across its partitions.
+        query = "SELECT 1 FROM pg_class WHERE oid = to_regclass(%s) AND relkind = 'r' AND relhassubclass"
+        path = ".".join('"{}"'.format(part.replace('"', '""')) for part in (schema, name) if part)
+        return self.connection.exec_driver_sql(query, (path,)).first() is not None
+
     def read(self, query: sa.Select[Any], consume: Consumer) -> None:
         cursor: Any = self.connection.connection.cursor()
         compiled = query.compile(self.connection)

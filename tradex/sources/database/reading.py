@@ -80,6 +80,8 @@ class _Reading:
             return self._afresh()
         start = highest.start(lower)
         recent = self.session.since(sa.column(field), *start) if start else None
+        if self.key and not fetch.dataset.key and self.session.is_inherited(self.origin.name, self.origin.schema):
+            self._require_unique_key(recent)
         number = start[0] if start and isinstance(start[0], int | Decimal) else None
         nearest = Nearest(number, highest.value, None if lower else old.get(_NEAREST))
         scanned = UnindexedEnds(self.session, self.origin, field, highest.value, old.get(_UNINDEXED_ENDS))
@@ -197,6 +199,17 @@ class _Reading:
             for name in sorted(map(self._stored_name, self.session.spelt_numbers))
             if dataset.kind == "table" and fold(name) not in settled
         ]
+
+    def _require_unique_key(self, recent: sa.ColumnElement[bool] | None) -> None:
+        key: list[Any] = list(map(sa.column, self.primary_key))
+        keys = sa.select(*key).select_from(self.origin)
+        read = keys if recent is None else keys.where(sa.tuple_(*key).in_(keys.where(recent).correlate(None)))
+        if self.session.connection.execute(read.group_by(*key).having(sa.func.count() > 1).limit(1)).first():
+            raise SourceError(
+                f"The database's {self.source.label} and the tables that inherit from it repeat a primary key, so one "
+                "row would replace another. Nothing was loaded. Set key to columns that tell the rows apart, or read "
+                "each table by itself, with a query such as SELECT * FROM ONLY the table."
+            )
 
     def _require_kept(self, field: str) -> None:
         if fold(field) in map(fold, self.fetch.dataset.drop):

@@ -71,6 +71,10 @@ class Session:
             return set()
         return {column for index in indexes for column in index["column_names"][:1]}
 
+    def is_inherited(self, name: str, schema: str | None) -> bool:
+        """Whether a table also gives the rows of others, for which its primary key does not hold."""
+        return False
+
     def since(self, column: sa.ColumnClause[Any], start: Mark, spelt: str | None) -> sa.ColumnElement[bool]:
         """The rows from `start` on, and those with no value. `spelt` is the start for a column of text."""
         return sa.or_(column >= sa.bindparam(None, start if spelt is None else spelt), column.is_(None))
