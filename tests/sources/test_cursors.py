@@ -362,3 +362,22 @@ def test_an_older_state_that_wins_by_its_place_in_an_answer_is_warned_of(site, s
     site.configure(f"datasets: {{cases: {{{keys}, newest_by: at}}}}")
     assert "Warning" not in site.cli("run").err
     assert site.rows("cases") == [("1", "2024-06-02")]
+
+
+@pytest.mark.parametrize("refuses", [False, True])
+def test_a_deleted_first_row_costs_one_more_request_which_the_api_may_refuse(site, server, refuses):
+    times, earliest = ["2024-06-01T09:00:00Z", "2024-06-02T08:00:00Z", "2024-06-02T09:00:00Z"], ""
+
+    def answer(request):
+        since = request.query["since"]
+        return Answer(status=400) if since < earliest else [{"at": at} for at in times if at >= since]
+
+    url = server.route("/", answer) + "?since={cursor}"
+    source = f"{{http: {{url: '{url}', cursor: {{type: date, start: 2024-01-01}}}}}}"
+    site.configure(f"datasets: {{tips: {{source: {source}, event_time: at, replace_by: date(at)}}}}")
+    site.cli("run")
+    del times[1]
+    earliest = "2024-06-02" * refuses
+    assert ("Warning" in site.cli("run").err) == refuses
+    assert site.rows("tips") == [(at,) for at in times]
+    assert len(server.requests) == 3

@@ -169,7 +169,9 @@ class _Poll:
         if until and (sooner := clock.end_that_cuts_no_period(until, download.marks)):
             download.discard()
             download, *_ = found = self._download(start, end := sooner)
-        if (replaced := _replaced_periods(self.source.cursor, self.fetch)) is None:
+        replaced = _replaced_periods(self.source.cursor, self.fetch)
+        # Times that `derive` has overwritten cannot be compared with the answer's.
+        if replaced is None or replaced.column in self.fetch.dataset.derive:
             return found
 
         def widened(start: str | None, end: str | None, before: Integers, after: Integers) -> _Bounds:
@@ -178,20 +180,34 @@ class _Poll:
         lacked = replaced.passed_over(times_in(download.marks, clock))
         if (wider := widened(start, end, *lacked)) == (start, end):
             return found
-        download.discard()
-        download, answer, _ = found = self._download(*wider)
-        times = times_in(download.marks, clock)
+        # Its pages must not overwrite those of the first answer, which stands if the rows were deleted.
+        self.fetch = replace(self.fetch, folder=self.fetch.folder / "wider")
+        self.fetch.folder.mkdir()
+        try:
+            wide, answer, transport = self._download(*wider)
+        except SourceError as error:
+            if not isinstance(error, RefusedError) or error.may_pass or error.wait:
+                download.discard()
+                raise
+            download.warnings.append(
+                f"Stored rows at the edge of a {replaced.period} did not come again and count as deleted, since the "
+                "API refused a wider request. If it leaves out {cursor} or {end} itself, set key and load: upsert in "
+                "place of replace_by."
+            )
+            return found
+        times = times_in(wide.marks, clock)
         if not np.isin(np.concatenate(lacked) // SECOND, times // SECOND).any():
-            download.discard()
-            return self._download(start, end)
+            wide.discard()
+            return found
+        download.discard()
         if widened(*wider, *replaced.passed_over(times)) != wider:
-            download.discard()
+            wide.discard()
             raise SourceError(
                 f"{answer.request}: the API gives only a part of a {replaced.period}, as when its days are of another "
                 f"zone than {self.fetch.timezone}, and under replace_by that would replace the whole. Nothing was "
                 "kept. Set key and load: upsert in place of replace_by, or ask with a cursor of type start_time."
             )
-        return found
+        return wide, answer, transport
 
     def _download(self, start: str | None, end: str | None) -> tuple[Download, Answer, Transport]:
         self.address = address = first_address(self.source, start, end)

@@ -25,12 +25,13 @@ class ReplacedPeriods(Struct, frozen=True):
 
     def passed_over(self, times: Integers) -> tuple[Integers, Integers]:
         """The stored times that an answer with these would take away: before its first, and after its last."""
-        before, after = [times[:0]], [times[:0]]
-        for edge, found in ((times.min(), before), (times.max(), after)) if len(times) else ():
-            for stored in self._stored_beside(int(edge)):
-                # A time that is a number is read to the second.
-                found.append(stored[stored < edge if found is before else stored >= edge + SECOND])
-        return np.concatenate(before), np.concatenate(after)
+        if not len(times):
+            return times, times
+        first, last = int(times.min()), int(times.max())
+        before = [stored[stored < first] for stored in self._stored_beside(first)]
+        # A time that is a number is read to the second.
+        after = [stored[stored >= last + SECOND] for stored in self._stored_beside(last)]
+        return np.concatenate([times[:0], *before]), np.concatenate([times[:0], *after])
 
     def _stored_beside(self, moment: int) -> Iterator[Integers]:
         """The stored times in the period of this one."""
