@@ -156,3 +156,11 @@ def test_a_function_that_yields_its_latest_records_gets_no_warning(site):
             "    event_time: at\n",
         )
         assert "equal records" not in site.cli("run").err
+
+
+@pytest.mark.parametrize(("second", "warns"), [("b", True), ("a", False)])
+def test_under_upsert_frames_that_blank_each_others_columns_are_warned_of(site, second, warns):
+    frames = f'yield pa.table({{"id": [1], "a": [5]}}); yield pa.table({{"id": [2], "{second}": [6.5]}})'
+    write(site, f'import pyarrow as pa\n{frames}\nreturn "a"', "    key: id\n    load: upsert\n")
+    assert "Warning" not in site.cli("run").err
+    assert ("frames lack" in " ".join(site.cli("run").err.split())) == warns
