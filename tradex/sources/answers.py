@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 from msgspec import Struct
 
 from tradex.config.datasets import ReadHints
@@ -16,6 +17,7 @@ from tradex.readers.formats.feeds import read_feed
 from tradex.readers.headers import fold
 from tradex.readers.tables import TableOptions, open_table
 from tradex.sources.decoding import BINARY
+from tradex.sources.key_states import states_of
 from tradex.sources.masking import Secrets
 from tradex.sources.transport import Answer, excerpt
 
@@ -37,8 +39,8 @@ class AnswerContents(Struct, frozen=True):
     # What names each record, with a hash of the record.
     identities: Sequence[tuple[tuple[Any, ...], int]] = ()
     relative_links: Sequence[str] = ()
-    # Each record's `Inspector.state_key` and cursor field.
-    states: Sequence[tuple[Any, ...]] = ()
+    # See `states_of`.
+    states: Sequence[pa.Table] = ()
 
 
 def suffix_of(content: bytes, answer: Answer, secrets: Secrets) -> str:
@@ -175,11 +177,11 @@ class Inspector(Struct, frozen=True):
         records = content if document is None else repr([source.names, rows]).encode()
         return AnswerContents(count, values, records, document, identities, states=states)
 
-    def _states(self, by_name: Mapping[str, Any]) -> list[tuple[Any, ...]]:
-        names = [fold(name) for name in (*self.state_key, self.field or "")]
-        if not self.state_key or not by_name.keys() >= set(names):
+    def _states(self, by_name: Mapping[str, Any]) -> list[pa.Table]:
+        *key, field = map(fold, (*self.state_key, self.field or ""))
+        if not key or field in key or not by_name.keys() >= {*key, field}:
             return []
-        return list(zip(*(by_name[name].to_pylist() for name in names), strict=True))
+        return [states_of([by_name[name] for name in key], by_name[field])]
 
     def _identities(self, by_name: Mapping[str, Any]) -> list[tuple[tuple[Any, ...], int]]:
         if not self.key or not by_name.keys() >= set(map(fold, self.key)):

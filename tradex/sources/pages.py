@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import urljoin
 
 import httpx
+import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct, field
 
@@ -35,7 +36,7 @@ class Download(Struct):
     journal: Journal | None
     pages: list[FetchedPage] = field(default_factory=list)
     marks: list[Any] = field(default_factory=list)
-    states: list[tuple[Any, ...]] = field(default_factory=list)
+    states: list[pa.Table] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     def run(self, transport: Transport, first: Request, conditions: Mapping[str, str]) -> Answer:

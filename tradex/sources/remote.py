@@ -2,7 +2,6 @@
 
 from contextlib import closing
 from datetime import UTC, datetime
-from typing import Any
 from zoneinfo import ZoneInfo
 
 import httpx
@@ -25,6 +24,7 @@ from tradex.sources.fetches import Fetch, Fetched, Position, Window
 from tradex.sources.headers import http_date
 from tradex.sources.http_settings import Cursor, HttpSource
 from tradex.sources.journal import Journal
+from tradex.sources.key_states import ends_on_older_state
 from tradex.sources.masking import Secrets, quiet_http_logs
 from tradex.sources.pages import Download
 from tradex.sources.paging import Pager
@@ -126,7 +126,7 @@ class _Poll:
             validators = {_PROVEN: self.source.paginate.looks_in}
         warnings = [*self.span.warnings, *dict.fromkeys(download.warnings), *warnings]
         warnings += [*(pager.warnings if pager else ()), *(transport.grant.warnings if transport.grant else ())]
-        if _ends_on_older_state(download.states, self.clock):
+        if ends_on_older_state(download.states, self.clock):
             column = _unranked_column(self.fetch.dataset, self.source.cursor)
             warnings.append(
                 f'A key came in several states, and the last one stands, though another has a later "{column}". '
@@ -291,13 +291,6 @@ def _unranked_column(dataset: Dataset, cursor: Cursor) -> str | None:
     """The column that a time cursor follows by default, where a key's last state wins. A change may move it back."""
     last_wins = dataset.key and (dataset.load == "upsert" or dataset.revisions == "latest") and not dataset.orders_by
     return next(iter(dataset.event_time), None) if last_wins and cursor.is_time and not cursor.field else None
-
-
-def _ends_on_older_state(states: list[tuple[Any, ...]], clock: TimeCursor) -> bool:
-    last = {state[:-1]: state[-1] for state in states}
-    pairs = {(state[-1], last[state[:-1]]) for state in states if state[-1] != last[state[:-1]]}
-    moments = ((clock.read(str(earlier)), clock.read(str(final))) for earlier, final in pairs)
-    return any(earlier and final and earlier > final for earlier, final in moments)
 
 
 def _key_inputs(dataset: Dataset) -> tuple[str, ...]:
