@@ -184,7 +184,7 @@ def test_serial_days_count_from_the_workbooks_own_start(table, series, from_1904
     assert series(book).table["obs_time"][0].as_py().date() == date(2024, 1, 31)
 
 
-@pytest.mark.parametrize(("blank", "is_told"), [("Today", True), ("Sheet1", False)])
+@pytest.mark.parametrize(("blank", "is_told"), [("Today", True), ("Sheet1", False), ("Лист1", False)])
 def test_a_blank_first_sheet_is_named_unless_it_came_with_the_workbook(table, blank, is_told):
     with pd.ExcelWriter(content := io.BytesIO()) as book:
         pd.DataFrame().to_excel(book, sheet_name=blank)
@@ -192,3 +192,12 @@ def test_a_blank_first_sheet_is_named_unless_it_came_with_the_workbook(table, bl
         pd.DataFrame().to_excel(book, sheet_name="Spare")
     told = 'sales.csv: sheet "Last month" was read, and not "Today". Set read: {sheet: …} to choose.'
     assert table(content.getvalue())[1].warnings == [told] * is_told
+
+
+def test_a_chart_sheet_is_no_blank_sheet(table):
+    with pd.ExcelWriter(content := io.BytesIO(), engine="xlsxwriter") as writer:
+        chart = writer.book.add_chart({"type": "bar"})
+        chart.add_series({"values": "=Sales!$B$2:$B$2"})
+        writer.book.add_chartsheet("Chart1").set_chart(chart)
+        pd.DataFrame({"item": ["tea"], "sold": [4]}).to_excel(writer, sheet_name="Sales", index=False)
+    assert table(content.getvalue())[1].warnings == []

@@ -20,7 +20,7 @@ from tradex.readers.ranges import FROM_1904
 from tradex.readers.streams import UNPACKING_ERRORS, Bytes, check_whole
 
 # The sheet that a new workbook comes with.
-_UNNAMED = re.compile(r"(Sheet|Hoja|Feuil|Tabelle|Foglio|Planilha|Blad) ?\d*")
+_UNNAMED = re.compile(r"(Sheet|Hoja|Feuil|Feuille|Tabelle|Foglio|Planilha|Folha|Blad|Ark|Arkusz|Лист|工作表) ?\d*")
 
 
 class Workbook(Format):
@@ -106,7 +106,7 @@ class Workbook(Format):
 
 def _sheets(content: Bytes, wanted: str | int | None, mark: str) -> dict[str, sheet_cells.Sheet]:
     """The visible sheets, or the one asked for."""
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     data = io.BytesIO(content.whole())
     try:
@@ -114,7 +114,8 @@ def _sheets(content: Bytes, wanted: str | int | None, mark: str) -> dict[str, sh
             check_whole(content.name, sum(part.file_size for part in zipfile.ZipFile(data).infolist()))
             data.seek(0)
         book = CalamineWorkbook.from_filelike(data)
-        titles = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+        grids = (sheet for sheet in book.sheets_metadata if sheet.typ != SheetTypeEnum.ChartSheet)
+        titles = [sheet.name for sheet in grids if sheet.visible == SheetVisibleEnum.Visible]
         if wanted is not None:
             titles = [_sheet_title(content.name, wanted, book.sheet_names)]
         sheets = {}
