@@ -14,6 +14,10 @@ import jsonschema
 import pytest
 import yaml
 
+from tradex.clock import utc_now
+
+YEAR = utc_now().year
+
 
 @pytest.fixture(autouse=True)
 def _without_verify(site):
@@ -452,6 +456,7 @@ def test_of_dated_lists_the_newest_wins_in_whatever_order_they_come(site):
         ({"products_202503010930.csv": "product_id,name\n1,tea\n2,milk\n"}, "the last file to load wins"),
         ({"order_1.json": '{"order_id": 1, "total": 9, "lines": [{"sku": "a", "qty": 2}]}'}, 'records: "."'),
         ({"orders.json": '{"request_id": "a1", "orders": [{"order_id": 7, "shop": "north"}]}'}, None),
+        ({"orders.json": '{"id": "a1", "orders": [{"order_id": 7, "shop": "north"}]}'}, None),
         ({"reach_2025-03-01.csv": "channel,people\nmail,1\nweb,2\n"}, "are added together"),
     ],
 )
@@ -503,9 +508,10 @@ def test_each_next_file_shows_its_own_decimal_mark_or_is_doubted(site):
         (["sales/2024/jan.csv", "sales/2024/feb.csv"], "sales/2025/jan.csv", "sales/old/jan.csv"),
         (["SALES_JAN_2024.csv"], "SALES_FEB_2024.csv", "SALES_ALL_2024.csv"),
         (["MAR_2024-01.csv"], "MAR_2024-02.csv", "DEC_2024-02.csv"),
-        (["Sales 2024/s_2024-12.csv"], "Sales 2025/s_2025-01.csv", "Sales 2024 old/s_2024-11.csv"),
-        (["Sales 2024/jan.csv", "Sales 2024/feb.csv"], "Sales 2025/jan.csv", "Refunds 2025/jan.csv"),
-        (["shop 2041/s_2024-12.csv"], "shop 2041/s_2025-01.csv", "shop 2042/s_2025-01.csv"),
+        ([f"Sales {YEAR}/s_2024-12.csv"], f"Sales {YEAR + 1}/s_2025-01.csv", f"Sales {YEAR} old/s_2024-11.csv"),
+        ([f"Sales {YEAR}/jan.csv", f"Sales {YEAR}/feb.csv"], f"Sales {YEAR + 1}/jan.csv", f"Refunds {YEAR}/jan.csv"),
+        (["shop 2091/s_2024-12.csv"], "shop 2091/s_2025-01.csv", "shop 2092/s_2025-01.csv"),
+        (["shop 2001/s_2024-12.csv"], "shop 2001/s_2025-01.csv", "shop 2002/s_2025-01.csv"),
         (["4411/jan.csv", "4411/feb.csv"], "4411/mar.csv", "5522/jan.csv"),
         (["north_2024-01.csv", "south_2024-01.csv"], "north_2024-02.csv", "refunds_2024-02.csv"),
     ],
@@ -516,6 +522,15 @@ def test_a_pattern_finds_the_next_number_and_no_other_kind(site, first, later, s
     site.put(stray, sales([30]))
     site.cli("run")
     assert sorted(int(row[0]) for row in site.rows(name)) == [*range(11, 11 + len(first)), 20]
+
+
+def test_another_year_s_folder_that_was_not_named_leaves_the_next_number_open(site):
+    site.put(f"Sales {YEAR - 1}/sales_part1.csv", sales([30]))
+    site.put(f"Sales {YEAR}/sales_part1.csv", sales([11]))
+    site.cli("init", f"Sales {YEAR}")
+    site.put(f"Sales {YEAR}/sales_part2.csv", sales([20]))
+    site.cli("run")
+    assert sorted(int(row[0]) for row in site.rows("sales_part1")) == [11, 20]
 
 
 def test_init_says_which_names_it_will_find_where_a_new_shop_has_another(site):

@@ -127,8 +127,9 @@ def patterns(paths: Sequence[str], matching: Callable[[str], Collection[str]], a
         return [onward if are_events and set(matching(onward)) == wanted else shared]
     if are_events:
         opened = list(dict.fromkeys(_successors(path, is_numbered=True) for path in paths))
-        if {path for pattern in opened for path in matching(pattern)} == wanted:
-            return opened
+        for choice in (list(dict.fromkeys(map(_in_later_folders, opened))), opened):
+            if {path for pattern in choice for path in matching(pattern)} == wanted:
+                return choice
     safe = {pattern for pattern in distinct if set(matching(pattern)) <= wanted}
     return list(dict.fromkeys(own[path] if own[path] in safe else _literal(path) for path in paths))
 
@@ -151,18 +152,18 @@ def _successors(path: str, *, is_numbered: bool = False) -> str:
         start = max(marked.find("\0"), 0) if is_whole else 0
         marked = marked[:start] + _SERIAL.sub("\\g<kept>\0", marked[start:])
     pattern = _literal(marked).replace("\0", "[0-9]*").replace("\1", ANY_WORD).replace("\2", _ANY_ID)
-    whole = "/".join([*parts, pattern.replace("\3", _ANY_CAPITAL_MONTH) + _literal(ending)])
-    return _in_later_folders(whole) if is_numbered else whole
+    return "/".join([*parts, pattern.replace("\3", _ANY_CAPITAL_MONTH) + _literal(ending)])
 
 
 def _in_later_folders(pattern: str) -> str:
     """The pattern with any date in the place of each folder that is one, such as 2024 or day=2024-01-31.
 
-    A folder such as "Sales 2024" counts too, and "shop 2041" does not.
+    A folder such as "Sales 2024" counts too if its year is recent. Other numbers are more likely those of shops.
     """
     if pattern.startswith("/"):
         return pattern
-    pattern = _YEAR_FOLDER.sub(lambda year: "[0-9]" * 4 if int(year[0]) <= utc_now().year else year[0], pattern)
+    now = utc_now().year
+    pattern = _YEAR_FOLDER.sub(lambda year: "[0-9]" * 4 if 0 <= now - int(year[0]) <= 5 else year[0], pattern)
     return re.sub(rf"(?<![^/=])(?:{_DATE.pattern})(?=/)", "[0-9]*", pattern, flags=_DATE.flags)
 
 

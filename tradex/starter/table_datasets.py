@@ -144,7 +144,9 @@ class _Table:
                 "together. If they hold different things, give each a dataset of its own."
             )
         around = self.files[0].envelope
-        if around and any(column_names.is_own_id(name, self.title, True, True) for name in around.names):
+        has_id = around and any(column_names.is_own_id(name, self.title, True, True) for name in around.names)
+        # A list with the file's own name is what the file is about.
+        if around and has_id and words(around.path) != words(self.title):
             yield (
                 f'its rows are the list at "{around.path}", and the id and other fields beside that are left out. If '
                 'each file is one record, set read: {records: "."}, and choose key and event_time among those fields.'
