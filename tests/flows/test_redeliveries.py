@@ -376,3 +376,19 @@ def test_a_stale_copy_with_a_new_date_says_that_it_undoes_the_correction(site, m
     said = load(site, "a", "1,2024-01-05,999").err
     # A snapshot is a state, and may well go back.
     assert ("in/a.csv has the bytes that it had before its last change" in said) == (mode != "snapshot")
+
+
+def test_a_file_of_new_records_that_is_empty_again_undoes_nothing(site):
+    site.configure("datasets: {sales: {source: {files: new.json}, event_time: day}}")
+    for records in ("[]", '[{"id": 1, "day": "2024-01-05"}]', "[]"):
+        site.put("new.json", records)
+        assert "Warning" not in site.cli("run").err
+    assert site.rows("sales") == [("1", "2024-01-05")]
+
+
+def test_a_stale_copy_that_only_takes_a_row_away_says_so(site):
+    open_shop(site)
+    lines = ["1,2024-01-05,1", "2,2024-01-05,2", "3,2024-01-05,3"]
+    load(site, "a", *lines[::2])
+    load(site, "a", *lines)
+    assert "has the bytes that it had before" in load(site, "a", *lines[::2]).err

@@ -282,21 +282,16 @@ class _Sorter:
             file = file.replace(moved_from=_moved_from(file, self.gone))
         self.loaded.setdefault(own, file.origin)
         if old and corrects:
-            file = _as_correction(self.store, file, old)
-            arrivals.warnings += self._undone_correction(file, old)
+            file = _as_correction(self.store, file, old).replace(goes_back=self._goes_back(file, old))
         arrivals.to_load.append(file)
 
-    def _undone_correction(self, file: BronzeFile, old: FileRow) -> Iterator[str]:
-        """Copying a folder gives a stale file a new date. Where files state a present value, that may well go back."""
+    def _goes_back(self, file: BronzeFile, old: FileRow) -> bool:
+        """See `BronzeFile.goes_back`. Where files state a present value, that is ordinary."""
         dataset = self.dataset
         if dataset.kind != "table" or dataset.is_lookup or dataset.load not in (None, "replace_file"):
-            return
+            return False
         earlier = (last := self._copy_at(old.bronze_key)) and self._copy_at(last.rewrites)
-        if earlier and earlier.fetched.hash == file.hash:
-            yield (
-                f"{file.path} has the bytes that it had before its last change, and a newer date, so that change is "
-                "undone. If it is a stale copy, as in a folder that was copied, put the newer one back."
-            )
+        return earlier is not None and earlier.fetched.hash == file.hash
 
     def _copy_at(self, key: str | None) -> BronzeFile | None:
         """From its own run's manifest, since the whole history would cost more with each run."""

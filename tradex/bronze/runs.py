@@ -53,6 +53,8 @@ class BronzeFile(Record, frozen=True, kw_only=True):
     finishes: str | None = None
     # The earlier copy of this file, unless this one only adds lines to it.
     rewrites: str | None = None
+    # It has the bytes that it had before its last change, as a stale file in a copied folder has.
+    goes_back: bool = False
     # An answer with no records, kept because it says that a lookup table is empty.
     is_empty: bool = False
     # A page that holds only keys, which are to be deleted.

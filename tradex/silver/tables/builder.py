@@ -130,6 +130,11 @@ def _deliver(load: Load, staged: Staged, missing: Sequence[missing_columns.Missi
         own.undone[file.path] = set(shown - _rows_by_origin(draft))
     if may_undo and own.counts.changed:
         own.warnings += _undone_by_correction(replay.dataset, draft, file, shown - _rows_by_origin(draft))
+    if file.goes_back and staged.read and (own.counts.changed or own.counts.replaced):
+        own.warnings.append(
+            f"{file.path} has the bytes that it had before its last change, and a newer date, so that change is "
+            "undone. If it is a stale copy, as in a folder that was copied, put the newer one back."
+        )
     # Rows of an earlier copy that this one says nothing of are as they were.
     raised = draft.snapshot.notices
     for notice in earlier if own.counts.stayed > own.counts.duplicate else ():
