@@ -328,7 +328,8 @@ def test_rebuild_names_a_new_file_that_may_be_a_loaded_one_renamed_and_its_advic
     site.put("in/one.csv", orders((2, 10, "stays", 12)))
     shop.lose_ledger(site)
 
-    assert "in/one.csv will be loaded as new, and in/1.csv has gone" in " ".join(site.cli("rebuild").err.split())
+    said = " ".join(site.cli("rebuild").err.split())
+    assert "in/one.csv will be loaded as new, and the source no longer has in/1.csv" in said
     (site.folder / "in/one.csv").rename(site.folder / "in/1.csv")
     site.cli("run")
 

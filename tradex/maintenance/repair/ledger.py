@@ -123,6 +123,7 @@ def _maybe_renamed(pending: Pending, twins: Sequence[BronzeFile]) -> Iterator[st
     gone = [path for path, old in pending.known.items() if path not in pending.present and old.hash not in hashes]
     if new and gone:
         yield (
-            f"{pending.name}: {listed(new, 3)} will be loaded as new, and {listed(gone[::-1], 3)} has gone. "
-            "If a file was renamed and has changed since, give it its old name again, or both copies count."
+            f"{pending.name}: {listed(new, 3)} will be loaded as new, and the source no longer has "
+            f"{listed(gone[::-1], 3)}. If a file was renamed and has changed since, give it its old name again, "
+            "or both copies count."
         )
