@@ -210,3 +210,18 @@ def test_a_word_that_made_numbers_text_needs_attention_while_a_report_reads_them
     site.cli("run")
     site.cli("status", "--check")
     assert site.rows("least") == [("10" if mend == "declare" else "9",)]
+
+
+@pytest.mark.parametrize("code", ["A17", "007"])
+def test_codes_whose_first_file_had_only_digits_need_no_attention(site, code):
+    open_shop(site, {"reports": {"each": {"sql": "SELECT amount, count(*) FROM sales GROUP BY 1"}}})
+    load(site, "a", "1,2024-01-05,1001")
+    load(site, "b", f"2,2024-01-06,{code}", "3,2024-01-06,POST")
+    site.cli("status", "--check")
+
+
+@pytest.mark.parametrize(("cell", "is_told"), [("pending", True), ("A17", False), ("NA", False)])
+def test_a_word_among_the_numbers_of_the_first_file_is_told(site, cell, is_told):
+    open_shop(site)
+    said = load(site, "a", "1,2024-01-05,9", "2,2024-01-05,10", f"3,2024-01-05,{cell}").err
+    assert ("a few words among its numbers make it text" in " ".join(said.split())) == is_told

@@ -355,6 +355,11 @@ class _Attempt:
                     f'{self._source.name}, column "{column.name}": it held numbers until now, and holds '
                     f"text here, so it becomes text. To refuse that, set columns: {{{column.name}: integer}}."
                 )
+            elif column.has_stray_words and not self._options.hides(column.name):
+                yield (
+                    f'{self._source.name}, column "{column.name}": a few words among its numbers make it text, in '
+                    f"which 9 is above 10. Set columns: {{{column.name}: integer}} to refuse them, or text to keep it."
+                )
 
 
 def complaint(column: ColumnReader, value: object, options: TableOptions) -> str:

@@ -77,6 +77,8 @@ class ColumnReader(Struct):
     span: Span | None = None
     # Whether it is text only because all its cells so far were marks such as NA, which may be words.
     has_only_marks: bool = False
+    # Whether it is text only because of a few words among its numbers.
+    has_stray_words: bool = False
     # Of a key that is read as numbers: how each batch spelt those that have a point.
     fractions: list[numbers.Fractions] = field(default_factory=list)
 
@@ -308,6 +310,8 @@ class ColumnReader(Struct):
                 is_text = not _few(unreadable, len(plain) - plain.null_count)
             else:
                 is_text = bool(unreadable or code_like.any())
+                are_few = 0 < unreadable < (readable := len(plain) - plain.null_count) and _few(unreadable, readable)
+                self.has_stray_words = are_few and not self.is_key and numbers.has_stray_words(texts)
             if is_text or (cells.matches(plain, _LONG_ID).any() and not _are_integers(plain)):
                 return self._to_text(texts)
         if not pa.types.is_decimal(self.type):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tradex.columnar.arrays import Floats, Mask, is_true, scalar, stored, texts_of, to_arrow, validity
 from tradex.columnar.times import Integers
-from tradex.readers.values.cells import blank_out, join, matches, present, raw, try_cast
+from tradex.readers.values.cells import MISSING_MARKS, blank_out, is_one_of, join, matches, present, raw, try_cast
 
 _GAP = r"[ \x{a0}\x{202f}\x{2009}]"
 _CODES = (
@@ -95,6 +95,12 @@ def has_padding(texts: pa.Array) -> bool:
 def is_code_like(texts: pa.Array) -> Mask:
     """Which texts read as numbers, but among whole numbers are more likely phones or codes."""
     return matches(texts, _CODE_LIKE)
+
+
+def has_stray_words(texts: pa.Array) -> bool:
+    """Whether words such as `pending` are among the texts, and no codes such as `A17` or `007`."""
+    words = matches(texts, r"\pL") & ~is_one_of(texts, MISSING_MARKS)
+    return bool(words.any()) and not ((words & matches(texts, r"\d")).any() or has_padding(texts))
 
 
 def to_floats(plain: pa.Array) -> pa.Array:

@@ -7,10 +7,11 @@ import pyarrow as pa
 
 from tradex.bronze.paths import in_order
 from tradex.bronze.runs import BronzeFile
-from tradex.columnar.arrays import no_rows
+from tradex.columnar.arrays import no_rows, whole
 from tradex.config.datasets import Dataset
 from tradex.plurals import counted, listed
 from tradex.publish.attention import Notice
+from tradex.readers.values.numbers import has_stray_words
 from tradex.silver import attention, bad_rows, quarantine, spellings
 from tradex.silver.draft import Draft
 from tradex.silver.parts import Parts
@@ -36,6 +37,7 @@ def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
         draft.snapshot = draft.snapshot.replace(feeds={})
     additions = Additions(load)
     read = additions.stage(load.deliveries())
+    on_text = list(_text_notices(load, read))
     trail = Trail(load, read)
     if replay.dataset.load or replay.logs:
         draft.snapshot = draft.snapshot.replace(log=load.log_order())
@@ -59,7 +61,8 @@ def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
             bad_rows.note_earlier(replay, one.delivery.run, one.delivery.file, own.quarantined, outcome)
         replay.report(f"merged {number:,} of {len(staged):,} files")
     trail.save()
-    _note_text_among_numbers(load)
+    for notice in on_text:
+        attention.add(draft, notice)
     if outcome.counts.replaced or outcome.counts.deleted or outcome.counts.updated or replay.from_nothing:
         missing_columns.clear_replaced(draft)
     outcome.warnings += corrections.changes()
@@ -87,16 +90,19 @@ def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
     return outcome
 
 
-def _note_text_among_numbers(load: Load) -> None:
-    """Such a notice is on the column and not the file: only a replay, which raises it afresh, can narrow a type."""
-    texts = {column.name for column in load.draft.schema if pa.types.is_string(column.type)} - set(load.dataset.key)
+def _text_notices(load: Load, read: Sequence[Staged]) -> Iterator[Notice]:
+    """For columns of numbers that a word has turned into text. Codes such as A17 are meant to be text."""
+    draft = load.draft
+    texts = {column.name for column in draft.schema if pa.types.is_string(column.type)} - set(load.dataset.key)
     for name, label in load.stager.made_text.items():
-        if name in texts:
+        parts = [part for one in read if one.delivery.label == label and name in texts for part in one.parts]
+        if parts and has_stray_words(whole(pa.concat_tables(draft.read(part, [name]) for part in parts)[name])):
             message = (
                 f'{label} turned "{name}" from numbers into text, in which 9 is above 10, and a result reads it. '
                 f"Correct or retract the file, or if text is right, set columns: {{{name}: text}}."
             )
-            attention.add(load.draft, Notice(kind="text", subject=f'"{name}"', message=message, column=name))
+            # On the column and not the file: only a replay, which raises it afresh, can narrow a type.
+            yield Notice(kind="text", subject=f'"{name}"', message=message, column=name)
 
 
 def _doubts_on_order(dataset: Dataset, schema: pa.Schema) -> Iterator[str]:
