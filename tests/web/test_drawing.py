@@ -1,9 +1,11 @@
 """The geometry of the chart, the graph, and the cells and pages of a table."""
 
 import random
+import re
 from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +20,7 @@ from tradex.queries.status import ProjectStatus
 from tradex.web.cells import change_grid, grid
 from tradex.web.chart import series_chart
 from tradex.web.diagram import diagram
+from tradex.web.wording import tone
 from tradex.writers.rows import Rows
 
 
@@ -104,3 +107,10 @@ def test_pages_cross_the_borders_between_files():
     pages = [page_of(rows, number) for number in range(1, 5)]
     assert pa.concat_tables(page.rows.table() for page in pages).equals(table)
     assert page_of(rows, 99).number == pages[0].pages == 4
+
+
+def test_every_kind_of_notice_has_a_label():
+    docs = (Path(__file__).parents[2] / "docs/how-to/monitoring.md").read_text("utf-8")
+    table = docs.split("| State | Cause | Mended by |")[1].split("\n\n")[0]
+    kinds = re.findall(r"^\| `(\w+)`", table, re.MULTILINE)
+    assert {kind: tone(kind) for kind in kinds} == dict.fromkeys(["text", *kinds], "warn")

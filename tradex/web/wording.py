@@ -33,6 +33,7 @@ _STATES = {
     "ignored": ("Correction ignored", "warn"),
     "missing_column": ("Column missing", "warn"),
     "twice": ("Counted twice?", "warn"),
+    "text": ("Numbers became text", "warn"),
     "loss": ("Rows lost", "warn"),
     "empty": ("No data", "warn"),
     "alert": ("Alert", "warn"),
