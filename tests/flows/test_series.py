@@ -356,3 +356,42 @@ def test_a_retracted_file_is_not_compared_with_later_ones(site):
     site.cli("retract", "rates", "in/b.csv")
     site.put("in/c.csv", "date,A\n2024-01,1.500\n2024-02,2.500\n")
     assert "earlier file" not in site.cli("run").err
+
+
+SDMX = "DATAFLOW,REF_AREA,ADJUSTMENT,TIME_PERIOD,OBS_VALUE,UNIT_MULT,OBS_STATUS\n"
+
+
+@pytest.mark.local_runner("the reading is the same on either")
+@pytest.mark.parametrize(
+    ("settings", "text", "first", "second", "warns"),
+    [
+        ("", SDMX + "X(1.0),{},Y,2023-Q1,5,6,A\n", "DE", "FR", True),
+        ("", SDMX + "X(1.0),DE,{0},2023-Q1,5,6,A\nX(1.0),FR,Y,2023-Q1,7,6,A\n", "Y", "N", True),
+        ("code: REF_AREA", SDMX + "X(1.0),DE,Y,2023-Q1,5,{},A\n", "6", "9", True),
+        ("code: REF_AREA", SDMX + "X(1.0),DE,{},2023-Q1,5,6,A\n", "Y", "N", False),
+        ("", SDMX + "X(1.{0}),DE,Y,2023-Q1,5,6,A{0}\n", "0", "1", False),
+        ("", "Code,Scale,2022,2023\nGDP,{},1,2\nPOP,Units,3,4\n", "Millions", "Billions", True),
+        ("", "Code,Scale,2022,2023\nGDP,{},1,2\nPOP,Units,3,4\n", "Millions", "millions", False),
+        ("", "Unit:,Percent,{}\nTime Period,A,B\n2023-01,1,2\n2023-02,3,4\n", "Millions", "Billions", True),
+        ("", "Price,Close,Open\nTicker,{0},{0}\nDate,,\n2023-01-02,1,2\n2023-01-03,3,4\n", "X", "Y", True),
+        ("", "Series Id:,{}\n\nYear,Jan,Feb,Mar,Apr\n2022,1,2,3,4\n2023,5,6,7,8\n", "CU1", "LN2", True),
+        ("", "Line,,2022,2023\n1,GDP,1,2\n2,{},3,4\n", "Goods", "Services", True),
+    ],
+)
+def test_a_series_whose_unit_or_subject_changes_gets_a_warning(site, settings, text, first, second, warns):
+    configure(site, settings)
+    said = []
+    for name, label in {"a": first, "b": second}.items():
+        site.put(f"in/{name}.csv", text.format(label))
+        said.append(f'where an earlier file has "{first}"' in site.cli("run").err)
+    assert said == [False, warns]
+
+
+@pytest.mark.local_runner("the reading is the same on either")
+def test_the_unit_of_a_retracted_file_is_forgotten(site):
+    configure(site)
+    for year, (name, unit) in enumerate({"a": "kg", "b": "t", "c": "kg"}.items(), 2021):
+        site.put(f"in/{name}.csv", f"year,series,unit,value\n{year},A,{unit},1\n")
+        assert ("earlier file" in site.cli("run").err) == (name == "b")
+        if name == "b":
+            site.cli("retract", "rates", "in/b.csv")

@@ -551,3 +551,11 @@ def test_kilowatts_are_no_weeks(series, keys, values):
 def test_typed_numbers_keep_their_point_beside_text_with_commas(series):
     frame = pd.DataFrame({"date": ["2024-01-01"], "A": [1.234], "B": ["2,5"]})
     assert seen(series(frame_file(frame, "parquet"))) == monthly(A=[1.234], B=[2.5])
+
+
+@pytest.mark.parametrize(
+    ("second", "warns"), [("A,2024-02,2,9", True), ("B,2024-02,2,9", False), ("A,2024-02,2,", False)]
+)
+def test_a_scale_that_changes_within_a_series_gets_a_warning(series, second, warns):
+    reading = series(f"KEY,TIME_PERIOD,OBS_VALUE,UNIT_MULT\nA,2024-01,1500,6\n{second}\n")
+    assert ['both "6" and "9"' in warning for warning in reading.warnings] == [True] * warns

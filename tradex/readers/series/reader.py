@@ -18,6 +18,7 @@ from tradex.readers.ranges import Lesson
 from tradex.readers.series import vocabulary
 from tradex.readers.series.codes import COLUMN, GuessedCode
 from tradex.readers.series.layout import Layout, Sheet, find_layout
+from tradex.readers.series.qualifiers import Qualifiers
 from tradex.readers.series.rows import open_series, read_body
 from tradex.readers.series.unpivot import Observations, Unpivot
 from tradex.readers.text import EncodingGuess
@@ -43,6 +44,7 @@ class SeriesReading(Struct, frozen=True):
     # By code: the length of its periods, where the file spells one.
     periods: dict[str, str] = field(default_factory=dict)
     decimal_mark: Lesson | None = None
+    qualifiers: Qualifiers = field(default_factory=dict)
 
     @property
     def subjects(self) -> dict[str, str]:
@@ -84,6 +86,7 @@ def read_series(
         unpivot.guessed_code,
         unpivot.periods,
         conventions.decimal_mark(),
+        unpivot.qualifiers,
     )
 
 

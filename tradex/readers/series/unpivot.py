@@ -18,6 +18,7 @@ from tradex.readers.series.codes import COLUMN, GuessedCode, Naming, final_codes
 from tradex.readers.series.frequencies import find_frequencies, pick_frequency, spelt_frequencies
 from tradex.readers.series.headers import distinct_names
 from tradex.readers.series.layout import Layout
+from tradex.readers.series.qualifiers import Qualifiers, Qualifying
 from tradex.readers.series.repeats import Repeats, find_repeats, mix
 from tradex.readers.series.rows import Body, find_faults
 from tradex.readers.series.values import read_values
@@ -67,6 +68,7 @@ class Unpivot:
         self.vintages_are_periods = False
         self.guessed_code: GuessedCode | None = None
         self.periods: dict[str, str] = {}
+        self.qualifiers: Qualifiers = {}
 
     def observations(self) -> Observations:
         values = read_values(
@@ -90,6 +92,8 @@ class Unpivot:
             raise self._source.place(row).bad_row(*self._faults[row]).refusal(self._sheet.file)
         kept = values.present & picked
         self.warnings += values.warnings
+        if not self._dataset.effective_source.mirrors_projection:
+            self._qualify(codes, kept, specs)
         at = slice(None) if kept.all() else np.flatnonzero(kept)
         grids = [grid for grid in (times, codes, vintages) if grid is not None]
         keys = [np.broadcast_to(grid, kept.shape).reshape(-1)[at] for grid in grids]
@@ -104,6 +108,13 @@ class Unpivot:
         used = distinct(keys[1])
         positions = keys[1] if len(used) == len(specs) else np.searchsorted(used, keys[1])
         return Observations(keys[0], positions, numbers, (*keys, None)[2], [specs[index] for index in used])
+
+    def _qualify(self, codes: Integers, kept: Mask, specs: list[SeriesSpec]) -> None:
+        qualifying = Qualifying(self._sheet, self._layout, codes, kept, [spec.code for spec in specs])
+        qualifying.read_columns(self.template, not self._dataset.code)
+        qualifying.read_rows([*self._source.above[:-1], *self._body.metadata], not self._dataset.code)
+        self.qualifiers = dict(qualifying.found)
+        self.warnings += qualifying.warnings
 
     def _of_one_frequency(self, kept: Mask, codes: Integers, specs: list[SeriesSpec]) -> Mask:
         sheet, parts = self._sheet, self._layout.parts

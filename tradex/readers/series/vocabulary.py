@@ -94,6 +94,27 @@ def names_sole_value(name: str) -> bool:
     return _is("obs value", name)
 
 
+def names_unit(name: str) -> bool:
+    return _is(r"units?( of measure| measure| mult| multiplier)?|uom|scale|scalar factor|multiplier", _concept(name))
+
+
+def names_variant(name: str) -> bool:
+    """Under such a name, another label is another series."""
+    return _is(r"s adj|(seasonal )?adjustment|seasonality|vector|series reference", name)
+
+
+def may_be_dimension(name: str) -> bool:
+    """In SDMX: the id of a concept, and not its name in words, nor a column about the delivery."""
+    is_id = re.fullmatch(r"[A-Z0-9_]+|[a-z0-9_]+", concept := _concept(name)) is not None
+    is_about_delivery = _is(r"dataflow|structure( id| name)?|action", concept) or names_other_time(concept)
+    return is_id and not is_about_delivery and not re.search("status|flag|conf|comment", words(concept))
+
+
+def _concept(name: str) -> str:
+    """SDMX may put a name after the id, as in `UNIT_MULT: Unit multiplier`."""
+    return name.partition(":")[0]
+
+
 def names_series_id(name: str) -> bool:
     return _is("series? (id|code|key)|id serie|cdid", name)
 

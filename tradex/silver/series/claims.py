@@ -18,6 +18,7 @@ from tradex.limits import CODE_CHARACTERS
 from tradex.models.catalog import SeriesLabel
 from tradex.readers.ranges import Lesson
 from tradex.readers.series.codes import GuessedCode
+from tradex.readers.series.qualifiers import Qualifiers
 from tradex.readers.series.reader import SeriesReading, read_series
 from tradex.silver import quarantine
 from tradex.silver.draft import Draft
@@ -52,6 +53,7 @@ class Claims(Struct):
     codes: Collection[str] = ()
     periods: dict[str, str] = field(default_factory=dict)
     decimal_mark: Lesson | None = None
+    qualifiers: Qualifiers = field(default_factory=dict)
 
     @property
     def states_vintages(self) -> bool:
@@ -117,6 +119,7 @@ def read_claims(replay: Replay, draft: Draft, run: BronzeRun, file: BronzeFile) 
         codes=reading.catalog.keys(),
         periods=reading.periods,
         decimal_mark=reading.decimal_mark,
+        qualifiers=reading.qualifiers,
     )
 
 

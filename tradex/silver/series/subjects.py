@@ -1,14 +1,18 @@
-"""Codes that are guessed file by file must not join two series, nor split one."""
+"""Codes that are guessed file by file must not join two series, nor split one. No code should join two units."""
 
 from tradex.bronze.paths import folder_columns
 from tradex.errors import DataError
 from tradex.publish.datasets import Snapshot
+from tradex.readers.headers import fold
 from tradex.readers.problems import quoted
 from tradex.readers.series import vocabulary
 from tradex.readers.series.codes import COLUMN, GuessedCode
 from tradex.readers.series.layout import PLACEHOLDER
 from tradex.silver.replay import NeedsReplay, Replay
 from tradex.silver.series.claims import Claims
+
+# Starts the names of a series' qualifiers, which are stored among its labels.
+_QUALIFIER = "~"
 
 
 class Subjects:
@@ -24,16 +28,20 @@ class Subjects:
         self.warnings: list[str] = []
 
     def add(self, claims: Claims) -> None:
-        if not (guess := claims.guessed_code) or not claims.codes:
-            return
+        guess = claims.guessed_code if claims.codes else None
+        labels = self._labels(claims, guess) if guess else {}
+        labelled = claims.codes if labels else claims.qualifiers
         if claims.file.key not in self._replay.retracted_at:
-            self._add_template(claims, guess)
-            if labels := self._labels(claims, guess):
+            if guess:
+                self._add_template(claims, guess)
+            if not self._unknown.isdisjoint(labelled):
+                raise NeedsReplay
+            self._add_qualifiers(claims)
+            if guess and labels:
                 self._add_labels(claims, guess.template, labels)
         elif self._replay.only is not None and claims.file.key in self._replay.runs[-1].retracted:
-            if self._labels(claims, guess):
-                self._doubted_codes.update(claims.codes)
-            self._doubted_kinds.update(guess.kinds)
+            self._doubted_codes.update(labelled)
+            self._doubted_kinds.update(guess.kinds if guess else ())
 
     def require_complete(self) -> None:
         """In a partial replay: if only the retracted file had a label or template, it takes all files to drop it."""
@@ -56,9 +64,22 @@ class Subjects:
                 f'To name them alike, set code: "{_joined(*(t for t in (earlier, guess.template) if t != COLUMN))}".',
             )
 
+    def _add_qualifiers(self, claims: Claims) -> None:
+        for code, found in claims.qualifiers.items():
+            known = self.by_code.get(code, {})
+            for name, label in found.items():
+                if fold(earlier := known.get(_QUALIFIER + name, label)) != fold(label):
+                    place = f'under "{name}"' if name else "beside its code"
+                    fix = 'If they are two, part them with a code template, or prefix: "{stem}."'
+                    if vocabulary.names_unit(name):
+                        fix = "If the unit has changed, load the whole history in the new one, with revisions: latest."
+                    self.warnings = [
+                        f"{claims.file.path} has {quoted(label)} {place}, where an earlier file has {quoted(earlier)}. "
+                        f"Both are stored as the series {quoted(code)}, with their values as they stand. {fix}"
+                    ]
+            self.by_code[code] = known | {_QUALIFIER + name: label for name, label in found.items()}
+
     def _add_labels(self, claims: Claims, template: str, labels: dict[str, str]) -> None:
-        if not self._unknown.isdisjoint(claims.codes):
-            raise NeedsReplay
         # By column and earlier label: a series that has both.
         clashes = {
             (column, earlier): code
@@ -85,7 +106,9 @@ class Subjects:
                 f'To keep them apart, {apart}; if they are one, code: "{template}".',
                 is_sure,
             )
-        self.by_code |= dict.fromkeys(claims.codes, labels)
+        for code in claims.codes:
+            known = self.by_code.get(code, {})
+            self.by_code[code] = {name: known[name] for name in known if name.startswith(_QUALIFIER)} | labels
 
     def _object(self, claims: Claims, problem: str, fix: str, is_sure: bool = True) -> None:
         if is_sure and self._replay.is_fresh(claims.run):
