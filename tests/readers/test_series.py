@@ -178,6 +178,8 @@ def test_values_that_look_like_years_are_values(series):
 
 def test_codes_that_look_like_other_things_are_still_series(series):
     assert list(series("Date,KEY,MO,T,V\n2024-01-01,1.5,2.5,3.5,4.5\n").catalog) == ["KEY", "MO", "T", "V"]
+    assert len(series("year,M1*,M2*,M3*,M4*\n2024,1,2,3,4\n").catalog) == 4
+    assert list(series("item,2023,2024\na,1K,2K\nb,3K,4K\nc,5K,6K\n").catalog) == ["a", "b", "c"]
     assert list(series("year,M1,M2,M3,M4\n2024,1,2,3,4\n").catalog) == ["M1", "M2", "M3", "M4"]
     assert list(series("year,series,value\n2024,M1,1\n2024,M2,2\n").catalog) == ["M1", "M2"]
 
@@ -559,3 +561,28 @@ def test_typed_numbers_keep_their_point_beside_text_with_commas(series):
 def test_a_scale_that_changes_within_a_series_gets_a_warning(series, second, warns):
     reading = series(f"KEY,TIME_PERIOD,OBS_VALUE,UNIT_MULT\nA,2024-01,1500,6\n{second}\n")
     assert ['both "6" and "9"' in warning for warning in reading.warnings] == [True] * warns
+
+
+@pytest.mark.parametrize(
+    "months", ["Jan.,Feb.,March,April,May", "Jan,Feb,Mar,Apr,May (p)", "Jan,Feb,Mar,Apr,May*", "Jan,Feb,Mar"]
+)
+def test_no_month_across_is_dropped_for_its_mark_or_taken_for_a_series(series, months):
+    values = range(1, months.count(",") + 2)
+    assert seen(series(f"Year,{months}\n2024,{','.join(map(str, values))}\n")) == monthly(value=values)
+
+
+def test_a_month_beside_its_year_may_have_a_footnote(series):
+    assert seen(series("Año,Mes,A\n2024,Enero,1\n,Febrero*,2\n,Marzo (1),3\n")) == monthly(A=[1, 2, 3])
+
+
+@pytest.mark.parametrize("quarters", ["Q1,Q2,Q3", "I,II,III", "1º trimestre,2º trimestre,3º trimestre"])
+def test_a_first_quarter_beside_whole_years_is_not_its_year(series, quarters):
+    text = f"item,2022,2023,2024,,\n,,,{quarters}\nA,50,60,1,2,3\nB,70,80,4,5,6\n"
+    reading = series(text)
+    assert seen(reading)[:3] == ["A 2024-01-01 1", "A 2024-04-01 2", "A 2024-07-01 3"]
+    assert "frequency: year" in reading.warnings[0]
+    assert seen(series(text, read={"frequency": "year"}))[:3] == [
+        "A 2022-01-01 50",
+        "A 2023-01-01 60",
+        "B 2022-01-01 70",
+    ]

@@ -14,7 +14,7 @@ from tradex.readers.headers import day_of, fold, is_number, is_period, is_value
 from tradex.readers.problems import AmbiguityError, Offer
 from tradex.readers.series import vocabulary
 from tradex.readers.series.headers import WHOLE_YEAR, period_columns
-from tradex.readers.series.split_periods import part_of_year
+from tradex.readers.series.split_periods import month_of, part_of_year
 from tradex.readers.series.vintages import HEADERS, is_vintage_header
 from tradex.readers.values import cells
 from tradex.readers.values.types import is_moment
@@ -123,10 +123,11 @@ def find_layout(sheet: Sheet, dataset: Dataset) -> Layout:
     free = [index for index in free if index not in parts and index != clock]
     months = [index for index in free if part_of_year(sheet.names[index])]
     # M1 to M4 are as likely to be measures of money.
-    enough = 12 if any(re.fullmatch(r"[Mm]\d", sheet.names[index]) for index in months) else 4
-    if len(months) >= enough and not parts and _are_years(sheet.samples[time]):
-        # Quarters and halves beside the months would land on the same days.
-        named = [index for index in months if sheet.names[index].isalpha()]
+    enough = 12 if any(re.match(r"[Mm]\d(?!\d)", sheet.names[index]) for index in months) else 4
+    # Quarters and halves beside the months would land on the same days.
+    named = [index for index in months if month_of(sheet.names[index])]
+    is_years_start = [month_of(sheet.names[index]) for index in named[:2]] == [1, 2]
+    if (len(months) >= enough or is_years_start) and not parts and _are_years(sheet.samples[time]):
         labels = [index for index in free if not _holds_numbers(sheet, index)]
         return Layout(time, stated or named or months, labels + coded, months_across=True, vintage=vintage)
     values = stated or _find_values(sheet, [i for i in free if fold(sheet.names[i]) not in texts], dataset)

@@ -7,18 +7,25 @@ from itertools import zip_longest
 import numpy as np
 
 from tradex.columnar.times import Integers
-from tradex.readers.headers import day_of, is_value
+from tradex.readers.headers import day_of, is_number, is_value
 from tradex.readers.series import vocabulary
 from tradex.readers.series.lookalikes import SPAN_WARNING
-from tradex.readers.values.days import month_number
+from tradex.readers.values.days import frequency_of, month_number
 
 Row = Sequence[str]
 _YEAR = re.compile(r"(?:FY ?)?((?:19|20)\d\d)([-/–](?:\d\d|\d{4}))?")
 _FLAG = re.compile(r" ?(\*+|[(\[]\w+\.?[)\]])$")
+_FOOTNOTE = re.compile(r" ?(\*+|[¹²³⁴-⁹]+|[(\[]([a-z]|\d\d?)\.?[)\]])$", re.IGNORECASE)
+
+
+def month_of(cell: str) -> int | None:
+    """The number of a month by name, as in `Jan.` or `March (p)`."""
+    return month_number(_FOOTNOTE.sub("", cell))
 
 
 def part_of_year(cell: str) -> int | None:
     """The first month of `March`, `M03` or `Q2`."""
+    cell = _FOOTNOTE.sub("", cell)
     if found := re.fullmatch(r"m(0?[1-9]|1[0-2])|(?:q|t|qtr) ?0?([1-4])|[sh]0?([12])|a01", cell.casefold()):
         month, quarter, half = (int(part or 0) for part in found.groups())
         return month or (3 * quarter - 2 if quarter else 6 * half - 5 if half else 1)
@@ -37,14 +44,19 @@ def joined_header(file: str, upper: Row, lower: Row, data: Row) -> tuple[list[st
     """One header for a row of years and a row of months or quarters, and its warnings. None for other rows."""
     for years, flagged in ((upper, lower), (lower, upper)):
         parts = [_FLAG.sub("", cell) for cell in flagged]
+        # Without a III, I and II may be halves.
+        parts = [_as_quarter(cell) if "III" in parts or not set(cell) <= set("IV") else cell for cell in parts]
         columns = [index for index, cell in enumerate(parts) if part_of_year(cell)]
         if len(columns) < 2:
             continue
         start = columns[0]
         # Where the rows have times of their own, 2015 is a value or a part of a title.
-        if any(map(is_value, years[:start])) or any(map(vocabulary.names_year, parts[:start])):
+        # With nothing below them, earlier years head columns of their own.
+        before = zip(years[:start], parts, strict=False)
+        others = [year for at, (year, part) in enumerate(before) if part or not at or not _YEAR.fullmatch(year)]
+        if any(map(is_value, others)) or any(map(vocabulary.names_year, parts[:start])):
             continue
-        found = [match for cell in spread(years, columns) if (match := _YEAR.fullmatch(cell))]
+        found = [match for cell in spread(years, columns) if (match := _YEAR.fullmatch(_FOOTNOTE.sub("", cell)))]
         if len(found) < len(columns) or any(day_of(cell) and not cell.isdecimal() for cell in data[:start]):
             continue
         numbers = np.array([int(match[1]) for match in found])
@@ -58,6 +70,13 @@ def joined_header(file: str, upper: Row, lower: Row, data: Row) -> tuple[list[st
             names[index] = f"{year} {parts[index]}"
         return names, warnings
     return None
+
+
+def _as_quarter(cell: str) -> str:
+    """`2º trimestre` and `II` as `Q2`. 2K is a number."""
+    period = f"2000 {cell}"
+    start = day_of(period) if cell and not is_number(cell) else None
+    return f"Q{start.month // 3 + 1}" if start and frequency_of(period) == "quarter" else cell
 
 
 def second_years(file: str, years: Integers, months: Integers, spans_years: bool) -> tuple[Integers, list[str]]:
