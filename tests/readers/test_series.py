@@ -586,3 +586,53 @@ def test_a_first_quarter_beside_whole_years_is_not_its_year(series, quarters):
         "A 2023-01-01 60",
         "B 2022-01-01 70",
     ]
+
+
+@pytest.mark.parametrize(
+    ("header", "first", "second"), [("Month", "Jan", "Feb"), ("Mes", "1", "2"), ("", "Jan.", "Feb.")]
+)
+def test_months_down_with_years_across_are_times_once_time_names_them(series, header, first, second):
+    text = f"{header},2023,2024\n{first},1.5,3.5\n{second},2.5,\nTotal,4,3.5\n"
+    assert ["set time:" in warning for warning in series(text).warnings] == [True]
+    assert series(text, code=header or "{}").warnings == []
+    if header:
+        expected = ["value 2023-01-01 1.5", "value 2023-02-01 2.5", "value 2024-01-01 3.5"]
+        assert seen(series(text, time=header)) == expected
+
+
+def test_measures_of_money_are_no_months(series):
+    assert series("Aggregate,2023,2024\nM1,1.5,2\nM2,3.5,4\nM3,5.5,6\n").warnings == []
+
+
+def test_months_down_go_on_into_the_second_year_of_a_span(series):
+    reading = series("Month,2022-23,2023-24\nDec,1,3\nJan,2,4\nAnnual,3,7\n", time="Month")
+    assert seen(reading) == ["value 2022-12-01 1", "value 2023-01-01 2", "value 2023-12-01 3", "value 2024-01-01 4"]
+
+
+@pytest.mark.parametrize(
+    ("header", "warns"),
+    [("2024E", True), ("2024²", True), ("2024 (est.)", True), ("2023 share", False), ("2021-2023 CAGR", False)],
+)
+def test_a_period_that_is_left_out_for_its_mark_gets_a_warning(series, header, warns):
+    text = f"item,2021,2022,2023,{header}\nA,1.5,2,3,4\nB,5.5,6,7,8\n"
+    assert [header in warning for warning in series(text).warnings] == [True] * warns
+    assert series(text, value=["2021", "2022", "2023"]).warnings == []
+
+
+@pytest.mark.parametrize(
+    ("times", "warning"),
+    [
+        ("Nov-49 Dec-49 Jan-50", "a century off"),
+        ("1/31/50 12/31/49", "a century off"),
+        ("Dec-99 Jan-00", None),
+        ("1924 2024", None),
+        ("20233 20234 20241", "spreadsheet's days"),
+        ("20231 20262 20290", None),
+        ("2023:03 2023:04 2024:01", "stops at 04"),
+        ("2023-01 2023-04 2023-07 2023-10 2024-01", None),
+        ("2024-01 2024-02 2024-03 2024-04", None),
+    ],
+)
+def test_times_whose_neighbours_suggest_another_reading_get_a_warning(series, times, warning):
+    reading = series("period,A\n" + "".join(f"{time},1.5\n" for time in times.split()))
+    assert [warning in said for said in reading.warnings] == [True] * bool(warning)

@@ -29,7 +29,7 @@ def find_frequencies(sheet: Sheet, layout: Layout, is_quarterly: bool) -> Intege
     if layout.time is None:
         return np.array([[FREQUENCIES.index(frequency_of(sheet.names[index]))] for index in layout.values])
     column = sheet.columns[layout.parts[0] if layout.parts else layout.time]
-    if layout.months_across or len(layout.parts) > 1 or is_moment(column.type):
+    if layout.times_across or len(layout.parts) > 1 or is_moment(column.type):
         return None
     texts = cells.as_text(plain(column))
     if not layout.parts and (cells.try_cast(texts, pa.date32()) is not None or _has_clocks(sheet.samples[layout.time])):

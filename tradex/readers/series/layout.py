@@ -17,6 +17,7 @@ from tradex.readers.series.headers import WHOLE_YEAR, period_columns
 from tradex.readers.series.split_periods import month_of, part_of_year
 from tradex.readers.series.vintages import HEADERS, is_vintage_header
 from tradex.readers.values import cells
+from tradex.readers.values.days import frequency_of
 from tradex.readers.values.types import is_moment
 from tradex.readers.values.types import is_number as is_number_type
 
@@ -62,11 +63,13 @@ class Layout(Struct, frozen=True):
     clock: int | None = None
     # The time is a year, and the headers of `values` are months or quarters.
     months_across: bool = False
+    # The time is a month or a quarter, and the headers of `values` are years.
+    years_across: bool = False
     vintage: int | None = None
 
     @property
     def times_across(self) -> bool:
-        return self.time is None or self.months_across
+        return self.time is None or self.months_across or self.years_across
 
 
 def sheet_of(file: str, names: list[str], columns: list[pa.Array]) -> Sheet:
@@ -118,6 +121,9 @@ def find_layout(sheet: Sheet, dataset: Dataset) -> Layout:
     free = [index for index in others if index not in coded]
     time = sheet.index(dataset.time, "time") if dataset.time else _find_time(sheet, free)
     free = [index for index in free if index != time and not _is_index(sheet, index)]
+    if holds_months_of(sheet, time, stated or periods):
+        labels = [index for index in free if not _holds_numbers(sheet, index)]
+        return Layout(time, stated or periods, labels + coded, years_across=True, vintage=vintage)
     parts = _time_parts(sheet, time, free)
     clock = next((i for i in free if sheet.samples[i] and all(map(TIME_OF_DAY.fullmatch, sheet.samples[i]))), None)
     free = [index for index in free if index not in parts and index != clock]
@@ -138,6 +144,16 @@ def find_layout(sheet: Sheet, dataset: Dataset) -> Layout:
         is_dated = dataset.vintage or all(is_vintage_header(sheet.names[index]) for index in free)
         values = sorted({*values, *(i for i in free if is_dated and sheet.names[i] and not sheet.samples[i])})
     return Layout(time, values, sorted({*labels, *coded}), parts, clock, vintage=vintage)
+
+
+def holds_months_of(sheet: Sheet, index: int, columns: Sequence[int]) -> bool:
+    """Whether a column holds months or quarters with no year, and those columns are headed by years."""
+    words, headers = sheet.samples[index], [sheet.names[column] for column in columns]
+    is_named = vocabulary.names_month(sheet.names[index]) or vocabulary.names_quarter(sheet.names[index])
+    # Under another header, M1 may be money.
+    pattern = r"[MQT]?\d\d?|I+|IV" if is_named else "Q[1-4]"
+    spelt = [word for word in words if month_of(word) or re.fullmatch(pattern, word)]
+    return len(spelt) * 2 > len(words) and _are_years(headers) and all(frequency_of(h) == "year" for h in headers)
 
 
 def _is_label(sheet: Sheet, index: int) -> bool:

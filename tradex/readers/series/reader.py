@@ -98,7 +98,7 @@ def looks_like_series(path: Path, name: str, hints: ReadHints | None = None) -> 
         layout = find_layout(sheet, dataset)
     except DataError:
         return False
-    if layout.time is None or layout.months_across:
+    if layout.time is None or layout.times_across:
         return True
     time = sheet.names[layout.time]
     # T101 may be the first quarter of 2001, and is more often an id.

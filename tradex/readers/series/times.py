@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from tradex.clock import DAY
-from tradex.columnar.arrays import plain
+from tradex.columnar.arrays import Mask, plain
 from tradex.columnar.times import Integers
 from tradex.readers.series import vocabulary
 from tradex.readers.series.headers import WHOLE_YEAR
@@ -49,8 +49,7 @@ def row_times(
     moments = read_times(sheet.names[time], column, conventions)
     if layout.parts:
         month, *day = layout.parts
-        step = 3 if vocabulary.names_quarter(sheet.names[month]) else 1
-        months = _per_distinct(sheet.columns[month], lambda word: _month(word, step))
+        months = _months(sheet, month)
         valid = moments.valid & (months > 0)
         later, warnings = second_years(sheet.file, moments.micros[valid], months[valid], spans_years)
         months[valid] += 12 * later
@@ -82,6 +81,22 @@ def months_across(file: str, names: list[str], spans_years: bool) -> tuple[Integ
         ]
     advice = "If each row spans two years, write both, as in 2023-24."
     return months, [f"{start}, and all were dated in the year of their row. {advice}"]
+
+
+def months_down(sheet: Sheet, time: int, spans_years: bool) -> tuple[Integers, Mask, list[str]]:
+    """Each row's months since the start of its column's year, which rows have a month, and warnings."""
+    months = _months(sheet, time)
+    valid = (months > 0) & ~cells.is_one_of(cells.as_text(plain(sheet.columns[time])), WHOLE_YEAR)
+    warnings: list[str] = []
+    if valid.any():
+        later, warnings = second_years(sheet.file, np.zeros_like(months[valid]), months[valid], spans_years)
+        months[valid] += 12 * later
+    return months - 1, valid, warnings
+
+
+def _months(sheet: Sheet, index: int) -> Integers:
+    step = 3 if vocabulary.names_quarter(sheet.names[index]) else 1
+    return _per_distinct(sheet.columns[index], lambda word: _month(word, step))
 
 
 def add_months(micros: Integers, months: Integers) -> Integers:

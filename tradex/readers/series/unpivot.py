@@ -13,6 +13,7 @@ from tradex.errors import DataError, MissingColumnError, suggest
 from tradex.readers.formats.base import Format
 from tradex.readers.headers import is_period
 from tradex.readers.problems import AmbiguityError, BadRow, Offer, SeveralPartsError, quoted
+from tradex.readers.series import doubts
 from tradex.readers.series import times as series_times
 from tradex.readers.series.codes import COLUMN, GuessedCode, Naming, final_codes
 from tradex.readers.series.frequencies import find_frequencies, pick_frequency, spelt_frequencies
@@ -83,6 +84,7 @@ class Unpivot:
         self.template = naming.template(self._dataset, headers)
         if not self._dataset.code:
             self.guessed_code = naming.guess(self.template, headers, self._dataset)
+            self.warnings += doubts.months_as_series(self._sheet, self._layout, self.template)
         codes, specs = self._codes(naming, headers, filled & timed)
         picked = timed & (codes >= 0)
         picked = picked & self._of_one_frequency(values.present & picked, codes, specs)
@@ -136,7 +138,7 @@ class Unpivot:
         """The grid of times, and which rows are observations."""
         layout, sheet = self._layout, self._sheet
         names = [sheet.names[index] for index in layout.values]
-        if layout.time is None:
+        if layout.time is None or layout.years_across:
             moments = series_times.read_times("the header", texts_of(names), self._conventions)
             if not moments.valid.all():
                 raise DataError(
@@ -145,16 +147,25 @@ class Unpivot:
                 )
             times, timed = self._instants(moments)[:, None], np.ones(self._body.rows, np.bool_)
         else:
-            moments, doubts = series_times.row_times(
+            moments, warnings = series_times.row_times(
                 sheet, layout, layout.time, self._conventions, self._body.spans_years
             )
-            self.warnings += doubts
+            self.warnings += warnings
             times, timed = self._instants(moments, sheet.names[layout.time])[None, :], moments.valid.copy()
+        if layout.years_across and layout.time is not None:
+            months, timed, warnings = series_times.months_down(sheet, layout.time, self._body.spans_years)
+            self.warnings += warnings
+            wall = series_times.add_months(moments.micros[:, None], months[None, :])
+            times = from_wall(wall.ravel(), self._timezone).reshape(wall.shape)
         if layout.months_across:
             months, warnings = series_times.months_across(sheet.file, names, self._body.spans_years)
             self.warnings += warnings
             wall = series_times.add_months(moments.micros[None, :], months[:, None])
             times = from_wall(wall.ravel(), self._timezone).reshape(wall.shape)
+        if layout.time is None:
+            self.warnings += doubts.unread_periods(sheet, layout.values) if not self._dataset.value else []
+        elif not layout.years_across:
+            self.warnings += doubts.of_times(sheet, layout.time, moments, bool(self._dataset.read.date_format))
         self._faults, warnings = find_faults(self._body, layout, timed, filled)
         self.warnings += warnings
         timed[list(self._body.broken)] = False
