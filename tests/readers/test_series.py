@@ -69,6 +69,17 @@ LAYOUTS = {
         '"Aa","A","1.5","2.5",\n"Bb","B","3","4",\n"Cc","C","","",\n\nData from database: X\n'
     ),
     "flags": ("geo\\TIME\t2024-01 \t2024-02 \t2024-03 \nA\t1.5 p\t2.5 \t: \nB\t3 e\t4 \t: c\n"),
+    "more flags": "geo\\TIME\t2024-01 \t2024-02 \t2024-03 \nA\t1.5 i\t2.5 \t: m\nB\t3 e\t4 \tN/E\n",
+    "ids with their names": (
+        "DATAFLOW,KEY,TIME_PERIOD: Time period,OBS_VALUE: Observation value,DECIMALS: Decimals\n"
+        "X:Y(1.0),A,2024-01,1.5,2\nX:Y(1.0),A,2024-02,2.5,2\nX:Y(1.0),B,2024-01,3,2\nX:Y(1.0),B,2024-02,4,2\n"
+    ),
+    "periods across, after a date of update": (
+        "Libellé;Dernière mise à jour;Période;2024-01;2024-02\nA;28/03/2024 08:45;;1.5;2.5\nB;28/03/2024 08:45;;3;4\n"
+    ),
+    "periods across, above a legend": workbook(
+        [["TIME", "2024-01", "2024-02"], ["A", 1.5, 2.5], ["B", 3, 4], [], ["Special value"], [":", "not available"]]
+    ),
     "month names across": ";ene-24;feb-24\nA;1,5;2,5\nB;3;4\n",
     "metadata below": (
         '"";A;A_FLAGS;B;B_FLAGS\n"";Kurs A;;Kurs B;\n'
@@ -636,3 +647,9 @@ def test_a_period_that_is_left_out_for_its_mark_gets_a_warning(series, header, w
 def test_times_whose_neighbours_suggest_another_reading_get_a_warning(series, times, warning):
     reading = series("period,A\n" + "".join(f"{time},1.5\n" for time in times.split()))
     assert [warning in said for said in reading.warnings] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize("rows", [",,\nB,2.5x,4y", "B,high,low", "B,2.5 m,:"])
+def test_a_last_row_of_unreadable_values_is_no_legend(series, rows):
+    with pytest.raises(DataError, match="is not a number"):
+        series(f"geo,2021,2022\nA,1.5,2\nC,3.5,4\n{rows}\n")

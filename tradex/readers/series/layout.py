@@ -21,7 +21,21 @@ from tradex.readers.values.days import frequency_of
 from tradex.readers.values.types import is_moment
 from tradex.readers.values.types import is_number as is_number_type
 
-MISSING_MARKS = cells.MISSING_MARKS | {":", "nd", "n.d.", "n/d", "s/d", "nc", "///", "/", "x", "(na)", "(d)", "*"}
+MISSING_MARKS = cells.MISSING_MARKS | {
+    ":",
+    "nd",
+    "n.d.",
+    "n/d",
+    "n/e",
+    "s/d",
+    "nc",
+    "///",
+    "/",
+    "x",
+    "(na)",
+    "(d)",
+    "*",
+}
 MISSING_MARKS |= {"**", "***", "****", "[x]", "[z]", "[c]", "[:]"}
 TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?")
 _SHEET_FAULT = re.compile(r"#[A-Z/0]+[!?]|=[^\"]*")

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
-from tradex.columnar.arrays import Mask, chain, whole
+from tradex.columnar.arrays import Mask, chain, plain, whole
 from tradex.config.datasets import Dataset
 from tradex.readers import non_data
 from tradex.readers.formats.base import HEAD_ROWS, DataFile, Format, Rows
@@ -151,6 +151,17 @@ def _has_digit(cell: str) -> bool:
 
 def _row(columns: list[pa.Array], row: int) -> list[str]:
     return [column[row].as_py() or "" for column in columns]
+
+
+def closing_notes(body: Body, layout: Layout, filled: Mask) -> Mask:
+    """Where periods run across: the rows of a legend, which have no digit for a value and follow an empty row."""
+    notes = np.zeros(body.rows, np.bool_)
+    if layout.time is None and filled.any() and (end := body.rows - int(filled[::-1].argmax())) < body.rows:
+        below = [column[end:] for column in body.sheet.columns]
+        notes[end:] = np.logical_or.accumulate(non_data.empty_rows(below, body.rows - end))
+        for index in layout.values:
+            notes[end:] &= ~cells.matches(cells.as_text(plain(below[index])), r"\d")
+    return notes
 
 
 def find_faults(

@@ -21,7 +21,7 @@ from tradex.readers.series.headers import distinct_names
 from tradex.readers.series.layout import Layout
 from tradex.readers.series.qualifiers import Qualifiers, Qualifying
 from tradex.readers.series.repeats import Repeats, find_repeats, mix
-from tradex.readers.series.rows import Body, find_faults
+from tradex.readers.series.rows import Body, closing_notes, find_faults
 from tradex.readers.series.values import read_values
 from tradex.readers.series.vintages import HEADERS, StatedVintages, file_vintage, header_vintages
 from tradex.readers.series.vocabulary import names_quarter
@@ -88,7 +88,7 @@ class Unpivot:
         codes, specs = self._codes(naming, headers, filled & timed)
         picked = timed & (codes >= 0)
         picked = picked & self._of_one_frequency(values.present & picked, codes, specs)
-        self._note_unreadable(values.unreadable & picked)
+        self._note_unreadable(values.unreadable & picked & ~closing_notes(self._body, self._layout, filled))
         if self._faults and not self._quarantine:
             row = min(self._faults)
             raise self._source.place(row).bad_row(*self._faults[row]).refusal(self._sheet.file)

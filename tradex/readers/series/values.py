@@ -15,7 +15,7 @@ from tradex.readers.values.conventions import Conventions
 from tradex.readers.values.types import is_number
 
 # Files that write ":" for a missing value put letters after a number to say it is provisional or estimated.
-_FLAGGED = r"^(:|-?[\d.]+) @?[bcdefnprsuzCN]{1,3}$"
+_FLAGGED = r"^(:|-?[\d.]+) @?[bcdefinprsuzCN]{1,3}$|^(:) m$"
 # Others put the letter in brackets, where it cannot be a scale or a currency. A bare E is neither.
 _NOTED = r"(\d)( ?[(\[][bpreBPRE][)\]]|E)$"
 # As a temperature is written. Thousands mostly have no space, or a currency, or other scales beside them.
@@ -60,7 +60,7 @@ def read_values(
     else:
         texts = pa.concat_arrays([cells.as_text(plain(column)) for column in columns])
         if any("\\" in header for header in sheet.names) or cells.is_one_of(texts, [":"]).any():
-            texts = pc.replace_substring_regex(texts, _FLAGGED, r"\1")
+            texts = pc.replace_substring_regex(texts, _FLAGGED, r"\1\2")
         texts = cells.blank_out(texts, cells.is_one_of(texts, MISSING_MARKS))
         reader = ColumnReader(name, Role.DECLARED, pa.float64(), "UTC", conventions, suffixes=True)
         if (floats := reader.read(texts)[0]).null_count > texts.null_count:

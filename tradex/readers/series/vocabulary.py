@@ -12,7 +12,8 @@ _TIME = (
     r"jahr|trimestre|ds|dt|d|t"
 )
 _OTHER_TIME = (
-    r"\b(realtime|real time|vintage|updated?|released?|published|revised|modified|fetched|retrieved|end|edition|edi)\b"
+    r"\b(realtime|real time|vintage|updated?|released?|published|revised|modified|fetched|retrieved|end|edition|edi|"
+    r"mise a jour)\b"
 )
 _VALUE = r"(obs |observation |data )?value|valor|wert|valeur|val|v"
 _CODE = r"(internal )?(series?|ticker|symbol)( (code|id|key|name))?|code|codigo|key|unique id|id serie"
@@ -49,7 +50,7 @@ def _is(pattern: str, name: str) -> bool:
 
 
 def names_time(name: str) -> bool:
-    return _is(_TIME, name)
+    return _is(_TIME, name) or _concept(name) == "TIME_PERIOD"
 
 
 def names_other_time(name: str) -> bool:
@@ -91,7 +92,7 @@ def names_value(name: str) -> bool:
 
 def names_sole_value(name: str) -> bool:
     """SDMX has one measure, and everything beside it describes it."""
-    return _is("obs value", name)
+    return _is("obs value", _concept(name))
 
 
 def names_unit(name: str) -> bool:
