@@ -653,3 +653,8 @@ def test_times_whose_neighbours_suggest_another_reading_get_a_warning(series, ti
 def test_a_last_row_of_unreadable_values_is_no_legend(series, rows):
     with pytest.raises(DataError, match="is not a number"):
         series(f"geo,2021,2022\nA,1.5,2\nC,3.5,4\n{rows}\n")
+
+
+def test_years_stay_years_where_the_last_have_one_month_below_them(series):
+    reading = series("item,2021,2022,2023\n,,Dec,Sep\nA,1.5,2,3\nB,4.5,5,6\n")
+    assert seen(reading)[:3] == ["A 2021-01-01 1.5", "A 2022-01-01 2", "A 2023-01-01 3"]

@@ -60,6 +60,9 @@ def joined_header(file: str, upper: Row, lower: Row, data: Row) -> tuple[list[st
         if len(found) < len(columns) or any(day_of(cell) and not cell.isdecimal() for cell in data[:start]):
             continue
         numbers = np.array([int(match[1]) for match in found])
+        # Among whole years, a lone month below one only says how far that year's figure goes.
+        if any(map(is_value, years[:start])) and len(set(numbers)) == len(numbers):
+            continue
         months = np.array([part_of_year(parts[index]) for index in columns])
         spans_years = any(match[2] for match in found)
         later, warnings = second_years(file, numbers, months, spans_years)
