@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -36,8 +37,10 @@ class Qualifying:
             columns.update(self._dimensions(), self._numbered(coded))
         for column in sorted(columns.difference(coded, layout.values)):
             label, name = labels_of(sheet.columns[column]), sheet.names[column]
-            pairs = self._codes.astype(np.int64) * len(label.words) + label.indices
-            for pair in distinct(np.broadcast_to(pairs, self._kept.shape)[self._kept]).tolist():
+            pairs = self._used
+            if len(label.words) > 1:
+                pairs = self._distinct(self._codes.astype(np.int64) * len(label.words) + label.indices)
+            for pair in pairs.tolist():
                 self._note(pair // len(label.words), name, label.words[pair % len(label.words)])
 
     def read_rows(self, rows: Rows, is_guessed: bool) -> None:
@@ -49,6 +52,13 @@ class Qualifying:
                 for column, code, kept in zip(columns, self._codes[:, 0], self._kept, strict=False):
                     if kept.any() and 0 < column < len(row) and row[column]:
                         self.found[self._names[code]].setdefault(fold(name), row[column])
+
+    @cached_property
+    def _used(self) -> Integers:
+        return self._distinct(self._codes)
+
+    def _distinct(self, grid: Integers) -> Integers:
+        return distinct(np.broadcast_to(grid, self._kept.shape)[self._kept])
 
     def _note(self, place: int, name: str, word: str) -> None:
         code = self._names[place]
