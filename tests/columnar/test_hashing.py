@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tradex.columnar.hashing import among, hash_rows, in_order
+from tradex.columnar.hashing import _radix_sort, among, hash_rows, in_order
 
 WORD, STEP = 2**64, 0x9E3779B97F4A7C15
 
@@ -110,6 +110,7 @@ def test_among_finds_just_the_hashes_that_a_set_has(many, few, highest):
 
 @pytest.mark.parametrize("highest", [3, 2**48, 2**64 - 1])
 @pytest.mark.parametrize("count", [0, 1, 100_000])
-def test_hashes_are_put_in_order_however_they_are_spread(count, highest):
+@pytest.mark.parametrize("sort", [in_order, _radix_sort])
+def test_hashes_are_put_in_order_however_they_are_spread(sort, count, highest):
     hashes = np.random.default_rng(count).integers(0, highest, count, np.uint64, endpoint=True)
-    assert in_order(hashes).tolist() == sorted(hashes.tolist())
+    assert sort(hashes).tolist() == sorted(hashes.tolist())

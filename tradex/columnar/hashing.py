@@ -5,7 +5,9 @@ text is its UTF-8 bytes padded with zeros. Its digest is the sum of mix(word + p
 from 1, plus mix(length) for text. A row starts at STEP, and takes in each digest as mix(hash ^ digest).
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
+from time import thread_time
 from typing import TypeAlias
 
 import numpy as np
@@ -120,8 +122,25 @@ def _any_length_digests(text: NDArray[np.uint8], lengths: Integers) -> Hashes:
 
 
 def in_order(hashes: Hashes) -> Hashes:
+    return _faster_sort()(hashes) if len(hashes) > _BLOCK_ROWS else np.sort(hashes)
+
+
+@cache
+def _faster_sort() -> Callable[[Hashes], Hashes]:
+    """NumPy's own takes a third of the radix sort's time on AMD's Zen 3, and three times as long on Zen 4."""
+    sample = _mix(np.arange(_BLOCK_ROWS, dtype=np.uint64))
+
+    def seconds(sort: Callable[[Hashes], Hashes]) -> float:
+        start = thread_time()
+        sort(sample)
+        return thread_time() - start
+
+    # Each twice, since a first call also pays for its memory.
+    return min((np.sort, _radix_sort) * 2, key=seconds)
+
+
+def _radix_sort(hashes: Hashes) -> Hashes:
     """Hashes are spread evenly, so a radix sort of their first 16 bits leaves little to do for one chunk's."""
-    # NumPy's own quicksort is no faster, and takes three times as long on AMD's Zen 4.
     nearly = hashes.take((hashes >> np.uint64(48)).astype(np.uint16).argsort(kind="stable"))
     nearly.sort(kind="stable")
     return nearly
