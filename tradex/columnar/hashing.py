@@ -18,6 +18,7 @@ from tradex.columnar.arrays import Integers, canonical, chunks_of, is_text, stor
 from tradex.columnar.matching import may_be_among
 
 Hashes: TypeAlias = NDArray[np.uint64]
+_Sort: TypeAlias = Callable[[Hashes], Hashes]
 
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 _NULL_DIGEST = np.uint64(0x6A09E667F3BCC908)
@@ -126,17 +127,18 @@ def in_order(hashes: Hashes) -> Hashes:
 
 
 @cache
-def _faster_sort() -> Callable[[Hashes], Hashes]:
+def _faster_sort() -> _Sort:
     """NumPy's own takes a third of the radix sort's time on AMD's Zen 3, and three times as long on Zen 4."""
     sample = _mix(np.arange(_BLOCK_ROWS, dtype=np.uint64))
 
-    def seconds(sort: Callable[[Hashes], Hashes]) -> float:
+    def seconds(sort: _Sort) -> float:
         start = thread_time()
         sort(sample)
         return thread_time() - start
 
+    sorts: list[_Sort] = [np.sort, _radix_sort]
     # Each twice, since a first call also pays for its memory.
-    return min((np.sort, _radix_sort) * 2, key=seconds)
+    return min(sorts * 2, key=seconds)
 
 
 def _radix_sort(hashes: Hashes) -> Hashes:
