@@ -658,3 +658,20 @@ def test_a_last_row_of_unreadable_values_is_no_legend(series, rows):
 def test_years_stay_years_where_the_last_have_one_month_below_them(series):
     reading = series("item,2021,2022,2023\n,,Dec,Sep\nA,1.5,2,3\nB,4.5,5,6\n")
     assert seen(reading)[:3] == ["A 2021-01-01 1.5", "A 2022-01-01 2", "A 2023-01-01 3"]
+
+
+@pytest.mark.parametrize(
+    ("headers", "keys", "codes"),
+    [
+        ("Jan,Feb,Piet,Klaas", {}, "Jan,Feb,Piet,Klaas"),
+        ("Jan,Feb,Mar", {"code": "{column}"}, "Jan,Feb,Mar"),
+        ("Jan,Feb,Mar", {"series": {"Jan": "J"}}, "J"),
+        ("Jan,Feb,Total", {"value": ["Total"]}, "Total"),
+        ("Jan,Feb,Total", {}, "value"),
+        ("Q1 (a),Q1 (b),Q2 (a),Q2 (b)", {}, "Q1 (a),Q1 (b),Q2 (a),Q2 (b)"),
+        ("S1*,S2*,H1*,H2*", {}, "S1*,S2*,H1*,H2*"),
+    ],
+)
+def test_headers_like_months_stay_series_beside_others_or_when_picked(series, headers, keys, codes):
+    text = f"Year,{headers}\n2024{',1.5' * len(headers.split(','))}\n"
+    assert list(series(text, **keys).catalog) == codes.split(",")

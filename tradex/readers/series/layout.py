@@ -14,8 +14,9 @@ from tradex.readers.headers import day_of, fold, is_number, is_period, is_value
 from tradex.readers.problems import AmbiguityError, Offer
 from tradex.readers.series import vocabulary
 from tradex.readers.series.headers import WHOLE_YEAR, period_columns
-from tradex.readers.series.split_periods import month_of, part_of_year
+from tradex.readers.series.split_periods import count_parts, month_of, part_of_year
 from tradex.readers.series.vintages import HEADERS, is_vintage_header
+from tradex.readers.totals.labels import is_total_label
 from tradex.readers.values import cells
 from tradex.readers.values.days import frequency_of
 from tradex.readers.values.types import is_moment
@@ -143,11 +144,11 @@ def find_layout(sheet: Sheet, dataset: Dataset) -> Layout:
     free = [index for index in free if index not in parts and index != clock]
     months = [index for index in free if part_of_year(sheet.names[index])]
     # M1 to M4 are as likely to be measures of money.
-    enough = 12 if any(re.match(r"[Mm]\d(?!\d)", sheet.names[index]) for index in months) else 4
+    enough = 12 if any(re.fullmatch(r"[Mm]\d", sheet.names[index]) for index in months) else 4
     # Quarters and halves beside the months would land on the same days.
     named = [index for index in months if month_of(sheet.names[index])]
-    is_years_start = [month_of(sheet.names[index]) for index in named[:2]] == [1, 2]
-    if (len(months) >= enough or is_years_start) and not parts and _are_years(sheet.samples[time]):
+    are_months = count_parts([sheet.names[index] for index in months]) >= enough
+    if (are_months or _starts_a_year(sheet, free, named, dataset)) and not parts and _are_years(sheet.samples[time]):
         labels = [index for index in free if not _holds_numbers(sheet, index)]
         return Layout(time, stated or named or months, labels + coded, months_across=True, vintage=vintage)
     values = stated or _find_values(sheet, [i for i in free if fold(sheet.names[i]) not in texts], dataset)
@@ -158,6 +159,16 @@ def find_layout(sheet: Sheet, dataset: Dataset) -> Layout:
         is_dated = dataset.vintage or all(is_vintage_header(sheet.names[index]) for index in free)
         values = sorted({*values, *(i for i in free if is_dated and sheet.names[i] and not sheet.samples[i])})
     return Layout(time, values, sorted({*labels, *coded}), parts, clock, vintage=vintage)
+
+
+def _starts_a_year(sheet: Sheet, free: Sequence[int], months: Sequence[int], dataset: Dataset) -> bool:
+    """Whether the only numbers are of a year's first months and their total, and the dataset picks none by name."""
+    if [month_of(sheet.names[index]) for index in months] not in ([1, 2], [1, 2, 3]):
+        return False
+    names = [sheet.names[index] for index in free if _holds_numbers(sheet, index)]
+    picks = [part for pick in dataset.series for part in pick.split(".")]
+    is_picked = dataset.value or "{column}" in (dataset.code or "") or set(map(fold, picks)) & set(map(fold, names))
+    return not is_picked and all(month_of(name) or is_total_label(name) or fold(name) in WHOLE_YEAR for name in names)
 
 
 def holds_months_of(sheet: Sheet, index: int, columns: Sequence[int]) -> bool:

@@ -25,11 +25,18 @@ def month_of(cell: str) -> int | None:
 
 def part_of_year(cell: str) -> int | None:
     """The first month of `March`, `M03` or `Q2`."""
-    cell = _FOOTNOTE.sub("", cell)
+    # M1* and S2 (a) are likelier to be series than periods.
+    cell = cell if re.match(r"[MmSsHh]\d\D", cell) else _FOOTNOTE.sub("", cell)
     if found := re.fullmatch(r"m(0?[1-9]|1[0-2])|(?:q|t|qtr) ?0?([1-4])|[sh]0?([12])|a01", cell.casefold()):
         month, quarter, half = (int(part or 0) for part in found.groups())
         return month or (3 * quarter - 2 if quarter else 6 * half - 5 if half else 1)
     return month_number(cell)
+
+
+def count_parts(headers: Sequence[str]) -> int:
+    """How many of these months or quarters differ by more than a footnote, which `Q1 (a)` and `Q1 (b)` do not."""
+    bare = [_FOOTNOTE.sub("", header) for header in headers]
+    return sum(name == header or bare.count(name) == 1 for name, header in zip(bare, headers, strict=True))
 
 
 def spread(row: Row, columns: Sequence[int]) -> list[str]:
