@@ -675,3 +675,11 @@ def test_years_stay_years_where_the_last_have_one_month_below_them(series):
 def test_headers_like_months_stay_series_beside_others_or_when_picked(series, headers, keys, codes):
     text = f"Year,{headers}\n2024{',1.5' * len(headers.split(','))}\n"
     assert list(series(text, **keys).catalog) == codes.split(",")
+
+
+def test_roman_numerals_are_quarters_only_where_they_divide_a_year(series):
+    numbered = series("item,2021,2022,2023\n,I,II,III\nA,1.5,2,3\nB,4.5,5,6\n")
+    assert seen(numbered)[:3] == ["A 2021-01-01 1.5", "A 2022-01-01 2", "A 2023-01-01 3"]
+    assert list(series("Base,2015\n,I,II,III\n2022,1,2,3\n2023,4,5,6\n").catalog) == ["I", "II", "III"]
+    with pytest.raises(DataError):
+        series("item,2022,,,,,\n,I,II,III,IV,V,VI\nA,1,2,3,4,5,6\nB,1,2,3,4,5,7\n")

@@ -50,9 +50,10 @@ def spread(row: Row, columns: Sequence[int]) -> list[str]:
 def joined_header(file: str, upper: Row, lower: Row, data: Row) -> tuple[list[str], list[str]] | None:
     """One header for a row of years and a row of months or quarters, and its warnings. None for other rows."""
     for years, flagged in ((upper, lower), (lower, upper)):
-        parts = [_FLAG.sub("", cell) for cell in flagged]
-        # Without a III, I and II may be halves.
-        parts = [_as_quarter(cell) if "III" in parts or not set(cell) <= set("IV") else cell for cell in parts]
+        bare = [_FLAG.sub("", cell) for cell in flagged]
+        # Without a III, I and II may be halves. With a V or an X, they are months or classes.
+        are_quarters = "III" in bare and not any(re.fullmatch("VI*|I?XI*", cell) for cell in bare)
+        parts = [_as_quarter(cell) if are_quarters or not set(cell) <= set("IV") else cell for cell in bare]
         columns = [index for index, cell in enumerate(parts) if part_of_year(cell)]
         if len(columns) < 2:
             continue
@@ -68,7 +69,11 @@ def joined_header(file: str, upper: Row, lower: Row, data: Row) -> tuple[list[st
             continue
         numbers = np.array([int(match[1]) for match in found])
         # Among whole years, a lone month below one only says how far that year's figure goes.
-        if any(map(is_value, years[:start])) and len(set(numbers)) == len(numbers):
+        # One numeral below each year numbers the columns.
+        if (any(map(is_value, years[:start])) or parts != bare) and len(set(numbers)) == len(numbers):
+            continue
+        # Beside years that run down, numerals name series.
+        if parts != bare and any(map(_YEAR.fullmatch, data[:start])):
             continue
         months = np.array([part_of_year(parts[index]) for index in columns])
         spans_years = any(match[2] for match in found)
