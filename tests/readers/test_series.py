@@ -649,7 +649,7 @@ def test_times_whose_neighbours_suggest_another_reading_get_a_warning(series, ti
     assert [warning in said for said in reading.warnings] == [True] * bool(warning)
 
 
-@pytest.mark.parametrize("rows", [",,\nB,2.5x,4y", "B,high,low", "B,2.5 m,:"])
+@pytest.mark.parametrize("rows", [",,\nB,2.5x,4y", "B,high,low", "B,2.5 m,:", ",,\nB,high,low", ",,\nB,#REF!,"])
 def test_a_last_row_of_unreadable_values_is_no_legend(series, rows):
     with pytest.raises(DataError, match="is not a number"):
         series(f"geo,2021,2022\nA,1.5,2\nC,3.5,4\n{rows}\n")
@@ -683,3 +683,17 @@ def test_roman_numerals_are_quarters_only_where_they_divide_a_year(series):
     assert list(series("Base,2015\n,I,II,III\n2022,1,2,3\n2023,4,5,6\n").catalog) == ["I", "II", "III"]
     with pytest.raises(DataError):
         series("item,2022,,,,,\n,I,II,III,IV,V,VI\nA,1,2,3,4,5,6\nB,1,2,3,4,5,7\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Mise à jour,annee,A\n2024-01-01,2024,1\n2024-02-01,2024,2\n", monthly(A=[1, 2])),
+        ("Mise à jour,A\n20240101,1\n20240201,2\n", monthly(A=[1, 2])),
+        ("Mise à jour,2025,2026\n2024-01-01,1,3\n2024-02-01,2,4\n", monthly(**{"2025": [1, 2], "2026": [3, 4]})),
+        ("date,Obs value: A,B\n2024-01,1,2\n", monthly(**{"Obs value: A": [1], "B": [2]})),
+        ("date,region,value\n2024-01,N/E,1\n2024-02,N/E,2\n", monthly(**{"N/E": [1, 2]})),
+    ],
+)
+def test_words_that_mean_more_in_other_layouts_are_read_plainly(series, text, expected):
+    assert seen(series(text)) == expected

@@ -22,22 +22,8 @@ from tradex.readers.values.days import frequency_of
 from tradex.readers.values.types import is_moment
 from tradex.readers.values.types import is_number as is_number_type
 
-MISSING_MARKS = cells.MISSING_MARKS | {
-    ":",
-    "nd",
-    "n.d.",
-    "n/d",
-    "n/e",
-    "s/d",
-    "nc",
-    "///",
-    "/",
-    "x",
-    "(na)",
-    "(d)",
-    "*",
-}
-MISSING_MARKS |= {"**", "***", "****", "[x]", "[z]", "[c]", "[:]"}
+MISSING_MARKS = cells.MISSING_MARKS | {":", "nd", "n.d.", "n/d", "s/d", "nc", "///", "/", "x", "(na)", "(d)", "*"}
+MISSING_MARKS |= {"n/e", "**", "***", "****", "[x]", "[z]", "[c]", "[:]"}
 TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?")
 _SHEET_FAULT = re.compile(r"#[A-Z/0]+[!?]|=[^\"]*")
 _INDEX_NAME = re.compile(r"|unnamed: \d+|__index_level_\d+__|index|#|n[o°º]?\.?|row|column_?1")
@@ -93,8 +79,10 @@ def sheet_of(file: str, names: list[str], columns: list[pa.Array]) -> Sheet:
 
 def _sample(name: str, column: pa.Array) -> list[str]:
     words = cells.sample(column)
-    if pa.types.is_string(column.type) and any(word.casefold() in MISSING_MARKS for word in words):
-        words = cells.sample(cells.blank_out(column, cells.is_one_of(column, MISSING_MARKS)))
+    # Under a name such as region, N/E is a label.
+    marks = MISSING_MARKS - {"n/e"} if vocabulary.code_rank(name) < vocabulary.UNRANKED else MISSING_MARKS
+    if pa.types.is_string(column.type) and any(word.casefold() in marks for word in words):
+        words = cells.sample(cells.blank_out(column, cells.is_one_of(column, marks)))
     if vocabulary.code_rank(name) == 0:
         return words
     # A spreadsheet's errors and formulas stand where numbers should.
@@ -123,7 +111,8 @@ def find_layout(sheet: Sheet, dataset: Dataset) -> Layout:
     texts = {fold(name) for name, kind in dataset.columns.items() if kind == "text"}
     others = [index for index in range(len(sheet.names)) if index != vintage and index not in stated]
     periods = period_columns(sheet.names)
-    free = [index for index in others if index not in coded and index not in periods]
+    updates = [index for index in others if periods and index and vocabulary.names_update(sheet.names[index])]
+    free = sorted(set(others).difference(coded, periods, updates))
     if periods and not (dataset.time or is_across) and all(_time_rank(sheet, index) < _NAMED_YEARS for index in free):
         for index in () if stated else range(periods[0], periods[-1]):
             if not sheet.names[index] and sheet.samples[index] and _holds_numbers(sheet, index):
@@ -131,7 +120,7 @@ def find_layout(sheet: Sheet, dataset: Dataset) -> Layout:
                     f"{sheet.file}: column {index + 1} holds numbers, and has no period above it as those beside it "
                     "do. Nothing was published. Give it one, or list the columns to read under value."
                 )
-        labels = [i for i in others if i not in periods and (i < periods[0] or sheet.names[i])]
+        labels = [i for i in others if i not in periods and i not in updates and (i < periods[0] or sheet.names[i])]
         return Layout(None, stated or periods, [i for i in labels if not _is_index(sheet, i)], vintage=vintage)
     free = [index for index in others if index not in coded]
     time = sheet.index(dataset.time, "time") if dataset.time else _find_time(sheet, free)

@@ -154,13 +154,14 @@ def _row(columns: list[pa.Array], row: int) -> list[str]:
 
 
 def closing_notes(body: Body, layout: Layout, filled: Mask) -> Mask:
-    """Where periods run across: the rows of a legend, which have no digit for a value and follow an empty row."""
+    """Where periods run across: the rows of a legend, which follow an empty row and have one phrase for values."""
     notes = np.zeros(body.rows, np.bool_)
     if layout.time is None and filled.any() and (end := body.rows - int(filled[::-1].argmax())) < body.rows:
         below = [column[end:] for column in body.sheet.columns]
         notes[end:] = np.logical_or.accumulate(non_data.empty_rows(below, body.rows - end))
         for index in layout.values:
-            notes[end:] &= ~cells.matches(cells.as_text(plain(below[index])), r"\d")
+            spoilt_value = r"\d|^[#=]" if index == layout.values[0] else "."
+            notes[end:] &= ~cells.matches(cells.as_text(plain(below[index])), spoilt_value)
     return notes
 
 

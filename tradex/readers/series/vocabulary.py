@@ -12,8 +12,7 @@ _TIME = (
     r"jahr|trimestre|ds|dt|d|t"
 )
 _OTHER_TIME = (
-    r"\b(realtime|real time|vintage|updated?|released?|published|revised|modified|fetched|retrieved|end|edition|edi|"
-    r"mise a jour)\b"
+    r"\b(realtime|real time|vintage|updated?|released?|published|revised|modified|fetched|retrieved|end|edition|edi)\b"
 )
 _VALUE = r"(obs |observation |data )?value|valor|wert|valeur|val|v"
 _CODE = r"(internal )?(series?|ticker|symbol)( (code|id|key|name))?|code|codigo|key|unique id|id serie"
@@ -58,6 +57,11 @@ def names_other_time(name: str) -> bool:
     return re.search(_OTHER_TIME, words(name)) is not None
 
 
+def names_update(name: str) -> bool:
+    """Unlike `names_other_time`, such a column is still the time, unless it follows labels and periods run across."""
+    return "mise a jour" in words(name)
+
+
 def names_vintage(name: str) -> bool:
     return _is(r"(real ?time start|vintage|edition)( date)?|edi", name)
 
@@ -92,7 +96,7 @@ def names_value(name: str) -> bool:
 
 def names_sole_value(name: str) -> bool:
     """SDMX has one measure, and everything beside it describes it."""
-    return _is("obs value", _concept(name))
+    return _is("obs value", name) or _concept(name) == "OBS_VALUE"
 
 
 def names_unit(name: str) -> bool:
