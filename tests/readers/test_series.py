@@ -697,3 +697,17 @@ def test_roman_numerals_are_quarters_only_where_they_divide_a_year(series):
 )
 def test_words_that_mean_more_in_other_layouts_are_read_plainly(series, text, expected):
     assert seen(series(text)) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "keys"),
+    [
+        ("date,units,price\n2024-01,5,1.5\n2024-02,6,2.5\n", {"value": ["price"]}),
+        ("code,as_of,TIME_PERIOD,OBS_VALUE\na,2024-03-01,2024-01,1\na,2024-04-01,2024-01,2\n", {"vintage": "as_of"}),
+        ("code,month,year,obs_value\na,1,2024,1\na,2,2024,2\n", {}),
+        ("index,code,date,obs_value\n0,a,2024-01,1\n1,a,2024-02,2\n", {}),
+        ("ticker,2021,2022\nMAR,1.5,2\n", {}),
+    ],
+)
+def test_quantities_times_and_tickers_get_no_warning(series, text, keys):
+    assert not series(text, **keys).warnings

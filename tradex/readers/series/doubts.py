@@ -9,6 +9,7 @@ from tradex.clock import DAY
 from tradex.columnar.arrays import plain, to_arrow
 from tradex.readers.headers import day_of, is_number
 from tradex.readers.problems import quoted
+from tradex.readers.series import vocabulary
 from tradex.readers.series.layout import Layout, Sheet, code_columns, holds_months_of
 from tradex.readers.values import cells
 from tradex.readers.values.moments import Moments
@@ -35,8 +36,9 @@ def unread_periods(sheet: Sheet, values: Sequence[int]) -> Iterator[str]:
 
 def months_as_series(sheet: Sheet, layout: Layout, template: str) -> Iterator[str]:
     for index in code_columns(sheet, template) if layout.time is None else ():
-        if holds_months_of(sheet, index, layout.values):
-            name = sheet.names[index]
+        name = sheet.names[index]
+        # Under ticker or name, MAR and Jan are no months.
+        if vocabulary.code_rank(name) >= vocabulary.UNRANKED and holds_months_of(sheet, index, layout.values):
             fix = f"set time: {name}; if not, code: {name}" if name else "name their column, and set time: to that name"
             yield (
                 f"{sheet.file}: each of its months or quarters, such as {quoted(sheet.samples[index][0])}, was read as "

@@ -31,11 +31,12 @@ class Qualifying:
         """A stated `code` settles what tells series apart, and leaves only their units in doubt."""
         sheet, layout = self._sheet, self._layout
         coded = code_columns(sheet, template)
-        columns = {index for index, name in enumerate(sheet.names) if vocabulary.names_unit(name)}
+        columns = {index for index in layout.labels if vocabulary.names_unit(sheet.names[index])}
+        columns.update(index for index, name in enumerate(sheet.names) if vocabulary.names_scale(name))
         if is_guessed:
             columns.update(index for index in layout.labels if vocabulary.names_variant(sheet.names[index]))
             columns.update(self._dimensions(), self._numbered(coded))
-        for column in sorted(columns.difference(coded, layout.values)):
+        for column in sorted(columns.difference(coded, layout.values, [layout.vintage])):
             label, name = labels_of(sheet.columns[column]), sheet.names[column]
             pairs = self._used
             if len(label.words) > 1:
@@ -71,11 +72,9 @@ class Qualifying:
     def _dimensions(self) -> list[int]:
         """SDMX puts all that identifies a series before its time, and the one measure after that."""
         names, time = self._sheet.names, self._layout.time
-        if (
-            time is None
-            or self._layout.values[0] < time
-            or not vocabulary.names_sole_value(names[self._layout.values[0]])
-        ):
+        if time is None or not vocabulary.names_sdmx_time(names[time]):
+            return []
+        if self._layout.values[0] < time or not vocabulary.names_sole_value(names[self._layout.values[0]]):
             return []
         return [index for index in range(time) if vocabulary.may_be_dimension(names[index])]
 

@@ -49,7 +49,11 @@ def _is(pattern: str, name: str) -> bool:
 
 
 def names_time(name: str) -> bool:
-    return _is(_TIME, name) or _concept(name) == "TIME_PERIOD"
+    return _is(_TIME, name) or names_sdmx_time(name)
+
+
+def names_sdmx_time(name: str) -> bool:
+    return _concept(name) == "TIME_PERIOD"
 
 
 def names_other_time(name: str) -> bool:
@@ -100,12 +104,17 @@ def names_sole_value(name: str) -> bool:
 
 
 def names_unit(name: str) -> bool:
-    return _is(r"units?( of measure| measure| mult| multiplier)?|uom|scale|scalar factor|multiplier", _concept(name))
+    return _is(r"units?( of measure| measure)?|uom|multiplier", _concept(name)) or names_scale(name)
+
+
+def names_scale(name: str) -> bool:
+    """Numbers under such a name are a unit. Those under `units` are a quantity."""
+    return _is("unit mult(iplier)?|scale", _concept(name))
 
 
 def names_variant(name: str) -> bool:
     """Under such a name, another label is another series."""
-    return _is(r"s adj|(seasonal )?adjustment|seasonality|vector|series reference", name)
+    return _is("(seasonal )?adjustment|seasonality", name)
 
 
 def may_be_dimension(name: str) -> bool:
