@@ -711,3 +711,17 @@ def test_words_that_mean_more_in_other_layouts_are_read_plainly(series, text, ex
 )
 def test_quantities_times_and_tickers_get_no_warning(series, text, keys):
     assert not series(text, **keys).warnings
+
+
+def test_a_value_that_sdmx_deletes_is_not_loaded(series):
+    text = "STRUCTURE,ACTION,KEY,TIME_PERIOD,OBS_VALUE\ndataflow,I,A,2024-01,1\ndataflow,D,A,2024-02,2\n"
+    with pytest.raises(DataError, match=r"line 3.*deletes"):
+        series(text)
+    assert seen(series(text, bad_rows="quarantine")) == seen(series(text.replace(",2\n", ",\n"))) == monthly(A=[1])
+
+
+def test_a_years_first_quarters_read_as_series_get_a_warning(series):
+    assert "up to Q4" in series("Year,Q1,Q2\n2024,1,2\n").warnings[0]
+    assert seen(series("Year,Q1,Q2,Q3,Q4\n2024,1,2,,\n")) == ["value 2024-01-01 1", "value 2024-04-01 2"]
+    assert not series("Year,Q1,Q2\n2024,1,2\n", value=["Q1", "Q2"]).warnings
+    assert not series("Year,Q1,Q2,Q3\n2023,1,2,3\n2024,1,2,3\n").warnings

@@ -46,6 +46,18 @@ def months_as_series(sheet: Sheet, layout: Layout, template: str) -> Iterator[st
             )
 
 
+def quarters_as_series(sheet: Sheet, layout: Layout) -> Iterator[str]:
+    """Q1 to Q3 may be quartiles, so they stay series. In a file of one year, its other quarters may be yet to come."""
+    names = [sheet.names[index] for index in layout.values]
+    if names in (["Q1", "Q2"], ["Q1", "Q2", "Q3"]) and layout.time is not None and not layout.parts:
+        times = set(sheet.samples[layout.time])
+        if len(times) == 1 and re.fullmatch(r"\d{4}", times.pop()):
+            yield (
+                f"{sheet.file}: each of {', '.join(names)} was read as a yearly series. If they are quarters, "
+                "add empty columns up to Q4. If not, list them under value."
+            )
+
+
 def of_times(sheet: Sheet, time: int, moments: Moments, has_format: bool) -> Iterator[str]:
     column, words = sheet.columns[time], sheet.samples[time]
     if is_moment(column.type) or not words or all(re.match(r"\d{4}-\d\d-", word) for word in words):

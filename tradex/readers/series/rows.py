@@ -165,6 +165,13 @@ def closing_notes(body: Body, layout: Layout, filled: Mask) -> Mask:
     return notes
 
 
+def deleted_rows(sheet: Sheet) -> Mask:
+    """The rows that SDMX-CSV marks with the action D."""
+    if not {"STRUCTURE", "ACTION"} <= set(sheet.names):
+        return np.zeros(1, np.bool_)
+    return cells.is_one_of(cells.as_text(plain(sheet.columns[sheet.names.index("ACTION")])), ["d"])
+
+
 def find_faults(
     body: Body, layout: Layout, timed: Mask, filled: Mask
 ) -> tuple[dict[int, tuple[str | None, str]], list[str]]:

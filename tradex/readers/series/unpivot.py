@@ -21,7 +21,7 @@ from tradex.readers.series.headers import distinct_names
 from tradex.readers.series.layout import Layout
 from tradex.readers.series.qualifiers import Qualifiers, Qualifying
 from tradex.readers.series.repeats import Repeats, find_repeats, mix
-from tradex.readers.series.rows import Body, closing_notes, find_faults
+from tradex.readers.series.rows import Body, closing_notes, deleted_rows, find_faults
 from tradex.readers.series.values import read_values
 from tradex.readers.series.vintages import HEADERS, StatedVintages, file_vintage, header_vintages
 from tradex.readers.series.vocabulary import names_quarter
@@ -85,6 +85,8 @@ class Unpivot:
         if not self._dataset.code:
             self.guessed_code = naming.guess(self.template, headers, self._dataset)
             self.warnings += doubts.months_as_series(self._sheet, self._layout, self.template)
+        if not (self._dataset.value or self._dataset.series):
+            self.warnings += doubts.quarters_as_series(self._sheet, self._layout)
         codes, specs = self._codes(naming, headers, filled & timed)
         picked = timed & (codes >= 0)
         picked = picked & self._of_one_frequency(values.present & picked, codes, specs)
@@ -168,6 +170,8 @@ class Unpivot:
             self.warnings += doubts.of_times(sheet, layout.time, moments, bool(self._dataset.read.date_format))
         self._faults, warnings = find_faults(self._body, layout, timed, filled)
         self.warnings += warnings
+        for row in np.flatnonzero(deleted_rows(sheet) & filled).tolist():
+            self._faults[row], timed[row] = ("ACTION", '"D" deletes the observation, and the row has a value'), False
         timed[list(self._body.broken)] = False
         return times, timed
 
