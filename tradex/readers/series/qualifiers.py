@@ -41,8 +41,8 @@ class Qualifying:
             pairs = self._used
             if len(label.words) > 1:
                 pairs = self._distinct(self._codes.astype(np.int64) * len(label.words) + label.indices)
-            for pair in pairs.tolist():
-                self._note(pair // len(label.words), name, label.words[pair % len(label.words)])
+            places, words = np.divmod(pairs, len(label.words))
+            self._note(name, places.tolist(), [label.words[word] for word in words.tolist()])
 
     def read_rows(self, rows: Rows, is_guessed: bool) -> None:
         """Metadata such as `Unit,Millions,Percent` or `Ticker,AAPL,AAPL`, where no labels tell the rows apart."""
@@ -61,13 +61,17 @@ class Qualifying:
     def _distinct(self, grid: Integers) -> Integers:
         return distinct(np.broadcast_to(grid, self._kept.shape)[self._kept])
 
-    def _note(self, place: int, name: str, word: str) -> None:
-        code = self._names[place]
-        if word and fold(other := self.found[code].setdefault(fold(name), word)) != fold(word) and not self.warnings:
-            self.warnings.append(
-                f"{self._sheet.file}: series {quoted(code)} has both {quoted(other)} and {quoted(word)} under "
-                f'"{name}". Its values were read as they stand. To keep them apart, put {{{name}}} in a code template.'
-            )
+    def _note(self, name: str, places: list[int], words: list[str]) -> None:
+        key = fold(name)
+        for place, word in zip(places, words, strict=True):
+            code = self._names[place]
+            other = word and self.found[code].setdefault(key, word)
+            if other != word and fold(other) != fold(word) and not self.warnings:
+                self.warnings.append(
+                    f"{self._sheet.file}: series {quoted(code)} has both {quoted(other)} and {quoted(word)} under "
+                    f'"{name}". Its values were read as they stand. '
+                    f"To keep them apart, put {{{name}}} in a code template."
+                )
 
     def _dimensions(self) -> list[int]:
         """SDMX puts all that identifies a series before its time, and the one measure after that."""

@@ -67,7 +67,10 @@ class Subjects:
     def _add_qualifiers(self, claims: Claims) -> None:
         for code, found in claims.qualifiers.items():
             known = self.by_code.get(code, {})
-            for name, label in found.items():
+            labels = {_QUALIFIER + name: label for name, label in found.items()}
+            if labels.items() <= known.items():
+                continue
+            for name, label in found.items() if known else ():
                 if fold(earlier := known.get(_QUALIFIER + name, label)) != fold(label):
                     place = f'under "{name}"' if name else "beside its code"
                     fix = 'If they are two, part them with a code template, or prefix: "{stem}."'
@@ -77,7 +80,7 @@ class Subjects:
                         f"{claims.file.path} has {quoted(label)} {place}, where an earlier file has {quoted(earlier)}. "
                         f"Both are stored as the series {quoted(code)}, with their values as they stand. {fix}"
                     ]
-            self.by_code[code] = known | {_QUALIFIER + name: label for name, label in found.items()}
+            self.by_code[code] = known | labels
 
     def _add_labels(self, claims: Claims, template: str, labels: dict[str, str]) -> None:
         # By column and earlier label: a series that has both.
