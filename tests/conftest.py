@@ -5,7 +5,7 @@
 import gc
 import os
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from unittest import mock
 
@@ -20,6 +20,7 @@ tune_process()
 sys.setswitchinterval(0.005)
 
 from tests.support.cluster import running_workers
+from tests.support.pinning import on_one_core
 from tests.support.servers import SETTINGS, Servers, take_settings
 from tests.support.shared_worker import running_shared_worker
 from tests.support.sites import Site
@@ -56,6 +57,13 @@ def pytest_runtest_makereport(item, call):
     if call.when == "call":
         item.stash[_PASSED] = report.passed
     return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_core(worker_id):
+    is_one_of_several = worker_id != "master" and sys.platform == "linux"
+    with on_one_core(int(worker_id.removeprefix("gw"))) if is_one_of_several else nullcontext():
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)
