@@ -3,6 +3,9 @@
 import random
 import shutil
 
+import numpy as np
+import pytest
+
 from tradex.store import disk
 from tradex.store.local import LocalStore
 
@@ -31,3 +34,10 @@ def test_every_name_on_the_way_to_a_synced_file_has_been_flushed(tmp_path, monke
         store.put(f"c/d/e/{name}", b"rows")
         store.sync([f"c/d/e/{name}"])
     assert set(flushed) == {tmp_path / "c/d/e", tmp_path / "c/d/e/second"}
+
+
+@pytest.mark.parametrize("count", [0, 1, 32_768, 100_001])
+def test_a_file_that_is_written_in_blocks_is_whole(tmp_path, count):
+    numbers = np.arange(count, dtype=np.uint64)
+    disk.write(tmp_path / "numbers", numbers.data)
+    assert (tmp_path / "numbers").read_bytes() == numbers.tobytes()

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from tradex.columnar.frames import to_table
 from tradex.errors import ConfigError
+from tradex.store import disk
 
 _SMALL_BATCH_ROWS = 10_000
 
@@ -22,7 +23,7 @@ def frame_writer(frame: Any) -> Callable[[Path], None]:
         table = table.combine_chunks()
 
     def write(path: Path) -> None:
-        with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, table.schema) as writer:
+        with disk.create(path) as file, pa.ipc.new_file(file, table.schema) as writer:
             writer.write_table(table)
 
     return write

@@ -19,6 +19,7 @@ def tune_process() -> None:
     sys.setswitchinterval(0.0005)
     # A huge page is cleared whole for its first byte, which costs more than it saves.
     os.environ.setdefault("MIMALLOC_ALLOW_THP", "0")
+    os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
     # By default each freed block goes back to the kernel, and the next chunk pays for its pages again.
     os.environ.setdefault("MIMALLOC_PURGE_DELAY", "5000")
     # This heap is NumPy's. Arrow keeps its own: on a shared one, a long merge fragments it to twice the size.

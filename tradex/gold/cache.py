@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from tradex.columnar import ipc
 from tradex.errors import MissingObjectError
 from tradex.publish.layout import CACHE
+from tradex.store import disk
 from tradex.store.base import Store
 from tradex.store.records import measure
 
@@ -72,7 +73,7 @@ class Cache(Struct, frozen=True):
         """Keep a large table under a new key. It never changes, so a machine downloads it once, and maps it."""
         key = prefix + os.urandom(8).hex()
         with self.store.scratch(SCRATCH) as folder:
-            with pa.OSFile(str(path := folder / "piece"), "wb") as file:
+            with disk.create(path := folder / "piece") as file:
                 ipc.write(table, file)
             with pa.memory_map(str(path)) as written, path.open("ab") as file:
                 file.write(xxhash.xxh3_64_digest(written.read_buffer()))

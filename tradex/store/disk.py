@@ -1,6 +1,7 @@
 """Getting bytes onto a disk cheaply and for good."""
 
 import ctypes
+import io
 import os
 import sys
 import threading
@@ -8,6 +9,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import Any
 
 from tradex.parallel import behind, io_map
 
@@ -15,6 +17,7 @@ from tradex.parallel import behind, io_map
 _MANY_FILES = 400
 _LARGE_BYTES = 4 << 20
 _COPY_BYTES = 1 << 30
+_BLOCK_BYTES = 256 << 10
 _SYNC_FILE_RANGE_WRITE = 2
 _MOST_WITNESSES = 10_000
 # By folder: a file below it that this process has flushed.
@@ -63,6 +66,21 @@ def uncache(path: Path, start: int, stop: int | None) -> None:
     if _libc:
         with path.open("rb", buffering=0) as file:
             os.posix_fadvise(file.fileno(), start, stop - start if stop else 0, os.POSIX_FADV_DONTNEED)
+
+
+class _Blocks(io.FileIO):
+    def write(self, data: Any, /) -> int:
+        return super().write(data[:_BLOCK_BYTES])
+
+
+def create(path: Path) -> io.BufferedWriter:
+    """A file written in blocks: Linux holds a larger write in huge pages, which a virtual machine is slow to give."""
+    return io.BufferedWriter(_Blocks(path, "w"))
+
+
+def write(path: Path, data: bytes | memoryview) -> None:
+    with create(path) as file:
+        file.write(data)
 
 
 def copy_in_kernel(source: int, target: int) -> None:

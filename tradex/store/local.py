@@ -39,7 +39,7 @@ class LocalStore(Store):
         return file
 
     def put(self, key: str, data: bytes) -> None:
-        self._place(key, lambda file: file.write_bytes(data))
+        self._place(key, lambda file: disk.write(file, data))
 
     def put_file(self, key: str, file: Path) -> None:
         _in_folder(self._at(key), file.replace)

@@ -54,8 +54,8 @@ class ArrowFile(Format):
             for batch in batches:
                 batch.validate(full=True)  # a damaged file must not send later steps outside its buffers
                 table = _flat(pa.Table.from_batches([batch]))
-                rows = np.arange(seen, seen := seen + table.num_rows)
-                indexes = [to_arrow(index.start + index.step * rows) for index in self._ranges.values()]
+                span = (seen, seen := seen + table.num_rows)
+                indexes = [to_arrow(index.start + index.step * np.arange(*span)) for index in self._ranges.values()]
                 columns = [
                     self._column(field, whole(cells)) for field, cells in zip(table.schema, table.columns, strict=True)
                 ]
