@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tradex.columnar.hashing import _radix_sort, among, hash_rows, in_order
+from tradex.columnar.hashing import _radix_sort, among, hash_rows, in_order, merge_runs
 
 WORD, STEP = 2**64, 0x9E3779B97F4A7C15
 
@@ -114,3 +114,10 @@ def test_among_finds_just_the_hashes_that_a_set_has(many, few, highest):
 def test_hashes_are_put_in_order_however_they_are_spread(sort, count, highest):
     hashes = np.random.default_rng(count).integers(0, highest, count, np.uint64, endpoint=True)
     assert sort(hashes).tolist() == sorted(hashes.tolist())
+
+
+@pytest.mark.parametrize("count", [1, 3, 24])
+def test_sorted_runs_are_merged(count):
+    hashes = np.random.default_rng(count).integers(0, 2**64 - 1, 100_000, np.uint64)
+    runs = np.concatenate([np.sort(run) for run in np.array_split(hashes, count)])
+    assert merge_runs(runs, count).tolist() == sorted(hashes.tolist())

@@ -25,6 +25,7 @@ _NULL_DIGEST = np.uint64(0x6A09E667F3BCC908)
 # Work goes in blocks that stay in the processor's cache.
 _BLOCK_ROWS = 1 << 15
 _BLOCK_BYTES = 1 << 19
+_FEW_RUNS = 4
 _LAST_WORD_MASKS = np.array([(1 << 8 * (used or 8)) - 1 for used in range(8)], np.uint64)
 
 
@@ -124,6 +125,13 @@ def _any_length_digests(text: NDArray[np.uint8], lengths: Integers) -> Hashes:
 
 def in_order(hashes: Hashes) -> Hashes:
     return _faster_sort()(hashes) if len(hashes) > _BLOCK_ROWS else np.sort(hashes)
+
+
+def merge_runs(runs: Hashes, count: int) -> Hashes:
+    """Sort in place so many runs that are each in order. The stable sort only merges them, which suits a few."""
+    is_quicker_anew = count > _FEW_RUNS and len(runs) > _BLOCK_ROWS and _faster_sort() is np.sort
+    runs.sort(kind=None if is_quicker_anew else "stable")
+    return runs
 
 
 @cache

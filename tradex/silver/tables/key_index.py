@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from tradex.columnar.arrays import distinct
-from tradex.columnar.hashing import Hashes, among, hash_rows, in_order
+from tradex.columnar.hashing import Hashes, among, hash_rows, in_order, merge_runs
 from tradex.parallel import cpu_map
 from tradex.publish.datasets import KeySegment, Part
 from tradex.silver.draft import Draft
@@ -56,7 +56,7 @@ class KeyIndex:
             self._incoming[part.key] = entries
         else:
             self._incoming[part.key] = path = self.draft.folder / f"{part.key.rpartition('/')[2]}.keys"
-            path.write_bytes(entries.data)
+            disk.write(path, entries.data)
 
     def remembered(self, part: Part) -> Hashes | Path | None:
         """The entries of a staged part, or the file that holds them, for another index to `adopt`."""
@@ -97,7 +97,7 @@ class KeyIndex:
         entries = np.empty(ends[-1], np.uint64)
         for part, (start, stop) in zip(parts, pairwise([0, *ends]), strict=True):
             entries[start:stop] = _within(self._entries_of(part), low, high)
-        return _merged(entries)
+        return merge_runs(entries, len(parts))
 
     def extend(self, parts: Sequence[Part]) -> None:
         """Index the staged parts, one range of hashes at a time, find the suspects, and give the draft the segments."""
@@ -138,7 +138,7 @@ class KeyIndex:
     def _stage(self, entries: Hashes) -> KeySegment:
         digest = hash_bytes(entries.data)
         path = self.draft.folder / f"keys-{digest}"
-        path.write_bytes(entries.data)
+        disk.write(path, entries.data)
         disk.start_flush(path)
         key = f"{self.prefix}keys-{digest}.bin"
         self._staged[key] = path
@@ -152,7 +152,7 @@ class KeyIndex:
                 break
             taken, total = taken + 1, total + size
         if taken > 1 and self._segments[-1].key in self._staged:
-            merged = _merged(np.concatenate([self._load(segment) for segment in self._segments[-taken:]]))
+            merged = merge_runs(np.concatenate([self._load(segment) for segment in self._segments[-taken:]]), taken)
             self._segments[-taken:] = [self._stage(merged)]
 
 
@@ -164,12 +164,6 @@ def _ranges(entries: int) -> list[tuple[np.uint64, np.uint64]]:
     return [
         (np.uint64((n << 48) // count << 16), np.uint64((((n + 1) << 48) // count << 16) - 1)) for n in range(count)
     ]
-
-
-def _merged(runs: Hashes) -> Hashes:
-    """Sorts in place. The stable sort finds the runs that are in order already, and only merges them."""
-    runs.sort(kind="stable")
-    return runs
 
 
 def _repeats(entries: Hashes) -> Hashes:
