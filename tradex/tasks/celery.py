@@ -3,16 +3,20 @@
 import gc
 import logging
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
 from celery import signals
 from celery.utils.text import str_to_list
 
+from tradex.config.definition import Definition
 from tradex.config.settings import require_cluster
-from tradex.errors import ConfigError
+from tradex.errors import ConfigError, TradexError
+from tradex.readers.formats.registry import FORMATS
 from tradex.tasks import beat, consumers, topology, work  # noqa: F401 (importing work registers the tasks)
-from tradex.tasks.app import app, process_settings
+from tradex.tasks.app import app, process_backend, process_settings
+from tradex.tasks.broker import broker_for
 from tradex.tasks.logs import start_logging
 from tradex.tasks.selection import Duties
 
@@ -28,8 +32,6 @@ _ENGINE = (
     "tradex.silver.parse_step",
     "tradex.silver.tables.builder",
     "tradex.silver.tables.loads.ruled",
-    "tradex.readers.formats.delimited",
-    "tradex.readers.formats.documents",
     "tradex.gold.steps",
     "tradex.gold.reports.stages",
     "tradex.gold.metrics.batches",
@@ -72,4 +74,13 @@ def _prepare_worker(options: dict[str, Any], **_: Any) -> None:
     start_logging()
     for module in _ENGINE:
         import_module(module)
+    list(FORMATS.values())
+    Definition.model_rebuild()
     gc.freeze()
+
+
+@signals.worker_process_init.connect
+def _connect_child(**_: Any) -> None:
+    """So that no job waits for it. A server that is down is left for the first step to meet."""
+    with suppress(TradexError):
+        broker_for(process_backend().settings).declare()
