@@ -47,6 +47,8 @@ class Coverage(Record, frozen=True, kw_only=True):
     why_empty: str | None = None
     # Of the reports by period whose series it has, or as a metric is made from.
     totals: tuple[Totals, ...] = ()
+    # Of any other metric: the period over which it adds a series up, if its times are the starts of those.
+    summed: Period | None = None
     # 1, 3 or 12 if every dataset under a report has its rows at one time in each month, quarter or year.
     months_apart: int = 0
     # The shortest step between rows under it, as far as known. It tells whether one row stands for a week or month.
