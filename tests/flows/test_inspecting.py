@@ -411,3 +411,21 @@ def test_what_has_left_the_project_says_that_its_rows_are_old(shop, caplog):
         assert f"{arguments[1]} has left the project file" in shop.cli(*arguments).err
     assert shop.cli("show", "takings").err == ""
     assert len(shop.project().read("totals")) == 2 and "totals has left the project file" in caplog.text
+
+
+def test_a_read_says_when_its_rows_are_not_up_to_date(shop):
+    shop.cli("run")
+    shop.put("rates/second.csv", REVISED_RATES)
+    assert shop.cli("show", "doubled").err == ""
+    shop.cli("run", "rates")
+    for read in (("show", "doubled"), ("plot", "doubled"), ("sql", "FROM doubled")):
+        assert "not up to date: spread is due, since rates was updated" in shop.cli(*read).err
+    assert shop.cli("show", "totals").err == shop.cli("show", "doubled", "--as-of", "2999-01-01").err == ""
+    shop.cli("run")
+    assert shop.cli("show", "doubled").err == ""
+    shop.configure(SHOP.replace("amount > 0", "amount > 5"))
+    assert "totals is due, since its definition changed" in shop.cli("show", "totals").err
+
+
+def test_the_end_of_a_day_is_spelt_as_a_time(shop):
+    assert shop.cli("sql", "SELECT TIME '24:00:00' AS closes", "--format", "csv").out == "closes\n24:00:00\n"

@@ -25,6 +25,7 @@ from tradex.publish.datasets import Head, Projection
 from tradex.publish.layout import DatasetLayout, ResultLayout
 from tradex.publish.pointers import read_pointer
 from tradex.publish.results import Result
+from tradex.queries.behind import behind
 from tradex.queries.first_known import first_run_time, not_yet_known, oldest_version_time
 from tradex.queries.holds import Holds
 from tradex.queries.names import Named, expand, find
@@ -182,6 +183,7 @@ class RowReader:
         """What a result leaves out, and why."""
         if isinstance(computed, StoredResult):
             notes = Holds(self.graph.published, self.backend.clock()).notes(computed.result)
+            notes += behind(self.graph, computed.result.name)
         else:
             notes = computed.coverage.notes() if computed.coverage else []
         return [on_wall_clock(note, self.graph.definition.timezone) for note in notes]

@@ -44,6 +44,9 @@ def _spell(column: pa.ChunkedArray) -> pa.ChunkedArray:
         walls = without_zone(column)
         return _glued(_spell(walls), "Z" if kind.tz == "UTC" else _offsets(column, walls))
     text = as_text(column)
+    if pa.types.is_time(kind):
+        # SQL allows the end of the day, which is out of Arrow's range.
+        text = pc.replace_substring_regex(text, r"^<.* 86400+>$", "24:00:00")
     if pa.types.is_timestamp(kind) or pa.types.is_time(kind):
         return pc.replace_substring(pc.replace_substring_regex(text, r"\.0+$", ""), " ", "T")
     if pa.types.is_floating(kind) and pc.any(has_exponent := pc.match_substring(text, "e+")).as_py():

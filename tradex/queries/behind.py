@@ -1,0 +1,35 @@
+"""Whether a stored result still follows its inputs and its definition."""
+
+from tradex.errors import ConfigError, TradexError
+from tradex.gold.due import assess
+from tradex.gold.graph import Graph
+from tradex.gold.producer import result_fingerprint
+from tradex.publish.results import Pin, Task
+
+
+def behind(graph: Graph, name: str) -> list[str]:
+    """A note if this result, or one under it, is due."""
+    published, definition = graph.published, graph.definition
+
+    def has_changed(pin: Pin) -> bool:
+        now = published.pin(pin.name) if definition.has_rows(pin.name) else None
+        return now is None or now.digest != pin.digest
+
+    names = [name]
+    for one in names:
+        try:
+            if not (definition.is_result(one) and (result := published.result(one))):
+                continue
+            names += [pin.name for pin in result.inputs if pin.name not in names]
+            # The manifest is asked first, since to assess a query takes DuckDB.
+            in_doubt = result.definition != result_fingerprint(definition, one) or any(map(has_changed, result.inputs))
+            if not (in_doubt and isinstance(task := assess(graph, one), Task)):
+                continue
+            cause = f"is due, since {task.trigger}"
+        except ConfigError:
+            cause = "cannot be computed as it is defined"
+        except TradexError:
+            # The rows that were asked for may be whole all the same.
+            continue
+        return [f"these rows are not up to date: {one} {cause}. `tradex why {one}` says more"]
+    return []
