@@ -9,7 +9,7 @@ import pytest
 from tests.support.sites import Site
 from tradex.charts.building import build_chart
 from tradex.charts.chart import Chart, Line, panels, thinned
-from tradex.charts.ticks import time_ticks, value_ticks
+from tradex.charts.ticks import spelt, time_ticks, value_ticks
 from tradex.instants import span
 
 ODD = "_$x^{$ <b>&"
@@ -165,3 +165,7 @@ def test_a_numbered_shop_gets_a_line_and_is_not_drawn_as_an_amount(site, report)
         "shop 1": [("2024-01-01", 10), ("2024-01-02", 11)],
         "shop 2": [("2024-01-01", 20)],
     }
+
+
+def test_a_tiny_number_costs_the_others_no_digits():
+    assert spelt([77378.53, 1e-13, 0.011, 0.014, 0.5]) == ["77,378.53", "1e-13", "0.011", "0.014", "0.50"]

@@ -1,7 +1,7 @@
 """Search, filters and sorting, against plain Python."""
 
 import random
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
@@ -45,6 +45,9 @@ def page(selection, number):
         ("exact", "is", "0.105", lambda v: False),
         ("exact", "min", ".1", lambda v: v > 0),
         ("exact", "max", "9" * 38, lambda v: True),
+        ("exact", "min", "1e-300", lambda v: v > 0),
+        ("whole", "max", "1e+300", lambda v: True),
+        ("real", "is", "1e9", lambda v: v == 1e9),
         ("real", "is", "0.1", lambda v: v == 0.1),
         ("day", "max", "2024-02", lambda v: v <= date(2024, 2, 29)),
         ("day", "is", "31 March 1960", lambda v: v.year == 1960),
@@ -86,3 +89,16 @@ def test_sorted_pages_keep_ties_in_order_and_put_blanks_last(column, descending)
 def test_a_number_is_found_as_the_page_rounds_it(word, found):
     rows = Rows.of(pa.table({"n": range(5), "real": [1234.5, 23 / 3, 3.0, None, float("nan")]}))
     assert page_of(rows, 1, Selection((word,))).rows.table()["n"].to_pylist() == found
+
+
+@pytest.mark.parametrize(("word", "found"), [("1e-8", [0]), ("-2.5e-07", [1]), ("1.235e+20", [2]), ("12E45", [])])
+def test_a_number_is_found_by_the_exponent_that_the_page_shows(word, found):
+    exact = [Decimal("0.00000001"), None, None, None, None]
+    rows = Rows.of(pa.table({"n": range(5), "real": [0.0, -2.5e-7, 1.23456e20, 1.2e46, 1.3e-8], "exact": exact}))
+    assert page_of(rows, 1, Selection((word,))).rows.table()["n"].to_pylist() == found
+
+
+def test_the_two_turns_of_a_repeated_hour_sort_in_the_order_they_came():
+    times = [datetime(2025, 10, 26, tzinfo=UTC) + timedelta(minutes=25 * n) for n in range(6)]
+    rows = Rows.of(pa.table({"n": range(6), "at": pa.array(times, pa.timestamp("us", "Europe/Madrid"))}))
+    assert page_of(rows, 1, Selection(sort="at", descending=True)).rows.table()["n"].to_pylist() == [5, 4, 3, 2, 1, 0]

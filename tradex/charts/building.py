@@ -55,12 +55,15 @@ def build_chart(reader: RowReader, names: Sequence[str], as_of: int | None, span
 def chart_of_report(
     name: str, rows: Rows, definition: Definition, measure: str | None
 ) -> tuple[Chart, list[str]] | None:
-    """A chart of one measure, by default the first, and all the measures. None if there is no number to draw."""
+    """A chart of one measure, by default the first, and all the measures. None if there is no number to draw.
+
+    Its times are instants, so that a repeated hour keeps both its values. Named periods are the wall clock.
+    """
     try:
         report, chart = _Report(name, rows.table(), rows.time, definition), Chart(name)
     except ConfigError:
         return None
-    measures = report.measures
+    measures, report.axis_zone = report.measures, "UTC"
     report.measures = [measure if measure in measures else measures[0]]
     report.add_to(chart, _ALL_TIME, False)
     return chart, measures
@@ -116,6 +119,7 @@ def _groups(definition: Definition, name: str | None) -> Collection[str]:
 class _Report:
     def __init__(self, name: str, table: pa.Table, time: str | None, definition: Definition) -> None:
         self.name, self.table, self.time, self.zone = name, table, time, definition.timezone
+        self.axis_zone = self.zone
         numbers = [field.name for field in table.schema if is_number(field.type)]
         self.measures = [column for column in numbers if not self._is_label(column)] or numbers[1:][-1:]
         groups = _groups(definition, name)
@@ -162,7 +166,7 @@ class _Report:
     def _add_lines(self, chart: Chart, time: str, span: tuple[int, int], prefix: str) -> None:
         table, periods = self.table.filter(self.table[time].is_valid()), {}
         if is_moment(table[time].type):
-            times = _wall_clock(table, time, self.zone)
+            times = to_wall(event_times(table, [time], self.zone), self.axis_zone)
         else:
             coded = table[time].cast(pa.string()).combine_chunks().dictionary_encode()
             names = coded.dictionary.to_pylist()

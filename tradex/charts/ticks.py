@@ -73,7 +73,11 @@ def bar_labels(bars: Bars) -> list[str]:
 
 def spelt(values: Sequence[float]) -> list[str]:
     """Numbers as text, with the same decimals, so that they line up."""
-    if any(value and not 0.01 <= abs(value) < 1e15 for value in values):
-        return [f"{value:.4g}" for value in values]
     decimals = 0 if all(float(value).is_integer() for value in values) else 2
-    return [f"{value:,.{decimals}f}" for value in values]
+    return [_number(value, decimals) for value in values]
+
+
+def _number(value: float, decimals: int) -> str:
+    # Two decimals would show both 0.011 and 0.014 as 0.01.
+    is_lost = abs(value) < 1 and round(value, decimals) != value
+    return f"{value:.4g}" if is_lost or abs(value) >= 1e15 else f"{value:,.{decimals}f}"

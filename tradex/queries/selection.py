@@ -24,13 +24,17 @@ Item = TypeVar("Item")
 TESTS = {"is": "is", "not": "is not", "has": "contains", "min": "is at least", "max": "is at most"}
 # With `is` or `not`, it stands for no value.
 BLANK = "(blank)"
-_NUMBER = re.compile(r"[-+]?(\d{1,3}(,\d{3}){1,12}|\d{1,38})?(\.\d{1,38})?(?<=\d)", re.ASCII)
+_NUMBER = re.compile(
+    r"[-+]?(\d{1,3}(,\d{3}){1,12}|\d{1,38})?(\.\d{1,38})?(?<=\d)([eE][-+]?([012]?\d?\d|30\d))?", re.ASCII
+)
 _PERIOD = re.compile(r"\d{4}(-\d\d(-\d\d([ T]\d\d(:\d\d(:\d\d)?)?)?)?)?", re.ASCII)
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 # A date as the page spells it, such as 26 Sep 2022, or a month.
 _SPELT_DATE = re.compile(rf"(?:(\d\d?) )?({'|'.join(f'{m}|{m[:3]}' for m in _MONTHS)}) (\d{{4}})\b", re.I | re.ASCII)
 _MOST_WORDS = 12
 _EXACT = Context(prec=160)
+# Past any integer or decimal.
+_BEYOND = Decimal(10**38)
 
 
 class SelectionError(ConfigError):
@@ -94,7 +98,8 @@ def first_sorted(table: pa.Table, selection: Selection, count: int) -> pa.Table:
     """The first rows in the selection's order. Blanks come last, and equal rows keep their order."""
     if not table.num_rows or selection.sort is None:
         return table[:count]
-    key = _plain(table[selection.sort])
+    # By the instant, since a wall clock would shuffle the two turns of a repeated hour.
+    key = table[selection.sort].cast(value_type(table[selection.sort].type))
     if pa.types.is_floating(key.type):
         key = pc.if_else(pc.is_nan(key), null(key.type), key)
     elif not (is_number(key.type) or is_moment(key.type)):
@@ -118,7 +123,10 @@ def chosen(items: Sequence[Item], columns: Mapping[str, Callable[[Item], Any]], 
 def _passes(table: pa.Table, selection: Selection) -> Mask:
     passes = np.ones(table.num_rows, np.bool_)
     for one in selection.filters:
-        passes &= _meets(_plain(table[one.column]), one)
+        # A cell cannot be two values at once, so several `is` of one column mean any of them.
+        alike = [other for other in selection.filters if other.column == one.column and other.test == one.test == "is"]
+        if not alike or one is alike[0]:
+            passes &= np.logical_or.reduce([_meets(_plain(table[one.column]), wanted) for wanted in alike or [one]])
     texts: dict[int, pa.ChunkedArray] = {}
     for word in selection.words if passes.any() else ():
         found = np.zeros(table.num_rows, np.bool_)
@@ -138,8 +146,11 @@ def _places_for(word: str, schema: pa.Schema) -> Iterator[tuple[int, str]]:
     """The columns that could hold a word, and how they would spell it. Turning numbers into text is the slow part."""
     for place, kind in enumerate(map(value_type, schema.types)):
         if is_number(kind):
-            if _NUMBER.fullmatch(word):
-                yield place, word.replace(",", "")
+            # A code such as 12E45 is no number as the page spells one, with a sign in its exponent.
+            if _NUMBER.fullmatch(word) and not re.search(r"[eE]\d", word):
+                # A decimal that the page shows as 1e-8 is spelt 0.00000001.
+                digits = word.replace(",", "")
+                yield place, f"{Decimal(digits):f}" if "e" in word.lower() and pa.types.is_decimal(kind) else digits
         elif not is_moment(kind):
             yield place, word
         elif re.fullmatch(r"[\d:-]+", digits := _in_digits(word)):
@@ -152,9 +163,10 @@ def _contains(texts: pa.ChunkedArray, word: str) -> Mask:
 
 def _rounds_to(floats: pa.ChunkedArray, number: str) -> Mask:
     """The page shows 1234.5 as 1,234.50, and 7.66666 as 7.6667. It never rounds to fewer than two places."""
-    places = max(len(number.partition(".")[2]), 2)
+    # With an exponent, it shows four digits.
+    places = 3 - Decimal(number).adjusted() if "e" in number.lower() else max(len(number.partition(".")[2]), 2)
     distances = pc.abs(pc.subtract(floats.cast(pa.float64()), scalar(float(number))))
-    return is_true(pc.less_equal(distances, scalar(0.5 * 10**-places)))
+    return is_true(pc.less_equal(distances, scalar(float(f"5e{-places - 1}"))))
 
 
 def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -197,7 +209,7 @@ def _number_bounds(column: pa.ChunkedArray, text: str, name: str) -> tuple[pa.Ch
         return column, bound, bound
     # Wide enough for any integer or decimal, so that the comparison is exact.
     kind = pa.decimal256(76, getattr(column.type, "scale", 0))
-    unit = Decimal(1).scaleb(-kind.scale)
+    unit, number = Decimal(1).scaleb(-kind.scale), max(min(number, _BEYOND), _BEYOND.copy_negate())
     lowest, highest = (pa.scalar(number.quantize(unit, way, _EXACT), kind) for way in (ROUND_CEILING, ROUND_FLOOR))
     return column.cast(kind), lowest, highest
 

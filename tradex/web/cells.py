@@ -9,6 +9,8 @@ from typing import Any
 import pyarrow as pa
 from msgspec import Struct
 
+from tradex.columnar.times import integers
+from tradex.columnar.zones import from_wall, without_zone
 from tradex.queries.changes import ADDED, CHANGE, REVISED
 from tradex.readers.series import vocabulary
 from tradex.readers.values.types import is_moment, is_number
@@ -95,8 +97,17 @@ def _cells(column: pa.ChunkedArray, name: str) -> list[Cell]:
     if pa.types.is_timestamp(column.type):
         are_dates = all(text[10:19] in ("", "T00:00:00") for text in texts)
         short = [text[: 10 if are_dates else 19].replace("T", " ") for text in texts]
+        if not are_dates:
+            twice = zip(short, texts, _came_twice(column), strict=True)
+            short = [f"{cut} {text[-6:]}" if is_so else cut for cut, text, is_so in twice]
         return [Cell(cut, text if "." in text else None) for cut, text in zip(short, texts, strict=True)]
     return [Cell(text) if len(text) <= _LONGEST_CELL else Cell(f"{text[:_LONGEST_CELL]}…", text) for text in texts]
+
+
+def _came_twice(times: pa.ChunkedArray) -> list[bool]:
+    """Whether each is in an hour that the clocks repeated, so that only its offset tells which it is."""
+    walls, zone = integers(without_zone(times).fill_null(0)), times.type.tz or "UTC"
+    return (from_wall(walls, zone) != from_wall(walls, zone, second_turn=True)).tolist()
 
 
 def _numbers(values: list[Any], texts: list[str], kind: pa.DataType) -> list[Cell]:

@@ -84,8 +84,8 @@ def report_chart(visit: Visit, rows_shown: int) -> Drawing | None:
         chart, measures = made
         if chart.bars:
             return _bars(chart.bars[0], measures, table.num_rows)
-        # Its times are the wall clock already.
-        found = _drawing([[(f"s{n}", line) for n, line in enumerate(chart.lines)]], visit.query, "UTC", chart)
+        zone = "UTC" if chart.periods else visit.definition.timezone
+        found = _drawing([[(f"s{n}", line) for n, line in enumerate(chart.lines)]], visit.query, zone, chart)
         if found:
             notes = ["Only the first lines are drawn. Filter the rows to see others."] * bool(chart.notes)
             return replace(found, measures=measures, measure=chart.lines[0].measure, notes=found.notes + notes)
@@ -190,7 +190,7 @@ def _readings(style: str, line: Line, times: Integers, axes: Axes) -> dict[str, 
 
 
 def _bars(bars: Bars, measures: Sequence[str], rows: int) -> Drawing:
-    places = np.argsort(-bars.lengths, kind="stable")[:_MOST_BARS]
+    places = np.argsort(-bars.values, kind="stable")[:_MOST_BARS]
     lengths = bars.lengths[places]
     low, high = min(lengths.min(), 0), max(lengths.max(), 0)
     scale = 100 / ((high - low) or 1)

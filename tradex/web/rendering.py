@@ -86,9 +86,9 @@ def as_page(view: View, template: str, visit: Visit) -> Response:
         text = _templates.get_template(f"{template}.html").render(view(visit) | _helpers(visit))
     except SelectionError as error:
         # A slip in a filter should not cost the visitor the page.
-        asked = dict(visit.query)
+        asked = visit.selection
         visit.leave_out(error.column, str(error))
-        if visit.query == asked:
+        if visit.selection == asked:
             raise
         return as_page(view, template, visit)
     return HTMLResponse(text, 400 if visit.refusal else 200)
@@ -110,7 +110,7 @@ def _helpers(visit: Visit) -> dict[str, Any]:
 
     def kept(*left_out: str) -> list[tuple[str, str]]:
         """This page's query, for a form to carry on."""
-        pairs = [*visit.query.items(), *(("with", name) for name in visit.compared)]
+        pairs = [*visit.query.items(), *visit.filters, *(("with", name) for name in visit.compared)]
         return [pair for pair in pairs if pair[0] not in left_out]
 
     def here(changes: Mapping[str, object] | None = None, **more: object) -> str:

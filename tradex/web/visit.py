@@ -14,6 +14,8 @@ from tradex.queries.selection import TESTS, Filter, Selection, words_of
 from tradex.queries.status import ProjectStatus, project_status
 from tradex.workspace import Workspace
 
+_OFF = {(key, value) for key in ("desc", "escape_formulas") for value in ("0", "false")}
+
 
 class NotFoundError(TradexError):
     """The address names nothing in this project."""
@@ -34,13 +36,17 @@ class Visit:
         self.reader = RowReader(self.backend, self.definition, runs_code=runs_code)
         self.path, self.is_exposed = path, is_exposed
         # A form sends its empty fields too.
-        given = [(key, value) for key, value in query if value]
+        given = [(key, value) for key, value in query if value and (key, value.lower()) not in _OFF]
         self.compared = list(dict.fromkeys(value for key, value in given if key == "with"))
-        self.query = {key: value for key, value in given if key != "with"}
+        starts = tuple(f"{test}." for test in TESTS)
+        self.query = {key: value for key, value in given if key != "with" and not key.startswith(starts)}
+        # A key is like `min.amount`, and may come more than once.
+        self.filters = [pair for pair in dict.fromkeys(given) if pair[0].startswith(starts)]
         # The form that adds a filter has three fields. Links carry it as one.
         column, test, value = (self.query.pop(key, None) for key in ("column", "test", "value"))
-        if column and value:
-            self.query[f"{test or 'is'}.{column}"] = value
+        if column and value and (key := f"{test or 'is'}.{column}").startswith(starts):
+            kept = (pair for pair in self.filters if pair[0] != key or test in ("not", "has"))
+            self.filters = list(dict.fromkeys([*kept, (key, value)]))
         # Why the visitor's filter was left out, if it was.
         self.refusal: str | None = None
 
@@ -88,14 +94,14 @@ class Visit:
         return span(self.query.get("from"), self.query.get("to"), self.definition.timezone)
 
     @property
-    def narrowing(self) -> dict[str, str]:
-        """The search and the filters of the query. A filter's key is like `min.amount`."""
-        starts = tuple(f"{test}." for test in TESTS)
-        return {key: value for key, value in self.query.items() if key == "q" or key.startswith(starts)}
+    def narrowing(self) -> dict[str, list[str]]:
+        """The search and the filters of the query."""
+        pairs = [*(pair for pair in self.query.items() if pair[0] == "q"), *self.filters]
+        return {key: [value for other, value in pairs if other == key] for key, _ in pairs}
 
     @property
     def selection(self) -> Selection:
-        keys = ((key.partition("."), value) for key, value in self.narrowing.items())
+        keys = ((key.partition("."), value) for key, value in self.filters)
         filters = tuple(Filter(column, test, value) for (test, _, column), value in keys if column)
         words = words_of(self.query.get("q", ""))
         # Each row of one series has its code, so 10 would find all of GS10.
@@ -106,8 +112,8 @@ class Visit:
     def leave_out(self, column: str, why: str) -> None:
         """Drop what the query asks of a column."""
         self.refusal = why
-        asked = {f"{test}.{column}" for test in TESTS} | ({"sort"} if self.query.get("sort") == column else set())
-        self.query = {key: value for key, value in self.query.items() if key not in asked}
+        self.filters = [pair for pair in self.filters if pair[0].partition(".")[2] != column]
+        self.query = {key: value for key, value in self.query.items() if (key, value) != ("sort", column)}
 
     def time_of(self, text: str) -> datetime:
         return from_micros(first_instant(text, self.definition.timezone))

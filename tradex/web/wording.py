@@ -98,6 +98,9 @@ def when(time: datetime | None, timezone: str, *, seconds: bool = False) -> str:
     # The last instant of a day stands for the whole of it.
     is_day = f"{local:%H:%M}" == "00:00" or f"{local:%H:%M:%S.%f}" == "23:59:59.999999"
     clock = f", {local:%H:%M:%S}" if seconds else "" if is_day else f", {local:%H:%M}"
+    if clock and local.utcoffset() != local.replace(fold=1 - local.fold).utcoffset():
+        # The clocks showed this time twice.
+        clock += f" {local.isoformat(timespec='seconds')[19:]}"
     return f"{local.day} {local:%b} {local.year}{clock}"
 
 
