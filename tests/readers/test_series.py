@@ -725,3 +725,42 @@ def test_a_years_first_quarters_read_as_series_get_a_warning(series):
     assert seen(series("Year,Q1,Q2,Q3,Q4\n2024,1,2,,\n")) == ["value 2024-01-01 1", "value 2024-04-01 2"]
     assert not series("Year,Q1,Q2\n2024,1,2\n", value=["Q1", "Q2"]).warnings
     assert not series("Year,Q1,Q2,Q3\n2023,1,2,3\n2024,1,2,3\n").warnings
+
+
+def test_quarters_spelt_otherwise_get_a_warning_where_they_become_yearly_series(series):
+    text = "Year,QUART1,QUART2,QUART3,QUART4,Total\n2024,1,2,3,4,10\n"
+    assert "head them Q1 to Q4" in series(text).warnings[0]
+    hints = {"header_row": 1, "names": ["Year", "Q1", "Q2", "Q3", "Q4", "Total"]}
+    assert seen(series(text, read=hints))[1] == "value 2024-04-01 2"
+    for other in (text.replace("QUART", "QTR"), text.replace("QUART", "Quartile"), text.replace("2024", "2024-01-05")):
+        assert not series(other).warnings
+
+
+@pytest.mark.parametrize(
+    ("values", "is_doubted"),
+    [("2.4|2.5 B|2.6", True), ("2.5 B|900 M", False), ("950|12|2.5M", False), ("0|0|2.5B", False), ("5|2M|3M", False)],
+)
+def test_a_scale_that_may_be_a_flag_gets_a_warning(series, values, is_doubted):
+    text = "year,A\n" + "".join(f"{2020 + n},{value}\n" for n, value in enumerate(values.split("|")))
+    assert bool(series(text).warnings) == is_doubted
+
+
+def test_a_lone_span_is_a_year_only_where_it_is_the_time_and_is_headed_so(series):
+    assert seen(series("Financial year,A\n2011-12,5\n")) == ["A 2011-01-01 5"]
+    assert seen(series("year,A\n2012-13,5\n")) == ["A 2012-01-01 5"]
+    with pytest.raises(DataError, match="not a date or a period"):
+        series("Year,Month,A\n2023-24,Jan,5\n")
+    for text in ("month,A\n2011-12,5\n", "Year-Month,A\n2011-12,5\n", "date,Fiscal year,A\n2011-12-01,2011-12,5\n"):
+        assert (seen(reading := series(text)), reading.warnings) == (["A 2011-12-01 5"], [])
+
+
+def test_clashes_all_over_a_file_suggest_that_a_column_of_numbers_is_a_label(series):
+    text = "date,region,sales\n2024-01,1,5\n2024-01,2,6\n"
+    with pytest.raises(DataError, match="name it in code"):
+        series(text)
+    assert seen(series(text, code="region")) == ["1 2024-01-01 5", "2 2024-01-01 6"]
+
+
+def test_a_picked_header_that_gains_a_mark_gets_a_warning(series):
+    assert '"GDP*": "GDP"' in series("date,GDP*,CPI\n2024-01,1,2\n", series=["GDP", "CPI"]).warnings[0]
+    assert not series("date,GDP*,GDP\n2024-01,1,2\n", series=["GDP", "CPI"]).warnings

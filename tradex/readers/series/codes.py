@@ -157,7 +157,7 @@ class Naming:
             columns = [c for c in columns if not vocabulary.names_code_of(names[c], names[coded])]
             if COLUMN not in template and headers and not vocabulary.names_value(headers[0]):
                 subjects["column"] = vocabulary.words(headers[0])
-        shared = f"{_prefix(dataset, self._sheet.file)}|{','.join(sorted(map(fold, choices)))}"
+        shared = f"{prefix_of(dataset, self._sheet.file)}|{','.join(sorted(map(fold, choices)))}"
         kinds = [f"{fold(header)}|{shared}" for header in dict.fromkeys(headers or [""])] if choices else []
         return GuessedCode(template, kinds, self._subjects(columns) | subjects)
 
@@ -225,7 +225,7 @@ class Naming:
 
 def final_codes(found: Sequence[str], dataset: Dataset, file: str) -> list[SeriesSpec | None]:
     """What each series is called in the dataset; None for one that `series` does not pick."""
-    prefix = _prefix(dataset, file)
+    prefix = prefix_of(dataset, file)
     if not dataset.series:
         return [SeriesSpec(code=prefix + code) if code else None for code in found]
     exact = set(found)
@@ -237,7 +237,7 @@ def final_codes(found: Sequence[str], dataset: Dataset, file: str) -> list[Serie
     ]
 
 
-def _prefix(dataset: Dataset, file: str) -> str:
+def prefix_of(dataset: Dataset, file: str) -> str:
     base = PurePosixPath(file.replace("\\", "/"))
     stem = PurePosixPath(base.stem).stem if base.suffix.casefold() in (".gz", ".zst") else base.stem
     return (dataset.prefix or "").replace("{stem}", stem)

@@ -7,10 +7,13 @@ import numpy as np
 
 from tradex.clock import DAY
 from tradex.columnar.arrays import plain, to_arrow
+from tradex.config.datasets import Dataset, SeriesSpec
 from tradex.readers.headers import day_of, is_number
 from tradex.readers.problems import quoted
 from tradex.readers.series import vocabulary
+from tradex.readers.series.codes import prefix_of
 from tradex.readers.series.layout import Layout, Sheet, code_columns, holds_months_of
+from tradex.readers.series.respelling import are_respelt, unmarked
 from tradex.readers.values import cells
 from tradex.readers.values.moments import Moments
 from tradex.readers.values.types import is_moment
@@ -19,6 +22,8 @@ from tradex.readers.values.types import is_moment
 _MARK = re.compile(r" ?([¹²³⁴-⁹]+|(?<= )\d[/)]|[(\[].*[)\]]|[^\W\d]+\.?)$")
 _NUMBERED_QUARTER = re.compile(r"(19|20)\d\d[1-4]")
 _NUMBERED_MONTH = re.compile(r"(19|20)\d\d[-/.:]?0[1-4]")
+_QUARTER = "q|qtr|qrt|quart|quarter|quartal|trim|trimestre"
+_SPELT_QUARTER = re.compile(rf"(?:{_QUARTER}) ?[1-4]|[1-4](?:st|nd|rd|th|o|er)? ?(?:{_QUARTER})")
 
 
 def unread_periods(sheet: Sheet, values: Sequence[int]) -> Iterator[str]:
@@ -47,15 +52,35 @@ def months_as_series(sheet: Sheet, layout: Layout, template: str) -> Iterator[st
 
 
 def quarters_as_series(sheet: Sheet, layout: Layout) -> Iterator[str]:
-    """Q1 to Q3 may be quartiles, so they stay series. In a file of one year, its other quarters may be yet to come."""
-    names = [sheet.names[index] for index in layout.values]
-    if names in (["Q1", "Q2"], ["Q1", "Q2", "Q3"]) and layout.time is not None and not layout.parts:
-        times = set(sheet.samples[layout.time])
-        if len(times) == 1 and re.fullmatch(r"\d{4}", times.pop()):
+    """Q1 to Q3, or QUART1 to QUART4, may be quartiles, so they stay series. One year's last quarters may be to come."""
+    if layout.time is None or layout.parts or layout.times_across:
+        return
+    names, times = [sheet.names[index] for index in layout.values], set(sheet.samples[layout.time])
+    years = [time for time in times if re.fullmatch(r"\d{4}", time)]
+    if names in (["Q1", "Q2"], ["Q1", "Q2", "Q3"]) and len(years) == len(times) == 1:
+        fix = "add empty columns up to Q4"
+    else:
+        names = [name for name in names if years and _SPELT_QUARTER.fullmatch(vocabulary.words(name))]
+        if re.sub("[^0-9]", "", "".join(names)) != "1234":
+            return
+        fix = "head them Q1 to Q4, in the file or with names and header_row under read"
+    yield (
+        f"{sheet.file}: each of {', '.join(names)} was read as a yearly series. If they are quarters, {fix}. "
+        "If not, list them under value."
+    )
+
+
+def respelt_picks(file: str, dataset: Dataset, found: list[str], picked: list[SeriesSpec | None]) -> Iterator[str]:
+    """A series that `series` no longer picks, as its name has gained or lost a mark."""
+    prefix, codes = prefix_of(dataset, file), {spec.code for spec in picked if spec}
+    lacking = {unmarked(name): name for name, to in dataset.series.items() if not codes & {to.code, prefix + to.code}}
+    for name, spec in zip(found, picked, strict=True) if lacking else ():
+        if not spec and (old := lacking.get(unmarked(name))) and are_respelt(old, name):
             yield (
-                f"{sheet.file}: each of {', '.join(names)} was read as a yearly series. If they are quarters, "
-                "add empty columns up to Q4. If not, list them under value."
+                f"{file} lacks {quoted(old)}, which series picks, and has {quoted(name)}, which was left out. "
+                f'If they are one, add "{name}": "{dataset.series[old].code}" to series.'
             )
+            return
 
 
 def of_times(sheet: Sheet, time: int, moments: Moments, has_format: bool) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -36,7 +36,9 @@ class Qualifying:
         if is_guessed:
             columns.update(index for index in layout.labels if vocabulary.names_variant(sheet.names[index]))
             columns.update(self._dimensions(), self._numbered(coded))
-        for column in sorted(columns.difference(coded, layout.values, [layout.vintage])):
+        columns.difference_update(layout.values)
+        columns.update(self._numbers_of_the_file() if is_guessed else ())
+        for column in sorted(columns.difference(coded, [layout.vintage])):
             label, name = labels_of(sheet.columns[column]), sheet.names[column]
             pairs = self._used
             if len(label.words) > 1:
@@ -64,7 +66,8 @@ class Qualifying:
     def _note(self, name: str, places: list[int], words: list[str]) -> None:
         key = fold(name)
         for place, word in zip(places, words, strict=True):
-            code = self._names[place]
+            if (code := self._names[place]) == name:
+                continue
             other = word and self.found[code].setdefault(key, word)
             if other != word and fold(other) != fold(word) and not self.warnings:
                 self.warnings.append(
@@ -81,6 +84,14 @@ class Qualifying:
         if self._layout.values[0] < time or not vocabulary.names_sole_value(names[self._layout.values[0]]):
             return []
         return [index for index in range(time) if vocabulary.may_be_dimension(names[index])]
+
+    def _numbers_of_the_file(self) -> Iterator[int]:
+        """Columns that are taken for values, and hold one number throughout, as that of a region does."""
+        sheet = self._sheet
+        for index, (name, words) in enumerate(zip(sheet.names, sheet.samples, strict=True)):
+            is_likely = len(words) > 2 and index not in self._layout.labels and vocabulary.names_numbered(name)
+            if is_likely and words[0].strip("0.") and len(set(labels_of(sheet.columns[index]).words) - {""}) == 1:
+                yield index
 
     def _numbered(self, coded: Sequence[int]) -> list[int]:
         """The labels beside a code that may be a line number or a rank, which the next edition gives to another."""

@@ -45,6 +45,8 @@ class SeriesReading(Struct, frozen=True):
     periods: dict[str, str] = field(default_factory=dict)
     decimal_mark: Lesson | None = None
     qualifiers: Qualifiers = field(default_factory=dict)
+    # Where `code` names a column: the headers of the values, which join the codes only if there are several.
+    optional_headers: Sequence[str] = ()
 
     @property
     def subjects(self) -> dict[str, str]:
@@ -87,6 +89,7 @@ def read_series(
         unpivot.periods,
         conventions.decimal_mark(),
         unpivot.qualifiers,
+        unpivot.optional_headers,
     )
 
 

@@ -70,6 +70,7 @@ class Unpivot:
         self.guessed_code: GuessedCode | None = None
         self.periods: dict[str, str] = {}
         self.qualifiers: Qualifiers = {}
+        self.optional_headers: list[str] = []
 
     def observations(self) -> Observations:
         values = read_values(
@@ -85,6 +86,8 @@ class Unpivot:
         if not self._dataset.code:
             self.guessed_code = naming.guess(self.template, headers, self._dataset)
             self.warnings += doubts.months_as_series(self._sheet, self._layout, self.template)
+        elif "{" not in self._dataset.code:
+            self.optional_headers = list(dict.fromkeys(headers))
         if not (self._dataset.value or self._dataset.series):
             self.warnings += doubts.quarters_as_series(self._sheet, self._layout)
         codes, specs = self._codes(naming, headers, filled & timed)
@@ -236,6 +239,8 @@ class Unpivot:
         picked = final_codes(found, self._dataset, self._sheet.file)
         if self._dataset.series and not any(picked):
             self._note_no_pick(found)
+        elif self._dataset.series:
+            self.warnings += doubts.respelt_picks(self._sheet.file, self._dataset, found, picked)
         if "" in by_row.words:
             is_blank = np.array([not word for word in by_row.words])[by_row.indices]
             for row in np.flatnonzero(is_blank & filled).tolist():
@@ -281,6 +286,8 @@ class Unpivot:
         if offer:
             value = f'"{offer.value}"' if offer.key == "code" else offer.value
             fix = f"If they are different series or vintages, set {offer.key}: {value}"
+        elif len(repeats.clashing) * 2 > len(rows) and len(self._sheet.names) > 2:
+            fix += ", or if a column of numbers tells series apart, name it in code"
         if self._quarantine:
             for at in repeats.clashing.tolist():
                 code = quoted(found.specs[found.codes[at]].code)

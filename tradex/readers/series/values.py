@@ -20,6 +20,8 @@ _FLAGGED = r"^(:|-?[\d.]+) @?[bcdefinprsuzCN]{1,3}$|^(:) m$"
 _NOTED = r"(\d)( ?[(\[][bpreBPRE][)\]]|E)$"
 # As a temperature is written. Thousands mostly have no space, or a currency, or other scales beside them.
 _KELVIN = r"^[\d.,]+[ \x{a0}\x{202f}]K$"
+# A flag that is read as millions lifts a value by more than this, and a real value seldom leaps so far.
+_LEAP = 1e5
 
 
 class Values(Struct, frozen=True):
@@ -68,6 +70,7 @@ def read_values(
         present = cells.present(floats)
         unreadable = cells.present(texts) & ~present
         warnings += _doubted_scales(sheet, indices, texts, present)
+        warnings += _doubted_flags(sheet, indices, texts, stored(floats), present)
     shape = len(columns), -1
     return Values(stored(floats).reshape(shape), present.reshape(shape), unreadable.reshape(shape), warnings)
 
@@ -83,6 +86,21 @@ def _doubted_scales(sheet: Sheet, indices: Sequence[int], texts: pa.Array, prese
         f'{sheet.file}, column "{sheet.names[indices[doubted.argmax()]]}": the K after each value was read as '
         "thousands. If it is a unit, such as kelvin, take it out of the file, or divide by 1000 in a metric."
     ]
+
+
+def _doubted_flags(sheet: Sheet, indices: Sequence[int], texts: pa.Array, numbers: Floats, present: Mask) -> list[str]:
+    """A warning for the first column in which a letter lifts a few values far above all the others."""
+    scaled = present & np.any([is_true(pc.ends_with(texts, letter)) for letter in "MBT"], axis=0)
+    numbers, scaled, bare = (grid.reshape(len(indices), -1) for grid in (numbers, scaled, present & ~scaled))
+    for place in np.flatnonzero(scaled.any(axis=1) & (scaled.sum(axis=1) <= bare.sum(axis=1))).tolist():
+        if 0 < abs(numbers[place, bare[place]]).max() * _LEAP < abs(numbers[place, scaled[place]]).min():
+            column, row = indices[place], int(scaled[place].argmax())
+            return [
+                f'{sheet.file}, column "{sheet.names[column]}": "{sheet.columns[column][row].as_py()}" was read as '
+                f"{numbers[place, row]:,.0f}, far above the values with no letter. If the letter is a flag, such as B "
+                "for a break, take it out of the file."
+            ]
+    return []
 
 
 def _floats(column: pa.Array) -> pa.Array:

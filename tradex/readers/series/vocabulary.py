@@ -74,6 +74,11 @@ def names_year(name: str) -> bool:
     return _is("year|yr|ano|anio|jahr|annee", name)
 
 
+def names_any_year(name: str) -> bool:
+    """Also a year that need not start in January."""
+    return names_year(name) or _is("(financial|fiscal|tax|academic|school|crop|marketing) year|fy", name)
+
+
 def names_month(name: str) -> bool:
     return _is("month|mo|mes|monat|mois", name)
 
@@ -115,6 +120,12 @@ def names_scale(name: str) -> bool:
 def names_variant(name: str) -> bool:
     """Under such a name, another label is another series."""
     return _is("(seasonal )?adjustment|seasonality", name)
+
+
+def names_numbered(name: str) -> bool:
+    """Things that often have a number for a name."""
+    subjects = "region|country|district|sector|location|station|site|store|shop|branch|maturity|tenor"
+    return _is(f"({subjects})( (no|nr|nbr|number))?", name)
 
 
 def may_be_dimension(name: str) -> bool:

@@ -24,6 +24,7 @@ from tradex.silver.series.merging import MergedPartition, Merger
 from tradex.silver.series.observations import CODE, RETRACTED, TIME, are_blank
 from tradex.silver.series.review import LOSS, Review
 from tradex.silver.series.subjects import Subjects
+from tradex.silver.series.successors import Successors
 
 _FOLD_ROWS = 200_000
 
@@ -36,7 +37,9 @@ def build_series(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
     elif replay.finished_by or _accepts_losses(replay, draft):
         raise NeedsReplay
     outcome, found = Outcome(record_key=(CODE, TIME)), draft.snapshot
-    incoming, sources = _gather(replay, draft, outcome)
+    # A replay of some periods starts with no codes, and reads too few files to find them all again.
+    known = (before.snapshot if before and replay.only is not None else found).series_codes
+    incoming, sources = _gather(replay, draft, outcome, Successors(replay.dataset, known))
     review = Review(replay, draft, sources, incoming, outcome, before.snapshot if before else found)
     merger = Merger(replay, draft, before, found)
     results, changes = _merge(merger, incoming)
@@ -99,7 +102,9 @@ def _read_files(replay: Replay, draft: Draft) -> Iterable[Claims]:
     return snapshots.with_blanks(claims, draft) if replay.dataset.load == "snapshot" else claims
 
 
-def _gather(replay: Replay, draft: Draft, outcome: Outcome) -> tuple[dict[str, pa.Table], Sources]:
+def _gather(
+    replay: Replay, draft: Draft, outcome: Outcome, successors: Successors
+) -> tuple[dict[str, pa.Table], Sources]:
     """Read every file, and sort its claims into partitions."""
     incoming: dict[str, list[pa.Table]] = defaultdict(list)
     sources: Sources = {}
@@ -131,6 +136,7 @@ def _gather(replay: Replay, draft: Draft, outcome: Outcome) -> tuple[dict[str, p
             snapshot, on_mark = spellings.note_mark(snapshot, claims.file.path, claims.decimal_mark)
             snapshot, on_periods = spellings.note_periods(snapshot, claims.file.path, claims.periods)
             outcome.warnings += [*on_mark, *on_periods] if is_fresh else ()
+            outcome.warnings += successors.add(claims, is_fresh)
         for table in claims.tables:
             for name, piece in _split(table, replay.timezone, dataset.partition_strategy):
                 fed[period := provenance.period_of(name)].add(rank)

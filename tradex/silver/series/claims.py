@@ -54,6 +54,7 @@ class Claims(Struct):
     periods: dict[str, str] = field(default_factory=dict)
     decimal_mark: Lesson | None = None
     qualifiers: Qualifiers = field(default_factory=dict)
+    optional_headers: Collection[str] = ()
 
     @property
     def states_vintages(self) -> bool:
@@ -120,6 +121,7 @@ def read_claims(replay: Replay, draft: Draft, run: BronzeRun, file: BronzeFile) 
         periods=reading.periods,
         decimal_mark=reading.decimal_mark,
         qualifiers=reading.qualifiers,
+        optional_headers=reading.optional_headers,
     )
 
 
