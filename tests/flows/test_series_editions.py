@@ -59,3 +59,10 @@ def test_files_of_different_numbered_regions_are_told(site):
     configure(site, "code: region")
     site.cli("run")
     assert observed(site.project().read_arrow("d"))["2", "2024-03-01"] == 3
+
+
+def test_the_first_series_under_periods_is_withdrawn_like_any_other(site):
+    configure(site, "vintage: filename")
+    deliver(site, "2024-07-05", "code,2023,2024\nAR,1,2\nT,1,2\nUS,1,2\n")
+    assert not deliver(site, "2024-09-05", "code,2023,2024\nAR,..,..\nT,,\nUS,1,3\n")
+    assert observed(site.project().read_arrow("d")) == {("US", "2023-01-01"): 1, ("US", "2024-01-01"): 3}

@@ -21,6 +21,7 @@ from tradex.readers.series import lookalikes, vocabulary
 from tradex.readers.series.headers import find_series_header, is_meant_as_time, period_columns
 from tradex.readers.series.layout import MISSING_MARKS, Layout, Sheet, may_be_time, sheet_of
 from tradex.readers.series.split_periods import joined_header, part_of_year
+from tradex.readers.series.vintages import HEADERS
 from tradex.readers.streams import Bytes, check_whole
 from tradex.readers.totals.labels import is_total_label
 from tradex.readers.values import cells
@@ -91,6 +92,8 @@ def read_body(source: Format, dataset: Dataset, only_start: bool = False) -> Bod
             if vocabulary.names_epi_week(name):
                 source.warnings.append(f'{source.name}, column "{name}": {lookalikes.EPI_WARNING}')
     metadata = _metadata(columns, rows) if source.above else []
+    while metadata and dataset.vintage not in (None, HEADERS) and _is_blank_series(names, metadata[-1]):
+        metadata.pop()
     if source.above:
         skipped = non_data.empty_rows(columns, rows)
         skipped[: len(metadata)] = True
@@ -137,6 +140,14 @@ def _metadata(columns: list[pa.Array], rows: int) -> list[list[str]]:
             break
         above.pop()
     return above
+
+
+def _is_blank_series(names: list[str], row: list[str]) -> bool:
+    """Where periods run across, a first series with no values has no digits, and its blanks still withdraw."""
+    # D and T may head the times, and are likelier to be codes.
+    is_header = vocabulary.names_unit(row[0]) or (len(row[0]) > 1 and vocabulary.names_time(row[0]))
+    values = {row[index].casefold() for index in period_columns(names)}
+    return bool(values) and values <= {"", *MISSING_MARKS} and not is_header
 
 
 def _holds_codes(row: list[str]) -> bool:
