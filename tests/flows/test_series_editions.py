@@ -66,3 +66,11 @@ def test_the_first_series_under_periods_is_withdrawn_like_any_other(site):
     deliver(site, "2024-07-05", "code,2023,2024\nAR,1,2\nT,1,2\nUS,1,2\n")
     assert not deliver(site, "2024-09-05", "code,2023,2024\nAR,..,..\nT,,\nUS,1,3\n")
     assert observed(site.project().read_arrow("d")) == {("US", "2023-01-01"): 1, ("US", "2024-01-01"): 3}
+
+
+def test_an_older_snapshot_that_comes_late_brings_back_nothing_that_the_newer_one_lacks(site):
+    configure(site, "vintage: filename, load: snapshot")
+    deliver(site, "2024-09-05", "date,A\n2024-01,3\n")
+    deliver(site, "2024-05-05", "date,A\n2023-12,1\n")
+    assert shown(site, "A") == {"2024-01-01": 3}
+    assert shown(site, "A", "--as-of", "2024-06-01") == {"2023-12-01": 1}
