@@ -557,60 +557,22 @@ def test_a_report_of_monthly_series_has_whole_months(site):
     assert values(site, "q") == {"2025-01-01": 66}
 
 
-def with_visits(site, query, formula='resample(N, "month", "sum")', **sales):
-    """One visit a day, to 5 April."""
-    days = (datetime(2025, 1, 1) + timedelta(day) for day in range(95))
-    site.put("visits.csv", "date,N\n" + "".join(f"{day:%Y-%m-%d},1\n" for day in days))
-    datasets = {
-        "visits": {"source": {"files": "visits.csv"}, "kind": "series"},
-        "b": {"source": {"files": "b*.csv"}, "event_time": "t", **sales},
-    }
-    metrics = {"m": formula, "whole": 'resample(N, "month", "sum")'}
-    site.configure(json.dumps({"datasets": datasets, "metrics": metrics, "reports": {"net": {"sql": query}}}))
-
-
-NET = "SELECT value - sum(n) FROM m JOIN b ON date_trunc('{}', t) = obs_time GROUP BY obs_time, value ORDER BY obs_time"
-
-
-def numbers_in(site, name):
-    return [float(value) for (value,) in site.rows(name)]
-
-
-@pytest.mark.parametrize("formula", ['resample(N, "month", "sum")', 'resample(N, "month", "count") * 1', "whole + 0"])
-def test_a_query_sets_no_whole_month_of_a_resampled_sum_against_a_part_of_it(site, formula):
-    with_visits(site, NET.format("month"), formula)
-    deliver(site, "b", ("2025-02-20 10:00", "x", 1), ("2025-03-10 10:00", "x", 2))
+def test_a_query_keeps_its_last_period_beside_a_resampled_sum(site):
+    """b has working days to Friday 30 May, and so all of its last week and month."""
+    days = [datetime(2025, 3, 31) + timedelta(day) for day in range(70)]
+    site.put("visits.csv", "date,N\n" + "".join(f"{day:%F},1\n" for day in days))
+    deliver(site, "b", *((f"{day:%F}", "x", 1) for day in days[:61] if day.weekday() < 5))
+    site.configure("""
+        datasets:
+          visits: {source: {files: visits.csv}, kind: series}
+          b: {source: {files: b.csv}, event_time: t}
+        metrics: {w: 'resample(N, "week", "sum")', m: 'resample(N, "month", "sum")'}
+        reports:
+          weekly: {sql: "SELECT sum(n), value FROM w JOIN b ON date_trunc('week', t) = obs_time GROUP BY obs_time, 2"}
+          daily: {sql: "SELECT t, value FROM b LEFT JOIN m ON date_trunc('month', t) = obs_time ORDER BY t"}
+          level: {sql: "SELECT sum(value), (SELECT sum(n) FROM b) FROM visits"}
+    """)
     site.cli("run")
-    assert numbers_in(site, "net") == [27]
-    assert "held back" in site.cli("show", "net").err
-    deliver(site, "b2", ("2025-03-31 10:00", "x", 20))
-    site.cli("run")
-    assert numbers_in(site, "net") == [27, 9]
-    site.cli("verify", "--deep")
-
-
-@pytest.mark.parametrize(
-    ("period", "method", "days", "expected"),
-    [
-        ("month", "mean", ["02-20", "03-10"], [0, 0]),
-        ("month", "sum", ["01-15", "02-15", "03-15"], [30, 27, 30]),
-        ("quarter", "sum", ["01-01", "02-01", "03-01"], [87]),
-        ("quarter", "sum", ["01-01", "02-01"], []),
-    ],
-)
-def test_levels_and_monthly_rows_keep_their_last_period_beside_a_resample(site, period, method, days, expected):
-    with_visits(site, NET.format(period), f'resample(N, "{period}", "{method}")')
-    deliver(site, "b", *((f"2025-{day}", "x", 1) for day in days))
-    site.cli("run")
-    assert numbers_in(site, "net") == expected
-
-
-def test_a_resampled_sum_that_waited_counts_once_the_other_input_is_idle(site):
-    with_visits(site, NET.format("month"), idle_timeout="1d")
-    deliver(site, "b", ("2025-02-20", "x", 1), ("2025-03-10", "x", 2))
-    project = site.project(clock=(clock := FakeClock("2025-04-06T00:00:00")))
-    project.run()
-    assert numbers_in(site, "net") == [27]
-    clock.advance(days=2)
-    project.run()
-    assert numbers_in(site, "net") == [27, 29]
+    assert len(site.rows("weekly")) == 9
+    assert float(site.rows("daily")[-1][1]) == 31
+    assert list(map(float, site.rows("level")[0])) == [61, 45]

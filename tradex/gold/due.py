@@ -9,7 +9,6 @@ from tradex.config.definition import Definition
 from tradex.gold import old_results
 from tradex.gold.graph import Graph
 from tradex.gold.producer import producer_of, result_fingerprint
-from tradex.periods import period_end
 from tradex.publish.results import Pin, Result, Task
 from tradex.silver.watermarks import rules_of
 from tradex.store.records import fingerprint
@@ -91,8 +90,6 @@ def _marks(pins: Sequence[Pin], timezone: str, *, follows: bool, cuts: bool) -> 
         # A report's `last` is only that of its series, if it has any.
         ends += [pin.coverage.newest for pin in pins if pin.kind == "report" and pin.coverage]
         ends += [one.newest for pin in pins if pin.kind == "metric" and pin.coverage for one in pin.coverage.totals]
-        sums = ((pin.last, pin.coverage.summed) for pin in pins if pin.coverage)
-        ends += [period_end(start, period, timezone) for start, period in sums if start is not None and period]
     last = max((end for end in ends if end is not None), default=None)
 
     def effective(mark: int) -> int | None:

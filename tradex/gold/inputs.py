@@ -165,7 +165,7 @@ class Inputs:
                 # It has the ended states of a history, which only another input could fall behind.
                 return own.replace(newest=own.cutoff)
             if name in self.definition.metrics and source.coverage:
-                return self._as_sums(_by_events(source.coverage, self.definition.timezone))
+                return _by_events(source.coverage, self.definition.timezone)
             time = TimeColumn((TIME,)) if name in self.definition.metrics else None
             last = source.result.last if time and isinstance(source, StoredResult) else mark
             return source.coverage or Coverage(lowest=mark, limit=Limit(name), newest=last, time=time)
@@ -179,39 +179,20 @@ class Inputs:
             is_sparse=dataset is not None and dataset.sparse,
         )
 
-    def _as_sums(self, own: Coverage) -> Coverage:
-        """A metric's sums of a dataset's series count as totals only where another input ends within one of them."""
-        period, timezone = own.summed, self.definition.timezone
-        if period is None or period in ("hour", "day") or own.newest is None or own.lowest is None:
-            return own
-        last = min(period_end(own.newest, period, timezone), own.lowest)
-        ends = [self._end(other) for other in self._ending_before(last) if not self.coverage(other).is_sparse]
-        if not ends or min(ends) >= period_end(min(ends), period, timezone):
-            return own
-        return own.replace(time=TimeColumn((TIME,), period, dated=True), newest=last)
-
     def time_column(self, name: str) -> TimeColumn | None:
         """What a report cuts it by. A metric's totals keep their period only if another input may end within that."""
         time, mark = self.coverage(name).time, self.watermark(name)
         if name in self.definition.metrics and time and time.grain in MONTHS_IN and mark is not None:
-            earlier = self._ending_before(mark)
+            earlier = [other for other in self.sources if (end := self.watermark(other)) is not None and end < mark]
             if earlier and all(self._dates_periods_by_start(other, time.grain) for other in earlier):
                 return TimeColumn(time.columns)
         return time
-
-    def _ending_before(self, moment: int) -> list[str]:
-        return [name for name in self.sources if (mark := self.watermark(name)) is not None and mark < moment]
 
     def _dates_periods_by_start(self, name: str, period: Period) -> bool:
         """Whether its last row stands for all of the period that it begins, as that of a price index does."""
         last = self.coverage(name).newest
         is_at_start = last is not None and last == period_start(last, period, self.definition.timezone)
         return is_at_start and self.months_apart(name) >= MONTHS_IN[period]
-
-    def _end(self, name: str) -> int:
-        """The end of its last day; or of its last month or longer period, if one row stands for that."""
-        steps = [period for period, months in MONTHS_IN.items() if months <= self.months_apart(name)]
-        return period_end(self.watermark(name) or 0, steps[-1] if steps else "day", self.definition.timezone)
 
     def months_apart(self, name: str) -> int:
         """The step of an input whose rows are monthly or rarer, and otherwise 0."""

@@ -3,7 +3,6 @@
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from tradex.expressions.metrics.parser import parse_metric
 from tradex.gold.graph import Graph
 from tradex.gold.producer import producer_of, result_fingerprint
 from tradex.publish.coverage import Coverage, Limit
@@ -42,26 +41,24 @@ def _coverage_now(graph: Graph, result: Result) -> Coverage | None:
 
 
 def _worked_out(graph: Graph, result: Result) -> Coverage | None:
-    """The coverage that it would have now. A metric needs one only if it may be made of totals."""
+    """The coverage that it would have now. A metric needs one only if it is made from the totals of reports."""
     from tradex.gold.inputs import StoredResult
     from tradex.gold.rows import TableRows
 
     needs = graph.needs(result.name)
     has_same_inputs = not needs.missing and set(needs.inputs) == {pin.name for pin in result.inputs}
-    if result.kind == "metric" and not (has_same_inputs and _may_have_totals(graph, result.name)):
+    if result.kind == "metric" and not (has_same_inputs and _reads_a_report(graph, result.name)):
         return None
     rows = graph.rows(result.name, inputs_of(graph, result))
     if isinstance(rows, TableRows):
         stored = StoredResult(graph.published.store, result, result.cutoff)
         return rows.coverage_of(result.row_count, stored.tables) if result.series_file else rows.coverage
     now = rows.in_memory().coverage
-    return now if now and (now.totals or now.summed) else None
+    return now if now and now.totals else None
 
 
-def _may_have_totals(graph: Graph, metric: str) -> bool:
-    definition, under = graph.definition, graph.upstream([metric])
-    formulas = (parse_metric(definition.metrics[name].expression) for name in under & definition.metrics.keys())
-    return not under.isdisjoint(definition.reports) or any("resample" in one.functions for one in formulas)
+def _reads_a_report(graph: Graph, metric: str) -> bool:
+    return not graph.upstream([metric]).isdisjoint(graph.definition.reports)
 
 
 def fault_of(graph: Graph, result: Result) -> str | None:
@@ -100,14 +97,14 @@ def _has_an_open_period(graph: Graph, metric: Result) -> bool:
     """Whether it must now wait for the rest of a report's period, and that changes its values or its readers' cut."""
     if not (_ends_unevenly(metric) or metric.name in graph.follows_watermarks):
         return False
-    if (now := _coverage_now(graph, metric)) is None or not now.totals:
+    if (now := _coverage_now(graph, metric)) is None:
         return False
     return now.newest != metric.last or (now.lowest != metric.cutoff and len(graph.downstream([metric.name])) > 1)
 
 
 def _metrics_past_cutoff(graph: Graph, query: Result) -> list[str]:
     """The metrics of totals that it read with a period which goes on past its cutoff."""
-    metrics = [pin for pin in query.inputs if pin.kind == "metric" and _may_have_totals(graph, pin.name)]
+    metrics = [pin for pin in query.inputs if pin.kind == "metric" and _reads_a_report(graph, pin.name)]
     if not (metrics and _ends_unevenly(query)):
         return []
     from tradex.gold.cuts import cuts_of
