@@ -21,6 +21,7 @@ def behind(graph: Graph, name: str) -> list[str]:
             if not (definition.is_result(one) and (result := published.result(one))):
                 continue
             names += [pin.name for pin in result.inputs if pin.name not in names]
+            published.prefetch(pin.name for pin in result.inputs if definition.has_rows(pin.name))
             # The manifest is asked first, since to assess a query takes DuckDB.
             in_doubt = result.definition != result_fingerprint(definition, one) or any(map(has_changed, result.inputs))
             if not (in_doubt and isinstance(task := assess(graph, one), Task)):
