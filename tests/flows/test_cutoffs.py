@@ -572,7 +572,28 @@ def test_a_query_keeps_its_last_period_beside_a_resampled_sum(site):
           daily: {sql: "SELECT t, value FROM b LEFT JOIN m ON date_trunc('month', t) = obs_time ORDER BY t"}
           level: {sql: "SELECT sum(value), (SELECT sum(n) FROM b) FROM visits"}
     """)
-    site.cli("run")
+    assert "adds up" not in site.cli("run").err
     assert len(site.rows("weekly")) == 9
     assert float(site.rows("daily")[-1][1]) == 31
     assert list(map(float, site.rows("level")[0])) == [61, 45]
+
+
+def test_a_query_warns_of_a_whole_month_of_a_resampled_sum_beside_a_part_of_it(site):
+    days = [datetime(2025, 2, 1) + timedelta(day) for day in range(64)]
+    site.put("visits.csv", "date,N\n" + "".join(f"{day:%F},1\n" for day in days))
+    deliver(site, "b", ("2025-02-20", "x", 1), ("2025-03-10", "x", 2))
+    joined = "FROM b JOIN {} ON date_trunc('month', t) = obs_time"
+    site.configure(f"""
+        datasets:
+          visits: {{source: {{files: visits.csv}}, kind: series}}
+          b: {{source: {{files: b*.csv}}, event_time: t}}
+        metrics: {{m: 'resample(N, "month", "sum")', twice: m * 2, mean: 'resample(N, "month", "mean")'}}
+        reports:
+          net: {{sql: "SELECT date_trunc('month', t), max(value) - sum(n) {joined.format("twice")} GROUP BY 1"}}
+          rated: {{sql: "SELECT date_trunc('month', t), sum(n * value) {joined.format("mean")} GROUP BY 1"}}
+          daily: {{sql: "SELECT t, n / value {joined.format("m")}"}}
+    """)
+    [warning] = [line for line in site.cli("run").err.splitlines() if "adds up" in line]
+    assert "net: twice adds up all of the month in which the cutoff lies, and b has only a part" in warning
+    deliver(site, "b2", ("2025-03-28", "x", 4))
+    assert "adds up" not in site.cli("run").err

@@ -206,6 +206,26 @@ def uneven_ends(inputs: Inputs, cutoff: int | None) -> Iterator[str]:
             )
 
 
+def longer_sums(inputs: Inputs, cutoff: int | None, shown: TimeColumn | None) -> Iterator[str]:
+    """A warning for each metric whose last sum goes on well past the cutoff. It is not cut, as it may be a target."""
+    timezone, periods = inputs.definition.timezone, get_args(Period)
+    for name in inputs.sources:
+        period, last = (own := inputs.coverage(name)).summed, own.newest
+        if cutoff is None or period is None or last is None or last < period_start(cutoff, period, timezone):
+            continue
+        # A finer result only looks the sum up.
+        if shown and shown.grain not in periods[periods.index(period) :]:
+            continue
+        days_left = (period_end(cutoff, period, timezone) - cutoff) / DAY
+        # A last row may stand for a week, or for the step between rows.
+        setters = (other for other in inputs.sources if inputs.watermark(other) == cutoff)
+        if short := [other for other in setters if days_left > max(7, 31 * inputs.months_apart(other)) + 1]:
+            yield (
+                f"{name} adds up all of the {period} in which the cutoff lies, and {short[0]} has only a part of "
+                f"that. To have the same span of each, add up the series under {name} here, from its dataset."
+            )
+
+
 class CutResult(Computed):
     """A report or metric without the rows that a cut removes."""
 

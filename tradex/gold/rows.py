@@ -19,6 +19,7 @@ from tradex.gold.cuts import (
     cutoff_of,
     labelled_period,
     lacking_whole,
+    longer_sums,
     named_time,
     totals_in,
     uneven_ends,
@@ -203,6 +204,7 @@ class TableRows(ResultRows):
         output.coverage = self.coverage_of(sum(file.rows for file in output.files), tables)
         if output.coverage.time is None:
             output.warnings += uneven_ends(self.inputs, self.cutoff)
+        output.warnings += longer_sums(self.inputs, self.cutoff, output.coverage.time)
         if self.spec.series:
             series = self._series(tables())
             output.series_file = destination.write([series], series.schema)

@@ -1,8 +1,8 @@
 """A stretch of arithmetic in a formula: the series that it combines, and how far it is then complete."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, cast, get_args
 
 from msgspec.structs import replace
 
@@ -19,7 +19,11 @@ from tradex.expressions.metrics.nodes import (
     walk,
 )
 from tradex.expressions.series import Series
-from tradex.periods import Totals
+from tradex.periods import Period, Totals
+
+# These give a value at another time than that of its events.
+_OF_OTHER_TIMES = ("ffill", "at", "lag", "shift", "known")
+_TOTALLING = ("sum", "count")
 
 
 class Marks(NamedTuple):
@@ -44,6 +48,18 @@ def totals_of(node: Node, inputs: Mapping[SeriesRef, Series]) -> tuple[Totals, .
     if not any(series.totals for series in inputs.values()):
         return ()
     return tuple(dict.fromkeys(totals for ref in leading_refs(node) for totals in inputs[ref].totals))
+
+
+def period_of_totals(node: Node, of_ref: Callable[[SeriesRef], Period | None]) -> Period | None:
+    """The period of the totals in a value, if its time is only the start of that. A query cuts it by this."""
+    if isinstance(node, SeriesRef):
+        return of_ref(node)
+    if isinstance(node, SeriesCall) and node.function in _OF_OTHER_TIMES:
+        return None
+    periods = [period for operand in operands_of(node) if (period := period_of_totals(operand, of_ref))]
+    if isinstance(node, SeriesCall) and node.function == "resample" and (periods or node.settings[1] in _TOTALLING):
+        periods.append(cast("Period", node.settings[0]))
+    return max(periods, key=get_args(Period).index, default=None)
 
 
 def without_uneven_periods(root: Node, inputs: Mapping[SeriesRef, Series]) -> dict[SeriesRef, Series]:

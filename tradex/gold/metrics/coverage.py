@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import cast, get_args
 
 from msgspec.structs import replace
 
@@ -18,7 +17,7 @@ from tradex.expressions.metrics.nodes import (
     walk,
 )
 from tradex.expressions.metrics.parser import MetricFormula
-from tradex.expressions.metrics.terms import totals_of, with_sparse, without_uneven_periods
+from tradex.expressions.metrics.terms import period_of_totals, totals_of, with_sparse, without_uneven_periods
 from tradex.expressions.metrics.values import Released, evaluate
 from tradex.expressions.series import Series
 from tradex.gold.inputs import Inputs, Providers
@@ -26,9 +25,6 @@ from tradex.periods import MONTHS_IN, Period, period_end, period_to_complete
 from tradex.plurals import counted
 from tradex.publish.coverage import Coverage, Limit, TimeColumn
 from tradex.silver.series.observations import TIME
-
-# These give a value at another time than that of its events.
-_OF_OTHER_TIMES = ("ffill", "at", "lag", "shift", "known")
 
 
 class Operands:
@@ -52,7 +48,8 @@ class Operands:
     def coverage(self, result: Series) -> Coverage:
         cutoff, owns = result.watermark, self.of_input.values()
         limit, is_held, whole = self._limit(cutoff) if cutoff is not None else (None, False, None)
-        period = self._period(self.formula.root) if result.totals else None
+        summed = period_of_totals(self.formula.root, self._period)
+        period = summed if result.totals else None
         is_dated = all(one.newest == period_end(one.newest, "day", self.timezone) for one in result.totals)
         has_whole_months = period in MONTHS_IN and all(one.open_from is None for one in result.totals)
         return Coverage(
@@ -65,22 +62,15 @@ class Operands:
             mixes=tuple(dict.fromkeys(name for own in owns for name in own.mixes)),
             why_empty=None if len(result.times) else self._why_empty(self.formula.root),
             totals=result.totals,
+            summed=None if period else summed,
             months_apart=MONTHS_IN[period] if period and has_whole_months else 0,
             days_apart=min((own.days_apart for own in owns if own.days_apart is not None), default=None),
             lacks_whole=whole,
         )
 
-    def _period(self, node: Node) -> Period | None:
-        """The period of the totals in a value, if its time is only the start of that. A query cuts it by this."""
-        if isinstance(node, SeriesRef):
-            own = self.of_input[node]
-            return own.time.grain if own.totals and own.time and own.time.grain != "instant" else None
-        if isinstance(node, SeriesCall) and node.function in _OF_OTHER_TIMES:
-            return None
-        periods = [period for operand in operands_of(node) if (period := self._period(operand))]
-        if periods and isinstance(node, SeriesCall) and node.function == "resample":
-            periods.append(cast("Period", node.settings[0]))
-        return max(periods, key=get_args(Period).index, default=None)
+    def _period(self, ref: SeriesRef) -> Period | None:
+        own = self.of_input[ref]
+        return own.time.grain if own.totals and own.time and own.time.grain != "instant" else own.summed
 
     def _limit(self, cutoff: int) -> tuple[Limit | None, bool, Period | None]:
         """What sets the cutoff, whether any observation waits for it, and the `complete.whole` that would end that."""
