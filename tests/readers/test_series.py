@@ -745,13 +745,12 @@ def test_a_scale_that_may_be_a_flag_gets_a_warning(series, values, is_doubted):
     assert bool(series(text).warnings) == is_doubted
 
 
-def test_a_lone_span_is_a_year_only_where_it_is_the_time_and_is_headed_so(series):
-    assert seen(series("Financial year,A\n2011-12,5\n")) == ["A 2011-01-01 5"]
-    assert seen(series("year,A\n2012-13,5\n")) == ["A 2012-01-01 5"]
-    with pytest.raises(DataError, match="not a date or a period"):
-        series("Year,Month,A\n2023-24,Jan,5\n")
-    for text in ("month,A\n2011-12,5\n", "Year-Month,A\n2011-12,5\n", "date,Fiscal year,A\n2011-12-01,2011-12,5\n"):
-        assert (seen(reading := series(text)), reading.warnings) == (["A 2011-12-01 5"], [])
+def test_a_lone_span_makes_no_column_one_of_years(series):
+    assert seen(series("Year,A\n2011-11,5\n2011-12,6\n"))[1] == seen(series("Year,A\n2011-12,6\n"))[0]
+    assert seen(series("Fiscal year,Date,A\n2023-24,45200,5\n")) == ["A 2023-10-01 5"]
+    assert seen(series("Calendar year,Fiscal year,A\n2012,2012-13,5\n")) == ["A 2012-01-01 5"]
+    with pytest.raises(DataError, match="no column of dates"):
+        series("Fiscal year,Period,A\n2023-24,3,5\n")
 
 
 def test_clashes_all_over_a_file_suggest_that_a_column_of_numbers_is_a_label(series):

@@ -1,7 +1,7 @@
 """Periods that only their neighbours explain: 2010-11 as a fiscal year, 2010.1 as October, 2010-02 as a week."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,17 +16,13 @@ SPAN_WARNING = "its periods span two years, as 2010-11 does. Each was read as it
 EPI_WARNING = "these were read as ISO weeks, from Monday. If they start on Sunday, as the CDC's do, write their dates."
 
 
-def as_first_years(
-    names: list[str], columns: list[pa.Array], is_time: Callable[[int], bool]
-) -> tuple[list[str], list[pa.Array]] | None:
+def as_first_years(names: list[str], columns: list[pa.Array]) -> tuple[list[str], list[pa.Array]] | None:
     """The header and the columns with each span as its first year. None if they have no spans."""
     if _are_spans(names):
         return [re.sub(_PAIR, r"\1", name) for name in names], columns
     for index, column in enumerate(columns[:8]):
-        words = cells.sample(column) if pa.types.is_string(column.type) else []
-        # Alone, 2011-12 is December, unless its header says that it is a year.
-        least = 1 if _are_spans(words, 1) and vocabulary.names_any_year(names[index]) and is_time(index) else 2
-        if _are_spans(words, least) and _are_spans(column.drop_null().unique().to_pylist(), least):
+        is_likely = pa.types.is_string(column.type) and _are_spans(cells.sample(column))
+        if is_likely and _are_spans(column.drop_null().unique().to_pylist()):
             years = pc.replace_substring_regex(column, _PAIR, r"\1")
             return names, [*columns[:index], years, *columns[index + 1 :]]
     return None
@@ -53,6 +49,6 @@ def as_weeks_or_quarters(name: str, column: pa.Array) -> pa.Array | None:
     return None
 
 
-def _are_spans(words: Iterable[str], least: int = 2) -> bool:
+def _are_spans(words: Iterable[str]) -> bool:
     pairs = {(int(found[1]), int(found[2])) for word in words if (found := re.match(_PAIR, word))}
-    return len(pairs) >= least and all(second in (first + 1, (first + 1) % 100) for first, second in pairs)
+    return len(pairs) > 1 and all(second in (first + 1, (first + 1) % 100) for first, second in pairs)

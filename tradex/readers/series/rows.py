@@ -20,7 +20,7 @@ from tradex.readers.problems import quoted
 from tradex.readers.series import lookalikes, vocabulary
 from tradex.readers.series.headers import find_series_header, is_meant_as_time, period_columns
 from tradex.readers.series.layout import MISSING_MARKS, Layout, Sheet, may_be_time, sheet_of
-from tradex.readers.series.split_periods import joined_header, part_of_year
+from tradex.readers.series.split_periods import joined_header
 from tradex.readers.series.vintages import HEADERS
 from tradex.readers.streams import Bytes, check_whole
 from tradex.readers.totals.labels import is_total_label
@@ -72,22 +72,13 @@ def read_body(source: Format, dataset: Dataset, only_start: bool = False) -> Bod
     if rows and source.above[1:] and (joined := joined_header(source.name, source.above[-2], names, _row(columns, 0))):
         names = joined[0]
         source.warnings += joined[1]
-
-    def is_time(index: int) -> bool:
-        return may_be_time(sheet_of(source.name, names, columns), index, dataset)
-
-    def is_whole_time(index: int) -> bool:
-        """Beside months, one span does not show in which of its years each lies."""
-        has_parts = any(vocabulary.names_month(name) or vocabulary.names_quarter(name) for name in names)
-        return not has_parts and not any(map(part_of_year, [*names, *_row(columns, 0)])) and is_time(index)
-
-    if respelt := None if source.file.hints.date_format else lookalikes.as_first_years(names, columns, is_whole_time):
+    if respelt := None if source.file.hints.date_format else lookalikes.as_first_years(names, columns):
         names, columns = respelt
         source.warnings.append(f"{source.name}: {lookalikes.SPAN_WARNING}")
     columns[:1] = map(lookalikes.with_octobers, columns[:1])
     for index, name in enumerate(() if source.file.hints.date_format else names):
         periods = lookalikes.as_weeks_or_quarters(name, columns[index])
-        if periods is not None and is_time(index):
+        if periods is not None and may_be_time(sheet_of(source.name, names, columns), index, dataset):
             columns[index] = periods
             if vocabulary.names_epi_week(name):
                 source.warnings.append(f'{source.name}, column "{name}": {lookalikes.EPI_WARNING}')

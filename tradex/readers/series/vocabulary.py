@@ -74,11 +74,6 @@ def names_year(name: str) -> bool:
     return _is("year|yr|ano|anio|jahr|annee", name)
 
 
-def names_any_year(name: str) -> bool:
-    """Also a year that need not start in January."""
-    return names_year(name) or _is("(financial|fiscal|tax|academic|school|crop|marketing) year|fy", name)
-
-
 def names_month(name: str) -> bool:
     return _is("month|mo|mes|monat|mois", name)
 
