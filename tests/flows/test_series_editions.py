@@ -68,6 +68,13 @@ def test_the_first_series_under_periods_is_withdrawn_like_any_other(site):
     assert observed(site.project().read_arrow("d")) == {("US", "2023-01-01"): 1, ("US", "2024-01-01"): 3}
 
 
+def test_a_heading_above_the_first_series_is_no_series(site):
+    configure(site, "vintage: filename")
+    assert not deliver(site, "2024-05-05", "Line,Description,2023,2024\nGoods\n1,a,1,2\n2,b,3,4\n")
+    (warning,) = deliver(site, "2024-07-05", "Line,Description,2023,2024\nGoods,,,\n1,b,1,2\n2,a,3,4\n")
+    assert 'under "description"' in warning
+
+
 def test_an_older_snapshot_that_comes_late_brings_back_nothing_that_the_newer_one_lacks(site):
     configure(site, "vintage: filename, load: snapshot")
     deliver(site, "2024-09-05", "date,A\n2024-01,3\n")

@@ -83,8 +83,9 @@ def read_body(source: Format, dataset: Dataset, only_start: bool = False) -> Bod
             if vocabulary.names_epi_week(name):
                 source.warnings.append(f'{source.name}, column "{name}": {lookalikes.EPI_WARNING}')
     metadata = _metadata(columns, rows) if source.above else []
-    while metadata and dataset.vintage not in (None, HEADERS) and _is_blank_series(names, metadata[-1]):
-        metadata.pop()
+    if dataset.vintage not in (None, HEADERS) and not dataset.time:
+        while metadata and len(metadata) - 1 not in broken and _is_blank_series(names, metadata[-1]):
+            metadata.pop()
     if source.above:
         skipped = non_data.empty_rows(columns, rows)
         skipped[: len(metadata)] = True
@@ -137,8 +138,11 @@ def _is_blank_series(names: list[str], row: list[str]) -> bool:
     """Where periods run across, a first series with no values has no digits, and its blanks still withdraw."""
     # D and T may head the times, and are likelier to be codes.
     is_header = vocabulary.names_unit(row[0]) or (len(row[0]) > 1 and vocabulary.names_time(row[0]))
-    values = {row[index].casefold() for index in period_columns(names)}
-    return bool(values) and values <= {"", *MISSING_MARKS} and not is_header
+    if is_header or not (periods := period_columns(names)):
+        return False
+    values = {row[index].casefold() for index in periods}
+    # The heading of a section fills one label, and has no marks.
+    return values <= {"", *MISSING_MARKS} and (any(values) or all(row[: periods[0]]) or not any(row))
 
 
 def _holds_codes(row: list[str]) -> bool:
