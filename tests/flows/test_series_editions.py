@@ -1,8 +1,11 @@
 """A publisher's later edition that names its series otherwise."""
 
+from unittest.mock import Mock
+
 import pytest
 
 from tests.support.series import observed, shown
+from tradex.silver.series import claims
 
 
 def configure(site, keys=""):
@@ -81,3 +84,12 @@ def test_an_older_snapshot_that_comes_late_brings_back_nothing_that_the_newer_on
     deliver(site, "2024-05-05", "date,A\n2023-12,1\n")
     assert shown(site, "A") == {"2024-01-01": 3}
     assert shown(site, "A", "--as-of", "2024-06-01") == {"2023-12-01": 1}
+
+
+def test_a_snapshot_that_is_older_only_than_those_of_other_series_reads_no_file_again(site, monkeypatch):
+    configure(site, "vintage: filename, load: snapshot")
+    deliver(site, "b_2024-02-01", "date,B\n2024-01,1\n")
+    deliver(site, "a_2024-03-15", "date,A\n2024-01,1\n")
+    monkeypatch.setattr(claims, "read_series", read := Mock(wraps=claims.read_series))
+    deliver(site, "b_2024-03-01", "date,B\n2024-01,1\n2024-02,2\n")
+    assert read.call_count == 1

@@ -41,6 +41,8 @@ def build_series(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
     known = (before.snapshot if before and replay.only is not None else found).series_codes
     incoming, sources = _gather(replay, draft, outcome, Successors(replay.dataset, known))
     review = Review(replay, draft, sources, incoming, outcome, before.snapshot if before else found)
+    if replay.dataset.load == "snapshot" and found.last_vintage is not None:
+        review.require_order(found.last_vintage)
     merger = Merger(replay, draft, before, found)
     results, changes = _merge(merger, incoming)
     if changes and not draft.snapshot.has_wide_changes:

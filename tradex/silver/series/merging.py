@@ -96,9 +96,6 @@ class Merger(Struct, frozen=True):
         if self.found.last_vintage is None:
             return
         vintages, last_blank = integers(merged.table[VINTAGE]), self.found.last_blank or EARLIEST
-        if self.replay.dataset.load == "snapshot":
-            # It has a blank for each time that it lacks, also one that was not known when it came.
-            last_blank = self.found.last_vintage
         has_neighbour = merged.follows | np.roll(merged.follows, -1)
         is_early = (has_neighbour & (vintages < self.found.last_vintage)) | (vintages < last_blank)
         if (adds & is_early).any():

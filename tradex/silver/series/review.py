@@ -17,10 +17,10 @@ from tradex.publish.attention import Notice
 from tradex.publish.datasets import Snapshot
 from tradex.silver import attention
 from tradex.silver.draft import Draft
-from tradex.silver.replay import Outcome, Replay
+from tradex.silver.replay import NeedsReplay, Outcome, Replay
 from tradex.silver.series import observations, splits, withdrawals
 from tradex.silver.series.claims import LATE, SOURCE, STORED, Sources, tagged
-from tradex.silver.series.observations import CODE, RETRACTED, TIME, VINTAGE, are_blank
+from tradex.silver.series.observations import CODE, RETRACTED, TIME, VINTAGE, are_blank, codes_in
 from tradex.silver.series.withdrawals import LargeWithdrawal
 
 LOSS, SPLIT = "loss", "split"
@@ -37,6 +37,15 @@ class Review(Struct, frozen=True, dict=True):
     outcome: Outcome
     # The state before these runs, or before their replay.
     previous: Snapshot
+
+    def require_order(self, last_vintage: int) -> None:
+        """A stored snapshot has no blank for a time that an older one of its series brings only now."""
+        older = (keep(one, (integers(one[VINTAGE]) < last_vintage) & ~are_blank(one)) for one in self.incoming.values())
+        for claims in self._claims_of({code for one in older for code in codes_in(one)}).values():
+            times, vintages, sources = (integers(claims[name]) for name in (TIME, VINTAGE, SOURCE))
+            is_older = (vintages < vintages[sources == STORED].max(initial=EARLIEST)) & ~are_blank(claims)
+            if not np.isin(times[is_older], times[sources == STORED]).all():
+                raise NeedsReplay
 
     def large_losses(self, changes: pa.Table) -> list[LargeWithdrawal]:
         """The withdrawals that must wait for --accept. Each series' last needs attention."""
