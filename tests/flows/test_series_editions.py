@@ -64,6 +64,14 @@ def test_files_of_different_numbered_regions_are_told(site):
     assert observed(site.project().read_arrow("d"))["2", "2024-03-01"] == 3
 
 
+@pytest.mark.parametrize("rows", ["2024-0{0}-01,{1},1,{0}", "2024-0{0}-0{1},1,1,5.{0}"])
+def test_a_maturity_that_is_a_measure_gets_no_warning(site, rows):
+    configure(site)
+    for month in (1, 2):
+        text = "\n".join(["date,id,price,maturity", *(rows.format(month, n) for n in (1, 2, 3)), ""])
+        assert not deliver(site, month, text)
+
+
 def test_the_first_series_under_periods_is_withdrawn_like_any_other(site):
     configure(site, "vintage: filename")
     deliver(site, "2024-07-05", "code,2023,2024\nAR,1,2\nT,1,2\nUS,1,2\n")

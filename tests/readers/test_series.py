@@ -745,6 +745,18 @@ def test_a_scale_that_may_be_a_flag_gets_a_warning(series, values, is_doubted):
     assert bool(series(text).warnings) == is_doubted
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,2022,2023\nRevenue,1.2B,1.3B\nEPS,2.5,2.6\n",
+        "date,code,value\n2024-01,GDP,27.4T\n2024-01,UNRATE,3.7\n",
+        "Year,q_1,q_2,q_3,q_4,q_5\n2024,1,2,3,4,5\n",
+    ],
+)
+def test_series_of_unlike_sizes_and_quintiles_get_no_warning(series, text):
+    assert not series(text).warnings
+
+
 def test_a_lone_span_makes_no_column_one_of_years(series):
     assert seen(series("Year,A\n2011-11,5\n2011-12,6\n"))[1] == seen(series("Year,A\n2011-12,6\n"))[0]
     assert seen(series("Fiscal year,Date,A\n2023-24,45200,5\n")) == ["A 2023-10-01 5"]

@@ -23,7 +23,7 @@ _MARK = re.compile(r" ?([¹²³⁴-⁹]+|(?<= )\d[/)]|[(\[].*[)\]]|[^\W\d]+\.?)$
 _NUMBERED_QUARTER = re.compile(r"(19|20)\d\d[1-4]")
 _NUMBERED_MONTH = re.compile(r"(19|20)\d\d[-/.:]?0[1-4]")
 _QUARTER = "q|qtr|qrt|quart|quarter|quartal|trim|trimestre"
-_SPELT_QUARTER = re.compile(rf"(?:{_QUARTER}) ?[1-4]|[1-4](?:st|nd|rd|th|o|er)? ?(?:{_QUARTER})")
+_SPELT_QUARTER = re.compile(rf"(?:{_QUARTER}) ?\d|\d(?:st|nd|rd|th|o|er)? ?(?:{_QUARTER})")
 
 
 def unread_periods(sheet: Sheet, values: Sequence[int]) -> Iterator[str]:

@@ -86,11 +86,14 @@ class Qualifying:
         return [index for index in range(time) if vocabulary.may_be_dimension(names[index])]
 
     def _numbers_of_the_file(self) -> Iterator[int]:
-        """Columns that are taken for values, and hold one number throughout, as that of a region does."""
-        sheet = self._sheet
+        """Columns that are taken for values, and hold one whole number at all times, as that of a region does."""
+        sheet, time = self._sheet, self._layout.time
+        if time is None or len(set(sheet.samples[time])) < 3:
+            return
         for index, (name, words) in enumerate(zip(sheet.names, sheet.samples, strict=True)):
-            is_likely = len(words) > 2 and index not in self._layout.labels and vocabulary.names_numbered(name)
-            if is_likely and words[0].strip("0.") and len(set(labels_of(sheet.columns[index]).words) - {""}) == 1:
+            is_likely = words and words[0].isdecimal() and words[0].strip("0") and vocabulary.names_numbered(name)
+            is_likely = is_likely and index not in self._layout.labels
+            if is_likely and len(set(labels_of(sheet.columns[index]).words) - {""}) == 1:
                 yield index
 
     def _numbered(self, coded: Sequence[int]) -> list[int]:

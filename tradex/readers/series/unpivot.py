@@ -73,8 +73,10 @@ class Unpivot:
         self.optional_headers: list[str] = []
 
     def observations(self) -> Observations:
+        layout = self._layout
+        are_series = not (layout.times_across or layout.labels)
         values = read_values(
-            self._sheet, self._layout.values, self._headers[0], self._conventions, self._source.skips_infinity
+            self._sheet, layout.values, self._headers[0], self._conventions, self._source.skips_infinity, are_series
         )
         filled = np.asarray(values.present.any(axis=0))
         times, timed = self._times(filled)
@@ -239,7 +241,7 @@ class Unpivot:
         picked = final_codes(found, self._dataset, self._sheet.file)
         if self._dataset.series and not any(picked):
             self._note_no_pick(found)
-        elif self._dataset.series:
+        elif self._dataset.series and not all(picked):
             self.warnings += doubts.respelt_picks(self._sheet.file, self._dataset, found, picked)
         if "" in by_row.words:
             is_blank = np.array([not word for word in by_row.words])[by_row.indices]

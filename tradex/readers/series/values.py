@@ -34,15 +34,16 @@ class Values(Struct, frozen=True):
 
 
 def read_values(
-    sheet: Sheet, indices: Sequence[int], name: str, conventions: Conventions, skips_infinity: bool
+    sheet: Sheet, indices: Sequence[int], name: str, conventions: Conventions, skips_infinity: bool, are_series: bool
 ) -> Values:
+    """`are_series`: each column is one series, so that its values can be compared."""
     columns = [sheet.columns[index] for index in indices]
     warnings = []
     are_typed = np.array([is_number(column.type) for column in columns])
     if are_typed.any() and not are_typed.all():
         # Read as text with the others, a typed 1.234 would follow their decimal mark.
         one, other = (
-            read_values(sheet, np.array(indices)[side].tolist(), name, conventions, skips_infinity)
+            read_values(sheet, np.array(indices)[side].tolist(), name, conventions, skips_infinity, are_series)
             for side in (are_typed, ~are_typed)
         )
         order = np.argsort(np.argsort(~are_typed, kind="stable"))
@@ -70,7 +71,7 @@ def read_values(
         present = cells.present(floats)
         unreadable = cells.present(texts) & ~present
         warnings += _doubted_scales(sheet, indices, texts, present)
-        warnings += _doubted_flags(sheet, indices, texts, stored(floats), present)
+        warnings += _doubted_flags(sheet, indices, texts, stored(floats), present) if are_series else []
     shape = len(columns), -1
     return Values(stored(floats).reshape(shape), present.reshape(shape), unreadable.reshape(shape), warnings)
 
