@@ -12,8 +12,8 @@ from tradex.silver.series.claims import Claims
 class Successors:
     def __init__(self, dataset: Dataset, known: Iterable[str]) -> None:
         self._dataset, self._known = dataset, set(known)
-        # Most runs bring no new series, and so index nothing.
-        self._unindexed = sorted(self._known)
+        # A code is indexed only once a file with a new series lacks it.
+        self._unindexed = set(self._known)
         self._by_form: dict[str, list[str]] = {}
 
     def add(self, claims: Claims, is_fresh: bool) -> list[str]:
@@ -22,12 +22,13 @@ class Successors:
         is_doubted = is_fresh and new and self._known and not self._dataset.series
         warning = next(self._doubts(claims, new), None) if is_doubted else None
         self._known.update(new)
-        self._unindexed += new
+        self._unindexed.update(new)
         return [warning] if warning else []
 
     def _doubts(self, claims: Claims, new: list[str]) -> Iterator[str]:
-        while self._unindexed:
-            self._by_form.setdefault(unmarked(code := self._unindexed.pop()), []).append(code)
+        for code in sorted(self._unindexed.difference(claims.codes)):
+            self._by_form.setdefault(unmarked(code), []).append(code)
+        self._unindexed.intersection_update(claims.codes)
         path, prefix = claims.file.path, prefix_of(self._dataset, claims.file.path)
         for code in new:
             start = f"{path} starts the series {quoted(code)}, and lacks the earlier"
