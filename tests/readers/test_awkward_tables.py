@@ -429,7 +429,7 @@ def test_parquet_values_stay_as_they_are(table):
     assert data.to_pydict() == {
         "ends": [end.replace(tzinfo=dt.UTC) for end in ends],
         "wide": wide,
-        "id": [str(2**64 - 1), "1"],
+        "id": [Decimal(2**64 - 1), Decimal(1)],
         "ratio": [None, 0.5],
     }
     assert "infinity" in reading.warnings[0]

@@ -206,6 +206,8 @@ class ColumnReader(Struct):
 
     def _from_typed(self, values: pa.Array) -> pa.Array:
         kind = stored_type(values.type, self.timezone)
+        if pa.types.is_uint64(values.type) and try_cast(values, kind) is None:
+            kind = pa.decimal128(DECIMAL_DIGITS, 0)
         fits = {
             Role.NUMBER: is_number(kind) or pa.types.is_boolean(kind),
             Role.MOMENT: is_moment(kind),
@@ -224,8 +226,7 @@ class ColumnReader(Struct):
             return same
         texts = cells.as_text(values)
         if is_number(self.type) and is_number(kind):
-            is_too_large = pa.types.is_integer(self.type) and pa.types.is_uint64(values.type)
-            return self._to_text(texts) if is_too_large and self.role is Role.FREE else self._exactly(texts, texts)
+            return self._exactly(texts, texts)
         return self._from_text(texts)
 
     def _from_text(self, texts: pa.Array) -> pa.Array:
