@@ -158,9 +158,19 @@ def test_a_function_that_yields_its_latest_records_gets_no_warning(site):
         assert "equal records" not in site.cli("run").err
 
 
-@pytest.mark.parametrize(("second", "warns"), [("b", True), ("a", False)])
-def test_under_upsert_frames_that_blank_each_others_columns_are_warned_of(site, second, warns):
-    frames = f'yield pa.table({{"id": [1], "a": [5]}}); yield pa.table({{"id": [2], "{second}": [6.5]}})'
-    write(site, f'import pyarrow as pa\n{frames}\nreturn "a"', "    key: id\n    load: upsert\n")
+def test_under_upsert_each_frame_keeps_the_values_that_it_lacks(site):
+    body = """\
+import pyarrow as pa
+if cursor:
+    yield pa.table({"id": [1, 3], "a": [10, 30]})
+    yield pa.table({"id": [2, 3], "b": [None, 60]})
+    yield {"id": 4, "a": 40}
+else:
+    yield pa.table({"id": [1, 2, 3, 4], "a": [1, 2, 3, 4], "b": [4, 5, 6, 7]})
+return "a"
+"""
+    write(site, body, "    key: id\n    load: upsert\n    derive: {twice: 'coalesce(a, 0) * 2'}\n")
+    site.cli("run")
     assert "Warning" not in site.cli("run").err
-    assert ("frames lack" in " ".join(site.cli("run").err.split())) == warns
+    rows = site.project().read_arrow("rows").sort_by("id").drop_columns("id").to_pydict()
+    assert rows == {"a": [10, 2, 30, 40], "b": [4, None, 60, None], "twice": [20, 4, 60, 80]}

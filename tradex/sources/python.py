@@ -8,7 +8,6 @@ from tradex.config.base import Duration, Section
 from tradex.config.code import FunctionName
 from tradex.config.sources import Source
 from tradex.errors import CodeError
-from tradex.plurals import listed
 from tradex.sources.fetches import Fetch, Fetched, FetchedPage, Position
 
 _ADAPTER = "tradex.sources.generators:drain"
@@ -58,21 +57,5 @@ class Python(Source):
         cursor = last if cursor is None else cursor
         can_empty = fetch.has_rows and dataset.takes_whole_answers and (cursor is None or dataset.load == "snapshot")
         pages = [FetchedPage(fetch.folder / name, self.function, rows) for name, rows in written if rows or can_empty]
-        warnings = []
-        if fetch.has_rows and dataset.load == "upsert" and (uneven := _lacked_by_some_frames(pages)):
-            warnings.append(
-                f"Some of the frames lack {listed(uneven, 3)}, so their rows are now blank there. A column keeps its "
-                "stored values only if the whole delivery lacks it. Yield frames with the same columns, or dicts."
-            )
         kind = "none" if cursor is None else "text"
-        return Fetched(pages=pages, position=Position(cursor), cursor_type=kind, warnings=warnings)
-
-
-def _lacked_by_some_frames(pages: list[FetchedPage]) -> list[str]:
-    import pyarrow.parquet as pq
-
-    from tradex.readers.formats.arrow_files import RECORDS
-
-    schemas = [pq.read_schema(page.path) for page in pages] if len(pages) > 1 else []
-    frames = [set(schema.names) for schema in schemas if RECORDS not in (schema.metadata or {})]
-    return sorted({name for schema in schemas for name in schema.names if any(name not in own for own in frames)})
+        return Fetched(pages=pages, position=Position(cursor), cursor_type=kind)

@@ -55,6 +55,8 @@ class Staged(Struct):
     columns: set[str] = field(default_factory=set)
     # Whether it names its columns. Records do not: they leave out what is blank.
     has_header: bool = False
+    # By Bronze key: the columns that each of its pages with a header gives.
+    headers: dict[str, set[str]] = field(default_factory=dict)
     # Derived columns, each with a column that it needs and the delivery lacks.
     unfounded: dict[str, str] = field(default_factory=dict)
     read: int = 0

@@ -231,6 +231,8 @@ class Stager:
             staged.unfounded = lacking if staged.read else dict(shaped.unfounded)
         staged.columns |= set(reading.schema.names)
         staged.has_header |= reading.has_header
+        if reading.has_header and reading.rows and not file.deletes:
+            staged.headers[file.key] = set(reading.schema.names) - shaped.unfounded.keys()
         staged.read += reading.rows + len(reading.bad)
         staged.description, staged.seams = reading.description, reading.seams
         staged.decimal_mark = one_mark([staged.decimal_mark, reading.decimal_mark])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
+from itertools import groupby
 from typing import TypeVar
 
 import numpy as np
@@ -16,12 +17,12 @@ from tradex.config.datasets import Dataset
 from tradex.errors import DataError, FormulaError, suggest
 from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.rows.values import mask
-from tradex.publish.datasets import LogEntry, Role
+from tradex.publish.datasets import LogEntry, Part, Role
 from tradex.readers.tables import TableOptions, read_table, read_whole_table
 from tradex.silver import quarantine
 from tradex.silver.replay import NeedsReplay
 from tradex.silver.tables import log
-from tradex.silver.tables.deliveries import Staged
+from tradex.silver.tables.deliveries import Delivery, Staged
 from tradex.silver.tables.difference import hashes_of
 from tradex.silver.tables.log import DELETE, GONE, LINE, REMOVAL, STATE
 from tradex.silver.tables.schemas import conform
@@ -31,6 +32,11 @@ from tradex.sources.fetches import key_renames
 
 T = TypeVar("T")
 _PARTS_PER_RANGE = 1 << 17
+
+
+def entry_of(part: Part) -> LogEntry:
+    assert part.entry, "ChangeStager gives one to each part"
+    return part.entry
 
 
 def warn_if_misspelt(dataset: Dataset, names: Sequence[str], staged: Sequence[Staged]) -> None:
@@ -59,6 +65,22 @@ class ChangeStager(Stager):
         return replace(
             options, declared=declared, event_time=() if column in options.event_time else options.event_time
         )
+
+    def stage_piece(self, delivery: Delivery, start: pa.Schema) -> Staged:
+        """Pages whose headers differ are staged again, apart, so that each keeps the values that it lacks."""
+        staged = super().stage_piece(delivery, start)
+        stated = staged.columns - staged.unfounded.keys()
+        if self.replay.dataset.load != "upsert" or all(own == stated for own in staged.headers.values()):
+            return staged
+        apart, pending = Staged(delivery, staged.schema), list[pa.Table]()
+        pages = (file for file in delivery.files if not file.is_empty)
+        for own, files in groupby(pages, key=lambda file: staged.headers.get(file.key, stated)):
+            first, lacks = len(apart.parts), tuple(sorted(stated - own))
+            for file in files:
+                self._read(apart, file, pending)
+            self._flush(apart, pending)
+            apart.parts[first:] = [p.replace(entry=entry_of(p).replace(lacks=lacks)) for p in apart.parts[first:]]
+        return replace(staged, parts=apart.parts)
 
     def _read(self, staged: Staged, file: BronzeFile, pending: list[pa.Table]) -> None:
         run = staged.delivery.run

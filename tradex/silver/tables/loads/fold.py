@@ -12,21 +12,17 @@ from tradex.columnar.matching import row_ids, rows_equal, surplus
 from tradex.columnar.times import integers
 from tradex.parallel import cpu_map
 from tradex.plurals import counted
-from tradex.publish.datasets import LOG, LogEntry, Part
+from tradex.publish.datasets import LOG, Part
 from tradex.silver import quarantine
 from tradex.silver.replay import Outcome
 from tradex.silver.tables import log, staging
 from tradex.silver.tables.deliveries import Delivery
 from tradex.silver.tables.difference import PartRows
 from tradex.silver.tables.loads.base import Load
+from tradex.silver.tables.loads.changes import entry_of
 from tradex.silver.tables.loads.derived import require_inputs
 from tradex.silver.tables.log import GONE, LACKS, RANK, REMOVAL, KeyedEntries
 from tradex.silver.tables.repeats import tie_warnings
-
-
-def entry_of(part: Part) -> LogEntry:
-    assert part.entry, "ChangeStager gives one to each part"
-    return part.entry
 
 
 class _Current(Struct, frozen=True):
@@ -96,7 +92,8 @@ class Fold:
         clashes = is_new & ties & ~same & (integers(line.entries[GONE]) != REMOVAL)
         if self.sorts_by:
             self.outcome.warnings += tie_warnings(self.replay, self.delivery.label, line.entries, clashes)
-        beats = ties & is_new & np.roll(is_new, 1)
+        if (beats := ties & is_new & np.roll(is_new, 1)).any():
+            beats &= line.ties(LACKS)  # a page with other columns adds to the state before it
         self.counts.duplicate += int((beats & same).sum())
         self.counts.outdated += int((beats & ~same).sum())
         return line.only(~np.roll(beats, -1))

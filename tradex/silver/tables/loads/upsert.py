@@ -10,8 +10,8 @@ from tradex.silver.tables import log, losses, staging
 from tradex.silver.tables.deliveries import Delivery, Staged
 from tradex.silver.tables.difference import PartRows
 from tradex.silver.tables.loads.base import Load
-from tradex.silver.tables.loads.changes import ChangeStager, warn_if_misspelt
-from tradex.silver.tables.loads.fold import Fold, entry_of
+from tradex.silver.tables.loads.changes import ChangeStager, entry_of, warn_if_misspelt
+from tradex.silver.tables.loads.fold import Fold
 from tradex.silver.tables.loads.new_lines import new_lines
 
 _JOINED_FILES = 12
@@ -41,7 +41,8 @@ class Upsert(Load):
         lacks = tuple(name for name in draft.schema.names if name not in stated) if staged.has_header else ()
         since, suspect, lost = self.since(delivery), [], 0
         for some in new_lines(self, staged, outcome):
-            part = some.part.replace(entry=entry_of(some.part).replace(since=since, lacks=lacks))
+            entry = entry_of(some.part)
+            part = some.part.replace(entry=entry.replace(since=since, lacks=(*lacks, *entry.lacks)))
             if self._is_plain(part, delivery) and some.chosen.all() and not self.index.is_suspect(part):
                 self._add_new(part, delivery, outcome)
             else:
