@@ -94,6 +94,24 @@ def test_replace_by_lets_a_day_exported_again_replace_only_its_own_groups(site, 
     assert amounts(site) == [(1, 10), (2, 20), (3, 30), (4, 40)]
 
 
+@keyed_or_not
+@pytest.mark.local_runner("a fake clock")
+def test_the_history_shows_a_group_that_a_correction_withdrew_until_then(site, key):
+    open_shop(site, key=key, replace_by=["date(at)"])
+    project = site.project(clock=(clock := FakeClock("2024-03-01T12:00")))
+    for name, row in [
+        ("a", "1,2024-01-05,10"),
+        ("b", "2,2024-01-05,20"),
+        *(("b", f"2,2024-01-06,{n}") for n in (21, 22)),
+    ]:
+        export(site, name, row)
+        project.run()
+        clock.advance(days=1)
+    states = project.read_arrow("sales", history=True).to_pylist()
+    days = [(one["amount"], one["valid_from"].day, one["valid_to"] and one["valid_to"].day) for one in states]
+    assert sorted(days) == [(10, 1, 2), (10, 3, None), (20, 2, 3), (21, 3, 4), (22, 4, None)]
+
+
 @pytest.mark.local_runner("a fake clock")
 def test_a_retracted_file_leaves_reports_and_replays_and_stays_in_earlier_reads(any_store):
     site = any_store

@@ -39,7 +39,7 @@ class Corrections:
         if not self._applies:
             return
         is_old = self._is_old(staged)
-        if replay.dataset.replace_by and (rows := withdraw(replay, self.draft, staged, later)) and is_old:
+        if replay.dataset.replace_by and (rows := withdraw(replay, self.draft, staged, later[::-1])) and is_old:
             self._returned[delivery.label] = rows
         correction = Correction(replay, self.draft, staged.delivery, staged.parts)
         if is_old and correction.applies() and not replay.dataset.replace_by and (rows := correction.spared()):

@@ -10,11 +10,14 @@ from msgspec.structs import replace
 
 from tradex.columnar.arrays import Mask
 from tradex.columnar.hashing import Hashes, among
+from tradex.columnar.matching import surplus
 from tradex.publish.datasets import Part
 from tradex.silver.draft import Draft
 from tradex.silver.parts import rows_from
 from tradex.silver.replay import NeedsReplay, Replay
 from tradex.silver.tables.deliveries import Staged
+from tradex.silver.tables.difference import PartRows, narrowed
+from tradex.silver.tables.key_index import KeyIndex
 from tradex.silver.tables.rules.replace_by import ReplaceBy
 
 _NONE: Hashes = np.empty(0, np.uint64)
@@ -36,7 +39,7 @@ def note_replaced(draft: Draft, origin: str, removed: Iterable[tuple[Part, Mask]
 def withdraw(replay: Replay, draft: Draft, staged: Staged, later_copies: Sequence[Staged]) -> int:
     """Take from a copy its rows in each group that others hold and a later copy does not.
 
-    Returns how many rows of others it then leaves in place.
+    The later copies come oldest first. Returns how many rows of others it then leaves in place.
     """
     rule, origin = ReplaceBy(replay, draft, staged.delivery, staged.parts), staged.delivery.file.origin
     if not replay.from_nothing and staged.delivery.file.corrects and _lets_go_of_a_group(rule, draft):
@@ -58,15 +61,68 @@ def withdraw(replay: Replay, draft: Draft, staged: Staged, later_copies: Sequenc
             for p, groups in zip(staged.parts, own, strict=True)
         )
         kept = np.concatenate([held, *late])
-        withdrawn = np.union1d(withdrawn, np.setdiff1d(contested, kept))
+        withdrawn = np.union1d(withdrawn, ended := np.setdiff1d(contested, kept))
+        if draft.snapshot.log and len(ended):
+            staged.withdrawn[copy.delivery.rank] = _within(rule, draft, staged.parts, ended)
         contested = np.intersect1d(contested, kept)
     if len(withdrawn):
-        pieces = (
-            draft.extract(part, ~among(groups, withdrawn)) for part, groups in zip(staged.parts, own, strict=True)
-        )
         staged.delivery = replace(staged.delivery, stated=staged.parts)
-        staged.parts = [piece for piece in pieces if piece]
+        staged.parts = _outside(rule, draft, staged.parts, withdrawn)
     return int(among(theirs, withdrawn).sum())
+
+
+class Interim:
+    """What the table showed of withdrawn groups until their correction came. Only its log needs that."""
+
+    def __init__(self, replay: Replay, draft: Draft, index: KeyIndex) -> None:
+        self.replay, self.draft, self.index = replay, draft, index
+        # Newest first: withdrawn rows, with the rank of the copy that ends them.
+        self._claims: list[tuple[int, list[Part]]] = []
+        # The rows that were shown and are not in the draft, and those of the draft that they hid.
+        self._shown: list[Part] = []
+        self._hidden: list[Part] = []
+
+    def after(self, staged: Staged) -> tuple[list[Part], list[Part]]:
+        """The rows that went and came with a delivery, beside those that the draft lost and gained."""
+        if not (self._claims or staged.withdrawn):
+            return [], []
+        draft, rule = self.draft, ReplaceBy(self.replay, self.draft, staged.delivery, staged.parts)
+        held, rank = _groups_of(rule, staged.parts), staged.delivery.rank
+        standing = [(end, _outside(rule, draft, parts, held)) for end, parts in self._claims if end != rank]
+        self._claims = [claim for claim in (*staged.withdrawn.items(), *standing) if claim[1]]
+        shown, hidden, covered = list[Part](), list[Part](), _NONE
+        for _, parts in self._claims:
+            shown += _outside(rule, draft, parts, covered)
+            covered = np.union1d(covered, _groups_of(rule, parts))
+        if shown:
+            first, last = min(part.first for part in shown), max(part.last for part in shown)
+            hidden = _within(rule, draft, draft.between(first - rule.reach, last + rule.reach), covered)
+            shown = self._with_free_keys(shown, hidden) if draft.snapshot.key else shown
+        went, came = self._shown + hidden, shown + self._hidden
+        self._shown, self._hidden = shown, hidden
+        return went, came
+
+    def _with_free_keys(self, shown: Sequence[Part], hidden: Sequence[Part]) -> list[Part]:
+        """A key has one state at a time, so a row gives way to one that another group shows."""
+        draft, index = self.draft, self.index
+
+        def keys(parts: Iterable[Part]) -> Hashes:
+            return np.concatenate([_NONE, *(index.hashes(draft.read(part, index.columns)) for part in parts)])
+
+        own = keys(shown)
+        stored = (part for name in index.partitions_for(np.sort(own)) for part in draft.of(name) if part.role == "rows")
+        is_first = ~surplus(own, np.unique(own))
+        is_free = is_first & ~np.isin(own, np.setdiff1d(keys(stored), keys(hidden)))
+        free = narrowed(map(PartRows.all_of, shown), is_free)
+        return [piece for some in free if (piece := draft.extract(some.part, some.chosen))]
+
+
+def _within(rule: ReplaceBy, draft: Draft, parts: Iterable[Part], groups: Hashes) -> list[Part]:
+    return [piece for part in parts if (piece := draft.extract(part, among(rule.groups(part), groups)))]
+
+
+def _outside(rule: ReplaceBy, draft: Draft, parts: Iterable[Part], groups: Hashes) -> list[Part]:
+    return [piece for part in parts if (piece := draft.extract(part, ~among(rule.groups(part), groups)))]
 
 
 def _groups_of(rule: ReplaceBy, parts: Iterable[Part]) -> Hashes:
