@@ -1,6 +1,7 @@
 """Arrow tables as pandas frames, and programs' frames as Arrow tables."""
 
 from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -56,7 +57,7 @@ def to_table(frame: Any) -> pa.Table | None:
             return _from_pandas(frame)
         if hasattr(frame, "__arrow_c_stream__") or isinstance(frame, pa.RecordBatch):
             return _with_range_index(pa.table(frame))
-    except (pa.ArrowException, TypeError, ValueError) as error:
+    except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
         raise DataError(f"The frame cannot be stored: {error}. Give each column one name and one type.") from None
     return None
 
@@ -140,8 +141,14 @@ def _storable(name: str, column: Any) -> Any:
         return column.astype(kind).dt.to_timestamp()
     if isinstance(kind, pd.IntervalDtype):
         return column.astype(object).astype("string")
+    held = pd.api.types.infer_dtype(column) if kind == "object" else None
+    if held == "integer":
+        try:
+            pa.array(column, from_pandas=True)
+        except OverflowError:
+            return column.map(lambda number: Decimal(int(number)), na_action="ignore")
     # Arrow goes by the first value, and would drop the others' time of day or zone, or date a 0 in 1970.
-    if kind == "object" and pd.api.types.infer_dtype(column) in ("date", "datetime", "mixed", "mixed-integer"):
+    if held in ("date", "datetime", "mixed", "mixed-integer"):
         forms = sorted(column.dropna().map(_form_of_time).unique())
         if forms == [_DATES, _LOCAL_TIMES]:
             return pd.to_datetime(column)
