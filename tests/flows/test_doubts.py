@@ -1,5 +1,6 @@
 """Deliveries that would give a wrong total in silence, and are refused or pointed out."""
 
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -131,3 +132,20 @@ def test_a_written_frame_that_may_not_do_what_was_meant_is_warned_of(site, caplo
     for _ in range(2):
         site.project().write("orders", pa.table({"item": ["tea"]}))
     assert said in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "warnings"),
+    [([True], [1.0], 1), ([2**53 + 1], [0.5], 1), ([1], ["a"], 1), ([1], [0.5], 0), ([None], ["a"], 0)],
+)
+def test_a_stored_column_that_a_frame_turns_into_text_is_warned_of(site, caplog, first, second, warnings):
+    site.configure("datasets:\n  rows: {load: append}\n")
+    for values in (first, second):
+        site.project().write("rows", pa.table({"id": [1], "x": values}))
+    assert caplog.text.count("becomes text") == warnings
+
+
+def test_whole_numbers_too_large_for_an_integer_stay_numbers(site):
+    site.configure("datasets:\n  rows: {load: append}\n")
+    site.project().write("rows", pd.DataFrame({"x": [2**70 + 1, None, 9]}))
+    assert site.project().read("rows")["x"].tolist() == [2**70 + 1, None, 9]

@@ -33,6 +33,7 @@ def load_of(replay: Replay, draft: Draft) -> Load:
 
 def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
     load, had, stored = load_of(replay, draft), draft.schema.names, draft.snapshot
+    was = before.schema if before else draft.schema
     if replay.from_nothing and not had:
         draft.snapshot = draft.snapshot.replace(feeds={})
     additions = Additions(load)
@@ -72,6 +73,7 @@ def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
     )
     fresh = [one for one in staged if replay.is_fresh(one.delivery.run)]
     outcome.warnings += overlaps.warnings(draft, {one.delivery.file.origin for one in fresh})
+    outcome.warnings += _turned_to_text(load, was, fresh)
     if outcome.counts.new:
         incoming = [part for one in fresh for part in one.parts if part.role == "rows"]
         outcome.warnings += leading_zeros.doubled_keys(draft, stored, incoming)
@@ -103,6 +105,20 @@ def _text_notices(load: Load, read: Sequence[Staged]) -> Iterator[Notice]:
             )
             # On the column and not the file: only a replay, which raises it afresh, can narrow a type.
             yield Notice(kind="text", subject=f'"{name}"', message=message, column=name)
+
+
+def _turned_to_text(load: Load, was: pa.Schema, fresh: Sequence[Staged]) -> Iterator[str]:
+    """The reader warns only of a file that has text where there were numbers."""
+    dataset, labels = load.dataset, [one.delivery.label for one in fresh]
+    texts = {column.name for column in load.draft.schema if pa.types.is_string(column.type)}
+    for column in was if fresh else ():
+        is_typed = not (pa.types.is_string(column.type) or pa.types.is_null(column.type))
+        is_told = column.name in (*dataset.columns, *dataset.derive) or load.stager.made_text.get(column.name) in labels
+        if is_typed and column.name in texts and not is_told:
+            yield (
+                f'"{column.name}" becomes text, since no other type holds both its stored values and those of '
+                f"{listed(labels, 3)}. If that is wrong, declare its type under columns."
+            )
 
 
 def _doubts_on_order(dataset: Dataset, schema: pa.Schema) -> Iterator[str]:
