@@ -73,7 +73,7 @@ def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
     )
     fresh = [one for one in staged if replay.is_fresh(one.delivery.run)]
     outcome.warnings += overlaps.warnings(draft, {one.delivery.file.origin for one in fresh})
-    outcome.warnings += _turned_to_text(load, was, fresh)
+    outcome.warnings += _turned_to_text(load, was) if fresh else ()
     if outcome.counts.new:
         incoming = [part for one in fresh for part in one.parts if part.role == "rows"]
         outcome.warnings += leading_zeros.doubled_keys(draft, stored, incoming)
@@ -96,7 +96,8 @@ def _text_notices(load: Load, read: Sequence[Staged]) -> Iterator[Notice]:
     """For columns of numbers that a word has turned into text. Codes such as A17 are meant to be text."""
     draft = load.draft
     texts = {column.name for column in draft.schema if pa.types.is_string(column.type)} - set(load.dataset.key)
-    for name, label in load.stager.made_text.items():
+    for name, delivery in load.stager.made_text.items():
+        label = delivery.label
         parts = [part for one in read if one.delivery.label == label and name in texts for part in one.parts]
         if parts and has_stray_words(whole(pa.concat_tables(draft.read(part, [name]) for part in parts)[name])):
             message = (
@@ -107,17 +108,16 @@ def _text_notices(load: Load, read: Sequence[Staged]) -> Iterator[Notice]:
             yield Notice(kind="text", subject=f'"{name}"', message=message, column=name)
 
 
-def _turned_to_text(load: Load, was: pa.Schema, fresh: Sequence[Staged]) -> Iterator[str]:
-    """The reader warns only of a file that has text where there were numbers."""
-    dataset, labels = load.dataset, [one.delivery.label for one in fresh]
+def _turned_to_text(load: Load, was: pa.Schema) -> Iterator[str]:
+    """The reader warns only of a new file that has text where there were numbers."""
+    told = {name for name, delivery in load.stager.made_text.items() if load.replay.is_fresh(delivery.run)}
     texts = {column.name for column in load.draft.schema if pa.types.is_string(column.type)}
-    for column in was if fresh else ():
-        is_typed = not (pa.types.is_string(column.type) or pa.types.is_null(column.type))
-        is_told = column.name in (*dataset.columns, *dataset.derive) or load.stager.made_text.get(column.name) in labels
-        if is_typed and column.name in texts and not is_told:
+    texts -= {*told, *load.dataset.columns, *load.dataset.derive}
+    for column in was:
+        if column.name in texts and column.type not in (pa.string(), pa.null()):
             yield (
-                f'"{column.name}" becomes text, since no other type holds both its stored values and those of '
-                f"{listed(labels, 3)}. If that is wrong, declare its type under columns."
+                f'"{column.name}" becomes text, since no other type holds all its values. '
+                "If that is wrong, declare its type under columns."
             )
 
 

@@ -65,15 +65,15 @@ class Stager:
         self.known = self.draft.schema
         # The ranks of the deliveries that brought a column or a wider type.
         self.widened_by: list[int] = []
-        # By column: the file whose text ended its being one of numbers.
-        self.made_text: dict[str, str] = {}
+        # By column: the delivery whose text ended its being one of numbers.
+        self.made_text: dict[str, Delivery] = {}
         self._has_staged = False
 
     def _take_columns(self, staged: Staged) -> None:
         if (known := unite(self.known, staged.schema)) != self.known:
             for old, new in zip(self.known, known, strict=False):
                 if is_number(old.type) and pa.types.is_string(new.type):
-                    self.made_text[new.name] = staged.delivery.label
+                    self.made_text[new.name] = staged.delivery
             self.known = known
             self.widened_by.append(staged.delivery.rank)
 
