@@ -174,3 +174,25 @@ return "a"
     assert "Warning" not in site.cli("run").err
     rows = site.project().read_arrow("rows").sort_by("id").drop_columns("id").to_pydict()
     assert rows == {"a": [10, 2, 30, 40], "b": [4, None, 60, None], "twice": [20, 4, 60, 80]}
+
+
+@pytest.mark.parametrize("other", ["", 'yield pa.table({"id": [1], "b": [6]})'], ids=["alone", "beside another"])
+def test_under_upsert_a_new_key_is_checked_on_a_column_that_its_frame_lacks(site, other):
+    body = f"""\
+import pyarrow as pa
+if cursor:
+    yield pa.table({{"id": [2]}})
+    {other}
+else:
+    yield pa.table({{"id": [1], "b": [5]}})
+return "a"
+"""
+    write(site, body, "    key: id\n    load: upsert\n    checks: ['not is_null(b)']\n")
+    site.cli("run")
+    assert "id=2" in site.cli("run", status=1).err
+
+
+def test_a_long_id_that_a_later_fetch_turns_into_text_is_warned_of(site):
+    write(site, 'yield {"x": 0.5 if cursor else 2**53 + 1}\nreturn "a"')
+    site.cli("run")
+    assert "becomes text" in site.cli("run").err

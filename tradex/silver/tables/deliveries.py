@@ -57,6 +57,8 @@ class Staged(Struct):
     has_header: bool = False
     # By Bronze key: the columns that each of its pages with a header gives.
     headers: dict[str, set[str]] = field(default_factory=dict)
+    # Set while pages whose headers differ are read: the columns of which the present one says nothing.
+    lacks: list[str] | None = None
     # Derived columns, each with a column that it needs and the delivery lacks.
     unfounded: dict[str, str] = field(default_factory=dict)
     read: int = 0
@@ -77,6 +79,11 @@ class Staged(Struct):
     rekeyed: list[BronzeFile] = field(default_factory=list)
     # For the log: the rows that were taken from `parts`, by the rank of the later copy that withdraws their group.
     withdrawn: dict[int, list[Part]] = field(default_factory=dict)
+
+    @property
+    def stated(self) -> set[str]:
+        """The columns that it gives, or that are derived from those."""
+        return self.columns - self.unfounded.keys()
 
     @property
     def only_deletes(self) -> bool:

@@ -91,7 +91,7 @@ def find(replay: Replay, draft: Draft, staged: Sequence[Staged], had: Sequence[s
 
 
 def _columns_of(staged: Staged, names: Iterable[str]) -> set[str]:
-    own = {name.casefold() for name in staged.columns - staged.unfounded.keys()}
+    own = {name.casefold() for name in staged.stated}
     return {name for name in names if name.casefold() in own}
 
 

@@ -26,7 +26,7 @@ class Trail:
         """The deliveries that lack a column which all before them had."""
         found, sparse = [], set(self.draft.snapshot.sparse_columns)
         for one in (one for one in read if one.read and not one.only_deletes):
-            own = {name.casefold() for name in one.columns - one.unfounded.keys()}
+            own = {name.casefold() for name in one.stated}
             if lacked := {name for name in self.draft.schema.names if name.casefold() not in own} - sparse:
                 found.append(one.delivery.rank)
                 sparse |= lacked

@@ -1,8 +1,8 @@
 """Staging the rows of a change feed, which may delete a key, repeat one, or say nothing of some columns."""
 
+import json
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
-from itertools import groupby
 from typing import TypeVar
 
 import numpy as np
@@ -10,21 +10,21 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from tradex.bronze.runs import BronzeFile, BronzeRun
-from tradex.columnar.arrays import Mask, is_true, keep, run_starts, to_arrow
+from tradex.columnar.arrays import Mask, is_true, keep, run_starts, scalar, to_arrow
 from tradex.columnar.hashing import among, hash_rows
 from tradex.columnar.times import integers
 from tradex.config.datasets import Dataset
 from tradex.errors import DataError, FormulaError, suggest
 from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.rows.values import mask
-from tradex.publish.datasets import LogEntry, Part, Role
+from tradex.publish.datasets import LogEntry, Role
 from tradex.readers.tables import TableOptions, read_table, read_whole_table
 from tradex.silver import quarantine
 from tradex.silver.replay import NeedsReplay
 from tradex.silver.tables import log
 from tradex.silver.tables.deliveries import Delivery, Staged
 from tradex.silver.tables.difference import hashes_of
-from tradex.silver.tables.log import DELETE, GONE, LINE, REMOVAL, STATE
+from tradex.silver.tables.log import DELETE, GONE, LACKS, LINE, REMOVAL, STATE
 from tradex.silver.tables.schemas import conform
 from tradex.silver.tables.shaping import Shaped, read_shaped
 from tradex.silver.tables.staging import Stager
@@ -32,11 +32,6 @@ from tradex.sources.fetches import key_renames
 
 T = TypeVar("T")
 _PARTS_PER_RANGE = 1 << 17
-
-
-def entry_of(part: Part) -> LogEntry:
-    assert part.entry, "ChangeStager gives one to each part"
-    return part.entry
 
 
 def warn_if_misspelt(dataset: Dataset, names: Sequence[str], staged: Sequence[Staged]) -> None:
@@ -67,20 +62,23 @@ class ChangeStager(Stager):
         )
 
     def stage_piece(self, delivery: Delivery, start: pa.Schema) -> Staged:
-        """Pages whose headers differ are staged again, apart, so that each keeps the values that it lacks."""
+        """Pages whose headers differ are read again, so that each row is marked with what its own page lacks."""
         staged = super().stage_piece(delivery, start)
-        stated = staged.columns - staged.unfounded.keys()
-        if self.replay.dataset.load != "upsert" or all(own == stated for own in staged.headers.values()):
+        if self.replay.dataset.load != "upsert" or all(own == staged.stated for own in staged.headers.values()):
             return staged
-        apart, pending = Staged(delivery, staged.schema), list[pa.Table]()
-        pages = (file for file in delivery.files if not file.is_empty)
-        for own, files in groupby(pages, key=lambda file: staged.headers.get(file.key, stated)):
-            first, lacks = len(apart.parts), tuple(sorted(stated - own))
-            for file in files:
-                self._read(apart, file, pending)
-            self._flush(apart, pending)
-            apart.parts[first:] = [p.replace(entry=entry_of(p).replace(lacks=lacks)) for p in apart.parts[first:]]
-        return replace(staged, parts=apart.parts)
+        again, pending = Staged(delivery, staged.schema), list[pa.Table]()
+        for file in (file for file in delivery.files if not file.is_empty):
+            own = staged.headers.get(file.key, staged.stated)
+            again.lacks = [name for name in staged.schema.names if name not in own]
+            self._read(again, file, pending)
+        self._flush(again, pending)
+        return replace(staged, parts=again.parts)
+
+    def _screen(self, staged: Staged, file: BronzeFile, table: pa.Table, offset: int, read: pa.Table) -> pa.Table:
+        good = super()._screen(staged, file, table, offset, read)
+        if staged.lacks is None:
+            return good
+        return good.append_column(LACKS, pa.repeat(scalar(json.dumps(staged.lacks)), good.num_rows))
 
     def _read(self, staged: Staged, file: BronzeFile, pending: list[pa.Table]) -> None:
         run = staged.delivery.run
@@ -195,7 +193,8 @@ class ChangeStager(Stager):
         has_columns = set(event_time) <= set(table.column_names)
         timed = log.has_time(table, event_time) if has_columns else np.zeros(table.num_rows, np.bool_)
         role: Role = "rows"
-        if timed.all() and not gone.any() and run_starts(np.sort(self.index.hashes(table))).all():
+        is_unmarked = staged.lacks is None and not gone.any()
+        if timed.all() and is_unmarked and run_starts(np.sort(self.index.hashes(table))).all():
             table = log.unmarked(table)
         else:
             table, role = table.append_column(LINE, to_arrow(entry.line + np.arange(table.num_rows))), "log"

@@ -12,17 +12,21 @@ from tradex.columnar.matching import row_ids, rows_equal, surplus
 from tradex.columnar.times import integers
 from tradex.parallel import cpu_map
 from tradex.plurals import counted
-from tradex.publish.datasets import LOG, Part
+from tradex.publish.datasets import LOG, LogEntry, Part
 from tradex.silver import quarantine
 from tradex.silver.replay import Outcome
 from tradex.silver.tables import log, staging
 from tradex.silver.tables.deliveries import Delivery
 from tradex.silver.tables.difference import PartRows
 from tradex.silver.tables.loads.base import Load
-from tradex.silver.tables.loads.changes import entry_of
 from tradex.silver.tables.loads.derived import require_inputs
 from tradex.silver.tables.log import GONE, LACKS, RANK, REMOVAL, KeyedEntries
 from tradex.silver.tables.repeats import tie_warnings
+
+
+def entry_of(part: Part) -> LogEntry:
+    assert part.entry, "ChangeStager gives one to each part"
+    return part.entry
 
 
 class _Current(Struct, frozen=True):

@@ -4,14 +4,15 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from tradex.errors import DataError, MissingColumnError, suggest
+from tradex.expressions.rows.parser import parse_row
 from tradex.publish.datasets import LOG, Part
 from tradex.silver.replay import Outcome
 from tradex.silver.tables import log, losses, staging
 from tradex.silver.tables.deliveries import Delivery, Staged
 from tradex.silver.tables.difference import PartRows
 from tradex.silver.tables.loads.base import Load
-from tradex.silver.tables.loads.changes import ChangeStager, entry_of, warn_if_misspelt
-from tradex.silver.tables.loads.fold import Fold
+from tradex.silver.tables.loads.changes import ChangeStager, warn_if_misspelt
+from tradex.silver.tables.loads.fold import Fold, entry_of
 from tradex.silver.tables.loads.new_lines import new_lines
 
 _JOINED_FILES = 12
@@ -37,13 +38,14 @@ class Upsert(Load):
 
     def apply(self, staged: Staged, outcome: Outcome) -> None:
         draft, delivery, had = self.draft, staged.delivery, self.draft.rows
-        stated = staged.columns - staged.unfounded.keys()
+        stated = staged.stated
         lacks = tuple(name for name in draft.schema.names if name not in stated) if staged.has_header else ()
+        # Only a fold makes the checks on a column that the delivery lacks.
+        is_checked = all(parse_row(text).columns <= stated for text in self.dataset.rules)
         since, suspect, lost = self.since(delivery), [], 0
         for some in new_lines(self, staged, outcome):
-            entry = entry_of(some.part)
-            part = some.part.replace(entry=entry.replace(since=since, lacks=(*lacks, *entry.lacks)))
-            if self._is_plain(part, delivery) and some.chosen.all() and not self.index.is_suspect(part):
+            part = some.part.replace(entry=entry_of(some.part).replace(since=since, lacks=lacks))
+            if is_checked and self._is_plain(part, delivery) and some.chosen.all() and not self.index.is_suspect(part):
                 self._add_new(part, delivery, outcome)
             else:
                 suspect.append(PartRows(part, some.chosen))
