@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, wait
 from functools import cache, partial
 from queue import SimpleQueue
@@ -118,7 +118,7 @@ def alongside(work: Callable[[], object]) -> None:
     _pool("tradex-alongside", sys.maxsize).submit(work).add_done_callback(Future.result)
 
 
-def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
+def read_ahead(items: Iterator[Item]) -> Generator[Item]:
     """Make the next few items on another thread while the caller works on this one. None ends them."""
     if threading.current_thread().name.startswith("tradex-cpu"):
         # The other cores have work of their own.

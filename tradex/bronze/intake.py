@@ -1,7 +1,8 @@
 """Copying files into Bronze. Whoever submits a job does it, since workers cannot see the user's folder."""
 
 import shutil
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Generator, Iterable, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 
 from tradex.bronze.paths import in_order
@@ -9,13 +10,14 @@ from tradex.bronze.runs import BronzeFile, file_key
 from tradex.clock import utc_now
 from tradex.errors import ConfigError, SourceError
 from tradex.models.source_files import KnownFile
-from tradex.parallel import cpu_map, io_map
+from tradex.parallel import cpu_map, io_map, read_ahead
 from tradex.sources.files import SourceFile
 from tradex.store import disk
 from tradex.store.base import Store
 from tradex.store.records import hash_stream, measure
 
 _BLOCK_BYTES = 1 << 20
+_LARGE_BYTES = 64 << 20
 _COPY_TRIES = 3
 
 
@@ -101,7 +103,13 @@ def _copy_steady(source: SourceFile, target: Path) -> BronzeFile:
 
 def _copy(source: SourceFile, target: Path) -> tuple[int, str]:
     with source.open() as stream, target.open("wb") as file:
-        if not source.store:
-            disk.copy_in_kernel(stream.fileno(), file.fileno())
-        shutil.copyfileobj(stream, file, _BLOCK_BYTES)
-    return measure(target)
+
+        def sizes() -> Generator[int]:
+            if not source.store:
+                yield from disk.copy_in_kernel(stream.fileno(), file.fileno())
+            shutil.copyfileobj(stream, file, _BLOCK_BYTES)
+            file.flush()
+
+        # One core hashes a large file while another copies it. The copy must end before its files are closed.
+        with closing(read_ahead(sizes()) if source.size > _LARGE_BYTES else sizes()) as growing:
+            return measure(target, growing)

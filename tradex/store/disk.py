@@ -5,7 +5,7 @@ import io
 import os
 import sys
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
@@ -16,7 +16,7 @@ from tradex.parallel import behind, io_map
 # Past this many files, one flush of the file system is cheaper than a flush of each.
 _MANY_FILES = 400
 _LARGE_BYTES = 4 << 20
-_COPY_BYTES = 1 << 30
+_COPY_BYTES = 16 << 20
 _BLOCK_BYTES = 256 << 10
 _SYNC_FILE_RANGE_WRITE = 2
 _MOST_WITNESSES = 10_000
@@ -83,12 +83,12 @@ def write(path: Path, data: bytes | memoryview) -> None:
         file.write(data)
 
 
-def copy_in_kernel(source: int, target: int) -> None:
-    """Copy as far as the system will. Both files are left at that place, for the caller to copy any rest."""
-    if _libc:
-        with suppress(OSError):
-            while os.sendfile(target, source, None, _COPY_BYTES):
-                pass
+def copy_in_kernel(source: int, target: int) -> Iterator[int]:
+    """Copy as far as the system will, yielding the size so far. Both files are left there, for a copy of any rest."""
+    size = 0
+    with suppress(OSError):
+        while _libc and (sent := os.sendfile(target, source, None, _COPY_BYTES)):
+            yield (size := size + sent)
 
 
 def flush(path: Path) -> None:

@@ -103,16 +103,22 @@ def seal(path: Path) -> tuple[int, str]:
     return measure(path)
 
 
-def measure(path: Path) -> tuple[int, str]:
-    """The size and hash of a file that nobody else writes."""
-    digest, size = xxhash.xxh3_128(), path.stat().st_size
+def measure(path: Path, growing: Iterable[int] = ()) -> tuple[int, str]:
+    """The size and hash of a file that nobody else writes. `growing` writes it meanwhile, and gives its sizes."""
+    digest, done = xxhash.xxh3_128(), 0
+
+    def ends() -> Iterator[int]:
+        yield from (size - size % _WINDOW_BYTES for size in growing)
+        yield path.stat().st_size
+
     with path.open("rb") as file:
-        # Mapping spares a copy. A window at a time, since mapped pages count as memory.
-        for start in range(0, size, _WINDOW_BYTES):
-            length = min(_WINDOW_BYTES, size - start)
-            with mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ, offset=start) as window:
-                digest.update(window)
-    return size, digest.hexdigest()
+        for end in ends():
+            # Mapping spares a copy. A window at a time, since mapped pages count as memory.
+            while length := min(_WINDOW_BYTES, end - done):
+                with mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ, offset=done) as window:
+                    digest.update(window)
+                done += length
+    return done, digest.hexdigest()
 
 
 def fingerprint(*values: object) -> str:
