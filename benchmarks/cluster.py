@@ -6,7 +6,7 @@ import shlex
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -134,12 +134,12 @@ def started_servers(bench: Bench) -> Iterator[Servers]:
 
 @contextmanager
 def running_worker(
-    bench: Bench, shard: int | None, settings: Mapping[str, str], core: int | None = None
+    bench: Bench, shard: int | None, settings: Mapping[str, str], core: int | None = None, options: Sequence[str] = ()
 ) -> Iterator[psutil.Popen]:
     pin = None if core is None else partial(os.sched_setaffinity, 0, {core})
     with (bench.data / f"worker-{shard}.log").open("w") as log:
         command, environment = (
-            [TRADEX, "worker", *(["--shard", str(shard)] if shard else [])],
+            [TRADEX, "worker", *(["--shard", str(shard)] if shard else []), *options],
             {**os.environ, **settings},
         )
         worker = psutil.Popen(command, env=environment, stdout=log, stderr=subprocess.STDOUT, preexec_fn=pin)

@@ -51,11 +51,14 @@ class _Team:
     workers: int
     target: float | None = None
     settings: Mapping[str, str] = field(default_factory=dict)
+    options: tuple[str, ...] = ()
 
 
 def two_workers(bench: Bench) -> Iterator[Result]:
     """One dataset, from 24 files and from one, on two workers that have one core each and on one."""
-    return _races(bench, _Team("Two workers", 2), _Team("One worker", 1, 0.65))
+    for options in ((), ("--concurrency", "1")):
+        two, one = (" ".join([name, *options]) for name in ("Two workers", "One worker"))
+        yield from _races(bench, _Team(two, 2, options=options), _Team(one, 1, 0.65, options=options))
 
 
 def one_worker(bench: Bench) -> Iterator[Result]:
@@ -84,8 +87,8 @@ def _races(bench: Bench, *teams: _Team) -> Iterator[Result]:
             }
             run(TRADEX, "migrate", settings=settings)
             workers = [
-                stack.enter_context(running_worker(bench, place + 1 if count > 1 else None, settings, cores[place]))
-                for place in range(count)
+                stack.enter_context(running_worker(bench, shard, settings, core, team.options))
+                for shard, core in zip((1, 2) if count > 1 else (None,), cores, strict=False)
             ]
             wait_for_consumers(servers, settings["TRADEX_BROKER_URL"], workers)
             idle = [cpu_seconds([worker]) for worker in workers]
