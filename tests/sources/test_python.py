@@ -177,7 +177,8 @@ return "a"
 
 
 @pytest.mark.parametrize("other", ["", 'yield pa.table({"id": [1], "b": [6]})'], ids=["alone", "beside another"])
-def test_under_upsert_a_new_key_is_checked_on_a_column_that_its_frame_lacks(site, other):
+@pytest.mark.parametrize(("policy", "status"), [("fail", 1), ("quarantine", 0)])
+def test_under_upsert_a_new_key_is_checked_on_a_column_that_its_frame_lacks(site, other, policy, status):
     body = f"""\
 import pyarrow as pa
 if cursor:
@@ -187,9 +188,9 @@ else:
     yield pa.table({{"id": [1], "b": [5]}})
 return "a"
 """
-    write(site, body, "    key: id\n    load: upsert\n    checks: ['not is_null(b)']\n")
+    write(site, body, f"    key: id\n    load: upsert\n    checks: ['not is_null(b)']\n    bad_rows: {policy}\n")
     site.cli("run")
-    assert "id=2" in site.cli("run", status=1).err
+    assert "does not hold for 1 row, such as id=2" in site.cli("run", status=status).err
 
 
 def test_a_long_id_that_a_later_fetch_turns_into_text_is_warned_of(site):

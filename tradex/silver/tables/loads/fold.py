@@ -183,13 +183,25 @@ class Fold:
         self._take_out(take(before.rows, np.delete(np.arange(len(before.keys)), old[same])))
         changed = np.delete(np.arange(len(after.keys)), new[same])
         rows, replay = take(after.rows, changed[np.argsort(after.places[changed])]), self.replay
-        if rows.num_rows and replay.is_fresh(self.delivery.run) and not replay.quarantines(self.delivery.run):
-            # A check on a column that the delivery lacks can only be made now.
-            quarantine.require_checks(rows, replay.dataset.rules, replay.timezone, self.delivery.label)
+        if rows.num_rows and replay.is_fresh(self.delivery.run):
+            self._check(rows)
         for name, piece in staging.partitioned(replay, self.draft, rows):
             origins = [(self.delivery.file.origin, piece.num_rows)]
             self.draft.add(self.draft.write(piece, name, origins=origins, rank=self.delivery.rank))
         return len(before.keys) - len(old)
+
+    def _check(self, rows: pa.Table) -> None:
+        """A check on a column that the delivery lacks can only be made now, when it is too late to set a row aside."""
+        replay, label = self.replay, self.delivery.label
+        if not replay.quarantines(self.delivery.run):
+            quarantine.require_checks(rows, replay.dataset.rules, replay.timezone, label)
+            return
+        self.outcome.warnings += (
+            f"{label}: {reason} for {counted(int(failing.sum()), 'row')}, such as "
+            f"{quarantine.spell(rows.filter(failing))}. A check on a column that a delivery lacks sets no row aside, "
+            "and a replay will refuse them. Send the whole rows, or correct the check."
+            for reason, failing in quarantine.failed_checks(rows, replay.dataset.rules, replay.timezone, label)
+        )
 
     def _take_out(self, rows: pa.Table) -> None:
         draft = self.draft
