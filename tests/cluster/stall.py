@@ -31,11 +31,13 @@ metrics:
   doubled: FX * 2
   converted: takings * doubled
 """
+# A long campaign goes round again, since rows in the future are held back. A prime, so that no day comes twice.
+_SPAN = 997
 
 
 def write_day(folder, number, seed=0, apart=20):
     """Days lie apart so that they fall in several partitions. Another seed corrects the day."""
-    day, chance = date(2024, 1, 1) + timedelta(days=apart * number), random.Random(f"{number} {seed}")
+    day, chance = date(2024, 1, 1) + timedelta(days=apart * number % _SPAN), random.Random(f"{number} {seed}")
     sales = [f"s{number}-{n},{day} 10:{n:02}:00,{chance.randrange(100, 9000) / 100:.2f}" for n in range(20)]
     files = {"sales": ["id,sold_at,amount", *sales], "rates": ["date,FX", f"{day},{chance.randrange(2, 999)}.5"]}
     for name, lines in files.items():
