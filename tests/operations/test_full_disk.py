@@ -9,6 +9,7 @@ import pytest
 
 from tests.operations import shop
 from tests.operations.shop import sales
+from tradex.store import disk
 
 MORE = sales(*((key, "02-20", 2) for key in range(100, 3100)))
 EXPECTED = ("2025-02-20", "converted", "24000")
@@ -48,15 +49,19 @@ def test_a_disk_that_is_really_full_fails_the_run_and_the_next_completes_it(smal
 @pytest.mark.parametrize("writes_left", range(1, 20, 6))
 def test_a_store_that_fills_at_any_write_fails_the_run_and_the_next_completes_it(old_shop, monkeypatch, writes_left):
     old_shop.put("sales/more.csv", MORE)
-    writes, real = itertools.count(), Path.open
+    writes, real, create = itertools.count(), Path.open, disk.create
+
+    def count_write(path):
+        if next(writes) >= writes_left:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
+        return path
 
     def full_open(path, mode="r", *arguments, **options):
-        if "w" in mode and next(writes) >= writes_left:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
-        return real(path, mode, *arguments, **options)
+        return real(count_write(path) if "w" in mode else path, mode, *arguments, **options)
 
     with monkeypatch.context() as patch:
         patch.setattr(Path, "open", full_open)
+        patch.setattr(disk, "create", lambda path: create(count_write(path)))
         assert "The disk is full" in old_shop.cli("run", status=1).err
     old_shop.cli("verify")
     old_shop.cli("run")
