@@ -209,7 +209,7 @@ def uneven_ends(inputs: Inputs, cutoff: int | None) -> Iterator[str]:
 def longer_sums(inputs: Inputs, cutoff: int | None, shown: TimeColumn | None) -> Iterator[str]:
     """A warning for each metric whose last sum goes on well past the cutoff. It is not cut, as it may be a target."""
     timezone, periods = inputs.definition.timezone, get_args(Period)
-    for name in inputs.sources:
+    for name in filter(inputs.definition.metrics.__contains__, inputs.sources):
         period, last = (own := inputs.coverage(name)).summed, own.newest
         if cutoff is None or period is None or last is None or last < period_start(cutoff, period, timezone):
             continue

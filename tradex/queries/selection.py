@@ -122,11 +122,11 @@ def chosen(items: Sequence[Item], columns: Mapping[str, Callable[[Item], Any]], 
 
 def _passes(table: pa.Table, selection: Selection) -> Mask:
     passes = np.ones(table.num_rows, np.bool_)
-    for one in selection.filters:
+    for name, test in dict.fromkeys((one.column, one.test) for one in selection.filters):
+        column = _plain(table[name])
+        met = [_meets(column, one) for one in selection.filters if (one.column, one.test) == (name, test)]
         # A cell cannot be two values at once, so several `is` of one column mean any of them.
-        alike = [other for other in selection.filters if other.column == one.column and other.test == one.test == "is"]
-        if not alike or one is alike[0]:
-            passes &= np.logical_or.reduce([_meets(_plain(table[one.column]), wanted) for wanted in alike or [one]])
+        passes &= np.any(met, axis=0) if test == "is" else np.all(met, axis=0)
     texts: dict[int, pa.ChunkedArray] = {}
     for word in selection.words if passes.any() else ():
         found = np.zeros(table.num_rows, np.bool_)

@@ -74,6 +74,7 @@ def _prepare_worker(options: dict[str, Any], **_: Any) -> None:
     start_logging()
     for module in _ENGINE:
         import_module(module)
+    # These two are otherwise loaded on first use, in each child.
     list(FORMATS.values())
     Definition.model_rebuild()
     gc.freeze()

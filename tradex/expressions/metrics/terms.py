@@ -51,7 +51,7 @@ def totals_of(node: Node, inputs: Mapping[SeriesRef, Series]) -> tuple[Totals, .
 
 
 def period_of_totals(node: Node, of_ref: Callable[[SeriesRef], Period | None]) -> Period | None:
-    """The period of the totals in a value, if its time is only the start of that. A query cuts it by this."""
+    """The period of the totals in a value, if its time is only the start of that."""
     if isinstance(node, SeriesRef):
         return of_ref(node)
     if isinstance(node, SeriesCall) and node.function in _OF_OTHER_TIMES:

@@ -78,7 +78,7 @@ def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
         incoming = [part for one in fresh for part in one.parts if part.role == "rows"]
         outcome.warnings += leading_zeros.doubled_keys(draft, stored, incoming)
     for one in fresh[:1]:  # A fetch is one delivery.
-        outcome.warnings += doubled_by_new_fields(replay, draft, before.schema.names if before else had, one)
+        outcome.warnings += doubled_by_new_fields(replay, draft, was.names, one)
     where = replay.definition.where("datasets", replay.name, "checks")
     if any(one.parts for one in staged):
         # On no rows, which finds a check on a column that no file has.

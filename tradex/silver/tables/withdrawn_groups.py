@@ -16,7 +16,7 @@ from tradex.silver.draft import Draft
 from tradex.silver.parts import rows_from
 from tradex.silver.replay import NeedsReplay, Replay
 from tradex.silver.tables.deliveries import Staged
-from tradex.silver.tables.difference import PartRows, narrowed
+from tradex.silver.tables.difference import PartRows, hashes_of, narrowed
 from tradex.silver.tables.key_index import KeyIndex
 from tradex.silver.tables.rules.replace_by import ReplaceBy
 
@@ -63,11 +63,11 @@ def withdraw(replay: Replay, draft: Draft, staged: Staged, later_copies: Sequenc
         kept = np.concatenate([held, *late])
         withdrawn = np.union1d(withdrawn, ended := np.setdiff1d(contested, kept))
         if draft.snapshot.log and len(ended):
-            staged.withdrawn[copy.delivery.rank] = _within(rule, draft, staged.parts, ended)
+            staged.withdrawn[copy.delivery.rank] = _pieces(draft, staged.parts, (among(one, ended) for one in own))
         contested = np.intersect1d(contested, kept)
     if len(withdrawn):
         staged.delivery = replace(staged.delivery, stated=staged.parts)
-        staged.parts = _outside(rule, draft, staged.parts, withdrawn)
+        staged.parts = _pieces(draft, staged.parts, (~among(one, withdrawn) for one in own))
     return int(among(theirs, withdrawn).sum())
 
 
@@ -96,7 +96,8 @@ class Interim:
             covered = np.union1d(covered, _groups_of(rule, parts))
         if shown:
             first, last = min(part.first for part in shown), max(part.last for part in shown)
-            hidden = _within(rule, draft, draft.between(first - rule.reach, last + rule.reach), covered)
+            near = list(draft.between(first - rule.reach, last + rule.reach))
+            hidden = _pieces(draft, near, (among(rule.groups(part), covered) for part in near))
             shown = self._with_free_keys(shown, hidden) if draft.snapshot.key else shown
         went, came = self._shown + hidden, shown + self._hidden
         self._shown, self._hidden = shown, hidden
@@ -107,7 +108,7 @@ class Interim:
         draft, index = self.draft, self.index
 
         def keys(parts: Iterable[Part]) -> Hashes:
-            return np.concatenate([_NONE, *(index.hashes(draft.read(part, index.columns)) for part in parts)])
+            return index.shortened(hashes_of(draft, parts, index.columns))
 
         own = keys(shown)
         stored = (part for name in index.partitions_for(np.sort(own)) for part in draft.of(name) if part.role == "rows")
@@ -117,12 +118,12 @@ class Interim:
         return [piece for some in free if (piece := draft.extract(some.part, some.chosen))]
 
 
-def _within(rule: ReplaceBy, draft: Draft, parts: Iterable[Part], groups: Hashes) -> list[Part]:
-    return [piece for part in parts if (piece := draft.extract(part, among(rule.groups(part), groups)))]
+def _pieces(draft: Draft, parts: Sequence[Part], chosen: Iterable[Mask]) -> list[Part]:
+    return [piece for part, rows in zip(parts, chosen, strict=True) if (piece := draft.extract(part, rows))]
 
 
-def _outside(rule: ReplaceBy, draft: Draft, parts: Iterable[Part], groups: Hashes) -> list[Part]:
-    return [piece for part in parts if (piece := draft.extract(part, ~among(rule.groups(part), groups)))]
+def _outside(rule: ReplaceBy, draft: Draft, parts: Sequence[Part], groups: Hashes) -> list[Part]:
+    return _pieces(draft, parts, (~among(rule.groups(part), groups) for part in parts))
 
 
 def _groups_of(rule: ReplaceBy, parts: Iterable[Part]) -> Hashes:
