@@ -427,5 +427,14 @@ def test_a_read_says_when_its_rows_are_not_up_to_date(shop):
     assert "totals is due, since its definition changed" in shop.cli("show", "totals").err
 
 
+def test_a_read_says_when_an_edit_waits_for_an_input_with_no_data(shop):
+    shop.cli("run")
+    edited = SHOP.replace("datasets:", "datasets:\n      typed: {event_time: at}").replace("from: sales", "from: typed")
+    shop.configure(edited)
+    shop.cli("run")
+    assert "not up to date: totals waits for the first data of typed" in shop.cli("show", "totals").err
+    assert shop.cli("show", "doubled").err == ""
+
+
 def test_the_end_of_a_day_is_spelt_as_a_time(shop):
     assert shop.cli("sql", "SELECT TIME '24:00:00' AS closes", "--format", "csv").out == "closes\n24:00:00\n"

@@ -8,7 +8,7 @@ from tradex.publish.results import Pin, Task
 
 
 def behind(graph: Graph, name: str) -> list[str]:
-    """A note if this result, or one under it, is due."""
+    """A note if this result, or one under it, is due, or waits with a change that it has not followed."""
     published, definition = graph.published, graph.definition
 
     def has_changed(pin: Pin) -> bool:
@@ -24,9 +24,9 @@ def behind(graph: Graph, name: str) -> list[str]:
             published.prefetch(pin.name for pin in result.inputs if definition.has_rows(pin.name))
             # The manifest is asked first, since to assess a query takes DuckDB.
             in_doubt = result.definition != result_fingerprint(definition, one) or any(map(has_changed, result.inputs))
-            if not (in_doubt and isinstance(task := assess(graph, one), Task)):
+            if not (in_doubt and (verdict := assess(graph, one))):
                 continue
-            cause = f"is due, since {task.trigger}"
+            cause = f"is due, since {verdict.trigger}" if isinstance(verdict, Task) else verdict.reason
         except ConfigError:
             cause = "cannot be computed as it is defined"
         except TradexError:
