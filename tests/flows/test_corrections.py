@@ -1,5 +1,8 @@
 """Putting mistakes right: changed and growing files, replace_by, retract, and reading the past."""
 
+from datetime import timedelta
+from random import Random
+
 import pytest
 
 from tests.support.shop import TOTALS, amounts, export, load, open_shop, state
@@ -110,6 +113,36 @@ def test_the_history_shows_a_group_that_a_correction_withdrew_until_then(site, k
     states = project.read_arrow("sales", history=True).to_pylist()
     days = [(one["amount"], one["valid_from"].day, one["valid_to"] and one["valid_to"].day) for one in states]
     assert sorted(days) == [(10, 1, 2), (10, 3, None), (20, 2, 3), (21, 3, 4), (22, 4, None)]
+
+
+@pytest.mark.parametrize(("seed", "revisions"), [(1, None), (2, "latest")])
+@pytest.mark.local_runner("a fake clock")
+def test_the_history_of_replaced_groups_has_what_was_shown_at_each_moment(site, seed, revisions):
+    open_shop(site, replace_by=["date(at)"], key="id", revisions=revisions)
+    project, random, moments = site.project(clock=(clock := FakeClock("2024-03-01T12:00"))), Random(seed), []
+    for _ in range(9):
+        for name in random.sample("abc", random.randint(1, 2)):
+            days = {n: random.choice(["01-05", "01-06", "02-07"]) for n in random.sample(range(6), 3)}
+            export(site, name, *(f"{n},2024-{day},{random.randrange(1000)}" for n, day in days.items()))
+        project.run()
+        moments.append(clock.now + timedelta(hours=1))
+        clock.advance(days=1)
+    states = project.read_arrow("sales", history=True).to_pylist()
+    for moment in moments:
+        valid = (one for one in states if one["valid_from"] <= moment < (one["valid_to"] or clock.now))
+        shown = project.read_arrow("sales", as_of=moment).to_pylist()
+        assert sorted((one["id"], one["amount"]) for one in valid) == sorted((r["id"], r["amount"]) for r in shown)
+
+
+def test_a_group_is_withdrawn_also_once_another_file_has_replaced_it(site):
+    open_shop(site, replace_by=["date(at)"], key="id")
+    load(site, "a", "1,2024-01-07,10")
+    load(site, "b", "2,2024-01-05,20")
+    load(site, "a", "1,2024-01-05,11")
+    load(site, "b", "2,2024-01-05,21")
+    load(site, "a", "3,2024-01-06,30")
+    assert amounts(site) == [(1, 10), (2, 21), (3, 30)]
+    site.cli("verify", "--deep")
 
 
 @pytest.mark.local_runner("a fake clock")

@@ -25,6 +25,8 @@ _CURRENT = "current-"
 _LISTED_IN_PLACE = 3
 _COMPRESSED_ROWS = 100
 _numbers = itertools.count()
+# A draft at some point: its snapshot, and the parts of the partitions that it had listed.
+Mark = tuple[Snapshot, dict[str, list[Part]]]
 
 
 class Stored(Struct, frozen=True):
@@ -170,6 +172,14 @@ class Draft(Parts):
 
     def drop_rows(self, part: Part, rows: Mask) -> None:
         self.exchange(part, self.extract(part, ~rows))
+
+    def mark(self) -> Mark:
+        return self.snapshot, {name: [*parts] for name, parts in self._listed.items() if not name.startswith(LOG)}
+
+    def go_back(self, mark: Mark) -> None:
+        """Undo all since the mark, except in the log. A mark serves once."""
+        self.snapshot, listed = mark
+        self._listed = listed | {name: parts for name, parts in self._listed.items() if name.startswith(LOG)}
 
     @property
     def rows(self) -> int:

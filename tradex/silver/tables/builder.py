@@ -49,18 +49,21 @@ def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
         outcome.warnings += on_mark if replay.is_fresh(one.delivery.run) else ()
     missing = missing_columns.find(replay, draft, staged, had)
     corrections = Corrections(replay, draft, staged, before)
-    for number, one in enumerate(staged, 1):
-        corrections.prepare(one)
+    merged = 0
+    for place, one in corrections.in_turn():
         settled = additions.settle(one)
         own = _deliver(load, settled, missing.get(one.delivery.rank, []))
         additions.note(settled, own.counts)
         trail.note(settled, own.counts)
         corrections.note(settled, own.counts)
+        if place < merged:
+            continue
+        merged += 1
         if replay.is_fresh(one.delivery.run):
             outcome.absorb(own)
         else:
             bad_rows.note_earlier(replay, one.delivery.run, one.delivery.file, own.quarantined, outcome)
-        replay.report(f"merged {number:,} of {len(staged):,} files")
+        replay.report(f"merged {merged:,} of {len(staged):,} files")
     trail.save()
     for notice in on_text:
         attention.add(draft, notice)

@@ -77,8 +77,8 @@ class Staged(Struct):
     decimal_mark: Lesson | None = None
     # Its pages of deleted keys that were found under another `key`. Only the rows before it tell what they delete.
     rekeyed: list[BronzeFile] = field(default_factory=list)
-    # For the log: the rows that were taken from `parts`, by the rank of the later copy that withdraws their group.
-    withdrawn: dict[int, list[Part]] = field(default_factory=dict)
+    # For the log, if it withdraws a group: the table's rows before earlier deliveries were applied again without that.
+    shown_before: list[Part] | None = None
 
     @property
     def stated(self) -> set[str]:

@@ -1,7 +1,6 @@
 """Loading by rules, which say what each delivery replaces: with no `load`, and under `append` and `replace_file`."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 from tradex.config.datasets import FILENAME, SMALL_LOSS
 from tradex.publish.datasets import LOG, LogEntry
@@ -15,15 +14,11 @@ from tradex.silver.tables.repeats import drop_repeated_keys
 from tradex.silver.tables.replacement import plan_replacement
 from tradex.silver.tables.rules.base import LoadRule
 from tradex.silver.tables.rules.registry import LOAD_RULES
-from tradex.silver.tables.withdrawn_groups import Interim, note_replaced
+from tradex.silver.tables.withdrawn_groups import note_replaced
 
 
 class Ruled(Load):
     replaces_copies = True
-
-    @cached_property
-    def _interim(self) -> Interim:
-        return Interim(self.replay, self.draft, self.index)
 
     def rule_types(self) -> Sequence[type[LoadRule]]:
         return list(LOAD_RULES.values())
@@ -88,9 +83,8 @@ class Ruled(Load):
             parts = self._losses(delivery, change, deleted, of_table.lost, counts.replaced + counts.stayed)
             losses.guard(self.replay, draft, delivery, of_table, parts, outcome)
         if draft.snapshot.log:
-            went, came = self._interim.after(staged)
-            if went or came:
-                change = Difference.between(draft, removed + went, added + came)
+            if staged.shown_before is not None:
+                change = Difference.between(draft, staged.shown_before, draft.between())
                 deleted = change.deleted(draft)
             difference.record(draft, change.came, deleted, self.since(delivery), delivery.rank)
             if counts.outdated:
