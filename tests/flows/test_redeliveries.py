@@ -45,12 +45,15 @@ def test_within_one_day_only_a_key_shows_that_an_export_has_rolled_on(site, key,
 
 @contextmanager
 def as_the_release(monkeypatch):
+    def uncorrected(replay, draft, staged, before):
+        return Mock(changes=list, in_turn=lambda: enumerate(staged))
+
     with monkeypatch.context() as release:
         new_run = Write.new_run
         release.setattr(Write, "new_run", lambda *arguments: new_run(*arguments).replace(format_version=1))
         release.setattr(Correction, "_start", lambda *arguments: EARLIEST)
         release.setattr(Latest, "wins", lambda *arguments: True)
-        release.setattr(builder, "Corrections", lambda *arguments: Mock(changes=list))
+        release.setattr(builder, "Corrections", uncorrected)
         yield
 
 
@@ -392,3 +395,15 @@ def test_a_stale_copy_that_only_takes_a_row_away_says_so(site):
     load(site, "a", *lines[::2])
     load(site, "a", *lines)
     assert "has the bytes that it had before" in load(site, "a", *lines[::2]).err
+
+
+@pytest.mark.parametrize("key", ["id", None])
+def test_a_file_goes_back_to_its_own_bytes_though_a_backup_had_them(site, key):
+    open_shop(site, key=key)
+    export(site, "backup", "1,2024-01-05,10")
+    load(site, "a", "1,2024-01-05,10")
+    load(site, "a", "1,2024-01-05,7")
+    if not key:
+        site.cli("retract", "sales", "in/backup.csv")
+    load(site, "a", "1,2024-01-05,10")
+    assert amounts(site) == [(1, 10)]

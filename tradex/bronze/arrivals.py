@@ -270,7 +270,7 @@ class _Sorter:
         corrects = old is not None and old.origin == file.origin
         twin = self.loaded.get(own, file.origin)
         is_repeat = twin != file.origin and not (corrects and dataset.takes_whole_answers)
-        if is_repeat and not past.has_other_columns(file, twin):
+        if is_repeat and not (corrects and past.is_restored(file)) and not past.has_other_columns(file, twin):
             if not (since := past.undoes(file, twin)):
                 arrivals.skip(file.replace(corrects=corrects), twin)
                 arrivals.warnings += [*_other_folders(dataset, file.path, twin), *past.lost_to_retraction(file, twin)]
@@ -327,6 +327,12 @@ class _Past(Struct, dict=True):
         copies = [one for one in self._deliveries() if one.origin == file.origin and one.key not in self._retracted]
         places = [place for place, copy in enumerate(copies) if copy.fetched.hash == file.hash]
         return bool(places) and any(_is_older(file.signature, copy.signature) for copy in copies[places[-1] + 1 :])
+
+    def is_restored(self, file: BronzeFile) -> bool:
+        """Whether it is back to bytes of its own, whose rows cannot count twice though another file had them too."""
+        dataset, same = self.dataset, (one for one in self._deliveries() if one.fetched.hash == file.hash)
+        origins = {one.origin for one in same if one.key not in self._retracted}
+        return file.origin in origins and bool(len(origins) == 1 or dataset.key or dataset.replace_by)
 
     def late_origin(self, old: FileRow) -> str | None:
         """If it is a rotated log, and the one that took its name has been loaded: the origin that its rows have now."""
