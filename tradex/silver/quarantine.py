@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from tradex.readers.problems import BadRow
 
 SCHEMA = pa.schema([(name, pa.string()) for name in ("file", "where", "column", "reason", "row")])
+# Follows the name of a file whose row fails only with the values that its key has, or lacks, in other columns.
+MERGED = " (merged)"
 ADVICE = "Nothing was published. Fix the row, or set bad_rows: quarantine."
 
 

@@ -147,8 +147,8 @@ def _deliver(load: Load, staged: Staged, missing: Sequence[missing_columns.Missi
     overlaps.note_move(replay, draft, staged.delivery)
     if file.corrects and replay.dataset.load != "snapshot":
         overlaps.review(replay, draft, file, earlier)
-    own.counts.read, own.counts.quarantined = staged.read, sum(table.num_rows for table in staged.quarantined)
-    own.quarantined += staged.quarantined
+    own.quarantined[:0] = staged.quarantined
+    own.counts.read, own.counts.quarantined = staged.read, sum(table.num_rows for table in own.quarantined)
     own.warnings += staged.warnings
     own.doubts += dict.fromkeys(staged.doubts)
     if file.repeats and (own.counts.changed or own.counts.replaced):

@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from tradex.bronze.runs import BronzeRun
 from tradex.errors import DataError, MissingColumnError, suggest
 from tradex.expressions.rows.parser import parse_row
 from tradex.publish.datasets import LOG, Part
-from tradex.silver.replay import Outcome
+from tradex.silver.draft import Draft
+from tradex.silver.replay import Outcome, Replay
 from tradex.silver.tables import log, losses, staging
 from tradex.silver.tables.deliveries import Delivery, Staged
 from tradex.silver.tables.difference import PartRows
@@ -20,6 +22,11 @@ _JOINED_ROWS = 100_000
 
 
 class Upsert(Load):
+    def __init__(self, replay: Replay, draft: Draft) -> None:
+        super().__init__(replay, draft)
+        # By column: the sequence of the run that brought it.
+        self._first_runs = dict.fromkeys(draft.schema.names, 0)
+
     def stager_type(self) -> type[staging.Stager]:
         return ChangeStager
 
@@ -34,14 +41,17 @@ class Upsert(Load):
             problem = f'No file of {self.replay.name} has a column "{absent[0]}".{suggest(absent[0], names)}'
             raise MissingColumnError(f"{problem} Nothing was published.", absent[0])
         warn_if_misspelt(dataset, names, staged)
+        for one in staged:
+            self._first_runs = dict.fromkeys(one.stated, one.delivery.run.sequence) | self._first_runs
         return super().arrange(staged)
 
     def apply(self, staged: Staged, outcome: Outcome) -> None:
         draft, delivery, had = self.draft, staged.delivery, self.draft.rows
         stated = staged.stated
         lacks = tuple(name for name in draft.schema.names if name not in stated) if staged.has_header else ()
-        # Only a fold makes the checks on a column that the delivery lacks.
-        is_checked = all(parse_row(text).columns <= stated for text in self.dataset.rules)
+        # Only a fold makes the checks on a column that the delivery lacks, as any one page of records may.
+        checked = stated if staged.has_header or len(delivery.files) == 1 else set()
+        is_checked = all(parse_row(text).columns <= checked for text in self.dataset.rules)
         since, suspect, lost = self.since(delivery), [], 0
         for some in new_lines(self, staged, outcome):
             part = some.part.replace(entry=entry_of(some.part).replace(since=since, lacks=lacks))
@@ -50,7 +60,7 @@ class Upsert(Load):
             else:
                 suspect.append(PartRows(part, some.chosen))
         for parts in _batches(suspect):
-            lost += Fold(self, delivery, parts, outcome).apply()
+            lost += Fold(self, delivery, parts, self._quarantining(delivery.run), outcome).apply()
         # Each later delivery opens the files that may hold its keys, so these must not grow in number.
         for name in sorted({part.partition for part in draft.added}):
             if tail := _small_tail([part for part in draft.of(name) if part.role == "rows"]):
@@ -60,6 +70,12 @@ class Upsert(Load):
                 log.join(draft, tail)
         draft.added, draft.removed = [], []
         losses.guard(self.replay, draft, delivery, losses.Loss(lost, had, self.replay.name), (), outcome)
+
+    def _quarantining(self, run: BronzeRun) -> list[str]:
+        """The checks that set a run's rows aside. None reads a column that came later, which may have filled them."""
+        later = {name for name, first in self._first_runs.items() if first > run.sequence}
+        checks = self.dataset.rules if self.replay.quarantines(run) else ()
+        return [text for text in checks if later.isdisjoint(parse_row(text).columns)]
 
     @staticmethod
     def _is_plain(part: Part, delivery: Delivery) -> bool:
