@@ -547,6 +547,41 @@ def test_a_week_is_not_whole_while_rows_of_its_last_day_wait(site, lateness, wee
     assert values(site, "weeks") == weeks
 
 
+@pytest.mark.parametrize("period", ["hour", "day"])
+def test_a_day_is_not_whole_while_rows_of_it_wait(site, period):
+    with_totals(site, period, {"days": 'resample(B, "day", "sum")'}, b={"allowed_lateness": "30m"})
+    for name in "ab":
+        deliver(site, name, *((datetime(2025, 3, 1) + timedelta(minutes=10 * n), "x", 1) for n in range(288)))
+    site.cli("run")
+    assert values(site, "days") == {"2025-03-01": 144}
+
+
+def test_a_year_of_weekly_totals_waits_for_the_week_that_spans_its_end(site):
+    with_totals(site, "week", {"years": 'resample(B, "year", "sum")'})
+    days = [(datetime(2020, 1, 6, 12) + timedelta(n), "x", 1) for n in range(52 * 7)]
+    deliver(site, "a", *days)
+    deliver(site, "b", *days[:-1])
+    site.cli("run")
+    assert values(site, "years") == {}
+    assert "If b delivers whole weeks" in site.cli("show", "years").err
+    deliver(site, "b2", days[-1])
+    site.cli("run")
+    assert values(site, "years") == {"2020-01-01": 52 * 7}
+
+
+def test_a_week_of_days_that_start_at_seven_waits_for_its_sunday(site):
+    aggregators = {"days": {"from": "a", "by": {"day": 'date(t - "7h")'}, "measures": {"n": "sum(n)"}}}
+    reports = {"days": {"from": "days", "series": {"time": "day", "code": "A", "value": "n"}}}
+    configure(site, reports, aggregators, metrics={"weeks": 'resample(A, "week", "sum")'})
+    nights = [(datetime(2025, 3, 4, 2) + timedelta(n), "x", 1) for n in range(7)]
+    deliver(site, "a", *nights[:-1])
+    site.cli("run", "weeks")
+    assert values(site, "weeks") == {}
+    deliver(site, "a2", nights[-1])
+    site.cli("run", "weeks")
+    assert values(site, "weeks") == {"2025-03-03": 7}
+
+
 def test_a_report_of_monthly_series_has_whole_months(site):
     query = "SELECT date_trunc('month', obs_time) AS p, sum(value) AS n FROM s GROUP BY 1"
     reports = {"totals": {"sql": query, "series": {"time": "p", "code": "T", "value": "n"}}}

@@ -11,6 +11,7 @@ from tradex.periods import MONTHS_IN
 
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
 _LENGTHS = {"hour": HOUR, "day": DAY}
+_DAYS_IN = {"day": 1, "week": 7}
 _REDUCTIONS: dict[str, np.ufunc] = {"max": np.maximum, "min": np.minimum}
 # A weekend and a holiday can put a period's first or last working day this far from its edge.
 _DAYS_OFF = 4
@@ -28,7 +29,7 @@ def resample(series: Series, period: str, method: str, timezone: str) -> Series:
     if is_intraday := not np.diff(days).all():
         # With several observations a day, the watermark's own day may still get more.
         reached = calendars.local_days(np.array([_covered_until(series.times, series.watermark)]), timezone) - 1
-    first_open = _first_open_day(days, reached, period)
+    first_open = _first_open_day(days, _reached_by_totals(series, reached, timezone), period)
     for totals in series.totals:
         # A total so far does not stand for all of its month, nor for a day of which rows are known to wait.
         if totals.open_from is not None and (totals.is_held or totals.period in MONTHS_IN):
@@ -48,6 +49,19 @@ def resample(series: Series, period: str, method: str, timezone: str) -> Series:
     if is_intraday and days[0] == starts[0]:
         first = int(_starts_late(series.times, _clock_starts(series.times, DAY, timezone)))
     return observed(from_wall(starts[first:] * DAY, timezone), values[first:], watermark)
+
+
+def _reached_by_totals(series: Series, reached: Integers, timezone: str) -> Integers:
+    """The last day up to which a report's totals count, when its cutoff is on the day `reached`.
+
+    A week belongs to the month of its Monday, and a day that starts at 07:00 to its own date, though both run on.
+    """
+    for totals in series.totals:
+        if totals.open_from is not None and totals.period in _DAYS_IN:
+            before = calendars.local_days(np.array([totals.open_from]), timezone) - 1
+            last = before + _DAYS_IN[totals.period]
+            reached = np.where(reached >= last, last, np.minimum(reached, before))
+    return reached
 
 
 def _lacks_days(days: Integers, start: int, period: str) -> bool:
@@ -72,6 +86,8 @@ def _resample_by_clock(series: Series, watermark: int, length: int, method: str,
     if not np.array_equal(starts, times):
         [unfinished] = _clock_starts(np.array([_covered_until(times, watermark)]), length, timezone)
         watermark = min(watermark, int(unfinished) - 1)
+    if held := [totals.open_from for totals in series.totals if totals.is_held and totals.open_from is not None]:
+        watermark = min(watermark, int(_clock_starts(np.array(held), length, timezone).min()) - 1)
     if not len(times):
         return Series(times, series.values, watermark)
     edges = np.append(0, np.flatnonzero(np.diff(np.maximum.accumulate(starts))) + 1)

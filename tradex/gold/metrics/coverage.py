@@ -94,11 +94,12 @@ class Operands:
         return Limit(*self.providers[str(ref)], last), others_wait or last > cutoff, None
 
     def _awaited_by_resample(self, marks: Mapping[SeriesRef, int], cutoff: int) -> SeriesRef | None:
-        """The series of a report that has only a part of its last month, if a period is left out for that."""
+        """The series of a report that has only a part of its last week or month, if a period is left out for that."""
         begun = [
             ref
             for ref in marks
-            if any(one.open_from is not None and one.period in MONTHS_IN for one in self.series[ref].totals)
+            for one in self.series[ref].totals
+            if one.open_from is not None and (one.period in MONTHS_IN or (one.period == "week" and not one.is_held))
         ]
         if not begun or "resample" not in self.formula.functions:
             return None
