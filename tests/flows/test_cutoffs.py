@@ -582,6 +582,16 @@ def test_a_week_of_days_that_start_at_seven_waits_for_its_sunday(site):
     assert values(site, "weeks") == {"2025-03-03": 7}
 
 
+def test_a_metric_whose_series_has_gone_does_not_wait_in_silence_once_its_report_is_empty(site):
+    reports = {"rows": {"from": "a", "series": {"time": "t", "code": "{k}", "value": "n"}}}
+    configure(site, reports, metrics={"twice": "y * 2"}, a={"load": "replace_file", "max_loss": "100%"})
+    rows = [("2025-03-01", "x", 1), ("2025-03-01", "y", 2)]
+    for count, status in ((2, 0), (1, 2), (0, 2)):
+        deliver(site, "a", *rows[:count])
+        site.cli("run", "twice", "--accept", status=status)
+    assert "not up to date" in site.cli("show", "twice").err
+
+
 def test_a_report_of_monthly_series_has_whole_months(site):
     query = "SELECT date_trunc('month', obs_time) AS p, sum(value) AS n FROM s GROUP BY 1"
     reports = {"totals": {"sql": query, "series": {"time": "p", "code": "T", "value": "n"}}}

@@ -26,9 +26,12 @@ def assess(graph: Graph, name: str, redo: tuple[int, int] | None = None) -> Task
     published, definition, needs = graph.published, graph.definition, graph.needs(name)
     if needs.error:
         raise needs.error
-    empty = set()
+    spec, current, empty = result_fingerprint(definition, name), published.result(name), set()
     for code, sources in needs.missing.items():
         awaited = {source for source in sources if not ((found := published.get(source)) and found.series_codes)}
+        if current and current.definition == spec:
+            # One that it was computed from has lost the series, and to wait would leave the old values standing.
+            awaited -= {pin.name for pin in current.inputs if pin.name in sources and published.get(pin.name)}
         if not awaited:
             raise graph.unknown_series(name, code)
         empty |= awaited
@@ -38,7 +41,6 @@ def assess(graph: Graph, name: str, redo: tuple[int, int] | None = None) -> Task
         return Waiting(f"waits for the first data of {', '.join(absent)}{series}")
 
     pins = [published.with_history(pin) if pin.name in needs.vintages_of else pin for pin in pins]
-    spec = result_fingerprint(definition, name)
     cuts = producer_of(definition, name).cuts_inputs
     marks = _marks(pins, definition.timezone, follows=name in graph.follows_watermarks, cuts=cuts)
     if name in graph.cut_exactly:
@@ -46,7 +48,7 @@ def assess(graph: Graph, name: str, redo: tuple[int, int] | None = None) -> Task
     others = tuple(filter(None, map(published.pin, needs.checked_against)))
     terms = [*_terms(definition, name, pins), *((pin.name, pin.digest) for pin in others)]
     basis = fingerprint(spec, [(pin.name, pin.digest) for pin in pins], marks, *terms)
-    current, fault = published.result(name), None
+    fault = None
     if current and current.basis == basis and not redo and not (fault := old_results.fault_of(graph, current)):
         return None
     if current and needs.waits_for_all and current.definition == spec and not redo:
