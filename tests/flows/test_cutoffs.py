@@ -592,6 +592,15 @@ def test_a_metric_whose_series_has_gone_does_not_wait_in_silence_once_its_report
     assert "not up to date" in site.cli("show", "twice").err
 
 
+@pytest.mark.parametrize("differs", [False, True])
+def test_a_query_warns_where_duckdb_has_other_rules_for_the_zone(site, monkeypatch, differs):
+    if differs:
+        monkeypatch.setattr("tradex.gold.sql.clocks.offset_at", lambda *_: 0)
+    configure(site, {"days": "SELECT t::DATE AS day FROM a"}, timezone="America/St_Johns")
+    deliver(site, "a", ("2024-12-31 23:30", "x", 1))
+    assert ("different rules for America/St_Johns" in site.cli("run", "days").err) == differs
+
+
 def test_a_report_of_monthly_series_has_whole_months(site):
     query = "SELECT date_trunc('month', obs_time) AS p, sum(value) AS n FROM s GROUP BY 1"
     reports = {"totals": {"sql": query, "series": {"time": "p", "code": "T", "value": "n"}}}

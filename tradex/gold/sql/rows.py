@@ -12,8 +12,8 @@ from tradex.gold import history
 from tradex.gold.cuts import Cut, cuts_of
 from tradex.gold.inputs import Inputs
 from tradex.gold.producer import result_fingerprint
-from tradex.gold.rows import Destination, TableRows
-from tradex.gold.sql import engine, later_rows, lineage, promises, syntax
+from tradex.gold.rows import Destination, Output, TableRows
+from tradex.gold.sql import clocks, engine, later_rows, lineage, promises, syntax
 from tradex.gold.sql.comparison import compare
 from tradex.gold.sql.pieces import Pieces
 from tradex.gold.sql.recipes import Recipe, choose
@@ -149,6 +149,11 @@ class SqlRows(TableRows):
         self.validate()
         for piece in self.slices if self.recipe.merge else ():
             self.parts.visit(piece)
+
+    def write(self, destination: Destination) -> Output:
+        output = super().write(destination)
+        output.warnings += clocks.disagreements(self.query, self.coverage.newest)
+        return output
 
     def files(self, destination: Destination) -> list[OutputFile]:
         if destination.is_whole:
