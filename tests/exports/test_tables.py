@@ -105,6 +105,23 @@ def test_another_projects_table_is_left_alone(site, sales, mart):
     assert 'exported by the project "north"' in said(site.cli("run", status=1))
 
 
+@on("sqlite", "duckdb")
+def test_a_name_in_another_case_is_the_same_table(site, sales, mart):
+    text = (site.folder / "tradex.yaml").read_text()
+    site.cli("run")
+    site.configure(text.replace("daily", "Daily").replace("sum(amount)", "max(-amount)"))
+    assert "no longer exported" not in said(site.cli("run"))
+    assert totals(mart) == [(day, -total) for day, total in FIRST]
+    site.configure(text)
+    site.cli("run")
+    assert totals(mart) == FIRST
+
+    mart.run("INSERT INTO _tradex_exports SELECT 'DAILY', state FROM _tradex_exports", "UPDATE daily SET total = 7")
+    site.cli("run")
+    assert totals(mart) == FIRST
+    assert "Nothing new" in site.cli("run").out
+
+
 def test_names_and_values_stay_what_they_are(site, mart):
     name = 'a "b" `c` %s ? :d {}; --'
     texts = ["'); DROP TABLE x; --", 'q"\\N,\n\\.', "", None, "é😀 %s"]

@@ -36,11 +36,12 @@ def run_export(attempt: Attempt, run_id: str, name: str, is_backfill: bool) -> N
     if failures:
         raise ExportError(" ".join(dict.fromkeys(failures)))
     trigger, rows = why_due(published, name), sum(one.row_count for one in contents)
-    dropped = set(pointer.value.digests if pointer.value else ()) - set(attempt.definition.exported(name))
+    spelt = str.lower if target.ignores_case else str
+    kept = set(map(spelt, attempt.definition.exported(name)))
     notes += [
         f"{held} is no longer exported, and its table or file keeps its last rows. Remove it by hand."
-        for held in sorted(dropped)
-        if target.keeps_dropped
+        for held in sorted(pointer.value.digests if pointer.value else ())
+        if target.keeps_dropped and spelt(held) not in kept
     ]
     if notes or trigger:
         digests = {one.name: one.digest for one in contents}

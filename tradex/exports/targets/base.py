@@ -49,6 +49,8 @@ class Target(ABC):
     leaves: ClassVar[str] = ""
     # Whether a table or file stays in it once it is no longer exported.
     keeps_dropped: ClassVar[bool] = True
+    # Whether names that differ only in case are one table.
+    ignores_case: ClassVar[bool] = False
 
     def __init__(self, definition: Definition, name: str, address: str) -> None:
         self.definition, self.name, self.address, self.export = definition, name, address, definition.exports[name]

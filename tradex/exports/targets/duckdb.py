@@ -25,6 +25,7 @@ _ONE_AT_A_TIME = threading.Lock()
 
 class Duckdb(DatabaseTarget):
     errors = (duckdb.Error,)
+    ignores_case = True
     table_ending = ")"
     types: ClassVar = {
         "bool": "BOOLEAN",

@@ -28,6 +28,7 @@ class _TooManyDigits(Exception):
 class Sqlite(DatabaseTarget):
     keys = ()
     namespace = "main"
+    ignores_case = True
     errors = (sqlite3.Error,)
     types: ClassVar = {
         "bool": "BOOLEAN",
@@ -56,7 +57,8 @@ class Sqlite(DatabaseTarget):
         return dict(self.run(f"SELECT name, type FROM pragma_table_info({VALUE})", name))
 
     def is_marked(self, name: str) -> bool:
-        query = f"SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = {VALUE} AND instr(sql, {VALUE})"
+        query = f"""SELECT 1 FROM sqlite_master
+            WHERE type = 'table' AND name = {VALUE} COLLATE NOCASE AND instr(sql, {VALUE})"""
         return bool(self.run(query, name, f"CONSTRAINT {MARK}"))
 
     def has_namespace(self) -> bool:

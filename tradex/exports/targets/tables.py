@@ -50,6 +50,7 @@ class Table(ExportedItem):
         self.db, self.contents, self.name = db, contents, contents.name
         self.rows = MonthlyRows(contents, db.definition.timezone)
         self.what = f'The table "{self.name}"'
+        self._is_own = f"lower(name) = lower({VALUE})" if db.ignores_case else f"name = {VALUE}"
 
     def update(self, turn: Turn) -> str | None:
         with self.db.explained(f"{self.what} was not written"):
@@ -97,15 +98,18 @@ class Table(ExportedItem):
         if self.name == STATES or not db.is_marked(self.name):
             raise foreign(self.what)
         if db.columns_of(STATES):
-            for (text,) in db.run(f"SELECT state FROM {db.table(STATES)} WHERE name = {VALUE}", self.name):
+            stored = db.run(f"SELECT state FROM {db.table(STATES)} WHERE {self._is_own}", self.name)
+            for (text,) in stored:
                 with suppress(msgspec.DecodeError):
                     state = msgspec.json.decode(text, type=State)
+            # Of states under two spellings, nothing tells which was written last.
+            state = State(state.project, state.columns) if len(stored) > 1 else state
         db.require_own(self.what, state.project)
         return found, state
 
     def _store(self, state: State) -> None:
         states, text = self.db.table(STATES), msgspec.json.encode(state).decode()
-        self.db.run(f"DELETE FROM {states} WHERE name = {VALUE}", self.name)
+        self.db.run(f"DELETE FROM {states} WHERE {self._is_own}", self.name)
         self.db.run(f"INSERT INTO {states} (name, state) VALUES ({VALUE}, {VALUE})", self.name, text)
 
     def _wanted(self, found: Columns, state: State) -> Columns:
