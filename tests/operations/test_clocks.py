@@ -1,6 +1,7 @@
 from datetime import timedelta
 
 import pytest
+from msgspec.structs import replace
 
 from tests.operations import shop
 from tests.operations.shop import keys, sales
@@ -8,6 +9,9 @@ from tests.support.sites import FakeClock
 from tradex.beat.schedules import due_slot
 from tradex.clock import utc_now, version_name
 from tradex.errors import ConfigError
+from tradex.jobs.owners import is_orphan
+from tradex.jobs.request import latest_definition, successor
+from tradex.models import jobs
 
 
 def test_a_run_on_a_clock_a_year_ahead_is_noticed_and_brought_back(site, monkeypatch):
@@ -40,6 +44,54 @@ def test_a_run_on_a_clock_a_year_ahead_is_noticed_and_brought_back(site, monkeyp
     assert site.store.get("datasets/sales/index/current_version.txt").decode() < version_name(utc_now())
     site.cli("verify", "--deep")
     assert "Nothing is dated in the future" in site.cli("rebuild", "--redate").out
+
+
+TOTAL = """
+datasets: {sales: {source: {files: a.csv}, event_time: at}}
+reports: {total: {sql: "SELECT sum(amount) * %d FROM sales"}}
+"""
+
+
+def run_ahead(site, monkeypatch, **lead):
+    """A first run, of which the ledger, the copy and the result have times so far ahead."""
+    ahead = utc_now() + timedelta(**lead)
+    site.configure(TOTAL % 1)
+    site.put("a.csv", "id,at,amount\n1,2025-02-10,5\n")
+    create = jobs.create
+    with monkeypatch.context() as wrong:
+        wrong.setattr("tradex.bronze.intake.utc_now", lambda: ahead)
+        wrong.setattr("tradex.models.definitions.utc_now", lambda: ahead)
+        wrong.setattr(jobs, "create", lambda db, job: create(db, replace(job, created_at=ahead)))
+        return site.project().run()
+
+
+def test_an_edit_and_a_correction_count_at_once_after_a_clock_was_set_back_a_little(site, monkeypatch):
+    run_ahead(site, monkeypatch, minutes=3)
+    site.configure(TOTAL % 2)
+    site.cli("run")
+    assert site.rows("total") == [("10",)]
+    site.put("a.csv", "id,at,amount\n1,2025-02-10,7\n")
+    site.cli("run")
+    assert site.rows("total") == [("14",)]
+
+
+def test_beat_does_not_go_back_to_a_project_file_that_was_run_on_a_clock_ahead(site, monkeypatch):
+    run_ahead(site, monkeypatch, days=1)
+    site.configure(TOTAL % 2)
+    site.cli("run")
+    workspace = site.project()._workspace
+    ledger = workspace.backend.ledger
+    assert latest_definition(ledger).to_json() == workspace.definition.to_json()
+    site.configure(TOTAL % 1)
+    assert successor(ledger, workspace.definition, utc_now()) is None
+
+
+@pytest.mark.parametrize(("made", "leased", "is_gone"), [(24, 24, True), (24, 0.01, False), (0, 24, False)])
+def test_a_job_that_died_on_a_clock_ahead_holds_nothing_after_a_restart(made, leased, is_gone):
+    created_at, lease_until = (utc_now() + timedelta(hours=hours) for hours in (made, leased))
+    assert (
+        is_orphan(jobs.JobRow("j", "", "", {}, "before-the-restart:7", lease_until, created_at=created_at)) == is_gone
+    )
 
 
 def test_a_clock_that_differs_from_the_servers_writes_nothing(database_url, site, monkeypatch):

@@ -7,12 +7,14 @@ from datetime import datetime
 from functools import cache
 from pathlib import Path
 
-from tradex.clock import utc_now
+from tradex.clock import TOLERANCE, utc_now
 from tradex.models import jobs
 from tradex.models.jobs import JobRow
 from tradex.models.ledger import Transaction
 
 ORPHANED = "The process that ran it was stopped. The next run does what is left."
+# More than two sound clocks and the order of jobs can put a job ahead.
+_FAR_AHEAD = 3 * TOLERANCE
 
 
 @cache
@@ -48,7 +50,10 @@ def is_abandoned(owner: str, lease_until: datetime) -> bool:
 
 def is_orphan(job: JobRow) -> bool:
     """Whether a job that the ledger has as running was a local one, and its process is gone."""
-    return bool(job.owner and job.lease_until and is_abandoned(job.owner, job.lease_until))
+    if not (job.owner and job.lease_until):
+        return False
+    # A process that outlived a wrong clock would have renewed its lease by the right one.
+    return is_abandoned(job.owner, job.lease_until) or min(job.created_at, job.lease_until) > utc_now() + _FAR_AHEAD
 
 
 def orphan_ids(db: Transaction) -> list[str]:

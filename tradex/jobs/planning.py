@@ -19,7 +19,7 @@ from tradex.jobs.metric_runs import MetricRuns
 from tradex.jobs.parsing import ingest_barriers
 from tradex.jobs.request import JobRequest, load_definition
 from tradex.jobs.survey import Survey, survey
-from tradex.models import jobs, nodes, runs
+from tradex.models import definitions, jobs, nodes, runs
 from tradex.models.jobs import JobRow
 from tradex.models.ledger import Transaction
 from tradex.models.nodes import NodeRow
@@ -49,6 +49,8 @@ class JobFacts(Struct, frozen=True):
     locked: set[str]
     # The jobs under way that were submitted before it, with another definition.
     earlier: Sequence[JobRow]
+    # Whether its definition is the one that was last submitted.
+    is_latest: bool
 
 
 # By job: the inputs that each of its next results waited for when this process last looked. It only spares surveys.
@@ -65,7 +67,10 @@ def read_facts(db: Transaction, job: JobRow, is_busy: bool) -> JobFacts | None:
         return None
     others = (other for other in jobs.running(db) if other.definition_hash != job.definition_hash)
     earlier = [other for other in others if other.created_at < job.created_at]
-    return JobFacts(job, own, is_busy, may_start, nodes.read(db), runs.being_written(db), earlier)
+    known, locked = nodes.read(db), runs.being_written(db)
+    # After the nodes, so that what a later job publishes is either known to be later or makes this wave outdated.
+    is_latest = definitions.latest_hash(db) == job.definition_hash
+    return JobFacts(job, own, is_busy, may_start, known, locked, earlier, is_latest)
 
 
 def plan_wave(backend: Backend, facts: JobFacts) -> list[StepGroup]:
@@ -124,7 +129,7 @@ class _Wave:
         self.failed = [run.name for run in facts.own if run.status not in (RunState.SUCCEEDED, *UNFINISHED)]
         self.ran = Counter(run.name for run in facts.own)
         self.earlier = [(job.created_at, load_definition(backend.ledger, job.definition_hash)) for job in facts.earlier]
-        self.metrics = MetricRuns(self.graph, self.job, self.nodes)
+        self.metrics, self.is_latest = MetricRuns(self.graph, self.job, self.nodes), facts.is_latest
 
     def plan(self) -> list[StepGroup]:
         found = self._survey()
@@ -148,8 +153,8 @@ class _Wave:
         return groups
 
     def _survey(self) -> Survey:
-        asked_at, earlier = self.job.created_at, self.earlier
-        return survey(self.graph, self.request, self.failed, self.ran, self.locked, asked_at, self.unfinished, earlier)
+        order = self.job.created_at, self.unfinished, self.earlier
+        return survey(self.graph, self.request, self.failed, self.ran, self.locked, *order, is_latest=self.is_latest)
 
     def _remember(self, found: Survey) -> None:
         if len(_awaited) >= _MOST_REMEMBERED:

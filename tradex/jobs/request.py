@@ -4,6 +4,7 @@ from contextlib import nullcontext
 from datetime import datetime
 from functools import lru_cache
 
+from tradex.clock import TOLERANCE, utc_now
 from tradex.config.definition import Definition
 from tradex.models import definitions
 from tradex.models.ledger import Ledger, Transaction
@@ -49,7 +50,8 @@ def successor(ledger: Ledger, definition: Definition, written_at: datetime) -> D
         if latest in (None, own) or not definitions.last_used(db, own):
             return None
         used_at = definitions.last_used(db, latest or "")
-    return load_definition(ledger, latest) if used_at and used_at > written_at else None
+    # A time that has yet to come says nothing of which was first.
+    return load_definition(ledger, latest) if used_at and written_at < used_at < utc_now() + TOLERANCE else None
 
 
 def latest_definition(ledger: Ledger) -> Definition | None:

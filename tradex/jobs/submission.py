@@ -1,6 +1,7 @@
 """Submitting a job: find what each dataset has to do, copy its local files into Bronze, and record it all."""
 
 from collections.abc import Callable, Collection, Mapping
+from datetime import datetime
 from enum import StrEnum
 from functools import cached_property
 from importlib import import_module
@@ -16,6 +17,7 @@ from tradex.bronze.listings import listing_of
 from tradex.bronze.paths import path_values
 from tradex.bronze.request import IngestRequest
 from tradex.bronze.runs import BronzeFile, run_prefix
+from tradex.clock import TOLERANCE, later_than, utc_now
 from tradex.config.datasets import Dataset
 from tradex.config.definition import Definition
 from tradex.errors import ConfigError, TradexError
@@ -187,8 +189,13 @@ class Submission:
             behind(lambda: [import_module(f"tradex.{name}") for name in _LOADING_MODULES])
         origins = {file.path: intake.origin_of(file.path, pending.known, pending.present) for file in files}
         files = [*files, *_skipped_copies(self.definition.datasets[pending.name], origins, pending)]
+        with self.backend.ledger.read() as db:
+            loaded = source_files.by_path(db, pending.name, [file.path for file in files if file.path in pending.known])
         copies = intake.copy_in(self.backend.store, prefix, files, lambda: self.report(f"copying {pending.name}"))
-        return tuple(file.replace(origin=origins.get(file.path, file.path)) for file in copies)
+        return tuple(
+            file.replace(origin=origins.get(file.path, file.path), seen_at=_seen_after(file, loaded.get(file.path)))
+            for file in copies
+        )
 
     def new_run(self, name: str) -> tuple[str, str]:
         """A run's id, and its place in Bronze."""
@@ -221,6 +228,13 @@ class Submission:
                 runs.fail(db, [run_id], error)
         self.mark.remove()
         return job_id
+
+
+def _seen_after(copy: BronzeFile, loaded: source_files.FileRow | None) -> datetime:
+    """A copy is newer than the one that was loaded before it was made, even if that one's clock was a little ahead."""
+    if loaded is None or loaded.seen_at > utc_now() + TOLERANCE:
+        return copy.seen_at
+    return later_than(loaded.seen_at, copy.seen_at)
 
 
 def _pass_over_empty_files(dataset: Dataset, pending: Pending) -> None:

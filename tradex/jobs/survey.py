@@ -54,11 +54,14 @@ def survey(
     asked_at: datetime | None = None,
     unfinished: Collection[str] = (),
     earlier: Collection[tuple[datetime, Definition]] = (),
+    *,
+    is_latest: bool = False,
 ) -> Survey:
     """Judge each result in scope, but for those that read one of the job's `unfinished` runs.
 
     `ran` counts the job's runs so far, and `locked` names what others are writing. `earlier` has the time and the
-    definition of each job under way that was submitted before this one with another definition.
+    definition of each job under way that was submitted before this one with another definition. A job whose
+    definition `is_latest` gives way to no other, whatever their clocks said.
     """
     found = Survey()
     names = graph.in_order(scope(graph, request))
@@ -82,7 +85,7 @@ def survey(
             found.awaited.append(inputs)
             continue
         try:
-            if _is_superseded(graph, name, asked_at):
+            if not is_latest and _is_superseded(graph, name, asked_at):
                 continue
             verdict = assess(graph, name, None if name in ran else (request.redo or {}).get(name))
             verdict = verdict or _reassertion(graph, name, earlier)

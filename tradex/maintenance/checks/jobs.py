@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from tradex.clock import utc_now
-from tradex.jobs.owners import is_dead
+from tradex.jobs.owners import is_orphan
 from tradex.maintenance.findings import Finding, note, problem
 from tradex.models import audit, jobs
 from tradex.models.ledger import Transaction
@@ -19,5 +18,5 @@ def job_findings(db: Transaction) -> Iterator[Finding]:
             f"of {barrier.chunks_sent:,} chunks done, which its steps do not bear out.",
         )
     for job in jobs.running(db):
-        if job.owner and (is_dead(job.owner) or (job.lease_until and job.lease_until < utc_now())):
+        if is_orphan(job):
             yield note(f"job {job.id[:8]}", "The process that ran it was stopped.")
