@@ -109,6 +109,24 @@ def test_the_ledger_of_an_oddly_named_folder_lies_in_it_unless_it_is_elsewhere_a
     assert not (site.folder / ".tradex" / "ledger.db").exists()
 
 
+@pytest.mark.parametrize("rate", [1, 2])
+def test_beat_exports_to_its_own_folder_after_a_run_from_a_copy(shared, caplog, rate):
+    def tax(folder, rate):
+        site = shop(shared / folder, 100, "tea")
+        report = f"reports: {{tax: {{sql: SELECT sum(amount) * {rate} AS tax FROM sales}}}}\n"
+        site.configure(f"{SALES}{report}exports: {{files: {{to: out/, of: [tax], format: csv}}}}\n")
+        return site
+
+    (own := tax("own", 1)).cli("run")
+    os.utime(own.folder / "tradex.yaml", (0, 0))
+    tax("copy", rate).cli("run")
+    backend = own.project()._workspace.backend
+    (beat := Beat(backend, own.folder, runner_for(backend)))._refresh()
+    assert beat._definition.folder == str(own.folder.resolve())
+    assert f"* {rate}" in beat._definition.reports["tax"].sql
+    assert caplog.text.count("A newer project file") == rate - 1
+
+
 def test_beat_in_a_stale_folder_keeps_a_colleagues_newer_definition(shared, caplog):
     def tax(folder, rate):
         site = shop(shared / folder, 100, "tea")

@@ -95,7 +95,11 @@ class Beat:
         file = loader.path / PROJECT_FILE
         if (own := loader.load()) is not self._own:
             self._own, self._written_at = own, utc_now()
-        newer = successor(self.backend.ledger, own, self._written_at)
+        if newer := successor(self.backend.ledger, own, self._written_at):
+            # Its exports go where its files are read: here, and not in the copy of the folder that it was run from.
+            project = newer.project if newer.states_project else own.project
+            newer = newer.model_copy(update={"folder": newer.folder and str(loader.path), "project": project})
+            newer = None if newer.to_json() == own.to_json() else newer
         if newer and newer != self._definition:
             log.warning("A newer project file was run from elsewhere, and beat goes by that. Update %s.", file)
         self._definition = newer or own
