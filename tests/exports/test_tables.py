@@ -288,3 +288,17 @@ def test_an_earlier_job_does_not_export_again_by_its_old_time_zone(site, sales, 
     local.drive(workspace.backend, earlier)
     assert mart.rows("SELECT min(sold) FROM sales") == [("2025-01-31T23:30:00+09:00",)]
     assert "Nothing new" in site.cli("run").out
+
+
+@on("sqlite")
+def test_an_earlier_job_does_not_export_what_a_name_used_to_be(site, mart):
+    common = "datasets: {p: {kind: series, source: {files: p.csv}}}\nexports: {bi: {to: '${MART}', of: [x]}}\n"
+    site.put("p.csv", "date,A\n2025-01-01,1\n")
+    site.configure(common + "metrics: {x: A * 2}")
+    site.cli("run")
+    workspace = site.project()._workspace
+    earlier = workspace.orders().run(())
+    site.configure(common + "reports: {x: {sql: SELECT value * 3 AS value FROM p}}")
+    site.cli("run")
+    local.drive(workspace.backend, earlier)
+    assert mart.rows("SELECT value FROM x") == [(3,)]

@@ -34,11 +34,16 @@ def exports_to_run(
 
 
 def _is_superseded(published: Published, name: str, later: Definition) -> bool:
-    """Whether it has been written by a later edit of itself or of the time zone, which this job would undo."""
+    """Whether it has been written by a later edit that this job would undo."""
     if name not in later.exports or not (receipt := receipt_of(published.store, name).value):
         return False
-    theirs = export_fingerprint(Published(published.store, later), name)
-    return receipt.definition == theirs != export_fingerprint(published, name)
+    own, theirs = published.definition, Published(published.store, later)
+    if receipt.definition != export_fingerprint(theirs, name):
+        return False
+    # A report that has become a metric, say, leaves its old rows under a pointer of their own.
+    recast = (pin for pin in pins_of(theirs, name) if own.kind_of(pin.name) not in (None, pin.kind))
+    is_recast = any(receipt.digests.get(pin.name) == pin.digest for pin in recast)
+    return is_recast or receipt.definition != export_fingerprint(published, name)
 
 
 def export_stage(request: JobRequest, name: str, run_id: str) -> Barrier:
