@@ -3,6 +3,7 @@
 import os
 import random
 import re
+import shutil
 from contextlib import contextmanager
 from unittest.mock import Mock
 
@@ -249,6 +250,34 @@ def test_an_edit_of_the_source_tells_once_of_the_files_whose_rows_stay(site, sou
     open_shop(site, source=source)
     assert re.search(r"no longer matches (in/a.csv, )?in/trial.csv, .* still count", site.cli("run").err)
     assert "Warning" not in site.cli("run").err
+
+
+def test_a_rebuild_after_an_edit_of_the_source_leaves_that_warning_to_the_run(site):
+    open_shop(site)
+    load(site, "a", "1,2024-01-01,10")
+    load(site, "b", "2,2024-01-02,5")
+    (site.folder / "in").rename(site.folder / "new")
+    site.put("new/a.csv", (site.folder / "new/a.csv").read_text().replace(",10", ",11"))
+    open_shop(site, source={"files": "new/*.csv"})
+    shutil.rmtree(site.folder / ".tradex/store/datasets/sales/projections")
+    site.cli("rebuild")
+    assert "no longer matches in/a.csv, and" in site.cli("run").err
+
+
+def test_loads_that_an_edit_made_unreadable_can_be_retracted_as_the_error_says(site):
+    open_shop(site)
+    load(site, "a", "1,2024-01-01,10")
+    load(site, "b", "2,2024-01-02,5")
+    site.put("new/c.csv", "id,sold,amount\n3,2024-01-03,7\n")
+    edit = {"source": {"files": "new/*.csv"}, "event_time": "sold"}
+    open_shop(site, **edit)
+    assert "undo it until all are retracted" in site.cli("retract", "sales", "in/a.csv", status=2).err
+    open_shop(site)
+    for name in "ab":
+        site.cli("retract", "sales", f"in/{name}.csv")
+    open_shop(site, **edit)
+    site.cli("run")
+    assert amounts(site) == [(3, 7)]
 
 
 @pytest.mark.parametrize("pattern", ["./new/*.csv", "new", "FOLDER/new/*.csv"])

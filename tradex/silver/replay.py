@@ -103,6 +103,12 @@ class Replay(Struct, frozen=True, dict=True):
             return message
         is_correctable = self.dataset.kind == "table" and not run.holds_records and file.signature
         advice = "Correct the file, or to leave that whole load out" if is_correctable else "To leave that load out"
+        # Each of two such loads would stop the retraction of the other.
+        if any(other.retracted and self.is_fresh(other) for other in self.runs):
+            advice = (
+                "If an edit has made several loads unreadable, undo it until all are retracted, or give the "
+                f"dataset a new name. {advice}"
+            )
         return (
             f"{message}\nThat is the copy of {file.path} loaded on {run.created_at:%Y-%m-%d}, read again with "
             f"today's definition. {advice}: tradex retract {self.name} {run.run_id[:8]}"
