@@ -10,7 +10,6 @@ import pytest
 from sqlalchemy import make_url
 
 from tradex.exports.targets.postgres import Postgres
-from tradex.jobs import local
 
 FIRST = [("2025-01-31", Decimal("1.10")), ("2025-02-01", Decimal("2.25")), ("2025-03-05", Decimal("4.00"))]
 LATE = "sold,amount\n2025-02-01 00:10:00,10.00\n"
@@ -275,30 +274,3 @@ def test_the_first_and_last_days_of_the_calendar_are_exported_and_verified(site,
         assert mart.rows(f"SELECT id FROM ends WHERE {column} > '9999-12-30'") == [(2,)]
         assert mart.rows(f"SELECT id FROM ends WHERE {column} < '0001-01-03'") == [(1,)]
     assert site.project().read("ends")["next"].max() == date.max
-
-
-@on("sqlite")
-def test_an_earlier_job_does_not_export_again_by_its_old_time_zone(site, sales, mart):
-    sales("to: '${MART}', of: [sales]")
-    site.cli("run")
-    workspace = site.project()._workspace
-    earlier = workspace.orders().run(())
-    site.configure((site.folder / "tradex.yaml").read_text().replace("Europe/Madrid", "Asia/Tokyo"))
-    site.cli("run")
-    local.drive(workspace.backend, earlier)
-    assert mart.rows("SELECT min(sold) FROM sales") == [("2025-01-31T23:30:00+09:00",)]
-    assert "Nothing new" in site.cli("run").out
-
-
-@on("sqlite")
-def test_an_earlier_job_does_not_export_what_a_name_used_to_be(site, mart):
-    common = "datasets: {p: {kind: series, source: {files: p.csv}}}\nexports: {bi: {to: '${MART}', of: [x]}}\n"
-    site.put("p.csv", "date,A\n2025-01-01,1\n")
-    site.configure(common + "metrics: {x: A * 2}")
-    site.cli("run")
-    workspace = site.project()._workspace
-    earlier = workspace.orders().run(())
-    site.configure(common + "reports: {x: {sql: SELECT value * 3 AS value FROM p}}")
-    site.cli("run")
-    local.drive(workspace.backend, earlier)
-    assert mart.rows("SELECT value FROM x") == [(3,)]

@@ -239,23 +239,6 @@ def test_a_result_waits_until_both_of_its_edited_datasets_have_run(site, clock, 
     assert (ticks(site, clock, 2, minutes=2), site.rows("priced")) == (1, [("1",)])
 
 
-def test_a_new_report_does_not_read_the_old_rows_of_an_edited_one_that_waits(site, clock):
-    datasets = "datasets: {sales: {source: {files: a.csv}, event_time: at}, later: {}}\n"
-    site.put("a.csv", sales((1, "02-10", 5)))
-    site.configure(datasets + "reports: {total: {sql: SELECT sum(amount) AS n FROM sales}}")
-    site.cli("run")
-    total, twice = "total: {sql: SELECT sum(n) AS n FROM later}", "twice: {sql: SELECT n * 2 FROM total}"
-    site.configure(f"{datasets}reports: {{{total}, {twice}}}")
-    said = site.cli("run")
-    assert "the definition of total has changed" in said.out + said.err
-    assert ticks(site, clock, 2, minutes=5) == 0
-    assert site.store.find("reports/twice/current/manifest.json") is None
-
-    site.project().write("later", pa.table({"n": [21]}))
-    assert ticks(site, clock, minutes=5) == 1
-    assert site.rows("twice") == [("42",)]
-
-
 def test_a_result_stops_failing_once_the_edit_that_broke_it_is_undone(priced, clock):
     for divisor, status in (("pence", 1), (100, 0)):
         priced.configure(PRICED % ("cents", divisor))

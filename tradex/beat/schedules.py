@@ -231,7 +231,7 @@ class _Tick:
 def _is_due(graph: Graph, edits: Edits, name: str, *, has_failed: bool) -> bool:
     try:
         if isinstance(verdict := assess(graph, name), Task):
-            return not (edits.awaited_dataset(verdict) or edits.awaited_result(verdict))
+            return edits.awaited_dataset(verdict) is None
         # If what broke it was undone it is up to date again, but only a job ends its failure.
         return verdict is None and has_failed
     except (ConfigError, StoreError):

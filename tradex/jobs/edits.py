@@ -3,10 +3,8 @@
 from collections.abc import Iterable
 from functools import cache, partial
 
-from tradex.errors import ConfigError, StoreError
-from tradex.gold.due import Waiting, assess
+from tradex.errors import StoreError
 from tradex.gold.graph import Graph
-from tradex.gold.producer import result_fingerprint
 from tradex.gold.published import Published
 from tradex.publish.datasets import Head, Projection, Version
 from tradex.publish.pointers import read_pointer
@@ -15,21 +13,15 @@ from tradex.silver.spec import silver_fingerprint
 
 
 class Edits:
-    """Looks at each dataset and result once, however many results read it."""
+    """Looks at each dataset once, however many results read it."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph, self._is_edited = graph, cache(partial(_is_edited, graph.published))
-        self._is_stalled = cache(partial(_is_stalled, graph))
 
     def awaited_dataset(self, task: Task) -> str | None:
         """An edited dataset that must run first, since the task would mix its old rows with another new definition."""
         edited = self.datasets_under([task.name])
         return edited[0] if edited and _brings_an_edit(self._graph.published, task) else None
-
-    def awaited_result(self, task: Task) -> str | None:
-        """The same for an edited result that waits for data, and so still has the rows of its old definition."""
-        stalled = sorted(filter(self._is_stalled, self._graph.upstream(pin.name for pin in task.inputs)))
-        return stalled[0] if stalled and _brings_an_edit(self._graph.published, task) else None
 
     def datasets_under(self, results: Iterable[str]) -> list[str]:
         """The edited datasets that these read, and that have yet to follow their edit."""
@@ -45,16 +37,6 @@ def _is_edited(published: Published, name: str) -> bool:
     if head.definition == wanted and isinstance(shown := published.get(name), Projection):
         return shown.version_id != head.version_id and _made_by(published, name, shown.version_id) != wanted
     return head.definition != wanted
-
-
-def _is_stalled(graph: Graph, name: str) -> bool:
-    current = graph.published.result(name) if graph.definition.is_result(name) else None
-    if current is None or current.definition == result_fingerprint(graph.definition, name):
-        return False
-    try:
-        return isinstance(assess(graph, name), Waiting)
-    except ConfigError:
-        return False
 
 
 def _made_by(published: Published, name: str, version: str) -> str:

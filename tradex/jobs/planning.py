@@ -49,8 +49,8 @@ class JobFacts(Struct, frozen=True):
     locked: set[str]
     # The jobs under way that were submitted before it, with another definition.
     earlier: Sequence[JobRow]
-    # The hash of the definition that was last submitted, unless that is its own.
-    later: str | None
+    # Whether its definition is the one that was last submitted.
+    is_latest: bool
 
 
 # By job: the inputs that each of its next results waited for when this process last looked. It only spares surveys.
@@ -69,9 +69,8 @@ def read_facts(db: Transaction, job: JobRow, is_busy: bool) -> JobFacts | None:
     earlier = [other for other in others if other.created_at < job.created_at]
     known, locked = nodes.read(db), runs.being_written(db)
     # After the nodes, so that what a later job publishes is either known to be later or makes this wave outdated.
-    latest = definitions.latest_hash(db)
-    later = None if latest == job.definition_hash else latest
-    return JobFacts(job, own, is_busy, may_start, known, locked, earlier, later)
+    is_latest = definitions.latest_hash(db) == job.definition_hash
+    return JobFacts(job, own, is_busy, may_start, known, locked, earlier, is_latest)
 
 
 def plan_wave(backend: Backend, facts: JobFacts) -> list[StepGroup]:
@@ -130,13 +129,12 @@ class _Wave:
         self.failed = [run.name for run in facts.own if run.status not in (RunState.SUCCEEDED, *UNFINISHED)]
         self.ran = Counter(run.name for run in facts.own)
         self.earlier = [(job.created_at, load_definition(backend.ledger, job.definition_hash)) for job in facts.earlier]
-        self.later = load_definition(backend.ledger, facts.later) if facts.later else None
-        self.metrics = MetricRuns(self.graph, self.job, self.nodes)
+        self.metrics, self.is_latest = MetricRuns(self.graph, self.job, self.nodes), facts.is_latest
 
     def plan(self) -> list[StepGroup]:
         found = self._survey()
         if not (found.due or found.wrong or found.taken) and (
-            exports := exports_to_run(self.graph, self.request, self.failed, self.ran, self.later)
+            exports := exports_to_run(self.graph, self.request, self.failed, self.ran)
         ):
             return self._record_exports(exports)
         groups = self._record(found)
@@ -156,7 +154,7 @@ class _Wave:
 
     def _survey(self) -> Survey:
         order = self.job.created_at, self.unfinished, self.earlier
-        return survey(self.graph, self.request, self.failed, self.ran, self.locked, *order, is_latest=not self.later)
+        return survey(self.graph, self.request, self.failed, self.ran, self.locked, *order, is_latest=self.is_latest)
 
     def _remember(self, found: Survey) -> None:
         if len(_awaited) >= _MOST_REMEMBERED:

@@ -103,8 +103,6 @@ def survey(
             is_manual = not graph.definition.datasets[edited].projection.auto_project
             remedy = f"run it, and then `tradex project {edited}`" if is_manual else "`tradex run` does both"
             found.held[name] = f"not run, since the definition of {edited} has changed: {remedy}"
-        elif stalled := edits.awaited_result(verdict):
-            found.held[name] = f"not run, since the definition of {stalled} has changed, and it waits for data"
         else:
             unsettled.add(name)
             found.due.append(verdict.replace(asked_at=asked_at))
