@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from tests.support.sites import FakeClock
+from tradex.gold.sql import clocks
 
 SEEDS = range(int(os.environ.get("TRADEX_TEST_SEEDS", "2")))
 
@@ -594,6 +595,7 @@ def test_a_metric_whose_series_has_gone_does_not_wait_in_silence_once_its_report
 
 @pytest.mark.parametrize("differs", [False, True])
 def test_a_query_warns_where_duckdb_has_other_rules_for_the_zone(site, monkeypatch, differs):
+    monkeypatch.setattr(clocks, "_first_difference", clocks._first_difference.__wrapped__)
     if differs:
         monkeypatch.setattr("tradex.gold.sql.clocks.offset_at", lambda *_: 0)
     configure(site, {"days": "SELECT t::DATE AS day FROM a"}, timezone="America/St_Johns")

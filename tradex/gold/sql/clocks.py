@@ -1,6 +1,7 @@
 """DuckDB has its own rules for each zone. Where the machine's are older or newer, a query sees other times of day."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 import pyarrow as pa
 
@@ -14,12 +15,17 @@ def disagreements(query: engine.Query, newest: int | None) -> Iterator[str]:
     zone, kinds = query.timezone, (kind for _, schema in query.schemas for kind in schema.types)
     if zone == "UTC" or newest is None or not any(map(pa.types.is_timestamp, kinds)):
         return
-    noons = f"range({max(newest // DAY - 366, 0) * DAY + DAY // 2}, {newest}, {DAY}) AS noons(noon)"
-    with engine.over_no_rows(query) as db:
-        rows = db.sql(f"SELECT noon, epoch_us(to_timestamp(noon // {SECOND})::TIMESTAMP) FROM {noons}").fetchall()
-    if differing := [noon for noon, wall in rows if wall - noon != offset_at(noon, zone)]:
+    if (differing := _first_difference(zone, (newest - DAY // 2) // DAY)) is not None:
         yield (
-            f"DuckDB and this machine have different rules for {zone}, as on {from_micros(differing[0]):%Y-%m-%d}, so "
+            f"DuckDB and this machine have different rules for {zone}, as on {from_micros(differing):%Y-%m-%d}, so "
             "the query may see other hours and days than the files give. Update the older of DuckDB and the system's "
             "tzdata, and then run `tradex backfill` on each dataset that has times of day."
         )
+
+
+@lru_cache(64)
+def _first_difference(zone: str, last_day: int) -> int | None:
+    noons = f"range({max(last_day - 366, 0) * DAY + DAY // 2}, {(last_day + 1) * DAY}, {DAY}) AS noons(noon)"
+    with engine.over_no_rows(engine.Query("", (), zone)) as db:
+        rows = db.sql(f"SELECT noon, epoch_us(to_timestamp(noon // {SECOND})::TIMESTAMP) FROM {noons}").fetchall()
+    return next((noon for noon, wall in rows if wall - noon != offset_at(noon, zone)), None)
