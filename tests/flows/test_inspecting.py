@@ -436,5 +436,18 @@ def test_a_read_says_when_an_edit_waits_for_an_input_with_no_data(shop):
     assert shop.cli("show", "doubled").err == ""
 
 
+def test_a_metric_that_waits_for_all_its_inputs_is_read_with_no_note(site):
+    site.configure("""
+        datasets: {a: {kind: series, source: {files: a.csv}}, b: {kind: series, source: {files: b.csv}}}
+        metrics: {both: {expression: A + B, wait_for: all}}
+    """)
+    site.put("b.csv", "date,B\n2025-01-01,1\n")
+    for days in ("", "2025-01-02,3\n"):
+        site.put("a.csv", f"date,A\n2025-01-01,2\n{days}")
+        said = site.cli("run")
+    assert "waits for a new update of b" in said.out + said.err
+    assert site.cli("show", "both").err == ""
+
+
 def test_the_end_of_a_day_is_spelt_as_a_time(shop):
     assert shop.cli("sql", "SELECT TIME '24:00:00' AS closes", "--format", "csv").out == "closes\n24:00:00\n"

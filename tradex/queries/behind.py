@@ -8,7 +8,7 @@ from tradex.publish.results import Pin, Task
 
 
 def behind(graph: Graph, name: str) -> list[str]:
-    """A note if this result, or one under it, is due, or waits with a change that it has not followed."""
+    """A note if this result, or one under it, is due, or waits for data other than by `wait_for: all`."""
     published, definition = graph.published, graph.definition
 
     def has_changed(pin: Pin) -> bool:
@@ -23,8 +23,11 @@ def behind(graph: Graph, name: str) -> list[str]:
             names += [pin.name for pin in result.inputs if pin.name not in names]
             published.prefetch(pin.name for pin in result.inputs if definition.has_rows(pin.name))
             # The manifest is asked first, since to assess a query takes DuckDB.
-            in_doubt = result.definition != result_fingerprint(definition, one) or any(map(has_changed, result.inputs))
+            is_same = result.definition == result_fingerprint(definition, one)
+            in_doubt = not is_same or any(map(has_changed, result.inputs))
             if not (in_doubt and (verdict := assess(graph, one))):
+                continue
+            if is_same and not isinstance(verdict, Task) and graph.needs(one).waits_for_all:
                 continue
             cause = f"is due, since {verdict.trigger}" if isinstance(verdict, Task) else verdict.reason
         except ConfigError:
