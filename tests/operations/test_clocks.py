@@ -9,7 +9,7 @@ from tests.support.sites import FakeClock
 from tradex.beat.schedules import due_slot
 from tradex.clock import utc_now, version_name
 from tradex.errors import ConfigError
-from tradex.jobs.owners import is_orphan
+from tradex.jobs.owners import is_orphan, process_name
 from tradex.jobs.request import latest_definition, successor
 from tradex.models import jobs
 
@@ -83,15 +83,18 @@ def test_beat_does_not_go_back_to_a_project_file_that_was_run_on_a_clock_ahead(s
     ledger = workspace.backend.ledger
     assert latest_definition(ledger).to_json() == workspace.definition.to_json()
     site.configure(TOTAL % 1)
-    assert successor(ledger, workspace.definition, utc_now()) is None
+    written_at = utc_now()
+    assert successor(ledger, workspace.definition, written_at) is None
+    site.cli("run")
+    assert successor(ledger, workspace.definition, written_at)
 
 
 @pytest.mark.parametrize(("made", "leased", "is_gone"), [(24, 24, True), (24, 0.01, False), (0, 24, False)])
 def test_a_job_that_died_on_a_clock_ahead_holds_nothing_after_a_restart(made, leased, is_gone):
     created_at, lease_until = (utc_now() + timedelta(hours=hours) for hours in (made, leased))
-    assert (
-        is_orphan(jobs.JobRow("j", "", "", {}, "before-the-restart:7", lease_until, created_at=created_at)) == is_gone
-    )
+    job = jobs.JobRow("j", "", "", {}, "before-the-restart:7", lease_until, created_at=created_at)
+    assert is_orphan(job) == is_gone
+    assert not is_orphan(replace(job, owner=process_name()))
 
 
 def test_a_clock_that_differs_from_the_servers_writes_nothing(database_url, site, monkeypatch):

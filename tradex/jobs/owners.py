@@ -53,7 +53,8 @@ def is_orphan(job: JobRow) -> bool:
     if not (job.owner and job.lease_until):
         return False
     # A process that outlived a wrong clock would have renewed its lease by the right one.
-    return is_abandoned(job.owner, job.lease_until) or min(job.created_at, job.lease_until) > utc_now() + _FAR_AHEAD
+    is_ahead = min(job.created_at, job.lease_until) > utc_now() + _FAR_AHEAD
+    return is_abandoned(job.owner, job.lease_until) or (is_ahead and job.owner.rpartition(":")[0] != _machine())
 
 
 def orphan_ids(db: Transaction) -> list[str]:

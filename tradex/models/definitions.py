@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 from sqlalchemy import Connection, func, select
 
-from tradex.clock import later_than, utc_now
+from tradex.clock import TOLERANCE, later_than, utc_now
 from tradex.models.statements import fetch, insert_new, select_as
 from tradex.models.tables.jobs import definitions, queues
 
@@ -25,8 +25,10 @@ class Queue(Struct, frozen=True):
 
 def use(db: Connection, digest: str, body: str, needed: Iterable[Queue]) -> None:
     """Make this the latest definition, storing it if it is new."""
-    # The one before may have been used on a clock that was ahead.
-    now = later_than(db.scalar(select(func.max(definitions.c.used_at)).where(definitions.c.hash != digest)), utc_now())
+    now = utc_now()
+    # The one before may have been used on a clock that was ahead. A time far ahead must not be handed on.
+    db.execute(definitions.update().where(definitions.c.used_at > now + TOLERANCE).values(used_at=now))
+    now = later_than(db.scalar(select(func.max(definitions.c.used_at)).where(definitions.c.hash != digest)), now)
     if not db.execute(definitions.update().where(definitions.c.hash == digest).values(used_at=now)).rowcount:
         insert_new(db, definitions, [{"hash": digest, "body": body, "used_at": now}])
         # In one order, so that two new definitions cannot wait for each other.
