@@ -254,3 +254,48 @@ def test_a_text_references_only_the_value_that_it_spells(site, kind, listed, mat
     for name, ids in (("uses", f"{matched} {unmatched}"), ("ids", listed)):
         site.put(f"{name}.csv", "id,n\n" + "".join(f"{one},1\n" for one in ids.split()))
     assert f"no match for {len(unmatched.split())} rows" in site.cli("run").err
+
+
+def test_datasets_that_check_each_other_load_before_their_readers_and_the_one_that_warns_first(site):
+    site.configure("""
+        datasets:
+          payments: {source: {files: payments.csv}, checks: [{references: {orders: id}}]}
+          lines: {source: {files: lines.csv}, checks: [{references: {orders: id}}]}
+          orders: {source: {files: orders.csv}, checks: [{references: {lines: id}, severity: warn}]}
+    """)
+    for name in ("payments", "lines", "orders"):
+        site.put(f"{name}.csv", "id,n\n1,1\n2,1\n")
+    site.cli("run")
+    for name, rows in (("payments", "1,5\n2,5"), ("lines", "2,1"), ("orders", "2,1")):
+        site.put(f"{name}.csv", f"id,n\n{rows}\n")
+    assert "no match for 1 row, such as id=1" in site.cli("run", status=1).err
+    assert site.rows("payments") == [("1", "1"), ("2", "1")]
+
+
+@pytest.mark.parametrize("level", ["dataset"])
+def test_a_dismissed_warning_comes_back_with_more_rows_and_after_it_was_mended(site, level):
+    def is_calm_with(*lines):
+        lend(site, *lines)
+        site.cli("run")
+        return is_calm(site)
+
+    open_library(site, **checked(level, f"{{unique: loan{WARN}}}"))
+    once, other = "1,1,2025-02-01", "3,1,2025-02-01"
+    for lines, calm in (([once], False), ([once, other], True), ([other], True), ([once], False)):
+        assert is_calm_with(*lines) == calm
+        if not calm:
+            site.cli("dismiss", "loans" if level == "dataset" else "lent")
+    assert not is_calm_with(once, "1,2,2025-02-01")
+
+
+def test_to_dismiss_one_query_is_not_to_dismiss_another_that_finds_the_same_row(site):
+    first, second = (f"{{sql: FROM loans WHERE {where}{WARN}}}" for where in ("loan = 2", "book IS NULL"))
+    open_library(site, first)
+    site.cli("run")
+    site.cli("dismiss", "loans")
+    open_library(site, f"{KNOWN_BOOK % WARN}, {first}")
+    site.cli("run")
+    assert is_calm(site)
+    open_library(site, f"{first}, {second}")
+    site.cli("run")
+    assert not is_calm(site)

@@ -1,7 +1,9 @@
 """What needs a person's attention though no run failed, and the record of what they have dismissed."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
+from tradex.errors import ConflictError
 from tradex.publish.pointers import read_pointer
 from tradex.store.base import Store
 from tradex.store.records import Manifest, Record, fingerprint
@@ -43,3 +45,15 @@ def dismiss(store: Store, name: str, notices: Iterable[Notice]) -> None:
     """Put these in the place of the notices that were dismissed before."""
     ids = tuple(sorted({notice.id for notice in notices}))
     read_pointer(store, _key(name), Dismissals).commit(Dismissals(ids=ids), (), lambda: None)
+
+
+def forget_mended(store: Store, name: str, before: Iterable[Notice], now: Iterable[Notice]) -> None:
+    """End the dismissal of each notice that has gone, so that the same fault shows if it comes again."""
+    gone = {notice.id for notice in before} - {notice.id for notice in now}
+    if not gone:
+        return
+    pointer = read_pointer(store, _key(name), Dismissals)
+    if pointer.value and not gone.isdisjoint(pointer.value.ids):
+        # What a person has dismissed meanwhile stands.
+        with suppress(ConflictError):
+            pointer.commit(Dismissals(ids=tuple(sorted(set(pointer.value.ids) - gone))), (), lambda: None)

@@ -6,7 +6,7 @@ from tradex.gold.checks.offences import KIND, Inspection
 from tradex.gold.checks.scope import dataset_basis, others_read
 from tradex.gold.inputs import Inputs
 from tradex.gold.published import Published
-from tradex.publish.attention import Notice
+from tradex.publish.attention import Notice, forget_mended
 from tradex.publish.datasets import Head
 from tradex.silver.parts import Parts
 from tradex.silver.views import View
@@ -19,14 +19,16 @@ _REFUSABLE = ("ingest", "backfill")
 def review(write: Write, head: Head, parts: Parts) -> Head:
     """The next head, with the notices of its checks. Raises DataError if the rows may not be published."""
     published, found, stored = Published(write.store, write.definition), write.found, write.stored
+    before = tuple(notice for notice in found.notices if notice.kind == KIND) if found else ()
     try:
         basis = dataset_basis(published, write.name)
         if found and found.checked == basis and stored and stored.digest == parts.snapshot.digest:
-            notices = tuple(notice for notice in found.notices if notice.kind == KIND)
+            notices = before
         else:
             write.attempt.report("checking")
             notices = _inspect(published, write.name, parts)
             write.collected.warnings += [notice.message for notice in notices]
+            forget_mended(write.store, write.name, before, notices)
     except (ConfigError, DataError):
         if write.request.operation in _REFUSABLE:
             raise

@@ -22,6 +22,7 @@ from tradex.plurals import counted
 from tradex.publish.attention import Notice
 from tradex.silver.quarantine import spell
 from tradex.silver.views import View
+from tradex.store.records import fingerprint
 
 KIND = "check"
 _SQL_TYPES = {"float": "DOUBLE", "boolean": "BOOLEAN", "date": "DATE", "time": "TIME", "timestamp": "TIMESTAMPTZ"}
@@ -47,7 +48,12 @@ class Inspection:
             if offences and check.severity == "error":
                 advice = "Correct the data, or the " + ("key." if path[2] == "key" else "check.")
                 raise DataError(f"{where}: {offences[0]}. Nothing was published. {advice}")
-            found += [Notice(kind=KIND, subject=check.kind, message=f"{offence}.") for offence in offences]
+            # Two queries may find the same row, and to dismiss one is not to dismiss the other.
+            asked = check.model_dump(exclude_defaults=True)
+            found += [
+                Notice(kind=KIND, subject=check.kind, message=f"{offence}.", cause=fingerprint(asked, offence))
+                for offence in offences
+            ]
         return tuple(found)
 
     def _offences(self, path: KeyPath, check: Check) -> Iterator[str]:
@@ -73,11 +79,14 @@ class Inspection:
     def _repeated(self, columns: Sequence[str], *, counts_blanks: bool) -> Iterator[str]:
         names = self._columns(self.name, columns)
         filled = "true" if counts_blanks else " OR ".join(f"{name} IS NOT NULL" for name in names)
-        listed = _as_written(names, columns)
-        query = f"SELECT {listed} FROM {quoted(self.name)} WHERE {filled} GROUP BY ALL HAVING count(*) > 1"
-        return self._found(
-            f"{' and '.join(columns)} must be unique, and several rows share", "value", query, [self.name]
-        )
+        groups = f"FROM {quoted(self.name)} WHERE {filled} GROUP BY {', '.join(names)} HAVING count(*) > 1"
+        lead = f"{' and '.join(columns)} must be unique, and several rows share"
+        for offence in self._found(lead, "value", f"SELECT {_as_written(names, columns)} {groups}", [self.name]):
+            # So that a dismissed warning comes back when more rows repeat the same value.
+            query = f"SELECT sum(n)::BIGINT FROM (SELECT count(*) AS n {groups})"
+            with engine.answer(query, {self.name: self.tables[self.name]}, self.definition.timezone, {}) as (_, tables):
+                rows = pa.concat_tables(tables)[0][0].as_py()
+            yield f"{offence} ({counted(rows, 'row')} in all)"
 
     def _unmatched(self, other: str, pairs: Mapping[str, str]) -> Iterator[str]:
         ours = [f"a.{name}" for name in self._columns(self.name, pairs)]

@@ -1,6 +1,6 @@
 """Which checks a dataset or result has, and what else they read. Every run asks, so this imports no engine."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from tradex.config.checks import Check
 from tradex.config.definition import Definition
@@ -58,12 +58,30 @@ def dataset_basis(published: Published, name: str) -> str:
 
 
 def loading_order(definition: Definition, names: Collection[str]) -> Iterator[list[str]]:
-    """Datasets in waves, each after those that its checks read. Those that read each other go together."""
+    """Datasets in waves, each after those that its checks read."""
     waiting = {name: set(datasets_read(definition, name)) for name in names}
     while waiting:
-        wave = [name for name, read in waiting.items() if read.isdisjoint(waiting)] or list(waiting)
+        wave = [name for name, read in waiting.items() if read.isdisjoint(waiting)] or _in_circles(definition, waiting)
         yield wave
         waiting = {name: read for name, read in waiting.items() if name not in wave}
+
+
+def _in_circles(definition: Definition, waiting: Mapping[str, set[str]]) -> list[str]:
+    """Which go first when each waits for another: some that read each other, and none that only reads those."""
+    reached = {name: read & waiting.keys() for name, read in waiting.items()}
+    for between, further in reached.items():
+        for read in reached.values():
+            if between in read:
+                read |= further
+    circles = [name for name, read in reached.items() if all(name in reached[other] for other in read)]
+
+    def may_refuse(name: str) -> bool:
+        checks = checks_of(definition, name).items()
+        read = {table for path, one in checks if one.severity == "error" for table in tables_of(definition, path, one)}
+        return not (read - {name}).isdisjoint(waiting)
+
+    # The first ones are checked against old rows, which does less harm where it only warns.
+    return [name for name in circles if not may_refuse(name)] or circles
 
 
 def datasets_read(definition: Definition, name: str) -> list[str]:
