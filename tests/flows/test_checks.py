@@ -272,7 +272,7 @@ def test_datasets_that_check_each_other_load_before_their_readers_and_the_one_th
     assert site.rows("payments") == [("1", "1"), ("2", "1")]
 
 
-@pytest.mark.parametrize("level", ["dataset"])
+@pytest.mark.parametrize("level", ["dataset", "report"])
 def test_a_dismissed_warning_comes_back_with_more_rows_and_after_it_was_mended(site, level):
     def is_calm_with(*lines):
         lend(site, *lines)
@@ -299,3 +299,21 @@ def test_to_dismiss_one_query_is_not_to_dismiss_another_that_finds_the_same_row(
     open_library(site, f"{first}, {second}")
     site.cli("run")
     assert not is_calm(site)
+
+
+@pytest.mark.parametrize(
+    ("keys", "winner", "loser"), [("", "a", "b"), (", load: replace_file", "a", "b"), (", revisions: latest", "b", "a")]
+)
+def test_a_correction_brings_back_no_row_that_fails_a_check_added_since(site, keys, winner, loser):
+    project = f"datasets: {{stock: {{source: {{files: '*.csv'}}, key: id{keys}, checks: [%s]}}}}"
+    site.configure(project % "")
+    site.put(f"{winner}.csv", "id,n\n1,1\n2,1\n")
+    site.put(f"{loser}.csv", "id,n\n1,-1\n3,1\n")
+    site.cli("run")
+    site.configure(project % "n > 0")
+    site.cli("run")
+    site.put(f"{winner}.csv", "id,n\n2,1\n")
+    assert "such as id=1, n=-1" in site.cli("run", status=1).err
+    site.put(f"{loser}.csv", "id,n\n1,4\n3,1\n")
+    site.cli("run")
+    assert sorted(site.rows("stock")) == [("1", "4"), ("2", "1"), ("3", "1")]

@@ -26,7 +26,7 @@ from tradex.gold.unpublished import UnpublishedResult
 from tradex.models import runs, updates
 from tradex.models.states import RunState
 from tradex.publish.attempt import Attempt
-from tradex.publish.attention import Notice
+from tradex.publish.attention import Notice, forget_mended
 from tradex.publish.coverage import Coverage
 from tradex.publish.layout import ResultLayout
 from tradex.publish.pointers import Pointer, commit, read_pointer
@@ -74,6 +74,7 @@ class Publisher:
         destination = Destination(self.folder, pointer.value, task.redo, partial(self.attempt.report, task.name))
         output = rows_of(task).write(destination)
         notices = self._check(task, UnpublishedResult(self.store, layout.kind, output, destination))
+        forget_mended(self.store, task.name, pointer.value.notices if pointer.value else (), notices)
         result = self._write(layout, task, output, pointer.value, notices)
         warnings = [*output.warnings, *self._not_waited_for(task, output), *self._seen_past_cutoff(task, output)]
         return Ready(task, pointer, result, [*warnings, *(notice.message for notice in notices)])

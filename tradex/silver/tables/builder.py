@@ -13,7 +13,7 @@ from tradex.plurals import counted, listed
 from tradex.publish.attention import Notice
 from tradex.readers.values.numbers import has_stray_words
 from tradex.silver import attention, bad_rows, quarantine, spellings
-from tradex.silver.draft import Draft
+from tradex.silver.draft import Draft, is_staged
 from tradex.silver.parts import Parts
 from tradex.silver.replay import Outcome, Replay
 from tradex.silver.tables import leading_zeros, missing_columns, overlaps
@@ -86,8 +86,10 @@ def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
     if any(one.parts for one in staged):
         # On no rows, which finds a check on a column that no file has.
         quarantine.require_checks(no_rows(draft.schema), replay.dataset.rules, replay.timezone, where)
-    if len(fresh) < len(staged):
-        for part in draft.between() if replay.dataset.rules else ():
+    has_old_rows = len(fresh) < len(staged)
+    if replay.dataset.rules and (has_old_rows or outcome.counts.replaced or outcome.counts.deleted):
+        # A correction may bring back a row that had lost to another before the check was written.
+        for part in draft.between() if has_old_rows else filter(is_staged, draft.between()):
             quarantine.require_checks(draft.read(part), replay.dataset.rules, replay.timezone, where)
     outcome.notes += folder_offer(replay.dataset, [one.delivery.file for one in fresh], draft.schema.names)
     outcome.warnings += _doubts_on_order(replay.dataset, draft.schema) if fresh else ()
