@@ -80,13 +80,13 @@ def test_beat_does_not_go_back_to_a_project_file_that_was_run_on_a_clock_ahead(s
     site.configure(TOTAL % 2)
     site.cli("run")
     workspace = site.project()._workspace
-    ledger = workspace.backend.ledger
-    assert latest_definition(ledger).to_json() == workspace.definition.to_json()
+    ledger, own = workspace.backend.ledger, workspace.definition
+    assert latest_definition(ledger).to_json() == own.to_json()
     site.configure(TOTAL % 1)
     written_at = utc_now()
-    assert successor(ledger, workspace.definition, written_at) is None
+    assert successor(ledger, own, written_at) is None
     site.cli("run")
-    assert successor(ledger, workspace.definition, written_at)
+    assert successor(ledger, own, written_at)
 
 
 @pytest.mark.parametrize(("made", "leased", "is_gone"), [(24, 24, True), (24, 0.01, False), (0, 24, False)])
