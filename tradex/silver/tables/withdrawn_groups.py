@@ -16,6 +16,7 @@ from tradex.silver.draft import Draft
 from tradex.silver.parts import rows_from
 from tradex.silver.replay import NeedsReplay, Replay
 from tradex.silver.tables.deliveries import Staged
+from tradex.silver.tables.difference import hashes_of
 from tradex.silver.tables.rules.replace_by import ReplaceBy
 
 _NONE: Hashes = np.empty(0, np.uint64)
@@ -88,16 +89,26 @@ def _lets_go_of_a_group(rule: ReplaceBy, draft: Draft) -> bool:
     (first, last), held = replacers[origin], _groups_of(rule, rule.incoming)
     first, last = first - rule.reach, last + rule.reach
 
-    def lets_go(part: Part) -> bool:
+    def let_go(part: Part) -> Mask:
         if not (own := rows_from(part, origin)).any():
-            return False
+            return own
         times = draft.times(part)
-        return bool((own & (times >= first) & (times <= last) & ~among(rule.groups(part), held)).any())
+        return own & (times >= first) & (times <= last) & ~among(rule.groups(part), held)
 
-    if any(map(lets_go, draft.between(first, last, ("rows", "shadow", "held")))):
+    def places(part: Part) -> Hashes:
+        return hashes_of(draft, [part], draft.snapshot.key) ^ (rule.groups(part) * np.uint64(3))
+
+    def has_lost_a_key(part: Part) -> bool:
+        """Whether a key of those rows is no longer shown in its group."""
+        if not (rows := let_go(part)).any():
+            return False
+        shown = map(places, draft.between(part.first - rule.reach, part.last + rule.reach))
+        return not np.isin(places(part)[rows], np.concatenate([_NONE, *shown])).all()
+
+    if any(let_go(part).any() for part in draft.between(first, last, ("rows", "shadow", "held"))):
         return True
     # Rows that have gone since may have decided which row of a key stands. No replay reaches behind a checkpoint.
     may_matter = draft.snapshot.key and not rule.delivery.file.has_grown
     return bool(may_matter and not checkpoints.read(draft.store, rule.replay.name)) and any(
-        map(lets_go, rule.delivery.earlier())
+        map(has_lost_a_key, rule.delivery.earlier())
     )
