@@ -669,26 +669,14 @@ def test_a_snapshot_of_the_future_is_to_be_retracted_whole(site):
     assert "and each other file of its snapshot" in deliver(site, "2024-01-04_a.csv", "id,n\n1,2\n").err
 
 
-def test_an_upsert_that_fails_a_check_with_the_values_that_it_lacks_is_quarantined(site):
-    configure(site, load="upsert", key="id", bad_rows="quarantine", checks=["not is_null(due)", "paid <= due"])
-    deliver(site, "a.csv", "id,paid,due\n1,0,10\n2,0,10\n")
-    lines = "id,paid\n1,5\n1,50\n2,7\n3,1\n"
-    assert "2 quarantined" in deliver(site, "b.csv", lines).out
-    deliver(site, "b.csv", f"{lines}2,8\n")
-    assert sorted(site.rows("orders")) == [("1", "5", "10"), ("2", "8", "10")]
-    assert sorted(row[-1] for row in site.rows("orders", "--quarantined")) == ["1,50,10", "3,1,"]
-    site.cli("verify", "--deep")
-    deliver(site, "b.csv", "id,paid\n1,6\n")
-    assert not site.rows("orders", "--quarantined")
-
-
-def test_a_check_on_a_column_that_a_later_upsert_filled_sets_no_earlier_row_aside(site):
-    configure(site, load="upsert", key="id", bad_rows="quarantine")
-    deliver(site, "a.csv", "id,paid\n1,5\n")
-    deliver(site, "b.csv", "id,due\n1,10\n")
-    configure(site, load="upsert", key="id", bad_rows="quarantine", checks=["not is_null(due)"])
-    assert "Warning" not in site.cli("run").err
-    assert site.rows("orders") == [("1", "5", "10")]
+def test_an_upsert_that_fails_a_check_only_as_merged_warns_and_stops_no_retraction(site):
+    configure(site, load="upsert", key="id", bad_rows="quarantine", checks=["paid <= due"])
+    deliver(site, "a.csv", "id,paid,due\n1,0,10\n")
+    deliver(site, "b.csv", "id,paid,due\n2,0,10\n")
+    assert "such as id=1, paid=15, due=10" in deliver(site, "c.csv", "id,paid\n1,15\n").err
+    assert "such as id=1, paid=15, due=10" in site.cli("retract", "orders", "b.csv").err
+    deliver(site, "d.csv", "id,due\n1,20\n")
+    assert site.rows("orders") == [("1", "15", "20")]
 
 
 def test_a_key_that_one_file_deletes_and_brings_again_keeps_no_deleted_value(site):

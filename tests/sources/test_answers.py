@@ -190,7 +190,5 @@ def test_an_upsert_checks_a_field_that_a_whole_page_leaves_out(site, server):
     url = server.route("/", {"items": [{"id": 1, "n": 5}], "next": "/2"})
     server.route("/2", {"items": [{"id": 2}]})
     source = f"{{http: {{url: '{url}', records: items, paginate: {{type: next_link, path: next}}}}}}"
-    keys = "key: id, load: upsert, bad_rows: quarantine, checks: ['not is_null(n)']"
-    site.configure(f"datasets: {{tips: {{source: {source}, {keys}}}}}")
-    assert "1 quarantined" in site.cli("run").out
-    assert site.rows("tips") == [("1", "5")]
+    site.configure(f"datasets: {{tips: {{source: {source}, key: id, load: upsert, checks: ['not is_null(n)']}}}}")
+    assert "such as id=2" in site.cli("run", status=1).err

@@ -190,9 +190,7 @@ return "a"
 """
     write(site, body, f"    key: id\n    load: upsert\n    checks: ['not is_null(b)']\n    bad_rows: {policy}\n")
     site.cli("run")
-    said = site.cli("run", status=status).err
-    assert ("does not hold for 1 row, such as id=2" if status else "1 bad row quarantined") in said
-    assert [row[0] for row in site.rows("rows")] == ["1"]
+    assert "does not hold for 1 row, such as id=2" in site.cli("run", status=status).err
 
 
 def test_a_long_id_that_a_later_fetch_turns_into_text_is_warned_of(site):

@@ -11,7 +11,6 @@ from tradex.columnar import parquet
 from tradex.columnar.hashing import hash_rows
 from tradex.columnar.matching import surplus
 from tradex.publish.datasets import BadRows
-from tradex.silver.quarantine import MERGED
 from tradex.silver.replay import Outcome, Replay
 from tradex.store.base import Store
 
@@ -55,13 +54,8 @@ def note_earlier(replay: Replay, run: BronzeRun, file: BronzeFile, bad: Sequence
         return
     if run.holds_records and outcome.still_bad:
         outcome.still_bad.append(_unknown(pa.concat_tables(bad), pa.concat_tables(outcome.still_bad)))
-    else:
-        mended = {name for later in replay.runs if later.sequence > run.sequence for name in put_right(later, list)}
-        outcome.still_bad += (rows for rows in bad if file.origin + _mark(rows) not in mended)
-
-
-def _mark(bad: pa.Table) -> str:
-    return MERGED if bad.num_rows and bad["file"][0].as_py().endswith(MERGED) else ""
+    elif not any(file.origin in put_right(later, list) for later in replay.runs if later.sequence > run.sequence):
+        outcome.still_bad += bad
 
 
 def restate(outcome: Outcome, run: BronzeRun | None) -> None:
@@ -75,12 +69,8 @@ def restate(outcome: Outcome, run: BronzeRun | None) -> None:
 def put_right(run: BronzeRun, history: Callable[[], list[BronzeRun]]) -> set[str]:
     """The names of the files that a run corrects or retracts."""
     if run.retracted:
-        files = [file for earlier in history() for file in earlier.files if file.key in run.retracted]
-        return {file.path + mark for file in files for mark in ("", MERGED)}
-    files = [file for file in run.files if file.corrects and not run.holds_records]
-    # The old lines of a file that has grown are read again, but not merged again.
-    marks = ((file, mark) for file in files for mark in ([""] if file.has_grown else ["", MERGED]))
-    return {name + mark for file, mark in marks for name in (file.path, file.origin)}
+        return {file.path for earlier in history() for file in earlier.files if file.key in run.retracted}
+    return {name for file in run.files if file.corrects and not run.holds_records for name in (file.path, file.origin)}
 
 
 def remaining(listed: Sequence[BadRows], mended: Collection[str], outcome: Outcome, key: str) -> tuple[BadRows, ...]:

@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from tradex.readers.problems import BadRow
 
 SCHEMA = pa.schema([(name, pa.string()) for name in ("file", "where", "column", "reason", "row")])
-# Follows the name of a file whose row fails only with the values that its key has, or lacks, in other columns.
-MERGED = " (merged)"
 ADVICE = "Nothing was published. Fix the row, or set bad_rows: quarantine."
 
 
@@ -38,6 +36,15 @@ def require_checks(table: pa.Table, checks: Sequence[str], timezone: str, where:
         raise DataError(
             f"{where}: {reason} for {counted(int(failing.sum()), 'row')}, such as {spell(table.filter(failing))}. "
             "Nothing was published. Correct the data, or the check."
+        )
+
+
+def merged_warnings(table: pa.Table, checks: Sequence[str], timezone: str, where: str) -> Iterator[str]:
+    """For an upsert's rows that fail only as merged. To set one aside would let a passing state undo a right one."""
+    for reason, failing in failed_checks(table, checks, timezone, where):
+        yield (
+            f"{where}: {reason} for {counted(int(failing.sum()), 'row')}, such as {spell(table.filter(failing))}. "
+            "A check on a column that a delivery lacks sets no row aside. Send the whole rows, or correct the check."
         )
 
 

@@ -87,10 +87,10 @@ def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
         # On no rows, which finds a check on a column that no file has.
         quarantine.require_checks(no_rows(draft.schema), replay.dataset.rules, replay.timezone, where)
     has_old_rows = len(fresh) < len(staged)
-    if replay.dataset.rules and (has_old_rows or outcome.counts.replaced or outcome.counts.deleted):
+    if replay.dataset.rules and (has_old_rows or (load.replaces_copies and outcome.counts.replaced)):
         # A correction may bring back a row that had lost to another before the check was written.
         for part in draft.between() if has_old_rows else filter(is_staged, draft.between()):
-            quarantine.require_checks(draft.read(part), replay.dataset.rules, replay.timezone, where)
+            load.check_shown(draft.read(part), where, outcome)
     outcome.notes += folder_offer(replay.dataset, [one.delivery.file for one in fresh], draft.schema.names)
     outcome.warnings += _doubts_on_order(replay.dataset, draft.schema) if fresh else ()
     outcome.describe([(one.delivery.label, one.description) for one in fresh])
@@ -149,8 +149,8 @@ def _deliver(load: Load, staged: Staged, missing: Sequence[missing_columns.Missi
     overlaps.note_move(replay, draft, staged.delivery)
     if file.corrects and replay.dataset.load != "snapshot":
         overlaps.review(replay, draft, file, earlier)
-    own.quarantined[:0] = staged.quarantined
-    own.counts.read, own.counts.quarantined = staged.read, sum(table.num_rows for table in own.quarantined)
+    own.counts.read, own.counts.quarantined = staged.read, sum(table.num_rows for table in staged.quarantined)
+    own.quarantined += staged.quarantined
     own.warnings += staged.warnings
     own.doubts += dict.fromkeys(staged.doubts)
     if file.repeats and (own.counts.changed or own.counts.replaced):

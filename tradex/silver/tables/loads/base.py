@@ -4,11 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
 
+import pyarrow as pa
+
 from tradex.bronze.paths import date_in_name
 from tradex.clock import to_micros
 from tradex.config.datasets import FILENAME
 from tradex.publish.datasets import LogOrder
 from tradex.publish.layout import DatasetLayout
+from tradex.silver import quarantine
 from tradex.silver.draft import Draft
 from tradex.silver.replay import Outcome, Replay
 from tradex.silver.tables import log
@@ -52,6 +55,10 @@ class Load(ABC):
     @abstractmethod
     def apply(self, staged: Staged, outcome: Outcome) -> None:
         """Change the draft by one delivery, and count its good rows."""
+
+    def check_shown(self, rows: pa.Table, where: str, outcome: Outcome) -> None:
+        """Make the checks on rows that the deliveries have come to."""
+        quarantine.require_checks(rows, self.dataset.rules, self.replay.timezone, where)
 
     def indexes_records(self, delivery: Delivery) -> bool:
         """Whether Bronze's index names each new record of a delivery."""

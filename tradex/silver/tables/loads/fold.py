@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
-from tradex.columnar.arrays import Mask, is_true, keep, run_starts, scalar, take, to_arrow
+from tradex.columnar.arrays import Mask, is_true, keep, scalar, take, to_arrow
 from tradex.columnar.hashing import among, hash_rows
 from tradex.columnar.matching import row_ids, rows_equal, surplus
 from tradex.columnar.times import integers
@@ -15,7 +15,7 @@ from tradex.parallel import cpu_map
 from tradex.plurals import counted
 from tradex.publish.datasets import LOG, LogEntry, Part
 from tradex.silver import quarantine
-from tradex.silver.replay import NeedsReplay, Outcome
+from tradex.silver.replay import Outcome
 from tradex.silver.tables import log, staging
 from tradex.silver.tables.deliveries import Delivery
 from tradex.silver.tables.difference import PartRows
@@ -39,15 +39,13 @@ class _Current(Struct, frozen=True):
 
 
 class Fold:
-    """Some parts of a delivery, put among the earlier entries of their keys. `checks` are those that set rows aside."""
+    """Some parts of a delivery, put among the earlier entries of their keys."""
 
-    def __init__(
-        self, load: Load, delivery: Delivery, parts: Sequence[PartRows], checks: Sequence[str], outcome: Outcome
-    ) -> None:
+    def __init__(self, load: Load, delivery: Delivery, parts: Sequence[PartRows], outcome: Outcome) -> None:
         self.draft, self.replay, self.index = load.draft, load.replay, load.index
         self.delivery, self.parts, self.outcome, self.counts = delivery, parts, outcome, outcome.counts
         self.key, self.sorts_by = self.draft.snapshot.key, load.log_order().sorts_by
-        self.indexes_records, self.checks = load.indexes_records(delivery), checks
+        self.indexes_records = load.indexes_records(delivery)
         self.incoming = pa.concat_tables(log.read(self.draft, some.part, some.chosen) for some in parts)
 
     def apply(self) -> int:
@@ -55,7 +53,7 @@ class Fold:
         entries = pa.concat_tables([self.incoming, *self._earlier()])
         line = self._with_removals_placed(KeyedEntries.of(entries, self.key, self.sorts_by))
         before = self._current(line.only(~self._is_new(line)))
-        line = self._without_repeats(self._without_ties(self._without_bad(line)))
+        line = self._without_repeats(self._without_ties(line))
         line = self._without_held(line, before)
         require_inputs(self.replay, self.delivery, line)
         self._count(line)
@@ -87,31 +85,6 @@ class Fold:
         is_unknown = is_bare[sources]
         self.counts.unknown += int(is_unknown.sum())
         return KeyedEntries(entries, line.keys, line.places).only(~is_unknown)
-
-    def _without_bad(self, line: KeyedEntries) -> KeyedEntries:
-        """Set aside each new entry that makes a row fail a check, given the values that it takes from the others."""
-        while self.checks:
-            states, is_new = line.states(), self._is_new(line)
-            # An older state that comes late answers for the current row too, which may take values from it.
-            blamed = np.maximum.accumulate(np.arange(len(is_new)) * (is_new | line.is_first))
-            is_judged = (is_new | line.is_last) & is_new[blamed] & ~line.is_gone
-            is_judged &= log.has_time(states, self.draft.snapshot.event_time)
-            states, blamed = keep(states, is_judged), blamed[is_judged]
-            failed = quarantine.failed_checks(states, self.checks, self.replay.timezone, self.delivery.label)
-            if not (states.num_rows and (found := next(failed, None))):
-                break
-            if self.replay.only is not None:
-                raise NeedsReplay  # It cannot tell since when the table has had each column.
-            # Entries that lack other columns may fail only through these, and are judged again without them.
-            places, rows = np.unique(blamed[found[1]], return_index=True)
-            stretches = np.cumsum(~line.ties(LACKS))[places]
-            is_bad = np.isin(stretches, stretches[run_starts(line.keys[places])])
-            bad = take(keep(states, found[1]), rows[is_bad])
-            self.outcome.quarantined.append(
-                quarantine.from_rows(self.delivery.label + quarantine.MERGED, found[0], bad)
-            )
-            line = line.only(~np.isin(np.arange(len(is_new)), places[is_bad]))
-        return line
 
     def _same_as_previous(self, line: KeyedEntries) -> Mask:
         states, is_gone = line.states(), line.is_gone
@@ -215,12 +188,19 @@ class Fold:
         changed = np.delete(np.arange(len(after.keys)), new[same])
         rows, replay = take(after.rows, changed[np.argsort(after.places[changed])]), self.replay
         if rows.num_rows and replay.is_fresh(self.delivery.run):
-            # A check on a column that the delivery lacks can only be made now.
-            quarantine.require_checks(rows, replay.dataset.rules, replay.timezone, self.delivery.label)
+            self._check(rows)
         for name, piece in staging.partitioned(replay, self.draft, rows):
             origins = [(self.delivery.file.origin, piece.num_rows)]
             self.draft.add(self.draft.write(piece, name, origins=origins, rank=self.delivery.rank))
         return len(before.keys) - len(old)
+
+    def _check(self, rows: pa.Table) -> None:
+        """A check on a column that the delivery lacks can only be made now, when it is too late to set a row aside."""
+        rules, timezone, label = self.replay.dataset.rules, self.replay.timezone, self.delivery.label
+        if self.replay.quarantines(self.delivery.run):
+            self.outcome.warnings += quarantine.merged_warnings(rows, rules, timezone, label)
+        else:
+            quarantine.require_checks(rows, rules, timezone, label)
 
     def _take_out(self, rows: pa.Table) -> None:
         draft = self.draft

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from tradex.bronze.runs import BronzeRun
+import pyarrow as pa
+
 from tradex.errors import DataError, MissingColumnError, suggest
 from tradex.expressions.rows.parser import parse_row
 from tradex.publish.datasets import LOG, Part
-from tradex.silver.draft import Draft
-from tradex.silver.replay import Outcome, Replay
+from tradex.silver import quarantine
+from tradex.silver.replay import Outcome
 from tradex.silver.tables import log, losses, staging
 from tradex.silver.tables.deliveries import Delivery, Staged
 from tradex.silver.tables.difference import PartRows
@@ -22,11 +23,6 @@ _JOINED_ROWS = 100_000
 
 
 class Upsert(Load):
-    def __init__(self, replay: Replay, draft: Draft) -> None:
-        super().__init__(replay, draft)
-        # By column: the sequence of the run that brought it.
-        self._first_runs = dict.fromkeys(draft.schema.names, 0)
-
     def stager_type(self) -> type[staging.Stager]:
         return ChangeStager
 
@@ -41,8 +37,6 @@ class Upsert(Load):
             problem = f'No file of {self.replay.name} has a column "{absent[0]}".{suggest(absent[0], names)}'
             raise MissingColumnError(f"{problem} Nothing was published.", absent[0])
         warn_if_misspelt(dataset, names, staged)
-        for one in staged:
-            self._first_runs = dict.fromkeys(one.stated, one.delivery.run.sequence) | self._first_runs
         return super().arrange(staged)
 
     def apply(self, staged: Staged, outcome: Outcome) -> None:
@@ -60,7 +54,7 @@ class Upsert(Load):
             else:
                 suspect.append(PartRows(part, some.chosen))
         for parts in _batches(suspect):
-            lost += Fold(self, delivery, parts, self._quarantining(delivery.run), outcome).apply()
+            lost += Fold(self, delivery, parts, outcome).apply()
         # Each later delivery opens the files that may hold its keys, so these must not grow in number.
         for name in sorted({part.partition for part in draft.added}):
             if tail := _small_tail([part for part in draft.of(name) if part.role == "rows"]):
@@ -71,11 +65,12 @@ class Upsert(Load):
         draft.added, draft.removed = [], []
         losses.guard(self.replay, draft, delivery, losses.Loss(lost, had, self.replay.name), (), outcome)
 
-    def _quarantining(self, run: BronzeRun) -> list[str]:
-        """The checks that set a run's rows aside. None reads a column that came later, which may have filled them."""
-        later = {name for name, first in self._first_runs.items() if first > run.sequence}
-        checks = self.dataset.rules if self.replay.quarantines(run) else ()
-        return [text for text in checks if later.isdisjoint(parse_row(text).columns)]
+    def check_shown(self, rows: pa.Table, where: str, outcome: Outcome) -> None:
+        # A run has let them through with a warning, so they must not stop a retraction or an erasure.
+        if self.dataset.bad_rows == "quarantine":
+            outcome.warnings += quarantine.merged_warnings(rows, self.dataset.rules, self.replay.timezone, where)
+        else:
+            super().check_shown(rows, where, outcome)
 
     @staticmethod
     def _is_plain(part: Part, delivery: Delivery) -> bool:
