@@ -4,6 +4,7 @@ from tradex.bronze.intake import loaded_as
 from tradex.bronze.runs import live_origin, to_retract
 from tradex.clock import iso
 from tradex.models import source_files
+from tradex.plurals import counted
 from tradex.publish.datasets import Snapshot
 from tradex.silver.commit import commit
 from tradex.silver.operations.base import Operation
@@ -24,7 +25,7 @@ class Retract(Operation):
             notes.append(f"{target} is retracted already")
         elif before and head and head.snapshot:
             after = Snapshot.load(write.store, head.snapshot)
-            notes.append(f"{target} is retracted: {before.rows:,} rows before, {after.rows:,} now")
+            notes.append(f"{target} is retracted: {counted(before.rows, 'row')} before, {after.rows:,} now")
             if head.watermark is not None and (head.newest is None or head.newest < head.watermark):
                 notes.append(
                     f"the watermark stays at {iso(head.watermark)}, past the newest row. "
