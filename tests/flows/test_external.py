@@ -96,6 +96,13 @@ def test_further_columns_in_the_files_are_not_taken_for_series(site):
     assert [code for _, code, _ in site.rows("bank")] == ["BASE", "BASE", "RESERVES", "RESERVES"]
 
 
+def test_a_writers_unfinished_files_are_left_out_and_a_code_may_start_with_a_dot(site):
+    configure(site)
+    unfinished = {"_temporary/0/BASE": {"2024-03-01": 99.0}}
+    site.project().notify(publish(site.store, "v1", **FIRST, **unfinished, **{".SPX": {"2024-01-31": 1.0}}))
+    assert {code for _, code, _ in site.rows("bank")} == {".SPX", "BASE", "RESERVES"}
+
+
 def test_an_event_that_names_no_files_fails_and_gives_way_to_the_next(site):
     configure(site)
     project = site.project()

@@ -13,7 +13,7 @@ from tradex.models.source_files import KnownFile
 from tradex.parallel import cpu_map, io_map, read_ahead
 from tradex.sources.files import SourceFile
 from tradex.store import disk
-from tradex.store.base import Store
+from tradex.store.base import Store, served_signature
 from tradex.store.records import hash_stream, measure
 
 _BLOCK_BYTES = 1 << 20
@@ -50,7 +50,7 @@ def only_touched(file: SourceFile, known: KnownFile | None) -> bool:
     if known is None or known.size != file.size:
         return False
     with file.open() as stream:
-        return hash_stream(stream) == known.hash
+        return served_signature(stream) in (None, file.signature) and hash_stream(stream) == known.hash
 
 
 def copy_in(store: Store, prefix: str, sources: Sequence[SourceFile], tick: Callable[[], None]) -> list[BronzeFile]:
@@ -83,7 +83,7 @@ def _copy_steady(source: SourceFile, target: Path) -> BronzeFile:
     try:
         for _ in range(_COPY_TRIES):
             seen_at, before = utc_now(), source.current_signature()
-            size, digest = _copy(source, target)
+            size, digest, served = _copy(source, target)
             if source.current_signature() == before:
                 return BronzeFile(
                     key="",
@@ -91,7 +91,7 @@ def _copy_steady(source: SourceFile, target: Path) -> BronzeFile:
                     origin=source.path,
                     size=size,
                     hash=digest,
-                    signature=before,
+                    signature=served or before,
                     seen_at=seen_at,
                 )
     except OSError as error:
@@ -101,7 +101,7 @@ def _copy_steady(source: SourceFile, target: Path) -> BronzeFile:
     raise SourceError(f"{source.path} kept changing while it was copied. Run again when it is written.")
 
 
-def _copy(source: SourceFile, target: Path) -> tuple[int, str]:
+def _copy(source: SourceFile, target: Path) -> tuple[int, str, str | None]:
     with source.open() as stream, target.open("wb") as file:
 
         def sizes() -> Generator[int]:
@@ -112,4 +112,4 @@ def _copy(source: SourceFile, target: Path) -> tuple[int, str]:
 
         # One core hashes a large file while another copies it. The copy must end before its files are closed.
         with closing(read_ahead(sizes()) if source.size > _LARGE_BYTES else sizes()) as growing:
-            return measure(target, growing)
+            return *measure(target, growing), served_signature(stream)

@@ -16,7 +16,7 @@ from tradex.errors import ConfigError, SourceError, StoreError
 from tradex.models import event_log
 from tradex.models.ledger import Ledger
 from tradex.sources.fetches import Fetch, Fetched
-from tradex.sources.files import SourceFile
+from tradex.sources.files import SourceFile, in_work_folder
 from tradex.store.base import Store
 from tradex.store.urls import open_store
 
@@ -133,7 +133,7 @@ def _find(source: ExternalSource, event: Mapping[str, Any], own: Store) -> list[
     for store in _places(source, event["bucket"], own):
         tried.append(f"{store.url}/{prefix}")
         try:
-            entries = [entry for entry in store.entries(prefix) if _is_data(entry.key)]
+            entries = [entry for entry in store.entries(prefix) if _is_data(entry.key, prefix)]
         except StoreError as error:
             raise SourceError(f"The event's files cannot be listed. {error} {_RETRIED}") from None
         if entries:
@@ -144,8 +144,9 @@ def _find(source: ExternalSource, event: Mapping[str, Any], own: Store) -> list[
     )
 
 
-def _is_data(key: str) -> bool:
-    return key.endswith(".parquet") and not key.rpartition("/")[2].startswith((".", "_"))
+def _is_data(key: str, prefix: str) -> bool:
+    is_hidden = key.rpartition("/")[2].startswith((".", "_"))
+    return key.endswith(".parquet") and not is_hidden and not in_work_folder(key, prefix)
 
 
 def _places(source: ExternalSource, bucket: str | None, own: Store) -> Iterator[Store]:

@@ -22,6 +22,8 @@ from tradex.store.urls import open_store
 
 # What editors, browsers and copying tools leave beside a file, or call it until it is whole.
 _LITTER = re.compile(r"^~\$|^Thumbs\.db$|^desktop\.ini$|^_SUCCESS$|(~|\.tmp|\.part|\.crdownload|\.swp)$")
+# Where Spark, Hive and Jupyter keep unfinished or earlier copies of the files around them.
+_WORK_FOLDER = re.compile(r"(?<![^/])(_temporary|\.ipynb_checkpoints|\.(?:spark|hive)-staging[^/]*)/")
 
 
 class Files(Source):
@@ -83,7 +85,16 @@ def normalised(pattern: str, folder: Path) -> str:
 def find(pattern: str, folder: Path) -> list[SourceFile]:
     """The files that a normalised pattern matches. A folder stands for the files in it."""
     found = _on_s3(pattern) if pattern.startswith("s3://") else _in_folder(pattern, folder)
-    return [file for file in found if file.path == pattern or not _LITTER.search(file.path.rpartition("/")[2])]
+    return [file for file in found if file.path == pattern or not _is_litter(file.path, pattern)]
+
+
+def _is_litter(path: str, pattern: str) -> bool:
+    return bool(_LITTER.search(path.rpartition("/")[2])) or in_work_folder(path, pattern)
+
+
+def in_work_folder(path: str, pattern: str) -> bool:
+    """Whether it lies in more of a tool's own folders than the pattern names."""
+    return len(_WORK_FOLDER.findall(path)) > len(_WORK_FOLDER.findall(f"{pattern}/"))
 
 
 def matches(pattern: str, path: str) -> bool:
@@ -118,7 +129,10 @@ def _on_s3(pattern: str) -> Iterator[SourceFile]:
     bucket, _, keys = pattern.removeprefix("s3://").partition("/")
     store = open_store(f"s3://{bucket}")
     fixed = re.split(r"[*?\[]", keys, maxsplit=1)[0]
-    for entry in store.entries(fixed[: fixed.rfind("/") + 1]):
+    entries = list(store.entries(fixed[: fixed.rfind("/") + 1]))
+    # As in a folder, a name that is there stands for itself, whatever signs it holds.
+    named = [entry for entry in entries if keys.rstrip("/") in (entry.key, entry.key.rpartition("/")[0])]
+    for entry in named or entries:
         path = f"s3://{bucket}/{entry.key}"
         if matches(pattern.rstrip("/"), path):
             yield SourceFile(path, entry.size, entry.signature, entry.key, store)

@@ -110,6 +110,11 @@ class Store(ABC):
         )
 
 
+def served_signature(stream: BinaryIO) -> str | None:
+    """The `Entry.signature` of the bytes in an opened object, if its store tells. A listing's may be outdated."""
+    return getattr(stream, "signature", None)
+
+
 def checked(key: str) -> str:
     if key.startswith("/") or "\0" in key or ".." in key.split("/"):
         raise StoreError(f'"{key}" leads outside the store.')

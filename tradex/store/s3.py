@@ -112,8 +112,12 @@ class S3Store(Store):
 
     @contextmanager
     def open(self, key: str) -> Iterator[BinaryIO]:
-        with self._errors(key), closing(self._client.get_object(**self._at(key))["Body"]) as body:
-            yield body
+        with self._errors(key):
+            answer = self._client.get_object(**self._at(key))
+            with closing(answer["Body"]) as body:
+                if "ContentLength" in answer and "ETag" in answer:
+                    body.signature = f"{answer['ContentLength']}:{answer['ETag']}"
+                yield body
 
     def path(self, key: str) -> Path:
         if kept := self._current_mirror().find(key):
