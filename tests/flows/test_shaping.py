@@ -195,3 +195,26 @@ def test_values_that_differ_by_a_last_zero_stay_apart_in_a_key_that_is_derived(s
     site.put("a.csv", "new,old,n\n2.1,,1\n2.10,,2\n")
     site.cli("run")
     assert columns(site, "id", "n") == [("2.1", 1), ("2.10", 2)]
+
+
+def test_a_blank_update_clears_a_column_that_is_taken_from_two_names(site):
+    keys = "load: upsert, key: [id], derive: {n: 'coalesce(n, old)'}, drop: [old]"
+    site.configure(f"datasets: {{sales: {{source: {{files: '*.csv'}}, {keys}}}}}")
+    site.put("a.csv", "id,old,x\n1,5,1\n2,6,1\n")
+    site.put("b.csv", "id,n\n1,\n")
+    site.put("c.csv", "id,x\n2,2\n")
+    site.cli("run")
+    assert columns(site, "id", "n") == [(1, None), (2, 6)]
+
+
+def test_an_update_of_an_overwritten_column_needs_the_other_inputs(site):
+    keys = "load: upsert, key: [id], derive: {n: n * rate}"
+    site.configure(f"datasets: {{sales: {{source: {{files: '*.csv'}}, {keys}}}}}")
+    site.put("a.csv", "id,n,rate,x\n1,5,2,1\n")
+    site.put("b.csv", "id,x\n1,2\n")
+    site.cli("run")
+    site.put("c.csv", "id,n\n1,7\n")
+    assert 'c.csv has "n" and not "rate"' in site.cli("run", status=1).err
+    site.put("c.csv", "id,n,rate\n1,7,2\n")
+    site.cli("run")
+    assert columns(site, "n", "x") == [(14, 2)]

@@ -252,7 +252,9 @@ class _Shaper:
         present, found = {*own, *self.folders, FILE_COLUMN}, dict[str, str]()
         for name, formula in self.formulas.items():
             is_default = keeps and name not in key and present.isdisjoint(formula.columns - key)
-            needed = columns_needed(formula.root) if name in self.filled and not is_default else formula.columns
+            # An update that has the column itself clears it by a blank, even if no other row has a value.
+            is_stated = name in self.filled or (keeps and name in formula.columns.intersection(own))
+            needed = columns_needed(formula.root) if is_stated and not is_default else formula.columns
             if absent := sorted(needed - present):
                 found[name] = found.get(absent[0], absent[0])
                 if keeps:
@@ -263,10 +265,11 @@ class _Shaper:
         return {name: lacked for name, lacked in found.items() if not self.options.hides(name)}
 
     def _refuse_half(self, name: str, given: Iterable[str], lacked: Collection[str]) -> None:
-        """A dropped column is not stored, so nothing would show later that an update has changed it."""
-        if lacked and (dropped := min(filter(self.options.hides, given), default=None)):
+        """A dropped or overwritten column is not stored, so nothing would show later that an update has changed it."""
+        blanked = {name} - self.filled - set(self.dataset.key)
+        if lacked and (lost := min((one for one in given if self.options.hides(one) or one in blanked), default=None)):
             raise DataError(
-                f'{self.file.path} has "{dropped}" and not "{min(lacked)}", so an update would leave "{name}", '
+                f'{self.file.path} has "{lost}" and not "{min(lacked)}", so an update would leave "{name}", '
                 "which is derived from both, as it was. Nothing was published. Send both, or neither."
             )
 
