@@ -207,6 +207,16 @@ def test_a_blank_update_clears_a_column_that_is_taken_from_two_names(site):
     assert columns(site, "id", "n") == [(1, None), (2, 6)]
 
 
+def test_a_log_that_comes_again_with_a_further_column_gets_a_warning(site):
+    site.configure("datasets: {sales: {source: {files: '*.csv'}, load: append}}")
+    said = []
+    for text in ("id,n\n1,5\n", "id,n,x\n2,5,a\n3,5,a\n", "id,n,x,y\n2,5,a,b\n3,5,a,b\n4,5,a,b\n"):
+        site.put("a.csv", text)
+        said.append(site.cli("run").err)
+    assert "twice" not in said[1]
+    assert "2 rows may count twice: a.csv has all its earlier rows again, but for values in y" in said[2]
+
+
 def test_an_update_of_an_overwritten_column_needs_the_other_inputs(site):
     keys = "load: upsert, key: [id], derive: {n: n * rate}"
     site.configure(f"datasets: {{sales: {{source: {{files: '*.csv'}}, {keys}}}}}")

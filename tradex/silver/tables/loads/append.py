@@ -1,14 +1,15 @@
 """`load: append`: a delivery is more rows. Nothing stored is removed, but a line that now reads otherwise."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from tradex.bronze.runs import BronzeFile, live_origin, origin_before
-from tradex.columnar.arrays import Mask
+from tradex.columnar.arrays import Mask, keep
 from tradex.columnar.matching import surplus
 from tradex.errors import DataError
+from tradex.plurals import counted, listed
 from tradex.publish.datasets import Part
 from tradex.silver.parts import rows_from
 from tradex.silver.replay import Outcome
@@ -53,7 +54,7 @@ class Append(Ruled):
     def apply(self, staged: Staged, outcome: Outcome) -> None:
         file = staged.delivery.file
         if file.corrects and file.signature and not self.dataset.key and not self._continues(file):
-            self._start_afresh(staged)
+            self._start_afresh(staged, outcome)
         super().apply(staged, outcome)
 
     def _continues(self, file: BronzeFile) -> bool:
@@ -61,7 +62,7 @@ class Append(Ruled):
         origins = (name for part in self.draft.files() for name, _ in part.origins)
         return bool(file.has_grown or file.finishes) and file.origin in origins
 
-    def _start_afresh(self, staged: Staged) -> None:
+    def _start_afresh(self, staged: Staged, outcome: Outcome) -> None:
         """With no key, a file that was written anew must repeat all of its rows or none."""
         draft, delivery, names = self.draft, staged.delivery, self.draft.schema.names
         origin = delivery.file.origin
@@ -79,8 +80,24 @@ class Append(Ruled):
                 "replaces the one before, load: replace_file."
             )
             raise DataError(self.replay.blame(delivery.run, delivery.file, message))
+        outcome.warnings += self._doubled_by_new_columns(staged, own)
         for part in own:
             origins = tuple(
                 (origin_before(delivery.file) if name == origin else name, rows) for name, rows in part.origins
             )
             draft.exchange(part, part.replace(origins=origins))
+
+    def _doubled_by_new_columns(self, staged: Staged, own: Sequence[Part]) -> Iterator[str]:
+        """Rows that are exported again with a further column no longer equal the stored ones."""
+        draft, names = self.draft, self.draft.schema.names
+        last = [(part, rows) for part in own if (rows := rows_from(part, staged.delivery.file.origin)).any()]
+        tables = (keep(draft.read(part), rows) for part, rows in last)
+        filled = sorted({name for table in tables for name in names if table[name].null_count < len(table)})
+        if filled and (gained := [name for name in names if name not in filled]):
+            old = np.concatenate([hashes_of(draft, [part], filled)[rows] for part, rows in last])
+            if not surplus(old, hashes_of(draft, staged.parts, filled)).any():
+                yield (
+                    f"{counted(len(old), 'row')} may count twice: {staged.delivery.label} has all its earlier rows "
+                    f"again, but for values in {listed(gained, 3)}. Set key, or if each copy replaces the one before, "
+                    "load: replace_file."
+                )
