@@ -157,3 +157,16 @@ def test_the_same_event_at_once_from_two_processes_has_the_effect_of_one(any_sto
     assert metric_runs(site) == [("ratio", "succeeded")]
     assert len(site.ledger("SELECT id FROM dataset_updates WHERE dataset_id = 'bank'")) == 1
     assert len(site.ledger("SELECT event_key FROM event_log WHERE event_key LIKE 'bank%'")) == 1
+
+
+@pytest.mark.parametrize("path", ["p/part-%s.parquet", "%s/part.parquet"])
+def test_a_value_goes_back_under_a_name_that_sorts_earlier(site, path):
+    site.configure("datasets: {bank: {source: {external: theirs}}}")
+    for name, value in zip("cba", (1.0, 2.0, 1.0), strict=True):
+        shutil.rmtree(site.folder / "theirs", ignore_errors=True)
+        (file := site.folder / "theirs" / (path % name)).parent.mkdir(parents=True)
+        row = {"obs_time": pd.to_datetime(["2024-01-31"]), "value": value, "internal_series_code": "X"}
+        pd.DataFrame(row).to_parquet(file)
+        event = {"dataset_id": "bank", "version_manifest_path": name, "projections_path": file.parent.name}
+        site.project().notify(event)
+        assert shown(site, "X") == {"2024-01-31": value}

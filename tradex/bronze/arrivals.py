@@ -276,7 +276,7 @@ class _Sorter:
                 arrivals.warnings += [*_other_folders(dataset, file.path, twin), *past.lost_to_retraction(file, twin)]
                 return
             file = file.replace(repeats=twin)
-            arrivals.follows[file.path] = list(since)
+            arrivals.follows[file.path] = [] if dataset.effective_source.mirrors_projection else list(since)
             arrivals.outranks |= {file.path: since} if dataset.kind == "table" else {}
         if not (old or file.repeats):
             file = file.replace(moved_from=_moved_from(file, self.gone))
@@ -364,14 +364,17 @@ class _Past(Struct, dict=True):
         """If it may be a newer state that equals an old one: `Arrivals.outranks` for it."""
         # A file that was only moved, as into an archive, has no new name.
         has_name = file.path.rpartition("/")[2] == twin.rpartition("/")[2] and not _in_dated_folders(file.path, twin)
-        if not self.dataset.newest_wins or self.dataset.lists_files or has_name or self._were_retracted(file):
+        # An event says that these are the present files, whose names may be random.
+        is_announced = self.dataset.effective_source.mirrors_projection
+        is_moved = has_name and not is_announced
+        if not self.dataset.newest_wins or self.dataset.lists_files or is_moved or self._were_retracted(file):
             return {}
         since: dict[str, bool] = {}
         for other in self._deliveries():
             if other.fetched.hash == file.hash:
                 since = {}
             elif other.key not in self._retracted:
-                since[other.origin] = in_order(other.path) <= in_order(file.path)
+                since[other.origin] = is_announced or in_order(other.path) <= in_order(file.path)
         # Only a table's rows tell which of those deliveries changed them.
         enough = any if self.dataset.kind == "table" else all
         return since if enough(since.values()) else {}
