@@ -228,3 +228,16 @@ def test_an_update_of_an_overwritten_column_needs_the_other_inputs(site):
     site.put("c.csv", "id,n,rate\n1,7,2\n")
     site.cli("run")
     assert columns(site, "n", "x") == [(14, 2)]
+
+
+@pytest.mark.parametrize(
+    ("formula", "update", "left"),
+    [("n * rate", "id,op,n\n1,D,5\n", []), ("coalesce(n, rate * 5)", "id,op,n\n1,U,\n", [(1, 10)])],
+)
+def test_a_delete_or_a_blank_that_has_a_fallback_needs_no_other_input(site, formula, update, left):
+    keys = f"load: upsert, key: [id], delete_when: 'op == \"D\"', derive: {{n: '{formula}'}}"
+    site.configure(f"datasets: {{sales: {{source: {{files: '*.csv'}}, {keys}}}}}")
+    site.put("a.csv", "id,op,n,rate\n1,U,10,2\n2,U,1,1\n")
+    site.put("b.csv", update)
+    site.cli("run")
+    assert sorted(columns(site, "id", "n")) == [*left, (2, 1)]

@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from tradex.bronze.paths import folder_columns
 from tradex.bronze.runs import BronzeFile
-from tradex.columnar.arrays import keep, no_rows, plain, scalar
+from tradex.columnar.arrays import is_true, keep, no_rows, plain, scalar
 from tradex.config.datasets import FILE_COLUMN, Dataset
 from tradex.errors import DataError, FormulaError
 from tradex.expressions.rows.operands import columns_needed, columns_used_as_dates, columns_used_as_text
 from tradex.expressions.rows.parser import parse_row
-from tradex.expressions.rows.values import evaluate
+from tradex.expressions.rows.values import evaluate, mask
 from tradex.readers.formats.base import row_text
 from tradex.readers.headers import fold
 from tradex.readers.problems import BadRow, ReadAgain
@@ -108,6 +108,7 @@ class _Shaper:
         self.after = {name: new_column(name, options, self.conventions, typed=True) for name in self.formulas}
         self.faults: dict[int, tuple[str, str, str]] = {}
         self.filled: set[str] = set()
+        self.overwritten: set[str] = set()
 
     def _kept(self, numeric: frozenset[str]) -> TableOptions:
         return replace(self.options, numeric=numeric - self.formulas.keys())
@@ -192,12 +193,22 @@ class _Shaper:
             if bad is not None:
                 for row in np.flatnonzero(bad)[: None if self.options.quarantine else 1].tolist():
                     faults.setdefault(row, (name, complaint(reader, values[row].as_py(), self.options)))
+        self._note_overwritten(batch, columns)
         table = pa.table({n: c for n, c in columns.items() if not self.options.hides(n) or n in self.spared})
         good, shown = np.ones(rows, np.bool_), self._dropped(table).columns
         for row, fault in faults.items():
             self.faults[offset + row] = (*fault, row_text(shown, row))
             good[row] = False
         return keep(table, good)
+
+    def _note_overwritten(self, batch: pa.Table, columns: dict[str, pa.Array | pa.ChunkedArray]) -> None:
+        """Note the columns whose own values `derive` has blanked, in rows that are no deletes."""
+        for name in self.formulas.keys() & set(batch.column_names) - self.filled:
+            given = is_true(batch[name].is_valid())
+            if given.any() and (text := self.dataset.delete_when) and parse_row(text).columns <= columns.keys():
+                given = given & ~is_true(mask(parse_row(text), pa.table(columns), self.options.timezone))
+            if given.any():
+                self.overwritten.add(name)
 
     def _evaluate(self, name: str, table: pa.Table) -> pa.Array | pa.ChunkedArray:
         try:
@@ -253,7 +264,8 @@ class _Shaper:
         for name, formula in self.formulas.items():
             is_default = keeps and name not in key and present.isdisjoint(formula.columns - key)
             # An update that has the column itself clears it by a blank, even if no other row has a value.
-            is_stated = name in self.filled or (keeps and name in formula.columns.intersection(own))
+            is_own = keeps and name in formula.columns.intersection(own)
+            is_stated = name in self.filled or (is_own and all(map(self.options.hides, formula.columns - present)))
             needed = columns_needed(formula.root) if is_stated and not is_default else formula.columns
             if absent := sorted(needed - present):
                 found[name] = found.get(absent[0], absent[0])
@@ -266,7 +278,7 @@ class _Shaper:
 
     def _refuse_half(self, name: str, given: Iterable[str], lacked: Collection[str]) -> None:
         """A dropped or overwritten column is not stored, so nothing would show later that an update has changed it."""
-        blanked = {name} - self.filled - set(self.dataset.key)
+        blanked = ({name} & self.overwritten) - self.filled - set(self.dataset.key)
         if lacked and (lost := min((one for one in given if self.options.hides(one) or one in blanked), default=None)):
             raise DataError(
                 f'{self.file.path} has "{lost}" and not "{min(lacked)}", so an update would leave "{name}", '
