@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 import sys
 from subprocess import PIPE, Popen
 
@@ -170,3 +171,20 @@ def test_a_value_goes_back_under_a_name_that_sorts_earlier(site, path):
         event = {"dataset_id": "bank", "version_manifest_path": name, "projections_path": file.parent.name}
         site.project().notify(event)
         assert shown(site, "X") == {"2024-01-31": value}
+
+
+def test_events_that_wait_together_apply_in_the_order_of_their_arrival(site):
+    site.configure("datasets: {bank: {source: {external: theirs}}}")
+
+    def announce(name):
+        site.project().notify({"dataset_id": "bank", "version_manifest_path": name, "projections_path": name})
+
+    (site.folder / "theirs").mkdir()
+    with pytest.raises(TradexError):
+        announce("z")
+    for name, value in (("z", 2.0), ("a", 1.0)):
+        (site.folder / "theirs" / name).mkdir()
+        row = {"obs_time": pd.to_datetime(["2024-01-31"]), "value": value, "internal_series_code": "X"}
+        pd.DataFrame(row).to_parquet(site.folder / "theirs" / name / "part.parquet")
+    announce("a")
+    assert shown(site, "X") == {"2024-01-31": 1}

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import takewhile
+from itertools import chain, takewhile
 
 from msgspec import Struct, field
 
@@ -318,7 +318,8 @@ class _Past(Struct, dict=True):
         return [*(file for run in self.history() for file in run.files), *self.in_this_run]
 
     def _were_retracted(self, file: BronzeFile) -> bool:
-        return any(other.fetched.hash == file.hash and other.key in self._retracted for other in self._deliveries())
+        deliveries = self._deliveries() if self._retracted else ()
+        return any(other.fetched.hash == file.hash and other.key in self._retracted for other in deliveries)
 
     def is_stale(self, file: BronzeFile, old: FileRow) -> bool:
         """Whether it is a superseded copy of its path, and older than the copy that replaced it."""
@@ -369,12 +370,17 @@ class _Past(Struct, dict=True):
         is_moved = has_name and not is_announced
         if not self.dataset.newest_wins or self.dataset.lists_files or is_moved or self._were_retracted(file):
             return {}
+        if is_announced:
+            # Only the last delivery need be asked, where the whole history would cost more with each version.
+            past = chain(reversed(self.in_this_run), *(reversed(run.files) for run in reversed(self.history())))
+            last = next((one for one in past if one.key not in self._retracted), None)
+            return {last.origin: True} if last and last.fetched.hash != file.hash else {}
         since: dict[str, bool] = {}
         for other in self._deliveries():
             if other.fetched.hash == file.hash:
                 since = {}
             elif other.key not in self._retracted:
-                since[other.origin] = is_announced or in_order(other.path) <= in_order(file.path)
+                since[other.origin] = in_order(other.path) <= in_order(file.path)
         # Only a table's rows tell which of those deliveries changed them.
         enough = any if self.dataset.kind == "table" else all
         return since if enough(since.values()) else {}

@@ -22,9 +22,9 @@ _COPY_TRIES = 3
 
 
 def changed(found: Iterable[SourceFile], known: Mapping[str, KnownFile]) -> list[SourceFile]:
-    """The files that are new or have another signature, in the order of their paths."""
+    """The files that are new or have another signature, in the order of their turns and paths."""
     fresh = (file for file in found if file.path not in known or known[file.path].signature != file.signature)
-    return sorted(fresh, key=lambda file: in_order(file.path))
+    return sorted(fresh, key=lambda file: (file.turn, in_order(file.path)))
 
 
 def origin_of(path: str, known: Mapping[str, KnownFile], present: Container[str]) -> str:
@@ -50,7 +50,7 @@ def only_touched(file: SourceFile, known: KnownFile | None) -> bool:
     if known is None or known.size != file.size:
         return False
     with file.open() as stream:
-        return served_signature(stream) in (None, file.signature) and hash_stream(stream) == known.hash
+        return served_signature(stream, file.signature) == file.signature and hash_stream(stream) == known.hash
 
 
 def copy_in(store: Store, prefix: str, sources: Sequence[SourceFile], tick: Callable[[], None]) -> list[BronzeFile]:
@@ -112,4 +112,4 @@ def _copy(source: SourceFile, target: Path) -> tuple[int, str, str | None]:
 
         # One core hashes a large file while another copies it. The copy must end before its files are closed.
         with closing(read_ahead(sizes()) if source.size > _LARGE_BYTES else sizes()) as growing:
-            return *measure(target, growing), served_signature(stream)
+            return *measure(target, growing), served_signature(stream, source.signature) if source.store else None

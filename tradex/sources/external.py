@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+from msgspec.structs import replace
 from pydantic import model_validator
 
 from tradex import limits
@@ -80,12 +81,14 @@ class External(Source):
             events = event_log.pending(db, fetch.name)
         found: dict[str, SourceFile] = {}
         warnings = []
-        for event in {(event["bucket"], event["projections_path"]): event for event in events}.values():
+        latest = {(event["bucket"], event["projections_path"]): turn for turn, event in enumerate(events)}
+        for turn in sorted(latest.values()):
             try:
-                found |= {file.path: file for file in _find(self.external, event, fetch.backend.store)}
+                files = _find(self.external, events[turn], fetch.backend.store)
+                found |= {file.path: replace(file, turn=turn) for file in files}
             except SourceError as error:
                 # A wrong event must not stand in the way of the right one that follows it.
-                if event is events[-1]:
+                if turn == len(events) - 1:
                     raise
                 warnings.append(str(error))
         return Fetched(files=list(found.values()), events=tuple(events), warnings=warnings)

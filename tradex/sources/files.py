@@ -45,6 +45,8 @@ class SourceFile(Struct, frozen=True):
     signature: str
     location: str
     store: Store | None = None
+    # The place of the event that announced it, among those that are taken in together.
+    turn: int = 0
 
     def open(self) -> AbstractContextManager[BinaryIO]:
         return self.store.open(self.location) if self.store else Path(self.location).open("rb", buffering=0)

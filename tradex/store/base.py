@@ -110,9 +110,11 @@ class Store(ABC):
         )
 
 
-def served_signature(stream: BinaryIO) -> str | None:
+def served_signature(stream: BinaryIO, listed: str) -> str:
     """The `Entry.signature` of the bytes in an opened object, if its store tells. A listing's may be outdated."""
-    return getattr(stream, "signature", None)
+    served: str = getattr(stream, "signature", listed)
+    # A server may spell one ETag in two ways.
+    return listed if served.replace("W/", "").replace('"', "") == listed.replace('"', "") else served
 
 
 def checked(key: str) -> str:
