@@ -83,7 +83,7 @@ def _copy_steady(source: SourceFile, target: Path) -> BronzeFile:
     try:
         for _ in range(_COPY_TRIES):
             seen_at, before = utc_now(), source.current_signature()
-            size, digest, served = _copy(source, target)
+            size, digest, served = _copy(source, target, before)
             if source.current_signature() == before:
                 return BronzeFile(
                     key="",
@@ -91,7 +91,7 @@ def _copy_steady(source: SourceFile, target: Path) -> BronzeFile:
                     origin=source.path,
                     size=size,
                     hash=digest,
-                    signature=served or before,
+                    signature=served,
                     seen_at=seen_at,
                 )
     except OSError as error:
@@ -101,7 +101,7 @@ def _copy_steady(source: SourceFile, target: Path) -> BronzeFile:
     raise SourceError(f"{source.path} kept changing while it was copied. Run again when it is written.")
 
 
-def _copy(source: SourceFile, target: Path) -> tuple[int, str, str | None]:
+def _copy(source: SourceFile, target: Path, signature: str) -> tuple[int, str, str]:
     with source.open() as stream, target.open("wb") as file:
 
         def sizes() -> Generator[int]:
@@ -112,4 +112,4 @@ def _copy(source: SourceFile, target: Path) -> tuple[int, str, str | None]:
 
         # One core hashes a large file while another copies it. The copy must end before its files are closed.
         with closing(read_ahead(sizes()) if source.size > _LARGE_BYTES else sizes()) as growing:
-            return *measure(target, growing), served_signature(stream, source.signature) if source.store else None
+            return *measure(target, growing), served_signature(stream, signature)

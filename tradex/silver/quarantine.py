@@ -32,20 +32,19 @@ def failed_checks(table: pa.Table, checks: Sequence[str], timezone: str, where: 
 
 
 def require_checks(table: pa.Table, checks: Sequence[str], timezone: str, where: str) -> None:
-    for reason, failing in failed_checks(table, checks, timezone, where):
-        raise DataError(
-            f"{where}: {reason} for {counted(int(failing.sum()), 'row')}, such as {spell(table.filter(failing))}. "
-            "Nothing was published. Correct the data, or the check."
-        )
+    for offence in _offences(table, checks, timezone, where):
+        raise DataError(f"{offence} Nothing was published. Correct the data, or the check.")
 
 
 def merged_warnings(table: pa.Table, checks: Sequence[str], timezone: str, where: str) -> Iterator[str]:
     """For an upsert's rows that fail only as merged. To set one aside would let a passing state undo a right one."""
+    advice = "A check on a column that a delivery lacks sets no row aside. Send the whole rows, or correct the check."
+    return (f"{offence} {advice}" for offence in _offences(table, checks, timezone, where))
+
+
+def _offences(table: pa.Table, checks: Sequence[str], timezone: str, where: str) -> Iterator[str]:
     for reason, failing in failed_checks(table, checks, timezone, where):
-        yield (
-            f"{where}: {reason} for {counted(int(failing.sum()), 'row')}, such as {spell(table.filter(failing))}. "
-            "A check on a column that a delivery lacks sets no row aside. Send the whole rows, or correct the check."
-        )
+        yield f"{where}: {reason} for {counted(int(failing.sum()), 'row')}, such as {spell(table.filter(failing))}."
 
 
 def spell(table: pa.Table, row: int = 0) -> str:

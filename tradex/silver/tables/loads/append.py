@@ -80,7 +80,8 @@ class Append(Ruled):
                 "replaces the one before, load: replace_file."
             )
             raise DataError(self.replay.blame(delivery.run, delivery.file, message))
-        outcome.warnings += self._doubled_by_new_columns(staged, own)
+        if self.replay.is_fresh(delivery.run):
+            outcome.warnings += self._doubled_by_new_columns(staged, own)
         for part in own:
             origins = tuple(
                 (origin_before(delivery.file) if name == origin else name, rows) for name, rows in part.origins
