@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import random
 
 import pytest
@@ -53,15 +54,18 @@ class Rotator:
         self.files = wanted
 
 
-@pytest.mark.parametrize("seed", [0, 4, 10, 21])
-def test_a_log_gives_each_line_once_however_it_is_rotated(site, seed):
-    configure(site, source="app*", event_time="at", load="append")
+LINEAGE = {"derive": {"source": "_file"}}
+
+
+@pytest.mark.parametrize(("seed", "keys"), [(0, {}), (4, {}), (10, {}), (21, {}), (4, LINEAGE), (21, LINEAGE)])
+def test_a_log_gives_each_line_once_however_it_is_rotated(site, seed, keys):
+    configure(site, source="app*", event_time="at", load="append", **keys)
     rotator = Rotator(site, chance := random.Random(seed))
     rotator.write()
     for _ in range(8):
         rotator.save()
         site.cli("run")
-        assert sorted(int(n) for _, n in site.rows("orders")) == list(range(rotator.count))
+        assert sorted(int(n) for _, n, *_ in site.rows("orders")) == list(range(rotator.count))
         for _ in range(chance.choice([1, 1, 2, 3])):
             rotator.step()
     before = sorted(site.rows("orders"))
@@ -140,3 +144,44 @@ def test_under_replace_file_a_compressed_copy_keeps_the_rows_of_a_file_that_is_w
         site.cli("run")
     deliver(site, "today.csv", "at,n\n2024-01-06,2\n")
     assert ask(site, "SELECT n FROM orders ORDER BY n") == [(1,), (2,)]
+
+
+@pytest.mark.parametrize("keys", [{}, {"load": "append"}, {"load": "replace_file"}])
+def test_files_that_are_put_away_count_once_though_their_rows_name_them(site, keys):
+    configure(site, source="**/*.csv*", event_time="at", **LINEAGE, **keys)
+    files = [site.put(f"in/day_{n}.csv", "at,n\n" + lines("csv", [n])) for n in range(60)]
+    site.cli("run")
+    before = site.rows("orders")
+    site.put("in/day_0.csv.gz", gzip.compress(files[0].read_bytes()))
+    files[1].rename(files[1].with_stem("day_1_done"))
+    for file in files[2:]:
+        site.put(f"in/archive/{file.name}", file.read_bytes())
+        file.unlink()
+    for command in (["run"], ["backfill", "orders"]):
+        site.cli(*command)
+        assert sorted(site.rows("orders")) == sorted(before)
+
+
+def test_a_copy_that_counts_since_its_rows_name_it_gets_a_warning(site):
+    configure(site, event_time="at", load="append", **LINEAGE)
+    deliver(site, "north.csv", text := "at,n\n" + lines("csv", [1]))
+    assert "Warning" not in deliver(site, "south.csv", text).err
+    assert "the rows of both count" in deliver(site, "north (1).csv", text).err
+    assert len(site.rows("orders")) == 3
+
+
+@pytest.mark.parametrize("keys", [{}, {"load": "append"}])
+def test_a_file_that_is_renamed_to_another_day_needs_attention_and_the_next_days_file_does_not(site, keys):
+    configure(site, event_time="at", derive={"at": 'extract(_file, "[0-9-]{10}")'}, **keys)
+    first = site.put("stock_2024-01-05.csv", "n\n1\n")
+    os.utime(first, (1, 1))
+    site.cli("run")
+    first.unlink()
+    deliver(site, "stock_2024-01-06.csv", "n\n1\n")
+    site.cli("status", "--check")
+    (site.folder / "stock_2024-01-06.csv").rename(site.folder / "stock_2024-01-07.csv")
+    assert "tradex retract orders stock_2024-01-06.csv" in site.cli("run").err
+    site.cli("status", "--check", status=1)
+    site.cli("retract", "orders", "stock_2024-01-06.csv")
+    site.cli("status", "--check")
+    assert sorted(at for _, at in site.rows("orders")) == ["2024-01-05", "2024-01-07"]

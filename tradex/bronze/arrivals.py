@@ -9,7 +9,7 @@ from msgspec import Struct, field
 
 from tradex.bronze import rotation
 from tradex.bronze.index import identity
-from tradex.bronze.paths import folder_columns, in_order, is_in_sequence, path_values
+from tradex.bronze.paths import folder_columns, in_order, is_in_sequence, may_be_new_name, path_values
 from tradex.bronze.runs import BronzeFile, BronzeRun, live_origin, manifest_of, origin_before
 from tradex.clock import TOLERANCE, utc_now
 from tradex.config.datasets import Dataset
@@ -146,9 +146,9 @@ def sort_arrivals(
 
     unpacked = rotation.unpacked_hashes(store, dataset, files, known)
     with ledger.read() as db:
-        indexed = source_files.by_path(db, name, [*(file.path for file in files), *gone])
         identities = [identity(dataset, file) for file in files]
         loaded = bronze_runs.loaded(db, name, [*identities, *unpacked.values()])
+        indexed = source_files.by_path(db, name, [*(file.path for file in files), *gone, *loaded.values()])
         if dataset.replaces_files and (dataset.is_lookup or any(file.signature for file in files[:1])):
             # Such a table holds what its files hold now, so bytes that it once had count for nothing.
             rewritten = {file.path for file in files if file.path in indexed and indexed[file.path].hash != file.hash}
@@ -160,7 +160,8 @@ def sort_arrivals(
     unseen = [f for f, own in zip(files, identities, strict=True) if own not in loaded and f.path not in unpacked]
     left = [indexed[path] for path in gone if path in indexed]
     rotated = rotation.rotated(store, dataset, files, unseen, indexed, left)
-    sorter = _Sorter(store, dataset, history, loaded, indexed, left)
+    held = {path: old.hash for path, old in indexed.items() if path not in gone} | {f.path: f.hash for f in files}
+    sorter = _Sorter(store, dataset, history, loaded, indexed, left, held)
 
     def turn(file: BronzeFile) -> int:
         """A log's last lines go before the first of the file that took its name, and a packed copy after its source."""
@@ -201,7 +202,7 @@ def skipped_states(
 
 
 class _Sorter:
-    """`loaded` has the origin of all bytes that were sent before, and `indexed` what each path last held."""
+    """`loaded` has the origin of all bytes sent before, `indexed` what each path last held, and `held` its hash now."""
 
     def __init__(
         self,
@@ -211,9 +212,10 @@ class _Sorter:
         loaded: dict[str, str],
         indexed: Mapping[str, FileRow],
         gone: Sequence[FileRow],
+        held: Mapping[str, str],
     ) -> None:
         self.store, self.dataset, self.loaded, self.indexed, self.gone = store, dataset, loaded, indexed, gone
-        self.arrivals = Arrivals()
+        self.held, self.arrivals = held, Arrivals()
         self.past = _Past(dataset, history, self.arrivals.to_load)
         self._copies: dict[str, dict[str, BronzeFile]] = {}
 
@@ -249,8 +251,8 @@ class _Sorter:
         self.arrivals.add_rest(_as_correction(self.store, file, log, is_rotated=True), log, late_origin)
 
     def _add_unchanged(self, file: BronzeFile, old: FileRow) -> None:
-        if old.origin != file.path and not old.bronze_key and self.past.has_other_columns(file, old.origin):
-            self.arrivals.to_load.append(file.replace(origin=file.path))
+        if old.origin != file.path and not old.bronze_key and self._has_other_rows(file, old.origin):
+            self.arrivals.to_load.append(file.replace(origin=file.path, moved_from=_moved_from(file, self.gone)))
             return
         self.arrivals.repeats.append(file.replace(origin=old.origin, key=old.bronze_key))
         if old.origin != file.origin:
@@ -262,7 +264,16 @@ class _Sorter:
         source = self.loaded.get(content)
         if not source or not (unpacked or rotation.is_renamed(self.store, self.dataset, file, source)):
             return None
-        return None if self.past.has_other_columns(file.replace(hash=content), source) else source
+        if unpacked and may_be_new_name(self.dataset, file.path, live_origin(source)):
+            return source
+        return None if self._has_other_rows(file.replace(hash=content), source) else source
+
+    def _has_other_rows(self, file: BronzeFile, twin: str) -> bool:
+        """Whether its path makes other rows of the bytes of `twin`. That file's own new name does not."""
+        earlier = live_origin(twin)
+        if not self.past.has_other_columns(file, twin):
+            return False
+        return self.held.get(earlier) == file.hash or not may_be_new_name(self.dataset, file.path, earlier)
 
     def _add_delivery(self, file: BronzeFile, old: FileRow | None) -> None:
         """A new file or a correction, unless it has the bytes of another and cannot be a newer state."""
@@ -270,7 +281,7 @@ class _Sorter:
         corrects = old is not None and old.origin == file.origin
         twin = self.loaded.get(own, file.origin)
         is_repeat = twin != file.origin and not (corrects and dataset.takes_whole_answers)
-        if is_repeat and not (corrects and past.is_restored(file)) and not past.has_other_columns(file, twin):
+        if is_repeat and not (corrects and past.is_restored(file)) and not self._has_other_rows(file, twin):
             if not (since := past.undoes(file, twin)):
                 arrivals.skip(file.replace(corrects=corrects), twin)
                 arrivals.warnings += [*_other_folders(dataset, file.path, twin), *past.lost_to_retraction(file, twin)]
@@ -278,6 +289,11 @@ class _Sorter:
             file = file.replace(repeats=twin)
             arrivals.follows[file.path] = [] if dataset.effective_source.mirrors_projection else list(since)
             arrivals.outranks |= {file.path: since} if dataset.kind == "table" else {}
+        elif is_repeat and not (old or dataset.key or dataset.replace_by) and may_be_new_name(dataset, file.path, twin):
+            arrivals.warnings.append(
+                f"{file.path} has the bytes of {twin}, and the rows of both count, since derive reads _file. "
+                "If it is only a copy, retract it."
+            )
         if not (old or file.repeats):
             file = file.replace(moved_from=_moved_from(file, self.gone))
         self.loaded.setdefault(own, file.origin)
@@ -387,9 +403,13 @@ class _Past(Struct, dict=True):
 
 
 def _moved_from(file: BronzeFile, gone: Sequence[FileRow]) -> str | None:
-    """The origin that has gone from another folder, with this name and these bytes. Another day's folder is no move."""
-    same = (old for old in gone if old.hash == file.hash and not _in_dated_folders(file.path, old.path))
-    return next((old.origin for old in same if old.path.rpartition("/")[2] == file.path.rpartition("/")[2]), None)
+    """The origin that has gone, with these bytes and this time or name. Another day's folder is no move."""
+    name, written = file.path.rpartition("/")[2], modified_ns(file.signature)
+    for old in (old for old in gone if old.hash == file.hash):
+        has_name = old.path.rpartition("/")[2] == name and not _in_dated_folders(file.path, old.path)
+        if has_name or (written and written == modified_ns(old.signature)):
+            return old.origin
+    return None
 
 
 def _other_folders(dataset: Dataset, path: str, twin: str) -> Iterator[str]:

@@ -106,7 +106,7 @@ def _after_earlier_jobs(request: IngestRequest, dataset: Dataset, known: Mapping
         file.replace(origin=intake.origin_of(file.path, known, present)) if file.path in changed else file
         for file in request.files
     )
-    gone = rotation.namesakes(dataset, known, present, [file.path for file in files])
+    gone = rotation.namesakes(dataset, known, present, files)
     return request.replace(files=files, gone=tuple(dict.fromkeys([*request.gone, *gone])))
 
 

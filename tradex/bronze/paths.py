@@ -6,12 +6,16 @@ from contextlib import suppress
 from functools import lru_cache
 from urllib.parse import unquote
 
+from tradex.bronze.runs import BronzeFile, live_origin
 from tradex.config.datasets import FILE_COLUMN, FILENAME, Dataset
 from tradex.errors import DataError
 from tradex.expressions.rows.operands import parts_with_only
 
 _NUMBER = re.compile(r"[0-9]+")
 _NUMBER_WIDTH = 40
+_WORD_OR_NUMBER = re.compile(r"[^\W\d_]+|\d+")
+# The ending that each rotation of a log exchanges.
+_ROTATED = re.compile(r"(\.\d{1,3})?(\.gz|\.zst)?$")
 # What Spark and Arrow call the folder of the rows that have no value.
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
@@ -65,3 +69,22 @@ def path_values(dataset: Dataset, path: str) -> tuple[object, ...]:
 
     table = pa.table({FILE_COLUMN: single(path)})
     return (*folders, *(evaluate(formula, table, "UTC")[0].as_py() for formula in formulas))
+
+
+def may_be_new_name(dataset: Dataset, path: str, earlier: str) -> bool:
+    """Whether it only adds to an earlier path, and gives rows the same values but for those that quote its name."""
+    words = iter(_WORD_OR_NUMBER.findall(path))
+    if not all(word in words for word in _WORD_OR_NUMBER.findall(_ROTATED.sub("", earlier))):
+        return False
+    ours, theirs = path_values(dataset, path), path_values(dataset, earlier)
+    stem = earlier.rpartition("/")[2].partition(".")[0]
+    return len(ours) == len(theirs) and all(
+        own == their or all(isinstance(value, str) and stem in value for value in (own, their))
+        for own, their in zip(ours, theirs, strict=True)
+    )
+
+
+def path_for_rows(dataset: Dataset, file: BronzeFile) -> str:
+    """What `_file` stands for. A file that was rotated or put away keeps its first path, as its stored rows do."""
+    first = live_origin(file.origin)
+    return first if first != file.path and may_be_new_name(dataset, file.path, first) else file.path

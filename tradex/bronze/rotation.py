@@ -10,7 +10,7 @@ from functools import cache, partial
 from heapq import nlargest
 from pathlib import PurePosixPath
 
-from tradex.bronze.paths import path_values
+from tradex.bronze.paths import may_be_new_name, path_values
 from tradex.bronze.runs import BronzeFile, live_origin
 from tradex.config.datasets import Dataset
 from tradex.errors import DataError
@@ -33,15 +33,24 @@ def is_packed(path: str) -> bool:
 
 
 def namesakes(
-    dataset: Dataset, known: Mapping[str, KnownFile], present: Collection[str], new: Collection[str]
+    dataset: Dataset, known: Mapping[str, KnownFile], present: Collection[str], new: Collection[BronzeFile]
 ) -> tuple[str, ...]:
-    """The newest of the files that have gone whose names are like a new one's."""
-    if dataset.load in (None, "snapshot"):
+    """The files that have gone and may be new ones under another name: all that were moved, and the newest alike."""
+    if dataset.lists_files:
         return ()
-    names = set(map(_words, new))
+    gone, marks = [path for path in known if path not in present], {m for f in new for m in move_marks(f.path, f)}
+    moved = [path for path in gone if not marks.isdisjoint(move_marks(path, known[path]))]
+    names = {_words(file.path) for file in new if dataset.load not in (None, "snapshot")}
     like = cache(lambda words: any(_are_alike(words, name) for name in names))
-    alike = [path for path in known if path not in present and like(_words(path))]
-    return tuple(nlargest(_MOST_GONE, alike, key=lambda path: modified_ns(known[path].signature) or 0))
+    alike = [path for path in gone if like(_words(path))] if names else []
+    return (*moved, *nlargest(_MOST_GONE, alike, key=lambda path: modified_ns(known[path].signature) or 0))
+
+
+def move_marks(path: str, file: BronzeFile | KnownFile) -> Iterator[tuple[str, str | int]]:
+    """What a file keeps when it is moved, or else when it is renamed."""
+    yield file.hash, path.rpartition("/")[2]
+    if written := modified_ns(file.signature):
+        yield file.hash, written
 
 
 def _words(path: str) -> frozenset[str]:
@@ -127,7 +136,12 @@ def rotated(
     found = {}
     for file in unseen:
         ended = [*(old for old in gone if _are_alike(_words(old.path), _words(file.path))), *restarted]
-        alike = [old for old in ended if old.path != file.path and values(old.path) == values(file.path)]
+        alike = [
+            old
+            for old in ended
+            if old.path != file.path
+            and (values(old.path) == values(file.path) or may_be_new_name(dataset, file.path, old.path))
+        ]
         if (old := _longest_start(store, file, alike)) and has_rows(store, file, old.size):
             # It may have been read under its new name already.
             own = [indexed[file.path]] if file.path in indexed else []

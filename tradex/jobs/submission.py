@@ -159,16 +159,16 @@ class Submission:
                 return
             copies = self._copy(pending, files, prefix) if files else ()
             asked = IngestRequest(prefix=prefix, files=copies, warnings=tuple(pending.warnings), **(request or {}))
-            asked = asked.replace(listing=pending.listing, gone=self._gone(pending, files))
+            asked = asked.replace(listing=pending.listing, gone=self._gone(pending, copies))
             self.add(run_id, name, asked.replace(present=tuple(pending.present)) if is_changing else asked)
         except (TradexError, OSError) as error:
             self.add(run_id, name, IngestRequest(prefix=prefix))
             self._errors[run_id] = explain(error)
 
-    def _gone(self, pending: Pending, files: Collection[SourceFile]) -> tuple[str, ...]:
+    def _gone(self, pending: Pending, files: Collection[BronzeFile]) -> tuple[str, ...]:
         filled = {path for path, file in pending.present.items() if file.size}
         dataset = self.definition.datasets[pending.name]
-        return rotation.namesakes(dataset, pending.known, filled, [file.path for file in files])
+        return rotation.namesakes(dataset, pending.known, filled, files)
 
     def _given_other_columns(self, pending: Pending) -> list[SourceFile]:
         """The unchanged files that were skipped as copies, though their paths now tell their rows apart."""

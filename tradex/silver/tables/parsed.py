@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from tradex.bronze.paths import path_for_rows
 from tradex.columnar import ipc, parquet
 from tradex.errors import MissingObjectError
 from tradex.parallel import io_map
@@ -59,7 +60,7 @@ class Parsed:
         told = (run.numeric, run.spelt, run.source_system, replay.quarantines(run), replay.is_fresh(run))
         span = piece.span and msgspec.structs.astuple(piece.span)
         files = [(one.key, one.path, bool(one.signature), one.guessed_encoding) for one in piece.files]
-        return fingerprint(files, span, told, self.index.columns)
+        return fingerprint(files, span, told, self.index.columns, path_for_rows(replay.dataset, piece.file))
 
     def put(self, staged: Sequence[Staged]) -> None:
         """Move what one attempt has staged into the store, and then list it."""

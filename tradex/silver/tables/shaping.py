@@ -9,7 +9,7 @@ import pyarrow as pa
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tradex.bronze.paths import folder_columns
+from tradex.bronze.paths import folder_columns, path_for_rows
 from tradex.bronze.runs import BronzeFile
 from tradex.columnar.arrays import is_true, keep, no_rows, plain, scalar
 from tradex.config.datasets import FILE_COLUMN, Dataset
@@ -179,7 +179,7 @@ class _Shaper:
         # What formulas see beside the columns: the path, and blanks for what this file lacks.
         extras = {name: pa.nulls(rows) for name in self.inputs}
         if FILE_COLUMN in extras:
-            extras[FILE_COLUMN] = pa.repeat(scalar(self.file.path), rows)
+            extras[FILE_COLUMN] = pa.repeat(scalar(path_for_rows(self.dataset, self.file)), rows)
         for name, reader in (*self.before.items(), *self.after.items()):
             if reader is self.after.get(name):
                 values = plain(self._evaluate(name, pa.table({"": pa.nulls(rows)} | extras | columns)))
