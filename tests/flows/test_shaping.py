@@ -241,3 +241,28 @@ def test_a_delete_or_a_blank_that_has_a_fallback_needs_no_other_input(site, form
     site.put("b.csv", update)
     site.cli("run")
     assert sorted(columns(site, "id", "n")) == [*left, (2, 1)]
+
+
+@pytest.mark.parametrize("formula", ["concat(n, x)", 'where(x == "b", upper(n), n)'])
+@pytest.mark.parametrize("drop", ["[]", "[x]"])
+def test_an_update_is_not_lost_to_a_formula_that_gives_a_value_without_its_other_input(site, formula, drop):
+    keys = f"load: upsert, key: [id], derive: {{n: '{formula}'}}, drop: {drop}"
+    site.configure(f"datasets: {{sales: {{source: {{files: '*.csv'}}, {keys}}}}}")
+    site.put("a.csv", "id,n,x\n1,a,b\n2,c,\n")
+    site.cli("run")
+    site.put("b.csv", "id,n\n1,new\n")
+    assert "Nothing was published" in site.cli("run", status=1).err
+    if formula.startswith("concat") and drop == "[]":
+        site.put("b.csv", "id,n\n2,new\n3,more\n")
+        site.cli("run")
+        assert sorted(columns(site, "id", "n")) == [(1, "ab"), (2, "new"), (3, "more")]
+
+
+@pytest.mark.parametrize(("update", "warns"), [("1,7,,2", True), ("1,,,2", False), ("1,7,2,2", False)])
+def test_a_revision_that_derive_makes_blank_gets_a_warning(site, update, warns):
+    keys = "revisions: latest, key: [id], derive: {n: n * rate}"
+    site.configure(f"datasets: {{sales: {{source: {{files: '*.csv'}}, {keys}}}}}")
+    site.put("a.csv", "id,n,rate,x\n1,5,2,1\n")
+    site.cli("run")
+    site.put("b.csv", f"id,n,rate,x\n{update}\n")
+    assert ('rows with "n" and no "rate"' in site.cli("run").err) == warns

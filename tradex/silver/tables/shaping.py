@@ -109,6 +109,8 @@ class _Shaper:
         self.faults: dict[int, tuple[str, str, str]] = {}
         self.filled: set[str] = set()
         self.overwritten: set[str] = set()
+        # Each overwritten column whose own value was lost to a blank in another, with that other.
+        self.blanked: dict[str, str] = {}
 
     def _kept(self, numeric: frozenset[str]) -> TableOptions:
         return replace(self.options, numeric=numeric - self.formulas.keys())
@@ -202,13 +204,19 @@ class _Shaper:
         return keep(table, good)
 
     def _note_overwritten(self, batch: pa.Table, columns: dict[str, pa.Array | pa.ChunkedArray]) -> None:
-        """Note the columns whose own values `derive` has blanked, in rows that are no deletes."""
-        for name in self.formulas.keys() & set(batch.column_names) - self.filled:
+        """Note the columns whose own values `derive` has read and overwritten, in rows that are no deletes."""
+        for name, formula in self.formulas.items():
+            if name not in batch.column_names or name not in formula.columns or not self.dataset.newest_wins:
+                continue
             given = is_true(batch[name].is_valid())
             if given.any() and (text := self.dataset.delete_when) and parse_row(text).columns <= columns.keys():
                 given = given & ~is_true(mask(parse_row(text), pa.table(columns), self.options.timezone))
             if given.any():
                 self.overwritten.add(name)
+            if (lost := given & is_true(columns[name].is_null())).any():
+                for other in sorted(formula.columns - {name, FILE_COLUMN}):
+                    if other not in columns or (lost & is_true(columns[other].is_null())).any():
+                        self.blanked.setdefault(name, other)
 
     def _evaluate(self, name: str, table: pa.Table) -> pa.Array | pa.ChunkedArray:
         try:
@@ -256,6 +264,11 @@ class _Shaper:
         for name, reader in (*self.before.items(), *self.after.items()):
             if reader.doubt:
                 yield f'{self.file.path}, column "{name}": {reader.doubt}'
+        for name, other in self.blanked.items() if self.dataset.revisions == "latest" else ():
+            yield (
+                f'{self.file.path} has rows with "{name}" and no "{other}", so derive makes "{name}" blank there, '
+                "and a stored row keeps its old value. Send both, or give a default with coalesce."
+            )
 
     def _unfounded(self, own: Collection[str], has_header: bool) -> dict[str, str]:
         # A default for a column that an update leaves out must not take the place of the stored value.
@@ -267,6 +280,9 @@ class _Shaper:
             is_own = keeps and name in formula.columns.intersection(own)
             is_stated = name in self.filled or (is_own and all(map(self.options.hides, formula.columns - present)))
             needed = columns_needed(formula.root) if is_stated and not is_default else formula.columns
+            if is_own and name in self.filled and not any(map(self.options.hides, needed - present)):
+                # It gave values without them, and the load refuses those that a stored input would have changed.
+                needed = set()
             if absent := sorted(needed - present):
                 found[name] = found.get(absent[0], absent[0])
                 if keeps:
@@ -278,8 +294,8 @@ class _Shaper:
 
     def _refuse_half(self, name: str, given: Iterable[str], lacked: Collection[str]) -> None:
         """A dropped or overwritten column is not stored, so nothing would show later that an update has changed it."""
-        blanked = ({name} & self.overwritten) - self.filled - set(self.dataset.key)
-        if lacked and (lost := min((one for one in given if self.options.hides(one) or one in blanked), default=None)):
+        unstored = ({name} & self.overwritten) - set(self.dataset.key)
+        if lacked and (lost := min((one for one in given if self.options.hides(one) or one in unstored), default=None)):
             raise DataError(
                 f'{self.file.path} has "{lost}" and not "{min(lacked)}", so an update would leave "{name}", '
                 "which is derived from both, as it was. Nothing was published. Send both, or neither."
