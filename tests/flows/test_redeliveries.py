@@ -252,6 +252,19 @@ def test_an_edit_of_the_source_tells_once_of_the_files_whose_rows_stay(site, sou
     assert "Warning" not in site.cli("run").err
 
 
+def test_a_variable_that_leads_elsewhere_tells_once_of_the_files_whose_rows_stay(site, monkeypatch):
+    open_shop(site, source={"files": "${SALES}/*.csv"})
+    export(site, "a", "1,2024-01-01,1")
+    export(site, "trial", "2,2024-01-02,1000")
+    monkeypatch.setenv("SALES", "in")
+    assert "Warning" not in site.cli("run").err
+    site.put("live/a.csv", (site.folder / "in/a.csv").read_bytes())
+    monkeypatch.setenv("SALES", "live")
+    assert "no longer matches in/trial.csv, and" in site.cli("run").err
+    site.put("live/b.csv", "id,at,amount\n3,2024-01-03,7\n")
+    assert "no longer matches" not in site.cli("run").err
+
+
 def test_a_rebuild_after_an_edit_of_the_source_leaves_that_warning_to_the_run(site):
     open_shop(site)
     load(site, "a", "1,2024-01-01,10")

@@ -7,7 +7,7 @@ from tradex.sources.files import find
 from tradex.store.urls import open_store
 
 PLAIN = ["in/a.csv", "in/_temporary_staff/a.csv", "in/not_temporary/a.csv", "in/x +%20é/a.csv"]
-KEYS = [*PLAIN, "in/_temporary/0/a.csv", "in/.ipynb_checkpoints/a.csv", "in/.spark-staging-1f/a.csv"]
+KEYS = [*PLAIN, "in/_temporary/0/a.csv", "in/.ipynb_checkpoints/a.csv", "in/.spark-staging-1f/a.csv", "in/._a.csv"]
 KEYS += ["b/a[1].csv", "b/a1.csv", "b/a2.csv"]
 FOUND = {
     "in/**/*.csv": PLAIN,

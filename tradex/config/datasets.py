@@ -237,6 +237,11 @@ class Dataset(Checked, Section):
         return self.load == "snapshot" and self.kind == "table" and not self.newest_by
 
     @property
+    def forgets_files(self) -> bool:
+        """Whether each delivery takes the place of the rows of all earlier files."""
+        return self.load == "snapshot" and self.kind == "table" and not self.replace_by
+
+    @property
     def partition_strategy(self) -> PartitionStrategy:
         return self.projection.partition_strategy or ("year" if self.kind == "series" else "year_month")
 

@@ -1,6 +1,6 @@
 """Submitting a job: find what each dataset has to do, copy its local files into Bronze, and record it all."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import datetime
 from enum import StrEnum
 from functools import cached_property
@@ -37,7 +37,7 @@ from tradex.publish.layout import DatasetLayout
 from tradex.publish.pointers import read_pointer
 from tradex.silver.spec import is_outdated
 from tradex.silver.watermarks import may_advance
-from tradex.sources.files import SourceFile, scan
+from tradex.sources.files import SourceFile, left_by_variables, no_longer_matched, scan
 
 _LONGEST_CLIENT_ID = 120
 _LONG_COPY_BYTES = 64 << 20
@@ -158,6 +158,7 @@ class Submission:
                 self._recovered += [name] if pending.is_marked_failing else []
                 return
             copies = self._copy(pending, files, prefix) if files else ()
+            pending.warnings += self._left_behind(pending, copies)
             asked = IngestRequest(prefix=prefix, files=copies, warnings=tuple(pending.warnings), **(request or {}))
             asked = asked.replace(listing=pending.listing, gone=self._gone(pending, copies))
             self.add(run_id, name, asked.replace(present=tuple(pending.present)) if is_changing else asked)
@@ -169,6 +170,15 @@ class Submission:
         filled = {path for path, file in pending.present.items() if file.size}
         dataset = self.definition.datasets[pending.name]
         return rotation.namesakes(dataset, pending.known, filled, files)
+
+    def _left_behind(self, pending: Pending, copies: Collection[BronzeFile]) -> Iterator[str]:
+        """A warning once a variable leads elsewhere. The run itself sees only edits of the patterns' own text."""
+        dataset, hashes = self.definition.datasets[pending.name], {file.hash for file in copies}
+        if not (copies and self.folder) or dataset.forgets_files:
+            return
+        paths = left_by_variables(dataset.effective_source.patterns, self.folder, pending.known)
+        if left := sorted({pending.known[path].origin for path in paths if pending.known[path].hash not in hashes}):
+            yield no_longer_matched(pending.name, left)
 
     def _given_other_columns(self, pending: Pending) -> list[SourceFile]:
         """The unchanged files that were skipped as copies, though their paths now tell their rows apart."""

@@ -1,6 +1,5 @@
 """What a dataset's run tells its user."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from posixpath import normpath
 
@@ -17,7 +16,7 @@ from tradex.silver.readership import is_read
 from tradex.silver.replay import Outcome
 from tradex.silver.watermarks import new_groups
 from tradex.silver.write import Write
-from tradex.sources.files import matches
+from tradex.sources.files import matches, no_longer_matched
 
 _MOST_NOTICES = 3
 
@@ -121,7 +120,7 @@ def left_by_source(write: Write) -> Iterator[str]:
     old, new = write.found, write.head
     if not (old and new and new.snapshot) or old.patterns in ((), new.patterns):
         return
-    if write.dataset.kind == "table" and write.dataset.load == "snapshot" and not write.dataset.replace_by:
+    if write.dataset.forgets_files:
         return
     with write.attempt.backend.ledger.read() as db:
         origins = {path: file.origin for path, file in source_files.known(db, write.name).items()}
@@ -137,10 +136,7 @@ def left_by_source(write: Write) -> Iterator[str]:
         retracted = {key for run in write.history for key in run.retracted}
         left &= {file.origin for run in write.history for file in run.files if file.key not in retracted}
     if names := sorted(left):
-        yield (
-            f"The source no longer matches {listed(names, 4)}, and the rows that came from there still count. "
-            f"If they should not, retract each file: tradex retract {write.name} {shlex.quote(names[0])}"
-        )
+        yield no_longer_matched(write.name, names)
 
 
 def _may_match(patterns: Sequence[str], path: str) -> bool:

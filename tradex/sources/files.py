@@ -4,6 +4,7 @@ import fnmatch
 import glob
 import os
 import re
+import shlex
 import stat
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -13,15 +14,18 @@ from typing import BinaryIO
 from msgspec import Struct
 
 from tradex.config.base import Texts
-from tradex.config.environment import expand
+from tradex.config.environment import expand, variables_in
 from tradex.config.sources import Source
 from tradex.errors import SourceError
+from tradex.plurals import listed
 from tradex.store.base import Store
 from tradex.store.local import signature
 from tradex.store.urls import open_store
 
 # What editors, browsers and copying tools leave beside a file, or call it until it is whole.
-_LITTER = re.compile(r"^~\$|^Thumbs\.db$|^desktop\.ini$|^_SUCCESS$|(~|\.tmp|\.part|\.crdownload|\.swp)$")
+_LITTER = re.compile(
+    r"^(~\$|\._|\.~lock\.)|^(Thumbs\.db|desktop\.ini|_SUCCESS|\.DS_Store|\..+\.crc)$|(~|\.tmp|\.part|\.crdownload|\.swp)$"
+)
 # Where Spark, Hive and Jupyter keep unfinished or earlier copies of the files around them.
 _WORK_FOLDER = re.compile(r"(?<![^/])(_temporary|\.ipynb_checkpoints|\.(?:spark|hive)-staging[^/]*)/")
 
@@ -75,6 +79,21 @@ def scan(
                 "Put the files there, or correct the pattern."
             )
     return present, warnings
+
+
+def left_by_variables(patterns: Sequence[str], folder: Path, known: Collection[str]) -> list[str]:
+    """The known paths that the patterns no longer match, if a `${VARIABLE}` now leads to none of them."""
+    found = {written: normalised(written, folder) for written in patterns}
+    if all(any(matches(found[written], path) for path in known) for written in filter(variables_in, patterns)):
+        return []
+    return [path for path in known if not any(matches(pattern, path) for pattern in found.values())]
+
+
+def no_longer_matched(dataset: str, paths: Sequence[str]) -> str:
+    return (
+        f"The source no longer matches {listed(paths, 4)}, and the rows that came from there still count. "
+        f"If they should not, retract each file: tradex retract {dataset} {shlex.quote(paths[0])}"
+    )
 
 
 def normalised(pattern: str, folder: Path) -> str:
