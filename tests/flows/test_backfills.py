@@ -51,6 +51,19 @@ def test_a_correction_outside_the_window_changes_nothing_until_a_backfill(site, 
     assert amounts(site) == [(1, 11), (3, 31), (4, 40)]
 
 
+@pytest.mark.parametrize("mode", ["replace_file", "snapshot"])
+def test_a_deletion_outside_the_window_needs_attention_until_its_backfill(site, mode):
+    open_shop(site, load=mode, reprocess_window="7d")
+    load(site, "a", "1,2024-01-05,10", "2,2024-01-06,20", "3,2024-03-20,30")
+    load(site, "a", "1,2024-01-05,11", "2,2024-01-06,20", "3,2024-03-20,30")
+    site.cli("status", "--check")
+    load(site, "a", "1,2024-01-05,11", "3,2024-03-20,30")
+    assert "would delete 1 row" in site.cli("status", "--check", status=1).out
+    site.cli("backfill", "sales", "--from", "2024-01-01", "--to", "2024-01-31")
+    site.cli("status", "--check")
+    assert amounts(site) == [(1, 11), (3, 30)]
+
+
 def test_rows_stay_held_when_the_window_is_removed_until_a_backfill(site):
     open_shop(site, reprocess_window="7d")
     load(site, "a", "1,2024-03-20,10")

@@ -203,6 +203,18 @@ def test_results_older_than_a_metrics_reprocess_window_are_frozen_until_a_backfi
     assert update(site) == []
 
 
+def test_only_an_edit_of_its_formula_thaws_a_metric_and_the_run_says_so(site):
+    start(site, {"twice": {"expression": "A * 2", "reprocess_window": "1d"}})
+    put(site, A=[10, 20, 40, 50])
+    for edit in ({}, {"checks": ["value > 0"]}, {"reprocess_window": "2d"}):
+        configure(site, {"twice": {"expression": "A * 2", "reprocess_window": "1d"} | edit})
+        assert "stayed frozen" in site.cli("run").err
+        assert values(site, "twice") == [2, 40, 80, 100]
+    configure(site, {"twice": {"expression": "A + A", "reprocess_window": "1d"}})
+    assert "1 result older than the reprocess_window changed" in site.cli("run").err
+    assert values(site, "twice") == [20, 40, 80, 100]
+
+
 def test_a_metric_stops_at_its_inputs_lowest_watermark_unless_it_fills_forward(site):
     configure(site, {"filled": "A + ffill(B)", "late": "A * 1"}, allowed_lateness="1d")
     put(site, A=[1, 2, 3, 4, 5], B=[10, 20])

@@ -334,3 +334,66 @@ def test_rebuild_names_a_new_file_that_may_be_a_loaded_one_renamed_and_its_advic
     site.cli("run")
 
     assert ids(site) == [2]
+
+
+def _day(site, name, number, amount=1):
+    site.put(f"{name}.csv", f"id,amount\n{number},{amount}\n")
+    return site.cli("run").err
+
+
+def _older_store(site, tmp_path, keys, later):
+    """Load a file, back the store up, load the `later` ones, and put the backup in place."""
+    site.configure(f"datasets: {{sales: {{source: {{files: '*.csv'}}, {keys}}}}}")
+    _day(site, "today", 1)
+    older = shutil.copytree(store := site.folder / ".tradex/store", tmp_path / "older")
+    for number, name in enumerate(later, 2):
+        _day(site, name, number)
+    shutil.rmtree(store)
+    shutil.copytree(older, store)
+
+
+@pytest.mark.parametrize(("load", "warns"), [("append", True), ("replace_file", False)])
+def test_an_older_store_tells_of_lost_copies_of_a_file_that_comes_again(site, tmp_path, load, warns):
+    _older_store(site, tmp_path, f"load: {load}", ["today", "today"])
+    assert ("earlier copies of today.csv" in _day(site, "today", 9)) == warns
+
+
+@pytest.mark.parametrize(("later", "warns"), [(["x", "fixes"], True), (["x_9", "x_10"], False)])
+def test_an_older_store_tells_of_files_that_apply_in_another_order(site, tmp_path, later, warns):
+    _older_store(site, tmp_path, "load: upsert, key: [id]", later)
+    assert ("had come after" in site.cli("run").err) == warns
+
+
+def test_a_run_over_a_gap_in_bronze_says_that_rows_are_missing(site):
+    site.verifies = False
+    site.configure("datasets: {sales: {source: {files: '*.csv'}, load: append}}")
+    for number in range(3):
+        _day(site, f"day_{number}", number)
+    shutil.rmtree(site.folder / ".tradex/store/datasets")
+    shutil.rmtree(next((site.folder / ".tradex/store/bronze").rglob("day_1.csv")).parents[1])
+    assert "Bronze lacks 1 run" in _day(site, "day_3", 3)
+
+
+def test_rebuild_names_the_runs_that_a_backup_undid_after_the_dataset_has_gone_on(site, tmp_path):
+    site.configure("datasets: {sales: {source: {files: '*.csv'}, load: append}}")
+    _day(site, "a", 1)
+    backup = shutil.copytree(site.folder / ".tradex/store", tmp_path / "backup")
+    _day(site, "b", 2)
+    (site.folder / "b.csv").unlink()
+    shutil.copytree(backup, site.folder / ".tradex/store", dirs_exist_ok=True)
+    _day(site, "c", 3)
+    assert "1 run that a backup undid" in site.cli("rebuild").err
+
+
+def test_a_metric_over_a_lost_report_verifies_after_a_rebuild_and_a_lost_one_says_that_it_thawed(site):
+    site.configure("""
+        datasets: {sales: {source: {files: '*.csv'}, event_time: day}}
+        reports: {daily: {sql: "FROM sales", series: {time: day, code: T, value: amount}}}
+        metrics: {closed: {expression: T * 1, reprocess_window: 10d}}
+    """)
+    site.put("a.csv", "day,amount\n2024-01-01,10\n2024-03-01,20\n")
+    site.cli("run")
+    for lost in ("reports", "metrics"):
+        shutil.rmtree(site.folder / ".tradex/store" / lost)
+        assert ("closed is computed afresh" in site.cli("rebuild").err) == (lost == "metrics")
+        site.cli("verify", "--deep")

@@ -1,7 +1,9 @@
 """The ledger's index of what Bronze holds."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from itertools import pairwise
 
+from tradex.bronze.paths import in_order
 from tradex.bronze.runs import BronzeFile, BronzeRun
 from tradex.config.datasets import Dataset
 from tradex.models import bronze_runs, source_files
@@ -55,12 +57,34 @@ def note_run(db: Transaction, dataset: Dataset, run: BronzeRun, records: RecordI
     source_files.forget_copies(db, run.dataset_key, run.retracted)
 
 
-def losses(db: Transaction, name: str, stored: Collection[str], coming: Collection[str] = ()) -> Iterator[str]:
-    """Tell of the runs that the ledger knows and that are not `stored`, unless all their files are `coming` again."""
+def losses(
+    db: Transaction, name: str, dataset: Dataset, stored: Collection[str], coming: Collection[BronzeFile] = ()
+) -> Iterator[str]:
+    """Tell of the runs that the ledger knows and that are not `stored`, unless what is `coming` makes up for them."""
     lost = bronze_runs.files_beyond(db, name, stored)
-    paths = sorted({path for own in lost.values() for path in own}.difference(coming))
-    if paths or not all(lost.values()):
-        lacked = f"The store lacks {counted(len(lost), 'run')} that the ledger knew, as an older copy of it would."
-        missing = f"The rows of {listed(paths, 10)} are missing until they are delivered again."
-        undone = "" if all(lost.values()) else " If one was a retraction or a backfill, repeat it."
-        yield f"{lacked} {missing if paths else 'The cursor is back where the store has it.'}{undone}"
+    origins, hashes = {file.origin for file in coming}, {identity(dataset, file) for file in coming}
+    lacked = {path for own in lost.values() for path, digest in own if digest not in hashes}
+    said = []
+    if missing := sorted(lacked - origins):
+        said.append(f"The rows of {listed(missing, 10)} are missing until they are delivered again.")
+    if not dataset.replaces_files and (changed := sorted(lacked & origins)):
+        said.append(f"Rows that only earlier copies of {listed(changed, 10)} had are missing.")
+    if not all(lost.values()):
+        said += [] if said else ["The cursor is back where the store has it."]
+        said.append("If one was a retraction or a backfill, repeat it.")
+    if dataset.newest_wins and not (dataset.orders_by or dataset.lists_files):
+        order = (path for own in lost.values() for path in sorted((path for path, _ in own), key=in_order))
+        if swapped := next(((a, b) for a, b in pairwise(order) if in_order(b) < in_order(a)), None):
+            said.append(
+                f"{swapped[1]} had come after {swapped[0]}. One run loads files in the order of their paths, so where "
+                "both have a row, the earlier file's then stands."
+            )
+    if said:
+        lead = f"The store lacks {counted(len(lost), 'run')} that the ledger knew, as an older copy of it would."
+        yield " ".join([lead, *said])
+
+
+def gaps(runs: Sequence[BronzeRun]) -> Iterator[str]:
+    """Tell of the runs that are missing between these, which were found with no head to name them."""
+    if runs and (lacked := runs[-1].sequence - len(runs)):
+        yield f"Bronze lacks {counted(lacked, 'run')}, whose rows are missing. `tradex verify` names what to restore."

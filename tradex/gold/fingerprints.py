@@ -35,13 +35,23 @@ def report_fingerprint(definition: Definition, name: str) -> str:
 
 
 def metric_fingerprint(definition: Definition, name: str) -> str:
+    metric, (formula, *rest) = definition.metrics[name], _what_gives_values(definition, name)
+    checks = [check.model_dump(exclude_defaults=True) for check in metric.checks]
+    return fingerprint(formula, checks, metric.reprocess_window, *rest)
+
+
+def formula_fingerprint(definition: Definition, name: str) -> str:
+    """Of a metric, without its checks and its window."""
+    return fingerprint(*_what_gives_values(definition, name))
+
+
+def _what_gives_values(definition: Definition, name: str) -> tuple[object, ...]:
     metric = definition.metrics[name]
     formula = parse_metric(metric.expression).canonical
     # These are worked out again for each vintage, so their formulas are a part of this one.
     inner = [definition.metrics[str(ref)] for ref in real_time_refs(definition, name) if str(ref) in definition.metrics]
     formulas = (parse_metric(one.expression).canonical for one in inner)
-    checks = [check.model_dump(exclude_defaults=True) for check in metric.checks]
-    return fingerprint(formula, checks, metric.reprocess_window, definition.timezone, *formulas)
+    return (formula, definition.timezone, *formulas)
 
 
 def real_time_refs(definition: Definition, name: str, functions: Collection[str] = REAL_TIME) -> list[SeriesRef]:

@@ -229,11 +229,11 @@ class DatasetFiles(Inventory):
         marks = (key for key in self.bronze_keys() if key.split("/")[5:] in ([SUCCESS], [MANIFEST]))
         return [f"{key.rpartition('/')[0]}/{MANIFEST}" for key in marks]
 
-    def has_later_runs(self) -> bool:
-        """Whether Bronze goes on from the head's last run, as when the two are from backups of different times."""
+    def stray_runs(self) -> list[BronzeRun]:
+        """Those in Bronze that do not lead to the head, as when the two are from backups of different times."""
         known = {run.manifest_key for run in self.runs}
-        others = (self.peek(BronzeRun, key) for key in set(self._marked()) - known if key)
-        return bool(self.runs) and any(run and run.previous == self.runs[-1].manifest_key for run in others)
+        others = (self.peek(BronzeRun, key) for key in set(self._marked()) - known if key and known)
+        return sorted(filter(None, others), key=lambda run: run.created_at)
 
     def bronze_keys(self) -> Iterator[str]:
         for prefix in bronze_prefixes(self.store, self.layout.name):

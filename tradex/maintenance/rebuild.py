@@ -1,12 +1,13 @@
 """Restoring the ledger from the store, and Silver and Gold from Bronze. What verify finds sound is left alone."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
 from tradex.backend import Backend
 from tradex.bronze import erasures, index
+from tradex.bronze.runs import BronzeRun
 from tradex.clock import EARLIEST, LATEST
 from tradex.config.definition import Definition
 from tradex.errors import StoreError, TradexError
@@ -26,6 +27,7 @@ from tradex.maintenance.repair.datasets import DatasetRepair
 from tradex.maintenance.repair.results import ResultRepair
 from tradex.maintenance.verify import verify
 from tradex.models import runs, upkeep
+from tradex.plurals import counted, listed
 from tradex.publish.layout import DatasetLayout, ResultLayout
 from tradex.publish.pointers import pointer_at
 from tradex.publish.results import Result
@@ -94,7 +96,8 @@ def _repair(repair: Repair, findings: Collection[Finding], without_lost: bool) -
     stored = {one.name: {run.run_id for run in DatasetFiles(backend.store, one).runs} for one in layouts}
     with backend.ledger.write() as db:
         for name in fit:
-            repair.lost += [f"{name}: {loss}" for loss in index.losses(db, name, stored[name])]
+            losses = index.losses(db, name, definition.datasets[name], stored[name])
+            repair.lost += [f"{name}: {loss}" for loss in losses]
             upkeep.unsettle(db, name, forgets_runs=name in misinformed)
     errors = []
     if fit:
@@ -139,8 +142,15 @@ def _recompute(repair: Repair, unfit: Collection[str], damaged: Collection[str])
         # What reads a dataset that is still damaged keeps its last rows.
         targets = tuple(sorted(set(graph.results) - graph.downstream(unfit)))
         doubted = graph.downstream(name for name in targets if not set(graph.needs(name).inputs).isdisjoint(damaged))
+        current = {name: graph.published.result(name) for name in targets}
     except StoreError as error:
         return error
+    doubted |= {name for name, result in current.items() if result and _has_lost_an_input(repair, result)}
+    repair.lost += [
+        f"{name} is computed afresh, with any values that its reprocess_window had frozen."
+        for name, metric in repair.definition.metrics.items()
+        if metric.reprocess_window is not None and name in current and current[name] is None
+    ]
     repair.notes += [
         f"{name} may have exported damaged rows. To write it again: tradex backfill {name}"
         for name in repair.definition.exports_of(damaged)
@@ -150,6 +160,11 @@ def _recompute(repair: Repair, unfit: Collection[str], damaged: Collection[str])
     return run_here(repair.backend, repair.definition, request, ()).exception()
 
 
+def _has_lost_an_input(repair: Repair, result: Result) -> bool:
+    """The version that is computed in the place of a lost one may have the same rows, and then makes no reader due."""
+    return not all(repair.backend.store.exists(pin.manifest) for pin in result.inputs if pin.kind != "dataset")
+
+
 def _restore_history(repair: Repair, troubled: Collection[str]) -> None:
     backend, store, definition = repair.backend, repair.backend.store, repair.definition
     for dataset in dataset_layouts(store, definition):
@@ -157,14 +172,24 @@ def _restore_history(repair: Repair, troubled: Collection[str]) -> None:
         with backend.ledger.write() as db:
             forgot = bool(files.runs) and runs.status(db, files.runs[-1].run_id) is None
             ledger_repair.restore_dataset_runs(db, files)
-        if files.has_later_runs() and store.find(dataset.head) == files.head.raw:
-            repair.notes.append(
-                f"{dataset.name}: Bronze has runs that came after the dataset's last, and they are left out. To take "
-                f"them in, delete {dataset.head} from the store and run `tradex rebuild`, before any other run."
-            )
+        if (strays := files.stray_runs()) and store.find(dataset.head) == files.head.raw:
+            repair.notes.append(_left_out(files, strays))
         if repair.folder and dataset.name in troubled and dataset.name in definition.datasets and not files.faults:
             repair.notes += ledger_repair.note_repeats(backend, definition, repair.folder, files, forgot=forgot)
     for result in result_layouts(store, definition):
         versions = ResultFiles(store, result)
         with backend.ledger.write() as db:
             ledger_repair.restore_result_runs(db, versions)
+
+
+def _left_out(files: DatasetFiles, strays: Sequence[BronzeRun]) -> str:
+    name = files.layout.name
+    if any(run.previous == files.runs[-1].manifest_key for run in strays):
+        return (
+            f"{name}: Bronze has runs that came after the dataset's last, and they are left out. To take "
+            f"them in, delete {files.layout.head} from the store and run `tradex rebuild`, before any other run."
+        )
+    return (
+        f"{name}: Bronze has {counted(len(strays), 'run')} that a backup undid. If their rows are missing, deliver "
+        f"them again: the copies are in {listed([run.prefix for run in strays], 3)}."
+    )

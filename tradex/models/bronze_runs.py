@@ -48,13 +48,15 @@ def loaded(db: Connection, name: str, hashes: Sequence[str]) -> dict[str, str]:
     return {row.record_hash: row.record_key for row in rows_among(db, chosen, _entry.record_hash, hashes)}
 
 
-def files_beyond(db: Connection, name: str, known: Collection[str]) -> dict[str, list[str]]:
-    """By each successful run that is not `known`: the origins of the files that it was first to bring."""
+def files_beyond(db: Connection, name: str, known: Collection[str]) -> dict[str, list[tuple[str, str]]]:
+    """By each successful run that is not `known`, oldest first: the origin and hash of each file new in it."""
     successful = select(bronze_runs.c.run_id).where(bronze_runs.c.dataset_key == name, bronze_runs.c.status == _SUCCESS)
-    found: dict[str, list[str]] = {run_id: [] for run_id in db.scalars(successful) if run_id not in known}
-    files = select(_entry.run_id, _entry.record_key).where(_entry.dataset_key == name, _entry.kind == "file")
+    lost = (run_id for run_id in db.scalars(successful.order_by(bronze_runs.c.sequence)) if run_id not in known)
+    found: dict[str, list[tuple[str, str]]] = {run_id: [] for run_id in lost}
+    files = select(_entry.run_id, _entry.record_key, _entry.record_hash)
+    files = files.where(_entry.dataset_key == name, _entry.kind == "file")
     for row in rows_among(db, files, _entry.run_id, list(found)):
-        found[row.run_id].append(row.record_key)
+        found[row.run_id].append((row.record_key, row.record_hash))
     return found
 
 

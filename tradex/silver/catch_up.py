@@ -25,13 +25,14 @@ def catch_up(write: Write) -> None:
         missing.append((run, index.RecordIndex.load(store, key) if key else None))
     if missing:
         mark_successful(store, missing[0][0])
+    write.losses += () if head else index.gaps(write.history)
     _name_current_version(write)
     with ledger.write(names=[write.name]) as db:
         write.attempt.fence(write.run_id, db)
         if not found:
             # The ledger's last run is not in the store, so all that it says of the dataset is suspect.
-            stored, coming = {run.run_id for run, _ in missing}, {file.origin for file in write.request.files}
-            write.losses += index.losses(db, write.name, stored, coming)
+            stored = {run.run_id for run, _ in missing}
+            write.losses += index.losses(db, write.name, write.dataset, stored, write.request.files)
             bronze_runs.forget(db, write.name)
         for run, records in reversed(missing):
             index.note_run(db, write.dataset, run, records)

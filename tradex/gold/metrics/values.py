@@ -6,6 +6,7 @@ from datetime import timedelta
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from tradex.clock import to_micros
 from tradex.columnar.arrays import Mask, scalar, to_arrow
@@ -13,16 +14,17 @@ from tradex.columnar.times import Integers
 from tradex.expressions.metrics.nodes import REAL_TIME
 from tradex.expressions.metrics.parser import parse_metric
 from tradex.expressions.metrics.values import Series, evaluate
-from tradex.gold.fingerprints import metric_fingerprint, real_time_refs
+from tradex.gold.fingerprints import formula_fingerprint, metric_fingerprint, real_time_refs
 from tradex.gold.inputs import FreshResult, Inputs, Providers, StoredResult
 from tradex.gold.metrics.coverage import Operands
 from tradex.gold.metrics.files import write_values
 from tradex.gold.metrics.timelines import Timelines
 from tradex.gold.problems import located
 from tradex.gold.rows import Destination, Output, ResultRows
+from tradex.plurals import counted
 from tradex.publish.coverage import Coverage
 from tradex.publish.datasets import Snapshot
-from tradex.publish.results import Result
+from tradex.publish.results import Result, Work
 from tradex.silver.quarantine import require_checks
 from tradex.silver.series import observations
 from tradex.silver.views import View
@@ -77,9 +79,9 @@ class MetricRows(ResultRows):
         files = write_values(self.values.inputs.cache.store, table, destination)
         last = int(series.times[-1]) if len(series.times) else None
         shown = table.schema.set(1, pa.field("series", pa.string()))
-        return Output(
-            files, shown, series.watermark, series_codes=(self.name,), last=last, warnings=warnings, coverage=coverage
-        )
+        output = Output(files, shown, series.watermark, series_codes=(self.name,), last=last, coverage=coverage)
+        work = Work(identity=formula_fingerprint(self.definition, self.name) if self.keeps_old_values else "")
+        return replace(output, warnings=warnings, work=work)
 
     def _doubts(self, current: Result | None) -> Iterator[str]:
         """What `first_release` and `known` cannot vouch for."""
@@ -106,18 +108,20 @@ class MetricRows(ResultRows):
             yield name, source.snapshot if isinstance(source, View) else None
 
     def _frozen(self, series: Series, destination: Destination) -> tuple[Series, list[str]]:
-        """Apply `reprocess_window`, with a warning if it kept a value from changing."""
+        """Apply `reprocess_window`, with a warning if it kept a value from changing, or an edit thawed one."""
         name, window, current = self.name, self.spec.reprocess_window, destination.current
-        if window is None or not current or current.definition != metric_fingerprint(self.definition, name):
+        if window is None or not current:
             return series, []
         cache = self.values.inputs.cache
         old = Inputs(self.definition, cache, {name: StoredResult(cache.store, current, current.cutoff)})
-        series, withheld = _freeze(series, old.series(name, [name])[name], window, destination.redo)
-        warning = (
-            f"{withheld:,} results older than the reprocess_window would change, and are frozen. "
-            f"To recompute them: tradex backfill {name}"
-        )
-        return series, [warning] if withheld else []
+        frozen, withheld = _freeze(series, old.series(name, [name])[name], window, destination.redo)
+        if not withheld:
+            return series, []
+        older = f"{counted(withheld, 'result')} older than the reprocess_window"
+        has_formula = current.work and current.work.identity == formula_fingerprint(self.definition, name)
+        if has_formula or current.definition == metric_fingerprint(self.definition, name):
+            return frozen, [f"{older} would change, and stayed frozen. To recompute them: tradex backfill {name}"]
+        return series, [f"{older} changed, since an edit has the metric computed afresh."]
 
     def _table(self, series: Series) -> pa.Table:
         schema = observations.stored_schema(self.definition.timezone)

@@ -15,6 +15,7 @@ from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.rows.values import evaluate
 from tradex.expressions.syntax import spell_name
 from tradex.parallel import cpu_stream
+from tradex.plurals import counted
 from tradex.publish.attention import Notice
 from tradex.silver import attention
 from tradex.silver.draft import Draft
@@ -22,6 +23,8 @@ from tradex.silver.parts import Parts
 from tradex.silver.replay import Outcome, Replay
 from tradex.silver.tables.deliveries import Delivery
 from tradex.silver.tables.difference import Difference, PartRows, count
+
+FROZEN = "frozen"
 
 
 class Loss(Struct, frozen=True):
@@ -64,6 +67,19 @@ def guard(
     attention.add(draft, Notice(kind="loss", subject=delivery.file.origin, message=message, cause=delivery.file.hash))
     if not delivery.file.is_empty:
         outcome.warnings.append(message)
+
+
+def note_withheld(replay: Replay, draft: Draft, delivery: Delivery, withheld: int) -> Iterator[str]:
+    """Warn of old rows that a delivery may not replace. Those with no held row in their place show nowhere else."""
+    if not withheld:
+        return
+    origin = delivery.file.origin
+    until = f"older than the reprocess_window. They stay until: tradex backfill {replay.name}"
+    held = sum(rows for part in draft.between(roles=("held",)) for name, rows in part.origins if name == origin)
+    if (deleted := withheld - held) > 0:
+        message = f"{delivery.label} would delete {counted(deleted, 'row')} {until}"
+        attention.add(draft, Notice(kind=FROZEN, subject=origin, message=message, cause=str(deleted)))
+    yield f"{delivery.label} would replace {counted(withheld, 'row')} {until}"
 
 
 def lost_rows(files: Parts, difference: Difference, deleted: Sequence[PartRows]) -> int:

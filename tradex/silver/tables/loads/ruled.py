@@ -61,11 +61,7 @@ class Ruled(Load):
                 outcome.emptied.add(delivery.file.origin)
         if delivery.file.is_empty and counts.replaced:
             outcome.warnings.append(f"{label} answered with no records, so all {counts.replaced:,} rows are gone.")
-        if replacement.withheld:
-            outcome.warnings.append(
-                f"{label} would replace {replacement.withheld:,} rows older than the reprocess_window. "
-                f"They stay until: tradex backfill {replay.name}"
-            )
+        outcome.warnings += losses.note_withheld(replay, draft, delivery, replacement.withheld)
         self._account(staged, outcome)
 
     def _account(self, staged: Staged, outcome: Outcome) -> None:

@@ -20,7 +20,7 @@ from tradex.expressions.rows.parser import parse_row
 from tradex.plurals import listed
 from tradex.publish.datasets import LogOrder, Part
 from tradex.readers.values.types import is_moment
-from tradex.silver import quarantine
+from tradex.silver import attention, quarantine
 from tradex.silver.replay import Outcome
 from tradex.silver.tables import difference, log, losses, overlaps
 from tradex.silver.tables.deliveries import Delivery, Staged
@@ -186,11 +186,9 @@ class WholeTable(Load):
         for some in change.gone if run.horizon is not None else ():
             late = some.chosen & self.replay.too_late(run, draft.times(some.part))
             frozen, some.chosen = frozen + int(late.sum()), some.chosen & ~late
-        if frozen:
-            outcome.warnings.append(
-                f"{delivery.label} would replace {frozen:,} rows older than the reprocess_window. "
-                f"They stay until: tradex backfill {self.replay.name}"
-            )
+        for notice in () if groups else draft.snapshot.notices:
+            attention.clear(draft, notice.subject, losses.FROZEN)
+        outcome.warnings += losses.note_withheld(self.replay, draft, delivery, frozen)
 
     def _replace_held(self, earlier: Sequence[Part], held: Sequence[PartRows], groups: ReplaceBy | None) -> None:
         for part in earlier:
