@@ -187,6 +187,22 @@ def test_a_changed_request_warns_once_that_it_starts_at_the_old_cursor(server, p
     assert list(map(len, warnings)) == [0, 0, 1, 0] and "tradex backfill polled" in warnings[2][0]
 
 
+def test_a_changed_variable_warns_unless_it_is_a_credential(server, poller, monkeypatch):
+    source = by_date(server.route("/", {"data": {"items": [{"date": "2024-06-01"}]}, "next": None}))
+    source["params"] |= {"shop": "${SHOP}", "api_key": "${PASS}"}
+    for shop, key, warnings in [("north", "first-one", 0), ("north", "second-one", 0), ("south", "second-one", 1)]:
+        monkeypatch.setenv("SHOP", shop)
+        monkeypatch.setenv("PASS", key)
+        assert len(poller.fetch(**source).warnings) == warnings
+
+
+@pytest.mark.parametrize("limit", [1, 2])
+def test_a_full_answer_with_no_paging_warns_that_the_cursor_may_have_passed_records(server, poller, limit):
+    source = by_date(server.route("/", {"data": {"items": [{"date": "2024-06-01"}]}}))
+    source |= {"params": {"since": "{cursor}", "limit": limit}, "paginate": None}
+    assert bool(poller.fetch(**source).warnings) == (limit == 1)
+
+
 @pytest.mark.parametrize("first_answer", [paged([], 10), {"data": {"items": []}, "next": "stuck"}])
 def test_a_start_before_now_leaves_no_gap_while_no_record_has_set_the_cursor(server, poller, first_answer):
     source = by_date(server.route("/", first_answer), start="1d")

@@ -362,3 +362,13 @@ def test_a_token_to_resume_from_is_no_next_page_unless_the_answer_says_so(server
     url = server.route("/", rows(1, next_cursor="a", has_more=has_more))
     fetched = poller.fetch(url=url, records="items", cursor={"type": "page_token", "path": "next_cursor"})
     assert len(fetched.warnings) == bool(has_more)
+
+
+@pytest.mark.parametrize("message", ["Rate limit exceeded", "Your quota is 100 a day"])
+def test_an_empty_page_that_tells_of_a_limit_is_not_the_end(server, poller, message):
+    url = server.route("/", lambda request: rows(1) if request.query["offset"] == "0" else rows(message=message))
+    if "exceeded" in message:
+        with pytest.raises(SourceError, match="a message, not data"):
+            ids_from(poller, url, paginate="offset")
+    else:
+        assert ids_from(poller, url, paginate="offset") == [1]

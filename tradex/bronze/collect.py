@@ -117,6 +117,8 @@ def _fetch(
     start, end = (None if edge is None else from_micros(edge) for edge in (request.start, request.end))
     source = dataset.effective_source
     folder.mkdir()
+    # A first load whose list moved between tries has published rows, and set no cursor.
+    is_first = not last.cursor and (not last.has_rows or (source.has_cursor and not dataset.replace_by))
     fetch = Fetch(
         backend=attempt.backend,
         name=name,
@@ -129,7 +131,7 @@ def _fetch(
         folder=folder,
         has_rows=last.has_rows,
         journal=None
-        if backfills or last.has_rows or last.cursor or erasures.read(attempt.backend.store, name)
+        if backfills or not is_first or erasures.read(attempt.backend.store, name)
         else f"{DatasetLayout.of(name, dataset).staging}pages/",
         stored=last.stored,
         stored_times=last.stored_times,

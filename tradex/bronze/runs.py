@@ -93,6 +93,9 @@ class BronzeRun(Manifest, frozen=True, kw_only=True):
     # The primary key of a database's table, which stands for a `key` that the dataset does not state.
     key: tuple[str, ...] = ()
     accepted: bool = False
+    # What its requests were widened to whole groups by. The first release left no zone.
+    timezone: str = ""
+    replace_by: tuple[str, ...] = ()
     # If the files that the patterns matched are one snapshot: those of them that earlier runs loaded.
     standing: tuple[BronzeFile, ...] | None = None
     horizon: int | None = None
@@ -115,6 +118,17 @@ class BronzeRun(Manifest, frozen=True, kw_only=True):
         """Whether it holds every row that a database had then."""
         is_unbounded = self.cursor_type == "none" or self.operation == "backfill"
         return SOURCES.get(self.source_system, Written).is_current and is_unbounded and bool(self.files)
+
+    @property
+    def is_whole_table(self) -> bool:
+        """Whether it was fetched to take the place of all earlier rows."""
+        return self.holds_records and not self.replace_by and any(file.corrects for file in self.files)
+
+    @property
+    def has_only_changes(self) -> bool:
+        """Whether it was fetched from a cursor. A function's cursor may only say whether to deliver all again."""
+        has_cursor = self.holds_records and self.cursor_type not in ("none", "text")
+        return has_cursor and not (self.read_all or any(file.corrects for file in self.files))
 
     @property
     def offset_reached(self) -> int:

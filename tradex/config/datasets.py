@@ -237,8 +237,13 @@ class Dataset(Checked, Section):
         return self.load == "snapshot" and self.kind == "table" and not self.newest_by
 
     @property
-    def forgets_files(self) -> bool:
-        """Whether each delivery takes the place of the rows of all earlier files."""
+    def goes_on_from_snapshots(self) -> bool:
+        """Whether whole answers from before it had a cursor still delete the keys that they lacked."""
+        return self.load == "upsert" and self.effective_source.has_cursor
+
+    @property
+    def is_one_snapshot(self) -> bool:
+        """Whether each delivery takes the place of all earlier rows."""
         return self.load == "snapshot" and self.kind == "table" and not self.replace_by
 
     @property

@@ -93,6 +93,11 @@ class Source(Section):
         return None
 
     @property
+    def has_cursor(self) -> bool:
+        """Whether its settings have it ask only for what has changed."""
+        return False
+
+    @property
     def has_sync_token(self) -> bool:
         """Whether its cursor is a token that stands after all the records given so far."""
         return False

@@ -174,7 +174,7 @@ class Submission:
     def _left_behind(self, pending: Pending, copies: Collection[BronzeFile]) -> Iterator[str]:
         """A warning once a variable leads elsewhere. The run itself sees only edits of the patterns' own text."""
         dataset, hashes = self.definition.datasets[pending.name], {file.hash for file in copies}
-        if not (copies and self.folder) or dataset.forgets_files:
+        if not (copies and self.folder) or dataset.is_one_snapshot:
             return
         paths = left_by_variables(dataset.effective_source.patterns, self.folder, pending.known)
         if left := sorted({pending.known[path].origin for path in paths if pending.known[path].hash not in hashes}):

@@ -102,6 +102,22 @@ def set_aside_by_edit(write: Write, outcome: Outcome, head: Head) -> Iterator[st
             yield f"{since}: {counted(more, 'earlier row')} {state}. To see them: tradex show {write.name} --{state}"
 
 
+def fetched_for_other_groups(write: Write) -> Iterator[str]:
+    """After an edit of `replace_by` or `timezone`, by which earlier answers no longer show all that was deleted."""
+    last = next((run for run in reversed(write.history) if run.files), None)
+    if not (last and last.holds_records and write.dataset.kind == "table"):
+        return
+    from tradex.silver.tables.rules.replace_by import may_cut_periods
+
+    if may_cut_periods(write.dataset, write.definition.timezone, last):
+        yield (
+            "Earlier answers were not fetched for these periods of replace_by, so a row that the source has deleted "
+            f"may count again. To fetch them anew: tradex backfill {write.name}"
+        )
+    elif last.replace_by and write.dataset.load in ("upsert", "append"):
+        yield "With no replace_by, the rows that earlier answers had taken away count again."
+
+
 def erased_values_shown(write: Write, parts: Parts) -> Iterator[str]:
     """After an edit: a file that had the column under another header was loaded whole."""
     if write.erasures is None:
@@ -120,7 +136,7 @@ def left_by_source(write: Write) -> Iterator[str]:
     old, new = write.found, write.head
     if not (old and new and new.snapshot) or old.patterns in ((), new.patterns):
         return
-    if write.dataset.forgets_files:
+    if write.dataset.is_one_snapshot:
         return
     with write.attempt.backend.ledger.read() as db:
         origins = {path: file.origin for path, file in source_files.known(db, write.name).items()}

@@ -245,6 +245,8 @@ class Write:
             key=collected.key or (last.key if last else ()),
             quarantine=self.dataset.bad_rows == "quarantine",
             accepted=self.request.accept,
+            timezone=self.definition.timezone,
+            replace_by=self.dataset.replace_by,
             standing=self._standing() if self.request.listing else None,
             horizon=None if window is None or newest is None else newest - to_micros(window),
             horizon_of=() if window is None else self.dataset.time_names,

@@ -26,6 +26,7 @@ _FEED = re.compile(rb"<(rss|(\w+:)?(feed|RDF))[\s>]")
 _HTML = re.compile(rb"<(!doctype html|html|head|body|h1|p|br|div|title|script)[\s/>]", re.IGNORECASE)
 _COUNT = re.compile(r"count$|^total|^results?$", re.IGNORECASE)
 _FAILURES = {"error", "fail", "failed", "failure"}
+_REFUSAL = re.compile(r"(limit|quota) (was |is )?(exceeded|reached)|too many requests|throttled", re.IGNORECASE)
 _NOTICES = {"message", "msg", "detail", "note", "information", "status", "code", "success", "ok", "title"}
 
 
@@ -95,6 +96,8 @@ def failure_in(document: Any) -> dict[str, Any]:
     def says_so(name: str, value: Any) -> bool:
         if name in ("success", "ok"):
             return value is False
+        if name in _NOTICES and _REFUSAL.search(str(value)):
+            return True
         return str(value).lower() in _FAILURES if name == "status" else name.startswith("error") and bool(value)
 
     fields = document.items() if isinstance(document, dict) else ()

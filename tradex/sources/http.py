@@ -31,6 +31,10 @@ class Http(Source):
         return self.http.cursor.field if self.http.cursor.is_time else None
 
     @property
+    def has_cursor(self) -> bool:
+        return self.http.cursor.type != "none"
+
+    @property
     def has_sync_token(self) -> bool:
         # The token of the last page asks for that page again.
         return self.http.cursor.path not in (None, self.http.paginate and self.http.paginate.path)
@@ -39,7 +43,7 @@ class Http(Source):
         cursor = self.http.cursor
         if cursor.is_time and not (cursor.field or dataset.event_time or dataset.time):
             yield ("source", "http", "cursor"), "Say which field of a record dates it, such as field: date."
-        if cursor.type != "none" and dataset.load in ("snapshot", "replace_file") and not dataset.replace_by:
+        if self.has_cursor and dataset.load in ("snapshot", "replace_file") and not dataset.replace_by:
             yield ("load",), "With a cursor an answer holds only what changed. Set load: upsert, or remove the cursor."
         if self.records and dataset.read.records not in (None, self.records):
             yield ("read", "records"), "This differs from the source's records. Keep one."

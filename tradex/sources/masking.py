@@ -52,6 +52,9 @@ class Secrets:
         labels = dict.fromkeys(credentials | doubtful, MASK)
         labels |= {value: f"${{{name}}}" for name, value in variables.items()}
         self._credentials = credentials
+        # The values of the variables that say which records are asked for, and not by whom.
+        asked = variables_in(f"{source.url} {source.params} {source.body}")
+        self.choices = [value for name, value in variables.items() if name in asked and value not in credentials]
         self._masks = [
             (value, _spellings(value), labels[value]) for value in sorted(labels, key=lambda v: (-len(v), v)) if value
         ]

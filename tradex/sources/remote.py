@@ -29,6 +29,7 @@ from tradex.sources.masking import Secrets, quiet_http_logs
 from tradex.sources.pages import Download
 from tradex.sources.paging import Pager
 from tradex.sources.replaced_periods import ReplacedPeriods, replaced_periods, times_in
+from tradex.sources.tally import asked_size
 from tradex.sources.transport import Answer, Transport
 from tradex.store.records import fingerprint
 
@@ -100,7 +101,8 @@ class _Poll:
         self.source, self.fetch, self.secrets, self.journal, self.is_feed = source, fetch, secrets, journal, is_feed
         # What changed on the first pages since they were read must lie after the cursor.
         self.clock = _clock(source, fetch, journal.started if journal else fetch.now)
-        self.span = _span(self.clock, fetch.position.cursor, fetch.window)
+        # An answer that takes the place of the whole table must not end with a backfill's range.
+        self.span = _span(self.clock, fetch.position.cursor, None if fetch.dataset.is_one_snapshot else fetch.window)
         self.address = first_address(source, self.span.start, self.span.end)
         self.is_whole = fetch.dataset.takes_whole_answers and source.cursor.type == "none"
         # That a first page is unchanged says nothing of the later ones.
@@ -126,6 +128,12 @@ class _Poll:
             validators = {_PROVEN: self.source.paginate.looks_in}
         warnings = [*self.span.warnings, *dict.fromkeys(download.warnings), *warnings]
         warnings += [*(pager.warnings if pager else ()), *(transport.grant.warnings if transport.grant else ())]
+        records = sum(page.records for page in download.pages)
+        if self.source.cursor.is_time and not (pager or warnings) and records == asked_size(self.address.request):
+            warnings.append(
+                f"The answer is full, with the {records:,} records that were asked for. If it lacks older ones, the "
+                f"cursor has passed them: set paginate, and run: tradex backfill {self.fetch.name}"
+            )
         if ends_on_older_state(download.states, self.clock):
             column = _unranked_column(self.fetch.dataset, self.source.cursor)
             warnings.append(
@@ -133,7 +141,7 @@ class _Poll:
                 f"If that one is the newest, set newest_by: {column}."
             )
         if cursor_type != "none":
-            validators = {**validators, _ASKED: (asked := _question(self.source)), _TYPE: cursor_type}
+            validators = {**validators, _ASKED: (asked := _question(self.source, secrets)), _TYPE: cursor_type}
             validators |= {_ZONE: self.clock.zone.key} if cursor_type == "start_time" else {}
             validators.pop(_SEEN, None)
             if reached is None and self.clock.has_moving_start and (start := self.clock.start(None)):
@@ -256,9 +264,9 @@ class _Poll:
         return download, download.run(transport, pager.first if pager else first, conditions)
 
 
-def _question(source: HttpSource) -> str:
+def _question(source: HttpSource, secrets: Secrets) -> str:
     """Stands for which records are asked for. It is too short to give back a secret that is written out."""
-    return fingerprint(source.url, source.params, source.body, source.cursor.field)[:8]
+    return fingerprint(source.url, source.params, source.body, source.cursor.field, *secrets.choices)[:8]
 
 
 def _clock(source: HttpSource, fetch: Fetch, now: datetime) -> TimeCursor:

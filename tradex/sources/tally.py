@@ -40,7 +40,7 @@ class PageTally:
         # The sign that a record has moved between pages, and whether nothing else can explain it.
         self.movement: str | None = None
         self.is_sure_of_movement = False
-        self._asked_size = _number_named(_SIZE, {**first.url.params, **leaves(first.body)})
+        self._asked_size = asked_size(first)
         self._largest = 0
         self._counts: dict[str, int] = {}
         self._rows: dict[Any, int] | None = {}
@@ -156,6 +156,10 @@ class PageTally:
             self.movement = f"the record {', '.join(map(str, identity))} came again on page {self.pages}"
             self.is_sure_of_movement |= rows[identity] == self._rows[identity]
         self._rows |= rows
+
+
+def asked_size(request: Request) -> int | None:
+    return _number_named(_SIZE, {**request.url.params, **leaves(request.body)})
 
 
 def leads_on(answer: Answer, contents: AnswerContents, *, by_flag_only: bool) -> bool:

@@ -475,13 +475,14 @@ def test_with_no_key_the_cursors_field_must_be_kept(site, shop):
 
 
 @on("sqlite")
-def test_rows_deleted_before_the_cursor_was_set_stay_deleted(site, shop):
+@pytest.mark.parametrize("more", ["", ", check_deletes: 1d"])
+def test_rows_deleted_before_the_cursor_was_set_stay_deleted(site, shop, more):
     shop.run(ORDERS, insert((1, "a", "07:00"), (2, "b", "08:00")))
     configure(site, "table: orders")
     site.cli("run")
     shop.run("DELETE FROM orders WHERE id = 1")
     site.cli("run")
-    configure(site, f"table: orders, {CURSOR}, check_deletes: 1d")
+    configure(site, f"table: orders, {CURSOR}{more}")
     assert_follows(site, shop)
 
 

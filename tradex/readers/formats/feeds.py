@@ -24,6 +24,7 @@ _OPENED = re.compile(r"<(rss|(\w+:)?(feed|RDF))[\s>]")
 _CLOSED = re.compile(rb"</(rss|(\w+:)?(feed|RDF))\s*>")
 _LINKS = re.compile(rb"<\?tradex-links ([!->@-~]+)\?>\Z")
 # Zones that feeds use, and that the mail parser would take for no zone at all.
+_HALF_DAY = re.compile(r"\b([0-9]{1,2})((?::[0-9]{2}){1,2}) ?([AP])M\b", re.IGNORECASE)
 _ZONES = {
     "-0000": "+0000",
     "BST": "+0100",
@@ -154,6 +155,9 @@ def _moment(text: str, zone: ZoneInfo) -> datetime | None:
         text = f"{rest} {_ZONES[zone_name]}"
     # The mail parser would drop an offset that has a colon.
     as_mail = re.sub(r"(?:GMT|UTC)?([+-][0-9]{2}):?([0-9]{2})$", r"\1\2", text)
+    # It would also take PM for a zone that it does not know, and so GMT+2.
+    as_mail = re.sub(r"(?:GMT|UTC)([+-][0-9]{1,2})$", lambda found: f"{int(found[1]):+03}00", as_mail)
+    as_mail = _HALF_DAY.sub(lambda found: f"{int(found[1]) % 12 + 12 * (found[3] in 'Pp')}{found[2]}", as_mail)
     for parse, spelling in ((datetime.fromisoformat, text), (parsedate_to_datetime, as_mail)):
         try:
             moment: datetime = parse(spelling)

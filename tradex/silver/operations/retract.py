@@ -26,6 +26,10 @@ class Retract(Operation):
         elif before and head and head.snapshot:
             after = Snapshot.load(write.store, head.snapshot)
             notes.append(f"{target} is retracted: {counted(before.rows, 'row')} before, {after.rows:,} now")
+            if write.dataset.effective_source.has_cursor:
+                notes.append(
+                    f"the cursor stays, so those records are fetched again only by: tradex backfill {write.name}"
+                )
             if head.watermark is not None and (head.newest is None or head.newest < head.watermark):
                 notes.append(
                     f"the watermark stays at {iso(head.watermark)}, past the newest row. "

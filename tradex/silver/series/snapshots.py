@@ -54,7 +54,7 @@ def _by_series(table: pa.Table) -> Iterator[tuple[str, int, Integers]]:
 
 def _completed(delivery: list[Claims], known: _Times) -> list[Claims]:
     """The delivery, whose last file has a blank for each time that none of them has."""
-    if not (filled := [one for one in delivery if one.table.num_rows]):
+    if not (filled := [one for one in delivery if one.table.num_rows]) or filled[0].run.has_only_changes:
         return delivery
     vintage = [VINTAGE] * filled[-1].states_vintages
     table = pa.concat_tables(one.table.select(OBSERVATION + vintage) for one in filled)

@@ -144,7 +144,7 @@ def _deliver(load: Load, staged: Staged, missing: Sequence[missing_columns.Missi
     earlier = attention.clear(draft, file.origin) if file.corrects else []
     may_undo = _may_undo(replay, staged)
     shown = _rows_by_origin(draft) if file.repeats or may_undo else Counter()
-    load.stager.add_rekeyed(staged)
+    load.stager.add_removals(staged)
     load.apply(staged, own)
     overlaps.note_move(replay, draft, staged.delivery)
     if file.corrects and replay.dataset.load != "snapshot":

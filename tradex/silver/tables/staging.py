@@ -203,8 +203,8 @@ class Stager:
         except DataError as error:
             raise DataError(self.replay.blame(run, file, str(error))) from None
 
-    def add_rekeyed(self, staged: Staged) -> None:
-        """See `Staged.rekeyed`. Call it in the delivery's turn."""
+    def add_removals(self, staged: Staged) -> None:
+        """In its turn, have a delivery from before an edit delete the stored rows that it deleted then."""
 
     def _read_table(
         self, run: BronzeRun, file: BronzeFile, options: TableOptions, consume: Callable[[Iterator[pa.Table]], None]

@@ -41,6 +41,10 @@ class Database(Source):
     def time_field(self) -> str | None:
         return self.database.cursor.field if self.database.cursor else None
 
+    @property
+    def has_cursor(self) -> bool:
+        return self.database.cursor is not None
+
     def problems(self, dataset: Dataset) -> Iterator[Problem]:
         if self.database.cursor and dataset.load in ("snapshot", "replace_file"):
             yield ("load",), "A cursor brings only what has changed, which cannot replace the rest. Remove one."

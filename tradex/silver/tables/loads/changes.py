@@ -93,14 +93,25 @@ class ChangeStager(Stager):
         options = replace(options, required=(), declared={}, event_time=(), spelt=(), rename=renames)
         return read_whole_table(self.path(file), file.path, options)[0]
 
-    def add_rekeyed(self, staged: Staged) -> None:
-        """Have a delivery delete, by today's key, the stored rows that it names by an earlier one."""
-        draft, key, first = self.draft, self.replay.dataset.key, len(staged.parts)
-        if not (staged.rekeyed and key):
+    def add_removals(self, staged: Staged) -> None:
+        dataset, first = self.replay.dataset, len(staged.parts)
+        # A bad row may be that of any key.
+        is_whole = dataset.goes_on_from_snapshots and staged.delivery.run.is_whole_table and not staged.quarantined
+        if not (dataset.key and (staged.rekeyed or is_whole)):
             return
         if self.replay.only is not None:
             raise NeedsReplay
-        stated = np.sort(hashes_of(draft, staged.parts, key))
+        stated = np.sort(hashes_of(self.draft, staged.parts, dataset.key))
+        stored = (self.draft.read(part, dataset.key) for part in self.draft.between())
+        for keys in stored if is_whole else self._rekeyed(staged):
+            if lacked := keep(keys, ~among(hash_rows(keys, dataset.key), stated)):
+                gone = to_arrow(np.full(lacked.num_rows, REMOVAL))
+                self.write(staged, conform(lacked, self.draft.schema).append_column(GONE, gone))
+        self.index.extend([part for part in staged.parts[first:] if self.index.remembered(part) is not None])
+
+    def _rekeyed(self, staged: Staged) -> Iterator[pa.Table]:
+        """Today's keys of the stored rows that a delivery deletes by an earlier key."""
+        draft, key = self.draft, self.replay.dataset.key
         for file in staged.rekeyed:
             deleted = self._deleted(staged.delivery.run, file)
             names = [name for name in deleted.column_names if name in draft.schema.names]
@@ -112,11 +123,7 @@ class ChangeStager(Stager):
             wanted = np.sort(hash_rows(deleted, names))
             for part in draft.between():
                 if (rows := among(hash_rows(draft.read(part, names), names), wanted)).any():
-                    keys = keep(draft.read(part, key), rows)
-                    if keys := keep(keys, ~among(hash_rows(keys, key), stated)):
-                        gone = to_arrow(np.full(keys.num_rows, REMOVAL))
-                        self.write(staged, conform(keys, draft.schema).append_column(GONE, gone))
-        self.index.extend([part for part in staged.parts[first:] if self.index.remembered(part) is not None])
+                    yield keep(draft.read(part, key), rows)
 
     def read(
         self, file: BronzeFile, options: TableOptions, consume: Callable[[Iterator[pa.Table]], T]

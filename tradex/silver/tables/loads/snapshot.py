@@ -101,7 +101,7 @@ class WholeTable(Load):
         change = Difference.between(draft, stored, parts)
         for some in change.gone if groups else ():
             some.chosen &= groups is not None and groups.removes(some.part)
-        if delivery.run.cursor_type == "column" and not delivery.run.read_all:
+        if delivery.run.has_only_changes and (not groups or delivery.run.cursor_type == "column"):
             self._spare_unnamed(change, [*parts, *marked])
         if groups and marked and (key := draft.snapshot.key):
             # A key that is marked as deleted goes, even from a group that otherwise stays.

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from tradex.bronze.runs import BronzeRun
 from tradex.clock import DAY
 from tradex.columnar.arrays import Mask
 from tradex.columnar.hashing import Hashes, among, hash_rows
@@ -35,6 +36,17 @@ def group_periods(dataset: Dataset) -> set[Period]:
     return {period for text in dataset.replace_by if (period := periods.get(parse_row(text).canonical))}
 
 
+def may_cut_periods(dataset: Dataset, timezone: str, run: BronzeRun) -> bool:
+    """Whether a run asked for whole periods of another length or zone than the groups have now, or for none."""
+    if dataset.is_lookup or not (run.timezone and run.has_only_changes and run.cursor_type in ("date", "start_time")):
+        return False
+    then, now = (
+        group_periods(dataset.model_copy(update={"replace_by": [dataset.derive.get(text, text) for text in texts]}))
+        for texts in (run.replace_by, dataset.replace_by)
+    )
+    return bool(now) and (then, run.timezone) != (now, timezone)
+
+
 def groups_of(replay: Replay, table: pa.Table) -> pa.Table:
     """Each row's values of the `replace_by` formulas."""
     formulas = map(parse_row, replay.dataset.replace_by)
@@ -58,12 +70,21 @@ class ReplaceBy(LoadRule, frozen=True):
 
     def removes(self, stored: Part) -> Mask | bool:
         groups, (first, last) = self._held
-        return stored.first <= last and stored.last >= first and among(self.groups(stored), groups)
+        if stored.first > last or stored.last < first:
+            return False
+        rows = among(self.groups(stored), groups)
+        return rows & ((times := self.files.times(stored)) >= first) & (times <= last) if self._is_cut else rows
+
+    @cached_property
+    def _is_cut(self) -> bool:
+        """If so, the delivery speaks only for the times from its first row to its last."""
+        return may_cut_periods(self.replay.dataset, self.replay.timezone, self.delivery.run)
 
     @cached_property
     def _held(self) -> tuple[Hashes, tuple[int, int]]:
         """The delivery's groups, and the times to which they can extend."""
-        groups, reach = np.unique(np.concatenate([self.groups(part) for part in self.incoming])), self.reach
+        groups = np.unique(np.concatenate([self.groups(part) for part in self.incoming]))
+        reach = 0 if self._is_cut else self.reach
         return groups, (min(p.first for p in self.incoming) - reach, max(p.last for p in self.incoming) + reach)
 
     def groups(self, part: Part) -> Hashes:
