@@ -263,6 +263,11 @@ def test_a_variable_that_leads_elsewhere_tells_once_of_the_files_whose_rows_stay
     assert "no longer matches in/trial.csv, and" in site.cli("run").err
     site.put("live/b.csv", "id,at,amount\n3,2024-01-03,7\n")
     assert "no longer matches" not in site.cli("run").err
+    site.cli("retract", "sales", "in/trial.csv")
+    for day in (4, 5):
+        site.put(f"day_{day}/a.csv", f"id,at,amount\n{day},2024-01-0{day},7\n")
+        monkeypatch.setenv("SALES", f"day_{day}")
+        assert ("no longer matches in/a.csv, live/b.csv, and" in site.cli("run").err) == (day == 4)
 
 
 def test_a_rebuild_after_an_edit_of_the_source_leaves_that_warning_to_the_run(site):

@@ -159,6 +159,7 @@ def test_files_that_are_put_away_count_once_though_their_rows_name_them(site, ke
         file.unlink()
     for command in (["run"], ["backfill", "orders"]):
         site.cli(*command)
+        os.utime(files[1].with_stem("day_1_done"))
         assert sorted(site.rows("orders")) == sorted(before)
 
 
@@ -171,17 +172,28 @@ def test_a_copy_that_counts_since_its_rows_name_it_gets_a_warning(site):
 
 
 @pytest.mark.parametrize("keys", [{}, {"load": "append"}])
-def test_a_file_that_is_renamed_to_another_day_needs_attention_and_the_next_days_file_does_not(site, keys):
+def test_a_file_that_is_renamed_to_another_day_gets_a_warning_and_the_next_days_file_does_not(site, keys):
     configure(site, event_time="at", derive={"at": 'extract(_file, "[0-9-]{10}")'}, **keys)
     first = site.put("stock_2024-01-05.csv", "n\n1\n")
     os.utime(first, (1, 1))
     site.cli("run")
     first.unlink()
-    deliver(site, "stock_2024-01-06.csv", "n\n1\n")
-    site.cli("status", "--check")
+    assert "Warning" not in deliver(site, "stock_2024-01-06.csv", "n\n1\n").err
     (site.folder / "stock_2024-01-06.csv").rename(site.folder / "stock_2024-01-07.csv")
-    assert "tradex retract orders stock_2024-01-06.csv" in site.cli("run").err
-    site.cli("status", "--check", status=1)
-    site.cli("retract", "orders", "stock_2024-01-06.csv")
+    assert "bytes and time of stock_2024-01-06.csv" in site.cli("run").err
+
+
+def test_a_file_that_is_renamed_to_another_shop_needs_attention_and_another_shops_file_does_not(site):
+    configure(site, event_time="at", load="append", derive={"shop": 'extract(_file, "[a-z_]+")'})
+    first = site.put("york.csv", text := "at,n\n" + lines("csv", [1]))
+    os.utime(first, (1, 1))
+    site.cli("run")
+    first.unlink()
+    deliver(site, "new_york.csv", text)
     site.cli("status", "--check")
-    assert sorted(at for _, at in site.rows("orders")) == ["2024-01-05", "2024-01-07"]
+    (site.folder / "new_york.csv").rename(site.folder / "newark.csv")
+    assert "tradex retract orders new_york.csv" in site.cli("run").err
+    site.cli("status", "--check", status=1)
+    site.cli("retract", "orders", "new_york.csv")
+    site.cli("status", "--check")
+    assert sorted(shop for *_, shop in site.rows("orders")) == ["newark", "york"]

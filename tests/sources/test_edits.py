@@ -72,9 +72,6 @@ def test_rows_that_snapshots_deleted_stay_so_under_a_cursor(shop):
     shop.sell(2)
     del shop.orders[2]
     shop.sell(1)
-    shop.edit({}, load="upsert")
-    shop.sell(1)
-    assert 2 in shop.ids()
     shop.edit(CURSOR, load="upsert")
     shop.sell(1)
     assert shop.ids() == sorted(shop.orders)
@@ -82,6 +79,29 @@ def test_rows_that_snapshots_deleted_stay_so_under_a_cursor(shop):
     shop.sell(1)
     assert shop.ids() == sorted(shop.orders)
     shop.site.cli("verify", "--deep")
+
+
+def test_rows_that_upserts_have_brought_back_stay_under_a_cursor(shop):
+    shop.edit({}, load="snapshot")
+    shop.sell(2)
+    del shop.orders[2]
+    shop.sell(1)
+    for http in ({}, CURSOR):
+        shop.edit(http, load="upsert")
+        shop.sell(1)
+        assert shop.ids() == sorted([2, *shop.orders])
+    shop.site.cli("verify", "--deep")
+
+
+@pytest.mark.parametrize("group", ["date(at)", "year_month(at)"])
+def test_a_deleted_first_row_stays_so_where_the_new_periods_lie_within_the_old(shop, group, caplog):
+    shop.edit(CURSOR, load="snapshot", replace_by=["month"], derive={"month": "year_month(at)"})
+    shop.sell(1)
+    del shop.orders[1]
+    shop.sell(1)
+    shop.edit(CURSOR, load="snapshot", replace_by=[group])
+    shop.sell(1)
+    assert shop.ids() == sorted(shop.orders) and "tradex backfill" not in caplog.text
 
 
 def test_answers_from_a_cursor_are_not_taken_for_snapshots(shop):
@@ -94,8 +114,9 @@ def test_answers_from_a_cursor_are_not_taken_for_snapshots(shop):
     assert (shop.ids(), shop.ids(as_of=then)) == (sorted(shop.orders), had)
 
 
-def test_a_backfill_of_a_range_cuts_no_snapshot_short(shop):
-    shop.edit({"params": {"to": "{end}"}}, load="snapshot")
+@pytest.mark.parametrize("load", ["snapshot", "replace_file"])
+def test_a_backfill_of_a_range_cuts_no_whole_answer_short(shop, load):
+    shop.edit({"params": {"to": "{end}"}}, load=load)
     shop.sell(4)
     shop.project.backfill("orders", end=datetime(2025, 1, 31, tzinfo=UTC))
     assert shop.ids() == sorted(shop.orders)

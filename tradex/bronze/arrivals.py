@@ -9,7 +9,7 @@ from msgspec import Struct, field
 
 from tradex.bronze import rotation
 from tradex.bronze.index import identity
-from tradex.bronze.paths import folder_columns, in_order, is_in_sequence, may_be_new_name, path_values
+from tradex.bronze.paths import folder_columns, in_order, is_in_sequence, may_be_new_name, path_values, without_numbers
 from tradex.bronze.runs import BronzeFile, BronzeRun, live_origin, manifest_of, origin_before
 from tradex.clock import TOLERANCE, utc_now
 from tradex.config.datasets import Dataset
@@ -186,7 +186,7 @@ def skipped_states(
     twins = {(file.origin, file.fetched.hash): file for file in loaded}
     fresh = {file.path: file.hash for file in coming}
     hashes = {path: file.hash for path, file in known.items()} | fresh
-    last = {(hashes[path], _without_numbers(path)): path for path in sorted(hashes, key=in_order)}
+    last = {(hashes[path], without_numbers(path)): path for path in sorted(hashes, key=in_order)}
     newest, overtaken = {}, {}
     for path in sorted(set(last.values()) - {file.path for file in loaded} - fresh.keys(), key=in_order):
         if twin := twins.get((known[path].origin, known[path].hash)):
@@ -289,17 +289,23 @@ class _Sorter:
             file = file.replace(repeats=twin)
             arrivals.follows[file.path] = [] if dataset.effective_source.mirrors_projection else list(since)
             arrivals.outranks |= {file.path: since} if dataset.kind == "table" else {}
-        elif is_repeat and not (old or dataset.key or dataset.replace_by) and may_be_new_name(dataset, file.path, twin):
-            arrivals.warnings.append(
-                f"{file.path} has the bytes of {twin}, and the rows of both count, since derive reads _file. "
-                "If it is only a copy, retract it."
-            )
+        elif is_repeat and not old:
+            arrivals.warnings += self._counted_again(file, twin)
         if not (old or file.repeats):
             file = file.replace(moved_from=_moved_from(file, self.gone))
         self.loaded.setdefault(own, file.origin)
         if old and corrects:
             file = _as_correction(self.store, file, old).replace(goes_back=self._goes_back(file, old))
         arrivals.to_load.append(file)
+
+    def _counted_again(self, file: BronzeFile, twin: str) -> Iterator[str]:
+        """A warning for a file whose path makes other rows of loaded bytes, if it looks like a copy or a renaming."""
+        dataset, both = self.dataset, "and the rows of both count"
+        if not (dataset.key or dataset.replace_by) and may_be_new_name(dataset, file.path, twin):
+            yield f"{file.path} has the bytes of {twin}, {both}, since derive reads _file. If it is a copy, retract it."
+        same = (old for old in self.gone if old.hash == file.hash and _has_time_of(file, old))
+        if dataset.load != "snapshot" and (old := next(same, None)) and _in_dated_folders(file.path, old.path):
+            yield f"{file.path} has the bytes and time of {old.path}, {both}. If that was only renamed, retract it."
 
     def _goes_back(self, file: BronzeFile, old: FileRow) -> bool:
         """See `BronzeFile.goes_back`. Where files state a present value, that is ordinary."""
@@ -403,13 +409,14 @@ class _Past(Struct, dict=True):
 
 
 def _moved_from(file: BronzeFile, gone: Sequence[FileRow]) -> str | None:
-    """The origin that has gone, with these bytes and this time or name. Another day's folder is no move."""
-    name, written = file.path.rpartition("/")[2], modified_ns(file.signature)
-    for old in (old for old in gone if old.hash == file.hash):
-        has_name = old.path.rpartition("/")[2] == name and not _in_dated_folders(file.path, old.path)
-        if has_name or (written and written == modified_ns(old.signature)):
-            return old.origin
-    return None
+    """The origin that has gone, with these bytes and this time or name. Another day's path is no move."""
+    same = (old for old in gone if old.hash == file.hash and not _in_dated_folders(file.path, old.path))
+    name = file.path.rpartition("/")[2]
+    return next((old.origin for old in same if old.path.rpartition("/")[2] == name or _has_time_of(file, old)), None)
+
+
+def _has_time_of(file: BronzeFile, old: FileRow) -> bool:
+    return (written := modified_ns(file.signature)) is not None and written == modified_ns(old.signature)
 
 
 def _other_folders(dataset: Dataset, path: str, twin: str) -> Iterator[str]:
@@ -425,12 +432,7 @@ def _other_folders(dataset: Dataset, path: str, twin: str) -> Iterator[str]:
 
 
 def _in_dated_folders(path: str, other: str) -> bool:
-    """Whether two paths differ only in their numbers, as 2025-03-01/prices.csv and 2025-03-09/prices.csv do."""
-    return _without_numbers(path) == _without_numbers(other)
-
-
-def _without_numbers(path: str) -> str:
-    return "".join(c for c in path if not c.isdigit())
+    return without_numbers(path) == without_numbers(other)
 
 
 def _is_older(signature: str, other: str) -> bool:

@@ -32,6 +32,11 @@ def is_in_sequence(path: str, other: str) -> bool:
     return next((own.isdigit() for own, their in zip(ours, theirs, strict=False) if own != their), True)
 
 
+def without_numbers(path: str) -> str:
+    """The same for the files of one series, such as 2025-03-01/prices.csv and 2025-03-09/prices.csv."""
+    return "".join(c for c in path if not c.isdigit())
+
+
 def folder_columns(path: str) -> dict[str, str]:
     """Such as {"shop": "North"} for in/shop=North/1.csv. An empty text stands for a blank."""
     folders = (folder.partition("=") for folder in path.split("/")[:-1])
@@ -77,10 +82,9 @@ def may_be_new_name(dataset: Dataset, path: str, earlier: str) -> bool:
     if not all(word in words for word in _WORD_OR_NUMBER.findall(_ROTATED.sub("", earlier))):
         return False
     ours, theirs = path_values(dataset, path), path_values(dataset, earlier)
-    stem = earlier.rpartition("/")[2].partition(".")[0]
+    name, old_name = path.rpartition("/")[2], earlier.rpartition("/")[2]
     return len(ours) == len(theirs) and all(
-        own == their or all(isinstance(value, str) and stem in value for value in (own, their))
-        for own, their in zip(ours, theirs, strict=True)
+        own == their or (name in str(own) and old_name in str(their)) for own, their in zip(ours, theirs, strict=True)
     )
 
 

@@ -35,22 +35,15 @@ def is_packed(path: str) -> bool:
 def namesakes(
     dataset: Dataset, known: Mapping[str, KnownFile], present: Collection[str], new: Collection[BronzeFile]
 ) -> tuple[str, ...]:
-    """The files that have gone and may be new ones under another name: all that were moved, and the newest alike."""
+    """The gone files that may be new ones under another name: all with their bytes, and the newest alike."""
     if dataset.lists_files:
         return ()
-    gone, marks = [path for path in known if path not in present], {m for f in new for m in move_marks(f.path, f)}
-    moved = [path for path in gone if not marks.isdisjoint(move_marks(path, known[path]))]
+    gone, hashes = [path for path in known if path not in present], {file.hash for file in new}
+    moved = [path for path in gone if known[path].hash in hashes]
     names = {_words(file.path) for file in new if dataset.load not in (None, "snapshot")}
     like = cache(lambda words: any(_are_alike(words, name) for name in names))
     alike = [path for path in gone if like(_words(path))] if names else []
     return (*moved, *nlargest(_MOST_GONE, alike, key=lambda path: modified_ns(known[path].signature) or 0))
-
-
-def move_marks(path: str, file: BronzeFile | KnownFile) -> Iterator[tuple[str, str | int]]:
-    """What a file keeps when it is moved, or else when it is renamed."""
-    yield file.hash, path.rpartition("/")[2]
-    if written := modified_ns(file.signature):
-        yield file.hash, written
 
 
 def _words(path: str) -> frozenset[str]:

@@ -9,6 +9,7 @@ from msgspec import field
 
 from tradex.config.sources import SOURCES, Written
 from tradex.errors import ConfigError, StoreError, suggest
+from tradex.periods import Period
 from tradex.publish.datasets import Head
 from tradex.publish.layout import segment
 from tradex.store.base import Store
@@ -93,9 +94,9 @@ class BronzeRun(Manifest, frozen=True, kw_only=True):
     # The primary key of a database's table, which stands for a `key` that the dataset does not state.
     key: tuple[str, ...] = ()
     accepted: bool = False
-    # What its requests were widened to whole groups by. The first release left no zone.
-    timezone: str = ""
-    replace_by: tuple[str, ...] = ()
+    has_replace_by: bool = False
+    # Under a time cursor: the period that it asked for whole, if any, and its zone. The first release did not say.
+    periods: tuple[Period | None, str] | None = None
     # If the files that the patterns matched are one snapshot: those of them that earlier runs loaded.
     standing: tuple[BronzeFile, ...] | None = None
     horizon: int | None = None
@@ -122,7 +123,7 @@ class BronzeRun(Manifest, frozen=True, kw_only=True):
     @property
     def is_whole_table(self) -> bool:
         """Whether it was fetched to take the place of all earlier rows."""
-        return self.holds_records and not self.replace_by and any(file.corrects for file in self.files)
+        return self.holds_records and not self.has_replace_by and any(file.corrects for file in self.files)
 
     @property
     def has_only_changes(self) -> bool:

@@ -237,11 +237,6 @@ class Dataset(Checked, Section):
         return self.load == "snapshot" and self.kind == "table" and not self.newest_by
 
     @property
-    def goes_on_from_snapshots(self) -> bool:
-        """Whether whole answers from before it had a cursor still delete the keys that they lacked."""
-        return self.load == "upsert" and self.effective_source.has_cursor
-
-    @property
     def is_one_snapshot(self) -> bool:
         """Whether each delivery takes the place of all earlier rows."""
         return self.load == "snapshot" and self.kind == "table" and not self.replace_by

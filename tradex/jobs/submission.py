@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from tradex.backend import Backend
 from tradex.bronze import erasures, intake, rotation
 from tradex.bronze.listings import listing_of
-from tradex.bronze.paths import path_values
+from tradex.bronze.paths import path_values, without_numbers
 from tradex.bronze.request import IngestRequest
 from tradex.bronze.runs import BronzeFile, run_prefix
 from tradex.clock import TOLERANCE, later_than, utc_now
@@ -177,7 +177,13 @@ class Submission:
         if not (copies and self.folder) or dataset.is_one_snapshot:
             return
         paths = left_by_variables(dataset.effective_source.patterns, self.folder, pending.known)
-        if left := sorted({pending.known[path].origin for path in paths if pending.known[path].hash not in hashes}):
+        series = {without_numbers(file.path) for file in copies}
+        # A variable that holds the day or the year is meant to move on.
+        if not paths or not series.isdisjoint(map(without_numbers, paths)):
+            return
+        with self.backend.ledger.read() as db:
+            rows = source_files.by_path(db, pending.name, paths).values()
+        if left := sorted({row.origin for row in rows if row.bronze_key and row.hash not in hashes}):
             yield no_longer_matched(pending.name, left)
 
     def _given_other_columns(self, pending: Pending) -> list[SourceFile]:

@@ -146,8 +146,8 @@ def _recompute(repair: Repair, unfit: Collection[str], damaged: Collection[str])
     except StoreError as error:
         return error
     doubted |= {name for name, result in current.items() if result and _has_lost_an_input(repair, result)}
-    repair.lost += [
-        f"{name} is computed afresh, with any values that its reprocess_window had frozen."
+    repair.notes += [
+        f"{name} is computed afresh. If its reprocess_window had frozen values, those may change."
         for name, metric in repair.definition.metrics.items()
         if metric.reprocess_window is not None and name in current and current[name] is None
     ]

@@ -114,7 +114,7 @@ def fetched_for_other_groups(write: Write) -> Iterator[str]:
             "Earlier answers were not fetched for these periods of replace_by, so a row that the source has deleted "
             f"may count again. To fetch them anew: tradex backfill {write.name}"
         )
-    elif last.replace_by and write.dataset.load in ("upsert", "append"):
+    elif last.has_replace_by and not (write.dataset.replace_by or write.dataset.takes_whole_answers):
         yield "With no replace_by, the rows that earlier answers had taken away count again."
 
 

@@ -24,8 +24,6 @@ def silver_fingerprint(definition: Definition, name: str) -> str:
     shaping = ruled.model_dump(mode="json", include=_SHAPING_KEYS, exclude_defaults=True)
     if dataset.load and dataset.orders_by:
         shaping["newest_by"] = dataset.orders_by
-    if dataset.goes_on_from_snapshots:
-        shaping["cursor"] = True
     if dataset.kind == "series" and dataset.max_loss:
         # It decides which withdrawals stand.
         shaping["max_loss"] = dataset.max_loss

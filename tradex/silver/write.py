@@ -18,6 +18,7 @@ from tradex.bronze.runs import BronzeFile, BronzeRun, history, newest_first
 from tradex.clock import EARLIEST, LATEST, later_than, to_micros
 from tradex.errors import DataError
 from tradex.models import source_files
+from tradex.periods import Period
 from tradex.publish.attempt import Attempt
 from tradex.publish.datasets import Head, Projection, Snapshot
 from tradex.publish.layout import DatasetLayout
@@ -245,13 +246,18 @@ class Write:
             key=collected.key or (last.key if last else ()),
             quarantine=self.dataset.bad_rows == "quarantine",
             accepted=self.request.accept,
-            timezone=self.definition.timezone,
-            replace_by=self.dataset.replace_by,
+            has_replace_by=bool(self.dataset.replace_by),
+            periods=self._periods() if collected.cursor_type in ("date", "start_time") else None,
             standing=self._standing() if self.request.listing else None,
             horizon=None if window is None or newest is None else newest - to_micros(window),
             horizon_of=() if window is None else self.dataset.time_names,
             events=collected.events,
         )
+
+    def _periods(self) -> tuple[Period | None, str]:
+        from tradex.silver.tables.rules.replace_by import shortest_period
+
+        return shortest_period(self.dataset), self.definition.timezone
 
     def _newest_so_far(self) -> int | None:
         """The head's newest event is a time of another column."""

@@ -96,7 +96,7 @@ def failure_in(document: Any) -> dict[str, Any]:
     def says_so(name: str, value: Any) -> bool:
         if name in ("success", "ok"):
             return value is False
-        if name in _NOTICES and _REFUSAL.search(str(value)):
+        if name in _NOTICES and isinstance(value, str) and _REFUSAL.search(value):
             return True
         return str(value).lower() in _FAILURES if name == "status" else name.startswith("error") and bool(value)
 

@@ -101,10 +101,11 @@ class _Poll:
         self.source, self.fetch, self.secrets, self.journal, self.is_feed = source, fetch, secrets, journal, is_feed
         # What changed on the first pages since they were read must lie after the cursor.
         self.clock = _clock(source, fetch, journal.started if journal else fetch.now)
-        # An answer that takes the place of the whole table must not end with a backfill's range.
-        self.span = _span(self.clock, fetch.position.cursor, None if fetch.dataset.is_one_snapshot else fetch.window)
-        self.address = first_address(source, self.span.start, self.span.end)
         self.is_whole = fetch.dataset.takes_whole_answers and source.cursor.type == "none"
+        # An answer that takes the place of the whole table must not end with a backfill's range.
+        window = None if self.is_whole and fetch.dataset.load and not fetch.dataset.replace_by else fetch.window
+        self.span = _span(self.clock, fetch.position.cursor, window)
+        self.address = first_address(source, self.span.start, self.span.end)
         # That a first page is unchanged says nothing of the later ones.
         self.is_conditional = fetch.window is None and source.paginate is None and source.verb == "GET"
         # An answer that was added to the earlier ones must come again to take their place.

@@ -23,8 +23,8 @@ from tradex.readers.streams import Bytes
 _OPENED = re.compile(r"<(rss|(\w+:)?(feed|RDF))[\s>]")
 _CLOSED = re.compile(rb"</(rss|(\w+:)?(feed|RDF))\s*>")
 _LINKS = re.compile(rb"<\?tradex-links ([!->@-~]+)\?>\Z")
-# Zones that feeds use, and that the mail parser would take for no zone at all.
 _HALF_DAY = re.compile(r"\b([0-9]{1,2})((?::[0-9]{2}){1,2}) ?([AP])M\b", re.IGNORECASE)
+# Zones that feeds use, and that the mail parser would take for no zone at all.
 _ZONES = {
     "-0000": "+0000",
     "BST": "+0100",

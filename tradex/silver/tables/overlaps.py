@@ -98,7 +98,8 @@ def note_merge(replay: Replay, draft: Draft, delivery: Delivery, gained: Sequenc
 
 def note_move(replay: Replay, draft: Draft, delivery: Delivery) -> None:
     """A file that was moved to a path which gives other columns is loaded again, and its old rows stay."""
-    if (old := delivery.file.moved_from) and any(name == old for part in draft.between() for name, _ in part.origins):
+    old = None if replay.dataset.is_one_snapshot else delivery.file.moved_from
+    if old and any(name == old for part in draft.between() for name, _ in part.origins):
         message = (
             f"{delivery.label} has the bytes of {old}, which has gone, and the rows of both count. "
             f"If it was only moved or renamed: tradex retract {replay.name} {shlex.quote(old)}"

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
@@ -96,7 +96,7 @@ class ChangeStager(Stager):
     def add_removals(self, staged: Staged) -> None:
         dataset, first = self.replay.dataset, len(staged.parts)
         # A bad row may be that of any key.
-        is_whole = dataset.goes_on_from_snapshots and staged.delivery.run.is_whole_table and not staged.quarantined
+        is_whole = staged.delivery.run.run_id in self._before_cursor and not staged.quarantined
         if not (dataset.key and (staged.rekeyed or is_whole)):
             return
         if self.replay.only is not None:
@@ -108,6 +108,17 @@ class ChangeStager(Stager):
                 gone = to_arrow(np.full(lacked.num_rows, REMOVAL))
                 self.write(staged, conform(lacked, self.draft.schema).append_column(GONE, gone))
         self.index.extend([part for part in staged.parts[first:] if self.index.remembered(part) is not None])
+
+    @cached_property
+    def _before_cursor(self) -> set[str]:
+        """The runs of whole answers that a cursor took over from. Other upserts may be meant to bring rows back."""
+        found, has_cursor = set[str](), self.replay.dataset.effective_source.has_cursor
+        for run in reversed(self.replay.runs) if self.replay.dataset.load == "upsert" else ():
+            if run.is_whole_table:
+                found.update([run.run_id] * has_cursor)
+            elif run.files:
+                has_cursor = run.cursor_type not in ("none", "text")
+        return found
 
     def _rekeyed(self, staged: Staged) -> Iterator[pa.Table]:
         """Today's keys of the stored rows that a delivery deletes by an earlier key."""

@@ -14,7 +14,7 @@ from tradex.errors import FormulaError
 from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.rows.values import evaluate
 from tradex.expressions.syntax import spell_name
-from tradex.periods import PERIOD_FUNCTIONS, Period
+from tradex.periods import MONTHS_IN, PERIOD_FUNCTIONS, Period
 from tradex.publish.datasets import Part
 from tradex.silver.parts import Parts
 from tradex.silver.replay import Replay
@@ -36,15 +36,20 @@ def group_periods(dataset: Dataset) -> set[Period]:
     return {period for text in dataset.replace_by if (period := periods.get(parse_row(text).canonical))}
 
 
+def shortest_period(dataset: Dataset) -> Period | None:
+    """Of the `group_periods`, those of derived columns included."""
+    spelt = dataset.model_copy(update={"replace_by": [dataset.derive.get(text, text) for text in dataset.replace_by]})
+    return min(group_periods(spelt), key=_SPANS.__getitem__, default=None) if dataset.event_time else None
+
+
 def may_cut_periods(dataset: Dataset, timezone: str, run: BronzeRun) -> bool:
-    """Whether a run asked for whole periods of another length or zone than the groups have now, or for none."""
-    if dataset.is_lookup or not (run.timezone and run.has_only_changes and run.cursor_type in ("date", "start_time")):
+    """Whether the whole periods that a run asked for, if any, may hold a part of one of today's groups."""
+    if not (run.periods and run.has_only_changes and (now := shortest_period(dataset))):
         return False
-    then, now = (
-        group_periods(dataset.model_copy(update={"replace_by": [dataset.derive.get(text, text) for text in texts]}))
-        for texts in (run.replace_by, dataset.replace_by)
-    )
-    return bool(now) and (then, run.timezone) != (now, timezone)
+    then, zone = run.periods
+    if then is None or zone != timezone:
+        return True
+    return now not in ("day", then) and not MONTHS_IN.get(now, 12) < MONTHS_IN.get(then, 0)
 
 
 def groups_of(replay: Replay, table: pa.Table) -> pa.Table:
