@@ -442,6 +442,7 @@ def test_of_dated_lists_the_newest_wins_in_whatever_order_they_come(site):
         ({"shops.csv": "id,name\n1,a\n2,b\n", "shops_old.csv": "id,name\n1,c\n2,b\n"}, "set key: [id]"),
         ({"sales.csv": sales([1, 2]), "refunds.csv": sales([3, 4])}, "refunds.csv, sales.csv"),
         ({"shop_sales.csv": sales([1, 2]), "shop_refunds.csv": sales([3, 4])}, "shop_refunds.csv, shop_sales.csv"),
+        ({"sales_actual.csv": sales([1, 2]), "sales_budget.csv": sales([3, 4])}, "sales_actual.csv, sales_budget.csv"),
         ({"bank_in.csv": sales([1, 2]), "bank_out.csv": sales([3, 4])}, "bank_in.csv, bank_out.csv"),
         ({"sales/2024.csv": sales([1, 2]), "refunds/2024.csv": sales([3, 4])}, "refunds/2024.csv, sales/2024.csv"),
         ({"north/sales.csv": sales([1, 2]), "south/sales.csv": sales([3, 4])}, None),
@@ -512,6 +513,12 @@ def test_each_next_file_shows_its_own_decimal_mark_or_is_doubted(site):
         ([f"Sales {YEAR}/jan.csv", f"Sales {YEAR}/feb.csv"], f"Sales {YEAR + 1}/jan.csv", f"Refunds {YEAR}/jan.csv"),
         (["shop 2091/s_2024-12.csv"], "shop 2091/s_2025-01.csv", "shop 2092/s_2025-01.csv"),
         (["shop 2001/s_2024-12.csv"], "shop 2001/s_2025-01.csv", "shop 2002/s_2025-01.csv"),
+        (["2024/11/s_north.csv", "2024/11/s_south.csv"], "2025/01/s_north.csv", "2024/old/s_north.csv"),
+        (["2024/November/s_2024-11-03.csv"], "2025/January/s_2025-01-01.csv", "old/May/s_2024-05-01.csv"),
+        ([f"May {YEAR}/s_2024-05-03.csv"], f"June {YEAR + 1}/s_2025-06-01.csv", "May/s_2024-05-01.csv"),
+        (["s_11-18-24.csv", "s_11-19-24.csv"], "s_01-01-25.csv", "s_all.csv"),
+        (["GL_Oct24.csv", "GL_Nov24.csv"], "GL_Jan25.csv", "GL_all.csv"),
+        ([f"FY{YEAR % 100}/GL_09.csv"], f"FY{YEAR % 100 + 1}/GL_01.csv", "FY/GL_01.csv"),
         (["4411/jan.csv", "4411/feb.csv"], "4411/mar.csv", "5522/jan.csv"),
         (["north_2024-01.csv", "south_2024-01.csv"], "north_2024-02.csv", "refunds_2024-02.csv"),
     ],
@@ -537,3 +544,43 @@ def test_init_says_which_names_it_will_find_where_a_new_shop_has_another(site):
     for number, path in enumerate(["north_2024-01.csv", "south_2024-01.csv"], 11):
         site.put(path, sales([number]))
     assert "It reads only north_[0-9]*.csv, south_[0-9]*.csv" in site.cli("init").out
+
+
+@pytest.mark.parametrize("path", ["2024/Jan.csv", "2024-01-05/sales.csv", "2024/01/sales.csv"])
+def test_the_file_of_a_month_or_of_a_dated_folder_is_corrected_in_place(site, path):
+    (name,) = init(site, {path: sales([11, 12, 13])})
+    site.cli("run")
+    site.put(path, sales([11, 13]))
+    site.cli("run")
+    assert [row[0] for row in site.rows(name)] == ["11", "13"]
+
+
+def test_a_log_with_unix_times_keeps_the_lines_from_just_before_its_rotation(site):
+    def lines(*numbers):
+        return "".join(
+            json.dumps({"level": "info", "time": 1_704_448_800_000 + n, "msg": f"hit {n}"}) + "\n" for n in numbers
+        )
+
+    (name,) = init(site, {"app.jsonl": lines(1, 2)})
+    site.cli("run")
+    site.put("app.jsonl.1", lines(1, 2, 3))
+    site.put("app.jsonl", lines(4))
+    site.cli("run")
+    assert site.rows(f"{name}_by_day") == [("2024-01-05", "4")]
+
+
+def test_a_lone_dated_download_is_a_vintage_so_an_older_one_does_not_win(site):
+    (name,) = init(site, {"cpi_2024-03-01.csv": series("date,CPI", [1, 2, 3])})
+    site.cli("run")
+    site.put("cpi_2024-02-01.csv", series("date,CPI", [1, 2, 9]))
+    site.cli("run")
+    assert [value for *_, value in site.rows(name)] == ["1", "2", "3"]
+
+
+def test_a_seed_keeps_its_codes_as_text_and_its_row_called_total(site):
+    seeds = "name: shop\nseeds: {shop: {gl: {accounts: {+column_types: {code: varchar(9)}}}}}\n"
+    rows = [("Rent", "4000.1", "5"), ("Pay", "4000.10", "7"), ("Total", "9", "12")]
+    site.put("models/one.sql", "SELECT 1 AS n")
+    init(site, {"dbt_project.yml": seeds, "seeds/gl/accounts.csv": "name,code,n\n" + "\n".join(map(",".join, rows))})
+    site.cli("run")
+    assert site.rows("accounts") == rows

@@ -197,3 +197,20 @@ def test_a_file_that_is_renamed_to_another_shop_needs_attention_and_another_shop
     site.cli("retract", "orders", "new_york.csv")
     site.cli("status", "--check")
     assert sorted(shop for *_, shop in site.rows("orders")) == ["newark", "york"]
+
+
+@pytest.mark.parametrize(
+    ("name", "day", "warning"),
+    [
+        ("plan v2.csv", "05", "tradex retract orders plan.csv"),
+        ("plan v2.csv", "06", None),
+        ("plan 2.csv", "05", None),
+        ("plan.csv", "05", "other rows for the same times"),
+        ("plan.csv", "06", None),
+    ],
+)
+def test_other_figures_for_the_same_times_get_a_warning_if_the_name_is_that_of_an_edition(site, name, day, warning):
+    configure(site, event_time="at", load="append")
+    deliver(site, "plan.csv", "at,n\n" + lines("csv", [1, 2]))
+    said = deliver(site, name, "at,n\n" + lines("csv", [3, 4]).replace("-05", f"-{day}")).err
+    assert warning in said if warning else "Warning" not in said

@@ -9,13 +9,15 @@ _EVENTS = (
     r"transaction|txn?|trans|order|invoice|receipt|ticket|sale|payment|purchase|event|trade|booking|line|row|record|"
     r"entry|trip|ride|visit|shipment|refund|transfer|message|venta|factura|pedido|operacion|transaccion"
 )
+_PLANS = r"budget|forecast|target|plan|presupuesto"
 _THINGS = (
     r"(user|customer|client|member|account|employee|staff|supplier|vendor|store|shop|branch|outlet|product|item|"
     r"article|voucher|cliente|usuario|tienda|sucursal|producto)"
 )
 _PARTS = r"\b(items?|lines?|details?|detalles?)\b"
 _NOT_WHEN = (
-    r"birth|\bdob\b|nacimiento|regist|sign ?up|joined|since|opened|founded|hired|launch|available|valid|expir|\bdue\b"
+    r"birth|\bdob\b|nacimiento|regist|sign ?up|joined|since|open(ed|ing)|founded|hired|launch|"
+    r"available|valid|expir|\bdue\b"
 )
 _LATER = r"updated|modified|ship|deliver|closed|cancel|\bend|export|load"
 _MONEY = (
@@ -54,8 +56,8 @@ def is_own_id(name: str, title: str, is_first: bool, has_time: bool) -> bool:
 
 
 def kinds_of_event(name: str) -> frozenset[str]:
-    """The words in a name that say what happened, such as "refund"."""
-    return frozenset(re.findall(rf"\b({_EVENTS})e?s?\b", words(name)))
+    """The words in a name that say what happened or is planned, such as "refund"."""
+    return frozenset(re.findall(rf"\b({_EVENTS}|{_PLANS})e?s?\b", words(name)))
 
 
 def lists_things(title: str, key: str) -> bool:

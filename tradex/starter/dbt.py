@@ -9,9 +9,10 @@ from typing import Any
 import yaml
 
 from tradex.errors import ConfigError
-from tradex.starter.proposals import Proposal, Setting
+from tradex.starter.proposals import Proposal, Setting, Value
 
 DBT_FILE = "dbt_project.yml"
+_TEXT = re.compile(r"n?(var)?char|text|string", re.IGNORECASE)
 _SOURCE = re.compile(r"""\bsource\s*\(\s*["']([^"']+)["']\s*,\s*["']([^"']+)["']""")
 
 
@@ -39,8 +40,17 @@ class DbtProject:
     def seeds(self) -> list[Proposal]:
         """A dataset for each seed. None has an event time, so that no model is cut at a watermark, as in dbt."""
         paths = self._files([f"{path}/**/*.csv" for path in self._paths("seed-paths", "data-paths", "seeds")])
-        load = Setting("load", "snapshot", "it holds what the file holds")
-        return [Proposal(it.stem, [str(it)], "a seed", [load], patterns=[glob.escape(str(it))]) for it in paths]
+        return [Proposal(it.stem, [str(it)], "a seed", self._seed(it), patterns=[glob.escape(str(it))]) for it in paths]
+
+    def _seed(self, path: Path) -> list[Setting]:
+        settings = [Setting("load", "snapshot", "it holds what the file holds"), Setting("read", {"totals": "keep"})]
+        types: dict[str, Any] = {}
+        keys = self._keys
+        for step in ("seeds", self._keys.get("name"), *path.parts[1:-1], path.stem):
+            keys = inner if isinstance(inner := keys.get(str(step)), dict) else {}
+            types |= keys.get("+column_types") or keys.get("column_types") or {}
+        texts: dict[str, Value] = {name: "text" for name, kind in types.items() if _TEXT.match(str(kind))}
+        return [*settings, *([Setting("columns", texts, "as in column_types")] if texts else [])]
 
     def name_sources(self, proposals: Sequence[Proposal]) -> Iterator[str]:
         """Rename the datasets that a model shares its name with. Gives a note for each source that has no dataset."""

@@ -24,7 +24,15 @@ _DATE = re.compile(
 _MONTH = re.compile(rf"(?<![^\W\d_])(?![A-Z]{{3}})(?i:{_MONTHS})((?![^\W\d_])|(?=[A-Z][a-z]))")
 # Between a word and a year they are months.
 _CAPITAL_MONTH = re.compile(rf"(?<=[^\W\d_][-_. ])(?=[A-Z]{{3}})(?i:{_MONTHS})(?=[-_. ]?(19|20)\d\d(?![-_.]?\d))")
-_YEAR_FOLDER = re.compile(r"(?<=[^\W\d_][-_ ])20\d\d(?=/)")
+# Sales 2024, 2024 Actuals, FY2024 and FY24.
+_YEAR = re.compile(r"(?<=[^\W\d_][-_ ])20\d\d(?=/)|(?<![^/])20\d\d(?= [^/]*/)|(?<=(?<![^\W_])FY)(20)?\d\d(?!\d)")
+_SHORT_DATE = re.compile(r"(?<![^\W_])\d\d([-_.]\d\d){1,2}(?![^\W_])")
+# The folders of a month and a day, below that of a year, which may be open already.
+_BELOW_YEAR = re.compile(
+    rf"(?<![^/])(?P<year>(19|20)\d\d|\[0-9\]\*)/"
+    rf"((?P<number>[01]?\d[-_ ]?)(?i:{_MONTHS})?|(?i:{_MONTHS}))/(?P<day>\d\d?/)?"
+)
+_MONTH_FOLDER = re.compile(rf"(?<![^/])(?i:{_MONTHS})(?=[-_ ]\[0-9\][^/]*/)")
 _COPY = re.compile(r" ?\(\d+\)|(?<![^\W_])(copy|old|new|latest|revised|final|v\d+)(?![^\W_])", re.IGNORECASE)
 _GENERATED_ID = re.compile(
     r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|(?<![^\W_])(?=\d*[a-f])(?=[a-f]*\d)[\da-f]{6,}(?![^\W_])"
@@ -32,6 +40,7 @@ _GENERATED_ID = re.compile(
 # The numbers that count files, in a name whose dates are \0 and months \1. Those of top10, 5m or last_30_days do not.
 _SERIAL = re.compile(
     r"(?<=[\0\1][-_. ])\d+([-_.]\d+)*(?![^\W_])|(?<![^\W_])\d+([-_.]\d+)*(?=[-_. ][\0\1])"  # beside a date
+    r"|(?<=[\1])\d\d(?![^\W_])"  # Nov26
     r"|(?<![^\W_])\d\d?([-_.]\d\d?){1,2}(?![^\W_])"  # 05-01-24
     r"|(?<!\d)(\d\d[01]\d[0-3]\d|1\d{9}(\d{3})?)(?!\d)"  # 240105, and a time since 1970
     r"|(?<![^\W_])(?P<kept>(q|w|week|part|batch|page)[-_ ]?)\d+(?![^\W_])"
@@ -58,6 +67,13 @@ def count_dates(path: str) -> int:
 
 def is_dated(path: str) -> bool:
     return count_dates(path) > 0
+
+
+def names_a_period(path: str) -> bool:
+    """Whether its name has a date or a month, or its folder is a month or a day."""
+    place = PurePosixPath(path)
+    is_month = _MONTH.search(place.stem) and not _MONTH.sub("", place.stem).strip("-_ 0123456789")
+    return bool(is_dated(path) or is_month or has_sure_date(path) or _BELOW_YEAR.search(path))
 
 
 def has_sure_date(path: str) -> bool:
@@ -134,6 +150,11 @@ def patterns(paths: Sequence[str], matching: Callable[[str], Collection[str]], a
     return list(dict.fromkeys(own[path] if own[path] in safe else _literal(path) for path in paths))
 
 
+def with_rotated(pattern: str) -> str:
+    """For one log, a pattern that also finds its earlier lines in app.jsonl.1 and app.jsonl.2.gz."""
+    return f"{pattern}*" if pattern.endswith((".jsonl", ".ndjson", ".log")) and "*" not in pattern else pattern
+
+
 def _successors(path: str, *, is_numbered: bool = False) -> str:
     stem, ending = split_ending(path)
     *folders, name = stem.split("/")
@@ -162,9 +183,16 @@ def _in_later_folders(pattern: str) -> str:
     """
     if pattern.startswith("/"):
         return pattern
-    now = utc_now().year
-    pattern = _YEAR_FOLDER.sub(lambda year: "[0-9]" * 4 if 0 <= now - int(year[0]) <= 5 else year[0], pattern)
+    last = utc_now().year + 1
+    pattern = _BELOW_YEAR.sub(_any_month, pattern)
+    pattern = _YEAR.sub(lambda year: "[0-9]" * len(year[0]) if (last - int(year[0])) % 100 <= 6 else year[0], pattern)
+    pattern = _MONTH_FOLDER.sub(ANY_WORD, pattern)
     return re.sub(rf"(?<![^/=])(?:{_DATE.pattern})(?=/)", "[0-9]*", pattern, flags=_DATE.flags)
+
+
+def _any_month(found: re.Match[str]) -> str:
+    month, day = "[0-9]*" if found["number"] else ANY_WORD, "[0-9]*/" if found["day"] else ""
+    return f"{found['year']}/{month}/{day}"
 
 
 def _shared(paths: Sequence[str]) -> str | None:
@@ -174,7 +202,8 @@ def _shared(paths: Sequence[str]) -> str | None:
         return None
     stems = [split_ending(path)[0] for path in paths]
     start = "".join(_common(stems))
-    if dated := _DATE.search(stems[0], len(folders.pop())):
+    name_at = len(folders.pop())
+    for dated in filter(None, (part.search(stems[0], name_at) for part in (_DATE, _SHORT_DATE, _MONTH))):
         start = start[: dated.start()]
     if start not in stems:
         # A word or a number that the names share only in part is the part that changes.

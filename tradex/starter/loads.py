@@ -9,7 +9,7 @@ from tradex.starter.proposals import Setting
 def propose_load(paths: Sequence[str], *, is_lookup: bool, has_key: bool) -> Setting:
     are_dated = all(map(file_names.is_dated, paths))
     if not is_lookup:
-        if are_dated:
+        if all(map(file_names.names_a_period, paths)):
             return Setting("load", "replace_file", "a file for each date, so a changed file replaces its own rows")
         return Setting("load", "append", "removes nothing; if you correct files in place: replace_file")
     if has_key:

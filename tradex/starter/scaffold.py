@@ -162,6 +162,8 @@ def start_project(folder: Path, sources: Sequence[str], report: Callable[[str], 
             lambda pattern: {file.location.removeprefix(f"{folder}/") for file in find(pattern, folder)} - survey.empty,
             are_events=proposal.day is not None,
         )
+        if proposal.day and len(proposal.files) == 1:
+            proposal.patterns = list(map(file_names.with_rotated, proposal.patterns))
         if proposal.day and len(proposal.patterns) > 1:
             proposal.remark += " A file of another name, such as a new shop's, must be added to its patterns."
         if any(file_names.ANY_WORD in pattern for pattern in proposal.patterns):

@@ -136,15 +136,17 @@ def _proposal(name: str, files: Group, codes: list[str], naming: list[Setting]) 
 
 
 def _add_revisions(proposal: Proposal, downloads: Group) -> None:
-    pairs = [] if any(file.has_vintages for file in downloads) else list(pairwise(downloads))
+    has_vintages = any(file.has_vintages for file in downloads)
+    pairs = [] if has_vintages else list(pairwise(downloads))
     overlaps = any(len(differences(a, b)) for a, b in pairs)
-    if pairs and all(_is_named_for_its_release(file, overlaps) for file in downloads):
+    is_one_edition = len(downloads) == 1 and not has_vintages and file_names.has_sure_date(downloads[0].path)
+    if (pairs or is_one_edition) and all(_is_named_for_its_release(file, overlaps) for file in downloads):
         proposal.settings.append(Setting("vintage", "filename", "each file is what was known on the date in its name"))
     elif pair := next(((a, b) for a, b in pairs if a.last > b.last and differences(a, b).any()), None):
         newer, older = (file.advice.path for file in pair)
         proposal.questions.append(
             f"where files disagree, the last in alphabetical order wins, and {older} looks older than {newer}. "
-            "Put the date of each download in its name."
+            "Put the date of each download in its name, as in 2025-03-31, and set vintage: filename."
         )
     proposal.settings.append(Setting("revisions", "latest", "a revised value replaces the old one, which is kept"))
 

@@ -159,7 +159,8 @@ class _Table:
         elif not key and (shared := next(filter(self._is_shared, self._own_ids(bool(self._times))), None)):
             yield (
                 f"several files have the same {self.names[shared]}, and each such row counts. If later files update "
-                f"earlier ones, set key: [{self.names[shared]}] and load: upsert."
+                f"earlier ones, set key: [{self.names[shared]}] and load: upsert. If the numbers start again in each "
+                "file, change nothing."
             )
         if key and not is_lookup and self._may_start_again(key):
             yield (

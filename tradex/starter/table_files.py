@@ -94,14 +94,17 @@ def _may_hold_words(column: str, schema: pa.Schema) -> bool:
 
 def _type_as_time(file: TableFile, column: ColumnFacts) -> pa.DataType:
     """20240131 and seconds since 1970 are times only to a reader that expects one."""
-    if re.fullmatch(r"d|t|day|week|month|quarter|year|time", vocabulary.words(column.name)) and is_number(column.kind):
+    name = vocabulary.words(column.name) if is_number(column.kind) else ""
+    if re.fullmatch(r"d|t|day|week|month|quarter|year", name):
         return column.kind
     options = replace(file.options, event_time=(column.name,))
     try:
         _, reading = read_table(file.location, file.advice.path, options, lambda tables: None)
     except DataError:
         return column.kind
-    return reading.schema.field(column.name).type if reading.rows == file.rows else column.kind
+    kind = reading.schema.field(column.name).type
+    # A "time" of 2010 is a duration sooner than a year.
+    return kind if reading.rows == file.rows and (name != "time" or pa.types.is_timestamp(kind)) else column.kind
 
 
 def _facts(tables: Iterator[pa.Table]) -> dict[str, ColumnFacts]:

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import accumulate, groupby
 
 import numpy as np
@@ -30,7 +31,8 @@ from tradex.silver.tables.shaping import folders_of
 TWICE = "twice"
 # What tells two exports of one day apart, and is no part's number: 0930, v2, (1).
 _CLOCK = r"(?:(?<=\d{6})|(?<=-\d\d))[-_ ]((?:0[1-9]|1\d|2[0-3])[0-5]\d)(?!\d)"
-_VERSION = r"(?i:[-_ ](v\d+|final|revised|copy)\b| ?\(\d+\))"
+_EDITION = r"(?i:[-_ ](v\d+|final|revised|corrected|copy)\b)"
+_VERSION = rf"{_EDITION}| ?\(\d+\)"
 _SAMPLED_TIMES = 256
 _PARTS_COMPARED = 3
 _MEMBERS_JUDGED = 16
@@ -55,6 +57,7 @@ class _Sample(Struct, frozen=True):
 def look_for(replay: Replay, draft: Draft, delivery: Delivery, parts: Sequence[Part], outcome: Outcome) -> None:
     """Warn of a new file that repeats a stored one. Where chance could hardly explain it, it needs attention."""
     if not (overlap := _overlap(draft, parts, draft.of)):
+        outcome.warnings += _other_edition(replay, draft, delivery.label, parts)
         return
     if overlap.is_seam:
         outcome.warnings.append(
@@ -66,12 +69,30 @@ def look_for(replay: Replay, draft: Draft, delivery: Delivery, parts: Sequence[P
     what = "mostly repeats the rows" if is_most else "repeats, on the days that both cover, the rows"
     message = (
         f"{delivery.label} {what} of {overlap.origin}, and with no key both count. If exports overlap, set key or "
-        f"replace_by. To take it out: tradex retract {replay.name} {shlex.quote(delivery.label)}"
+        f"replace_by. If it takes the place of that file, retract that. To take it out: tradex retract {replay.name} "
+        f"{shlex.quote(delivery.label)}"
     )
     if overlap.is_exact:
         _notice(draft, delivery, overlap.origin, message)
     else:
         outcome.warnings.append(message)
+
+
+def _other_edition(replay: Replay, draft: Draft, path: str, parts: Sequence[Part]) -> Iterator[str]:
+    """A warning if a file such as budget_v2.csv has rows of the same times as budget.csv."""
+    stored = draft.between(min(part.first for part in parts), max(part.last for part in parts)) if parts else ()
+    origins = (origin for part in stored for origin, _ in part.origins if origin != path)
+    if other := next((origin for origin in origins if _without_edition(origin) == _without_edition(path)), None):
+        old, new = sorted((other, path), key=lambda name: (name != _without_edition(name), in_order(name)))
+        yield (
+            f"{new} looks like another edition of {old}, and with no key the rows of both count. "
+            f"If it takes that one's place: tradex retract {replay.name} {shlex.quote(old)}"
+        )
+
+
+@lru_cache(maxsize=1 << 14)
+def _without_edition(path: str) -> str:
+    return re.sub(_EDITION, "", path)
 
 
 def note_merge(replay: Replay, draft: Draft, delivery: Delivery, gained: Sequence[Part]) -> None:

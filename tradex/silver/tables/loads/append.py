@@ -81,12 +81,28 @@ class Append(Ruled):
             )
             raise DataError(self.replay.blame(delivery.run, delivery.file, message))
         if self.replay.is_fresh(delivery.run):
-            outcome.warnings += self._doubled_by_new_columns(staged, own)
+            outcome.warnings += [*self._doubled_by_new_columns(staged, own), *self._restated(staged, own)][:1]
         for part in own:
             origins = tuple(
                 (origin_before(delivery.file) if name == origin else name, rows) for name, rows in part.origins
             )
             draft.exchange(part, part.replace(origins=origins))
+
+    def _restated(self, staged: Staged, own: Sequence[Part]) -> Iterator[str]:
+        """A log that starts afresh goes on in time. A file with other rows for the same times was corrected."""
+        draft, origin = self.draft, staged.delivery.file.origin
+        old = [
+            draft.times(part)[rows]
+            for part in own
+            if draft.snapshot.event_time and (rows := rows_from(part, origin)).any()
+        ]
+        if old and staged.parts:
+            times, new = np.sort(np.concatenate(old)), np.sort(np.concatenate(list(map(draft.times, staged.parts))))
+            if np.array_equal(times, new) and len(new) > 1:
+                yield (
+                    f"{staged.delivery.label} has other rows for the same times as before, and both count. "
+                    "If each copy replaces the one before, set load: replace_file."
+                )
 
     def _doubled_by_new_columns(self, staged: Staged, own: Sequence[Part]) -> Iterator[str]:
         """Rows that are exported again with a further column no longer equal the stored ones."""
