@@ -454,3 +454,36 @@ def test_a_file_goes_back_to_its_own_bytes_though_a_backup_had_them(site, key):
         site.cli("retract", "sales", "in/backup.csv")
     load(site, "a", "1,2024-01-05,10")
     assert amounts(site) == [(1, 10)]
+
+
+@pytest.mark.parametrize(
+    ("before", "edit", "shown"),
+    [
+        ("kind: series", "vintage: filename", [("GDP", "10")]),
+        ("kind: series", "load: snapshot", [("GDP", "10")]),
+        (
+            "kind: series",
+            "prefix: '{stem}.'",
+            [("g_2024-05-01.GDP", "10"), ("g_2024-06-01.GDP", "12"), ("g_2024-07-01.GDP", "10")],
+        ),
+        ("event_time: date", "replace_by: [date]", [("10",)]),
+    ],
+)
+def test_an_edit_that_gives_a_skipped_copy_a_meaning_loads_it(site, before, edit, shown):
+    for month, value in [(5, 10), (6, 12), (7, 10)]:
+        site.put(f"g_2024-0{month}-01.csv", f"date,GDP\n2024-04-01,{value}\n")
+    for keys in (before, f"{before}, {edit}"):
+        site.configure(f"datasets: {{growth: {{source: {{files: '*.csv'}}, {keys}}}}}")
+        site.cli("run")
+    assert sorted(row[1:] for row in site.rows("growth")) == shown
+    site.cli("verify", "--deep")
+
+
+def test_an_edit_that_takes_earlier_rows_away_says_so(site):
+    open_shop(site)
+    for day in (1, 2, 3):
+        load(site, "today", f"{day},2024-01-0{day},10")
+    open_shop(site, load="replace_file")
+    assert "it had 3, and has 1" in site.cli("run").err
+    open_shop(site)
+    assert "Warning" not in site.cli("run").err and len(site.rows("sales")) == 3

@@ -81,6 +81,18 @@ def test_rows_that_snapshots_deleted_stay_so_under_a_cursor(shop):
     shop.site.cli("verify", "--deep")
 
 
+def test_rows_that_snapshots_deleted_stay_so_under_another_source(shop, site):
+    shop.edit({}, load="snapshot")
+    shop.sell(1)
+    del shop.orders[2]
+    shop.sell(1)
+    site.put("new.csv", "id,at\n9,2025-01-31T09:00:00Z\n")
+    shop.edit({}, load="upsert", source={"files": "*.csv"})
+    shop.project.run()
+    assert shop.ids() == [*sorted(shop.orders), 9]
+    site.cli("verify", "--deep")
+
+
 def test_rows_that_upserts_have_brought_back_stay_under_a_cursor(shop):
     shop.edit({}, load="snapshot")
     shop.sell(2)

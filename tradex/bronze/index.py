@@ -21,10 +21,9 @@ class RecordIndex(Manifest, frozen=True, kw_only=True):
 
 def identity(dataset: Dataset, file: BronzeFile) -> str:
     """What tells that a file was sent before."""
-    name_is_data = dataset.vintage == "filename" or "{stem}" in (dataset.prefix or "")
     # Writing a frame again is how a program says that an earlier value holds once more.
     overrules = dataset.key or dataset.replace_by or dataset.kind == "series" or dataset.load == "snapshot"
-    if name_is_data or (overrules and not file.signature):
+    if dataset.reads_file_names or (overrules and not file.signature):
         return fingerprint(file.fetched.hash, file.path.rpartition("/")[2])
     return file.fetched.hash
 

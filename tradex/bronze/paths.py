@@ -10,6 +10,7 @@ from tradex.bronze.runs import BronzeFile, live_origin
 from tradex.config.datasets import FILE_COLUMN, FILENAME, Dataset
 from tradex.errors import DataError
 from tradex.expressions.rows.operands import parts_with_only
+from tradex.store.records import fingerprint
 
 _NUMBER = re.compile(r"[0-9]+")
 _NUMBER_WIDTH = 40
@@ -60,6 +61,8 @@ def date_in_name(dataset: Dataset, path: str, timezone: str) -> int:
 def path_values(dataset: Dataset, path: str) -> tuple[object, ...]:
     """All that a path adds to its file's rows. The same bytes with other such values are other rows."""
     folders: Sequence[object] = sorted(folder_columns(path).items()) if dataset.load else ()
+    if dataset.reads_file_names:
+        return (fingerprint(path.rpartition("/")[2]),)
     if dataset.orders_by == FILENAME:
         # A name with no date is refused when its file is loaded.
         with suppress(DataError):

@@ -237,6 +237,11 @@ class Dataset(Checked, Section):
         return self.load == "snapshot" and self.kind == "table" and not self.newest_by
 
     @property
+    def reads_file_names(self) -> bool:
+        """Whether a file's name gives its series their codes or their vintage."""
+        return self.vintage == "filename" or "{stem}" in (self.prefix or "")
+
+    @property
     def is_one_snapshot(self) -> bool:
         """Whether each delivery takes the place of all earlier rows."""
         return self.load == "snapshot" and self.kind == "table" and not self.replace_by

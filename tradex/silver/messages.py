@@ -11,6 +11,7 @@ from tradex.models import source_files
 from tradex.plurals import counted, listed
 from tradex.publish.datasets import Head, Snapshot
 from tradex.silver.attention import IGNORED, revisions_ignored
+from tradex.silver.draft import Draft
 from tradex.silver.parts import Parts
 from tradex.silver.readership import is_read
 from tradex.silver.replay import Outcome
@@ -80,7 +81,7 @@ def _answers_replaced(write: Write, outcome: Outcome) -> Iterator[str]:
         )
 
 
-def set_aside_by_edit(write: Write, outcome: Outcome, head: Head) -> Iterator[str]:
+def set_aside_by_edit(write: Write, outcome: Outcome, head: Head, parts: Draft) -> Iterator[str]:
     """What a changed definition makes of earlier deliveries, which the run's own counts leave out."""
     if (old := write.found) is None:
         return
@@ -94,12 +95,28 @@ def set_aside_by_edit(write: Write, outcome: Outcome, head: Head) -> Iterator[st
         and (notice.column is None or is_read(write.definition, write.name, notice.column))
     ]
     yield from (f"{since}: {message}" for message in news[-_MOST_NOTICES:])
+    explained = counts.new - counts.deleted - counts.replaced
     for more, state in (
         (head.quarantined_rows - old.quarantined_rows - counts.quarantined, "quarantined"),
         (head.held_rows - old.held_rows - counts.held, "held"),
     ):
         if more > 0:
+            explained -= more
             yield f"{since}: {counted(more, 'earlier row')} {state}. To see them: tradex show {write.name} --{state}"
+    if write.stored and write.stored.kind == write.dataset.kind and not news:
+        yield from _rows_gone(write, Parts(write.store, write.stored), parts, explained)
+
+
+def _rows_gone(write: Write, before: Parts, after: Draft, explained: int) -> Iterator[str]:
+    """`explained` is the change in the number of rows that has been told of."""
+    had, has = before.snapshot.rows, after.rows
+    # Another key, or another type for it, is mostly meant to merge a few rows.
+    may_merge = before.snapshot.key != after.snapshot.key or before.schema != after.schema
+    if had + explained - has > may_merge * write.dataset.loss_share * had:
+        yield (
+            f"By the changed definition, earlier rows have gone: it had {had:,}, and has {has:,}. "
+            "If that is not meant, undo the edit."
+        )
 
 
 def fetched_for_other_groups(write: Write) -> Iterator[str]:

@@ -160,7 +160,9 @@ class Write:
         has_other_key = self.dataset.kind == "table" and stored.key != self.dataset.key
         # The first release left no notices.
         turns_latest = (stored.revisions, self.dataset.revisions) == ("first", "latest")
-        return has_other_key or turns_latest or any(notice.kind == IGNORED for notice in stored.notices)
+        turns_latest |= stored.kind == "series" and stored.revisions == "first" and self.dataset.applies_revisions
+        gets_groups = bool(self.dataset.replace_by and self.last and not self.last.has_replace_by)
+        return has_other_key or turns_latest or gets_groups or any(notice.kind == IGNORED for notice in stored.notices)
 
     @cached_property
     def erasures(self) -> Erasures | None:

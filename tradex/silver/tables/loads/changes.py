@@ -96,7 +96,7 @@ class ChangeStager(Stager):
     def add_removals(self, staged: Staged) -> None:
         dataset, first = self.replay.dataset, len(staged.parts)
         # A bad row may be that of any key.
-        is_whole = staged.delivery.run.run_id in self._before_cursor and not staged.quarantined
+        is_whole = staged.delivery.run.run_id in self._taken_over and not staged.quarantined
         if not (dataset.key and (staged.rekeyed or is_whole)):
             return
         if self.replay.only is not None:
@@ -110,14 +110,18 @@ class ChangeStager(Stager):
         self.index.extend([part for part in staged.parts[first:] if self.index.remembered(part) is not None])
 
     @cached_property
-    def _before_cursor(self) -> set[str]:
-        """The runs of whole answers that a cursor took over from. Other upserts may be meant to bring rows back."""
-        found, has_cursor = set[str](), self.replay.dataset.effective_source.has_cursor
+    def _taken_over(self) -> set[str]:
+        """The runs of whole answers that a cursor or another source went on from.
+
+        An upsert of the same answers may be meant to bring their rows back.
+        """
+        source = self.replay.dataset.effective_source
+        found, has_cursor, system = set[str](), source.has_cursor, source.system
         for run in reversed(self.replay.runs) if self.replay.dataset.load == "upsert" else ():
             if run.is_whole_table:
-                found.update([run.run_id] * has_cursor)
-            elif run.files:
-                has_cursor = run.cursor_type not in ("none", "text")
+                found.update([run.run_id] * (has_cursor or system != run.source_system))
+            elif run.files or run.cursor_end:
+                has_cursor, system = run.cursor_type != "none", run.source_system
         return found
 
     def _rekeyed(self, staged: Staged) -> Iterator[pa.Table]:
