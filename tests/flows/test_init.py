@@ -546,7 +546,7 @@ def test_init_says_which_names_it_will_find_where_a_new_shop_has_another(site):
     assert "It reads only north_[0-9]*.csv, south_[0-9]*.csv" in site.cli("init").out
 
 
-@pytest.mark.parametrize("path", ["2024/Jan.csv", "2024-01-05/sales.csv", "2024/01/sales.csv"])
+@pytest.mark.parametrize("path", ["2024/Jan.csv", "2024-01-05/sales.csv"])
 def test_the_file_of_a_month_or_of_a_dated_folder_is_corrected_in_place(site, path):
     (name,) = init(site, {path: sales([11, 12, 13])})
     site.cli("run")
@@ -578,9 +578,26 @@ def test_a_lone_dated_download_is_a_vintage_so_an_older_one_does_not_win(site):
 
 
 def test_a_seed_keeps_its_codes_as_text_and_its_row_called_total(site):
-    seeds = "name: shop\nseeds: {shop: {gl: {accounts: {+column_types: {code: varchar(9)}}}}}\n"
+    seeds = (
+        "name: shop\nseeds: {shop: {+column_types: {zip: text}, gl: {accounts: {+column_types: {code: varchar(9)}}}}}\n"
+    )
     rows = [("Rent", "4000.1", "5"), ("Pay", "4000.10", "7"), ("Total", "9", "12")]
     site.put("models/one.sql", "SELECT 1 AS n")
     init(site, {"dbt_project.yml": seeds, "seeds/gl/accounts.csv": "name,code,n\n" + "\n".join(map(",".join, rows))})
     site.cli("run")
     assert site.rows("accounts") == rows
+
+
+@pytest.mark.parametrize("path", ["2024-01/today.csv", "2024/01/today.csv", "2024-01-05/app.log"])
+def test_a_file_that_may_start_afresh_within_its_folders_period_loses_no_rows(site, path):
+    (name,) = init(site, {path: sales([11, 12])}, path)
+    site.cli("run")
+    site.put(path, sales([13, 14], "2024-01-06"))
+    site.cli("run")
+    assert len(site.rows(name)) == 4
+
+
+def test_the_pattern_of_a_log_takes_in_no_other_file_that_lies_beside_it(site):
+    site.put("app.jsonl.pos", "17\n")
+    (dataset,) = init(site, {"app.jsonl": '{"at": "2024-01-05T10:00:00Z", "path": "/"}\n'}).values()
+    assert dataset["source"] == {"files": "app.jsonl"}

@@ -214,3 +214,11 @@ def test_other_figures_for_the_same_times_get_a_warning_if_the_name_is_that_of_a
     deliver(site, "plan.csv", "at,n\n" + lines("csv", [1, 2]))
     said = deliver(site, name, "at,n\n" + lines("csv", [3, 4]).replace("-05", f"-{day}")).err
     assert warning in said if warning else "Warning" not in said
+
+
+def test_a_compressed_file_counts_once_whatever_derive_takes_from_its_name(site):
+    configure(site, source="*.csv*", event_time="at", derive={"source": 'extract(_file, "(.+)[.][a-z]+$")'})
+    deliver(site, "shop.csv", text := "at,n\n" + lines("csv", [1]))
+    (site.folder / "shop.csv").unlink()
+    deliver(site, "shop.csv.gz", gzip.compress(text.encode()))
+    assert site.rows("orders") == [("2024-01-05", "1", "shop")]

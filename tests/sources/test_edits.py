@@ -93,6 +93,19 @@ def test_rows_that_snapshots_deleted_stay_so_under_another_source(shop, site):
     site.cli("verify", "--deep")
 
 
+def test_a_run_with_no_source_between_two_edits_leaves_what_a_replay_gives(shop, site):
+    shop.edit({}, load="snapshot")
+    shop.sell(1)
+    del shop.orders[2]
+    shop.sell(1)
+    shop.edit({}, load="upsert", source=None)
+    shop.project.run()
+    shop.edit({}, load="upsert")
+    shop.sell(1)
+    assert 2 in shop.ids()
+    site.cli("verify", "--deep")
+
+
 def test_rows_that_upserts_have_brought_back_stay_under_a_cursor(shop):
     shop.edit({}, load="snapshot")
     shop.sell(2)

@@ -80,7 +80,9 @@ def path_values(dataset: Dataset, path: str) -> tuple[object, ...]:
 
 
 def may_be_new_name(dataset: Dataset, path: str, earlier: str) -> bool:
-    """Whether it only adds to an earlier path, and gives rows the same values but for those that quote its name."""
+    """Whether it is an earlier path once rotated, or only adds to it and changes no value but the name itself."""
+    if _ROTATED.sub("", path) == _ROTATED.sub("", earlier):
+        return True
     words = iter(_WORD_OR_NUMBER.findall(path))
     if not all(word in words for word in _WORD_OR_NUMBER.findall(_ROTATED.sub("", earlier))):
         return False

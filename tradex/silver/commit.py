@@ -55,7 +55,7 @@ def _build(write: Write, run: BronzeRun | None) -> tuple[Draft, Outcome]:
     store, folder, stored, keys = write.store, write.folder, write.stored, write.found.key_index if write.found else ()
     try:
         built = None
-        if run and stored and not write.is_outdated and not _is_first_listing(write, run):
+        if run and stored and not (write.is_outdated or _is_first_listing(write, run) or _is_first_upsert(write)):
             built = apply_in_part(store, replay([run], False), folder, stored, keys, lambda: write.history)
         return built or build(store, replay([*write.history, *([run] if run else [])], True), folder, stored)
     except MissingColumnError as error:
@@ -66,6 +66,11 @@ def _is_first_listing(write: Write, run: BronzeRun) -> bool:
     """It also tells which files the runs from before `load: snapshot` had, and so changes their history."""
     is_listed = bool(write.found and write.found.listing)
     return run.standing is not None and not is_listed and len(unlisted_paths(write.history)) > 1
+
+
+def _is_first_upsert(write: Write) -> bool:
+    """It also tells whether the whole answers before it still delete what they lacked."""
+    return write.dataset.load == "upsert" and write.last is not None and write.last.is_whole_table
 
 
 def _is_empty_poll(run: BronzeRun, draft: Draft, outcome: Outcome) -> bool:

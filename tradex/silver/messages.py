@@ -111,7 +111,8 @@ def _rows_gone(write: Write, before: Parts, after: Draft, explained: int) -> Ite
     """`explained` is the change in the number of rows that has been told of."""
     had, has = before.snapshot.rows, after.rows
     # Another key, or another type for it, is mostly meant to merge a few rows.
-    may_merge = before.snapshot.key != after.snapshot.key or before.schema != after.schema
+    keys = [[field for field in parts.schema if field.name in parts.snapshot.key] for parts in (before, after)]
+    may_merge = keys[0] != keys[1]
     if had + explained - has > may_merge * write.dataset.loss_share * had:
         yield (
             f"By the changed definition, earlier rows have gone: it had {had:,}, and has {has:,}. "

@@ -44,11 +44,11 @@ class DbtProject:
 
     def _seed(self, path: Path) -> list[Setting]:
         settings = [Setting("load", "snapshot", "it holds what the file holds"), Setting("read", {"totals": "keep"})]
-        types: dict[str, Any] = {}
         keys = self._keys
         for step in ("seeds", self._keys.get("name"), *path.parts[1:-1], path.stem):
             keys = inner if isinstance(inner := keys.get(str(step)), dict) else {}
-            types |= keys.get("+column_types") or keys.get("column_types") or {}
+        # Those of a folder or the project may name columns that this seed lacks.
+        types = keys.get("+column_types") or keys.get("column_types") or {}
         texts: dict[str, Value] = {name: "text" for name, kind in types.items() if _TEXT.match(str(kind))}
         return [*settings, *([Setting("columns", texts, "as in column_types")] if texts else [])]
 

@@ -51,6 +51,7 @@ _SERIAL = re.compile(
 _ANY_ID = "[0-9a-f]" * 6 + "*"
 # It finds each English month and few words, such as ALL or YTD.
 _ANY_CAPITAL_MONTH = "[ADFJMNOS][ACEOPU][A-Z]*"
+_LOGS = (".jsonl", ".ndjson", ".log")
 _LONGEST_NAME = 48
 ANY_WORD = "[A-Za-z]*"
 
@@ -70,10 +71,11 @@ def is_dated(path: str) -> bool:
 
 
 def names_a_period(path: str) -> bool:
-    """Whether its name has a date or a month, or its folder is a month or a day."""
+    """Whether its name has a date or a month, or its folder is a day. A log may start afresh within any period."""
     place = PurePosixPath(path)
     is_month = _MONTH.search(place.stem) and not _MONTH.sub("", place.stem).strip("-_ 0123456789")
-    return bool(is_dated(path) or is_month or has_sure_date(path) or _BELOW_YEAR.search(path))
+    is_day = has_sure_date(path) and len(re.sub(r"\D", "", place.parent.name)) == len("20240131")
+    return is_dated(path) or (bool(is_month or is_day) and not path.endswith(_LOGS))
 
 
 def has_sure_date(path: str) -> bool:
@@ -150,9 +152,12 @@ def patterns(paths: Sequence[str], matching: Callable[[str], Collection[str]], a
     return list(dict.fromkeys(own[path] if own[path] in safe else _literal(path) for path in paths))
 
 
-def with_rotated(pattern: str) -> str:
+def with_rotated(pattern: str, matching: Callable[[str], Collection[str]]) -> str:
     """For one log, a pattern that also finds its earlier lines in app.jsonl.1 and app.jsonl.2.gz."""
-    return f"{pattern}*" if pattern.endswith((".jsonl", ".ndjson", ".log")) and "*" not in pattern else pattern
+    if "*" in pattern or not pattern.endswith(_LOGS):
+        return pattern
+    others = set(matching(f"{pattern}*")) - {*matching(pattern), *matching(f"{pattern}[-._][0-9]*")}
+    return pattern if others else f"{pattern}*"
 
 
 def _successors(path: str, *, is_numbered: bool = False) -> str:

@@ -156,14 +156,14 @@ def start_project(folder: Path, sources: Sequence[str], report: Callable[[str], 
         raise DataError(f"{reasons} Nothing was written.")
     tables = [proposal for source in sources if "://" in source for proposal in _tables_at(source, folder)]
     _name(proposals := proposals + tables)
+
+    def matching(pattern: str) -> set[str]:
+        return {file.location.removeprefix(f"{folder}/") for file in find(pattern, folder)} - survey.empty
+
     for proposal in filter(lambda proposal: proposal.files, proposals):
-        proposal.patterns = file_names.patterns(
-            proposal.files,
-            lambda pattern: {file.location.removeprefix(f"{folder}/") for file in find(pattern, folder)} - survey.empty,
-            are_events=proposal.day is not None,
-        )
+        proposal.patterns = file_names.patterns(proposal.files, matching, are_events=proposal.day is not None)
         if proposal.day and len(proposal.files) == 1:
-            proposal.patterns = list(map(file_names.with_rotated, proposal.patterns))
+            proposal.patterns = [file_names.with_rotated(pattern, matching) for pattern in proposal.patterns]
         if proposal.day and len(proposal.patterns) > 1:
             proposal.remark += " A file of another name, such as a new shop's, must be added to its patterns."
         if any(file_names.ANY_WORD in pattern for pattern in proposal.patterns):

@@ -31,7 +31,7 @@ from tradex.silver.tables.shaping import folders_of
 TWICE = "twice"
 # What tells two exports of one day apart, and is no part's number: 0930, v2, (1).
 _CLOCK = r"(?:(?<=\d{6})|(?<=-\d\d))[-_ ]((?:0[1-9]|1\d|2[0-3])[0-5]\d)(?!\d)"
-_EDITION = r"(?i:[-_ ](v\d+|final|revised|corrected|copy)\b)"
+_EDITION = r"(?i:[-_ ](v\d+|final|revised|corrected|copy)(?![^\W_]))"
 _VERSION = rf"{_EDITION}| ?\(\d+\)"
 _SAMPLED_TIMES = 256
 _PARTS_COMPARED = 3
@@ -83,16 +83,16 @@ def _other_edition(replay: Replay, draft: Draft, path: str, parts: Sequence[Part
     stored = draft.between(min(part.first for part in parts), max(part.last for part in parts)) if parts else ()
     origins = (origin for part in stored for origin, _ in part.origins if origin != path)
     if other := next((origin for origin in origins if _without_edition(origin) == _without_edition(path)), None):
-        old, new = sorted((other, path), key=lambda name: (name != _without_edition(name), in_order(name)))
+        old = shlex.quote(plain) if (plain := _without_edition(path)) in (path, other) else "FILE"
         yield (
-            f"{new} looks like another edition of {old}, and with no key the rows of both count. "
-            f"If it takes that one's place: tradex retract {replay.name} {shlex.quote(old)}"
+            f"{other} and {path} look like two editions of one file, and with no key the rows of both count. "
+            f"To take the earlier out: tradex retract {replay.name} {old}"
         )
 
 
 @lru_cache(maxsize=1 << 14)
 def _without_edition(path: str) -> str:
-    return re.sub(_EDITION, "", path)
+    return re.sub(f"{_EDITION}(?!.*/)", "", path)
 
 
 def note_merge(replay: Replay, draft: Draft, delivery: Delivery, gained: Sequence[Part]) -> None:
