@@ -86,6 +86,21 @@ groups:
           summary: "The {{ $labels.kind }} {{ $labels.name }} has been behind its inputs for an hour."
           description: Run `tradex run`, and check that `tradex beat` runs.
 
+      - alert: TradexResultWaiting
+        expr: tradex_result_state{state="waiting"} == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.kind }} {{ $labels.name }} has waited an hour for an input."
+          description: "`tradex why {{ $labels.name }}` names it. Beat runs only the datasets that have a schedule."
+
+      - alert: TradexNeedsAttention
+        expr: tradex_notices > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.name }} needs attention."
+          description: "`tradex status` says why. Mend it, or run `tradex dismiss {{ $labels.name }}`."
+
       - alert: TradexBrokerUnreachable
         expr: tradex_broker_unreachable == 1
         for: 2m

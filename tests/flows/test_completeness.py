@@ -95,6 +95,18 @@ def test_a_silent_group_stops_holding_the_others_until_it_sends_again(site):
     assert send("Porto", 6) == "2025-06-05"
 
 
+def test_after_all_were_silent_a_day_waits_for_its_last_group_again(site):
+    project, clock = opened(site, f"{PER_CAFE}, idle_timeout: 2d")
+    clock.set("2025-06-10T23:00:00")
+    project.run()
+    tills(site, "both", "Porto,2025-06-09 12:00,1", "Faro,2025-06-09 12:00,1")
+    project.run()
+    for cafe, last in [("Porto", ("2025-06-09", "2")), ("Faro", ("2025-06-10", "2"))]:
+        tills(site, f"{cafe}_10", f"{cafe},2025-06-10 12:00,1")
+        project.run()
+        assert site.rows("daily")[-1] == last
+
+
 def test_groups_that_end_at_other_hours_of_one_day_are_offered_whole_days(site):
     site.configure(TILLS.format(keys="complete: {per: cafe}"))
     tills(site, "friday", "Porto,2025-06-06 20:00,7", "Faro,2025-06-06 15:00,3")

@@ -47,6 +47,8 @@ tests:
       - {series: 'tradex_dataset_held_rows{dataset="well"}', values: 0x4}
       - {series: 'tradex_result_state{name="stalled",state="failing"}', values: 1x4}
       - {series: 'tradex_result_state{name="late",state="due"}', values: 1x4}
+      - {series: 'tradex_result_state{name="unfed",state="waiting"}', values: 1x4}
+      - {series: 'tradex_notices{name="stalled"}', values: 1x4}
       - {series: 'tradex_result_state{name="well",state="ok"}', values: 1x4}
       - {series: 'tradex_result_alert{name="stalled"}', values: 1x4}
       - {series: 'tradex_result_alert{name="well"}', values: 0x4}
@@ -67,6 +69,8 @@ tests:
           - {labels: '{alertname="TradexRowsHeld",dataset="stalled"}', value: 1}
           - {labels: '{alertname="TradexResultFailing",name="stalled"}', value: 1}
           - {labels: '{alertname="TradexResultOverdue",name="late"}', value: 1}
+          - {labels: '{alertname="TradexResultWaiting",name="unfed"}', value: 1}
+          - {labels: '{alertname="TradexNeedsAttention",name="stalled"}', value: 1}
           - {labels: '{alertname="TradexConditionMet",name="stalled"}', value: 1}
           - {labels: '{alertname="TradexBrokerUnreachable"}', value: 1}
           - {labels: '{alertname="TradexQueueUnserved",queue="stalled"}', value: 1}

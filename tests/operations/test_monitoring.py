@@ -90,6 +90,25 @@ def test_beat_tells_of_a_stale_dataset_once_and_new_rows_end_it(site, hook):
     assert [re.findall("stale|recovered", text) for text in hook.texts] == [["stale"], ["recovered"]]
 
 
+def test_a_shop_that_stays_silent_is_no_recovery_and_needs_attention_until_it_is_dismissed(site, hook):
+    keys = "event_time: at, complete: {per: shop, whole: day}, expect_every: 2d, idle_timeout: 4d"
+    site.configure(f"datasets: {{sales: {{source: {{files: '*.csv'}}, {keys}}}}}")
+    project = site.project(clock=(clock := FakeClock("2025-03-01T22:00:00")))
+    site.put("south.csv", "at,shop\n2025-03-01,South\n")
+    for day in range(1, 8):
+        site.put(f"{day}.csv", f"at,shop\n2025-03-0{day},North\n")
+        project.run()
+        clock.advance(days=1)
+    assert [re.findall(r"is (\w+):.* shop (\w+)", text) for text in hook.texts] == [
+        [("stale", "South")],
+        [("incomplete", "South")],
+    ]
+    with serving(project) as address:
+        assert 'tradex_notices{name="sales"} 1.0' in httpx.get(f"{address}/metrics", trust_env=False, timeout=60).text
+    assert "without shop South" in site.cli("dismiss", "sales").out
+    assert not site.status()["datasets"]["sales"]["notices"]
+
+
 def test_a_webhook_that_is_down_fails_nothing_and_is_tried_again_and_stays_secret(site, hook):
     project, _ = started(site)
     hook.status = 503
@@ -163,6 +182,7 @@ def test_the_measures_say_when_the_broker_cannot_be_asked(old_shop, monkeypatch)
     monkeypatch.setenv("TRADEX_BROKER_URL", f"amqp://127.0.0.1:{free_port()}//")
     monkeypatch.setenv("TRADEX_RESULT_BACKEND", f"redis://127.0.0.1:{free_port()}/0")
     assert "tradex_broker_unreachable 1.0" in measures()
+    assert "No job can go on" in old_shop.cli("status", "--check", status=1).out
 
 
 def test_promtool_accepts_the_rules_and_the_measures(old_shop, promtool):

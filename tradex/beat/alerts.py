@@ -12,6 +12,7 @@ from tradex.config.definition import Definition
 from tradex.errors import TradexError
 from tradex.jobs.request import load_definition
 from tradex.models import jobs, nodes
+from tradex.queries.attention import INCOMPLETE
 from tradex.queries.status import ProjectStatus, project_status
 
 # A sender that has not finished by then has died, and another takes over.
@@ -21,7 +22,7 @@ _LINES, _NAMES, _CHARACTERS = 10, 8, 400
 
 # What nodes.alerted holds is the states last told, joined by "+", and "@" with a time while a sender is at work.
 _MET, _UNCHECKED = "met", "unchecked"
-_UNHEALTHY = {"failing", "stale"}
+_UNHEALTHY = {"failing", "stale", INCOMPLETE}
 _RECOVERED = ("recovered.", "recovered.")
 
 
@@ -72,7 +73,8 @@ def send_alerts(backend: Backend, definition: Definition) -> list[str]:
 def _states(status: ProjectStatus) -> Iterator[tuple[str, dict[str, str]]]:
     """For each name, the states worth an alert, with their reasons."""
     for name, dataset in status.datasets.items():
-        yield name, {dataset.state: dataset.reason or ""} if dataset.state in _UNHEALTHY else {}
+        silent = {notice.kind: notice.message for notice in dataset.notices if notice.kind == INCOMPLETE}
+        yield name, {dataset.state: dataset.reason or ""} if dataset.state in _UNHEALTHY else silent
     for name, result in {**status.results, **status.exports}.items():
         # One that is being tried again has not recovered yet.
         states = {"failing": result.error or ""} if result.state == "failing" or result.consecutive_failures else {}

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from tradex.clock import from_micros, local_time
+from tradex.config.datasets import Dataset
 from tradex.config.definition import Definition
 from tradex.errors import ConfigError, suggest
 from tradex.gold.published import Published
@@ -10,10 +12,13 @@ from tradex.publish import attention
 from tradex.publish.attention import Notice
 from tradex.publish.datasets import Head
 from tradex.publish.pointers import read_pointer
+from tradex.queries.gaps import working_time
+from tradex.silver import watermarks
 from tradex.silver.readership import is_read
 from tradex.store.base import Store
 
 QUARANTINED = "quarantined"
+INCOMPLETE = "incomplete"
 
 
 def of_head(definition: Definition, name: str, head: Head) -> Iterator[Notice]:
@@ -21,6 +26,25 @@ def of_head(definition: Definition, name: str, head: Head) -> Iterator[Notice]:
     for bad in head.bad_rows:
         message = f"{counted(bad.rows, 'bad row')} of {bad.file} set aside"
         yield Notice(kind=QUARANTINED, subject=bad.file, message=message, cause=f"{bad.key}:{bad.file}")
+    yield from _left_out(definition.datasets[name], head, definition.timezone)
+
+
+def _left_out(dataset: Dataset, head: Head, timezone: str) -> Iterator[Notice]:
+    """Each group that results go on without, for longer than `expect_every`. It may have closed for good."""
+    if dataset.kind != "table" or not (every := dataset.expect_every):
+        return
+    awaited = watermarks.awaited_groups(dataset, head, head.committed_at)
+    for group in watermarks.awaited_groups(dataset, head, None):
+        if (
+            group not in awaited
+            and working_time(group.heard_at, head.committed_at, dataset.business_days, timezone) > every
+        ):
+            who, last = (
+                f"{'/'.join(dataset.complete.per)} {group.name}",
+                local_time(from_micros(group.newest), timezone),
+            )
+            message = f"results go on without {who}, which is silent since its row of {last}."
+            yield Notice(kind=INCOMPLETE, subject=group.name, message=message, cause=str(group.newest))
 
 
 def undismissed(store: Store, name: str, notices: Sequence[Notice]) -> tuple[Notice, ...]:

@@ -77,6 +77,8 @@ def _states(status: ProjectStatus) -> Iterator[Metric]:
         yield _gauge(f"result_{name}", text, ["kind", "name"], samples)
     states = (([one.kind, one.name, state], one.state == state) for one in results for state in get_args(ResultState))
     yield _gauge("result_state", "1 for the state that a report or metric is in.", ["kind", "name", "state"], states)
+    notices = [([one.name], len(one.notices)) for one in datasets] + [([one.name], len(one.notices)) for one in results]
+    yield _gauge("notices", "How many things need attention in a dataset, report or metric.", ["name"], notices)
 
 
 def _expectations(definition: Definition) -> Metric:

@@ -137,6 +137,9 @@ def _setbacks(old: Head, new: Head) -> list[int]:
     ends = [(known.get(group.values, LATEST), group.reach) for group in new.groups]
     if (was := _reached(old)) is not None and (now := _reached(new)) is not None:
         ends.append((was, now))
+    # Once groups send again, the time by which silence had taken it past them all is to come.
+    if any(group.reach > known.get(group.values, LATEST) for group in new.groups):
+        ends.append((LATEST, max(group.reach for group in new.groups)))
     return [end for before, end in ends if end < before]
 
 

@@ -29,6 +29,7 @@ _STATES = {
     "unprojected": ("Not published", "warn"),
     "due": ("Not updated yet", "warn"),
     "held": ("Late rows", "warn"),
+    "incomplete": ("One is silent", "warn"),
     "frozen": ("Deletion waits", "warn"),
     "quarantined": ("Bad rows", "warn"),
     "ignored": ("Correction ignored", "warn"),
