@@ -304,7 +304,7 @@ class _Sorter:
         if not (dataset.key or dataset.replace_by) and may_be_new_name(dataset, file.path, twin):
             yield f"{file.path} has the bytes of {twin}, {both}, since derive reads _file. If it is a copy, retract it."
         same = (old for old in self.gone if old.hash == file.hash and _has_time_of(file, old))
-        if dataset.load != "snapshot" and (old := next(same, None)) and _in_dated_folders(file.path, old.path):
+        if not dataset.newest_wins and (old := next(same, None)) and _in_dated_folders(file.path, old.path):
             yield f"{file.path} has the bytes and time of {old.path}, {both}. If that was only renamed, retract it."
 
     def _goes_back(self, file: BronzeFile, old: FileRow) -> bool:
