@@ -102,10 +102,13 @@ class Workspace:
         runner.result().start(job_id)
         return JobWatch(self.backend, runner.result(), job_id, orders.submission.warnings)
 
-    def broker_warnings(self) -> tuple[str, ...]:
+    def broker_warnings(self, *, probes: bool = False) -> tuple[str, ...]:
         """What keeps a cluster's jobs from going on: queues with no worker, or a broker that is down."""
         try:
-            return tuple(cluster.unserved()) if (cluster := self._cluster()) else ()
+            if (cluster := self._cluster()) and probes:
+                # Beat starts no job while the broker is down, so only asking shows that.
+                cluster.queue_depths()
+            return tuple(cluster.unserved()) if cluster else ()
         except TradexError as error:
             return (f"{error} No job can go on until it is back.",)
 

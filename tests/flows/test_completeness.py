@@ -107,6 +107,15 @@ def test_after_all_were_silent_a_day_waits_for_its_last_group_again(site):
         assert site.rows("daily")[-1] == last
 
 
+def test_groups_that_send_together_after_a_silence_take_no_day_back(site):
+    project, clock = opened(site, f"{PER_CAFE}, idle_timeout: 2d")
+    clock.set("2025-06-10T23:00:00")
+    project.run()
+    tills(site, "both", "Porto,2025-06-05 12:00,1", "Faro,2025-06-05 12:00,1")
+    project.run()
+    assert status_of(project).datasets["tills"].watermark == clock.now
+
+
 def test_groups_that_end_at_other_hours_of_one_day_are_offered_whole_days(site):
     site.configure(TILLS.format(keys="complete: {per: cafe}"))
     tills(site, "friday", "Porto,2025-06-06 20:00,7", "Faro,2025-06-06 15:00,3")

@@ -546,7 +546,7 @@ def test_init_says_which_names_it_will_find_where_a_new_shop_has_another(site):
     assert "It reads only north_[0-9]*.csv, south_[0-9]*.csv" in site.cli("init").out
 
 
-@pytest.mark.parametrize("path", ["2024/Jan.csv", "2024-01-05/sales.csv"])
+@pytest.mark.parametrize("path", ["2024/Jan.csv", "2024-01-05/sales.csv", "2024/01/05/sales.csv"])
 def test_the_file_of_a_month_or_of_a_dated_folder_is_corrected_in_place(site, path):
     (name,) = init(site, {path: sales([11, 12, 13])})
     site.cli("run")

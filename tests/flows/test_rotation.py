@@ -171,7 +171,7 @@ def test_a_copy_that_counts_since_its_rows_name_it_gets_a_warning(site):
     assert len(site.rows("orders")) == 3
 
 
-@pytest.mark.parametrize("keys", [{}, {"load": "append"}])
+@pytest.mark.parametrize("keys", [{}, {"load": "append"}, {"load": "upsert", "key": ["at", "n"]}])
 def test_a_file_that_is_renamed_to_another_day_gets_a_warning_and_the_next_days_file_does_not(site, keys):
     configure(site, event_time="at", derive={"at": 'extract(_file, "[0-9-]{10}")'}, **keys)
     first = site.put("stock_2024-01-05.csv", "n\n1\n")

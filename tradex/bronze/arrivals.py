@@ -12,7 +12,7 @@ from tradex.bronze.index import identity
 from tradex.bronze.paths import folder_columns, in_order, is_in_sequence, may_be_new_name, path_values, without_numbers
 from tradex.bronze.runs import BronzeFile, BronzeRun, live_origin, manifest_of, origin_before
 from tradex.clock import TOLERANCE, utc_now
-from tradex.config.datasets import Dataset
+from tradex.config.datasets import FILENAME, Dataset
 from tradex.models import bronze_runs, source_files
 from tradex.models.ledger import Ledger
 from tradex.models.source_files import FileRow, KnownFile
@@ -304,7 +304,8 @@ class _Sorter:
         if not (dataset.key or dataset.replace_by) and may_be_new_name(dataset, file.path, twin):
             yield f"{file.path} has the bytes of {twin}, {both}, since derive reads _file. If it is a copy, retract it."
         same = (old for old in self.gone if old.hash == file.hash and _has_time_of(file, old))
-        if not dataset.newest_wins and (old := next(same, None)) and _in_dated_folders(file.path, old.path):
+        may_double = dataset.load != "snapshot" and dataset.orders_by != FILENAME
+        if may_double and (old := next(same, None)) and _in_dated_folders(file.path, old.path):
             yield f"{file.path} has the bytes and time of {old.path}, {both}. If that was only renamed, retract it."
 
     def _goes_back(self, file: BronzeFile, old: FileRow) -> bool:

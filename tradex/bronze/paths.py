@@ -80,8 +80,8 @@ def path_values(dataset: Dataset, path: str) -> tuple[object, ...]:
 
 
 def may_be_new_name(dataset: Dataset, path: str, earlier: str) -> bool:
-    """Whether it is an earlier path once rotated, or only adds to it and changes no value but the name itself."""
-    if _ROTATED.sub("", path) == _ROTATED.sub("", earlier):
+    """Whether it is an earlier path once packed, or only adds to it and changes no value but the name itself."""
+    if path in (f"{earlier}.gz", f"{earlier}.zst"):
         return True
     words = iter(_WORD_OR_NUMBER.findall(path))
     if not all(word in words for word in _WORD_OR_NUMBER.findall(_ROTATED.sub("", earlier))):

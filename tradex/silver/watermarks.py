@@ -131,15 +131,15 @@ def _floor(dataset: Dataset, head: Head) -> int | None:
     return None if head.rules or is_stricter else head.watermark
 
 
-def _setbacks(old: Head, new: Head) -> list[int]:
+def _setbacks(old: Head, new: Head, awaited: list[GroupEnd]) -> list[int]:
     """The ends that an old watermark does not speak for: of new groups, and of any that has lost its newest rows."""
     known = {group.values: group.reach for group in old.groups}
     ends = [(known.get(group.values, LATEST), group.reach) for group in new.groups]
     if (was := _reached(old)) is not None and (now := _reached(new)) is not None:
         ends.append((was, now))
-    # Once groups send again, the time by which silence had taken it past them all is to come.
-    if any(group.reach > known.get(group.values, LATEST) for group in new.groups):
-        ends.append((LATEST, max(group.reach for group in new.groups)))
+    # Silence may have taken it past all groups. That time is still to come once one sends, and another is awaited.
+    if awaited and any(group.reach > known.get(group.values, LATEST) for group in new.groups):
+        ends.append((LATEST, max(awaited[0].reach, *known.values())))
     return [end for before, end in ends if end < before]
 
 
@@ -178,7 +178,8 @@ def measured(
     new = head.replace(rules=rules, newest=edge.newest, next_event=edge.upcoming, reach=reached, groups=groups)
     previous = _floor(dataset, new) if is_same and not resets else None
     if previous is not None and (rules or before is None):
-        previous = min([previous, *(end - to_micros(dataset.lateness) for end in _setbacks(head, new))])
+        ends = _setbacks(head, new, awaited_groups(dataset, new, now))
+        previous = min([previous, *(end - to_micros(dataset.lateness) for end in ends)])
     watermark = _watermark(dataset, new, previous, now if polled else None)
     return new.replace(watermark=watermark, lateness=to_micros(dataset.lateness))
 

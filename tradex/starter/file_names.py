@@ -75,6 +75,7 @@ def names_a_period(path: str) -> bool:
     place = PurePosixPath(path)
     is_month = _MONTH.search(place.stem) and not _MONTH.sub("", place.stem).strip("-_ 0123456789")
     is_day = has_sure_date(path) and len(re.sub(r"\D", "", place.parent.name)) == len("20240131")
+    is_day |= re.search(r"(?<![^/])20\d\d/\d\d/\d\d$", str(place.parent)) is not None
     return is_dated(path) or (bool(is_month or is_day) and not path.endswith(_LOGS))
 
 

@@ -155,10 +155,7 @@ class CeleryRunner:
 
     def unserved(self) -> list[str]:
         """A sentence for each queue that a job under way needs and no worker serves."""
-        if not (job_ids := reconciler.cluster_jobs(self.backend)):
-            # Beat starts no job while the broker is down, so only asking shows that.
-            self._broker.depths([routes.MONITOR.name])
-        return self._unserved(job_ids)
+        return self._unserved(reconciler.cluster_jobs(self.backend))
 
     def _unserved(self, job_ids: Sequence[str]) -> list[str]:
         if not job_ids:

@@ -24,7 +24,7 @@ def status(
     from tradex.queries.status import project_status
 
     workspace = open_workspace()
-    found = project_status(workspace.backend, workspace.definition, warnings=workspace.broker_warnings())
+    found = project_status(workspace.backend, workspace.definition, warnings=workspace.broker_warnings(probes=True))
     if style == OutputFormat.JSON:
         print(as_json(found))
     else:
