@@ -95,12 +95,18 @@ def test_a_silent_group_stops_holding_the_others_until_it_sends_again(site):
     assert send("Porto", 6) == "2025-06-05"
 
 
-def test_after_all_were_silent_a_day_waits_for_its_last_group_again(site):
+def resumed(site, day):
+    """Both have been silent until the night of 10 June, and then send a day together."""
     project, clock = opened(site, f"{PER_CAFE}, idle_timeout: 2d")
     clock.set("2025-06-10T23:00:00")
     project.run()
-    tills(site, "both", "Porto,2025-06-09 12:00,1", "Faro,2025-06-09 12:00,1")
+    tills(site, "both", f"Porto,{day} 12:00,1", f"Faro,{day} 12:00,1")
     project.run()
+    return project, clock
+
+
+def test_after_all_were_silent_a_day_waits_for_its_last_group_again(site):
+    project, _ = resumed(site, "2025-06-09")
     for cafe, last in [("Porto", ("2025-06-09", "2")), ("Faro", ("2025-06-10", "2"))]:
         tills(site, f"{cafe}_10", f"{cafe},2025-06-10 12:00,1")
         project.run()
@@ -108,11 +114,7 @@ def test_after_all_were_silent_a_day_waits_for_its_last_group_again(site):
 
 
 def test_groups_that_send_together_after_a_silence_take_no_day_back(site):
-    project, clock = opened(site, f"{PER_CAFE}, idle_timeout: 2d")
-    clock.set("2025-06-10T23:00:00")
-    project.run()
-    tills(site, "both", "Porto,2025-06-05 12:00,1", "Faro,2025-06-05 12:00,1")
-    project.run()
+    project, clock = resumed(site, "2025-06-05")
     assert status_of(project).datasets["tills"].watermark == clock.now
 
 

@@ -73,11 +73,11 @@ def send_alerts(backend: Backend, definition: Definition) -> list[str]:
 def _states(status: ProjectStatus) -> Iterator[tuple[str, dict[str, str]]]:
     """For each name, the states worth an alert, with their reasons."""
     for name, dataset in status.datasets.items():
-        silent = " ".join(notice.message for notice in dataset.notices if notice.kind == INCOMPLETE)
-        state, reason = (
-            (INCOMPLETE, silent) if silent and dataset.state not in _UNHEALTHY else (dataset.state, dataset.reason)
-        )
-        yield name, {state: reason or ""} if state in _UNHEALTHY else {}
+        if dataset.state in _UNHEALTHY:
+            yield name, {dataset.state: dataset.reason or ""}
+        else:
+            silent = " ".join(notice.message for notice in dataset.notices if notice.kind == INCOMPLETE)
+            yield name, {INCOMPLETE: silent} if silent else {}
     for name, result in {**status.results, **status.exports}.items():
         # One that is being tried again has not recovered yet.
         states = {"failing": result.error or ""} if result.state == "failing" or result.consecutive_failures else {}

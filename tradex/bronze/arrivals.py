@@ -160,7 +160,7 @@ def sort_arrivals(
     unseen = [f for f, own in zip(files, identities, strict=True) if own not in loaded and f.path not in unpacked]
     left = [indexed[path] for path in gone if path in indexed]
     rotated = rotation.rotated(store, dataset, files, unseen, indexed, left)
-    held = {path: old.hash for path, old in indexed.items() if path not in gone} | {f.path: f.hash for f in files}
+    held = {path: indexed[path].hash for path in indexed.keys() - gone} | {f.path: f.hash for f in files}
     sorter = _Sorter(store, dataset, history, loaded, indexed, left, held)
 
     def turn(file: BronzeFile) -> int:

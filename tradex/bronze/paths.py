@@ -12,6 +12,7 @@ from tradex.errors import DataError
 from tradex.expressions.rows.operands import parts_with_only
 from tradex.store.records import fingerprint
 
+PACKED = (".gz", ".zst")
 _NUMBER = re.compile(r"[0-9]+")
 _NUMBER_WIDTH = 40
 _WORD_OR_NUMBER = re.compile(r"[^\W\d_]+|\d+")
@@ -81,7 +82,7 @@ def path_values(dataset: Dataset, path: str) -> tuple[object, ...]:
 
 def may_be_new_name(dataset: Dataset, path: str, earlier: str) -> bool:
     """Whether it is an earlier path once packed, or only adds to it and changes no value but the name itself."""
-    if path in (f"{earlier}.gz", f"{earlier}.zst"):
+    if any(path == earlier + ending for ending in PACKED):
         return True
     words = iter(_WORD_OR_NUMBER.findall(path))
     if not all(word in words for word in _WORD_OR_NUMBER.findall(_ROTATED.sub("", earlier))):

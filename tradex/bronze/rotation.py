@@ -10,7 +10,7 @@ from functools import cache, partial
 from heapq import nlargest
 from pathlib import PurePosixPath
 
-from tradex.bronze.paths import may_be_new_name, path_values
+from tradex.bronze.paths import PACKED, may_be_new_name, path_values
 from tradex.bronze.runs import BronzeFile, live_origin
 from tradex.config.datasets import Dataset
 from tradex.errors import DataError
@@ -19,7 +19,6 @@ from tradex.store.base import Store
 from tradex.store.local import modified_ns
 from tradex.store.records import hash_blocks, hashes_of_starts
 
-_PACKED = (".gz", ".zst")
 _BLOCK_BYTES = 1 << 20
 _MOST_GONE = 50
 
@@ -29,7 +28,7 @@ def may_rotate(dataset: Dataset) -> bool:
 
 
 def is_packed(path: str) -> bool:
-    return path.lower().endswith(_PACKED)
+    return path.lower().endswith(PACKED)
 
 
 def namesakes(

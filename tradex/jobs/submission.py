@@ -173,14 +173,14 @@ class Submission:
 
     def _left_behind(self, pending: Pending, copies: Collection[BronzeFile]) -> Iterator[str]:
         """A warning once a variable leads elsewhere. The run itself sees only edits of the patterns' own text."""
-        dataset, hashes = self.definition.datasets[pending.name], {file.hash for file in copies}
+        dataset = self.definition.datasets[pending.name]
         if not (copies and self.folder) or dataset.is_one_snapshot:
             return
         paths = left_by_variables(dataset.effective_source.patterns, self.folder, pending.known)
-        series = {without_numbers(file.path) for file in copies}
         # A variable that holds the day or the year is meant to move on.
-        if not paths or not series.isdisjoint(map(without_numbers, paths)):
+        if not paths or {without_numbers(file.path) for file in copies} & set(map(without_numbers, paths)):
             return
+        hashes = {file.hash for file in copies}
         with self.backend.ledger.read() as db:
             rows = source_files.by_path(db, pending.name, paths).values()
         if left := sorted({row.origin for row in rows if row.bronze_key and row.hash not in hashes}):

@@ -33,11 +33,9 @@ def _left_out(dataset: Dataset, head: Head, timezone: str) -> Iterator[Notice]:
     """Each group that results go on without, for longer than `expect_every`. It may have closed for good."""
     if dataset.kind != "table" or not (every := dataset.expect_every):
         return
-    days, now = dataset.business_days, head.committed_at
-    awaited = {group.values for group in watermarks.awaited_groups(dataset, head, now)}
-    for group in watermarks.awaited_groups(dataset, head, None):
+    for group in watermarks.silent_groups(dataset, head):
         # Where all have fallen silent together, the dataset is stale, and no group is left out.
-        if group.values not in awaited and working_time(group.heard_at, head.last_new_at, days, timezone) > every:
+        if working_time(group.heard_at, head.last_new_at, dataset.business_days, timezone) > every:
             last = local_time(from_micros(group.newest), timezone)
             message = f"results go on without {'/'.join(dataset.complete.per)} {group.name} (last row {last})."
             yield Notice(kind=INCOMPLETE, subject=group.name, message=message, cause=str(group.newest))

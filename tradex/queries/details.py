@@ -52,7 +52,7 @@ def groups_of(published: Published, name: str) -> list[Group]:
     if (head := head_of(published, name)) is None:
         return []
     dataset = published.definition.datasets[name]
-    states = {group.values: "silent" for group in watermarks.awaited_groups(dataset, head, None)}
+    states = {group.values: "silent" for group in watermarks.silent_groups(dataset, head)}
     states |= {group.values: "late" for group in watermarks.awaited_groups(dataset, head, head.committed_at)}
     return [
         Group(group.name, from_micros(group.newest), group.heard_at, states.get(group.values, "level"))

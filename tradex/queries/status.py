@@ -83,7 +83,7 @@ class ProjectStatus(Struct, frozen=True):
 
     @property
     def is_sound(self) -> bool:
-        """Whether nothing is failing, has stopped, is stale or needs attention, and each alert_when can be checked."""
+        """Whether nothing fails, has stopped, is stale or needs attention, and broker and alert_when are in order."""
         if self.warnings or any(one.alert_when and one.alert_when.error for one in self.results.values()):
             return False
         return not any(one.needs_attention or one.state in ("failing", STOPPED, "stale") for one in self.attention)

@@ -117,6 +117,12 @@ def awaited_groups(dataset: Dataset, head: Head, now: datetime | None) -> list[G
     return sorted(heard, key=lambda group: group.reach)
 
 
+def silent_groups(dataset: Dataset, head: Head) -> list[GroupEnd]:
+    """The groups that are behind another, and were no longer waited for at the last run."""
+    behind = awaited_groups(dataset, head, None)
+    return [group for group in behind if _is_silent(dataset, group.heard_at, group, head.committed_at)]
+
+
 def new_groups(old: Head, new: Head) -> list[GroupEnd]:
     known = {group.values for group in old.groups}
     return [group for group in new.groups if group.values not in known]

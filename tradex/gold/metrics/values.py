@@ -6,7 +6,6 @@ from datetime import timedelta
 
 import numpy as np
 import pyarrow as pa
-from msgspec.structs import replace
 
 from tradex.clock import to_micros
 from tradex.columnar.arrays import Mask, scalar, to_arrow
@@ -79,9 +78,17 @@ class MetricRows(ResultRows):
         files = write_values(self.values.inputs.cache.store, table, destination)
         last = int(series.times[-1]) if len(series.times) else None
         shown = table.schema.set(1, pa.field("series", pa.string()))
-        output = Output(files, shown, series.watermark, series_codes=(self.name,), last=last, coverage=coverage)
         work = Work(identity=formula_fingerprint(self.definition, self.name) if self.keeps_old_values else "")
-        return replace(output, warnings=warnings, work=work)
+        return Output(
+            files,
+            shown,
+            series.watermark,
+            series_codes=(self.name,),
+            last=last,
+            warnings=warnings,
+            coverage=coverage,
+            work=work,
+        )
 
     def _doubts(self, current: Result | None) -> Iterator[str]:
         """What `first_release` and `known` cannot vouch for."""

@@ -69,17 +69,17 @@ def guard(
         outcome.warnings.append(message)
 
 
-def note_withheld(replay: Replay, draft: Draft, delivery: Delivery, withheld: int) -> Iterator[str]:
+def note_withheld(replay: Replay, draft: Draft, delivery: Delivery, withheld: int) -> list[str]:
     """Warn of old rows that a delivery may not replace. Those with no held row in their place show nowhere else."""
     if not withheld:
-        return
+        return []
     origin = delivery.file.origin
     until = f"older than the reprocess_window. They stay until: tradex backfill {replay.name}"
     held = sum(rows for part in draft.between(roles=("held",)) for name, rows in part.origins if name == origin)
     if (deleted := withheld - held) > 0:
         message = f"{delivery.label} would delete {counted(deleted, 'row')} {until}"
         attention.add(draft, Notice(kind=FROZEN, subject=origin, message=message, cause=str(deleted)))
-    yield f"{delivery.label} would replace {counted(withheld, 'row')} {until}"
+    return [f"{delivery.label} would replace {counted(withheld, 'row')} {until}"]
 
 
 def lost_rows(files: Parts, difference: Difference, deleted: Sequence[PartRows]) -> int:

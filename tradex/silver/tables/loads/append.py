@@ -81,33 +81,30 @@ class Append(Ruled):
             )
             raise DataError(self.replay.blame(delivery.run, delivery.file, message))
         if self.replay.is_fresh(delivery.run):
-            outcome.warnings += [*self._doubled_by_new_columns(staged, own), *self._restated(staged, own)][:1]
+            last = [(part, rows) for part in own if (rows := rows_from(part, origin)).any()]
+            outcome.warnings += list(self._doubled_by_new_columns(staged, last)) or self._restated(staged, last)
         for part in own:
             origins = tuple(
                 (origin_before(delivery.file) if name == origin else name, rows) for name, rows in part.origins
             )
             draft.exchange(part, part.replace(origins=origins))
 
-    def _restated(self, staged: Staged, own: Sequence[Part]) -> Iterator[str]:
+    def _restated(self, staged: Staged, last: Sequence[tuple[Part, Mask]]) -> Iterator[str]:
         """A log that starts afresh goes on in time. A file with other rows for the same times was corrected."""
-        draft, origin = self.draft, staged.delivery.file.origin
-        old = [
-            draft.times(part)[rows]
-            for part in own
-            if draft.snapshot.event_time and (rows := rows_from(part, origin)).any()
-        ]
-        if old and staged.parts:
-            times, new = np.sort(np.concatenate(old)), np.sort(np.concatenate(list(map(draft.times, staged.parts))))
-            if np.array_equal(times, new) and len(new) > 1:
-                yield (
-                    f"{staged.delivery.label} has other rows for the same times as before, and both count. "
-                    "If each copy replaces the one before, set load: replace_file."
-                )
+        draft = self.draft
+        if not (draft.snapshot.event_time and last and staged.parts):
+            return
+        old = np.sort(np.concatenate([draft.times(part)[rows] for part, rows in last]))
+        new = np.sort(np.concatenate([draft.times(part) for part in staged.parts]))
+        if np.array_equal(old, new) and len(new) > 1:
+            yield (
+                f"{staged.delivery.label} has other rows for the same times as before, and both count. "
+                "If each copy replaces the one before, set load: replace_file."
+            )
 
-    def _doubled_by_new_columns(self, staged: Staged, own: Sequence[Part]) -> Iterator[str]:
+    def _doubled_by_new_columns(self, staged: Staged, last: Sequence[tuple[Part, Mask]]) -> Iterator[str]:
         """Rows that are exported again with a further column no longer equal the stored ones."""
         draft, names = self.draft, self.draft.schema.names
-        last = [(part, rows) for part in own if (rows := rows_from(part, staged.delivery.file.origin)).any()]
         tables = (keep(draft.read(part), rows) for part, rows in last)
         filled = sorted({name for table in tables for name in names if table[name].null_count < len(table)})
         if filled and (gained := [name for name in names if name not in filled]):

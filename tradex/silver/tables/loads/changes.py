@@ -119,7 +119,8 @@ class ChangeStager(Stager):
         found, has_cursor, system = set[str](), source.has_cursor, source.system
         for run in reversed(self.replay.runs) if self.replay.dataset.load == "upsert" else ():
             if run.is_whole_table:
-                found.update([run.run_id] * (has_cursor or system != run.source_system))
+                if has_cursor or system != run.source_system:
+                    found.add(run.run_id)
             elif run.files or run.cursor_end:
                 has_cursor, system = run.cursor_type != "none", run.source_system
         return found

@@ -78,7 +78,10 @@ class ReplaceBy(LoadRule, frozen=True):
         if stored.first > last or stored.last < first:
             return False
         rows = among(self.groups(stored), groups)
-        return rows & ((times := self.files.times(stored)) >= first) & (times <= last) if self._is_cut else rows
+        if self._is_cut:
+            times = self.files.times(stored)
+            rows &= (times >= first) & (times <= last)
+        return rows
 
     @cached_property
     def _is_cut(self) -> bool:
