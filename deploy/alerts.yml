@@ -34,6 +34,13 @@ groups:
           summary: "{{ $labels.dataset }} has had no new row within its expect_every."
           description: Check its source, and that `tradex beat` runs.
 
+      - alert: TradexScheduleMissed
+        expr: tradex_dataset_overdue_seconds > 900
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.dataset }} was due {{ $value | humanizeDuration }} ago, and nothing has started it."
+          description: Check that `tradex beat` runs, and for local files that it does so in the project's folder.
+
       - alert: TradexCursorStuck
         # Events keep coming, and the cursor stays a week behind them.
         expr: tradex_dataset_cursor_lag_seconds - tradex_dataset_event_lag_seconds > 7 * 86400

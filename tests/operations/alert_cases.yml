@@ -39,6 +39,8 @@ tests:
       - {series: 'tradex_dataset_consecutive_failures{dataset="well"}', values: 0 1 0 0 0}
       - {series: 'tradex_dataset_stale{dataset="stalled"}', values: 1x4}
       - {series: 'tradex_dataset_stale{dataset="well"}', values: 0x4}
+      - {series: 'tradex_dataset_overdue_seconds{dataset="stalled"}', values: 0+3600x4}
+      - {series: 'tradex_dataset_overdue_seconds{dataset="well"}', values: 1x4}
       - {series: 'tradex_dataset_cursor_lag_seconds{dataset="stalled"}', values: 700000+3600x4}
       - {series: 'tradex_dataset_cursor_lag_seconds{dataset="well"}', values: 60x4}
       - {series: 'tradex_dataset_event_lag_seconds{dataset="stalled"}', values: 60x4}
@@ -65,6 +67,7 @@ tests:
           - {labels: '{alertname="TradexDown",job="tradex"}', value: 1}
           - {labels: '{alertname="TradexDatasetFailing",dataset="stalled"}', value: 1}
           - {labels: '{alertname="TradexDatasetStale",dataset="stalled"}', value: 1}
+          - {labels: '{alertname="TradexScheduleMissed",dataset="stalled"}', value: 1}
           - {labels: '{alertname="TradexCursorStuck",dataset="stalled"}', value: 1}
           - {labels: '{alertname="TradexRowsHeld",dataset="stalled"}', value: 1}
           - {labels: '{alertname="TradexResultFailing",name="stalled"}', value: 1}

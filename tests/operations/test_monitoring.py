@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
@@ -19,7 +20,9 @@ from tests.support.sites import FakeClock
 from tradex import TradexError
 from tradex.beat.alerts import send_alerts
 from tradex.beat.rounds import Beat
-from tradex.jobs.local import LocalRunner
+from tradex.beat.schedules import tick
+from tradex.errors import TransientError
+from tradex.jobs.local import LocalRunner, drive
 from tradex.queries.measures import prometheus_text
 
 RULES = CHECKOUT / "deploy" / "alerts.yml"
@@ -107,6 +110,47 @@ def test_a_shop_that_stays_silent_is_no_recovery_and_needs_attention_until_it_is
         assert 'tradex_notices{name="sales"} 1.0' in httpx.get(f"{address}/metrics", trust_env=False, timeout=60).text
     assert "without shop South" in site.cli("dismiss", "sales").out
     assert not site.status()["datasets"]["sales"]["notices"]
+
+
+@pytest.mark.parametrize(("minutes", "told"), [(3, []), (20, ["cannot work", "works again"])])
+def test_beat_tells_once_of_an_outage_that_lasts_and_of_its_end(site, hook, monkeypatch, minutes, told):
+    project, clock = started(site)
+    backend, stop, passed = project._workspace.backend, threading.Event(), []
+    runner = LocalRunner(backend)
+
+    def reconcile_all():
+        if len(passed) < minutes:
+            raise TransientError("The ledger does not answer.")
+
+    def wait(_):
+        passed.append(clock.advance(minutes=1))
+        hook.status = 500 if len(passed) < 7 else 200
+        if len(passed) > minutes + 3:
+            stop.set()
+
+    monkeypatch.setattr("tradex.beat.rounds.RECONCILES_PER_LEASE", float("inf"))
+    runner.reconcile_all, stop.wait = reconcile_all, wait
+    Beat(backend, site.folder, runner).run(stop)
+    assert [re.findall("beat (cannot work|works again)", text)[0] for text in hook.texts] == told
+
+
+def test_the_measures_show_a_turn_that_no_beat_has_taken(site):
+    site.configure(PROJECT.replace("expect_every: 2d", "schedule: 1h"))
+    site.put("a.csv", sales((1, "02-27", 5)))
+    project = site.project(clock=(clock := FakeClock(f"{datetime.now(UTC):%FT%T}")))
+    project.run()
+    workspace = project._workspace
+
+    def hours_overdue():
+        text = prometheus_text(workspace.backend, workspace.definition, {}).decode()
+        return round(float(re.findall(r'overdue_seconds{dataset="sales"} (\S+)', text)[0]) / 3600)
+
+    assert hours_overdue() == 0
+    clock.advance(hours=4)
+    assert hours_overdue() == 3
+    for job_id in tick(workspace.backend, workspace.definition, site.folder, clock()):
+        drive(workspace.backend, job_id)
+    assert hours_overdue() == 0
 
 
 def test_a_webhook_that_is_down_fails_nothing_and_is_tried_again_and_stays_secret(site, hook):

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from tradex.backend import Backend
-from tradex.beat.webhooks import post
+from tradex.beat.webhooks import post, shortened
 from tradex.config.definition import Definition
 from tradex.errors import TradexError
 from tradex.jobs.request import load_definition
@@ -17,7 +17,7 @@ from tradex.queries.status import ProjectStatus, project_status
 
 # A sender that has not finished by then has died, and another takes over.
 _CLAIM_SECONDS = 60
-_LINES, _NAMES, _CHARACTERS = 10, 8, 400
+_LINES, _NAMES = 10, 8
 
 
 # What nodes.alerted holds is the states last told, joined by "+", and "@" with a time while a sender is at work.
@@ -116,7 +116,7 @@ def _what(state: str, reason: str | None) -> tuple[str, str]:
     """The words after one name, and after several."""
     if reason is None:
         return ("no longer meets its alert_when.", "no longer meet their alert_when.") if state == _MET else _RECOVERED
-    reason = " ".join(reason.split())[:_CHARACTERS]
+    reason = shortened(reason)
     if state in _UNHEALTHY:
         return f"is {state}: {reason}", f"are {state}: {reason}"
     return f"needs a look: {reason}", f"need a look: {reason}"
@@ -132,5 +132,4 @@ def _text(project: str, changes: Sequence[_Change]) -> str:
         who = ", ".join(group[:_NAMES]) + (f" and {len(group) - _NAMES:,} more" if len(group) > _NAMES else "")
         lines.append(f"TradeX ({project}): {who} {one if len(group) == 1 else several}")
     more = [f"{len(lines) - _LINES:,} more: see `tradex status`."] if len(lines) > _LINES else []
-    # A chat would read <!channel> or <link|text> in a bad row as markup.
-    return "\n".join([*lines[:_LINES], *more]).replace("<!", "< !").replace("<@", "< @").replace("<http", "< http")
+    return "\n".join([*lines[:_LINES], *more])

@@ -10,6 +10,7 @@ from pathlib import Path
 from tradex.backend import Backend
 from tradex.beat import schedules
 from tradex.beat.alerts import send_alerts
+from tradex.beat.outages import Outage
 from tradex.beat.vacuuming import Vacuuming
 from tradex.clock import utc_now
 from tradex.config.definition import PROJECT_FILE, Definition
@@ -51,8 +52,13 @@ class Beat:
 
     def run(self, stop: threading.Event) -> None:
         log.info("beat ready.")
+        outage = Outage(url) if (url := self.backend.settings.alert_url) else None
         while not stop.is_set():
             self.round()
+            if outage and self._definition:
+                with self._surviving("telling of an outage"):
+                    trouble = self._troubles.get("reconciling") or self._troubles.get("alerting")
+                    outage.note(self._definition.project, trouble, self.backend.clock())
             stop.wait(_TICK_SECONDS)
 
     def round(self) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
 from msgspec import Struct, field
 
@@ -12,7 +11,7 @@ from tradex.backend import Backend
 from tradex.clock import TOLERANCE, to_micros
 from tradex.config.datasets import Dataset
 from tradex.config.definition import Definition
-from tradex.config.schedule import next_after
+from tradex.config.schedule import next_after, next_turn
 from tradex.durations import is_duration
 from tradex.errors import ConfigError, StoreError, TradexError
 from tradex.exports.due import pins_of, why_due
@@ -64,23 +63,10 @@ def due_slot(schedule: str, last: datetime | None, now: datetime, timezone: str)
     # A turn that a wrong clock has noted must not stop the schedule until then.
     if last is None or last > now + TOLERANCE:
         return now
-    slot = next_after(schedule, last, timezone)
-    while _is_repeat(schedule, slot, timezone):
-        slot = next_after(schedule, slot, timezone)
-    if slot > now:
+    if (slot := next_turn(schedule, last, timezone)) > now:
         return None
     # Counting from the slot keeps a duration from drifting by a tick each time.
     return slot if is_duration(schedule) and next_after(schedule, slot, timezone) > now else now
-
-
-def _is_repeat(schedule: str, slot: datetime, timezone: str) -> bool:
-    """Whether a time of day comes again as summer time ends. As in cron, a `*` makes it an interval, which goes on."""
-    if is_duration(schedule) or not slot.astimezone(ZoneInfo(timezone)).fold:
-        return False
-    from croniter import croniter
-
-    is_hourly = croniter(schedule).expanded[1] == ["*"]
-    return not (is_hourly or any("*" in part for part in schedule.split()[:2]))
 
 
 class _Tick:

@@ -16,6 +16,11 @@ _DISCORD = re.compile(r"/api(/v[0-9]+)?/webhooks/[0-9]+/[^/]+/?$")
 _TEAMS = re.compile(r"/workflows/[^/]+/triggers/[^/]+/paths/invoke/?$")
 # Discord takes 2,000 UTF-16 units.
 _DISCORD_BYTES = 2 * 2_000
+_CHARACTERS = 400
+
+
+def shortened(reason: str) -> str:
+    return " ".join(reason.split())[:_CHARACTERS]
 
 
 def body(path: str, text: str) -> dict[str, object]:
@@ -41,6 +46,8 @@ class _NoRedirects(HTTPRedirectHandler):
 
 def post(url: str, text: str) -> None:
     """Post with urllib, since httpx logs each URL and this one is a secret. No error here repeats it."""
+    # A chat would read <!channel> or <link|text> in a bad row as markup.
+    text = text.replace("<!", "< !").replace("<@", "< @").replace("<http", "< http")
     headers = {"Content-Type": "application/json", "User-Agent": "tradex"}
     try:
         parts = urlsplit(url)

@@ -17,6 +17,24 @@ def next_after(schedule: str, last: datetime, timezone: str) -> datetime:
     return croniter(schedule, last.astimezone(ZoneInfo(timezone))).get_next(datetime).astimezone(UTC)
 
 
+def next_turn(schedule: str, last: datetime, timezone: str) -> datetime:
+    """`next_after`, but for a time of day that has had its turn."""
+    slot = next_after(schedule, last, timezone)
+    while _is_repeat(schedule, slot, timezone):
+        slot = next_after(schedule, slot, timezone)
+    return slot
+
+
+def _is_repeat(schedule: str, slot: datetime, timezone: str) -> bool:
+    """Whether a time of day comes again as summer time ends. As in cron, a `*` makes it an interval, which goes on."""
+    if is_duration(schedule) or not slot.astimezone(ZoneInfo(timezone)).fold:
+        return False
+    from croniter import croniter
+
+    is_hourly = croniter(schedule).expanded[1] == ["*"]
+    return not (is_hourly or any("*" in part for part in schedule.split()[:2]))
+
+
 def check_schedule(schedule: str) -> None:
     if is_duration(schedule):
         if not parse_duration(schedule):

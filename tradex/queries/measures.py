@@ -12,7 +12,9 @@ from prometheus_client.registry import Collector
 from tradex.backend import Backend
 from tradex.clock import utc_now
 from tradex.config.definition import Definition
-from tradex.models import history
+from tradex.config.schedule import next_turn
+from tradex.models import history, nodes, runs
+from tradex.models.nodes import NodeRow
 from tradex.queries.result_status import ResultState
 from tradex.queries.status import ProjectStatus, project_status
 
@@ -56,7 +58,9 @@ def prometheus_text(backend: Backend, definition: Definition, queue_depths: Dept
     status = project_status(backend, definition, with_gaps=False)
     with backend.ledger.read() as db:
         timed = _run_times(history.run_totals(db), history.last_runs(db))
-    states = [*_states(status), _expectations(definition), *_waits(status)]
+        busy = {run.name for run in runs.unfinished(db)}
+        resting = [node for node in nodes.read(db).values() if node.name not in busy]
+    states = [*_states(status), _expectations(definition), _missed_turns(definition, resting, status), *_waits(status)]
     return generate_latest(_Collected([*states, *_work(status, queue_depths), *timed]))
 
 
@@ -85,6 +89,17 @@ def _expectations(definition: Definition) -> Metric:
     datasets = definition.datasets.items()
     samples = (([name], every.total_seconds()) for name, dataset in datasets if (every := dataset.expect_every))
     return _gauge("dataset_expect_every_seconds", "How often a new row is expected.", ["dataset"], samples)
+
+
+def _missed_turns(definition: Definition, resting: Iterable[NodeRow], status: ProjectStatus) -> Metric:
+    """A run by hand counts as a turn, and so does one that beat passes over while the dataset fails."""
+    samples = []
+    for node in resting:
+        turns = [time for time in (node.scheduled_at, node.last_success_at) if time]
+        if turns and (dataset := definition.datasets.get(node.name)) and dataset.schedule:
+            late = status.checked_at - next_turn(dataset.schedule, max(turns), definition.timezone)
+            samples.append(([node.name], max(late.total_seconds(), 0)))
+    return _gauge("dataset_overdue_seconds", "For how long its turn on the schedule has waited.", ["dataset"], samples)
 
 
 def _waits(status: ProjectStatus) -> Iterator[Metric]:
