@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 
+import pyarrow as pa
 import pytest
 
 LIBRARY = """
@@ -254,6 +255,16 @@ def test_a_text_references_only_the_value_that_it_spells(site, kind, listed, mat
     for name, ids in (("uses", f"{matched} {unmatched}"), ("ids", listed)):
         site.put(f"{name}.csv", "id,n\n" + "".join(f"{one},1\n" for one in ids.split()))
     assert f"no match for {len(unmatched.split())} rows" in site.cli("run").err
+
+
+@pytest.mark.parametrize(("own", "other", "example"), [("ids", "floats", "9007199254740993"), ("floats", "ids", "7.5")])
+def test_a_whole_number_references_only_the_float_that_equals_it(site, own, other, example):
+    site.configure(f"datasets: {{{other}: {{}}, {own}: {{checks: [{{references: {{{other}: id}}{WARN}}}]}}}}")
+    tables = {"ids": pa.table({"id": [8, 2**53, 2**53 + 1]}), "floats": pa.table({"id": [7.5, 8.0, 2.0**53]})}
+    for name in (other, own):
+        site.project().write(name, tables[name])
+    [notice] = site.status()["datasets"][own]["notices"]
+    assert f"no match for 1 row, such as id={example}" in notice["message"]
 
 
 def test_datasets_that_check_each_other_load_before_their_readers_and_the_one_that_warns_first(site):

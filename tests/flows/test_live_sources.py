@@ -1,6 +1,7 @@
 """APIs and feeds from a loopback server, all the way to what `show` prints."""
 
 import json
+import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -275,6 +276,29 @@ def test_the_published_feeds_load_and_polling_again_adds_nothing(site, server, s
 
 
 @pytest.mark.local_runner("a fake clock")
+def test_a_cursor_that_outruns_a_monthly_series_says_which_lookback_fetches_it(site, server):
+    days = [f"2024-03-{day:02}" for day in range(1, 15)]
+    known = [("FX", day) for day in days] + [("GBP", day) for day in days[:9]]
+    known += [("CPI", month) for month in ("2023-11-01", "2023-12-01", "2024-01-01")]
+    known += [("OLD", month) for month in ("2022-01-01", "2022-02-01")]
+
+    def answer(request):
+        since = request.query.get("since", "")
+        return [{"code": code, "day": day, "value": 1} for code, day in known if day >= since]
+
+    def run(*command, **cursor):
+        http = {"url": url, "params": {"since": "{cursor}"}, "cursor": {"type": "date", **cursor}}
+        dataset = {"kind": "series", "source": {"http": http}, "time": "day", "code": "code", "value": "value"}
+        site.configure(json.dumps({"datasets": {"rates": dataset}}))
+        return site.cli(*command).err
+
+    url = server.route("/rates", answer)
+    [lookback] = re.findall(r"next date of CPI, so .* lookback: (\w+),", run("run"))
+    known += [("CPI", "2024-02-01"), ("FX", "2024-03-15")]
+    assert "next date" not in run("run", lookback=lookback)
+    assert len(site.rows("CPI")) == 4
+
+
 def test_the_fred_recipe_loads_twenty_series_and_their_revisions(site, server, monkeypatch):
     monkeypatch.setenv("FRED_API_KEY", "k" * 32)
     server.route("/fred/series/observations", fred := Fred("k" * 32, today="2024-06-15", most_rows=2))

@@ -110,6 +110,19 @@ def test_init_takes_a_dbt_project_as_it_is(site):
     assert site.rows("fees") == [("1.000",)]
 
 
+@pytest.mark.parametrize("dates", [["2025-01-05"] * 2 + ["2025-01-06"] * 2, list("wxyz")], ids=["events", "lookup"])
+def test_a_dbt_source_of_one_file_holds_what_the_file_holds(site, dates):
+    lines = [f"{number},{day},open,{number}.5\n" for number, day in enumerate(dates, 1)]
+    site.put("dbt_project.yml", "name: shop\n")
+    site.put("models/total.sql", "select count(*), sum(amount) from {{ source('till', 'orders') }}")
+    site.put("raw/orders.csv", "order_id,placed,state,amount\n" + "".join(lines))
+    site.cli("init", "raw")
+    site.cli("run")
+    site.put("raw/orders.csv", "order_id,placed,state,amount\n" + "".join(lines[1:]).replace("2.5", "3.5"))
+    site.cli("run")
+    assert [(count, float(total)) for count, total in site.rows("total")] == [("3", 11.5)]
+
+
 def test_a_result_keeps_its_history_when_it_moves_between_files(site):
     query = "SELECT count(*) AS n FROM raw_tickets"
     site.put("tickets.csv", TICKETS)

@@ -290,6 +290,14 @@ def test_a_blank_answer_where_a_page_was_promised_is_asked_for_again(server, pol
     assert ([page.records for page in fetched.pages], fetched.warnings) == ([1, 1], [])
 
 
+@pytest.mark.parametrize(("second", "counts"), [(rows(2), [1, 1]), ({"items": None}, [1])])
+def test_null_where_a_page_was_promised_is_asked_for_again(server, poller, second, counts):
+    server.route("/b", {"items": None}, second)
+    url = server.route("/a", Answer(rows(1), headers={"Link": "</b>; rel=next"}))
+    fetched = poller.fetch(url=url, records="items", paginate="next_link")
+    assert ([page.records for page in fetched.pages], fetched.warnings) == (counts, [])
+
+
 def test_a_blank_answer_after_a_page_that_said_there_was_more_leaves_the_cursor(server, poller):
     url = server.route("/", rows(1, 2, has_more=True), Answer(b""))
     fetched = poller.fetch(

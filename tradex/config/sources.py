@@ -1,6 +1,7 @@
 """The `source` of a dataset: what every kind of source answers, and the registry of the kinds."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
@@ -90,6 +91,11 @@ class Source(Section):
     @property
     def time_field(self) -> str | None:
         """The field that a time cursor follows, which is the default of `newest_by`."""
+        return None
+
+    @property
+    def lookback(self) -> timedelta | None:
+        """How far before a time cursor the next request starts. None with no such cursor."""
         return None
 
     @property

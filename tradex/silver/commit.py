@@ -162,6 +162,10 @@ def _save(write: Write, head: Head, run: BronzeRun | None, draft: Draft, outcome
         version_id=version_id or head.version_id,
         bad_rows=bad_rows.remaining(head.bad_rows, mended, outcome, quarantine_key(layout, version_id or "")),
     )
+    if write.dataset.kind == "series" and write.dataset.effective_source.has_cursor and head.newest is not None:
+        from tradex.silver.slow_series import passed_over
+
+        write.summary.warnings += passed_over(write.name, write.dataset, Parts(store, saved.snapshot), head.newest)
     if is_redefined:
         write.summary.warnings += messages.set_aside_by_edit(write, outcome, head, draft)
         write.summary.warnings += messages.fetched_for_other_groups(write)

@@ -129,7 +129,7 @@ class Inspector(Struct, frozen=True):
                 return AnswerContents(feed.num_rows, values, repr(feed.to_pylist()).encode(), relative_links=relative)
             if not content.strip():
                 return AnswerContents(0, [], b"")
-            document = _document(content)
+            document = document_in(content)
             if document is not None and self._holds_no_record(document, content, answer):
                 return AnswerContents(0, [], b"", document)
             return self._table(path, content, answer, document)
@@ -213,7 +213,7 @@ class Inspector(Struct, frozen=True):
         )
 
 
-def _document(content: bytes) -> Any:
+def document_in(content: bytes) -> Any:
     """The JSON that an answer holds. Whatever else it is, the readers say what is wrong with it."""
     if not content[:4096].removeprefix(codecs.BOM_UTF8).lstrip().startswith((b"{", b"[")):
         return None

@@ -1,6 +1,7 @@
 """An HTTP API as a source."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 
 from tradex.config.datasets import Dataset
 from tradex.config.names import Problem
@@ -29,6 +30,10 @@ class Http(Source):
     @property
     def time_field(self) -> str | None:
         return self.http.cursor.field if self.http.cursor.is_time else None
+
+    @property
+    def lookback(self) -> timedelta | None:
+        return self.http.cursor.lookback if self.http.cursor.is_time else None
 
     @property
     def has_cursor(self) -> bool:

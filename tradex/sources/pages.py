@@ -15,13 +15,24 @@ from tradex.columnar.arrays import texts_of
 from tradex.errors import SourceError
 from tradex.readers.formats.feeds import with_links
 from tradex.sources.addresses import Request
-from tradex.sources.answers import ABSENT, AnswerContents, Inspector, at_path, failure_in, is_text, suffix_of
+from tradex.sources.answers import (
+    ABSENT,
+    AnswerContents,
+    Inspector,
+    at_path,
+    document_in,
+    failure_in,
+    is_text,
+    suffix_of,
+)
 from tradex.sources.decoding import GZIP, RefusedError, inflated
 from tradex.sources.fetches import Fetch, FetchedPage
 from tradex.sources.journal import Journal
 from tradex.sources.paging import Pager
 from tradex.sources.tally import leads_on
 from tradex.sources.transport import Answer, Transport, excerpt
+
+_LONGEST_EMPTY_PAGE = 16 * 1024
 
 
 class Download(Struct):
@@ -67,7 +78,7 @@ class Download(Struct):
                     journal.keep(taken[1], pager.tally.counts_in(answer.headers), pager.pointer)
                 try:
                     answer = ask(following)
-                    if pager.is_unexpected_blank(answer):
+                    if pager.is_unexpected_blank(answer) or (pager.expects_more and self._is_null(answer)):
                         answer = again(following, answer)
                 except RefusedError as refusal:
                     if pager.ends_with(refusal.status):
@@ -81,6 +92,13 @@ class Download(Struct):
     def discard(self) -> None:
         for page in self.pages:
             page.path.unlink(missing_ok=True)
+
+    def _is_null(self, answer: Answer) -> bool:
+        """Some servers write an empty list as null, and others a query that has failed."""
+        path = self.inspector.hints.records
+        if path is None or len(answer.content) > _LONGEST_EMPTY_PAGE:
+            return False
+        return (document := document_in(answer.content)) is not None and at_path(document, path) is None
 
     def _take(self, answer: Answer) -> tuple[AnswerContents, bytes] | None:
         """Keep an answer that holds records. Gives its contents and masked bytes, or None if it is a repeat."""

@@ -73,8 +73,11 @@ class Pager:
 
     def is_unexpected_blank(self, answer: Answer) -> bool:
         """Whether a page has no content, where nothing has shown that the list is at its end."""
-        is_blank = answer.status == httpx.codes.OK and not answer.content.strip()
-        return is_blank and self.tally.records > 0 and not self.tally.may_have_ended
+        return answer.status == httpx.codes.OK and not answer.content.strip() and self.expects_more
+
+    @property
+    def expects_more(self) -> bool:
+        return self.tally.records > 0 and not self.tally.may_have_ended
 
     def following(self, answer: Answer, contents: AnswerContents) -> Request | None:
         tally = self.tally

@@ -9,9 +9,11 @@ from typing import Any
 import yaml
 
 from tradex.errors import ConfigError
+from tradex.starter import file_names
 from tradex.starter.proposals import Proposal, Setting, Value
 
 DBT_FILE = "dbt_project.yml"
+_AS_IN_DBT = Setting("load", "replace_file", "it holds what the file holds")
 _TEXT = re.compile(r"n?(var)?char|text|string", re.IGNORECASE)
 _SOURCE = re.compile(r"""\bsource\s*\(\s*["']([^"']+)["']\s*,\s*["']([^"']+)["']""")
 
@@ -53,7 +55,7 @@ class DbtProject:
         return [*settings, *([Setting("columns", texts, "as in column_types")] if texts else [])]
 
     def name_sources(self, proposals: Sequence[Proposal]) -> Iterator[str]:
-        """Rename the datasets that a model shares its name with. Gives a note for each source that has no dataset."""
+        """Make datasets fit the sources that they stand for. Gives a note for each source that has none."""
         models = {
             path.stem.lower(): (self.folder / path).read_text(errors="replace") for path in self._files(self._patterns)
         }
@@ -62,5 +64,8 @@ class DbtProject:
             own = f"{group}_{table}"
             if not (proposal := by_name.get(own.lower()) or by_name.get(table.lower())):
                 yield f'the source {group}.{table} has no data here. Add a dataset called "{own}".'
-            elif proposal.name.lower() in models:
+                continue
+            if proposal.name.lower() in models:
                 proposal.name = own
+            if len(proposal.files) == 1 and not file_names.is_dated(proposal.files[0]):
+                proposal.settings = [_AS_IN_DBT if one.key == "load" else one for one in proposal.settings]

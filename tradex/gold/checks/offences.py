@@ -119,7 +119,9 @@ class Inspection:
 
 
 def _comparable(spelt: str, own: pa.ChunkedArray, other: pa.ChunkedArray) -> str:
-    """A column in SQL. A text matches only the value that it spells, where DuckDB's own cast would fail or round."""
+    """A column in SQL. It matches only the very value that it has, where DuckDB's own cast would fail or round."""
+    if (kind_of(own), kind_of(other)) == ("float", "integer"):
+        return f"CASE WHEN {spelt} = trunc({spelt}) THEN TRY_CAST({spelt} AS HUGEINT) END"
     kind = kind_of(other) if kind_of(own) == "text" else None
     if kind in ("integer", "decimal"):
         scale = other.type.scale if kind == "decimal" else 0
