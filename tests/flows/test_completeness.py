@@ -113,6 +113,43 @@ def test_after_all_were_silent_a_day_waits_for_its_last_group_again(site):
         assert site.rows("daily")[-1] == last
 
 
+def test_after_all_were_silent_a_new_group_publishes_no_day_alone(site):
+    project, _ = resumed(site, "2025-06-09")
+    tills(site, "braga", "Braga,2025-06-10 12:00,1")
+    project.run()
+    assert site.rows("daily")[-1] == ("2025-06-09", "2")
+
+
+@pytest.mark.parametrize("idle", [35, 40])
+def test_a_month_that_goes_on_without_a_group_needs_attention_before_the_next_comes(site, idle):
+    site.configure(
+        TILLS.format(keys=f"complete: {{per: cafe, whole: month}}, expect_every: 35d, idle_timeout: {idle}d")
+    )
+    project = site.project(clock=(clock := FakeClock("2025-02-01T06:00:00")))
+    tills(site, "january", "Porto,2025-01-31 12:00,1", "Faro,2025-01-31 12:00,1")
+    project.run()
+    clock.set("2025-03-01T06:00:00")
+    tills(site, "february", "Porto,2025-02-28 12:00,1")
+    for _ in range(15):
+        project.run()
+        clock.advance(days=1)
+    assert site.rows("daily")[-1] == ("2025-02-28", "1")
+    assert [notice.subject for notice in status_of(project).datasets["tills"].notices] == ["Faro"]
+
+
+def test_to_dismiss_a_silent_group_hides_no_other_that_ends_with_it(site):
+    site.configure(TILLS.format(keys=f"{PER_CAFE}, expect_every: 2d, idle_timeout: 2d"))
+    project = site.project(clock=(clock := FakeClock("2025-03-01T22:00:00")))
+    tills(site, "first", "Faro,2025-03-01 12:00,1", "Braga,2025-02-28 12:00,1")
+    for day in range(1, 10):
+        tills(site, f"porto_{day}", f"Porto,2025-03-0{day} 12:00,1", *["Braga,2025-03-01 12:00,1"] * (day == 3))
+        project.run()
+        if day == 4:
+            assert "Faro" in site.cli("dismiss", "tills").out
+        clock.advance(days=1)
+    assert [notice.subject for notice in status_of(project).datasets["tills"].notices] == ["Braga"]
+
+
 def test_groups_that_send_together_after_a_silence_take_no_day_back(site):
     project, clock = resumed(site, "2025-06-05")
     assert status_of(project).datasets["tills"].watermark == clock.now

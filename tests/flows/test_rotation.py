@@ -222,3 +222,36 @@ def test_a_compressed_file_counts_once_whatever_derive_takes_from_its_name(site)
     (site.folder / "shop.csv").unlink()
     deliver(site, "shop.csv.gz", gzip.compress(text.encode()))
     assert site.rows("orders") == [("2024-01-05", "1", "shop")]
+
+
+@pytest.mark.parametrize("formula", ["lower(_file)", 'extract(_file, "([^/]+)[.]csv$")'])
+def test_a_rotated_log_counts_once_whatever_derive_takes_from_its_name(site, formula):
+    configure(site, source="*.csv*", event_time="at", load="append", derive={"source": formula})
+    deliver(site, "App.csv", "at,n\n" + lines("csv", [1, 2]))
+    (site.folder / "App.csv").rename(site.folder / "App.csv.1")
+    deliver(site, "App.csv", "at,n\n" + lines("csv", [3]))
+    assert ask(site, "SELECT n FROM orders ORDER BY n") == [(1,), (2,), (3,)]
+
+
+def test_equal_files_whose_ending_is_a_shops_number_both_count(site):
+    configure(site, source="stock.*", event_time="at", load="append", derive={"shop": 'extract(_file, "[0-9]+")'})
+    for name in ("stock.101", "stock.102"):
+        deliver(site, name, "at,n\n" + lines("csv", [1]))
+    assert len(site.rows("orders")) == 2
+
+
+def test_a_renamed_file_whose_rows_keep_their_keys_gets_no_warning(site):
+    configure(site, load="upsert", key=["n"], derive={"day": 'extract(_file, "[0-9-]{10}")'})
+    deliver(site, "stock_2024-01-05.csv", "n\n1\n")
+    (site.folder / "stock_2024-01-05.csv").rename(site.folder / "stock_2024-01-06.csv")
+    assert "Warning" not in site.cli("run").err
+    assert site.rows("orders") == [("1", "2024-01-06")]
+
+
+def test_two_shops_with_few_kinds_of_row_are_not_said_to_repeat_each_other(site):
+    configure(site, event_time="at")
+    chance = random.Random(1)
+    for shop in ("north", "south"):
+        assert (
+            "Warning" not in deliver(site, f"{shop}.csv", "at,n\n" + lines("csv", chance.choices(range(8), k=200))).err
+        )

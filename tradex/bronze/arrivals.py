@@ -304,7 +304,9 @@ class _Sorter:
         if not (dataset.key or dataset.replace_by) and may_be_new_name(dataset, file.path, twin):
             yield f"{file.path} has the bytes of {twin}, {both}, since derive reads _file. If it is a copy, retract it."
         same = (old for old in self.gone if old.hash == file.hash and _has_time_of(file, old))
-        may_double = dataset.load != "snapshot" and dataset.orders_by != FILENAME
+        # Rows with stored keys count once, unless the path helps to make the key.
+        has_same_keys = dataset.key and {*dataset.derive, *folder_columns(file.path)}.isdisjoint(dataset.key)
+        may_double = dataset.load != "snapshot" and dataset.orders_by != FILENAME and not has_same_keys
         if may_double and (old := next(same, None)) and _in_dated_folders(file.path, old.path):
             yield f"{file.path} has the bytes and time of {old.path}, {both}. If that was only renamed, retract it."
 

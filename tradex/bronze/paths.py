@@ -81,8 +81,10 @@ def path_values(dataset: Dataset, path: str) -> tuple[object, ...]:
 
 
 def may_be_new_name(dataset: Dataset, path: str, earlier: str) -> bool:
-    """Whether it is an earlier path once packed, or only adds to it and changes no value but the name itself."""
-    if any(path == earlier + ending for ending in PACKED):
+    """Whether it is an earlier path once rotated, or only adds to it and changes no value but the name itself."""
+    # With no other ending, as in stock.001, the number may be a shop's.
+    is_rotated = (live := _ROTATED.sub("", path)) == _ROTATED.sub("", earlier) and "." in live.rpartition("/")[2]
+    if is_rotated or any(path == earlier + ending for ending in PACKED):
         return True
     words = iter(_WORD_OR_NUMBER.findall(path))
     if not all(word in words for word in _WORD_OR_NUMBER.findall(_ROTATED.sub("", earlier))):

@@ -87,7 +87,7 @@ def dataset_status(
             is_edited = head.definition != silver_fingerprint(published.definition, name)
             is_edited |= _is_completeness_edited(dataset, head, now)
             staleness = _staleness(dataset, status, timezone, now)
-            notices = list(attention.of_head(published.definition, name, head))
+            notices = list(attention.of_head(published.definition, name, head, now))
             status = replace(status, notices=attention.undismissed(published.store, name, notices))
             status = _with_projection(status, head, published, now, with_gaps)
             # Where all of it is late, only a series that is late beside the others stands out.

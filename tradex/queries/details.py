@@ -7,7 +7,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from tradex.clock import from_micros
+from tradex.clock import from_micros, utc_now
 from tradex.config.checks import Check
 from tradex.config.definition import Definition
 from tradex.config.results import Report
@@ -43,7 +43,7 @@ def all_notices(published: Published, name: str) -> list[Notice]:
     """The notices of a dataset or result, dismissed ones too, since what they say still holds."""
     if name in published.definition.datasets:
         head = head_of(published, name)
-        return list(attention.of_head(published.definition, name, head)) if head else []
+        return list(attention.of_head(published.definition, name, head, utc_now())) if head else []
     return list(result.notices) if (result := published.result(name)) else []
 
 

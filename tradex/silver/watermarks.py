@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from tradex.clock import DAY, LATEST, from_micros, to_micros
+from tradex.clock import DAY, EARLIEST, LATEST, from_micros, to_micros
 from tradex.config.datasets import Dataset
 from tradex.periods import past_days_off, period_end
 from tradex.publish.datasets import GroupEnd, Head
@@ -144,7 +144,7 @@ def _setbacks(old: Head, new: Head, awaited: list[GroupEnd]) -> list[int]:
     if (was := _reached(old)) is not None and (now := _reached(new)) is not None:
         ends.append((was, now))
     # Silence may have taken it past all groups. That time is still to come once one sends, and another is awaited.
-    if awaited and any(group.reach > known.get(group.values, LATEST) for group in new.groups):
+    if awaited and known and any(group.reach > known.get(group.values, EARLIEST) for group in new.groups):
         ends.append((LATEST, max(awaited[0].reach, *known.values())))
     return [end for before, end in ends if end < before]
 

@@ -287,6 +287,8 @@ def _overlap(draft: Draft, parts: Sequence[Part], others_in: Callable[[str], Ite
             other = stored[(rows := rows_from(part, origin))[theirs]]
             repeated = int((~(is_new := surplus(ours, other))).sum())
             is_most = repeated / len(ours) * len(shared) * 2 > probe.rows and probe.rows == max(p.rows for p in parts)
+            # Where most rows have an equal in their own file, another file has them too by chance.
+            is_most = is_most and len(distinct(ours)) * 2 > len(ours)
             if (is_exact := least <= repeated == len(other) and repeated * 2 >= len(ours)) or is_most:
                 return _Overlap(origin, is_exact)
             if repeated:
