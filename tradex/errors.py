@@ -22,9 +22,10 @@ class DataError(TradexError):
 class MissingColumnError(DataError):
     """A file lacks a column that the project file names."""
 
-    def __init__(self, message: str, column: str) -> None:
+    def __init__(self, message: str, column: str, *, may_be_blank: bool = False) -> None:
         super().__init__(message)
-        self.column = column
+        # With no header, a file shows only the fields that some record fills.
+        self.column, self.may_be_blank = column, may_be_blank
 
 
 class SourceError(TradexError):

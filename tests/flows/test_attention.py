@@ -1,5 +1,6 @@
 """What stays in the status until it is mended or dismissed."""
 
+import json
 import shutil
 
 import httpx
@@ -167,3 +168,58 @@ def test_check_fails_for_a_failing_dataset_and_dismiss_does_not_hide_that(site):
     assert "Nothing in sales needs attention" in site.cli("dismiss", "sales").out
     site.cli("status", "--check", status=1)
     assert 'Did you mean "sales"' in site.cli("dismiss", "sale", status=2).err
+
+
+def events(site, day, *records, flags=(), status=0):
+    site.put(f"{day}.jsonl", "".join(json.dumps({"at": f"2024-01-0{day}", **one}) + "\n" for one in records))
+    return site.cli("run", *flags, status=status)
+
+
+def open_events(site, field, declares=False):
+    dataset = {"source": {"files": "*.jsonl"}, "event_time": "at", "columns": {field: "integer"} if declares else {}}
+    totals = {"sums": {"from": "log", "measures": {"total": f"sum(`{field}`)"}}}
+    site.configure(
+        json.dumps({"datasets": {"log": dataset}, "aggregators": totals, "reports": {"total": {"from": "sums"}}})
+    )
+
+
+@pytest.mark.parametrize("declares", [False, True])
+@pytest.mark.parametrize(
+    ("field", "filled", "blank"), [("tip", {"tip": 5}, {}), ("tip.cash", {"tip": {"cash": 5}}, {"tip": None})]
+)
+def test_a_file_of_records_may_leave_out_a_field_that_is_optional(site, field, filled, blank, declares):
+    open_events(site, field, declares)
+    events(site, 1, filled, {})
+    for day, record in enumerate([blank, blank, filled], 2):
+        assert "Warning" not in events(site, day, record).err
+    site.cli("backfill", "log")
+    assert (site.rows("total"), flagged(site)) == ([("10",)], [])
+
+
+@pytest.mark.parametrize("files_without", [0, 1])
+def test_an_optional_field_that_gives_way_to_a_new_one_needs_attention(site, files_without):
+    open_events(site, "tip")
+    events(site, 1, {"tip": 5}, {})
+    for _ in range(files_without):
+        events(site, 2, {})
+    assert "rename: {tips: tip}" in events(site, 3, {"tips": 5}).err
+    assert flagged(site) == ["missing_column"]
+
+
+def test_a_file_without_a_field_that_every_record_has_had_is_refused_until_it_is_accepted(site):
+    open_events(site, "tip")
+    events(site, 1, {"tip": 5})
+    assert "--accept" in events(site, 2, {}, status=1).err
+    site.cli("run", "--accept")
+    assert "Warning" not in events(site, 3, {}).err
+    assert (site.rows("total"), len(site.rows("log"))) == ([("5",)], 3)
+
+
+@pytest.mark.parametrize(("mart", "states"), [("amount", []), ("\nextra", ["missing_column"])])
+def test_a_column_that_one_file_had_is_missed_behind_a_star_only_if_a_query_names_it(site, mart, states):
+    reports = {"staged": {"sql": "SELECT * FROM sales"}, "mart": {"sql": f"SELECT max({mart}) FROM staged"}}
+    open_shop(site, {"reports": reports})
+    site.put("in/a.csv", "id,at,amount\n1,2024-01-05,10\n")
+    load(site, "b", "2,2024-01-06,10,7", header="id,at,amount,extra")
+    load(site, "c", "3,2024-01-07,10")
+    assert flagged(site) == states

@@ -275,7 +275,22 @@ def test_the_published_feeds_load_and_polling_again_adds_nothing(site, server, s
         assert (title, published) in [(row["title"], row["published"].isoformat()) for row in table.to_pylist()]
 
 
-@pytest.mark.local_runner("a fake clock")
+def test_a_bad_row_is_mended_by_a_later_answer_that_is_the_whole_table(site, server):
+    url = server.route("/", [{"id": 1, "n": 3}, {"id": 2, "n": "x"}], [{"id": 1, "n": 3}, {"id": 2, "n": 4}])
+    dataset = {"source": {"http": url}, "load": "snapshot", "bad_rows": "quarantine", "columns": {"n": "integer"}}
+    site.configure(json.dumps({"datasets": {"stock": dataset}}))
+    for status in (1, 0):
+        site.cli("run")
+        site.cli("status", "--check", status=status)
+
+
+def test_a_field_that_a_record_clears_in_vain_gets_a_warning(site, server):
+    answers = [page(sale(1)), page({**sale(1, day=6), "amount": None}, sale(2, day=6))]
+    open_shop(site, source=source(server, *answers), key=["id"], revisions="latest")
+    site.cli("run")
+    assert 'came again with no "amount"' in site.cli("run").err
+
+
 def test_a_cursor_that_outruns_a_monthly_series_says_which_lookback_fetches_it(site, server):
     days = [f"2024-03-{day:02}" for day in range(1, 15)]
     known = [("FX", day) for day in days] + [("GBP", day) for day in days[:9]]
@@ -299,6 +314,7 @@ def test_a_cursor_that_outruns_a_monthly_series_says_which_lookback_fetches_it(s
     assert len(site.rows("CPI")) == 4
 
 
+@pytest.mark.local_runner("a fake clock")
 def test_the_fred_recipe_loads_twenty_series_and_their_revisions(site, server, monkeypatch):
     monkeypatch.setenv("FRED_API_KEY", "k" * 32)
     server.route("/fred/series/observations", fred := Fred("k" * 32, today="2024-06-15", most_rows=2))

@@ -211,3 +211,15 @@ def test_lists_and_intervals_keep_their_types_from_query_to_query(site):
     assert (site.rows("longest"), site.rows("as_text")) == ([("10", "6", "A, b']", "19")], [("1",)])
     assert list(site.project().read("longest", as_of="2100-01-01").iloc[0]) == [10, 6, "A, b']", 19]
     assert site.cli("sql", "SELECT max(took) AS t FROM staged", "--format", "csv").out == "t\n10 days\n"
+
+
+@pytest.mark.parametrize(
+    ("value", "advice"),
+    [
+        ("(2::HUGEINT ** 63)::UBIGINT", "::VARCHAR"),
+        ("1500.5::DECIMAL(38, 16) * 1.1::DECIMAL(38, 20)", "::DECIMAL(18, 6)"),
+    ],
+)
+def test_a_number_that_does_not_fit_is_told_how_to(site, value, advice):
+    site.configure("datasets: {sales: {}}")
+    assert advice in site.cli("sql", f"SELECT {value}", status=1).err

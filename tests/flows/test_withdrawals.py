@@ -175,6 +175,13 @@ def test_other_revisions_are_no_split(site, factors):
     assert not needs_attention(site)
 
 
+def test_equal_values_that_are_revised_alike_are_no_split(site):
+    configure(site, "revisions: latest")
+    deliver(site, "1", days("2024-01-01", 0.4, 0.1, 0.2, 0.2))
+    deliver(site, "2", days("2024-01-03", 0.3, 0.3))
+    assert not needs_attention(site)
+
+
 def test_a_store_of_the_first_format_gains_its_withdrawals_by_one_replay_that_tells_of_them(site, monkeypatch):
     configure(site)
     site.put("in/2024-02-01.csv", wide(X=days("2024-01-01", 1, 2, 4), Y=LONG))

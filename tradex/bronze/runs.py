@@ -116,9 +116,10 @@ class BronzeRun(Manifest, frozen=True, kw_only=True):
 
     @property
     def read_all(self) -> bool:
-        """Whether it holds every row that a database had then."""
+        """Whether it holds every row that its source had then."""
         is_unbounded = self.cursor_type == "none" or self.operation == "backfill"
-        return SOURCES.get(self.source_system, Written).is_current and is_unbounded and bool(self.files)
+        is_current = SOURCES.get(self.source_system, Written).is_current
+        return self.is_whole_table or (is_current and is_unbounded and bool(self.files))
 
     @property
     def is_whole_table(self) -> bool:

@@ -189,7 +189,10 @@ class RowSorter:
                     "times as much. Some may be subtotals, and sums over them too high. Export it without subtotals."
                 )
             elif not total.is_left_out:
-                yield f"{name}: the row {self._shown(total.label)} {_DOUBTS[total.verdict]}, and was kept."
+                yield (
+                    f"{name}: the row {self._shown(total.label)} {_DOUBTS[total.verdict]}, and was kept. "
+                    "If these files have no totals, set read: {totals: keep}."
+                )
 
     def _shown(self, label: str) -> str:
         return quoted(label) if label and not self._source.file.is_private else "(no label)"

@@ -310,13 +310,16 @@ class _Attempt:
         found = set(map(fold, names))
         for needed in (*options.event_time, *options.required, *options.declared):
             if fold(needed) not in found:
-                advice = "Fix the file's header, or the name in the project file."
+                may_be_blank = not self._source.has_header
+                faulty = "file" if may_be_blank else "file's header"
+                advice = f"Fix the {faulty}, or the name in the project file."
                 if (envelope := self._source.envelope) and options.suits([envelope.names]):
-                    advice = f'The list at "{envelope.path}" was read. {_ONE_RECORD}.'
+                    advice, may_be_blank = f'The list at "{envelope.path}" was read. {_ONE_RECORD}.', False
                 raise MissingColumnError(
                     f'{self._source.name} has no column "{needed}".{suggest(needed, names)} '
                     f"Nothing was published. {advice}",
                     needed,
+                    may_be_blank=may_be_blank,
                 )
 
     def _may_be_a_record(self, envelope: Envelope) -> bool:

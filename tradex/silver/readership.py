@@ -28,6 +28,16 @@ def is_read(definition: Definition, name: str, column: str) -> bool:
     return False
 
 
+def is_named(definition: Definition, name: str, column: str) -> bool:
+    """Whether a column that `is_read` may be more than handed on, as by `SELECT *`. Any mention counts."""
+    if column in used_columns(definition, name)[0]:
+        return True
+    if any(getattr(report.options, "inputs", ()) for report in definition.reports.values()):
+        return True
+    words = definition.model_dump_json(include={"reports", "filters", "aggregators", "datasets"}, exclude_defaults=True)
+    return not column.isidentifier() or _names(re.sub(r"\\[nrt]", " ", words), column)
+
+
 def _names(code: str, word: str) -> bool:
     return re.search(rf"(?<!\w){re.escape(word)}(?!\w)", code, re.IGNORECASE) is not None
 

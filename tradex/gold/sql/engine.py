@@ -26,6 +26,15 @@ from tradex.silver.views import View
 Sources = Mapping[str, View | Computed]
 Connection = duckdb.DuckDBPyConnection
 
+# By what DuckDB says.
+_ADVICE = {
+    r"Type U?INT(64|128) .* destination type INT64": (
+        "A result's whole numbers have up to 63 bits. Cast a larger one, as from hash(), with ::VARCHAR."
+    ),
+    r"Overflow in multiplication of DECIMAL": (
+        "A column may have gained many decimal places. Cast it to fewer, as with ::DECIMAL(18, 6)."
+    ),
+}
 # Past this, joins and sorts spill to disk.
 _MEMORY = "1GiB"
 _BATCH_ROWS = 100_000
@@ -190,7 +199,8 @@ def _tables(reader: pa.RecordBatchReader) -> Iterator[pa.Table]:
 def _failed(error: Exception) -> DataError:
     # The line that DuckDB quotes is of the query as it was rewritten here.
     cause = re.split(r"\n+LINE \d+:", str(error))[0]
-    return DataError(f"The query failed. {cause}")
+    advice = "".join(f" {text}" for sign, text in _ADVICE.items() if re.search(sign, cause))
+    return DataError(f"The query failed. {cause}{advice}")
 
 
 @contextmanager

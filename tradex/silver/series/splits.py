@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from tradex.columnar.arrays import keep, stored, to_arrow
 from tradex.columnar.groups import Groups
+from tradex.columnar.matching import row_ids
 from tradex.columnar.times import integers
 from tradex.silver.series import observations
 from tradex.silver.series.claims import EDGE, OLDEST, SOURCE
@@ -41,7 +42,10 @@ def rescalings(revised: pa.Table) -> Iterator[Split]:
     starts, counts = integers(groups.extreme(revised[TIME], highest=False)), groups.count()
     with np.errstate(invalid="ignore"):
         is_one_factor = high - low <= np.minimum(_SPREAD * abs(low), _WIDEST_SPREAD)
-    is_telling = counts >= np.where(abs(low) < _LARGE_FACTOR, _MANY_VALUES, 2)
+    # Equal values that are revised alike, as rounded rates often are, show no more than one does.
+    is_first = np.zeros(revised.num_rows, np.bool_)
+    is_first[np.unique(row_ids([revised], [CODE, SOURCE, VINTAGE, WAS])[0], return_index=True)[1]] = True
+    is_telling = groups.count(is_first) >= np.where(abs(low) < _LARGE_FACTOR, _MANY_VALUES, 2)
     from_start = groups.count((integers(revised[EDGE]) & OLDEST) > 0) > 0
     for group in np.flatnonzero(is_one_factor & is_telling & from_start).tolist():
         code, source, vintage = (key[group].as_py() for key in groups.keys)

@@ -39,6 +39,7 @@ class Admission:
         self.outcome, self.counts = outcome, outcome.counts
         self.is_bulk = self.replay.dataset.effective_source.is_bulk
         self.applies_revisions = self.draft.snapshot.revisions == "latest"
+        self._has_kept_values = False
 
     def admit_all(self, parts: Sequence[Part], freed: Sequence[pa.Table]) -> None:
         """Add a delivery's parts. `freed` are the keys of the rows that it has just taken out."""
@@ -121,6 +122,13 @@ class Admission:
                 filled = filled.set_column(table.schema.get_field_index(name), name, column)
         if filled is table:
             return part, table
+        if self.run.holds_records and self.applies_revisions and not self._has_kept_values:
+            self._has_kept_values = True
+            kept = next(name for name in gaps if filled[name].null_count < table[name].null_count)
+            self.outcome.warnings.append(
+                f'A record came again with no "{kept}", and under revisions: latest the stored value stands. '
+                "If the source has cleared it, set load: upsert."
+            )
         filled = derive_again(self.replay, self.file.path, stored, table, filled)
         return self.draft.write(filled, part.partition, origins=part.origins, rank=part.rank), filled
 
@@ -187,7 +195,8 @@ class Admission:
         [old], [new] = stored.slice(row, 1).to_pylist(), incoming.slice(row, 1).to_pylist()
         column = next((name for name in old if old[name] != new[name]), stored.column_names[-1])
         key = quarantine.spell(stored.select(self.index.columns), row)
-        return f"{key} has {column} {old[column]}, and now {new[column]}"
+        was, now = ("blank" if value is None else value for value in (old[column], new[column]))
+        return f"{key} has {column} {was}, and now {now}"
 
     def _newest(self, found: list[PartRows]) -> list[PartRows]:
         """Under `newest_by`, only the highest row of each key."""

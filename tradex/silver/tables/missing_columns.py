@@ -1,16 +1,17 @@
 """Columns that a table has and a delivery lacks: which are refused, which need attention, and which are usual."""
 
 from collections.abc import Collection, Iterable, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 
 from msgspec import Struct
 
 from tradex.errors import DataError, MissingColumnError, suggest
 from tradex.expressions.rows.parser import parse_row
 from tradex.publish.attention import Notice
+from tradex.publish.datasets import Part
 from tradex.silver import attention
 from tradex.silver.draft import Draft
-from tradex.silver.readership import is_read
+from tradex.silver.readership import is_named, is_read
 from tradex.silver.replay import NeedsReplay, Outcome, Replay
 from tradex.silver.tables.deliveries import Staged
 
@@ -22,6 +23,8 @@ class MissingColumn(Struct, frozen=True):
 
     column: str
     is_read: bool
+    # Whether earlier records, too, have left it out.
+    is_optional: bool
     # Whether the delivery before it had the column, and whether all those before it did.
     was_in_last: bool
     was_in_all: bool
@@ -57,8 +60,10 @@ def find(replay: Replay, draft: Draft, staged: Sequence[Staged], had: Sequence[s
     sparse, absent = set(draft.snapshot.sparse_columns), set(draft.snapshot.last_lacked)
     varying = sparse.union(*(set(names) - own for own in has.values()))
     read = {name for name in varying if is_read(replay.definition, replay.name, name)}
+    named = {name for name in read if is_named(replay.definition, replay.name, name)}
     seen = set() if replay.from_nothing else set(had)
-    is_wider = bool(filled) and len(names) > len(seen) and not _may_leave_out(replay, filled[-1])
+    is_wider = bool(filled) and len(names) > len(seen)
+    is_wider = is_wider and filled[-1].has_header and not _may_leave_out(replay, filled[-1])
     if is_wider and (lost := seen - has[filled[-1].delivery.rank]):
         # A column may have been renamed, and then it is the earlier files that lack it.
         cause = f'Since {filled[-1].delivery.label} lacks "{min(lost)}", and "{min(set(names) - seen)}" is new'
@@ -72,21 +77,45 @@ def find(replay: Replay, draft: Draft, staged: Sequence[Staged], had: Sequence[s
             absent = set(names) - own
             # A snapshot of several files has only the columns that they share, so a new name is absent too.
             others = own & varying or (absent - seen if len(one.delivery.files) > 1 else set())
+            # An object that is null gives a blank column of its own name.
+            is_renamed = any(not any(old.startswith(f"{name}.") for old in seen) for name in own - seen)
+            optional = set[str]()
             if replay.dataset.effective_source.is_current:
                 # A database gives every column that it has, so one that it added counts like those it began with.
                 lacked, others = absent & in_last, own - in_last
             elif _may_leave_out(replay, one):
-                lacked = absent & in_all if own - seen else set()
+                lacked = absent & in_all if is_renamed else set()
+            elif not one.has_header:
+                earlier = (part for other in filled if other.delivery.rank < one.delivery.rank for part in other.parts)
+                optional = sparse | _with_blanks(draft, earlier, absent & in_all)
+                lacked = absent & seen if is_renamed else (absent & in_all) - optional
             else:
                 lacked = absent if own - has[filled[-1].delivery.rank] else absent & expected
             found[one.delivery.rank] = [
-                MissingColumn(name, name in read, name in in_last, name in in_all, _advice(one, name, others))
+                MissingColumn(
+                    name,
+                    is_read=name in (read if name in in_all else named),
+                    is_optional=name in optional,
+                    was_in_last=name in in_last,
+                    was_in_all=name in in_all,
+                    advice=_advice(one, name, others),
+                )
                 for name in names
                 if name in lacked
             ]
             seen |= own
             sparse |= absent
     draft.snapshot = draft.snapshot.replace(sparse_columns=tuple(sorted(sparse)), last_lacked=tuple(sorted(absent)))
+    return found
+
+
+def _with_blanks(draft: Draft, staged: Iterable[Part], names: set[str]) -> set[str]:
+    """Those that some stored or staged row has no value in. It is asked once of each, when a file first lacks it."""
+    found = set[str]()
+    for part in chain(staged, draft.between()) if names else ():
+        table = draft.read(part, sorted(names - found))
+        if (found := found | {name for name in table.column_names if table[name].null_count}) == names:
+            break
     return found
 
 
@@ -111,15 +140,19 @@ def _advice(staged: Staged, column: str, others: Collection[str]) -> str:
 
 
 def refuse_used(replay: Replay, staged: Staged, missing: Iterable[MissingColumn]) -> None:
-    """Refuse a new file that lacks a column which a formula of the project file uses."""
+    """Refuse a new file that lacks a column which the project file declares, or uses in a formula."""
     if not replay.is_fresh(staged.delivery.run) or _may_leave_out(replay, staged):
         return
+    if staged.delivery.run.accepted and not staged.has_header:
+        return
+    offer = "" if staged.has_header else " If records may leave it out: tradex run --accept"
     for one in missing:
-        if one.column in replay.used_columns:
+        is_used = one.column in replay.used_columns
+        if (is_used or one.column in replay.dataset.columns) and not one.is_optional:
             raise DataError(
-                f'{staged.delivery.label} has no column "{one.column}", which {replay.name} has and a result uses. '
-                f"Its columns: {', '.join(sorted(staged.columns))}. Nothing was published. "
-                f"Add it, or remove the file. {one.advice}"
+                f'{staged.delivery.label} has no column "{one.column}", which {replay.name} has and '
+                f"{'a result uses' if is_used else 'declares'}. Its columns: {', '.join(sorted(staged.columns))}. "
+                f"Nothing was published. Add it, or remove the file. {one.advice}{offer}"
             )
 
 
@@ -141,6 +174,7 @@ def report(replay: Replay, draft: Draft, staged: Staged, missing: Iterable[Missi
             unread.append(one)
     if unread:
         effect = "keep their values" if replay.dataset.load == "upsert" and staged.has_header else "are blank"
+        effect = "bring no values" if replay.dataset.revisions == "latest" and effect == "are blank" else effect
         lines = outcome.warnings if any(one.was_in_all for one in unread) else outcome.notes
         lines.append(f"{file.path} lacks {', '.join(one.column for one in unread)}: its rows {effect} there.")
 

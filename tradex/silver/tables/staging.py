@@ -136,10 +136,10 @@ class Stager:
         dataset = self.replay.dataset
         return dataset.ranks_by if dataset.newest_by or dataset.load else None
 
-    def without(self, run: BronzeRun, options: TableOptions, column: str) -> TableOptions | None:
+    def without(self, run: BronzeRun, options: TableOptions, error: MissingColumnError) -> TableOptions | None:
         """The options for a file that lacks a column, if it may."""
         # A column may have been added after this file was loaded, and records leave out blank fields.
-        may_lack = run.holds_records or not self.replay.is_fresh(run)
+        column, may_lack = error.column, error.may_be_blank or run.holds_records or not self.replay.is_fresh(run)
         if not may_lack or column in (*options.required, *options.event_time):
             return None
         return replace(options, declared={name: kind for name, kind in options.declared.items() if name != column})
@@ -213,7 +213,7 @@ class Stager:
             try:
                 return self.read(file, options, consume)[1]
             except MissingColumnError as error:
-                if (fewer := self.without(run, options, error.column)) is None or fewer == options:
+                if (fewer := self.without(run, options, error)) is None or fewer == options:
                     raise
                 options = fewer
 

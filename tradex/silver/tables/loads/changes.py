@@ -14,7 +14,7 @@ from tradex.columnar.arrays import Mask, is_true, keep, run_starts, scalar, to_a
 from tradex.columnar.hashing import among, hash_rows
 from tradex.columnar.times import integers
 from tradex.config.datasets import Dataset
-from tradex.errors import DataError, FormulaError, suggest
+from tradex.errors import DataError, FormulaError, MissingColumnError, suggest
 from tradex.expressions.rows.parser import parse_row
 from tradex.expressions.rows.values import mask
 from tradex.publish.datasets import LogEntry, Role
@@ -53,8 +53,8 @@ class ChangeStager(Stager):
         formula = self.replay.dataset.delete_when
         return sorted(parse_row(formula).columns) if formula else []
 
-    def without(self, run: BronzeRun, options: TableOptions, column: str) -> TableOptions | None:
-        if column in options.required:
+    def without(self, run: BronzeRun, options: TableOptions, error: MissingColumnError) -> TableOptions | None:
+        if (column := error.column) in options.required:
             return None
         declared = {name: kind for name, kind in options.declared.items() if name != column}
         return replace(
