@@ -169,6 +169,7 @@ def _save(write: Write, head: Head, run: BronzeRun | None, draft: Draft, outcome
     if is_redefined:
         write.summary.warnings += messages.set_aside_by_edit(write, outcome, head, draft)
         write.summary.warnings += messages.fetched_for_other_groups(write)
+        write.summary.warnings += messages.deletions_undone(write)
         write.summary.warnings += messages.erased_values_shown(write, draft)
         if write.dataset.lists_files and not (run and run.standing is not None):
             write.summary.warnings += warn_of_unlisted(write.name, write.history)

@@ -136,6 +136,15 @@ def fetched_for_other_groups(write: Write) -> Iterator[str]:
         yield "With no replace_by, the rows that earlier answers had taken away count again."
 
 
+def deletions_undone(write: Write) -> Iterator[str]:
+    """After an edit to a `load` under which the keys that a database has deleted mean nothing."""
+    if write.dataset.load in ("upsert", "snapshot") or not (write.stored and write.stored.log):
+        return
+    retracted = {key for run in write.history for key in run.retracted}
+    if any(file.deletes and file.key not in retracted for run in write.history for file in run.files):
+        yield "The rows that check_deletes had taken away count again. To keep them out, set key and load: upsert."
+
+
 def erased_values_shown(write: Write, parts: Parts) -> Iterator[str]:
     """After an edit: a file that had the column under another header was loaded whole."""
     if write.erasures is None:

@@ -741,3 +741,17 @@ def test_a_primary_key_that_an_inheriting_table_repeats_is_refused(site, shop):
     assert "repeat a primary key" in " ".join(site.cli("run", status=1).err.split())
     configure(site, f"table: orders, {CURSOR}", "key: [id, note]")
     assert_follows(site, shop)
+
+
+@on("sqlite")
+@pytest.mark.parametrize(("keys", "ids"), [("", ["1", "2"]), (", key: id, load: upsert", ["1"])])
+def test_deleted_rows_come_back_after_a_move_to_files_only_with_a_warning(site, shop, keys, ids):
+    shop.run(ORDERS, "INSERT INTO orders VALUES (1, 'a', NULL), (2, 'b', NULL)")
+    configure(site, "table: orders, cursor: id, check_deletes: 0s")
+    site.cli("run")
+    shop.run("DELETE FROM orders WHERE id = 2")
+    site.cli("run")
+    site.put("a.csv", "id,note,changed\n")
+    site.configure(f"datasets: {{orders: {{source: {{files: a.csv}}{keys}}}}}")
+    assert ("count again" in site.cli("run").err) == (not keys)
+    assert sorted({row[0] for row in site.rows("orders")}) == ids
