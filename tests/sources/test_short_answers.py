@@ -307,6 +307,12 @@ def test_a_blank_answer_after_a_page_that_said_there_was_more_leaves_the_cursor(
     assert "stopped early" in fetched.warnings[0]
 
 
+def test_a_list_may_end_by_saying_that_no_record_was_found(server, poller):
+    url = server.route("/", rows(1, 2), {"items": [], "success": False, "message": "No records found"})
+    fetched = poller.fetch(url=url, records="items", paginate="page_number")
+    assert ([page.records for page in fetched.pages], fetched.warnings) == ([2], [])
+
+
 def test_a_list_may_end_in_a_blank_answer_to_a_link_that_serves_only_once(server, poller):
     server.route("/b", Answer(b""), Answer(b"spent", status=410))
     url = server.route("/a", Answer(rows(1), headers={"Link": "</b>; rel=next"}))

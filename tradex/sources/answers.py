@@ -27,6 +27,7 @@ _HTML = re.compile(rb"<(!doctype html|html|head|body|h1|p|br|div|title|script)[\
 _COUNT = re.compile(r"count$|^total|^results?$", re.IGNORECASE)
 _FAILURES = {"error", "fail", "failed", "failure"}
 _REFUSAL = re.compile(r"(limit|quota) (was |is )?(exceeded|reached)|too many requests|throttled", re.IGNORECASE)
+_NONE_FOUND = re.compile(r"no (more )?(records?|results?|items?|data)( (were |was )?found)?[.!]?", re.IGNORECASE)
 _NOTICES = {"message", "msg", "detail", "note", "information", "status", "code", "success", "ok", "title"}
 
 
@@ -146,6 +147,8 @@ class Inspector(Struct, frozen=True):
         is_notice = bool(document) and {key.lower() for key in document} <= _NOTICES
         # A lone record may well tell of a failure, as that of a job or a health check does.
         is_envelope = bool(path) or [] in around.values()
+        if records == [] and any(_NONE_FOUND.fullmatch(str(value)) for value in around.values()):
+            return True
         is_error = any(is_envelope or name.lower().startswith("error") for name in failure_in(document))
         if is_error or (is_notice and records is ABSENT):
             raise SourceError(

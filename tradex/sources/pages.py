@@ -115,7 +115,7 @@ class Download(Struct):
                 raise SourceError(f"{answer.request} answered 202 Accepted, with no records yet. Run again later.")
             if self.pager and self.pager.repeats(contents):
                 return None
-            if self.inspector.hints.records and (failure := failure_in(contents.document)):
+            if contents.count and self.inspector.hints.records and (failure := failure_in(contents.document)):
                 quoted = excerpt(json.dumps(failure, ensure_ascii=False).encode(), secrets)
                 self.warnings.append(f"An answer has an error beside its records, so some may be lacking: {quoted}.")
             masked = secrets.mask_page(content, contents.records) if is_text(suffix) else content

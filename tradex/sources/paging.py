@@ -181,7 +181,7 @@ class Pager:
         if sign := self.tally.sign_of_more():
             raise SourceError(
                 f"{answer.request}: paginate finds no next page {self._spec.looks_in}, yet {sign}. "
-                "Correct paginate. If there is no other page, remove it."
+                "Correct paginate. If it is right, ask for pages of another size. If there are never others, remove it."
             )
         if contents.count and (self._spec.path or self._spec.header) and not self.tally.may_have_ended:
             self.warnings.append(
