@@ -190,20 +190,35 @@ def open_events(site, field, declares=False):
 def test_a_file_of_records_may_leave_out_a_field_that_is_optional(site, field, filled, blank, declares):
     open_events(site, field, declares)
     events(site, 1, filled, {})
-    for day, record in enumerate([blank, blank, filled], 2):
+    events(site, 2, blank)
+    assert flagged(site) == ["missing_column"]
+    site.cli("dismiss", "log")
+    for day, record in enumerate([blank, filled, blank], 3):
         assert "Warning" not in events(site, day, record).err
     site.cli("backfill", "log")
     assert (site.rows("total"), flagged(site)) == ([("10",)], [])
 
 
 @pytest.mark.parametrize("files_without", [0, 1])
-def test_an_optional_field_that_gives_way_to_a_new_one_needs_attention(site, files_without):
+def test_an_optional_field_that_gives_way_to_a_like_one_is_refused(site, files_without):
     open_events(site, "tip")
     events(site, 1, {"tip": 5}, {})
     for _ in range(files_without):
         events(site, 2, {})
-    assert "rename: {tips: tip}" in events(site, 3, {"tips": 5}).err
+    assert "rename: {tips: tip}" in events(site, 3, {"tips": 5}, status=1).err
+
+
+def test_a_field_that_is_renamed_in_the_middle_of_a_file_needs_attention(site):
+    open_events(site, "amount")
+    events(site, 1, {"amount": 5}, {"total": 5})
+    events(site, 2, {"total": 5})
     assert flagged(site) == ["missing_column"]
+
+
+def test_a_first_load_refuses_the_records_that_have_a_field_under_its_old_name(site):
+    open_events(site, "total")
+    site.put("1.jsonl", '{"at": "2024-01-01", "amount": 5}\n')
+    assert "rename: {amount: total}" in events(site, 2, {"total": 5}, status=1).err
 
 
 def test_a_file_without_a_field_that_every_record_has_had_is_refused_until_it_is_accepted(site):

@@ -123,6 +123,18 @@ def test_a_dbt_source_of_one_file_holds_what_the_file_holds(site, dates):
     assert [(count, float(total)) for count, total in site.rows("total")] == [("3", 11.5)]
 
 
+def test_a_dbt_source_that_is_a_log_keeps_its_rotated_rows(site):
+    site.put("dbt_project.yml", "name: shop\n")
+    site.put("models/total.sql", "select count(*) from {{ source('app', 'events') }}")
+    for day in (1, 2):
+        records = (f'{{"at": "2025-01-0{day}T10:{n * n:02}:00Z", "kind": "k{n % 2}"}}\n' for n in range(4))
+        site.put("raw/events.jsonl", "".join(records))
+        if day == 1:
+            site.cli("init", "raw")
+        site.cli("run")
+    assert site.rows("total") == [("8",)]
+
+
 def test_a_result_keeps_its_history_when_it_moves_between_files(site):
     query = "SELECT count(*) AS n FROM raw_tickets"
     site.put("tickets.csv", TICKETS)

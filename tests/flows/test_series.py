@@ -395,3 +395,11 @@ def test_the_unit_of_a_retracted_file_is_forgotten(site):
         assert ("earlier file" in site.cli("run").err) == (name == "b")
         if name == "b":
             site.cli("retract", "rates", "in/b.csv")
+
+
+@pytest.mark.parametrize(("later", "warns"), [("2.5 2.4 2.2", True), ("1.5 1.6 1.8", False)])
+def test_headers_by_quarter_that_share_no_value_may_be_contracts_and_not_vintages(site, later, warns):
+    configure(site)
+    rows = (f"2024-01-0{day},1.{day + 4},{value}\n" for day, value in enumerate(later.split(), 1))
+    site.put("in/1.csv", "date,GAS25Q1,GAS25Q2\n" + "".join(rows))
+    assert ("list them under series" in site.cli("run").err) == warns

@@ -106,6 +106,7 @@ def test_a_series_is_stale_by_its_own_frequency(site):
 @pytest.mark.parametrize(
     ("formula", "cause"),
     [
+        ('resample(A, "year", "mean")', "A has no whole period"),
         ("sma(A, 50) * 2", "sma(A, 50) needs more than the 4 values that A has"),
         ("A + B", "no time that they share"),
         ('A / at(A, "2030-01-01")', "until its series reaches that date"),

@@ -9,7 +9,7 @@ from tradex.gold import recording
 from tradex.models.ledger import Transaction
 from tradex.models.updates import Update
 from tradex.parallel import io_map
-from tradex.publish.datasets import Projection, Version
+from tradex.publish.datasets import Projection, Snapshot, Version
 from tradex.publish.layout import DatasetLayout, ResultLayout
 from tradex.publish.pointers import read_pointer
 from tradex.publish.results import Pin, Result
@@ -36,6 +36,14 @@ class Published:
                 layout = ResultLayout(self.definition.result_kind(name), name)
                 self._read[name] = read_pointer(self.store, layout.current, Result).value
         return self._read[name]
+
+    def lacks_columns(self, name: str) -> bool:
+        """Whether it is a table that has had nothing but empty lists of records."""
+        if not isinstance(found := self.get(name), Projection) or found.total_data_points:
+            return False
+        from tradex.silver.parts import Parts
+
+        return not Parts(self.store, Snapshot.load(self.store, found.snapshot)).schema.names
 
     def go_back(self, name: str, earlier: Projection | Result) -> None:
         """From now on, take an earlier version for the current one."""

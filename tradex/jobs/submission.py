@@ -1,6 +1,8 @@
 """Submitting a job: find what each dataset has to do, copy its local files into Bronze, and record it all."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+import posixpath
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import datetime
 from enum import StrEnum
 from functools import cached_property
@@ -31,6 +33,7 @@ from tradex.jobs.submitters import Mark
 from tradex.models import jobs, nodes, runs, source_files
 from tradex.models.states import RunState
 from tradex.parallel import behind
+from tradex.plurals import listed
 from tradex.publish.clocks import ahead_of_clock
 from tradex.publish.datasets import Head, Projection
 from tradex.publish.layout import DatasetLayout
@@ -38,7 +41,9 @@ from tradex.publish.pointers import read_pointer
 from tradex.silver.spec import is_outdated
 from tradex.silver.watermarks import may_advance
 from tradex.sources.files import SourceFile, left_by_variables, no_longer_matched, scan
+from tradex.store.local import modified_ns
 
+_EMPTY_IS_NEW_SECONDS = 2 * 86_400
 _LONGEST_CLIENT_ID = 120
 _LONG_COPY_BYTES = 64 << 20
 _LOADING_MODULES = ("silver.parse_step", "silver.tables.loads.ruled", "readers.formats.delimited")
@@ -159,6 +164,7 @@ class Submission:
                 return
             copies = self._copy(pending, files, prefix) if files else ()
             pending.warnings += self._left_behind(pending, copies)
+            pending.warnings += _rewritten_folders(self.definition.datasets[name], pending, copies)
             asked = IngestRequest(prefix=prefix, files=copies, warnings=tuple(pending.warnings), **(request or {}))
             asked = asked.replace(listing=pending.listing, gone=self._gone(pending, copies))
             self.add(run_id, name, asked.replace(present=tuple(pending.present)) if is_changing else asked)
@@ -254,11 +260,38 @@ def _seen_after(copy: BronzeFile, loaded: source_files.FileRow | None) -> dateti
 
 
 def _pass_over_empty_files(dataset: Dataset, pending: Pending) -> None:
-    """Where a file only ever adds to a table, one of no bytes is a log that has just been started."""
-    if dataset.kind == "table" and dataset.load in ("append", "upsert"):
-        never_read = (file.path for file in pending.files if not file.size and file.path not in pending.known)
-        pending.warnings += [f"{path} is empty (0 bytes), so it adds no rows." for path in never_read]
-        pending.files = [file for file in pending.files if file.size]
+    """A file of no bytes is a quiet hour's, or a log that has just been started, unless it would take rows away."""
+    if dataset.kind != "table" or dataset.load not in ("append", "upsert", "replace_file"):
+        return
+    never_read = [file for file in pending.files if not file.size and file.path not in pending.known]
+    is_emptied = dataset.load == "replace_file"
+    pending.files = [file for file in pending.files if file.size or (is_emptied and file.path in pending.known)]
+    # Nothing records such a file, so its age says whether it has been told of.
+    since = (time.time() - _EMPTY_IS_NEW_SECONDS) * 1e9 if pending.known else 0
+    if new := [file.path for file in never_read if (modified_ns(file.signature) or since) >= since]:
+        said = "is empty (0 bytes), so it adds" if len(new) == 1 else "are empty (0 bytes), so they add"
+        pending.warnings.append(f"{listed(new, 3)} {said} no rows.")
+
+
+def _rewritten_folders(dataset: Dataset, pending: Pending, copies: Collection[BronzeFile]) -> Iterator[str]:
+    """A warning where Spark or the like has written a partition anew, under other names."""
+    if dataset.kind != "table" or dataset.key or dataset.replace_by or dataset.load == "snapshot":
+        return
+
+    def folders(paths: Iterable[str]) -> set[str]:
+        return {folder for folder, name in map(posixpath.split, paths) if name.startswith("part-") and folder}
+
+    hashes = {file.hash for file in copies}
+    if not (with_new := folders(file.path for file in copies if file.path not in pending.known)):
+        return
+    gone = folders(
+        path for path, old in pending.known.items() if path not in pending.present and old.hash not in hashes
+    )
+    if rewritten := sorted((with_new & gone) - folders(pending.known.keys() & pending.present.keys())):
+        yield (
+            f"The files that were loaded from {listed([f'{folder}/' for folder in rewritten], 3)} have gone, "
+            "and their rows count beside those of the new ones. If the new ones replace them, set load: snapshot."
+        )
 
 
 def _skipped_copies(dataset: Dataset, changed: Mapping[str, str], pending: Pending) -> list[SourceFile]:

@@ -15,7 +15,7 @@ from tradex.publish.datasets import Head
 from tradex.publish.pointers import read_pointer
 from tradex.queries.gaps import working_time
 from tradex.silver import watermarks
-from tradex.silver.readership import is_read
+from tradex.silver.readership import matters
 from tradex.store.base import Store
 
 QUARANTINED = "quarantined"
@@ -23,7 +23,7 @@ INCOMPLETE = "incomplete"
 
 
 def of_head(definition: Definition, name: str, head: Head, now: datetime) -> Iterator[Notice]:
-    yield from (one for one in head.notices if one.column is None or is_read(definition, name, one.column))
+    yield from (one for one in head.notices if matters(definition, name, one))
     for bad in head.bad_rows:
         message = f"{counted(bad.rows, 'bad row')} of {bad.file} set aside"
         yield Notice(kind=QUARANTINED, subject=bad.file, message=message, cause=f"{bad.key}:{bad.file}")

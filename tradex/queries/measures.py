@@ -92,7 +92,7 @@ def _expectations(definition: Definition) -> Metric:
 
 
 def _missed_turns(definition: Definition, resting: Iterable[NodeRow], status: ProjectStatus) -> Metric:
-    """A run by hand counts as a turn, and so does one that beat passes over while the dataset fails."""
+    """A run by hand that finds news counts as a turn, and so does one that beat passes over while the dataset fails."""
     samples = []
     for node in resting:
         turns = [time for time in (node.scheduled_at, node.last_success_at) if time]

@@ -50,12 +50,18 @@ def note_earlier(replay: Replay, run: BronzeRun, file: BronzeFile, bad: Sequence
     """Keep the bad rows that a replay finds in an earlier run, unless their file was put right since."""
     if not bad or file.key in replay.retracted_at:
         return
-    if any(later.read_all for later in replay.runs if later.sequence > run.sequence):
+    if has_read_all(replay, run.sequence):
         return
     if run.holds_records and outcome.still_bad:
         outcome.still_bad.append(_unknown(pa.concat_tables(bad), pa.concat_tables(outcome.still_bad)))
     elif not any(file.origin in put_right(later, list) for later in replay.runs if later.sequence > run.sequence):
         outcome.still_bad += bad
+
+
+def has_read_all(replay: Replay, after: int = 0) -> bool:
+    """Whether a run after that one has read every row, and still counts."""
+    later = (run for run in replay.runs if run.sequence > after and run.read_all)
+    return any(run.files[0].key not in replay.retracted_at for run in later)
 
 
 def restate(outcome: Outcome, run: BronzeRun | None) -> None:

@@ -79,7 +79,7 @@ def _apply_later(
     if later.runs and later.dataset.key != snapshot.key:
         raise NeedsReplay
     outcome = apply(later, draft) if later.runs else Outcome()
-    if checkpoint.quarantine and not any(run.read_all for run in later.runs):
+    if checkpoint.quarantine and not bad_rows.has_read_all(later):
         bad = parquet.read(store.path(checkpoint.quarantine[0]))
         mended = {path for run in later.runs for path in bad_rows.put_right(run, list)}
         outcome.still_bad.insert(0, bad.filter(pa.array([path not in mended for path in bad["file"].to_pylist()])))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from posixpath import normpath
 
 from tradex.bronze.runs import REMOTE
-from tradex.clock import day_start, iso, to_micros
+from tradex.clock import DAY, day_start, iso, to_micros
 from tradex.errors import ConfigError, MissingColumnError
 from tradex.expressions.rows.parser import parse_row
 from tradex.models import source_files
@@ -13,7 +13,7 @@ from tradex.publish.datasets import Head, Snapshot
 from tradex.silver.attention import IGNORED, revisions_ignored
 from tradex.silver.draft import Draft
 from tradex.silver.parts import Parts
-from tradex.silver.readership import is_read
+from tradex.silver.readership import matters
 from tradex.silver.replay import Outcome
 from tradex.silver.watermarks import new_groups
 from tradex.silver.write import Write
@@ -45,7 +45,7 @@ def warnings_of(write: Write, outcome: Outcome, head: Head) -> Iterator[str]:
         )
     if write.stored and write.stored.kind == "table" and bool(write.stored.event_time) == write.dataset.is_lookup:
         yield from _answers_replaced(write, outcome)
-    if _has_lost_its_last_day(write, head):
+    if _has_lost_its_last_day(write, head, outcome):
         yield (
             f"Its newest rows have gone, and the watermark stays at {iso(head.watermark)}, so results take the days "
             f"up to then as complete. To move it back: tradex backfill {write.name} --reset-cursor"
@@ -92,7 +92,7 @@ def set_aside_by_edit(write: Write, outcome: Outcome, head: Head, parts: Draft) 
         if notice.id not in known
         and notice.message not in outcome.warnings
         and not (notice.kind == IGNORED and counts.ignored)
-        and (notice.column is None or is_read(write.definition, write.name, notice.column))
+        and matters(write.definition, write.name, notice)
     ]
     yield from (f"{since}: {message}" for message in news[-_MOST_NOTICES:])
     explained = counts.new - counts.deleted - counts.replaced
@@ -193,10 +193,13 @@ def _may_match(patterns: Sequence[str], path: str) -> bool:
     )
 
 
-def _has_lost_its_last_day(write: Write, head: Head) -> bool:
+def _has_lost_its_last_day(write: Write, head: Head, outcome: Outcome) -> bool:
     """A retraction says so in a note of its own."""
     was, now = write.found.newest if write.found else None, head.newest
     if was is None or now is None or head.watermark is None or write.request.target or write.dataset.idle_timeout:
+        return False
+    # A feed that deletes its last few rows has still told of those days.
+    if write.dataset.load == "upsert" and outcome.counts.deleted and was - now <= 7 * DAY:
         return False
     return now < was and now < day_start(head.watermark, write.definition.timezone)
 

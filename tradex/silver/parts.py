@@ -48,7 +48,8 @@ class Parts:
     def is_dated(self) -> bool:
         """Whether the event time is a date, with no time of day."""
         columns = self.snapshot.event_time
-        return len(columns) == 1 and pa.types.is_date(self.schema.field(columns[0]).type)
+        # An empty list of records has no columns.
+        return len(columns) == 1 and any(pa.types.is_date(one.type) for one in self.schema if one.name == columns[0])
 
     def names(self) -> list[str]:
         return sorted(name for name in {*self.partitions, *self._listed} if not name.startswith(LOG))

@@ -4,11 +4,35 @@ import re
 
 from tradex.config.definition import Definition
 from tradex.expressions.rows.parser import parse_row
+from tradex.publish.attention import Notice
 from tradex.silver.spec import used_columns
 
+OBJECT = "object"
 _NOT_CODE = re.compile(r"'[^']*'|--[^\n]*|/\*.*?\*/", re.DOTALL)
 _INNERMOST_BRACKETS = re.compile(r"\([^()]*\)")
 _ALL_COLUMNS = re.compile(r"(\bselect|\bdistinct|[,.])\s*\*|\bcolumns\b", re.IGNORECASE)
+
+
+def matters(definition: Definition, name: str, notice: Notice) -> bool:
+    """Whether a notice is on no column, or on one that is read."""
+    if notice.column is None:
+        return True
+    return (_is_read_alone if notice.kind == OBJECT else is_read)(definition, name, notice.column)
+
+
+def _is_read_alone(definition: Definition, name: str, column: str) -> bool:
+    """Whether a formula or a query names the column itself, and not a field of it or a result column of that name."""
+    dataset = definition.datasets[name]
+    formulas = filter(None, (dataset.delete_when, *dataset.derive.values(), *(one.rule for one in dataset.checks)))
+    if column in used_columns(definition, name)[0] or any(column in parse_row(text).columns for text in formulas):
+        return True
+    word, queries = re.escape(column), (_NOT_CODE.sub(" ", report.sql or "") for report in definition.reports.values())
+    return any(
+        _names(code, name)
+        and re.search(rf"(?<!\w){word}(?![\w.(])", code, re.IGNORECASE)
+        and not re.search(rf'\bas\s+"?{word}(?!\w)', code, re.IGNORECASE)
+        for code in queries
+    )
 
 
 def is_read(definition: Definition, name: str, column: str) -> bool:
@@ -35,6 +59,9 @@ def is_named(definition: Definition, name: str, column: str) -> bool:
     if any(getattr(report.options, "inputs", ()) for report in definition.reports.values()):
         return True
     words = definition.model_dump_json(include={"reports", "filters", "aggregators", "datasets"}, exclude_defaults=True)
+    # Such a query picks columns without naming them.
+    if re.search(r"\bcolumns\s*\(|\bunpivot\b", words, re.IGNORECASE):
+        return True
     return not column.isidentifier() or _names(re.sub(r"\\[nrt]", " ", words), column)
 
 

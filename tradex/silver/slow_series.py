@@ -30,9 +30,13 @@ def passed_over(name: str, dataset: Dataset, parts: Parts, newest: int) -> Itera
     source = dataset.effective_source
     if source.lookback is None or len(parts.snapshot.series_codes) < 2:
         return
-    if source.time_field and fold(source.time_field) != fold(dataset.time or ""):
+    if source.time_field and fold(source.time_field) != fold(dataset.time or "date"):
         return
-    table = View(parts, None).series(None, newest - _LOOKED_AT, newest)
+    view = View(parts, None)
+    ranks, codes = observations.code_ranks(view.series(None, newest - _SHORTEST_STEP, newest))
+    if not (behind := set(parts.snapshot.series_codes).difference(codes[rank] for rank in np.unique(ranks))):
+        return
+    table = view.series(behind, newest - _LOOKED_AT, newest)
     ranks, codes = observations.code_ranks(table)
     pieces = np.split(integers(table[TIME]), ranks.searchsorted(np.arange(1, len(codes))))
     start, steps = newest - to_micros(source.lookback), {}

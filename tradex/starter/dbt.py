@@ -9,7 +9,6 @@ from typing import Any
 import yaml
 
 from tradex.errors import ConfigError
-from tradex.starter import file_names
 from tradex.starter.proposals import Proposal, Setting, Value
 
 DBT_FILE = "dbt_project.yml"
@@ -67,5 +66,5 @@ class DbtProject:
                 continue
             if proposal.name.lower() in models:
                 proposal.name = own
-            if len(proposal.files) == 1 and not file_names.is_dated(proposal.files[0]):
+            if len(proposal.files) == 1 and not any("*" in pattern for pattern in proposal.patterns):
                 proposal.settings = [_AS_IN_DBT if one.key == "load" else one for one in proposal.settings]

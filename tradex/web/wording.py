@@ -34,6 +34,7 @@ _STATES = {
     "quarantined": ("Bad rows", "warn"),
     "ignored": ("Correction ignored", "warn"),
     "missing_column": ("Column missing", "warn"),
+    "object": ("Object read as blank", "warn"),
     "twice": ("Counted twice?", "warn"),
     "text": ("Numbers became text", "warn"),
     "loss": ("Rows lost", "warn"),

@@ -133,6 +133,8 @@ class Operands:
             return self._why_empty(empty)
         if isinstance(node, SeriesCall) and node.settings and len(counts) == 1 and node.function != "round":
             [(operand, count)] = counts.items()
+            if node.function == "resample":
+                return f"{spell(operand)} has no whole period for {spell(node)}: each lacks its first or its last days"
             return f"{spell(node)} needs more than the {counted(count, 'value')} that {spell(operand)} has"
         if base := next((one for one in walk(node) if isinstance(one, SeriesCall) and one.function == "at"), None):
             return f"{spell(base)} has no value until its series reaches that date"

@@ -115,7 +115,9 @@ class Query(Struct, frozen=True):
 
     def rows(self, name: str, paths: Sequence[Path]) -> str:
         """A query for the rows of one of its tables."""
-        return f"SELECT {dict(self.selects).get(name, '*')} FROM {scan(paths, dict(self.schemas)[name].names)}"
+        if not (columns := dict(self.schemas)[name].names):
+            raise DataError(f"{name} has had no record yet, so its columns are not known. Ask again once it has.")
+        return f"SELECT {dict(self.selects).get(name, '*')} FROM {scan(paths, columns)}"
 
 
 def _require_own_names(query: str, schemas: Sequence[tuple[str, pa.Schema]]) -> None:

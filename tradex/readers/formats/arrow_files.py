@@ -31,11 +31,17 @@ class ArrowFile(Format):
         self.skips_infinity = self._format == "Parquet"
         # Known only of Parquet. A file that was cut from a larger one still has the index of that.
         self._rows: int | None = None
+        self._has_old_times = False
         with self._opened() as (schema, _):
             self._ranges = {name: one for name, one in range_indexes(schema).items() if len(one) == self._rows}
             self.names = [*self._ranges, *_flat(pa.Table.from_batches([], schema)).column_names]
             self.stated_types = schema.types if VERBATIM in (schema.metadata or {}) else ()
             self._is_of_records = RECORDS in (schema.metadata or {})
+        if self._has_old_times and file.timezone != "UTC" and not file.hints.timezone:
+            self.warnings.append(
+                f"{self.name} has INT96 times, which state no zone and were read in {file.timezone}. Spark and Hive "
+                f"write them in UTC. Set read: {{timezone: UTC}}, or {file.timezone} if they are right."
+            )
 
     @property
     def has_header(self) -> bool:
@@ -92,6 +98,7 @@ class ArrowFile(Format):
                     if self._labels:
                         texts = [column.name for column in parquet.schema_arrow if is_text(column.type)]
                         parquet = ParquetFile(file, read_dictionary=texts, coerce_int96_timestamp_unit="us")
+                    self._has_old_times = any(column.physical_type == "INT96" for column in parquet.schema)
                     self._rows = parquet.metadata.num_rows
                     size = max(_BATCH_CELLS // max(len(parquet.schema), 1), 1)
                     yield parquet.schema_arrow, parquet.iter_batches(size, use_threads=False)

@@ -72,7 +72,10 @@ class JsonDocument(Format):
         filled = {path: value for path, value in found.items() if value}
         if all(_ABOUT.search(path) and "message" not in path.casefold() for path in filled):
             if isinstance(document, dict) and (fault := _stated_error(document)):
-                raise DataError(f"{self.name} holds an error message instead of data: {quoted(fault)}. Fetch it again.")
+                raise DataError(
+                    f"{self.name} holds an error message instead of data: {quoted(fault)}. Fetch it again. "
+                    'If it is a record, as in a log, set read: {records: "."}.'
+                )
             if not filled:
                 return next(iter(found.items()), ("", document))
             # The records of an empty answer come before its links.

@@ -14,6 +14,7 @@ from tradex.readers.problems import Place, ReadAgain
 from tradex.readers.values.numbers import may_be_rounded
 
 BLOCK_BYTES = 8 * limits.MIB
+_OBJECT_LINE = re.compile(r'^\{".*\}\s*$', re.MULTILINE)
 _ARROW_TYPES: dict[frozenset[type], pa.DataType] = {
     frozenset(): pa.null(),
     frozenset({str}): pa.string(),
@@ -38,13 +39,13 @@ class JsonLines(Format):
     @staticmethod
     def recognises(file: DataFile) -> bool:
         text = file.text
-        if (
-            file.hints.records not in (None, ".")
-            or not text.start().lstrip().startswith("{")
-            or not JsonDocument.recognises(file)
-        ):
+        if file.hints.records not in (None, "."):
             return False
-        if re.search(r"\.(jsonl|ndjson)(\.gz|\.zst)?$", text.name, re.IGNORECASE):
+        is_named = re.search(r"\.(jsonl|ndjson)(\.gz|\.zst)?$", text.name, re.IGNORECASE) is not None
+        if not (start := text.start().lstrip()).startswith("{") or not JsonDocument.recognises(file):
+            # Its first lines may be bad ones, such as a banner or a bare null.
+            return is_named and not start.startswith(("[", "<")) and _OBJECT_LINE.search(start) is not None
+        if is_named:
             return True
         first, _, rest = next(text.chunks(limits.MIB)).lstrip().partition(b"\n")
         return rest.lstrip().startswith(b"{") and first.rstrip().endswith(b"}")

@@ -29,6 +29,8 @@ from tradex.readers.values.conventions import Conventions
 from tradex.readers.values.moments import Moments
 from tradex.readers.values.zones import SECOND_TURN
 
+_ROWS_COMPARED = 20
+
 
 class Observations(Struct, frozen=True):
     times: Integers
@@ -194,6 +196,11 @@ class Unpivot:
             return self._lagged(StatedVintages(moments, are_periods))[None, :], headers
         # A header that `series` picks names a series, whatever it looks like.
         if (found := header_vintages(headers)) and not (found[1].are_periods and self._dataset.series.keys() & headers):
+            if found[1].are_periods and self._share_no_value(found[0]):
+                self.warnings.append(
+                    f"{self._sheet.file}: {headers[0]} and the like were read as vintages of {found[0][0]}, though "
+                    f"they share no value. If each is a series, list them under series, as in {{{headers[0]}: …}}."
+                )
             return self._lagged(found[1])[:, None], found[0]
         if self._dataset.vintage == HEADERS:
             moments = series_times.read_times(HEADERS, texts_of(self._headers), self._conventions)
@@ -213,6 +220,13 @@ class Unpivot:
                 )
             return self._lagged(stated)[None, :], headers
         return None, headers
+
+    def _share_no_value(self, codes: list[str]) -> bool:
+        """A vintage repeats or extends the one before, while two contracts have other prices on the same days."""
+        places = [place for place, code in zip(self._layout.values, codes, strict=True) if code == codes[0]]
+        ends = (plain(self._sheet.columns[place][-_ROWS_COMPARED:]).cast(pa.string()) for place in places[-2:])
+        pairs = list(filter(any, zip(*(column.to_pylist() for column in ends), strict=True)))
+        return len(pairs) > 2 and all(one and other and one != other and one[-1].isdigit() for one, other in pairs)
 
     def _lagged(self, stated: StatedVintages) -> Integers:
         self.vintages_are_periods, lag = stated.are_periods, self._dataset.vintage_lag

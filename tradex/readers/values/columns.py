@@ -28,6 +28,8 @@ _FLOAT_CHARACTERS = 16
 _LONG_ID = r"^-?\d{16,}$"
 # Cheap looks at a few values, which spare most columns the readings that could not fit.
 _NUMBER_SHAPE = re.compile(r"\D{0,7}[\d.,'’\s]*\d(\D{0,6}|[eE][-+]?\d+)|[$€£¥]\s*-|-\s*[$€£¥]")
+# As days since 1900 these are before 1969, and as days since 1970 from 1997 to 2038.
+_EARLY_SERIAL = re.compile(r"(1\d|2[0-4])\d{3}")
 _CLOCK_SHAPE = re.compile(r"\d\d?:\d\d")
 _SHORTENED_ID = re.compile(r"[1-9]([.,]\d{1,5})?E\+[1-3]\d")
 _SHORTENED = (
@@ -237,6 +239,11 @@ class ColumnReader(Struct):
             self.type = pa.time64("us")
             return read_clocks(texts)
         if self.role is Role.MOMENT or is_moment(kind):
+            if self.is_quoted and any(map(_EARLY_SERIAL.fullmatch, texts.drop_null()[:1].to_pylist())):
+                self.doubt = (
+                    "its numbers were read as a spreadsheet's days since 1900. If they count from 1970, as Debezium's "
+                    f"do, use in its place a column derived as {self.name} * 86400 + 43200, and declared as a date."
+                )
             return self._from_moments(self.conventions.moments(self.name, texts, sure=True))
         if pa.types.is_string(kind):
             return texts

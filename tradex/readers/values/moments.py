@@ -27,6 +27,8 @@ _STAMP = rf"^(?P<day>.*?)(?:(?:T|,? +|,? at | - |_){_CLOCK} ?{_ZONE}?)?$"
 ZONE_HOURS = {"": 0, "Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EST": -5, "EDT": -4, "CDT": -5}
 ZONE_HOURS |= {"MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "JST": 9}
 _ROWS_IN_AN_HOUR = 20_000
+# The first and the last second of 31 December 9999, as a count since 1970 in any unit.
+_END_OF_TIME = r"^(253402214400|253402300799)(000|999){0,2}$"
 _COMPACT = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)[T _]?([01]\d|2[0-3])([0-5]\d)?([0-5]\d)?(\d{3})?(Z?)$"
 
 
@@ -190,6 +192,11 @@ def _counted_moments(texts: pa.Array, from_1904: bool) -> Moments:
         return read_moments(spelt, sure=False)[0]
     digits = pc.extract_regex(texts, r"^(?P<n>-?\d{1,19}(?:[.,]\d+)?)$").flatten()[0]
     counts = np.where(present(digits), stored(pc.replace_substring(digits, ",", ".").cast(pa.float64())), np.nan)
+    if (is_endless := matches(texts, _END_OF_TIME)).any():
+        # It says nothing of the unit of the others, and in a smaller one would be a day in 1978.
+        seconds = pc.utf8_slice_codeunits(blank_out(texts, ~is_endless), 0, 12).cast(pa.int64()).fill_null(0)
+        ends = Moments(integers_of(seconds) * SECOND, is_endless, np.zeros(len(texts), np.bool_), True)
+        return prefer(ends, _counted_moments(blank_out(texts, is_endless), from_1904))
     largest = np.abs(counts[~np.isnan(counts)]).max(initial=0)
     if largest < 1e8:
         valid = (counts >= 10_000) & (counts < 80_000)

@@ -16,7 +16,7 @@ from tradex.silver import attention, bad_rows, quarantine, spellings
 from tradex.silver.draft import Draft, is_staged
 from tradex.silver.parts import Parts
 from tradex.silver.replay import Outcome, Replay
-from tradex.silver.tables import leading_zeros, missing_columns, overlaps
+from tradex.silver.tables import leading_zeros, missing_columns, null_objects, overlaps
 from tradex.silver.tables.additions import Additions
 from tradex.silver.tables.corrections import Corrections
 from tradex.silver.tables.deliveries import Staged, has_grown
@@ -69,7 +69,7 @@ def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
         attention.add(draft, notice)
     if outcome.counts.replaced or outcome.counts.deleted or outcome.counts.updated or replay.from_nothing:
         missing_columns.clear_replaced(draft)
-    outcome.warnings += corrections.changes()
+    outcome.warnings += [*corrections.changes(), *null_objects.note(replay, draft)]
     outcome.encodings = {key: name for one in read for key, name in one.encodings.items()}
     outcome.note_rereading(
         [text for one in staged if replay.is_from_release(one.delivery.run) for text in one.warnings]

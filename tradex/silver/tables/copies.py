@@ -30,7 +30,7 @@ def stage_copies(stager: Stager, deliveries: Sequence[Delivery], *, replaces: bo
     if not deliveries and stager.replay.from_nothing and not stager.known.names:
         _keep_columns(stager)
     staged = stager.stage_all(deliveries)
-    require_named_columns(stager.replay, stager.known.names, staged)
+    require_named_columns(stager.replay, stager.known, staged)
     for one in staged:
         one.delivery = _with_cut_time(stager, one.delivery)
     _link_copies(stager, staged)

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterable, Sequence
 from itertools import chain, groupby
 
+import pyarrow as pa
 from msgspec import Struct
 
 from tradex.errors import DataError, MissingColumnError, suggest
 from tradex.expressions.rows.parser import parse_row
 from tradex.publish.attention import Notice
-from tradex.publish.datasets import Part
 from tradex.silver import attention
 from tradex.silver.draft import Draft
 from tradex.silver.readership import is_named, is_read
@@ -16,6 +16,7 @@ from tradex.silver.replay import NeedsReplay, Outcome, Replay
 from tradex.silver.tables.deliveries import Staged
 
 MISSING_COLUMN = "missing_column"
+_ALIKE = 0.5
 
 
 class MissingColumn(Struct, frozen=True):
@@ -31,14 +32,18 @@ class MissingColumn(Struct, frozen=True):
     advice: str
 
 
-def require_named_columns(replay: Replay, names: Sequence[str], staged: Sequence[Staged]) -> None:
+def require_named_columns(replay: Replay, schema: pa.Schema, staged: Sequence[Staged]) -> None:
     """Refuse a name under `columns` or `derive` that nothing has."""
     if not (filled := [one for one in staged if one.read]):
         return
+    names = schema.names
     present = {name.casefold() for name in names}
     absent = [name for name in replay.dataset.columns if name.casefold() not in present | _dropped(replay)]
     if replay.from_nothing:
         absent += [lacked for name, lacked in filled[0].unfounded.items() if all(name in o.unfounded for o in filled)]
+    # Each file may lack another input. An object that has only been null has yet to show its fields.
+    objects = tuple(f"{column.name.casefold()}." for column in schema if column.type == pa.null())
+    absent = [name for name in absent if not (name.casefold() in present or name.casefold().startswith(objects))]
     for name in absent[:1]:
         offer = suggest(name, [other for other in names if other not in replay.dataset.derive])
         raise MissingColumnError(
@@ -63,12 +68,13 @@ def find(replay: Replay, draft: Draft, staged: Sequence[Staged], had: Sequence[s
     named = {name for name in read if is_named(replay.definition, replay.name, name)}
     seen = set() if replay.from_nothing else set(had)
     is_wider = bool(filled) and len(names) > len(seen)
-    is_wider = is_wider and filled[-1].has_header and not _may_leave_out(replay, filled[-1])
-    if is_wider and (lost := seen - has[filled[-1].delivery.rank]):
+    is_wider = is_wider and not _may_leave_out(replay, filled[-1])
+    if is_wider and (lost := seen - has[filled[-1].delivery.rank] - (set() if filled[-1].has_header else sparse)):
         # A column may have been renamed, and then it is the earlier files that lack it.
         cause = f'Since {filled[-1].delivery.label} lacks "{min(lost)}", and "{min(set(names) - seen)}" is new'
         raise NeedsReplay(cause, "If that is another name for it, mend the file's header")
-    found = {}
+    found, is_whole = {}, replay.dataset.load == "snapshot"
+    blank = {column.name for column in draft.schema if column.type == pa.null()}
     for _, group in groupby(filled, key=lambda one: one.delivery.run.sequence):
         of_run = list(group)
         expected = seen.union(*(has[one.delivery.rank] for one in of_run))
@@ -78,17 +84,25 @@ def find(replay: Replay, draft: Draft, staged: Sequence[Staged], had: Sequence[s
             # A snapshot of several files has only the columns that they share, so a new name is absent too.
             others = own & varying or (absent - seen if len(one.delivery.files) > 1 else set())
             # An object that is null gives a blank column of its own name.
-            is_renamed = any(not any(old.startswith(f"{name}.") for old in seen) for name in own - seen)
+            new = sorted(
+                name for name in own - seen if not (name in blank and any(old.startswith(f"{name}.") for old in seen))
+            )
             optional = set[str]()
             if replay.dataset.effective_source.is_current:
                 # A database gives every column that it has, so one that it added counts like those it began with.
                 lacked, others = absent & in_last, own - in_last
             elif _may_leave_out(replay, one):
-                lacked = absent & in_all if is_renamed else set()
+                lacked = absent & in_all if new else set()
             elif not one.has_header:
-                earlier = (part for other in filled if other.delivery.rank < one.delivery.rank for part in other.parts)
-                optional = sparse | _with_blanks(draft, earlier, absent & in_all)
-                lacked = absent & seen if is_renamed else (absent & in_all) - optional
+                # Free-form keys come and go, so it takes a like name to cast doubt on an optional field.
+                renamed = {name for name in absent & seen if _nearest(name, new, 0 if is_whole else _ALIKE)}
+                lacked = (absent & in_all | renamed) - blank
+                if absent - seen and (ended := own - has[filled[-1].delivery.rank] - sparse):
+                    # A field that was always filled has given way to one that this file lacks.
+                    lacked |= absent if ended - _with_blanks(draft, [one], ended) else set()
+                earlier = (other for other in filled if other.delivery.rank < one.delivery.rank)
+                optional = _with_blanks(draft, earlier, absent & in_all) - renamed
+                optional |= {name for name, lacking in one.unfounded.items() if lacking in optional}
             else:
                 lacked = absent if own - has[filled[-1].delivery.rank] else absent & expected
             found[one.delivery.rank] = [
@@ -109,10 +123,10 @@ def find(replay: Replay, draft: Draft, staged: Sequence[Staged], had: Sequence[s
     return found
 
 
-def _with_blanks(draft: Draft, staged: Iterable[Part], names: set[str]) -> set[str]:
-    """Those that some stored or staged row has no value in. It is asked once of each, when a file first lacks it."""
+def _with_blanks(draft: Draft, staged: Iterable[Staged], names: set[str]) -> set[str]:
+    """Those that some stored or staged row has no value in."""
     found = set[str]()
-    for part in chain(staged, draft.between()) if names else ():
+    for part in chain((part for one in staged for part in one.parts), draft.between()) if names else ():
         table = draft.read(part, sorted(names - found))
         if (found := found | {name for name in table.column_names if table[name].null_count}) == names:
             break
@@ -129,13 +143,18 @@ def _may_leave_out(replay: Replay, staged: Staged) -> bool:
     return staged.delivery.run.holds_records or replay.dataset.load == "upsert"
 
 
-def _advice(staged: Staged, column: str, others: Collection[str]) -> str:
+def _nearest(column: str, others: Collection[str], likeness: float) -> str | None:
     from difflib import get_close_matches
 
+    folded = {name.casefold(): name for name in sorted(others)}
+    return next((folded[near] for near in get_close_matches(column.casefold(), folded, 1, likeness)), None)
+
+
+def _advice(staged: Staged, column: str, others: Collection[str]) -> str:
     if needed := staged.unfounded.get(column):
         return f'It is derived from "{needed}". If that has another name there, set rename: {{that name: {needed}}}.'
-    if near := get_close_matches(column, sorted(others), 1, 0):
-        return f'If it is "{near[0]}" there, set rename: {{{near[0]}: {column}}}.'
+    if near := _nearest(column, others, 0):
+        return f'If it is "{near}" there, set rename: {{{near}: {column}}}.'
     return f"If it has another name there, set rename: {{that name: {column}}}."
 
 
@@ -148,7 +167,8 @@ def refuse_used(replay: Replay, staged: Staged, missing: Iterable[MissingColumn]
     offer = "" if staged.has_header else " If records may leave it out: tradex run --accept"
     for one in missing:
         is_used = one.column in replay.used_columns
-        if (is_used or one.column in replay.dataset.columns) and not one.is_optional:
+        is_declared = not staged.has_header and one.column in replay.dataset.columns
+        if (is_used or is_declared) and not one.is_optional:
             raise DataError(
                 f'{staged.delivery.label} has no column "{one.column}", which {replay.name} has and '
                 f"{'a result uses' if is_used else 'declares'}. Its columns: {', '.join(sorted(staged.columns))}. "
