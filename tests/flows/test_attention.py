@@ -200,12 +200,30 @@ def test_a_file_of_records_may_leave_out_a_field_that_is_optional(site, field, f
 
 
 @pytest.mark.parametrize("files_without", [0, 1])
-def test_an_optional_field_that_gives_way_to_a_like_one_is_refused(site, files_without):
+def test_an_optional_field_that_gives_way_to_a_like_one_gets_a_warning(site, files_without):
     open_events(site, "tip")
     events(site, 1, {"tip": 5}, {})
     for _ in range(files_without):
         events(site, 2, {})
-    assert "rename: {tips: tip}" in events(site, 3, {"tips": 5}, status=1).err
+    assert "rename: {tips: tip}" in events(site, 3, {"tips": 5}).err
+
+
+def test_each_file_without_a_field_that_was_always_filled_needs_attention(site):
+    reports = {"total": {"sql": "SELECT sum(tip) FROM log"}}
+    site.configure(json.dumps({"datasets": {"log": {"source": {"files": "*.jsonl"}}}, "reports": reports}))
+    for day, record in [(1, {"tip": 5}), (2, {}), (3, {}), (2, {"tip": 5})]:
+        events(site, day, record)
+    assert flagged(site) == ["missing_column"]
+    events(site, 3, {"tip": 5})
+    assert flagged(site) == []
+
+
+def test_kinds_of_record_that_share_a_file_are_no_renaming(site):
+    open_events(site, "amount")
+    site.put("1.jsonl", '{"at": "2024-01-01", "ip": "a"}\n')
+    site.put("2.jsonl", '{"at": "2024-01-02", "ip": "a"}\n{"at": "2024-01-02", "amount": 1}\n')
+    events(site, 3, {"amount": 5})
+    assert site.rows("total") == [("6",)]
 
 
 def test_a_field_that_is_renamed_in_the_middle_of_a_file_needs_attention(site):

@@ -27,6 +27,7 @@ def events(site, query=None, **keys):
         ('SELECT count("error.code") FROM orders', False),
         ('SELECT "error.code" AS error FROM orders ORDER BY error', False),
         ("SELECT * FROM orders", False),
+        ('SELECT count("error") AS error, count("error.code") FROM orders', True),
     ],
 )
 def test_to_read_a_field_that_is_null_or_an_object_needs_attention(site, query, is_misread):
@@ -63,7 +64,7 @@ def test_free_form_keys_are_no_renaming_of_an_optional_field(site):
     assert "Warning" not in deliver(site, "3.jsonl", lines({"labels": {"k1": 1}})).err
 
 
-@pytest.mark.parametrize("first", ["null", "server started"])
+@pytest.mark.parametrize("first", ["null", "[INFO] server started"])
 def test_a_bad_first_line_costs_no_other(site, first):
     events(site, bad_rows="quarantine")
     assert "1 bad row" in deliver(site, "1.jsonl", f"{first}\n" + lines({"n": 1}, {"n": 2})).err
@@ -101,8 +102,8 @@ def test_the_end_of_time_says_nothing_of_the_unit_of_other_counts(site, zeros):
 
 def test_days_since_1970_get_a_warning_whose_advice_reads_them(site):
     events(site, columns={"due": "date"})
-    assert "due * 86400 + 43200" in deliver(site, "1.jsonl", lines({"due": 20727})).err
-    events(site, derive={"day": "due * 86400 + 43200"}, columns={"day": "date"})
+    assert "due * 86400 + 36000" in deliver(site, "1.jsonl", lines({"due": 20727})).err
+    events(site, derive={"day": "due * 86400 + 36000"}, columns={"day": "date"})
     assert "Warning" not in site.cli("run").err
     assert ask(site, "SELECT day FROM orders") == [("2026-10-01",)]
 
@@ -132,3 +133,26 @@ def test_a_feed_may_delete_its_newest_row_with_no_warning(site):
     events(site, load="upsert", key=["id"], delete_when='op == "d"')
     deliver(site, "1.jsonl", lines({"id": 1, "op": "c"}, {"id": 2, "op": "c", "at": "2024-01-06"}))
     assert "Warning" not in deliver(site, "2.jsonl", lines({"id": 2, "op": "d"})).err
+
+
+@pytest.mark.parametrize("formula", ["amount - pay.fees", "where(tip > 0, tip, tipp)"])
+def test_a_misspelt_field_is_refused_beside_optional_ones(site, formula):
+    events(site, derive={"net": formula})
+    site.put("1.jsonl", lines({"amount": 5, "pay": {"fee": 1}}, {"amount": 5, "pay": None}))
+    assert "Did you mean" in deliver(site, "2.jsonl", lines({"amount": 1, "tip": 2}), status=2).err
+
+
+@pytest.mark.parametrize("keys", [{}, {"event_time": "at"}])
+def test_a_file_that_becomes_an_empty_list_leaves_no_total_standing(site, keys):
+    configure(site, {"total": {"sql": "SELECT count(n) FROM orders"}}, "*.json", load="replace_file", **keys)
+    deliver(site, "1.json", '[{"at": "2024-01-05", "n": 4}]')
+    deliver(site, "1.json", "[]", "--accept")
+    assert site.rows("total") == [("0",)]
+
+
+def test_to_retract_the_only_records_leaves_no_total_standing(site):
+    configure(site, {"total": {"sql": "SELECT count(n) FROM orders"}}, "*.json", event_time="at")
+    deliver(site, "1.json", "[]")
+    deliver(site, "2.json", '[{"at": "2024-01-05", "n": 4}]')
+    site.cli("retract", "orders", "2.json")
+    assert site.rows("total") == [("0",)]

@@ -65,6 +65,7 @@ def test_a_quiet_source_is_no_failure(server, poller, body):
         ({"Note": "slow down"}, None, "slow down"),
         ({"data": None, "success": False, "message": "rate limited"}, "data", "rate limited"),
         ({"data": [], "status": "ERROR", "message": "timed out"}, "data", "timed out"),
+        ({"data": [], "message": "No data", "error": "timed out"}, "data", "timed out"),
         ({"date": ROWS, "count": 0}, "data", 'Did you mean "date"'),
         ('{"data": [{"a": 1}, {"a"', "data", "not valid JSON"),
     ],

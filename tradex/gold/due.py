@@ -35,8 +35,12 @@ def assess(graph: Graph, name: str, redo: tuple[int, int] | None = None) -> Task
         if not awaited:
             raise graph.unknown_series(name, code)
         empty |= awaited
-    # A report that only hands rows on needs no column.
-    if (report := definition.reports.get(name)) and (report.source not in needs.inputs or report.filters):
+    # A report that only hands rows on needs no column. One that has rows must not wait, and leave those standing.
+    if (
+        not current
+        and (report := definition.reports.get(name))
+        and (report.source not in needs.inputs or report.filters)
+    ):
         empty.update(filter(published.lacks_columns, needs.inputs))
     pins = [pin for source in needs.inputs if (pin := published.pin(source))]
     if absent := [source for source in needs.inputs if source in empty or published.get(source) is None]:

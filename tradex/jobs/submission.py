@@ -112,7 +112,7 @@ class Submission:
             # An index that is out of step with the store cannot vouch for any file.
             pending.known = known if is_settled else {}
             pending.files = intake.changed(pending.present.values(), pending.known)
-            _pass_over_empty_files(dataset, pending)
+            _pass_over_empty_files(dataset, pending, is_settled)
             pending.listing = tuple(pending.present) if dataset.lists_files else ()
         pending.warnings += ahead_of_clock(head.committed_at if head else None, self.backend.clock())
         if head and (erased := erasures.read(store, name)) and erased.unfinished:
@@ -259,12 +259,12 @@ def _seen_after(copy: BronzeFile, loaded: source_files.FileRow | None) -> dateti
     return later_than(loaded.seen_at, copy.seen_at)
 
 
-def _pass_over_empty_files(dataset: Dataset, pending: Pending) -> None:
+def _pass_over_empty_files(dataset: Dataset, pending: Pending, is_settled: bool) -> None:
     """A file of no bytes is a quiet hour's, or a log that has just been started, unless it would take rows away."""
-    if dataset.kind != "table" or dataset.load not in ("append", "upsert", "replace_file"):
+    is_emptied = dataset.load == "replace_file" and is_settled
+    if dataset.kind != "table" or not (is_emptied or dataset.load in ("append", "upsert")):
         return
     never_read = [file for file in pending.files if not file.size and file.path not in pending.known]
-    is_emptied = dataset.load == "replace_file"
     pending.files = [file for file in pending.files if file.size or (is_emptied and file.path in pending.known)]
     # Nothing records such a file, so its age says whether it has been told of.
     since = (time.time() - _EMPTY_IS_NEW_SECONDS) * 1e9 if pending.known else 0
@@ -279,7 +279,7 @@ def _rewritten_folders(dataset: Dataset, pending: Pending, copies: Collection[Br
         return
 
     def folders(paths: Iterable[str]) -> set[str]:
-        return {folder for folder, name in map(posixpath.split, paths) if name.startswith("part-") and folder}
+        return {folder for folder, name in map(posixpath.split, paths) if name.startswith("part-") and "=" in folder}
 
     hashes = {file.hash for file in copies}
     if not (with_new := folders(file.path for file in copies if file.path not in pending.known)):

@@ -27,10 +27,10 @@ def _is_read_alone(definition: Definition, name: str, column: str) -> bool:
     if column in used_columns(definition, name)[0] or any(column in parse_row(text).columns for text in formulas):
         return True
     word, queries = re.escape(column), (_NOT_CODE.sub(" ", report.sql or "") for report in definition.reports.values())
+    # Other columns, such as "job.error", and a name that the query gives and sorts by.
+    others = re.compile(rf'"(?!{word}")[^"]*"|\b(as|by)\s+"?{word}"?(?![\w.])|("{word}")', re.IGNORECASE)
     return any(
-        _names(code, name)
-        and re.search(rf"(?<!\w){word}(?![\w.(])", code, re.IGNORECASE)
-        and not re.search(rf'\bas\s+"?{word}(?!\w)', code, re.IGNORECASE)
+        _names(code, name) and re.search(rf"(?<!\w){word}(?![\w.(])", others.sub(r" \2 ", code), re.IGNORECASE)
         for code in queries
     )
 

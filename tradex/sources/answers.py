@@ -28,6 +28,7 @@ _COUNT = re.compile(r"count$|^total|^results?$", re.IGNORECASE)
 _FAILURES = {"error", "fail", "failed", "failure"}
 _REFUSAL = re.compile(r"(limit|quota) (was |is )?(exceeded|reached)|too many requests|throttled", re.IGNORECASE)
 _NONE_FOUND = re.compile(r"no (more )?(records?|results?|items?|data)( (were |was )?found)?[.!]?", re.IGNORECASE)
+_VERDICTS = {"success", "ok", "status"}
 _NOTICES = {"message", "msg", "detail", "note", "information", "status", "code", "success", "ok", "title"}
 
 
@@ -105,6 +106,12 @@ def failure_in(document: Any) -> dict[str, Any]:
     return {name: value for name, value in fields if says_so(name.lower(), value)}
 
 
+def _only_found_none(document: dict[str, Any]) -> bool:
+    """Whether an answer says "No records found" or the like, and gives no other cause of a failure."""
+    saying = {name for name, value in document.items() if _NONE_FOUND.fullmatch(str(value))}
+    return bool(saying) and all(name in saying or name.lower() in _VERDICTS for name in failure_in(document))
+
+
 class Inspector(Struct, frozen=True):
     """Reads the pages of one fetch. `token_path` is where an answer says that more follows."""
 
@@ -147,7 +154,7 @@ class Inspector(Struct, frozen=True):
         is_notice = bool(document) and {key.lower() for key in document} <= _NOTICES
         # A lone record may well tell of a failure, as that of a job or a health check does.
         is_envelope = bool(path) or [] in around.values()
-        if records == [] and any(_NONE_FOUND.fullmatch(str(value)) for value in around.values()):
+        if records == [] and _only_found_none(document):
             return True
         is_error = any(is_envelope or name.lower().startswith("error") for name in failure_in(document))
         if is_error or (is_notice and records is ABSENT):

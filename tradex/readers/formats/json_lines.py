@@ -15,6 +15,7 @@ from tradex.readers.values.numbers import may_be_rounded
 
 BLOCK_BYTES = 8 * limits.MIB
 _OBJECT_LINE = re.compile(r'^\{".*\}\s*$', re.MULTILINE)
+_OTHER_START = re.compile(r"<|\[\s*[\[{\]]")
 _ARROW_TYPES: dict[frozenset[type], pa.DataType] = {
     frozenset(): pa.null(),
     frozenset({str}): pa.string(),
@@ -44,7 +45,7 @@ class JsonLines(Format):
         is_named = re.search(r"\.(jsonl|ndjson)(\.gz|\.zst)?$", text.name, re.IGNORECASE) is not None
         if not (start := text.start().lstrip()).startswith("{") or not JsonDocument.recognises(file):
             # Its first lines may be bad ones, such as a banner or a bare null.
-            return is_named and not start.startswith(("[", "<")) and _OBJECT_LINE.search(start) is not None
+            return is_named and not _OTHER_START.match(start) and _OBJECT_LINE.search(start) is not None
         if is_named:
             return True
         first, _, rest = next(text.chunks(limits.MIB)).lstrip().partition(b"\n")

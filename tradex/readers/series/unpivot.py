@@ -226,7 +226,9 @@ class Unpivot:
         places = [place for place, code in zip(self._layout.values, codes, strict=True) if code == codes[0]]
         ends = (plain(self._sheet.columns[place][-_ROWS_COMPARED:]).cast(pa.string()) for place in places[-2:])
         pairs = list(filter(any, zip(*(column.to_pylist() for column in ends), strict=True)))
-        return len(pairs) > 2 and all(one and other and one != other and one[-1].isdigit() for one, other in pairs)
+        return len(pairs) > 2 and all(
+            one != other and f"{one}"[-1:].isdigit() and f"{other}"[-1:].isdigit() for one, other in pairs
+        )
 
     def _lagged(self, stated: StatedVintages) -> Integers:
         self.vintages_are_periods, lag = stated.are_periods, self._dataset.vintage_lag

@@ -242,7 +242,7 @@ class ColumnReader(Struct):
             if self.is_quoted and any(map(_EARLY_SERIAL.fullmatch, texts.drop_null()[:1].to_pylist())):
                 self.doubt = (
                     "its numbers were read as a spreadsheet's days since 1900. If they count from 1970, as Debezium's "
-                    f"do, use in its place a column derived as {self.name} * 86400 + 43200, and declared as a date."
+                    f"do, use in its place a column derived as {self.name} * 86400 + 36000, and declared as a date."
                 )
             return self._from_moments(self.conventions.moments(self.name, texts, sure=True))
         if pa.types.is_string(kind):

@@ -27,9 +27,9 @@ def stage_copies(stager: Stager, deliveries: Sequence[Delivery], *, replaces: bo
 
     `replaces` says whether a changed file may take the place of its earlier copy.
     """
-    if not deliveries and stager.replay.from_nothing and not stager.known.names:
-        _keep_columns(stager)
     staged = stager.stage_all(deliveries)
+    if stager.replay.from_nothing and not stager.known.names:
+        _keep_columns(stager)
     require_named_columns(stager.replay, stager.known, staged)
     for one in staged:
         one.delivery = _with_cut_time(stager, one.delivery)
@@ -105,7 +105,7 @@ def _with_cut_time(stager: Stager, delivery: Delivery) -> Delivery:
 
 
 def _keep_columns(stager: Stager) -> None:
-    """With every file retracted, the last still gives its columns, so that reports come out empty."""
+    """With every file that had columns retracted, the last still gives its columns, so that reports come out empty."""
     if loads := [run for run in stager.replay.runs if run.files]:
         with suppress(DataError):
             stager.stage_all([Delivery(loads[-1], loads[-1].files[-1:], 0).lenient()])
@@ -151,7 +151,8 @@ def _untyped(stager: Stager, delivery: Delivery) -> TableOptions:
 
 def _narrows(stager: Stager, delivery: Delivery) -> bool:
     """Whether the earlier copy of a file had a column, or text in one, that this copy has not."""
-    if not delivery.file.rewrites or (new := _own_types(stager, delivery, delivery.file.key)) is None:
+    # An empty list of records says nothing of the columns.
+    if not delivery.file.rewrites or not (new := _own_types(stager, delivery, delivery.file.key)):
         return False
 
     def is_wider(types: dict[str, pa.DataType]) -> bool:

@@ -1,11 +1,12 @@
 """Columns that a table has and a delivery lacks: which are refused, which need attention, and which are usual."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import chain, groupby
 
 import pyarrow as pa
 from msgspec import Struct
 
+from tradex.config.datasets import FILE_COLUMN
 from tradex.errors import DataError, MissingColumnError, suggest
 from tradex.expressions.rows.parser import parse_row
 from tradex.publish.attention import Notice
@@ -39,11 +40,14 @@ def require_named_columns(replay: Replay, schema: pa.Schema, staged: Sequence[St
     names = schema.names
     present = {name.casefold() for name in names}
     absent = [name for name in replay.dataset.columns if name.casefold() not in present | _dropped(replay)]
-    if replay.from_nothing:
-        absent += [lacked for name, lacked in filled[0].unfounded.items() if all(name in o.unfounded for o in filled)]
-    # Each file may lack another input. An object that has only been null has yet to show its fields.
-    objects = tuple(f"{column.name.casefold()}." for column in schema if column.type == pa.null())
-    absent = [name for name in absent if not (name.casefold() in present or name.casefold().startswith(objects))]
+    for name, lacked in filled[0].unfounded.items() if replay.from_nothing else ():
+        if all(name in one.unfounded for one in filled):
+            # Each file may lack another input.
+            inputs = parse_row(replay.dataset.derive[name]).columns - {FILE_COLUMN}
+            absent += [lacked, *sorted(one for one in inputs if not _is_within(one, _dropped(replay)))]
+    # An object that has only been null has yet to show its fields.
+    unseen = {one.name.casefold() for one in schema if one.type == pa.null() and not _has_fields(one.name, names)}
+    absent = [name for name in absent if name.casefold() not in present and not _is_within(name, unseen)]
     for name in absent[:1]:
         offer = suggest(name, [other for other in names if other not in replay.dataset.derive])
         raise MissingColumnError(
@@ -53,6 +57,14 @@ def require_named_columns(replay: Replay, schema: pa.Schema, staged: Sequence[St
 
 def _dropped(replay: Replay) -> set[str]:
     return {name.casefold() for name in replay.dataset.drop}
+
+
+def _is_within(name: str, objects: Collection[str]) -> bool:
+    return any(f"{name.casefold()}.".startswith(f"{one}.") for one in objects)
+
+
+def _has_fields(name: str, names: Iterable[str]) -> bool:
+    return any(other.startswith(f"{name}.") for other in names)
 
 
 def find(replay: Replay, draft: Draft, staged: Sequence[Staged], had: Sequence[str]) -> dict[int, list[MissingColumn]]:
@@ -84,25 +96,25 @@ def find(replay: Replay, draft: Draft, staged: Sequence[Staged], had: Sequence[s
             # A snapshot of several files has only the columns that they share, so a new name is absent too.
             others = own & varying or (absent - seen if len(one.delivery.files) > 1 else set())
             # An object that is null gives a blank column of its own name.
-            new = sorted(
-                name for name in own - seen if not (name in blank and any(old.startswith(f"{name}.") for old in seen))
-            )
-            optional = set[str]()
+            new = [name for name in own - seen if not (name in blank and _has_fields(name, seen))]
+            optional, doubtful = set[str](), set[str]()
             if replay.dataset.effective_source.is_current:
                 # A database gives every column that it has, so one that it added counts like those it began with.
                 lacked, others = absent & in_last, own - in_last
             elif _may_leave_out(replay, one):
                 lacked = absent & in_all if new else set()
             elif not one.has_header:
-                # Free-form keys come and go, so it takes a like name to cast doubt on an optional field.
-                renamed = {name for name in absent & seen if _nearest(name, new, 0 if is_whole else _ALIKE)}
-                lacked = (absent & in_all | renamed) - blank
-                if absent - seen and (ended := own - has[filled[-1].delivery.rank] - sparse):
-                    # A field that was always filled has given way to one that this file lacks.
-                    lacked |= absent if ended - _with_blanks(draft, [one], ended) else set()
                 earlier = (other for other in filled if other.delivery.rank < one.delivery.rank)
-                optional = _with_blanks(draft, earlier, absent & in_all) - renamed
+                optional = sparse & seen | _partly_filled(draft, earlier, absent & in_all)
                 optional |= {name for name, lacking in one.unfounded.items() if lacking in optional}
+                # Free-form keys come and go, so it takes a like name to cast doubt on an optional field.
+                renamed = {name for name in absent & seen & read if new and (is_whole or _is_like(name, new))}
+                optional -= renamed if is_whole else set()
+                later = _in_place_of(draft, one, own - has[filled[-1].delivery.rank], (absent - seen) & read, has)
+                lacked = (absent & in_all | renamed | later) - blank
+                # One that is only gone may be a fault, so each file that lacks it counts until it is back.
+                doubtful = set() if one.delivery.run.accepted else lacked - optional
+                sparse |= own & (seen - in_last)
             else:
                 lacked = absent if own - has[filled[-1].delivery.rank] else absent & expected
             found[one.delivery.rank] = [
@@ -118,19 +130,34 @@ def find(replay: Replay, draft: Draft, staged: Sequence[Staged], had: Sequence[s
                 if name in lacked
             ]
             seen |= own
-            sparse |= absent
+            sparse |= absent - doubtful
     draft.snapshot = draft.snapshot.replace(sparse_columns=tuple(sorted(sparse)), last_lacked=tuple(sorted(absent)))
     return found
 
 
-def _with_blanks(draft: Draft, staged: Iterable[Staged], names: set[str]) -> set[str]:
-    """Those that some stored or staged row has no value in."""
+def _partly_filled(draft: Draft, staged: Iterable[Staged], names: set[str]) -> set[str]:
+    """Those that some staged or stored part has in some rows, and not in others."""
     found = set[str]()
     for part in chain((part for one in staged for part in one.parts), draft.between()) if names else ():
         table = draft.read(part, sorted(names - found))
-        if (found := found | {name for name in table.column_names if table[name].null_count}) == names:
+        found |= {name for name in table.column_names if 0 < table[name].null_count < table.num_rows}
+        if found == names:
             break
     return found
+
+
+def _in_place_of(
+    draft: Draft, staged: Staged, ended: set[str], later: set[str], has: Mapping[int, set[str]]
+) -> set[str]:
+    """The `later` fields that may be new names: no file has one beside an `ended` field that these records all fill."""
+    if not (later and ended):
+        return set()
+    ended = {name for name in ended if not any(draft.read(part, [name])[name].null_count for part in staged.parts)}
+    return {name for name in later if ended - set().union(*(own for own in has.values() if name in own))}
+
+
+def _is_like(name: str, others: Iterable[str]) -> bool:
+    return bool(_nearest(name.rpartition(".")[2], [other.rpartition(".")[2] for other in others], _ALIKE))
 
 
 def _columns_of(staged: Staged, names: Iterable[str]) -> set[str]:
