@@ -68,7 +68,9 @@ def test_exports_that_share_a_day_need_attention_until_one_is_retracted(site):
     deliver(site, "0.csv", "day,amount\n2024-06-01,7\n")
     deliver(site, "a.csv", SALES)
     later = "day,amount\n2025-03-02,20\n2025-03-03,5\n2025-03-04,6\n2025-03-05,7\n"
-    assert "retract orders 'b (1).csv'" in deliver(site, "b (1).csv", later).err
+    said = deliver(site, "b (1).csv", later).err
+    # Each has a day of its own, which a retraction would lose.
+    assert "both count" in said and "tradex retract" not in said
     site.cli("backfill", "orders")
     assert needs_attention(site) == ["twice"]
     site.cli("retract", "orders", "a.csv")

@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import random
+import shlex
 
 import pytest
 
@@ -255,3 +256,34 @@ def test_two_shops_with_few_kinds_of_row_are_not_said_to_repeat_each_other(site)
         assert (
             "Warning" not in deliver(site, f"{shop}.csv", "at,n\n" + lines("csv", chance.choices(range(8), k=200))).err
         )
+
+
+def test_a_browsers_later_download_wins_in_one_run(site):
+    configure(site, load="upsert", key=["id"])
+    for name, state in [("pay.csv", "sent"), ("pay (2).csv", "held"), ("pay (10).csv", "failed")]:
+        site.put(name, f"id,state\n1,{state}\n")
+    site.cli("run")
+    assert site.rows("orders") == [("1", "failed")]
+
+
+@pytest.mark.parametrize(
+    ("name", "numbers", "retracted"),
+    [("b.csv", [1, 2, 3, 4], "a.csv"), ("b c.csv", [2, 1, 3], "b c.csv"), ("a (1).csv", [7, 8], "a.csv")],
+)
+def test_the_command_that_is_offered_for_a_repeated_file_leaves_the_newer_rows(site, name, numbers, retracted):
+    configure(site, event_time="at", load="append")
+    deliver(site, "a.csv", "at,n\n" + lines("csv", [1, 2, 3]))
+    assert (
+        f"tradex retract orders {shlex.quote(retracted)}" in deliver(site, name, "at,n\n" + lines("csv", numbers)).err
+    )
+    site.cli("retract", "orders", retracted)
+    assert ask(site, "SELECT n FROM orders ORDER BY n") == [(n,) for n in sorted(numbers)]
+
+
+@pytest.mark.parametrize("footer", ["Total,,0.00", "No transactions found"])
+def test_a_closed_days_export_has_no_rows(site, footer):
+    configure(site, event_time="day", read={"totals": "drop"})
+    first = "receipt,day,amount\n1,2024-01-05,2.50\n2,2024-01-05,1.25\nTotal,,3.75\n"
+    assert "Warning" not in deliver(site, "1.csv", first).err
+    deliver(site, "2.csv", f"receipt,day,amount\n{footer}\n")
+    assert ask(site, "SELECT receipt FROM orders") == [(1,), (2,)]

@@ -403,3 +403,15 @@ def test_headers_by_quarter_that_share_no_value_may_be_contracts_and_not_vintage
     rows = (f"2024-01-0{day},1.{day + 4},{value}\n" for day, value in enumerate(later.split(), 1))
     site.put("in/1.csv", "date,GAS25Q1,GAS25Q2\n" + "".join(rows))
     assert ("list them under series" in site.cli("run").err) == warns
+
+
+def test_a_file_that_loses_a_series_gets_a_warning_whose_advice_removes_it(site):
+    configure(site, "revisions: latest")
+    site.put("in/other.csv", "date,Tax,Fees\n2024-01-01,1,1\n")
+    for lines, warns in [("Rent,Heat,Van", False), ("Rent,Van,Heat", False), ("Rent,Heat,Car", True)]:
+        site.put("in/budget.csv", f"date,{lines}\n2024-01-01,5,5,5\n")
+        assert ("no longer has Van," in site.cli("run").err) == warns
+    site.cli("retract", "rates", "in/budget.csv")
+    site.put("in/budget.csv", "date,Rent,Heat,Car\n2024-01-01,5,5,5\n\n")
+    site.cli("run")
+    assert sorted(code for _, code, _ in site.rows("rates")) == ["Car", "Fees", "Heat", "Rent", "Tax"]

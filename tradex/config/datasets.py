@@ -49,7 +49,7 @@ class ReadHints(Section):
     member: Text | None = Field(default=None, exclude_if=not_)
     escape: Literal["\\"] | None = Field(default=None, exclude_if=not_)
     missing: Texts = Field(default=(), exclude_if=not_)
-    totals: Literal["keep"] | None = Field(default=None, exclude_if=not_)
+    totals: Literal["keep", "drop"] | None = Field(default=None, exclude_if=not_)
     timezone: Text | None = Field(default=None, exclude_if=not_)
 
     @field_validator("delimiter")

@@ -21,7 +21,8 @@ from tradex.readers.values import cells
 _NOTE = re.compile(
     r"(sources?|notes?|fuente|fonte|notas?|quelle) ?:|(report )?(generated|exported|printed|created)[ :]|"
     r"[-*=#<\[ ]*end of |page \d|\(?\d+ (rows?|records?)\b|(total )?(rows|records) ?:|```|# |\*+ |©|copyright |"
-    r"disclaimer|data (as of|from)|as of ",
+    r"disclaimer|data (as of|from)|as of |"
+    r"no (transactions|records|results|rows|sales|data) (were )?(found|available|to (show|display))",
     re.IGNORECASE,
 )
 _DETAIL = re.compile(r"[^\W\d][^\d:]*: |total_", re.IGNORECASE)  # Date range:,March
@@ -171,11 +172,12 @@ class RowSorter:
 
     def warnings(self) -> Iterator[str]:
         name, totals = self._source.name, (self._totals or {}).values()
-        if labels := [total.label for total in totals if total.verdict is Verdict.TOTAL]:
+        labels = [total.label for total in totals if total.verdict is Verdict.TOTAL]
+        if labels and self._source.file.hints.totals != "drop":
             shown = ", ".join(map(self._shown, list(dict.fromkeys(labels))[:4]))
             yield (
                 f"{name}: left out {counted(len(labels), 'row')} of totals or balances: {shown}. "
-                "If such rows are data, set read: {totals: keep}."
+                "If such rows are data, set read: {totals: keep}. To leave them out unsaid, set it to drop."
             )
         if headings := [total.label for total in totals if total.verdict is Verdict.HEADING]:
             yield (

@@ -123,7 +123,7 @@ def may_have_totals(columns: Sequence[pa.Array]) -> bool:
     """A quick look at both ends of a batch."""
     rows = len(columns[0]) if len(columns) > 1 else 0
     if rows < 2:
-        return False
+        return rows == 1 and is_total_label(str(columns[0][0].as_py()))
     if unlabelled_rows(columns, [0, rows - 1]) or ends_in_margin(columns) or is_null_label(columns, rows - 1):
         return True
     if summing_rows(columns):

@@ -57,7 +57,15 @@ def find_totals(
     survey = Survey(names, has_margins)
     for columns, skipped in batches:
         survey.add(columns, skipped)
-    return _Judge(survey).verdicts() if survey.suspects and survey.data_rows else {}
+    if survey.data_rows:
+        return _Judge(survey).verdicts() if survey.suspects else {}
+    # A closed day's export has only its total, of nothing.
+    return {one.row: TotalRow(one.shown, Verdict.TOTAL) for one in survey.suspects if _is_nil_total(one)}
+
+
+def _is_nil_total(suspect: Suspect) -> bool:
+    others = "".join(text for index, text in enumerate(suspect.texts) if index != suspect.column)
+    return suspect.kind is LabelKind.TOTAL and not any(sign.isalnum() and sign != "0" for sign in others)
 
 
 class _Judge:

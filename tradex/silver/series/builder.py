@@ -19,7 +19,7 @@ from tradex.silver.parts import Parts
 from tradex.silver.provenance import RANKS_PER_RUN
 from tradex.silver.replay import NeedsReplay, Outcome, Replay
 from tradex.silver.series import observations, snapshots, splits, withdrawals
-from tradex.silver.series.claims import LATE, Claims, Sources, read_claims
+from tradex.silver.series.claims import LATE, Claims, Sources, lost_series, read_claims
 from tradex.silver.series.merging import MergedPartition, Merger
 from tradex.silver.series.observations import CODE, RETRACTED, TIME, are_blank
 from tradex.silver.series.review import LOSS, Review
@@ -124,7 +124,7 @@ def _gather(
             outcome.counts.read += claims.read
             outcome.counts.quarantined += sum(table.num_rows for table in claims.quarantined)
             outcome.quarantined += claims.quarantined
-            outcome.warnings += claims.warnings
+            outcome.warnings += [*claims.warnings, *lost_series(replay, draft, claims)]
             readings.append((claims.file.path, claims.description))
         else:
             bad_rows.note_earlier(replay, claims.run, claims.file, claims.quarantined, outcome)

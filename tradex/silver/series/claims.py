@@ -1,6 +1,8 @@
 """From Bronze files to claims: what each file says a series was, and since when."""
 
-from collections.abc import Collection
+import shlex
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -13,9 +15,10 @@ from tradex.columnar.arrays import Mask, to_arrow
 from tradex.columnar.codes import encode, number
 from tradex.columnar.matching import row_ids
 from tradex.columnar.times import integers
-from tradex.errors import DataError
+from tradex.errors import DataError, MissingObjectError
 from tradex.limits import CODE_CHARACTERS
 from tradex.models.catalog import SeriesLabel
+from tradex.plurals import listed
 from tradex.readers.ranges import Lesson
 from tradex.readers.series.codes import GuessedCode
 from tradex.readers.series.qualifiers import Qualifiers
@@ -33,6 +36,7 @@ Sources = dict[int, tuple[BronzeRun, BronzeFile]]
 LATE = "late"
 # Whether it is the first or last value that its file has for its series and vintage.
 EDGE, OLDEST, NEWEST = "edge", 1, 2
+_EDITED_BYTES = 256 * 1024
 
 
 class Claims(Struct):
@@ -123,6 +127,20 @@ def read_claims(replay: Replay, draft: Draft, run: BronzeRun, file: BronzeFile) 
         qualifiers=reading.qualifiers,
         optional_headers=reading.optional_headers,
     )
+
+
+def lost_series(replay: Replay, draft: Draft, claims: Claims) -> Iterator[str]:
+    """A warning if a small file, as one that is edited by hand, no longer has series that its last copy had."""
+    file, absent = claims.file, set(draft.snapshot.series_codes).difference(claims.codes)
+    if not (absent and file.rewrites and file.signature and len(claims.codes) > 1) or file.size > _EDITED_BYTES:
+        return
+    with suppress(DataError, MissingObjectError):
+        earlier = _read(replay, draft, claims.run, file.replace(key=file.rewrites))
+        if lost := sorted(absent.intersection(earlier.catalog)):
+            yield (
+                f"{file.path} no longer has {listed(lost, 4)}, and the stored values stand. If they should go, run "
+                f"`tradex retract {replay.name} {shlex.quote(file.path)}`, and save the file again with any change."
+            )
 
 
 def _edges(table: pa.Table) -> pa.Array:

@@ -65,13 +65,17 @@ def look_for(replay: Replay, draft: Draft, delivery: Delivery, parts: Sequence[P
             "If exports overlap, set key, or take the repeated lines out of one file."
         )
         return
-    is_most = not overlap.is_exact or _rows_within(draft, overlap.origin, parts) * 2 > sum(part.rows for part in parts)
+    within, rows = _rows_within(draft, overlap.origin, parts), sum(part.rows for part in parts)
+    is_most = not overlap.is_exact or within * 2 > rows
     what = "mostly repeats the rows" if is_most else "repeats, on the days that both cover, the rows"
-    message = (
-        f"{delivery.label} {what} of {overlap.origin}, and with no key both count. If exports overlap, set key or "
-        f"replace_by. If it takes the place of that file, retract that. To take it out: tradex retract {replay.name} "
-        f"{shlex.quote(delivery.label)}"
-    )
+    groups = "replace_by in place of load" if replay.dataset.load else "replace_by"
+    message = f"{delivery.label} {what} of {overlap.origin}, and with no key both count."
+    message += f" If exports overlap, set key or {groups}."
+    # To retract a file with rows or days of its own would lose those.
+    if _rows_repeated(draft, overlap.origin, parts) >= rows:
+        message += f" If it is only a copy: tradex retract {replay.name} {shlex.quote(delivery.label)}"
+    elif overlap.origin == live_origin(overlap.origin) and within == _rows_of(draft, overlap.origin):
+        message += f" If it replaces that file: tradex retract {replay.name} {shlex.quote(overlap.origin)}"
     if overlap.is_exact:
         _notice(draft, delivery, overlap.origin, message)
     else:
@@ -92,7 +96,7 @@ def _other_edition(replay: Replay, draft: Draft, path: str, parts: Sequence[Part
 
 @lru_cache(maxsize=1 << 14)
 def _without_edition(path: str) -> str:
-    return re.sub(f"{_EDITION}(?!.*/)", "", path)
+    return re.sub(f"(?:{_VERSION})(?!.*/)", "", path)
 
 
 def note_merge(replay: Replay, draft: Draft, delivery: Delivery, gained: Sequence[Part]) -> None:
@@ -105,7 +109,7 @@ def note_merge(replay: Replay, draft: Draft, delivery: Delivery, gained: Sequenc
     overlap = _overlap(draft, gained, of_others)
     if not overlap or not overlap.is_exact or live_origin(other := overlap.origin) == own:
         return
-    total = sum(rows for part in draft.between() for name, rows in part.origins if name == other)
+    total = _rows_of(draft, other)
     if (shared := _rows_repeated(draft, other, gained)) > max(total // 2, 1):
         # To retract it would lose any row that it alone has.
         advice = (
@@ -238,6 +242,10 @@ def forget_all(draft: Draft) -> None:
 def warnings(draft: Draft, origins: set[str]) -> Iterator[str]:
     """The notices on these files that still stand once every delivery is applied."""
     yield from (notice.message for notice in standing(draft.snapshot.notices) if notice.subject in origins)
+
+
+def _rows_of(draft: Draft, origin: str) -> int:
+    return sum(rows for part in draft.between() for name, rows in part.origins if name == origin)
 
 
 def _rows_within(draft: Draft, origin: str, parts: Sequence[Part]) -> int:
