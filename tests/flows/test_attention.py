@@ -256,3 +256,12 @@ def test_a_column_that_one_file_had_is_missed_behind_a_star_only_if_a_query_name
     load(site, "b", "2,2024-01-06,10,7", header="id,at,amount,extra")
     load(site, "c", "3,2024-01-07,10")
     assert flagged(site) == states
+
+
+@pytest.mark.parametrize("history", [[(1, {}), (2, {"tip": 5})], [(1, {"tip": 5}), (2, {}), (2, {"tip": 5})]])
+def test_a_field_is_not_optional_for_having_begun_late_or_been_mended(site, history):
+    reports = {"total": {"sql": "SELECT sum(tip) FROM log"}}
+    site.configure(json.dumps({"datasets": {"log": {"source": {"files": "*.jsonl"}}}, "reports": reports}))
+    for day, record in history:
+        events(site, day, record, status=None)
+    assert '3.jsonl lacks "tip"' in events(site, 3, {}).err

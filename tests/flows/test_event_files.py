@@ -156,3 +156,11 @@ def test_to_retract_the_only_records_leaves_no_total_standing(site):
     deliver(site, "2.json", '[{"at": "2024-01-05", "n": 4}]')
     site.cli("retract", "orders", "2.json")
     assert site.rows("total") == [("0",)]
+
+
+def test_a_file_that_becomes_an_empty_list_takes_its_text_out_of_a_column(site):
+    configure(site, source="*.json", load="replace_file")
+    site.put("a.json", '[{"n": "n.n."}]')
+    deliver(site, "b.json", '[{"n": 9}, {"n": 10}]')
+    deliver(site, "a.json", "[]")
+    assert ask(site, "SELECT max(n) FROM orders") == [(10,)]

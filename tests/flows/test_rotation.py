@@ -260,7 +260,7 @@ def test_two_shops_with_few_kinds_of_row_are_not_said_to_repeat_each_other(site)
 
 def test_a_browsers_later_download_wins_in_one_run(site):
     configure(site, load="upsert", key=["id"])
-    for name, state in [("pay.csv", "sent"), ("pay (2).csv", "held"), ("pay (10).csv", "failed")]:
+    for name, state in [("pay.csv", "sent"), ("pay (2).csv", "held"), ("pay (10) fixed.csv", "failed")]:
         site.put(name, f"id,state\n1,{state}\n")
     site.cli("run")
     assert site.rows("orders") == [("1", "failed")]
@@ -287,3 +287,15 @@ def test_a_closed_days_export_has_no_rows(site, footer):
     assert "Warning" not in deliver(site, "1.csv", first).err
     deliver(site, "2.csv", f"receipt,day,amount\n{footer}\n")
     assert ask(site, "SELECT receipt FROM orders") == [(1,), (2,)]
+
+
+def test_next_weeks_download_is_no_second_edition(site):
+    configure(site, event_time="at", load="append")
+    deliver(site, "export.csv", "at,n\n2024-01-01,1\n2024-01-08,2\n")
+    assert "Warning" not in deliver(site, "export (1).csv", "at,n\n2024-01-08,3\n2024-01-15,4\n").err
+
+
+def test_a_lone_measure_that_is_called_total_may_be_zero(site):
+    configure(site)
+    deliver(site, "counts.csv", "metric,n\nTotal,0\n")
+    assert site.rows("orders") == [("Total", "0")]

@@ -415,3 +415,10 @@ def test_a_file_that_loses_a_series_gets_a_warning_whose_advice_removes_it(site)
     site.put("in/budget.csv", "date,Rent,Heat,Car\n2024-01-01,5,5,5\n\n")
     site.cli("run")
     assert sorted(code for _, code, _ in site.rows("rates")) == ["Car", "Fees", "Heat", "Rent", "Tax"]
+
+
+def test_a_file_that_moves_on_in_time_may_lack_a_series_with_no_warning(site):
+    configure(site)
+    for day, header in enumerate(["Rent,Heat,Van", "Rent,Heat,Car"], 1):
+        site.put("in/latest.csv", f"date,{header}\n2024-01-0{day},5,5,5\n")
+        assert "no longer has" not in site.cli("run").err

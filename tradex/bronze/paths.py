@@ -15,7 +15,7 @@ from tradex.store.records import fingerprint
 PACKED = (".gz", ".zst")
 _NUMBER = re.compile(r"[0-9]+")
 _NUMBER_WIDTH = 40
-_DOWNLOAD = re.compile(r" ?(\(\d+\))(\.[^/]+)$")
+_DOWNLOAD = re.compile(r" ?(?=\(\d{1,3}\)[^/]*$)")
 _WORD_OR_NUMBER = re.compile(r"[^\W\d_]+|\d+")
 # The ending that each rotation of a log exchanges.
 _ROTATED = re.compile(r"(\.\d{1,3})?(\.gz|\.zst)?$")
@@ -29,7 +29,7 @@ def in_order(path: str) -> tuple[str, str]:
 
     A browser's second download, export (1).csv, comes after export.csv.
     """
-    return _NUMBER.sub(lambda number: number[0].zfill(_NUMBER_WIDTH), _DOWNLOAD.sub(r"\2 \1", path)), path
+    return _NUMBER.sub(lambda number: number[0].zfill(_NUMBER_WIDTH), _DOWNLOAD.sub("/", path)), path
 
 
 def is_in_sequence(path: str, other: str) -> bool:

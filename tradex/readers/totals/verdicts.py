@@ -65,7 +65,9 @@ def find_totals(
 
 def _is_nil_total(suspect: Suspect) -> bool:
     others = "".join(text for index, text in enumerate(suspect.texts) if index != suspect.column)
-    return suspect.kind is LabelKind.TOTAL and not any(sign.isalnum() and sign != "0" for sign in others)
+    # With no blank, it may be a list of measures that has only this one.
+    is_bare = "" in suspect.texts and not any(sign.isalnum() and sign != "0" for sign in others)
+    return suspect.kind is LabelKind.TOTAL and is_bare
 
 
 class _Judge:

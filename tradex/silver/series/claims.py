@@ -136,10 +136,12 @@ def lost_series(replay: Replay, draft: Draft, claims: Claims) -> Iterator[str]:
         return
     with suppress(DataError, MissingObjectError):
         earlier = _read(replay, draft, claims.run, file.replace(key=file.rewrites))
-        if lost := sorted(absent.intersection(earlier.catalog)):
+        # A file that moves on in time may well lack a series for now.
+        starts = [integers(table[TIME]).min(initial=LATEST) for table in (claims.table, earlier.table)]
+        if starts[0] <= starts[1] and (lost := sorted(absent.intersection(earlier.catalog))):
             yield (
-                f"{file.path} no longer has {listed(lost, 4)}, and the stored values stand. If they should go, run "
-                f"`tradex retract {replay.name} {shlex.quote(file.path)}`, and save the file again with any change."
+                f"{file.path} no longer has {listed(lost, 4)}, and the stored values stand. To keep only what it has "
+                f"now, run `tradex retract {replay.name} {shlex.quote(file.path)}`, and save it again with any change."
             )
 
 

@@ -16,7 +16,7 @@ from tradex.silver import attention, bad_rows, quarantine, spellings
 from tradex.silver.draft import Draft, is_staged
 from tradex.silver.parts import Parts
 from tradex.silver.replay import Outcome, Replay
-from tradex.silver.tables import leading_zeros, missing_columns, null_objects, overlaps
+from tradex.silver.tables import column_gaps, leading_zeros, missing_columns, null_objects, overlaps
 from tradex.silver.tables.additions import Additions
 from tradex.silver.tables.corrections import Corrections
 from tradex.silver.tables.deliveries import Staged, has_grown
@@ -47,7 +47,7 @@ def build_table(replay: Replay, draft: Draft, before: Parts | None) -> Outcome:
     for one in read:
         draft.snapshot, on_mark = spellings.note_mark(draft.snapshot, one.delivery.label, one.decimal_mark)
         outcome.warnings += on_mark if replay.is_fresh(one.delivery.run) else ()
-    missing = missing_columns.find(replay, draft, staged, had)
+    missing = column_gaps.find(replay, draft, staged, had)
     corrections = Corrections(replay, draft, staged, before)
     merged = 0
     for place, one in corrections.in_turn():
@@ -137,7 +137,7 @@ def _doubts_on_order(dataset: Dataset, schema: pa.Schema) -> Iterator[str]:
         )
 
 
-def _deliver(load: Load, staged: Staged, missing: Sequence[missing_columns.MissingColumn]) -> Outcome:
+def _deliver(load: Load, staged: Staged, missing: Sequence[column_gaps.MissingColumn]) -> Outcome:
     """Apply one delivery, and bring the notices on its file up to date."""
     replay, draft, file, own = load.replay, load.draft, staged.delivery.file, Outcome(record_key=load.dataset.key)
     missing_columns.refuse_used(replay, staged, missing)

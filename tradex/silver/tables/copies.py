@@ -44,6 +44,9 @@ def stage_copies(stager: Stager, deliveries: Sequence[Delivery], *, replaces: bo
         return staged
     if not stager.replay.from_nothing:
         raise NeedsReplay
+    # An empty list of records says nothing of the columns.
+    if not any(one.stated for place, one in enumerate(staged) if place not in replaced):
+        return staged
     stager.known = pa.schema([])
     # The columns now depend on which copies count, which no replay of some partitions could tell.
     stager.draft.snapshot = stager.draft.snapshot.replace(feeds=None)
@@ -151,8 +154,7 @@ def _untyped(stager: Stager, delivery: Delivery) -> TableOptions:
 
 def _narrows(stager: Stager, delivery: Delivery) -> bool:
     """Whether the earlier copy of a file had a column, or text in one, that this copy has not."""
-    # An empty list of records says nothing of the columns.
-    if not delivery.file.rewrites or not (new := _own_types(stager, delivery, delivery.file.key)):
+    if not delivery.file.rewrites or (new := _own_types(stager, delivery, delivery.file.key)) is None:
         return False
 
     def is_wider(types: dict[str, pa.DataType]) -> bool:

@@ -86,7 +86,10 @@ def _other_edition(replay: Replay, draft: Draft, path: str, parts: Sequence[Part
     """A warning if a file such as budget_v2.csv has rows of the same times as budget.csv."""
     stored = draft.between(min(part.first for part in parts), max(part.last for part in parts)) if parts else ()
     origins = (origin for part in stored for origin, _ in part.origins if origin != path)
-    if other := next((origin for origin in origins if _without_edition(origin) == _without_edition(path)), None):
+    other = next((origin for origin in origins if _without_edition(origin) == _without_edition(path)), None)
+    # A browser numbers any download of the same name, also next week's.
+    is_marked = re.search(_EDITION, f"{other} {path}")
+    if other and (is_marked or _rows_within(draft, other, parts) == _rows_of(draft, other)):
         old = shlex.quote(plain) if (plain := _without_edition(path)) in (path, other) else "FILE"
         yield (
             f"{other} and {path} look like two editions of one file, and with no key the rows of both count. "
