@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from tradex.bronze import rotation
 from tradex.bronze.index import identity
 from tradex.bronze.paths import folder_columns, in_order, is_in_sequence, may_be_new_name, path_values, without_numbers
-from tradex.bronze.runs import BronzeFile, BronzeRun, live_origin, manifest_of, origin_before
+from tradex.bronze.runs import BronzeFile, BronzeRun, live_origin, manifest_of, origin_before, retracted_keys
 from tradex.clock import TOLERANCE, utc_now
 from tradex.config.datasets import FILENAME, Dataset
 from tradex.models import bronze_runs, source_files
@@ -337,7 +337,7 @@ class _Past(Struct, dict=True):
 
     @cached_property
     def _retracted(self) -> set[str]:
-        return {key for run in self.history() for key in run.retracted}
+        return retracted_keys(self.history())
 
     def _deliveries(self) -> list[BronzeFile]:
         return [*(file for run in self.history() for file in run.files), *self.in_this_run]

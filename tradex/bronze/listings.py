@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from functools import partial
 from itertools import islice, takewhile
 
-from tradex.bronze.runs import BronzeFile, BronzeRun
+from tradex.bronze.runs import BronzeFile, BronzeRun, retracted_keys
 from tradex.store.records import fingerprint
 
 
@@ -52,7 +52,7 @@ def standing_files(
     if not (unchanged := sorted((set(paths) & hashes.keys()) - {file.path for file in loaded})):
         return ()
     runs = history()
-    retracted = {key for run in runs for key in run.retracted}
+    retracted = retracted_keys(runs)
     kept = [file for run in runs for file in run.files if file.key not in retracted]
     by_hash, by_path = {file.fetched.hash: file for file in kept}, {file.path: file for file in kept}
     # In the place of a retracted copy, the one before it stands.

@@ -1,7 +1,7 @@
 """Bronze runs: the log from which Silver can always be made again."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
@@ -219,5 +219,9 @@ def to_retract(name: str, target: str, history: Callable[[], list[BronzeRun]]) -
         if len(origins) > 1:
             raise ConfigError(f'"{target}" could be {" or ".join(sorted(origins))}. Give the whole path.')
         files = [file for file in files if live_origin(file.origin) in origins]
-    gone = {key for run in runs for key in run.retracted}
+    gone = retracted_keys(runs)
     return tuple(file.key for file in files if file.key not in gone)
+
+
+def retracted_keys(runs: Iterable[BronzeRun]) -> set[str]:
+    return {key for run in runs for key in run.retracted}

@@ -7,7 +7,7 @@ from tradex.bronze import checkpoints, erasures
 from tradex.bronze.index import identity
 from tradex.bronze.listings import standing_files
 from tradex.bronze.request import IngestRequest, ParseRequest, Piece
-from tradex.bronze.runs import REMOTE, BronzeFile, history
+from tradex.bronze.runs import REMOTE, BronzeFile, history, retracted_keys
 from tradex.config.definition import Definition
 from tradex.errors import StoreError
 from tradex.models import bronze_runs, runs, source_files
@@ -61,7 +61,7 @@ def _parse_requests(
         earlier = history(store, name, head) if replays or request.listing else []
     except StoreError:
         return []
-    retracted = {key for run in earlier for key in run.retracted}
+    retracted = retracted_keys(earlier)
     files = [
         Piece(file=file, run=run.replace(files=(), standing=None, events=()))
         for run in earlier

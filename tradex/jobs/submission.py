@@ -281,9 +281,9 @@ def _rewritten_folders(dataset: Dataset, pending: Pending, copies: Collection[Br
     def folders(paths: Iterable[str]) -> set[str]:
         return {folder for folder, name in map(posixpath.split, paths) if name.startswith("part-") and "=" in folder}
 
-    hashes = {file.hash for file in copies}
     if not (with_new := folders(file.path for file in copies if file.path not in pending.known)):
         return
+    hashes = {file.hash for file in copies}
     gone = folders(
         path for path, old in pending.known.items() if path not in pending.present and old.hash not in hashes
     )

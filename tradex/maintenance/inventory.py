@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from tradex.bronze import standins
 from tradex.bronze.checkpoints import Checkpoint, CheckpointLayout
-from tradex.bronze.runs import MANIFEST, SUCCESS, BronzeFile, BronzeRun
+from tradex.bronze.runs import MANIFEST, SUCCESS, BronzeFile, BronzeRun, retracted_keys
 from tradex.config.definition import Definition
 from tradex.errors import MissingObjectError, StoreError
 from tradex.parallel import io_map
@@ -303,7 +303,7 @@ class DatasetFiles(Inventory):
 
     @property
     def retracted(self) -> set[str]:
-        return {key for run in self.runs for key in run.retracted}
+        return retracted_keys(self.runs)
 
     def lost_files(self) -> list[str]:
         """Bronze's faulty files, but for those that were given up: retracted, and replaced by an empty one."""

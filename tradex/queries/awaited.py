@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from tradex.clock import from_micros, local_time
-from tradex.columnar.times import Integers, integers
+from tradex.columnar.times import Integers
 from tradex.config.datasets import Dataset
 from tradex.config.definition import Definition
 from tradex.expressions.metrics.parser import parse_metric
@@ -18,7 +18,6 @@ from tradex.publish.datasets import Head
 from tradex.queries.gaps import working_time
 from tradex.silver import watermarks
 from tradex.silver.series import current, observations
-from tradex.silver.series.observations import TIME
 from tradex.silver.views import View
 from tradex.store.base import Store
 
@@ -89,10 +88,7 @@ def _last_times(store: Store, snapshot_key: str) -> dict[str, Integers]:
     for chunk in sorted(view.chunks(), key=lambda chunk: -chunk.last) if len(codes) > 1 else ():
         if all(len(seen[code]) > 1 for code in codes):
             break
-        table = current.read(view.parts, chunk)
-        ranks, present = observations.code_ranks(table)
-        pieces = np.split(integers(table[TIME]), ranks.searchsorted(np.arange(1, len(present))))
-        for code, times in zip(present, pieces, strict=True):
+        for code, times in observations.times_by_code(current.read(view.parts, chunk)):
             seen[code] = np.concatenate([times[-_RECENT:], seen[code]])[-_RECENT:]
     if len(_tails) >= _REMEMBERED:
         _tails.clear()

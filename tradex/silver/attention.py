@@ -33,6 +33,10 @@ def clear(draft: Draft, subject: str, kind: str | None = None) -> list[Notice]:
     return gone
 
 
+def clear_all(draft: Draft, kind: str) -> None:
+    draft.snapshot = draft.snapshot.replace(notices=tuple(one for one in draft.snapshot.notices if one.kind != kind))
+
+
 def note_series_revisions(replay: Replay, draft: Draft, before: Parts | None, outcome: Outcome) -> None:
     """Raise a notice for a run whose revisions were ignored. A replay counts no earlier run, so it keeps theirs."""
     kept = {run.run_id for run in replay.runs if any(file.key not in replay.retracted_at for file in run.files)}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from posixpath import normpath
 
-from tradex.bronze.runs import REMOTE
+from tradex.bronze.runs import REMOTE, retracted_keys
 from tradex.clock import DAY, day_start, iso, to_micros
 from tradex.errors import ConfigError, MissingColumnError
 from tradex.expressions.rows.parser import parse_row
@@ -62,7 +62,7 @@ def warnings_of(write: Write, outcome: Outcome, head: Head) -> Iterator[str]:
 
 def _answers_replaced(write: Write, outcome: Outcome) -> Iterator[str]:
     """After an edit that removes or restores `event_time`. With none, an answer is recorded as the whole table."""
-    dataset, retracted = write.dataset, {key for run in write.history for key in run.retracted}
+    dataset, retracted = write.dataset, retracted_keys(write.history)
     pages = [run.files[0] for run in write.history if run.files]
     are_whole = [page.corrects for page in pages if page.origin == REMOTE and page.key not in retracted]
     if dataset.load or not are_whole or are_whole[0]:
@@ -140,7 +140,7 @@ def deletions_undone(write: Write) -> Iterator[str]:
     """After an edit to a `load` under which the keys that a database has deleted mean nothing."""
     if write.dataset.load in ("upsert", "snapshot") or not (write.stored and write.stored.log):
         return
-    retracted = {key for run in write.history for key in run.retracted}
+    retracted = retracted_keys(write.history)
     if any(file.deletes and file.key not in retracted for run in write.history for file in run.files):
         yield "The rows that check_deletes had taken away count again. To keep them out, set key and load: upsert."
 
@@ -176,7 +176,7 @@ def left_by_source(write: Write) -> Iterator[str]:
         parts = Parts(write.store, Snapshot.load(write.store, new.snapshot)).between()
         left &= {origin for part in parts for origin, _ in part.origins}
     else:
-        retracted = {key for run in write.history for key in run.retracted}
+        retracted = retracted_keys(write.history)
         left &= {file.origin for run in write.history for file in run.files if file.key not in retracted}
     if names := sorted(left):
         yield no_longer_matched(write.name, names)

@@ -5,14 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from tradex.clock import DAY, to_micros
-from tradex.columnar.times import integers
 from tradex.config.datasets import Dataset
 from tradex.plurals import listed
 from tradex.readers.headers import fold
 from tradex.silver.ends import RECENT
 from tradex.silver.parts import Parts
 from tradex.silver.series import observations
-from tradex.silver.series.observations import TIME
 from tradex.silver.views import View
 
 # Holidays alone leave a daily series some days behind the others.
@@ -33,14 +31,11 @@ def passed_over(name: str, dataset: Dataset, parts: Parts, newest: int) -> Itera
     if source.time_field and fold(source.time_field) != fold(dataset.time or "date"):
         return
     view = View(parts, None)
-    ranks, codes = observations.code_ranks(view.series(None, newest - _SHORTEST_STEP, newest))
-    if not (behind := set(parts.snapshot.series_codes).difference(codes[rank] for rank in np.unique(ranks))):
+    recent = observations.codes_in(view.series(None, newest - _SHORTEST_STEP, newest))
+    if not (behind := set(parts.snapshot.series_codes).difference(recent)):
         return
-    table = view.series(behind, newest - _LOOKED_AT, newest)
-    ranks, codes = observations.code_ranks(table)
-    pieces = np.split(integers(table[TIME]), ranks.searchsorted(np.arange(1, len(codes))))
     start, steps = newest - to_micros(source.lookback), {}
-    for code, times in zip(codes, pieces, strict=False):
+    for code, times in observations.times_by_code(view.series(behind, newest - _LOOKED_AT, newest)):
         gaps = np.diff(times[-RECENT:])
         if len(gaps) and gaps.min() >= _SHORTEST_STEP:
             step = int(gaps.min() * _LONGEST_MONTH)

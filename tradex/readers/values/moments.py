@@ -190,13 +190,13 @@ def _counted_moments(texts: pa.Array, from_1904: bool) -> Moments:
         for gap, filled in (("::", ":00:"), (r":\.", ":00."), (r"\.(Z?)$", r"\1")):
             spelt = pc.replace_substring_regex(spelt, gap, filled)
         return read_moments(spelt, sure=False)[0]
-    digits = pc.extract_regex(texts, r"^(?P<n>-?\d{1,19}(?:[.,]\d+)?)$").flatten()[0]
-    counts = np.where(present(digits), stored(pc.replace_substring(digits, ",", ".").cast(pa.float64())), np.nan)
     if (is_endless := matches(texts, _END_OF_TIME)).any():
         # It says nothing of the unit of the others, and in a smaller one would be a day in 1978.
         seconds = pc.utf8_slice_codeunits(blank_out(texts, ~is_endless), 0, 12).cast(pa.int64()).fill_null(0)
         ends = Moments(integers_of(seconds) * SECOND, is_endless, np.zeros(len(texts), np.bool_), True)
         return prefer(ends, _counted_moments(blank_out(texts, is_endless), from_1904))
+    digits = pc.extract_regex(texts, r"^(?P<n>-?\d{1,19}(?:[.,]\d+)?)$").flatten()[0]
+    counts = np.where(present(digits), stored(pc.replace_substring(digits, ",", ".").cast(pa.float64())), np.nan)
     largest = np.abs(counts[~np.isnan(counts)]).max(initial=0)
     if largest < 1e8:
         valid = (counts >= 10_000) & (counts < 80_000)

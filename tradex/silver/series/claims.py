@@ -131,8 +131,10 @@ def read_claims(replay: Replay, draft: Draft, run: BronzeRun, file: BronzeFile) 
 
 def lost_series(replay: Replay, draft: Draft, claims: Claims) -> Iterator[str]:
     """A warning if a small file, as one that is edited by hand, no longer has series that its last copy had."""
-    file, absent = claims.file, set(draft.snapshot.series_codes).difference(claims.codes)
-    if not (absent and file.rewrites and file.signature and len(claims.codes) > 1) or file.size > _EDITED_BYTES:
+    file = claims.file
+    if not (file.rewrites and file.signature and len(claims.codes) > 1) or file.size > _EDITED_BYTES:
+        return
+    if not (absent := set(draft.snapshot.series_codes).difference(claims.codes)):
         return
     with suppress(DataError, MissingObjectError):
         earlier = _read(replay, draft, claims.run, file.replace(key=file.rewrites))

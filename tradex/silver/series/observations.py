@@ -4,7 +4,7 @@ A history is sorted by series, time, and then vintage and order of arrival. A va
 the one before it is left out, but for one in each stated vintage of a series. NaN withdraws the value before it.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from itertools import compress
 from typing import Literal
@@ -68,6 +68,13 @@ def code_ranks(table: pa.Table) -> tuple[NDArray[np.int32], list[str]]:
         return indices, codes
     place = {code: rank for rank, code in enumerate(ordered)}
     return np.array([place[code] for code in codes], np.int32).take(indices), ordered
+
+
+def times_by_code(table: pa.Table) -> Iterator[tuple[str, Integers]]:
+    """The table is sorted by series. A code that only its dictionary has comes with no times."""
+    ranks, codes = code_ranks(table)
+    pieces = np.split(integers(table[TIME]), ranks.searchsorted(np.arange(1, len(codes)))) if codes else []
+    return zip(codes, pieces, strict=True)
 
 
 def codes_in(table: pa.Table) -> list[str]:

@@ -42,11 +42,13 @@ def rescalings(revised: pa.Table) -> Iterator[Split]:
     starts, counts = integers(groups.extreme(revised[TIME], highest=False)), groups.count()
     with np.errstate(invalid="ignore"):
         is_one_factor = high - low <= np.minimum(_SPREAD * abs(low), _WIDEST_SPREAD)
+    from_start = groups.count((integers(revised[EDGE]) & OLDEST) > 0) > 0
+    if not (is_one_factor & from_start).any():
+        return
     # Equal values that are revised alike, as rounded rates often are, show no more than one does.
     is_first = np.zeros(revised.num_rows, np.bool_)
     is_first[np.unique(row_ids([revised], [CODE, SOURCE, VINTAGE, WAS])[0], return_index=True)[1]] = True
     is_telling = groups.count(is_first) >= np.where(abs(low) < _LARGE_FACTOR, _MANY_VALUES, 2)
-    from_start = groups.count((integers(revised[EDGE]) & OLDEST) > 0) > 0
     for group in np.flatnonzero(is_one_factor & is_telling & from_start).tolist():
         code, source, vintage = (key[group].as_py() for key in groups.keys)
         factor = float(np.exp((low[group] + high[group]) / 2))

@@ -19,9 +19,7 @@ def note(replay: Replay, draft: Draft) -> list[str]:
                 f'To tell whether a record has the object, read one of those, such as "{field}".'
             )
             notices.append(Notice(kind=OBJECT, subject=f'"{blank}"', message=message, column=blank))
-    for old in draft.snapshot.notices:
-        if old.kind == OBJECT:
-            attention.clear(draft, old.subject, OBJECT)
+    attention.clear_all(draft, OBJECT)
     for notice in notices:
         attention.add(draft, notice)
     return [notice.message for notice in notices if matters(replay.definition, replay.name, notice)]

@@ -239,7 +239,7 @@ def _share_a_row(draft: Draft, origin: str, other: str, columns: Sequence[str]) 
 
 
 def forget_all(draft: Draft) -> None:
-    draft.snapshot = draft.snapshot.replace(notices=tuple(one for one in draft.snapshot.notices if one.kind != TWICE))
+    attention.clear_all(draft, TWICE)
 
 
 def warnings(draft: Draft, origins: set[str]) -> Iterator[str]:
